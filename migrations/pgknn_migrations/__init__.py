@@ -1,0 +1,1 @@
+"""Alembic revisions and the SQL functions that they install."""

@@ -1,0 +1,1 @@
+"""A local Postgres, Redis and Celery worker, installed and run on demand."""

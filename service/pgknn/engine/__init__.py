@@ -1,0 +1,1 @@
+"""The service layer: choose a search path, keep snapshots, turn neighbours into answers."""

@@ -1,0 +1,1 @@
+"""Long work, planned into parts that any worker can run."""

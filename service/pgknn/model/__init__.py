@@ -1,0 +1,1 @@
+"""What an answer means: settings, feature space, voting and scores. No I/O."""

@@ -1,0 +1,37 @@
+"""A dataset's columns and the part that each plays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
+Kind = Literal["number", "date", "category", "vector", "other"]
+Task = Literal["classification", "regression", "search"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type  # how values travel; a Postgres type with no match here travels as text
+    kind: Kind  # how values are compared; "other" cannot be a feature
+    dims: int = 0  # of a vector
+    stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    columns: tuple[Column, ...]  # in the user's order; a generated id comes first
+    id: str
+    generated_id: bool
+    target: str | None
+    task: Task
+    features: tuple[str, ...]  # in column order
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def feature_columns(self) -> tuple[Column, ...]:
+        return tuple(self.by_name[name] for name in self.features)

@@ -1,0 +1,1 @@
+"""Exact nearest-neighbour search: arrays in, neighbours out. No I/O."""

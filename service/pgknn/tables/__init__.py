@@ -1,0 +1,1 @@
+"""Files, frames and arrays into one typed, checked Arrow table."""
