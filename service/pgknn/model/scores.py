@@ -1,0 +1,108 @@
+"""How good answers are. Scores are built from tallies that add up over blocks of rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgknn.errors import InputError, unknown
+from pgknn.model.schema import Task
+from pgknn.model.voting import Votes
+from pgknn.search.points import Floats
+
+SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
+    "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc"),
+    "regression": ("rmse", "mae", "r2"),
+}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    name: str
+    classes: int = 0
+    center: float = 0.0  # near the targets' mean, so that r2 survives large offsets
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.name not in ("log_loss", "rmse", "mae")
+
+    @property
+    def needs_shares(self) -> bool:
+        return self.name in ("log_loss", "roc_auc")
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether the tallies of blocks sum to the tally of all their rows."""
+        return self.name != "roc_auc"
+
+    def score(self, truth: Floats, votes: Votes) -> Floats:
+        """One score for each k that was voted on."""
+        return self.finish(self.tally(truth, votes))
+
+    def tally(self, truth: Floats, votes: Votes) -> Floats:
+        """An array of (ks, terms). `truth` holds class numbers or values."""
+        if self.name in ("balanced_accuracy", "f1_macro"):
+            return np.array([self._by_class(truth, answers) for answers in votes.answers])
+        if self.name == "accuracy":
+            summed = np.count_nonzero(votes.answers == truth, axis=1).astype(np.float64)
+        elif self.name == "log_loss":
+            given = votes.shares[:, np.arange(len(truth)), truth.astype(np.int64)]
+            summed = -np.log(np.maximum(given, np.finfo(np.float64).eps)).sum(axis=1)
+        elif self.name == "roc_auc":
+            summed = np.array([_area_under_curve(truth, shares) for shares in votes.shares]) * len(truth)
+        else:
+            summed = (abs(votes.answers - truth) ** (1 if self.name == "mae" else 2)).sum(axis=1)
+        centred = truth - self.center
+        return np.stack(np.broadcast_arrays(summed, len(truth), centred.sum(), (centred**2).sum()), axis=1)
+
+    def finish(self, tally: Floats) -> Floats:
+        """Scores from a tally, or from a sum of tallies."""
+        if self.name in ("balanced_accuracy", "f1_macro"):
+            right, actual, predicted = np.split(tally, 3, axis=-1)
+            out_of = actual if self.name == "balanced_accuracy" else (actual + predicted) / 2
+            return np.asarray(
+                (right / np.where(out_of, out_of, 1)).sum(-1) / np.count_nonzero(out_of, axis=-1)
+            )
+        summed, rows, first, second = np.moveaxis(tally, -1, 0)
+        if self.name == "r2":
+            spread = second - first**2 / rows
+            varies = spread > 1e-12 * second
+            return np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0)
+        return np.asarray(np.sqrt(summed / rows) if self.name == "rmse" else summed / rows)
+
+    def _by_class(self, truth: Floats, answers: Floats) -> Floats:
+        groups = (truth[truth == answers], truth, answers)
+        counts = [np.bincount(group.astype(np.int64), minlength=self.classes) for group in groups]
+        return np.concatenate(counts).astype(np.float64)
+
+
+def scoring_name(name: str | None, task: Task) -> str:
+    """`name` checked against the task, or the task's default."""
+    if task not in SCORINGS:
+        raise InputError("A dataset with no target has nothing to score. Create it with target=.")
+    if name is not None and name not in SCORINGS[task]:
+        raise unknown(f"scoring for {task}:", name, SCORINGS[task])
+    return name or SCORINGS[task][0]
+
+
+def baseline(training: Floats, classes: int, queries: int) -> Votes:
+    """The answers of a model that ignores the features: the commonest class, or the mean."""
+    if not classes:
+        return Votes(np.full((1, queries), training.mean()), np.empty((1, queries, 0)))
+    shares = np.bincount(training.astype(np.int64), minlength=classes) / len(training)
+    return Votes(
+        np.full((1, queries), float(shares.argmax())), np.broadcast_to(shares, (1, queries, classes))
+    )
+
+
+def _area_under_curve(truth: Floats, shares: Floats) -> float:
+    """Each class against the rest, averaged over the classes present; NaN with only one."""
+    present = np.unique(truth).astype(np.int64)
+    if len(present) < 2:
+        return np.nan
+    areas = []
+    for label in present:
+        given = shares[:, label].round(12)  # equal shares may differ by rounding
+        own, others = given[truth == label], np.sort(given[truth != label])
+        below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+        areas.append(below.mean() / 2 / len(others))
+    return float(np.mean(areas))

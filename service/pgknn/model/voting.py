@@ -1,0 +1,213 @@
+"""Neighbours into answers. This one routine serves prediction, sweeps and everything built on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError, unknown
+from pgknn.model.settings import CHOICES, Settings, label_text
+from pgknn.search.points import TIE, Floats, Integers
+from pgknn.search.results import Ranking, Voters
+
+UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
+REGRESSION = np.empty(0)
+"""The class weights of a vote that has no classes, and so averages."""
+
+
+@dataclass(frozen=True)
+class Votes:
+    answers: Floats  # (ks, queries): a class number or a value; NaN where no row voted
+    shares: Floats  # (ks, queries, classes), if asked for; NaN where no row voted
+
+
+def vote(
+    voters: Voters, ks: Sequence[int], settings: Settings, class_weights: Floats, *, shares: bool = False
+) -> Votes:
+    """Hold a vote for each of the ascending `ks`, among voters found for the largest.
+
+    >>> voters = Voters(np.array([0]), np.array([2]), np.array([1.0, 3.0]), np.array([10.0, 20.0]), np.ones(2))
+    >>> vote(voters, [1, 2], Settings(), REGRESSION).answers.tolist()
+    [[10.0], [15.0]]
+    """
+    shape = (len(ks), len(voters.starts))
+    votes = Votes(np.empty(shape), np.zeros((*shape, len(class_weights) if shares else 0)))
+    _counter(len(voters.distances) * len(ks))(
+        voters.starts,
+        voters.stops,
+        voters.distances,
+        voters.targets,
+        voters.counts,
+        np.array(ks, dtype=np.int64),
+        CHOICES["weights"].index(settings.weights),
+        settings.ties == "share",
+        class_weights,
+        votes.answers,
+        votes.shares,
+    )
+    return votes
+
+
+def one_each(ranking: Ranking, targets: Floats) -> Voters:
+    """Listed rows as voters, which is who votes under `ties="first"`."""
+    return Voters(
+        ranking.starts, ranking.stops, ranking.distances, targets[ranking.rows], np.ones(len(ranking.rows))
+    )
+
+
+def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any]) -> Floats:
+    """A weight for each of `classes`, which `counts` training rows have."""
+    if settings.class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(settings.class_weight, str):
+        return np.asarray(counts.sum() / np.maximum(np.count_nonzero(counts) * counts, 1))
+    return np.array(
+        [settings.class_weight.get(label_text(label), 1.0) for label in classes], dtype=np.float64
+    )
+
+
+def check_class_weight(settings: Settings, classes: NDArray[Any] | None) -> None:
+    """Refuse weights that would silently do nothing. `classes` is None when the task has none."""
+    if settings.class_weight is not None and classes is None:
+        raise InputError("class_weight applies to classification only. Leave it out.")
+    if isinstance(settings.class_weight, dict) and classes is not None and len(classes):
+        labels = {label_text(label): None for label in classes}
+        for label in settings.class_weight:
+            if label not in labels:
+                raise unknown("label in class_weight:", label, labels)
+
+
+def voter_weights(distances: Floats, k: int, settings: Settings) -> Floats:
+    """Each row's share of one vote, before class weights: the vote that results when every row is its own class."""
+    rows = len(distances)
+    alone = Voters(
+        np.array([0]), np.array([rows]), distances, np.arange(rows, dtype=np.float64), np.ones(rows)
+    )
+    return np.asarray(vote(alone, [k], settings, np.ones(rows), shares=True).shares[0, 0])
+
+
+class _Counter:
+    """`_count` as plain Python until that has cost about as much as loading its compiled form."""
+
+    def __init__(self) -> None:
+        self._allowance = 20_000
+        self._compiled: Callable[..., None] | None = None
+
+    def __call__(self, entries: int) -> Callable[..., None]:
+        self._allowance -= entries + 100
+        if self._allowance > 0:
+            return _count
+        if self._compiled is None:
+            from pgknn.search.compiled import kernel
+
+            self._compiled = kernel(_count)
+        return self._compiled
+
+
+_counter = _Counter()
+
+
+def _count(
+    starts: Integers,
+    stops: Integers,
+    distances: Floats,
+    targets: Floats,
+    counts: Floats,
+    ks: Integers,
+    weighting: int,
+    sharing: bool,
+    class_weights: Floats,
+    answers: Floats,
+    shares: Floats,
+) -> None:
+    """Fill `answers` and `shares`.
+
+    Entries before `inside` are nearer than the k-th place and vote whole. Their totals only grow with k, so
+    they are carried from one k to the next, and each k costs no more than its tie and the labels seen.
+    """
+    classes = len(class_weights)
+    slots = max(classes, 1)
+    # Weight, and weighted distance (for regression, weighted target): of the rows inside, then of all.
+    inside_weight, inside_moment = np.zeros(slots), np.zeros(slots)
+    weight, moment = np.zeros(slots), np.zeros(slots)
+    seen, seen_for = np.empty(slots, np.int64), np.full(slots, -1)
+
+    for query in range(len(starts)):
+        start, stop = starts[query], stops[query]
+        if start == stop:
+            answers[:, query] = np.nan
+            shares[:, query] = np.nan
+            continue
+        nearest = distances[start]
+        labels, last, rows, inside, inside_rows = 0, start, counts[start], start, 0.0
+
+        for place in range(len(ks)):
+            while rows < ks[place] and last + 1 < stop:
+                last += 1
+                rows += counts[last]
+            reach = distances[last]
+            if weighting == GAUSSIAN:  # its weights depend on the reach, so nothing carries over
+                inside, inside_rows = start, 0.0
+                for slot in range(labels):
+                    inside_weight[seen[slot]] = inside_moment[seen[slot]] = 0.0
+
+            entry, end = inside, last + 1
+            while inside < last and (not sharing or reach - distances[inside] > TIE * reach):
+                inside_rows += counts[inside]
+                inside += 1
+            while sharing and end < stop and distances[end] - reach <= TIE * distances[end]:
+                end += 1
+            tied_rows = 0.0
+            for tied in range(inside, end):
+                tied_rows += counts[tied]
+            portion = min(1.0, (ks[place] - inside_rows) / tied_rows)
+
+            while entry < end:
+                if entry == inside:
+                    for slot in range(labels):
+                        weight[seen[slot]] = inside_weight[seen[slot]]
+                        moment[seen[slot]] = inside_moment[seen[slot]]
+                distance, say = distances[entry], counts[entry]
+                if weighting == DISTANCE and distance > 0:
+                    say *= nearest / distance  # 1/d rescaled: no overflow, and 0 once a row is at 0
+                elif weighting == GAUSSIAN and reach > 0:
+                    say *= np.exp(-2.0 * (distance / reach) ** 2)
+                label, value = (int(targets[entry]), distance) if classes else (0, targets[entry])
+                if classes:
+                    say *= class_weights[label]
+                if seen_for[label] != query:
+                    seen_for[label], seen[labels] = query, label
+                    labels += 1
+                    inside_weight[label] = inside_moment[label] = weight[label] = moment[label] = 0.0
+                if entry < inside:
+                    inside_weight[label] += say
+                    inside_moment[label] += say * value
+                else:
+                    weight[label] += say * portion
+                    moment[label] += say * portion * value
+                entry += 1
+
+            if not classes:
+                answers[place, query] = moment[0] / weight[0]
+                continue
+            total, most = 0.0, 0.0
+            for slot in range(labels):
+                total += weight[seen[slot]]
+                most = max(most, weight[seen[slot]])
+            closest, winner = np.inf, classes
+            for slot in range(labels):
+                label = seen[slot]
+                if sharing and most - weight[label] <= TIE * most:
+                    closest = min(closest, moment[label] / weight[label])
+            for slot in range(labels):
+                label = seen[slot]
+                if (
+                    most - weight[label] <= TIE * most
+                    and moment[label] / weight[label] * (1 - TIE) <= closest
+                ):
+                    winner = min(winner, label)
+                if shares.shape[2]:
+                    shares[place, query, label] = weight[label] / total
+            answers[place, query] = winner
