@@ -1,0 +1,116 @@
+"""A background process that outlives its starter, and that any process can later find and stop."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pgknn.errors import ServerError
+
+LARGEST_LOG = 10_000_000
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """The process and its children inherit a lock on the pid file, so it is held exactly while they live."""
+
+    home: Path
+    name: str
+
+    @property
+    def log(self) -> Path:
+        return self.home / f"{self.name}.log"
+
+    @property
+    def _pid_file(self) -> Path:
+        return self.home / f"{self.name}.pid"
+
+    def is_running(self) -> bool:
+        """Whether the process, or any child that it left behind, is alive."""
+        try:
+            with self._pid_file.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def pid(self) -> int | None:
+        """The process's id, unless it has ended: the number may then be a stranger's."""
+        with suppress(FileNotFoundError, ValueError, psutil.NoSuchProcess):
+            pid, birth = json.loads(self._pid_file.read_text())
+            process = psutil.Process(pid)
+            if self.is_running() and process.status() != psutil.STATUS_ZOMBIE and _birth(process) == birth:
+                return process.pid
+        return None
+
+    def start(self, command: Sequence[str | Path], **options: Any) -> None:
+        if self.log.exists() and self.log.stat().st_size > LARGEST_LOG:
+            self.log.replace(self.log.with_suffix(".log.old"))
+        self._pid_file.unlink(missing_ok=True)
+        with (
+            open(self._pid_file, "w", opener=_private) as record,
+            open(self.log, "a", opener=_private) as log,
+        ):
+            fcntl.flock(record, fcntl.LOCK_EX)
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[record.fileno()],
+                start_new_session=True,
+                **options,
+            )
+            json.dump([process.pid, _birth(psutil.Process(process.pid))], record)
+        threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+
+    def wait_until(self, is_ready: Callable[[], bool], patience: float) -> None:
+        if not _wait(lambda: is_ready() or not self.is_running(), patience) or not is_ready():
+            ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
+            raise ServerError(f"The embedded {self.name} did not start. {self.log} ends:\n{ending}")
+
+    def stop(self, request: signal.Signals, patience: float) -> None:
+        """Ask the process to end, and after `patience` seconds end it and its children by force."""
+        family = []
+        if pid := self.pid():
+            with suppress(psutil.NoSuchProcess):
+                leader = psutil.Process(pid)
+                family = [leader, *leader.children(recursive=True)]
+                leader.send_signal(request)
+        if _wait(lambda: not self.is_running(), patience):
+            return
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()  # psutil checks that the pid has not been reused
+        if not _wait(lambda: not self.is_running(), 5):
+            raise ServerError(f"The embedded {self.name} has not stopped yet. See {self.log}, and try again.")
+
+
+def _birth(process: psutil.Process) -> float:
+    """When the process began, in a form that setting the clock does not change."""
+    return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True

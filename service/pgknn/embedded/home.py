@@ -1,0 +1,65 @@
+"""Where the embedded stack keeps things, and which account may reach them."""
+
+import hashlib
+import os
+import pwd
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from pgknn.errors import ServerError
+
+LONGEST_SOCKET_FOLDER = 85  # a socket's whole path is limited to 103 bytes on macOS, 107 on Linux
+
+
+def default_home() -> Path:
+    # Root's own data folder is closed to the account that runs Postgres.
+    return Path("/var/lib/pgknn") if os.geteuid() == 0 else platformdirs.user_data_path("pgknn")
+
+
+def postgres_account(data: Path) -> pwd.struct_passwd | None:
+    """Who runs Postgres in place of root, which it refuses. None for an ordinary user."""
+    if os.geteuid() != 0:
+        return None
+    if data.exists():
+        return pwd.getpwuid(data.stat().st_uid)
+    with suppress(KeyError):
+        return pwd.getpwnam("pgknn")
+    return pwd.getpwnam("nobody")
+
+
+def make_folder(folder: Path) -> None:
+    """Create what is missing of `folder`, passable whatever the umask. What exists is left as it is."""
+    for step in (*reversed(folder.parents), folder):
+        if not step.exists():
+            with suppress(FileExistsError):
+                step.mkdir()
+                step.chmod(0o755)
+
+
+def is_passable(folder: Path) -> bool:
+    """Whether every account may walk down to `folder`."""
+    return all(step.stat().st_mode & stat.S_IXOTH for step in (folder, *folder.parents) if step.exists())
+
+
+def is_plain(path: Path, longest: int) -> bool:
+    """Whether `path` is short, and means the same in a URL, a shell and libpq's list of hosts."""
+    return len(str(path)) <= longest and re.fullmatch(r"[\w./-]+", str(path), re.ASCII) is not None
+
+
+def socket_folder(folder: Path) -> Path:
+    """How clients reach a socket in `folder`: directly, or by a short link when its path will not do."""
+    if is_plain(folder, LONGEST_SOCKET_FOLDER):
+        return folder
+    links = Path(f"/tmp/pgknn-{os.geteuid()}")  # not TMPDIR: every process must arrive at the same URL
+    links.mkdir(mode=0o700, exist_ok=True)
+    found = links.lstat()
+    if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
+        raise ServerError(f"{links} is not private to this user. Remove it, or choose a shorter PGKNN_HOME.")
+    link = links / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    with suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link

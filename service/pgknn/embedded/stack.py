@@ -1,0 +1,153 @@
+"""Postgres, Redis and a Celery worker under one home, shared by every process that uses that home."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from pgknn.embedded import programs
+from pgknn.embedded.daemon import Daemon
+from pgknn.embedded.home import default_home, make_folder, socket_folder
+from pgknn.embedded.postgres import Postgres
+from pgknn.errors import ServerError
+from pgknn.store.server import Server
+
+
+@dataclass(frozen=True)
+class Service:
+    """One of the stack's three processes. `pid` is None when it is not running."""
+
+    name: str
+    pid: int | None
+    log: Path
+
+
+class Stack:
+    """Every method may be called again, and by several processes at once."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = Path(home or os.environ.get("PGKNN_HOME") or default_home()).expanduser().resolve()
+        self.postgres = Postgres(self.home)
+        self.redis = Daemon(self.home, "redis")
+        self.worker = Daemon(self.home, "worker")
+
+    @property
+    def database_url(self) -> str:
+        return self.postgres.url()
+
+    @property
+    def broker_url(self) -> str:
+        return f"redis+socket://{self._redis_socket}"
+
+    @property
+    def _redis_socket(self) -> Path:
+        return socket_folder(self.home / "redis") / "redis.sock"
+
+    def start_database(self) -> str:
+        """The URL of a running, migrated database."""
+        if not self._is_database_ready():
+            with self._locked():
+                self.postgres.start()
+                if not self._is_database_ready():
+                    self._migrate()
+        return self.database_url
+
+    def start_broker(self) -> str:
+        """The URL of a running Redis. It saves nothing: what it carries can be sent again from Postgres."""
+        if not self._is_broker_ready():
+            program = self.program("redis-server")
+            with self._locked():
+                if not self.redis.is_running():
+                    folder = self.home / "redis"
+                    folder.mkdir(mode=0o700, exist_ok=True)
+                    options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""]
+                    self.redis.start([program, *options], cwd=folder, env={"LC_ALL": "C"})
+                self.redis.wait_until(self._is_broker_ready, patience=30)
+        return self.broker_url
+
+    def start_worker(self) -> None:
+        """Start whatever a job needs. A worker of another pgknn version or interpreter is replaced."""
+        urls = {"PGKNN_DATABASE_URL": self.start_database(), "PGKNN_BROKER_URL": self.start_broker()}
+        stamp, code = self.home / "worker.version", f"{version('pgknn')} {sys.prefix} {sys.version}"
+        with self._locked():
+            if self.worker.pid() and _reads(stamp, code):
+                return
+            self._stop_worker()
+            command = [sys.executable, "-P", "-m", "pgknn_workers"]
+            self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
+            stamp.write_text(code)
+
+    def up(self) -> None:
+        self.start_worker()
+
+    def down(self) -> None:
+        """Stop this home's processes and no others. The data stays."""
+        if self.home.exists():
+            with self._locked():
+                self._stop_worker()
+                self.redis.stop(signal.SIGTERM, patience=5)
+                self.postgres.stop()
+
+    def status(self) -> list[Service]:
+        daemons = (self.postgres.daemon, self.redis, self.worker)
+        with self._reporting():
+            return [Service(daemon.name, daemon.pid(), daemon.log) for daemon in daemons]
+
+    def program(self, name: str) -> Path:
+        """The path of one of Postgres's or Redis's programs, such as psql, installed if need be."""
+        with self._reporting():
+            make_folder(self.home)
+            programs.install(self.postgres.prefix)
+            return self.postgres.prefix / "bin" / name
+
+    def _stop_worker(self) -> None:
+        self.worker.stop(signal.SIGTERM, patience=5)
+
+    def _is_database_ready(self) -> bool:
+        with self._reporting():
+            return _reads(self.postgres.data / "pgknn.version", version("pgknn")) and self.postgres.is_ready()
+
+    def _is_broker_ready(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self._redis_socket)) == 0
+
+    def _migrate(self) -> None:
+        from pgknn.store.migrate import migrate
+
+        with closing(Server(self.postgres.url("postgres"))) as server, server.connection() as connection:
+            if not connection.execute("SELECT 1 FROM pg_database WHERE datname = 'pgknn'").fetchone():
+                connection.execute("CREATE DATABASE pgknn")
+        with closing(Server(self.database_url)) as server:
+            migrate(server)
+        # Renamed into place, since root must not write through a link in a folder that another account owns.
+        stamp = self.home / "pgknn.version"
+        stamp.write_text(version("pgknn"))
+        stamp.replace(self.postgres.data / stamp.name)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        with self._reporting():
+            make_folder(self.home)
+            with FileLock(self.home / "stack.lock", mode=0o600):
+                yield
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ServerError(
+                f"Cannot use {self.home} for the embedded stack: {error}. "
+                "Set PGKNN_HOME to a folder of your own, or PGKNN_DATABASE_URL to a server."
+            ) from None
+
+
+def _reads(stamp: Path, text: str) -> bool:
+    return stamp.exists() and stamp.read_text() == text

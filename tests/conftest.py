@@ -1,0 +1,109 @@
+"""Real Postgres, Redis and Celery workers for every test, in a home of their own."""
+
+import os
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import pgknn
+from pgknn.embedded.stack import Stack
+from pgknn.store.server import Server
+from tests.services import database, running_worker
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(programs):
+    """The only PGKNN_HOME that tests and their subprocesses see. The user's servers are out of reach."""
+    folder = Path(tempfile.mkdtemp(prefix="pgknn-test-"))
+    (folder / "programs").symlink_to(programs)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("PG")]:
+            patch.delenv(name)
+        patch.setenv("PGKNN_HOME", str(folder))
+        yield folder
+    Stack(folder).down()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def programs(pytestconfig):
+    """Postgres and Redis are downloaded once for a checkout, not once a run."""
+    folder = pytestconfig.rootpath / ".programs_cache"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stack(home):
+    stack = Stack(home)
+    stack.postgres.start()
+    with psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET fsync = off")  # matters only if the machine itself goes down
+        connection.execute("SELECT pg_reload_conf()")
+    return stack
+
+
+@pytest.fixture(scope="session")
+def template(stack):
+    from pgknn.store.migrate import migrate
+
+    with database(stack, "template0", name="migrated") as url:
+        with closing(Server(url)) as server:
+            migrate(server)
+        yield "migrated"
+
+
+@pytest.fixture
+def bare_url(stack):
+    """An empty database."""
+    with database(stack, "template0") as url:
+        yield url
+
+
+@pytest.fixture
+def url(stack, template):
+    """A migrated database of this test's own."""
+    with database(stack, template) as url:
+        yield url
+
+
+@pytest.fixture
+def server(url):
+    with closing(Server(url)) as server:
+        yield server
+
+
+@pytest.fixture
+def sql(url):
+    with psycopg.connect(url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def db(url):
+    with closing(pgknn.connect(url)) as db:
+        yield db
+
+
+@pytest.fixture
+def worker(stack, url):
+    """A Celery worker for this test's database. It takes seconds to start: prefer `shared_db`."""
+    with running_worker(url, stack.start_broker()) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def shared_url(stack, template):
+    """One database with a worker for the whole run. Give datasets in it names of their own."""
+    with database(stack, template) as url, running_worker(url, stack.start_broker()):
+        yield url
+
+
+@pytest.fixture
+def shared_db(shared_url):
+    with closing(pgknn.connect(shared_url)) as db:
+        yield db
