@@ -66,7 +66,7 @@ class Scoring:
         if self.name == "r2":
             spread = second - first**2 / rows
             varies = spread > 1e-12 * second
-            return np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0)
+            return np.asarray(np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0))
         return np.asarray(np.sqrt(summed / rows) if self.name == "rmse" else summed / rows)
 
     def _by_class(self, truth: Floats, answers: Floats) -> Floats:

@@ -59,7 +59,7 @@ class Settings(Mapping[str, Any]):
             return max(1, min(DEFAULT_K, rows))
         if self.k > rows:
             raise InputError(
-                f"k is {self.k}, but dataset {dataset!r} has only {rows} rows to choose from. Lower k or add rows."
+                f"k is {self.k}, but dataset {dataset!r} has only {rows} usable rows. Lower k or add rows."
             )
         return self.k
 

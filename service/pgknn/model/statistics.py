@@ -70,4 +70,4 @@ def _quantile(ordered: Floats, share: float) -> Floats:
     # np.quantile would partition again, which takes longer than the vectorised sort did.
     place = share * (ordered.shape[1] - 1)
     below, above = ordered[:, int(np.floor(place))], ordered[:, int(np.ceil(place))]
-    return below + (above - below) * (place % 1)
+    return np.asarray(below + (above - below) * (place % 1))

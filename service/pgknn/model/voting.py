@@ -26,12 +26,7 @@ class Votes:
 def vote(
     voters: Voters, ks: Sequence[int], settings: Settings, class_weights: Floats, *, shares: bool = False
 ) -> Votes:
-    """Hold a vote for each of the ascending `ks`, among voters found for the largest.
-
-    >>> voters = Voters(np.array([0]), np.array([2]), np.array([1.0, 3.0]), np.array([10.0, 20.0]), np.ones(2))
-    >>> vote(voters, [1, 2], Settings(), REGRESSION).answers.tolist()
-    [[10.0], [15.0]]
-    """
+    """Hold a vote for each of the ascending `ks`, among voters found for the largest."""
     shape = (len(ks), len(voters.starts))
     votes = Votes(np.empty(shape), np.zeros((*shape, len(class_weights) if shares else 0)))
     _counter(len(voters.distances) * len(ks))(
@@ -80,7 +75,7 @@ def check_class_weight(settings: Settings, classes: NDArray[Any] | None) -> None
 
 
 def voter_weights(distances: Floats, k: int, settings: Settings) -> Floats:
-    """Each row's share of one vote, before class weights: the vote that results when every row is its own class."""
+    """Each row's share of one vote, before class weights: the result were every row its own class."""
     rows = len(distances)
     alone = Voters(
         np.array([0]), np.array([rows]), distances, np.arange(rows, dtype=np.float64), np.ones(rows)

@@ -1,0 +1,150 @@
+"""k-NN written to be obviously right, one row at a time. Rows are dicts of numbers, text, lists and None."""
+
+import math
+from collections import Counter
+from functools import cmp_to_key
+
+import numpy as np
+
+DEFAULTS = {"k": 5, "metric": "euclidean", "p": 2, "weights": "uniform", "scaling": "auto", "ties": "share"}
+
+
+def equal(a, b):
+    return math.isclose(a, b, rel_tol=1e-9, abs_tol=0)
+
+
+class Reference:
+    def __init__(self, rows, features, target=None, task="classification", **settings):
+        """`features` maps names to "number", "category" or "vector". Ids are "id", or else positions."""
+        self.rows = [{"id": position, **row} for position, row in enumerate(rows)]
+        self.features, self.target, self.task = features, target, task
+        self.settings = {"class_weight": None, "feature_weights": None, **DEFAULTS, **settings}
+        self.training = [row for row in self.rows if row.get(target) is not None] or self.rows
+        self.axes = [axis for name, kind in features.items() for axis in self._axes(name, kind)]
+
+    def _axes(self, name, kind):
+        """(kind, how to read it from a row, center, 1 / scale, weight) for each axis of one feature."""
+        weight = (self.settings["feature_weights"] or {}).get(name, 1)
+        if kind == "category":
+            return [(kind, lambda row: row[name], 0, 1, weight)]
+        present = [row[name] for row in self.training if row[name] is not None]
+        if kind == "number":
+            fill = float(np.median(present)) if present else 0.0
+            return [(kind, lambda row: fill if row[name] is None else row[name], *self._scaling(present), weight)]
+        components = np.array(present, dtype=np.float32).astype(float).T
+        if self.settings["scaling"] != "auto":
+            scalings = [self._scaling(list(values)) for values in components]
+        else:
+            spread = 1 if len(self.features) == 1 else math.sqrt(components.var(axis=1).mean())
+            scalings = [(0, 1 / spread if spread > 1e-14 else 0)] * len(components)
+        weights = np.broadcast_to(weight, len(components))
+        return [
+            (kind, lambda row, i=i: float(np.float32(row[name][i])), *scalings[i], weights[i])
+            for i in range(len(components))
+        ]
+
+    def _scaling(self, values):
+        scaling = self.settings["scaling"]
+        if scaling == "none":
+            return 0, 1
+        if not values or math.isclose(min(values), max(values), rel_tol=1e-14):
+            return 0, 0
+        if scaling == "minmax":
+            return min(values), 1 / (max(values) - min(values))
+        if scaling == "robust":
+            low, median, high = np.percentile(values, [25, 50, 75])
+            return median, 1 / ((high - low) or np.std(values))
+        return np.mean(values), 1 / np.std(values)
+
+    def distance(self, a, b):
+        metric = self.settings["metric"]
+        if metric == "cosine":
+            u, v = self._unit(a), self._unit(b)
+            if u is None or v is None:
+                return 1.0
+            half = sum((u.get(axis, 0) - v.get(axis, 0)) ** 2 for axis in {*u, *v}) / 2
+            return half if half >= 1e-28 else 0.0
+        differences = []
+        for kind, read, _, factor, weight in self.axes:
+            if kind == "category" or metric == "hamming":
+                differences.append(weight * (factor != 0 and read(a) != read(b)))
+            else:
+                differences.append(weight * factor * abs(read(a) - read(b)))
+        if metric == "chebyshev":
+            return float(max(differences))
+        p = {"euclidean": 2, "minkowski": self.settings["p"]}.get(metric, 1)
+        return float(sum(difference**p for difference in differences) ** (1 / p))
+
+    def _unit(self, row):
+        scaled = {}
+        for axis, (kind, read, center, factor, weight) in enumerate(self.axes):
+            if kind == "category":
+                scaled[axis, read(row)] = weight
+            else:
+                scaled[axis] = (read(row) - center) * factor * weight
+        length = math.hypot(*scaled.values())
+        return {axis: value / length for axis, value in scaled.items()} if length else None
+
+    def ranked(self, query, keep=lambda row: True):
+        """(distance, row) for every row kept, by distance and then id."""
+
+        def compare(a, b):
+            left, right = (a[1]["id"], b[1]["id"]) if equal(a[0], b[0]) else (a[0], b[0])
+            return -1 if left < right else 1
+
+        measured = [(self.distance(query, row), row) for row in self.rows if keep(row)]
+        return sorted(measured, key=cmp_to_key(compare))
+
+    def neighbors(self, query, keep=lambda row: True):
+        listed = self.ranked(query, keep)[: self.settings["k"]]
+        return [distance for distance, _ in listed], [row["id"] for _, row in listed]
+
+    def ballots(self, query, keep=lambda row: True):
+        """(target, distance, weight) for each row that votes."""
+        ranked = self.ranked(query, lambda row: row[self.target] is not None and keep(row))
+        k = min(self.settings["k"], len(ranked))
+        if not k:
+            return []
+        reach = ranked[k - 1][0]
+        places = [(distance, row, 1) for distance, row in ranked[:k]]
+        if self.settings["ties"] == "share":
+            inside = [place for place in places if not equal(place[0], reach)]
+            tied = [(distance, row) for distance, row in ranked if equal(distance, reach)]
+            places = inside + [(distance, row, (k - len(inside)) / len(tied)) for distance, row in tied]
+        ballots = []
+        for distance, row, weight in places:
+            if self.settings["weights"] == "distance":
+                weight *= (distance == 0) if ranked[0][0] == 0 else 1 / distance
+            if self.settings["weights"] == "gaussian" and reach:
+                weight *= math.exp(-2 * (distance / reach) ** 2)
+            ballots.append((row[self.target], distance, weight * self._class_weight(row[self.target])))
+        return ballots
+
+    def _class_weight(self, label):
+        if self.settings["class_weight"] == "balanced":
+            counts = Counter(row[self.target] for row in self.training)
+            return len(self.training) / (len(counts) * counts[label])
+        return (self.settings["class_weight"] or {}).get(label, 1)
+
+    def shares(self, query, keep=lambda row: True):
+        totals = Counter()
+        for label, _, weight in self.ballots(query, keep):
+            totals[label] += weight
+        return {label: total / totals.total() for label, total in totals.items() if total}
+
+    def predict(self, query, keep=lambda row: True):
+        ballots = self.ballots(query, keep)
+        if not ballots:
+            return None
+        if self.task == "regression":
+            values, _, weights = zip(*ballots, strict=True)
+            return float(np.average(values, weights=weights))
+        shares = self.shares(query, keep)
+        leaders = [label for label, share in shares.items() if equal(share, max(shares.values()))]
+        if self.settings["ties"] == "share":
+            nearness = {}
+            for leader in leaders:
+                distances, weights = zip(*[each[1:] for each in ballots if each[0] == leader], strict=True)
+                nearness[leader] = np.average(distances, weights=weights)
+            leaders = [label for label in leaders if equal(nearness[label], min(nearness.values()))]
+        return min(leaders)
