@@ -1,0 +1,93 @@
+"""Bringing values to the type that a dataset's column already has."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.model.schema import Column
+from pgknn.tables.cells import Cells, attempt, filled, matches
+from pgknn.tables.dates import NOT_A_DATE, read_dates
+from pgknn.tables.natives import as_json
+from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
+from pgknn.tables.text import BOOLEAN, read_booleans, read_text, spelled, unmarked
+from pgknn.tables.types import TIMESTAMP, arrow_type, is_list, is_number
+from pgknn.tables.vectors import NOT_A_VECTOR, parse_lists, read_vectors
+
+
+def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = False) -> pa.Array:
+    """The values in the column's type, except that an integer column with fractions comes back as floats."""
+    if not filled(cells.values):
+        return pa.nulls(len(cells.values), arrow_type(column))
+    if column.type == "text":
+        return read_text(_as_text(cells), label=label)
+    if cells.values.type == pa.string():
+        cells = spelled(cells.holding(unmarked(cells.values)))
+    elif pa.types.is_floating(cells.values.type):
+        cells = cells.holding(finite(cells, cells.values, bounded=True))
+    if not filled(cells.values):
+        return pa.nulls(len(cells.values), arrow_type(column))
+    match column.type:
+        case "integer" | "float":
+            return _as_number(cells, column)
+        case "boolean":
+            return cells.values if cells.values.type == pa.bool_() else read_booleans(_as_text(cells))
+        case "vector":
+            return _as_vector(cells, column.dims, stored)
+        case _:
+            return _as_date(cells, column)
+
+
+def exactly(cells: Cells, column: Column, *, label: bool = False) -> pa.Array:
+    """As `cast`, where a fraction cannot stand for an integer: ids, labels and categories."""
+    values = cast(cells, column, label=label)
+    if values.type == arrow_type(column):
+        return values
+    return cells.convert(values, pa.int64(), "is not a whole number, as this column's values are.")
+
+
+def _as_text(cells: Cells) -> Cells:
+    values = cells.values
+    if values.type == pa.string():
+        return cells
+    if is_list(values.type):
+        return cells.holding(as_json(values))
+    if values.type == pa.bool_():
+        return cells.holding(pc.if_else(values, "True", "False"))
+    values = finite(cells, values, bounded=False)
+    if pa.types.is_floating(values.type) and (whole := attempt(values, pa.int64())) is not None:
+        values = whole  # pandas makes floats of integers that have gaps
+    return cells.holding(values.cast(pa.string()))
+
+
+def _as_number(cells: Cells, column: Column) -> pa.Array:
+    values = cells.values
+    if values.type == pa.string():
+        if matches(values.slice(0, 100), BOOLEAN).true_count and not matches(values, BOOLEAN).false_count:
+            values = read_booleans(cells)
+        else:
+            values = finite(cells, read_numbers(cells), bounded=True)
+    elif not is_number(values.type) and values.type != pa.bool_():
+        cells.refuse(values.is_valid(), NOT_A_NUMBER)
+    if column.type == "integer" and (whole := attempt(values, pa.int64())) is not None:
+        return whole
+    return values.cast(pa.float64(), safe=False)
+
+
+def _as_vector(cells: Cells, dims: int, stored: bool) -> pa.Array:
+    if cells.values.type == pa.string():
+        cells = cells.holding(parse_lists(cells))
+    elif dims == 1 and is_number(cells.values.type):
+        cells = cells.holding(pa.FixedSizeListArray.from_arrays(cells.values, 1))
+    elif not is_list(cells.values.type):
+        cells.refuse(cells.values.is_valid(), NOT_A_VECTOR)
+    return read_vectors(cells, dims, stored=stored)
+
+
+def _as_date(cells: Cells, column: Column) -> pa.Array:
+    values = read_dates(cells) if cells.values.type == pa.string() else cells.values
+    if not pa.types.is_temporal(values.type):
+        cells.refuse(values.is_valid(), NOT_A_DATE)
+    moments = values.cast(TIMESTAMP)  # in UTC, which is also what a time with no zone is taken to be
+    if column.type == "date":
+        timed = pc.not_equal(moments, pc.floor_temporal(moments, unit="day"))
+        cells.refuse(timed, "has a time of day, but the column holds dates. Give only the date.")
+    return moments.cast(arrow_type(column))

@@ -1,0 +1,118 @@
+"""One column as its source gave it, and how to point at a value in it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+
+# What a string means. "written": any value, spelled out (CSV, a sheet). "loose": text, unless it plainly is
+# numbers or dates that nobody parsed (a frame). "json": text or a date. "typed": text (Parquet, Arrow).
+Spelling = Literal["written", "loose", "json", "typed"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What all columns of one source share."""
+
+    notes: list[str] = field(default_factory=list)
+    file: bool = False
+    lines: NDArray[np.int64] | None = None  # of each row, in a file that has lines
+    decimal: str = ""  # the decimal mark that the file is seen to use, if it shows one
+    delimiter: str = ""
+
+    def row(self, position: int) -> str:
+        if self.lines is not None:
+            return f"row {position + 1} (line {self.lines[position]})"
+        return f"row {position + 1}" if self.file else f"row {position} (counting from 0)"
+
+
+@dataclass(frozen=True)
+class Cells:
+    name: str
+    values: pa.Array
+    spelling: Spelling = "typed"
+    origin: Origin = field(default_factory=Origin)
+
+    def holding(self, values: pa.Array) -> "Cells":
+        return replace(self, values=values)
+
+    def note(self, text: str) -> None:
+        self.origin.notes.append(f"Column {self.name!r} {text}")
+
+    def error(self, position: int, problem: str) -> InputError:
+        try:
+            value = self.values[position].as_py()
+        except (OverflowError, ValueError):  # a date that Python cannot hold
+            value = self.values.slice(position, 1).cast(pa.string())[0].as_py()
+        return InputError(f"Column {self.name!r}, {self.origin.row(position)}: {shown(value)} {problem}")
+
+    def refuse(self, faulty: pa.Array, problem: str) -> None:
+        """Raise for the first value that `faulty` marks, if there is one."""
+        if faulty.true_count:
+            raise self.error(first(faulty), problem)
+
+    def convert(self, values: pa.Array, to: pa.DataType, problem: str) -> pa.Array:
+        """Cast `values`, which stand row for row for these cells, or raise for the first that will not go."""
+        if (converted := attempt(values, to)) is not None:
+            return converted
+        raise self.error(first_failure(values, lambda part: attempt(part, to) is not None), problem)
+
+
+def shown(value: object) -> str:
+    text = "a blank" if value is None else repr(value) if isinstance(value, str) else str(value)
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+def first(mask: pa.Array) -> int:
+    return int(pc.index(mask, True).as_py())
+
+
+def attempt(values: pa.Array, to: pa.DataType) -> pa.Array | None:
+    """The values cast without loss, or None."""
+    try:
+        if len(values) > 1_000:
+            values.slice(0, 100).cast(to)  # Arrow is slow to fail on a long column
+        return values.cast(to)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def first_failure(values: pa.Array, passes: Callable[[pa.Array], bool]) -> int:
+    """Bisect for the first value that fails a check which only judges whole arrays."""
+    low, high = 0, len(values)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if passes(values.slice(low, middle - low)) else (low, middle)
+    return low
+
+
+def blanked(values: pa.Array, mask: pa.Array) -> pa.Array:
+    return pc.if_else(mask, pa.scalar(None, values.type), values) if mask.true_count else values
+
+
+def filled(values: pa.Array) -> int:
+    return int(len(values) - values.null_count)
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+@contextmanager
+def about(dataset: str) -> Iterator[None]:
+    """Name the dataset in any complaint about its input."""
+    try:
+        yield
+    except InputError as error:
+        raise naming(dataset, error) from error.__cause__
+
+
+def naming(dataset: str, error: InputError) -> InputError:
+    return InputError(f"Dataset {dataset!r}: {error}")

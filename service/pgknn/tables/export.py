@@ -1,0 +1,196 @@
+"""Writing rows out, a batch at a time, so that reading them back gives the same rows."""
+
+import gzip
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.errors import InputError
+from pgknn.tables.cells import Cells, filled, matches
+from pgknn.tables.inference import infer
+from pgknn.tables.natives import jsonable
+from pgknn.tables.text import FORMULA, MARKED, NO_LABEL, PADDED
+from pgknn.tables.types import contiguous, is_list
+from pgknn.tables.vectors import damaged
+
+Batches = Iterable[pa.RecordBatch | pa.Table]
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_JSON_LINES = (".jsonl", ".ndjson")
+_CELLS_AT_ONCE = 1_000_000
+
+
+def write(
+    batches: Batches, schema: pa.Schema, destination: str | os.PathLike[str], *, target: str | None = None
+) -> int:
+    """Write in the format that the extension names, all or nothing, and return the number of rows.
+
+    "-" is CSV on standard output. `target` names the column in which a bare NA would be read as missing.
+    """
+    if destination == "-":
+        sys.stdout.flush()
+        return write_csv(batches, schema, sys.stdout.buffer, restorable=True, target=target)
+    path = Path(destination).expanduser()
+    zipped = path.suffix.lower() == ".gz"
+    suffix = (Path(path.stem) if zipped else path).suffix.lower()
+    if suffix not in (*_DELIMITERS, *_JSON_LINES) and (zipped or suffix != ".parquet"):
+        raise InputError(
+            f"Cannot tell a format from the name {path.name!r}. "
+            "End it in .parquet, or in .csv, .tsv or .jsonl, with .gz after those to compress."
+        )
+    with _replacing(path, zipped) as stream:
+        if suffix == ".parquet":
+            return _write_parquet(batches, schema, stream)
+        if suffix in _JSON_LINES:
+            return _write_json_lines(batches, schema, stream)
+        return write_csv(
+            batches, schema, stream, delimiter=_DELIMITERS[suffix], restorable=True, target=target
+        )
+
+
+@contextmanager
+def _replacing(path: Path, zipped: bool) -> Iterator[Any]:
+    """A stream whose content takes the place of `path` only once it is whole."""
+    real = path.resolve()
+    partial = real.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if real.exists():
+                shutil.copymode(real, partial)
+            if zipped:
+                with gzip.GzipFile(path.name, "wb", 6, file) as compressed:
+                    yield compressed
+            else:
+                yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(real)
+    except OSError as error:
+        raise InputError(f"Cannot write {str(path)!r}: {error.strerror or error}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def _pieces(batches: Batches, schema: pa.Schema) -> Iterator[list[pa.Array]]:
+    """The columns of runs of rows few enough to hold as text."""
+    width = sum(getattr(field.type, "list_size", 1) for field in schema)
+    step = max(1, _CELLS_AT_ONCE // max(width, 1))
+    for batch in batches:
+        for start in range(0, batch.num_rows, step):
+            yield [contiguous(column) for column in batch.slice(start, step).columns]
+
+
+def _write_parquet(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
+    from pyarrow import parquet
+
+    rows = 0
+    with parquet.ParquetWriter(stream, schema) as writer:
+        for batch in batches:
+            writer.write(batch)
+            rows += batch.num_rows
+    return rows
+
+
+def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
+    encode = json.JSONEncoder(ensure_ascii=False, default=jsonable).encode
+    rows = 0
+    for columns in _pieces(batches, schema):
+        records = pa.table(columns, schema.names).to_pylist()
+        stream.write("".join(encode(record) + "\n" for record in records).encode())
+        rows += len(records)
+    return rows
+
+
+def write_csv(
+    batches: Batches,
+    schema: pa.Schema,
+    stream: IO[bytes],
+    *,
+    delimiter: str = ",",
+    restorable: bool = False,
+    target: str | None = None,
+) -> int:
+    """Write a header and the rows, and return the number of rows.
+
+    An apostrophe goes before text that a spreadsheet would run. If `restorable`, it also goes before text
+    that would be read back as something else: a number, a date, a blank, or itself without its padding.
+    """
+    names = _quoted(_guarded(pa.array(schema.names, pa.string()), restorable))
+    stream.write((delimiter.join(names.to_pylist()) + "\n").encode())
+    rows = 0
+    for columns in _pieces(batches, schema):
+        texts = [
+            _quoted(_guarded(values, restorable, _mistaken(values, name == target) if restorable else None))
+            if values.type in (pa.string(), pa.large_string())
+            else _printed(values)
+            for name, values in zip(schema.names, columns, strict=True)
+        ]
+        gap = '""' if len(texts) == 1 else ""  # or the row would be a blank line
+        lines = pc.binary_join_element_wise(*(text.fill_null(gap) for text in texts), delimiter)
+        block = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "\n")
+        stream.write(block[0].as_buffer())
+        stream.write(b"\n")
+        rows += len(lines)
+    stream.flush()
+    return rows
+
+
+def _guarded(text: pa.Array, restorable: bool, mistaken: pa.Array | None = None) -> pa.Array:
+    text = text.cast(pa.string())
+    marked = pc.and_not(matches(text, FORMULA), matches(text, r"[+-][\d.]+"))
+    marked = pc.or_(marked, matches(text, f"{MARKED}|{PADDED}" if restorable else MARKED))
+    if mistaken is not None:
+        marked = pc.or_(marked, mistaken)
+    return pc.if_else(marked, pc.binary_join_element_wise("'", text, ""), text) if marked.true_count else text
+
+
+def _mistaken(text: pa.Array, label: bool) -> pa.Array:
+    """Which cells would not come back as text. One mark is enough to keep a whole column text."""
+    text = text.cast(pa.string())
+    gaps = pc.is_in(text, pa.array(NO_LABEL if label else (), pa.string()))
+    try:
+        if not filled(text) or infer(Cells("", text, "written"), "feature").type == pa.string():
+            return gaps
+    except InputError:
+        pass
+    markable = matches(pc.binary_join_element_wise("'", text, ""), MARKED)
+    return pc.or_(gaps, markable)
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    """Quotes go around any separator that a reader might try, not just the one in use."""
+    needs = pc.match_substring_regex(text, '[",;|\t\r\n]|^[#{\ufeff]')
+    if not needs.true_count:
+        return text
+    return pc.if_else(
+        needs, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
+    )
+
+
+def _printed(values: pa.Array) -> pa.Array:
+    if is_list(values.type):
+        components = values.cast(pa.list_(values.type.value_type))
+        digits = components.cast(pa.list_(pa.string()))
+        if values.type.value_type == pa.float32() and filled(values):
+            read_back = digits.flatten().cast(pa.float64()).to_numpy().reshape(filled(values), -1)
+            if damaged(read_back):  # the shortest digits would look like more than float32 can hold
+                digits = components.cast(pa.list_(pa.float64())).cast(digits.type)
+        inner = pc.binary_join(digits, ",")
+        return _quoted(pc.binary_join_element_wise("[", inner, "]", ""))
+    text = values.cast(pa.string())
+    if pa.types.is_floating(values.type):
+        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+    if pa.types.is_timestamp(values.type):
+        return pc.replace_substring_regex(text, r"\.0+(Z?)$", r"\1")
+    return _quoted(text) if pa.types.is_dictionary(values.type) else text

@@ -1,0 +1,173 @@
+"""From a grid of text to a sheet: blank rows and titles go, and the header is found or found missing."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+from pgknn.model.schema import Schema
+from pgknn.tables.cells import Origin, matches, shown
+from pgknn.tables.dates import date_like
+from pgknn.tables.names import folded, numbered
+from pgknn.tables.numbers import NUMBER, decimal_mark
+from pgknn.tables.sheet import Sheet
+from pgknn.tables.text import BOOLEAN, NO_VALUE, trimmed, unmarked, without
+from pgknn.tables.vectors import VECTOR
+
+_MAX_TITLE_ROWS = 20
+_SAMPLE_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: list[pa.Array]  # of strings, never null
+    lines: NDArray[np.int64]  # of each row
+    delimiter: str = ""
+    titled: bool = False  # lines above these rows were passed over
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows about a file's header."""
+
+    header: bool | None = None
+    names: Collection[str] = ()  # that the caller has used for its columns
+    schema: Schema | None = None  # of the dataset that is queried or written
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The top of a grid, as (row, column) arrays."""
+
+    text: NDArray[np.object_]  # None where blank
+    values: NDArray[np.bool_]  # numbers, dates, booleans and vectors
+    words: NDArray[np.bool_]  # any other text, except that which stands for a gap
+
+    def below(self, row: int) -> "_Sample":
+        return _Sample(self.text[row:], self.values[row:], self.words[row:])
+
+    @property
+    def heads_values(self) -> bool:
+        """Whether the first row has a word above a column of values, as only a header does."""
+        return bool((self.words[0] & (self.values[1:].sum(axis=0) > self.words[1:].sum(axis=0))).any())
+
+    @property
+    def recurs(self) -> NDArray[np.bool_]:
+        return np.asarray((self.text[1:] == self.text[0]).any(axis=0) & self.words[0])
+
+    @property
+    def starts_with_data(self) -> bool:
+        if self.heads_values:
+            return False
+        return bool(self.values[0].any() or self.recurs.sum() * 2 >= max(self.words[0].sum(), 1))
+
+
+def to_sheet(grid: Grid, expected: Expected) -> Sheet:
+    columns, lines = _without_blank_rows(grid)
+    if not len(lines):
+        raise InputError("The file is empty. Give one with a header or rows.")
+    top = min(len(lines), max(_SAMPLE_CELLS // len(columns), 2 * _MAX_TITLE_ROWS))
+    cells = trimmed(pa.concat_arrays([column.slice(0, top) for column in columns]))
+    sample = _sample(cells, top)
+    notes: list[str] = []
+
+    titles = 0 if expected.header is False else _count_titles(sample)
+    sample = sample.below(titles)
+    header = _has_header(sample, expected, int(lines[titles]), notes)
+    if grid.titled and not header:
+        notes.append(f"The text above line {lines[0]} was taken for a title and skipped.")
+    start = titles + 1 if header else 0
+    columns, lines = [column.slice(start) for column in columns], lines[start:]
+    if header:
+        given = unmarked(pa.array(sample.text[0], pa.string())).to_pylist()
+        named = [
+            (name or f"Unnamed: {number}", column)
+            for number, (name, column) in enumerate(zip(given, columns, strict=True))
+            if name or not _blank(column).all()
+        ]
+        names, columns = [name for name, _ in named], [column for _, column in named]
+    else:
+        known = len(expected.schema.features) if expected.schema else 1
+        while len(columns) > known and expected.schema is None and _blank(columns[-1]).all():
+            columns.pop()  # a separator ends each line
+        names = numbered(len(columns))
+    origin = Origin(notes, True, lines, decimal_mark(cells), grid.delimiter)
+    return Sheet(names, columns, len(lines), "written", origin, positional=not header)
+
+
+def _blank(column: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0)
+
+
+def _without_blank_rows(grid: Grid) -> tuple[list[pa.Array], NDArray[np.int64]]:
+    blank = np.arange(len(grid.lines))
+    for column in grid.columns:
+        blank = blank[_blank(column if len(blank) == len(column) else column.take(blank))]
+        if not len(blank):
+            return list(grid.columns), grid.lines
+    kept = np.delete(np.arange(len(grid.lines)), blank)
+    return [column.take(kept) for column in grid.columns], grid.lines[kept]
+
+
+def _sample(cells: pa.Array, rows: int) -> _Sample:
+    def shaped(array: pa.Array) -> NDArray[np.generic]:
+        return np.asarray(array.to_numpy(zero_copy_only=False).reshape(-1, rows).T)
+
+    present = without(cells, NO_VALUE)
+    values = pc.or_(matches(present, f"{NUMBER}|{BOOLEAN}|{VECTOR}"), date_like(present))
+    words = pc.invert(values)
+    return _Sample(
+        shaped(cells).astype(object),
+        shaped(values.fill_null(False)).astype(bool),
+        shaped(words.fill_null(False)).astype(bool),
+    )
+
+
+def _count_titles(sample: _Sample) -> int:
+    """Sparse rows at the top are titles if the first full row after them reads as a header."""
+    filled = sample.text.astype(bool)
+    used = int(filled.any(axis=0).sum())
+    for row in range(min(_MAX_TITLE_ROWS, len(filled))):
+        index_header = used == 2 and not filled[row, 0] and row == 0  # pandas leaves its index unnamed
+        if filled[row].sum() * 2 > used or index_header:
+            return row if row and not sample.below(row).starts_with_data else 0
+    return 0
+
+
+def _has_header(sample: _Sample, expected: Expected, line: int, notes: list[str]) -> bool:
+    if expected.header is not None:
+        return expected.header
+    schema = expected.schema
+    known = {folded(name) for name in (schema.by_name if schema else expected.names)}
+    unique_words = sample.text[0][sample.words[0] & ~sample.recurs]
+    if sample.heads_values or any(folded(word) in known for word in unique_words):
+        return True
+    first = [cell or "" for cell in sample.text[0]]
+    doubt = (
+        f"Line {line} looks like data, not column names: {shown(', '.join(first))}. If the file has no "
+        "header, pass header=False (--no-header), and its columns are named 1, 2, 3 and so on. "
+        "If these are the names, pass header=True (--header)."
+    )
+    if schema is None:
+        if sample.starts_with_data:
+            raise InputError(doubt)
+        return True
+    if set(schema.features) <= set(first):  # names that are numbers
+        if len(schema.features) > 2 and len(set(first)) == len(first):
+            return True
+        if first[: len(schema.features)] == list(schema.features):
+            raise InputError(doubt)
+    if all(name.isdecimal() for name in schema.features):  # the dataset's own file had no header
+        if not sample.starts_with_data and len(sample.text) > _MAX_TITLE_ROWS:
+            raise InputError(
+                f"Line {line} looks like a header, but the dataset's columns are named 1, 2, 3 and so on. "
+                "Remove it, or pass header=False (--no-header) if it is a row."
+            )
+        return False
+    if sample.starts_with_data:
+        notes.append("The file has no header, so its columns were matched to the dataset's by position.")
+    return not sample.starts_with_data

@@ -1,0 +1,165 @@
+"""Deciding a new column's type from its values."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.errors import InputError
+from pgknn.tables.cells import Cells, filled, first, matches
+from pgknn.tables.dates import date_like, iso_dates, read_dates
+from pgknn.tables.natives import as_json
+from pgknn.tables.numbers import NUMBER, finite, has_codes, plain_numbers, read_numbers
+from pgknn.tables.text import BOOLEAN, marks, read_booleans, read_text, spelled
+from pgknn.tables.types import is_list
+from pgknn.tables.vectors import VECTOR, parse_lists, read_vectors
+
+# A "feature" or "target" must be read right or refused. The others fall back on text, which loses nothing:
+# "category" and "label" were declared to be classes, and "stored" is never measured.
+Role = Literal["feature", "target", "category", "label", "stored"]
+
+_SAMPLE = 2_000
+
+
+def infer(cells: Cells, role: Role) -> pa.Array:
+    """The values in one of the table's types, or of Arrow's null type if nothing tells which."""
+    strict = role in ("feature", "target")
+    values = cells.values
+    if values.type == pa.string():
+        if cells.spelling == "written" and not filled(values):
+            return pa.nulls(len(values))
+        try:
+            parsed = _parse(cells, role)
+            if parsed is not None and (strict or _keeps_apart(cells, parsed)):
+                return _checked(cells, parsed, role)
+        except InputError:
+            if strict:
+                raise
+        return read_text(cells, label=role in ("target", "label"))
+    try:
+        return _checked(cells, values, role)
+    except InputError:
+        if strict or not is_list(values.type):
+            raise
+        return read_text(cells.holding(as_json(values)))
+
+
+def _checked(cells: Cells, values: pa.Array, role: Role) -> pa.Array:
+    if not is_list(values.type):
+        return finite(cells, values, bounded=role != "stored")
+    if not filled(values) and not pa.types.is_fixed_size_list(values.type):
+        return pa.nulls(len(values))
+    return read_vectors(cells.holding(values))
+
+
+def _keeps_apart(cells: Cells, parsed: pa.Array) -> bool:
+    """Whether codes that are written differently, like 1.1 and 1.10, still differ."""
+    if not pa.types.is_floating(parsed.type):
+        return True
+    return bool(pc.count_distinct(parsed) == pc.count_distinct(spelled(cells).values))
+
+
+def _parse(cells: Cells, role: Role) -> pa.Array | None:
+    """The numbers, dates, booleans or vectors that the text spells; None if it is just text."""
+    written = cells.spelling == "written"
+    if cells.spelling == "typed" or (written and marks(cells.values) is not None):
+        return None
+    if not written and role in ("category", "label"):
+        return None
+    cells = spelled(cells)
+    text = cells.values
+    present = text.drop_null()
+    if not len(present):
+        return None
+    sample = present.take(pa.array(range(0, len(present), max(1, len(present) // _SAMPLE))))
+
+    def mostly(what: str, fits: Callable[[pa.Array], pa.Array]) -> bool:
+        return fits(sample).true_count * 3 >= len(sample) and _only_strays(cells, fits(text), what, role)
+
+    if cells.spelling == "json":
+        return iso_dates(text) if date_like(sample).false_count == 0 else None
+    if matches(sample, NUMBER).true_count * 3 >= len(sample):
+        if has_codes(text):
+            return None
+        numbers = plain_numbers(cells)
+        if numbers is None and mostly("a number", lambda part: matches(part, NUMBER)):
+            numbers = read_numbers(cells)
+        return None if numbers is None else _unless_codes(cells, numbers, role)
+    if date_like(sample).false_count == 0 and (dates := iso_dates(text)) is not None:
+        return dates
+    if mostly("a date", date_like):
+        return read_dates(cells)
+    if mostly("a vector", lambda part: matches(part, VECTOR)):
+        return parse_lists(cells)
+    if written and not matches(sample, BOOLEAN).false_count and not matches(text, BOOLEAN).false_count:
+        return read_booleans(cells)
+    return None
+
+
+def _only_strays(cells: Cells, fits: pa.Array, what: str, role: Role) -> bool:
+    """True if all cells fit, False if the column is text after all. A few that do not fit are an error."""
+    if not fits.false_count:
+        return True
+    misfit = pc.invert(fits)
+    words = cells.values.filter(misfit)
+    if fits.false_count > fits.true_count:
+        return False
+    if fits.false_count * 10 > filled(fits) and len(words.unique()) > 10:  # codes, such as ticket numbers
+        if matches(words, r"-?[\d.,]+ ?\pL+").true_count * 2 > len(words):
+            cells.note(f"mixes numbers with text like {words[0].as_py()!r}, so all were taken as categories.")
+        return False
+    remedy = "task='classification'" if role == "target" else f"categorical=[{cells.name!r}]"
+    raise cells.error(
+        first(misfit),
+        f"is not {what}, unlike {fits.true_count:,} of the column's {filled(fits):,} values. Correct it or "
+        f"leave the cell blank; if the column holds categories, pass {remedy}.",
+    )
+
+
+def _unless_codes(cells: Cells, numbers: pa.Array, role: Role) -> pa.Array | None:
+    """The numbers, unless the digits are better kept as they are."""
+    if pa.types.is_floating(numbers.type):
+        large = pc.greater_equal(pc.abs(numbers), 2.0**63)
+        if large.true_count and not matches(cells.values, r"[+-]?\d+").false_count:
+            if role == "feature":
+                cells.note("has whole numbers too long to store as numbers, so it was kept as text.")
+            return None
+    if cells.spelling == "written":
+        return numbers
+    if role != "feature":
+        return None
+    # Someone may have made digits text on purpose; fractions and gaps show that a parser gave up instead.
+    if pa.types.is_floating(numbers.type) or numbers.null_count:
+        cells.note("holds numbers as text, which were read as numbers. Name it in categorical= if it is not.")
+        return numbers
+    if len(numbers.unique()) > 10:
+        cells.note("holds digits as text, which were taken as categories. Convert it if they are amounts.")
+    return None
+
+
+def infer_ids(cells: Cells) -> pa.Array:
+    """Integers where every id is one, else text."""
+    values = cells.values
+    if values.type == pa.string():
+        whole = cells.spelling == "written" and not matches(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count
+        digits = pc.replace_substring_regex(values, r"\.0+$", "") if whole else None
+        numbers = None if digits is None else plain_numbers(cells.holding(digits))
+        return numbers if numbers is not None and numbers.type == pa.int64() else read_text(cells)
+    if pa.types.is_temporal(values.type):
+        return values.cast(pa.string())
+    values = finite(cells, values, bounded=False)
+    problem = "cannot be an id. Ids are whole numbers or text."
+    if values.type == pa.bool_():
+        cells.refuse(values.is_valid(), problem)
+    if pa.types.is_floating(values.type):
+        cells.refuse(pc.greater(pc.abs(values), 2.0**53), "is a float too large to be an exact id.")
+    return cells.convert(values, pa.int64(), problem)
+
+
+def as_written(cells: Cells) -> Cells:
+    """Text that is known to spell values, whatever its source."""
+    if cells.spelling == "written" or cells.values.type != pa.string():
+        return cells
+    return replace(spelled(cells), spelling="written")

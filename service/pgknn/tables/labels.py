@@ -1,0 +1,70 @@
+"""Class labels that differ only by case, padding or a final dot, which is rarely meant."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.errors import InputError
+from pgknn.tables.cells import naming
+from pgknn.tables.types import contiguous
+
+
+def _by_likeness(labels: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for label in labels:
+        groups[label.strip().removesuffix(".").casefold()].append(label)
+    return groups
+
+
+def _examples(pairs: list[str]) -> str:
+    return "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
+
+
+def lookalike_notes(labels: pa.Array) -> tuple[str, ...]:
+    if labels.type != pa.string():
+        return ()
+    groups = _by_likeness(labels.unique().drop_null().to_pylist()).values()
+    alike = [" and ".join(map(repr, group)) for group in groups if len(group) > 1]
+    if not alike:
+        return ()
+    return (
+        f"Some labels differ only by case, spaces or a final dot, and count as separate classes: "
+        f"{_examples(alike)}. Spell them alike if they are one.",
+    )
+
+
+def match_labels(
+    labels: pa.Array | pa.ChunkedArray, classes: Iterable[Any], *, dataset: str
+) -> tuple[pa.Array, tuple[str, ...]]:
+    """The labels, with each new one that looks like a single stored class read as that class; and notes."""
+    labels = contiguous(labels)
+    if labels.type != pa.string():
+        return labels, ()
+    stored = {str(label) for label in classes}
+    stored_groups = _by_likeness(sorted(stored))
+    given = labels.unique().drop_null().to_pylist()
+    meant: dict[str, str] = {}
+    for key, group in _by_likeness(label for label in given if label not in stored).items():
+        candidates = stored_groups.get(key, [])
+        if len(candidates) > 1:
+            row = pc.index(labels, group[0]).as_py()
+            problem = (
+                f"The label {group[0]!r} in row {row} (counting from 0) could mean the stored class "
+                f"{candidates[0]!r} or {candidates[1]!r}. Spell it as one of them."
+            )
+            raise naming(dataset, InputError(problem))
+        if candidates:
+            meant |= dict.fromkeys(group, candidates[0])
+    new = [label for label in given if label not in stored and label not in meant]
+    notes = lookalike_notes(pa.array(new, pa.string()))
+    if not meant:
+        return labels, notes
+    respelled = pa.array(meant.values(), pa.string()).take(pc.index_in(labels, pa.array(list(meant))))
+    note = (
+        "Labels that differ from a stored class only by case, spaces or a final dot were read as that class: "
+        f"{_examples([f'{label!r} as {stored_label!r}' for label, stored_label in meant.items()])}."
+    )
+    return pc.coalesce(respelled, labels), (note, *notes)

@@ -1,0 +1,172 @@
+"""Sheets from frames, Arrow tables, dicts, lists and arrays."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+from pgknn.model.schema import Schema
+from pgknn.tables.names import find, numbered
+from pgknn.tables.sheet import Sheet
+
+
+def from_memory(source: Any, schema: Schema | None) -> Sheet:
+    """`schema` is that of the dataset being queried or written, which settles what a flat list means."""
+    pandas = sys.modules.get("pandas")  # if it was never imported, this is none of its objects
+    if pandas and isinstance(source, pandas.DataFrame):
+        return _from_pandas(source)
+    if pandas and isinstance(source, pandas.Series):
+        if schema and any(find(key, schema.by_name) for key in source.index[:2_000] if isinstance(key, str)):
+            return _from_records([source.to_dict()])
+        if schema is None and source.name is not None:
+            return _from_pandas(source.to_frame())
+        return _from_sequence(source.to_numpy(), schema)
+    if isinstance(source, Mapping):
+        return _from_mapping(source, schema)
+    if type(source).__module__.startswith("polars"):
+        source = source.collect() if hasattr(source, "collect") else source
+        if hasattr(source, "columns"):
+            return replace(from_arrow(source.to_arrow()), spelling="loose")
+        return _from_sequence(source.to_numpy(), schema)
+    if isinstance(source, pa.Array | pa.ChunkedArray):
+        return _from_sequence(source.to_numpy(zero_copy_only=False), schema)
+    if hasattr(source, "__arrow_c_stream__"):
+        return from_arrow(pa.table(source))
+    if hasattr(source, "toarray"):
+        raise InputError("A sparse matrix cannot be stored as it is. Pass matrix.toarray().")
+    if isinstance(source, np.ma.MaskedArray):
+        source = np.ma.filled(source.astype(np.float64), np.nan)
+    if hasattr(source, "__array__"):
+        return _from_sequence(np.atleast_1d(np.asarray(source)), schema)
+    if isinstance(source, Iterable) and not isinstance(source, str | bytes | set):
+        return _from_sequence(list(source), schema)
+    if schema and source is not None and not isinstance(source, bytes | set):
+        return _from_sequence([source], schema)
+    raise InputError(
+        f"Rows cannot be read from {type(source).__name__}. "
+        "Give a path, an open file, a data frame, an Arrow table, a list of dicts or an array."
+    )
+
+
+def from_arrow(table: pa.Table) -> Sheet:
+    stored_index = "__index_level_0__"  # what pandas calls a nameless index that it saves
+    if stored_index in table.column_names:
+        table = table.drop_columns(stored_index)
+    return Sheet(table.column_names, table.columns, table.num_rows, "typed")
+
+
+def _from_pandas(frame: Any) -> Sheet:
+    positional = len(frame.columns) > 0 and list(frame.columns) == list(range(len(frame.columns)))
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    names = [*levels, *frame.columns]
+    columns = [frame.index.get_level_values(name).to_series() for name in levels]
+    columns += [column for _, column in frame.items()]
+    return Sheet(
+        [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in names],
+        columns,
+        len(frame),
+        positional=positional and not levels,
+        index=str(levels[0]) if len(levels) == 1 else None,
+    )
+
+
+def _is_listed(value: object) -> bool:
+    if isinstance(value, str | bytes | Mapping):
+        return False
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+
+
+def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> Sheet:
+    """Columns if every value is a list, unless one of those lists is a single vector; else one row."""
+    if not source or not all(map(_is_listed, source.values())):
+        return _from_records([source])
+    for key, values in source.items():
+        name = find(str(key), schema.by_name) if schema else None
+        if schema and name and schema.by_name[name].type == "vector":
+            component = next(iter(values), None)
+            if isinstance(component, int | float | np.number):
+                return _from_records([source])
+    (first, rows), *others = ((key, len(values)) for key, values in source.items())
+    for key, length in others:
+        if length != rows:
+            raise InputError(
+                f"Column {key!r} has {length:,} values and {first!r} has {rows:,}. Give columns of one "
+                "length, or put the dict in a list if it is one row."
+            )
+    return Sheet([str(key) for key in source], list(source.values()), rows)
+
+
+def _from_records(records: Sequence[Mapping[Any, Any]]) -> Sheet:
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+    columns = [[record.get(key) for record in records] for key in keys]
+    ragged = any(len(record) != len(keys) for record in records)
+    return Sheet([str(key) for key in keys], columns, len(records), records=records if ragged else None)
+
+
+def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sheet:
+    if isinstance(items, np.ndarray):
+        if items.dtype.names:
+            return Sheet(items.dtype.names, [items[name] for name in items.dtype.names], len(items))
+        if items.dtype.kind in "fiub":
+            return _from_numbers(items, schema)
+        if items.ndim == 2 and items.dtype != object:
+            return Sheet(numbered(items.shape[1]), list(items.T), len(items), positional=True)
+        items = list(items)
+    if not items:
+        return Sheet([], [], 0)
+    if hasattr(items[0], "_asdict"):  # named tuples and database rows
+        items = [item._asdict() if hasattr(item, "_asdict") else item for item in items]
+    if isinstance(items[0], Mapping):
+        _check_alike([isinstance(item, Mapping) for item in items], "is not a dict, as the first row is")
+        return _from_records(items)
+    if not _is_listed(items[0]):
+        if _is_one_row(schema):
+            return _from_rows([items])
+        return Sheet(["1"], [items], len(items), positional=True)
+    width = len(items[0])
+    alike = [_is_listed(item) and len(item) == width for item in items]
+    _check_alike(alike, f"does not have {width} values, as the first row does")
+    return _from_rows(items)
+
+
+def _check_alike(alike: list[bool], problem: str) -> None:
+    if not all(alike):
+        raise InputError(f"Row {alike.index(False)} (counting from 0) {problem}. Give all rows in one form.")
+
+
+def _is_one_row(schema: Schema | None) -> bool:
+    """Whether a flat list is one row's values, as opposed to one value for each row."""
+    return schema is not None and sum(column.dims or 1 for column in schema.feature_columns) > 1
+
+
+def _from_rows(rows: list[Any]) -> Sheet:
+    if all(isinstance(value, int | float | np.number) for value in rows[0][:100]):
+        try:
+            matrix = np.asarray(rows)
+        except ValueError:  # lists within some rows
+            matrix = np.empty(0, object)
+        if matrix.dtype.kind in "fiub":
+            return _from_numbers(matrix, None)
+    return Sheet(numbered(len(rows[0])), list(zip(*rows, strict=True)), len(rows), positional=True)
+
+
+def _from_numbers(array: NDArray[Any], schema: Schema | None) -> Sheet:
+    if array.ndim > 2:
+        raise InputError(
+            f"The array has shape {array.shape}, but rows are 2-D. Flatten each: X.reshape(len(X), -1)."
+        )
+    if not array.dtype.isnative or array.dtype.itemsize > 8:
+        array = array.astype(np.float64 if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
+    if array.ndim == 1:
+        if not len(array) and schema:
+            return Sheet([], [], 0)
+        if not _is_one_row(schema):
+            return Sheet(["1"], [array], len(array), positional=True)
+        array = array[None, :]
+    return Sheet((), (), len(array), positional=True, matrix=array)

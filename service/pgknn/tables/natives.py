@@ -1,0 +1,117 @@
+"""Python, numpy, pandas and Arrow values of any type, brought to the few types that are read further."""
+
+import json
+import sys
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.errors import InputError
+from pgknn.tables.cells import Cells, Origin, Spelling, attempt
+from pgknn.tables.text import trimmed
+from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ, contiguous, is_list
+from pgknn.tables.vectors import as_lists, holds_numbers
+
+_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cells:
+    try:
+        array = _to_arrow(values)
+    except _UNCONVERTIBLE:  # values of several types: spell them all out, and read them as a file's
+        try:
+            array, spelling = pa.array([_spell(value) for value in values], pa.string()), "written"
+        except UnicodeError as error:
+            raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
+    if pa.types.is_dictionary(array.type):
+        array, spelling = array.dictionary_decode(), "typed"
+    cells = _simplified(Cells(name, array, spelling, origin))
+    if cells.spelling == "written" and cells.values.type == pa.string():
+        return cells.holding(trimmed(cells.values))
+    return cells
+
+
+def _to_arrow(values: Any) -> pa.Array:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return contiguous(values)
+    if hasattr(values, "to_arrow"):  # polars
+        return contiguous(values.to_arrow())
+    dtype = getattr(values, "dtype", None)
+    if str(dtype).startswith("period"):
+        return pa.array(values.dt.to_timestamp())
+    if str(dtype).startswith("Sparse"):
+        return pa.array(np.asarray(values))
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        if np.ndim(values) == 2:
+            return as_lists(np.ascontiguousarray(values))
+        return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
+    array = contiguous(pa.array(values, from_pandas=True))
+    if array.type == pa.date32() and any(isinstance(value, datetime) for value in values):
+        raise TypeError("Arrow would drop the times that follow a date")
+    return array
+
+
+def _spell(value: object) -> str | None:
+    pandas = sys.modules.get("pandas")
+    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+        return None
+    if isinstance(value, float | np.floating) and np.isnan(value):
+        return None
+    if isinstance(value, dict | list | tuple | np.ndarray):
+        return _json(value)
+    return str(value)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=jsonable)
+
+
+def jsonable(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def as_json(values: pa.Array) -> pa.Array:
+    return pa.array([None if value is None else _json(value) for value in values.to_pylist()], pa.string())
+
+
+def _simplified(cells: Cells) -> Cells:
+    """To null, bool, int64, float64, string, date32, a microsecond timestamp, or lists of numbers."""
+    values, kind, types = cells.values, cells.values.type, pa.types
+    if kind in (pa.float64(), pa.int64(), pa.string(), pa.bool_(), pa.null()):
+        return cells
+    if types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0):
+        whole = attempt(values, pa.int64())
+        return (
+            replace(cells, values=values.cast(pa.string()), spelling="written")
+            if whole is None
+            else (cells.holding(whole))
+        )
+    if types.is_floating(kind):
+        return cells.holding(values.cast(pa.float64()))
+    if types.is_decimal(kind):  # by way of its digits, since the direct cast is not correctly rounded
+        return cells.holding(values.cast(pa.string()).cast(pa.float64()))
+    if types.is_date(kind) or types.is_timestamp(kind):
+        to = pa.date32() if types.is_date(kind) else TIMESTAMPTZ if kind.tz else TIMESTAMP
+        year = pc.year(values.cast(pa.timestamp(kind.unit)) if to == TIMESTAMPTZ else values)
+        cells.refuse(pc.or_(pc.less(year, 1), pc.greater(year, 9999)), "is outside the years 1 to 9999.")
+        return cells.holding(values.cast(to, safe=False))
+    if types.is_duration(kind):
+        ticks = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        return cells.holding(pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), ticks))
+    if is_list(kind) and holds_numbers(kind):
+        return cells
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return cells.holding(values.storage)
+    if isinstance(kind, pa.BaseExtensionType):
+        return replace(cells, values=pa.array(map(_spell, values.to_pylist()), pa.string()), spelling="typed")
+    if types.is_nested(kind):
+        return replace(cells, values=as_json(values), spelling="typed")
+    return cells.holding(
+        cells.convert(values, pa.string(), "is not UTF-8 text. Decode it, or drop the column.")
+    )

@@ -1,0 +1,106 @@
+"""Numbers as people write them: decimal commas, grouped digits, currency and percent signs."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.tables.cells import Cells, attempt, blanked, filled, first, matches
+from pgknn.tables.types import MAX_MAGNITUDE
+
+NOT_A_NUMBER = "is not a number. Correct it, or leave the cell blank."
+
+_GAP = r"[ '\x{2019}\x{a0}\x{202f}\x{2009}]"
+_CURRENCY = "[$€£¥₹]"
+
+
+def _form(point: str, group: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{group}\d\d)*{group}\d{{3}}|(?:{group}\d{{3}})+|(?:{_GAP}\d{{3}})+)"
+    digits = rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+    amount = rf"(?:{_CURRENCY}{_GAP}?-?)?{digits}(?:{_GAP}?(?:%|{_CURRENCY}))?"
+    return rf"[+\-\x{{2212}}]?(?:{amount}|(?i:inf|infinity))|\({amount}\)"
+
+
+_WITH_POINT = _form(r"\.", ",")
+_WITH_COMMA = _form(",", r"\.")
+NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
+
+
+def decimal_mark(sample: pa.Array) -> str:
+    """The decimal mark of those cells that can be read only one way; empty if they disagree or are none."""
+    point, comma = matches(sample, _WITH_POINT), matches(sample, _WITH_COMMA)
+    points, commas = pc.and_not(point, comma).true_count, pc.and_not(comma, point).true_count
+    return "." if points > 10 * commas else "," if commas > 10 * points else ""
+
+
+def has_codes(text: pa.Array) -> bool:
+    """Whether some digits, like 007 or 0x1F, would not survive as a number."""
+    return bool(matches(text.filter(pc.starts_with(text, "0")), r"0\d+|0[xX][[:xdigit:]]+").true_count)
+
+
+def plain_numbers(cells: Cells) -> pa.Array | None:
+    """The numbers, if all are written as a program would write them."""
+    if (whole := attempt(cells.values, pa.int64())) is not None:
+        return whole
+    return attempt(cells.values, pa.float64()) if cells.origin.decimal != "," else None
+
+
+def read_numbers(cells: Cells) -> pa.Array:
+    """Integers if all are written as such and fit, else floats."""
+    if (plain := plain_numbers(cells)) is not None:
+        return plain
+    text = cells.values
+    cells.refuse(pc.invert(matches(text, NUMBER)), NOT_A_NUMBER)
+    if _uses_comma(cells):
+        text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    _check_units(cells)
+    text = pc.replace_substring_regex(text, r"^[(\x{2212}]", "-")
+    text = pc.replace_substring_regex(text, rf"^\+|[,%)]|{_GAP}|{_CURRENCY}", "")
+    whole = attempt(text, pa.int64())
+    return whole if whole is not None else cells.convert(text, pa.float64(), NOT_A_NUMBER)
+
+
+def _uses_comma(cells: Cells) -> bool:
+    point, comma = matches(cells.values, _WITH_POINT), matches(cells.values, _WITH_COMMA)
+    if point.false_count and comma.false_count:
+        odd, usual = (point, "point") if point.false_count <= comma.false_count else (comma, "comma")
+        raise cells.error(
+            first(pc.invert(odd)), f"is among numbers with a decimal {usual}. Write them all the same way."
+        )
+    if point.false_count or comma.false_count:
+        return bool(point.false_count)
+    doubtful = pc.match_substring(cells.values, ",")
+    if doubtful.true_count and not cells.origin.decimal:
+        if cells.origin.delimiter != ",":
+            cells.refuse(
+                doubtful,
+                "may have a decimal comma or a thousands separator. "
+                "Write it with a decimal point and no separator.",
+            )
+        example = cells.values[first(doubtful)].as_py()
+        cells.note(f"has numbers like {example!r}, whose comma was read as a thousands separator.")
+    return cells.origin.decimal == ","
+
+
+def _check_units(cells: Cells) -> None:
+    """Signs are dropped, which is sound only if they are the same all the way down."""
+    percent = pc.ends_with(cells.values, "%")
+    if percent.true_count:
+        cells.refuse(pc.invert(percent), "is among percentages but has no % sign. Write them all one way.")
+        cells.note("holds percentages, which were read without the sign: 12% is 12.")
+    signs = pc.struct_field(pc.extract_regex(cells.values, f"(?P<sign>{_CURRENCY})"), "sign")
+    if filled(signs):
+        usual = signs.drop_null()[0]
+        cells.refuse(pc.not_equal(signs, usual), f"is among amounts in {usual}. Convert to one currency.")
+
+
+def finite(cells: Cells, numbers: pa.Array, *, bounded: bool) -> pa.Array:
+    """NaN becomes null. Infinity is refused, and if `bounded` so is a value too large to measure with."""
+    if not pa.types.is_floating(numbers.type) or not filled(numbers):
+        return numbers
+    limit = MAX_MAGNITUDE if bounded else np.finfo(np.float64).max
+    values = numbers.to_numpy(zero_copy_only=False)
+    if -limit <= values.min() and values.max() <= limit:  # false with any NaN
+        return numbers
+    cells.refuse(pc.is_inf(numbers), "is infinite. Give a finite number, or leave the cell blank.")
+    cells.refuse(pc.greater(pc.abs(numbers), limit), "is beyond the limit of ±1e100. Rescale the column.")
+    return blanked(numbers, pc.is_nan(numbers))

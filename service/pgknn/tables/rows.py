@@ -1,0 +1,229 @@
+"""Rows for a dataset that exists: queries, writes and ids, in the types of its columns."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from pgknn.errors import InputError, unknown
+from pgknn.model.schema import Column, Schema
+from pgknn.tables.casting import cast, exactly
+from pgknn.tables.cells import Cells, Origin, about, naming
+from pgknn.tables.grid import Expected
+from pgknn.tables.ids import check_ids
+from pgknn.tables.inference import infer, infer_ids
+from pgknn.tables.matching import aligned, empty, require
+from pgknn.tables.names import find, resolve, resolve_all
+from pgknn.tables.natives import to_cells
+from pgknn.tables.sheet import Sheet, is_name
+from pgknn.tables.sources import load
+from pgknn.tables.text import read_text
+from pgknn.tables.types import MAX_CELL_BYTES, MAX_MAGNITUDE, arrow_type, column_of
+
+_NOTHING_KEPT = pa.table({})
+
+
+@dataclass(frozen=True)
+class Queries:
+    table: pa.Table  # the features, then the target if labelled
+    kept: pa.Table  # the source's id column if it has one, then the columns asked for
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Retype:
+    column: Column  # as it must become to hold the values
+    error: InputError | None  # to raise unless the stored column is all null; None if integers only widen
+
+
+@dataclass(frozen=True)
+class Writes:
+    table: pa.Table  # the columns given, in the dataset's order
+    retyped: tuple[Retype, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def read_queries(
+    source: Any,
+    schema: Schema,
+    *,
+    header: bool | None = None,
+    labelled: bool = False,
+    target: Any = None,
+    keep: Iterable[str] = (),
+) -> Queries:
+    """Read rows to search for. Measured numbers come as float64, and so does a regression target."""
+    labelled = labelled or target is not None
+    if type(source) is dict and not labelled and not keep and (plain := _plain_row(source, schema)):
+        return plain
+    with about(schema.name):
+        sheet = load(source, Expected(header, schema=schema))
+        if not sheet.rows and not sheet.width:
+            sheet = empty(list(schema.by_name))
+        sheet, given = _arranged(sheet, schema, labelled, target, None)
+        require(sheet, schema.features, "feature", schema)
+        arrays = {}
+        for column in schema.feature_columns:
+            cells = sheet.cells(column.name)
+            if (
+                cells.values.null_count
+                and not sheet.origin.file
+                and (row := sheet.lacking(column.name)) is not None
+            ):
+                raise InputError(
+                    f"Column {column.name!r} is absent from {sheet.origin.row(row)}. "
+                    "Give it, as None if the value is unknown."
+                )
+            arrays[column.name] = _measured(cells, column, column.kind == "number")
+        if labelled:
+            name = _target_of(schema)
+            if name not in given:
+                require(sheet, [name], "target", schema)
+            cells = given.get(name) or sheet.cells(name)
+            arrays[name] = _measured(cells, schema.by_name[name], schema.task == "regression", label=True)
+        return Queries(pa.table(arrays), _kept(sheet, schema, keep), tuple(sheet.origin.notes))
+
+
+def _plain_row(row: dict[Any, Any], schema: Schema) -> Queries | None:
+    """The commonest query, a dict of ordinary numbers and strings, without the cost of the general path."""
+    arrays = []
+    for column in schema.feature_columns:
+        value = row.get(column.name)
+        if column.kind == "number" and isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE:
+            arrays.append(pa.array([float(value)], pa.float64()))
+        elif column.type == "text" and type(value) is str and _is_plain(value):
+            arrays.append(pa.array([value], pa.string()))
+        elif column.type == "boolean" and type(value) is bool:
+            arrays.append(pa.array([value], pa.bool_()))
+        else:
+            return None
+    if len(row) > len(arrays) and find(schema.id, [key for key in row if isinstance(key, str)]):
+        return None
+    return Queries(pa.Table.from_arrays(arrays, schema.features), _NOTHING_KEPT)
+
+
+def _is_plain(text: str) -> bool:
+    return len(text) * 4 <= MAX_CELL_BYTES and text.isprintable()
+
+
+def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
+    return exactly(cells, replace(column, type="float") if number else column, label=label)
+
+
+def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> pa.Table:
+    """Columns to show beside the answers. A file's text is passed on as written."""
+    id = schema.id if schema.id in sheet.names else None
+    if id is None and "id" in sheet.names and "id" not in schema.features:
+        id = "id"
+    arrays = {}
+    for name in dict.fromkeys([*([id] if id else []), *resolve_all(keep, sheet.names, "column to keep")]):
+        cells = sheet.cells(name)
+        values = cells.values
+        if values.type == pa.string():
+            values = infer_ids(cells) if name == id else read_text(cells)
+        if cells.spelling == "written" and name != id:
+            quiet = replace(cells, origin=replace(cells.origin, notes=[]))
+            values = infer(quiet, "stored")
+        arrays[name] = values
+    return pa.table(arrays)
+
+
+def _target_of(schema: Schema) -> str:
+    if schema.target is None:
+        raise InputError("It has no target, so rows cannot be labelled. Create it with target=.")
+    return schema.target
+
+
+def _arranged(
+    sheet: Sheet, schema: Schema, labelled: bool, target: Any, id: Any
+) -> tuple[Sheet, dict[str, Cells]]:
+    """The sheet under the dataset's names, and the columns that `target=` and `id=` give apart from it."""
+    options = {"target": (_target_of(schema), target)} if target is not None else {}
+    options |= {"id": (schema.id, id)} if id is not None else {}
+    sheet = aligned(sheet, schema, labelled=labelled and (target is None or is_name(target)))
+    given = {}
+    for what, (name, option) in options.items():
+        # With one row, a lone value that names no column is that row's label or id.
+        if is_name(option) and (sheet.rows != 1 or (isinstance(option, str) and find(option, sheet.names))):
+            source_name = resolve(option, sheet.names, f"{what} column")
+            given[name] = sheet.cells(source_name)
+            if source_name not in schema.by_name:
+                others = [
+                    pair for pair in zip(sheet.names, sheet.columns, strict=True) if pair[0] != source_name
+                ]
+                sheet = replace(
+                    sheet, names=[pair[0] for pair in others], columns=[pair[1] for pair in others]
+                )
+        else:
+            given[name] = sheet.beside(name, option, what)
+    return sheet, given
+
+
+def read_writes(
+    source: Any, schema: Schema, *, header: bool | None = None, target: Any = None, id: Any = None
+) -> Writes:
+    """Read rows to upsert. Only the columns given are returned."""
+    with about(schema.name):
+        sheet = load(source, Expected(header, schema=schema))
+        sheet, given = _arranged(sheet, schema, True, target, id)
+        for name in sheet.names:
+            if name not in schema.by_name:
+                raise unknown("column", name, schema.by_name)
+            given.setdefault(name, sheet.cells(name))
+        if sheet.rows and not given:
+            raise InputError("The rows have no columns. Give the ones to write.")
+        if sheet.rows and schema.by_name[schema.id].type == "text" and schema.id not in given:
+            require(sheet, [schema.id], "id", schema)
+
+        arrays, retyped = {}, []
+        for column in (column for column in schema.columns if column.name in given):
+            cells = given[column.name]
+            if column.name == schema.id:
+                arrays[column.name] = check_ids(cells, _as_ids(cells, column))
+                continue
+            arrays[column.name], error = _fitted(cells, column, schema)
+            if (arrow := arrays[column.name].type) != arrow_type(column):
+                needed = replace(column_of(column.name, arrow), stored=column.stored)
+                retyped.append(Retype(needed, error and naming(schema.name, error)))
+        return Writes(pa.table(arrays), tuple(retyped), tuple(sheet.origin.notes))
+
+
+def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:
+    """The values in the column's type; failing that, in their own, with the reason."""
+    label = column.name == schema.target
+    try:
+        if column.type == "integer" and (
+            schema.task == "classification" if label else column.kind == "category"
+        ):
+            return exactly(cells, column, label=label), None
+        return cast(cells, column, label=label, stored=True), None
+    except InputError as error:
+        try:
+            values = infer(cells, "target" if label else "feature")
+        except InputError:
+            raise error from None
+        if values.type in (arrow_type(column), pa.null()):
+            raise
+        return values, error
+
+
+def _as_ids(cells: Cells, column: Column) -> pa.Array:
+    if column.type == "integer" and cells.values.type != pa.string():
+        return infer_ids(cells)
+    return exactly(cells, column)
+
+
+def read_ids(ids: Any, schema: Schema) -> pa.Array:
+    """One id or many, in the type of the dataset's ids and in the order given."""
+    with about(schema.name):
+        if isinstance(ids, Mapping) or hasattr(ids, "columns") or getattr(ids, "ndim", 1) > 1:
+            raise InputError("Ids are given as one value or a flat list of values.")
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            ids = [ids]
+        elif not hasattr(ids, "__getitem__"):
+            ids = list(ids)
+        cells = to_cells(schema.id, ids, "typed", Origin())
+        values = _as_ids(cells, schema.by_name[schema.id])
+        cells.refuse(values.is_null(), "is no id. Leave it out.")
+        return values

@@ -1,0 +1,64 @@
+"""A source's rows once read, before any column has been typed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+from pgknn.tables.cells import Cells, Origin, Spelling
+from pgknn.tables.names import numbered
+from pgknn.tables.natives import to_cells
+
+
+@dataclass(frozen=True)
+class Sheet:
+    names: Sequence[str]
+    columns: Sequence[Any]  # converted only when asked for, so that a column nobody needs cannot fail
+    rows: int
+    spelling: Spelling = "loose"
+    origin: Origin = field(default_factory=Origin)
+    positional: bool = False  # the source named no column
+    matrix: NDArray[Any] | None = None  # the source, if it is a 2-D array of numbers
+    index: str | None = None  # the column that was a frame's named index
+    records: Sequence[Mapping[Any, Any]] | None = None  # the source, if it is dicts whose keys differ
+
+    @property
+    def width(self) -> int:
+        return len(self.names) if self.matrix is None else int(self.matrix.shape[1])
+
+    def in_columns(self) -> "Sheet":
+        """A matrix as columns 1, 2, 3 and so on."""
+        if self.matrix is None:
+            return self
+        return replace(self, names=numbered(self.width), columns=list(self.matrix.T), matrix=None)
+
+    def lacking(self, name: str) -> int | None:
+        """The first row that does not give this column at all, not even as a null."""
+        return next((row for row, record in enumerate(self.records or ()) if name not in record), None)
+
+    def cells(self, name: str) -> Cells:
+        if self.names.count(name) > 1:
+            raise InputError(f"Two columns are named {name!r}. Rename one.")
+        return to_cells(name, self.columns[self.names.index(name)], self.spelling, self.origin)
+
+    def beside(self, name: str, values: Any, option: str) -> Cells:
+        """A column given apart from the rows, as in `target=y`."""
+        if hasattr(values, "columns") and len(values.columns) == 1:
+            values = np.asarray(values)
+        if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if not hasattr(values, "__len__") or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+            values = list(values) if hasattr(values, "__next__") else [np.asarray(values)[()]]
+        if getattr(values, "ndim", 1) != 1 or isinstance(values, set | dict):
+            raise InputError(f"{option}= takes a column's name or one value for each row, in order.")
+        if len(values) != self.rows:
+            raise InputError(f"{option}= has {len(values):,} values for {self.rows:,} rows. Give one a row.")
+        return to_cells(name, values, "loose", self.origin)
+
+
+def is_name(option: object) -> bool:
+    """Whether `target=` or `id=` names a column, as opposed to holding its values."""
+    return isinstance(option, str | int | np.integer) and not isinstance(option, bool)

@@ -1,0 +1,261 @@
+"""The rows of a new dataset: typed, checked, and with the part that each column plays."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.errors import InputError
+from pgknn.model.schema import Column
+from pgknn.tables.cells import Cells, about
+from pgknn.tables.grid import Expected
+from pgknn.tables.ids import check_ids
+from pgknn.tables.inference import Role, as_written, infer, infer_ids
+from pgknn.tables.labels import lookalike_notes
+from pgknn.tables.names import check_names, check_width, folded, free_name, resolve, resolve_all
+from pgknn.tables.sheet import Sheet, is_name
+from pgknn.tables.sources import load
+from pgknn.tables.types import MAX_COLUMNS, column_of
+from pgknn.tables.vectors import DAMAGE, damaged
+
+Names = Iterable[str | int] | str | int | None
+
+_ROW_NUMBER_NAME = re.compile(
+    r"|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|s\.?no|sr\.?no|serial(no|number)?"
+    r"|(row|line|record)(id|no|nr|num|number|names?)?"
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    table: pa.Table
+    columns: tuple[Column, ...]  # as in the table
+    id: str
+    generated_id: bool
+    target: str | None
+    features: tuple[str, ...] | None  # None unless the user chose them
+    exclude: tuple[str, ...]
+    categorical: tuple[str, ...]
+    notes: tuple[str, ...]
+    unscaled: bool = False  # an array became columns, which should be measured as the vector would have been
+    undecided: bool = False  # there are no rows, and nothing else tells the columns' types
+
+
+def read_training(
+    source: Any,
+    *,
+    name: str,
+    target: Any = None,
+    id: Any = None,
+    features: Names = None,
+    exclude: Names = None,
+    categorical: Names = None,
+    task: str | None = None,
+    header: bool | None = None,
+) -> Training:
+    """Read the rows for dataset `name`. `target` and `id` each name a column or hold its values."""
+    with about(name):
+        named = [str(option) for option in (target, id) if is_name(option)]
+        sheet = load(source, Expected(header, named))
+        by_column = bool(named) or exclude is not None or categorical is not None
+        sheet, unscaled = _with_array_named(sheet, by_column)
+        check_names(sheet.names)
+        if not sheet.names and not sheet.rows:  # all that is known of the columns is what the options say
+            mentioned = [*named, *_listed(features), *_listed(exclude), *_listed(categorical)]
+            names = list(dict.fromkeys(mentioned))
+            sheet = replace(sheet, names=names, columns=[pa.nulls(0)] * len(names))
+        if not sheet.names and sheet.rows:
+            raise InputError("The rows have no columns. Give at least one feature.")
+
+        cells = {column: sheet.cells(column) for column in sheet.names}
+        target = _place(sheet, cells, target, "target")
+        id, ids = _choose_id(sheet, cells, _place(sheet, cells, id, "id"), target, _listed(features))
+        generated = id not in cells
+        check_width(len(cells))
+        valid = [*cells, id] if generated else list(cells)
+        chosen = None if features is None else resolve_all(features, valid, "feature column")
+        excluded = resolve_all(_listed(exclude), valid, "column to exclude")
+        classes = resolve_all(_listed(categorical), valid, "categorical column")
+        _check_parts(id, target, chosen, excluded)
+
+        used = [each for each in chosen or cells if each not in (id, target, *excluded)]
+        arrays = {id: ids} if generated else {}
+        for column, values in cells.items():
+            if column == id:
+                arrays[column] = ids
+            elif column == target:
+                arrays[column] = _read_target(values, "classification" if column in classes else task)
+            else:
+                role: Role = "category" if column in classes else "feature" if column in used else "stored"
+                arrays[column] = infer(values, role)
+
+        notes = sheet.origin.notes
+        if chosen is None:
+            excluded += _set_aside_row_numbers({each: arrays[each] for each in used}, notes)
+        notes += _precision_notes({each: arrays[each] for each in used if each not in classes})
+        if target is not None:
+            notes += lookalike_notes(arrays[target])
+        untyped = [column for column, values in arrays.items() if values.type == pa.null()]
+        for column in untyped:  # integer is the type that a later write widens most easily
+            arrays[column] = arrays[column].cast(pa.string() if column in classes else pa.int64())
+        columns = tuple(
+            column_of(key, values.type, categorical=key in classes) for key, values in arrays.items()
+        )
+        for vector in (column.name for column in columns if column.type == "vector"):
+            if vector in classes:
+                raise InputError(f"Column {vector!r} holds vectors, which cannot be categorical.")
+        undecided = not sheet.rows and (bool(untyped) or not used)
+        return Training(
+            pa.table(arrays), columns, id, generated, target, chosen, excluded, classes, tuple(notes),
+            unscaled, undecided,
+        )  # fmt: skip
+
+
+def _listed(names: Names) -> list[str]:
+    if names is None:
+        return []
+    return (
+        [str(names)] if isinstance(names, str) or not isinstance(names, Iterable) else list(map(str, names))
+    )
+
+
+def _with_array_named(sheet: Sheet, by_column: bool) -> tuple[Sheet, bool]:
+    """An array is one vector, unless the options name its columns or float32 would damage it."""
+    if sheet.matrix is None:
+        return sheet, False
+    if by_column:
+        check_width(sheet.width)
+        return sheet.in_columns(), False
+    if not damaged(sheet.matrix):
+        return replace(sheet, names=["vector"], columns=[sheet.matrix], matrix=None), False
+    if sheet.width > MAX_COLUMNS - 2:
+        raise InputError(f"The array {DAMAGE}")
+    sheet.origin.notes.append(
+        "The array holds numbers that a vector's float32 would damage, so it is stored in full precision as "
+        "columns named 1, 2, 3 and so on."
+    )
+    return sheet.in_columns(), True
+
+
+def _place(sheet: Sheet, cells: dict[str, Cells], option: Any, what: str) -> str | None:
+    """The column that `target=` or `id=` names, or that is added to `cells` for the values it holds."""
+    if option is None:
+        return None
+    if is_name(option):
+        return resolve(option, cells, f"{what} column")
+    label = getattr(option, "name", None)
+    label = label if isinstance(label, str) and label else what
+    given = sheet.beside(free_name(label, cells), option, what)
+    if label in cells and _same(cells[label].values, given.values):
+        return label  # as in target=frame["y"], where the column would otherwise give the answer away
+    cells[given.name] = given
+    return given.name
+
+
+def _same(left: pa.Array, right: pa.Array) -> bool:
+    if left.type == right.type == pa.float64():  # where NaN must equal NaN
+        return np.array_equal(np.asarray(left), np.asarray(right), equal_nan=True)
+    return bool(left.equals(right))
+
+
+def _choose_id(
+    sheet: Sheet, cells: dict[str, Cells], given: str | None, target: str | None, features: list[str]
+) -> tuple[str, pa.Array]:
+    if given is not None:
+        return given, check_ids(cells[given], infer_ids(cells[given]))
+    wanted = {folded(feature) for feature in features}
+    candidates = sorted((name for name in cells if folded(name) == "id"), key=lambda name: name != "id")
+    if sheet.index and not pa.types.is_temporal(cells[sheet.index].values.type):  # dates are to be measured
+        candidates.append(sheet.index)
+    for name in candidates:
+        if name == target or folded(name) in wanted:
+            continue
+        try:
+            return name, check_ids(cells[name], infer_ids(cells[name]))
+        except InputError as error:
+            if name != sheet.index:
+                sheet.origin.notes.append(
+                    f"Rows were given new ids, and {name!r} is an ordinary column. {error}"
+                )
+    taken = "id" in map(folded, cells)
+    return free_name("row_id" if taken else "id", cells), pa.array(np.arange(sheet.rows))
+
+
+def _check_parts(
+    id: str, target: str | None, features: tuple[str, ...] | None, exclude: tuple[str, ...]
+) -> None:
+    if id == target:
+        raise InputError(f"Column {id!r} cannot be both the id and the target. Choose another for one.")
+    if features == ():
+        raise InputError("features= is empty. Name at least one column, or leave it out to use all.")
+    for name in features or ():
+        if name in (id, target):
+            part = "id" if name == id else "target"
+            raise InputError(
+                f"Column {name!r} is the {part}, so it cannot be a feature. Take it out of features=."
+            )
+        if name in exclude:
+            raise InputError(f"Column {name!r} is in both features= and exclude=. Take it out of one.")
+
+
+def _read_target(cells: Cells, task: str | None) -> pa.Array:
+    if task == "regression":
+        values = infer(as_written(cells), "target")
+    else:
+        is_text = cells.spelling != "written" and cells.values.type == pa.string()
+        values = infer(cells, "label" if task == "classification" or is_text else "target")
+    if pa.types.is_fixed_size_list(values.type):
+        raise InputError(f"The target {cells.name!r} holds lists. Give one label or number for each row.")
+    return values
+
+
+def _set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tuple[str, ...]:
+    """Columns that count the rows say nothing about them, and give the answer away in a sorted file."""
+    aside: list[str] = []
+    for name, values in features.items():
+        if (
+            len(features) - len(aside) == 1
+            or values.type != pa.int64()
+            or values.null_count
+            or len(values) < 2
+        ):
+            continue
+        numbers = values.to_numpy()
+        counts = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
+        counts = counts and bool((np.diff(numbers) == 1).all())
+        if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (
+            counts or _is_saved_index(name, numbers)
+        ):
+            aside.append(name)
+            notes.append(
+                f"Column {name!r} only numbers the rows, so it is stored but not used. "
+                "Name it in features= to use it."
+            )
+        elif counts and len(numbers) >= 10:
+            notes.append(
+                f"Column {name!r} only numbers the rows, yet it is used as a feature. "
+                "Unless their order matters, name it in exclude= or id=."
+            )
+    return tuple(aside)
+
+
+def _is_saved_index(name: str, numbers: Any) -> bool:
+    """Row numbers stay row numbers once the rows are shuffled or sampled."""
+    unique = len(np.unique(numbers)) == len(numbers)
+    complete = len(numbers) >= 10 and numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
+    return unique and (complete or name.startswith("Unnamed: 0"))
+
+
+def _precision_notes(features: dict[str, pa.Array]) -> list[str]:
+    return [
+        f"Column {name!r} has whole numbers beyond 2^53, and some that differ are measured as equal. "
+        "Subtract an offset, or name it in categorical= if it holds codes."
+        for name, values in features.items()
+        if values.type == pa.int64()
+        and any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
+        and pc.count_distinct(values) != pc.count_distinct(values.cast(pa.float64(), safe=False))
+    ]

@@ -1,0 +1,53 @@
+"""The column types that a checked table may hold, and its limits."""
+
+import pyarrow as pa
+
+from pgknn.model.schema import Column, Kind, Type
+
+MAX_COLUMNS = 1_000
+MAX_DIMS = 16_000
+MAX_NAME_LENGTH = 1_000
+MAX_CELL_BYTES = 1_000_000
+MAX_MAGNITUDE = 1e100
+
+TIMESTAMP = pa.timestamp("us")
+TIMESTAMPTZ = pa.timestamp("us", "UTC")
+
+_SCALARS: dict[Type, tuple[pa.DataType, Kind]] = {
+    "integer": (pa.int64(), "number"),
+    "float": (pa.float64(), "number"),
+    "boolean": (pa.bool_(), "category"),
+    "text": (pa.string(), "category"),
+    "date": (pa.date32(), "date"),
+    "timestamp": (TIMESTAMP, "date"),
+    "timestamptz": (TIMESTAMPTZ, "date"),
+}
+_BY_ARROW = {arrow: (type_, kind) for type_, (arrow, kind) in _SCALARS.items()}
+
+
+def arrow_type(column: Column) -> pa.DataType:
+    return pa.list_(pa.float32(), column.dims) if column.type == "vector" else _SCALARS[column.type][0]
+
+
+def column_of(name: str, arrow: pa.DataType, *, categorical: bool = False) -> Column:
+    if pa.types.is_fixed_size_list(arrow):
+        return Column(name, "vector", "vector", arrow.list_size)
+    type_, kind = _BY_ARROW[arrow]
+    return Column(name, type_, "category" if categorical else kind)
+
+
+def is_number(arrow: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(arrow) or pa.types.is_floating(arrow))
+
+
+def is_list(arrow: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_list(arrow) or pa.types.is_large_list(arrow) or pa.types.is_fixed_size_list(arrow)
+    )
+
+
+def contiguous(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, copied only if it came in pieces."""
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return values
