@@ -15,6 +15,7 @@ from pgknn.embedded.daemon import Daemon
 from pgknn.embedded.home import default_home, make_folder, socket_folder
 from pgknn.embedded.postgres import Postgres
 from pgknn.errors import ServerError
+from pgknn.store.parts import is_worker_alive
 from pgknn.store.server import Server
 
 
@@ -80,6 +81,8 @@ class Stack:
             self._stop_worker()
             command = [sys.executable, "-P", "-m", "pgknn_workers"]
             self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
+            with closing(Server(self.database_url)) as server:
+                self.worker.wait_until(lambda: is_worker_alive(server, self.worker.pid()), patience=120)
             stamp.write_text(code)
 
     def up(self) -> None:

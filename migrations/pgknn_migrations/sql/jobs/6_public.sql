@@ -1,0 +1,151 @@
+-- Queueing, watching, cancelling and applying jobs.
+
+CREATE FUNCTION knn._add_first_part() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO knn._parts (job, number) VALUES (NEW.id, 0);
+    NOTIFY pgknn_jobs;
+    RETURN NULL;
+END $$;
+REVOKE EXECUTE ON FUNCTION knn._add_first_part FROM PUBLIC;
+CREATE TRIGGER add_first_part AFTER INSERT ON knn._jobs FOR EACH ROW EXECUTE FUNCTION knn._add_first_part();
+ALTER TABLE knn._jobs ENABLE ALWAYS TRIGGER add_first_part;
+
+-- The schema's owner may queue too: a write that refits a dataset does so with its rights.
+CREATE FUNCTION knn._queue(dataset text, kind text, request jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source knn._job_datasets;
+    job bigint;
+BEGIN
+    SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
+    IF NOT FOUND THEN
+        PERFORM knn._describe(dataset);  -- raises, naming the datasets there are
+    ELSIF NOT pg_has_role(source.owner, 'USAGE') AND row_security_active('knn._jobs') THEN
+        RAISE 'Role "%" does not own dataset "%", so it cannot queue a job on it.', current_user, dataset
+            USING ERRCODE = '42501', HINT = format('Ask its owner, %s.', source.owner::regrole);
+    ELSIF source.secured THEN
+        RAISE '%', knn._job_refusal(source)
+            USING ERRCODE = '42501', HINT = 'Make a dataset of the rows that you may read, and use that.';
+    END IF;
+    INSERT INTO knn._jobs (dataset, kind, request) VALUES (source.uuid, kind, request) RETURNING id INTO job;
+    RETURN job;
+END $$;
+
+-- A null leaves an axis out. An array may be given as ARRAY[...] or as a literal such as '{1,3,5}'.
+CREATE FUNCTION knn.tune(
+    dataset text, k int[] DEFAULT NULL, weights text[] DEFAULT NULL, metric text[] DEFAULT NULL,
+    p float8[] DEFAULT NULL, scaling text[] DEFAULT NULL, ties text[] DEFAULT NULL,
+    class_weight jsonb DEFAULT NULL, feature_weights jsonb DEFAULT NULL,
+    cv anycompatible DEFAULT NULL::unknown, seed bigint DEFAULT NULL, scoring text DEFAULT NULL,
+    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN knn._queue(dataset, 'tune', (
+        SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(jsonb_build_object(
+            'k', k, 'weights', weights, 'metric', metric, 'p', p, 'scaling', scaling, 'ties', ties,
+            'class_weight', jsonb_path_query_array(class_weight, 'lax $[*]'),
+            'feature_weights', jsonb_path_query_array(feature_weights, 'lax $[*]'),
+            'cv', CASE WHEN cv::text ~ '^\d*\.?\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
+            'seed', seed, 'scoring', scoring, 'select', "select",
+            'groups', groups, 'order_by', order_by, 'folds', folds
+        )) WHERE value <> 'null'
+    ));
+END $$;
+COMMENT ON FUNCTION knn.tune IS
+'Queues a search for the best settings and returns the job''s id. Each setting takes an array of candidates (class_weight and feature_weights: a JSON value or list); cv is a number of folds, a hold-out share or ''loo''. Read knn.jobs and knn.trials, then call knn.apply.';
+
+CREATE FUNCTION knn.audit(dataset text) RETURNS bigint LANGUAGE sql RETURN knn._queue(dataset, 'audit', '{}');
+COMMENT ON FUNCTION knn.audit IS
+'Queues a search for suspect labels, conflicting duplicates and outliers, and returns the job''s id. Read knn.findings.';
+
+CREATE FUNCTION knn.cancel(job bigint) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT knn._check_job_owner(job, knn._session_role());
+    SELECT knn._end_job(job, 'cancelled', NULL, NULL);
+$$;
+COMMENT ON FUNCTION knn.cancel IS 'Cancels a job. Returns false if it had already ended.';
+
+CREATE FUNCTION knn._job(job bigint) RETURNS knn._jobs LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    seen knn._jobs;
+BEGIN
+    SELECT * INTO seen FROM knn._jobs WHERE id = job;
+    IF NOT FOUND THEN
+        PERFORM knn._check_job_owner(job, current_user);  -- raises
+    END IF;
+    RETURN seen;
+END $$;
+
+-- Locks the dataset's settings and then the job, the order in which dropping the dataset takes them.
+CREATE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM knn._check_job_owner(job, current_user);
+    SELECT knn._configure(d.name, '{}') INTO description
+    FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset WHERE j.id = job;
+    SELECT j.result -> 'apply', j.replaced INTO chosen, replaced FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
+END $$;
+
+CREATE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    held record := knn._hold_job(job);
+    earlier jsonb;
+BEGIN
+    IF held.chosen IS NULL THEN
+        RAISE 'Job % (%, %) has no settings to apply.', job, (knn._job(job)).kind, (knn._job(job)).status
+            USING ERRCODE = '22023', HINT = 'Apply a tune job once its status in knn.jobs is done.';
+    END IF;
+    SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO earlier
+    FROM jsonb_each(held.description -> 'settings') WHERE held.chosen ? key;
+    IF held.chosen ?| '{features,exclude}' THEN
+        earlier := earlier || jsonb_build_object('features', held.description -> 'features');
+    END IF;
+    PERFORM knn._configure(held.description ->> 'name', held.chosen);
+    -- Applying twice must not make the job's own settings the ones to restore.
+    UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
+    RETURN held.chosen;
+END $$;
+COMMENT ON FUNCTION knn.apply IS
+'Gives the dataset the settings that a finished tune job chose, all at once, and returns them. knn.restore undoes it.';
+
+CREATE FUNCTION knn.restore(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    held record := knn._hold_job(job);
+BEGIN
+    IF held.replaced IS NULL THEN
+        RAISE 'Job % is not applied, so there is nothing to restore.', job
+            USING ERRCODE = '22023', HINT = 'The column applied_at of knn.jobs shows which jobs are.';
+    END IF;
+    PERFORM knn._configure(held.description ->> 'name', held.replaced);
+    UPDATE knn._jobs SET replaced = NULL, applied_at = NULL WHERE id = job;
+    RETURN held.replaced;
+END $$;
+COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, and returns them.';
+
+CREATE VIEW knn.jobs WITH (security_invoker) AS
+SELECT j.id, d.name AS dataset, j.kind, j.status, j.parts_done, j.parts_total, j.request, j.result::jsonb,
+    j.error, j.error_class, j.status IN ('queued', 'running') AND knn._is_attended(j.id) AS attended,
+    j.created_at, j.started_at, j.finished_at, j.applied_at
+FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset;
+COMMENT ON VIEW knn.jobs IS
+'Jobs on the datasets that you may read. status is queued, running, done, failed or cancelled; attended is false when no worker is alive to run one.';
+
+CREATE VIEW knn.trials WITH (security_invoker) AS
+SELECT j.id AS job, d.name AS dataset, t.trial, s.k, s.weights, s.metric, s.p, s.scaling,
+    t.score, t.std, t.train_score, t.settings
+FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
+    ROWS FROM (json_to_recordset(j.trials) AS (settings jsonb, score float8, std float8, train_score float8))
+        WITH ORDINALITY AS t (settings, score, std, train_score, trial),
+    jsonb_to_record(t.settings) AS s (k int, weights text, metric text, p float8, scaling text);
+COMMENT ON VIEW knn.trials IS
+'Each candidate of each finished tune job: its settings, validation score, spread over folds and training score.';
+
+CREATE VIEW knn.findings WITH (security_invoker) AS
+SELECT j.id AS job, d.name AS dataset, f.rank, f.id, f.kind, f.score, f.suggested
+FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
+    ROWS FROM (json_to_recordset(j.findings) AS (id text, kind text, score float8, suggested text))
+        WITH ORDINALITY AS f (id, kind, score, suggested, rank);
+COMMENT ON VIEW knn.findings IS 'The rows that each finished audit job doubts, in its order, with a suggested label.';
+
+GRANT SELECT ON knn.jobs, knn.trials, knn.findings TO PUBLIC;

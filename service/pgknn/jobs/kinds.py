@@ -1,0 +1,76 @@
+"""What a kind of job is given and what it gives back. A kind is a module with `advance` and `run`."""
+
+import importlib
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple, Protocol, cast
+
+from pgknn.errors import JobError, unknown
+from pgknn.jobs import payloads
+from pgknn.store import parts
+from pgknn.store.server import Server
+
+Spec = dict[str, Any]  # JSON values
+Payload = dict[str, Any]  # JSON values and numpy arrays (not of objects), nested at will
+
+KINDS = {name: f"pgknn.jobs.{name}" for name in ("tune", "index", "audit")}
+
+
+class Done(NamedTuple):
+    spec: Spec
+    payload: Payload
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a finished job keeps. NaN and infinity are stored as null."""
+
+    result: dict[str, Any]
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A job, as seen by the process that holds the lease on one of its parts."""
+
+    server: Server
+    id: int
+    dataset: str
+    uuid: str
+    request: dict[str, Any]  # as the user gave it: the kind checks it
+    workers: int  # processes that may share the job
+    _lease: parts.Lease
+    _lost: Event
+    _thawed: dict[str, Payload]
+
+    def freeze(self, key: str, payload: Payload) -> None:
+        """Keep `payload` for later parts, on any machine, until the job ends."""
+        packed = payloads.pack(payload)
+        parts.freeze(self.server, self._lease, key, packed)
+        self._thawed[key] = payloads.unpack(packed)
+
+    def frozen(self, key: str) -> Payload:
+        """What was frozen under `key`. Parts that follow in this process share it: do not change it."""
+        if key not in self._thawed:
+            self._thawed[key] = payloads.unpack(parts.thaw(self.server, self._lease, key))
+        return self._thawed[key]
+
+    def check(self) -> None:
+        """Raise if this part is no longer wanted. It costs nothing, so call it between blocks of work."""
+        if self._lost.is_set():
+            raise JobError(f"Job {self.id} was cancelled, or this part of it has passed to another process.")
+
+
+class Kind(Protocol):
+    def advance(self, job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
+        """Plan the next round or end the job. `done` holds every earlier round, in planning order."""
+
+    def run(self, job: Assignment, spec: Spec) -> Payload:
+        """Do one part. It may be run again after a fault."""
+
+
+def find(name: str) -> Kind:
+    if name not in KINDS:
+        raise unknown("kind of job", name, KINDS)
+    return cast(Kind, importlib.import_module(KINDS[name]))

@@ -1,0 +1,116 @@
+"""Runs parts under their leases: the same code in a Celery worker and in `job.run()`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from pgknn.errors import Error, ServerError
+from pgknn.jobs import kinds, payloads, waiting
+from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload
+from pgknn.store import parts
+from pgknn.store.jobs import JobState
+from pgknn.store.parts import Lease, Part, Taker
+from pgknn.store.server import Server
+
+HEARTBEAT_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def run_here(server: Server, id: int, progress: waiting.Progress | None = None) -> JobState:
+    """Run a job in this process and return it done, or raise as `wait` does.
+
+    Workers that log in as the same role share the parts. What another role has computed is discarded.
+    """
+    taker = Taker(job=id)
+
+    def report() -> None:
+        if progress:
+            state = waiting.look_again(server, id)
+            progress(state.parts_done, state.parts_total)
+
+    for state in waiting.watch(server, id, progress):
+        if not state.is_active:
+            break
+        with suppress(ServerError):  # watching on tells a restart from an outage
+            parts.take_over(server, id)
+            parts.reclaim(server)
+            run_parts(server, parts.take(server, taker), taker, between=report)
+    state.raise_unless_done()
+    return state
+
+
+def run_parts(
+    server: Server,
+    lease: Lease | None,
+    taker: Taker,
+    *,
+    between: Callable[[], None] = lambda: None,
+    interrupt: Callable[[], None] = lambda: None,
+) -> None:
+    """Run the leased part, then each next one that is due. `interrupt` is called if a lease is lost."""
+    thawed: dict[str, Payload] = {}
+    while lease and (part := parts.begin(server, lease, os.getpid())):
+        lost = Event()
+        job = Assignment(
+            server, lease.job, part.dataset, part.uuid, part.request, part.workers, lease, lost, thawed
+        )
+        try:
+            with _heartbeat(server, lease, lost, interrupt):
+                following = _perform(job, part, lease, taker)
+        except Exception as error:
+            if not lost.is_set():
+                _record(server, lease, error)
+            return
+        except BaseException:
+            with suppress(Error):
+                parts.release(server, lease)
+            raise
+        if following and following.job != lease.job:
+            thawed = {}
+        lease = following
+        between()
+
+
+def _perform(job: Assignment, part: Part, lease: Lease, taker: Taker) -> Lease | None:
+    kind = kinds.find(part.kind)
+    if part.spec is not None:
+        return parts.finish(job.server, lease, payloads.pack(kind.run(job, part.spec)), taker)
+    done = [Done(spec, payloads.unpack(packed)) for spec, packed in parts.done(job.server, lease)]
+    step = kind.advance(job, done)
+    if isinstance(step, Outcome):
+        return parts.conclude(job.server, lease, [step.result, step.trials, step.findings], taker)
+    if not step:
+        raise ValueError(f"A {part.kind} job planned a round with no parts.")
+    return parts.plan(job.server, lease, step, taker)
+
+
+def _record(server: Server, lease: Lease, error: Exception) -> None:
+    """Only a fault of the machine is worth another try; anything else would just happen again."""
+    name = type(error).__name__
+    if not isinstance(error, Error):
+        log.error("Part %d of job %d failed.", lease.part, lease.job, exc_info=error)
+    cause = str(error) if isinstance(error, Error) else f"{name}: {error}"
+    parts.fail(server, lease, cause, name, retry=isinstance(error, ServerError | MemoryError))
+
+
+@contextmanager
+def _heartbeat(server: Server, lease: Lease, lost: Event, interrupt: Callable[[], None]) -> Iterator[None]:
+    finished = Event()
+
+    def beat() -> None:
+        while not finished.wait(HEARTBEAT_SECONDS):
+            with suppress(Error):  # the lease outlasts a short outage
+                if not parts.renew(server, lease) and not finished.is_set():
+                    lost.set()
+                    interrupt()
+
+    thread = Thread(target=beat, name="pgknn-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

@@ -1,0 +1,65 @@
+"""Follows a job to its end."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from pgknn.errors import JobError, NotFoundError, ServerError
+from pgknn.store import jobs
+from pgknn.store.jobs import JobState
+from pgknn.store.listener import Listener
+from pgknn.store.server import Server
+
+Progress = Callable[[int, int], object]  # parts done, parts planned so far
+
+PATIENCE = 8.0  # seconds that a worker, Redis or Postgres may take to come back
+
+
+def wait(server: Server, id: int, timeout: float | None = None, progress: Progress | None = None) -> JobState:
+    """The job once it is done. Raises if it fails, is cancelled, has no worker or outlasts `timeout`."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    attended_at = time.monotonic()
+    for state in watch(server, id, progress, deadline):
+        now = time.monotonic()
+        if not state.is_active:
+            break
+        if state.attended:
+            attended_at = now
+        elif now > min(attended_at + PATIENCE, deadline):
+            raise JobError(
+                f"No worker is alive to run job {id}, or none can reach Redis. The job stays queued: "
+                "start `pgknn worker`, or run it in this process with job.run()."
+            )
+        if now > deadline:
+            raise JobError(f"Job {id} is still {state.status} after {timeout:g} s. It goes on: wait again.")
+    state.raise_unless_done()
+    return state
+
+
+def watch(
+    server: Server, id: int, progress: Progress | None, deadline: float = math.inf
+) -> Iterator[JobState]:
+    """The job's state now, then whenever it may have changed, through a restart of Postgres."""
+    state = jobs.state(server, id)
+    with closing(Listener(server)) as listener:
+        while True:
+            if progress:
+                progress(state.parts_done, state.parts_total)
+            yield state
+            listener.sleep(max(0, min(1, deadline - time.monotonic())))
+            state = look_again(server, id)
+
+
+def look_again(server: Server, id: int) -> JobState:
+    """The state of a job that was there a moment ago."""
+    given_up_at = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return jobs.state(server, id)
+        except NotFoundError:
+            raise JobError(f"Job {id} is gone: its dataset was dropped or replaced.") from None
+        except ServerError as error:
+            if time.monotonic() > given_up_at:
+                raise ServerError(f"{error} Job {id} is kept: db.job({id}) finds it again.") from None
+            time.sleep(0.2)

@@ -1,0 +1,110 @@
+"""Jobs as their owners and readers see them: queue, look, cancel, apply."""
+
+import json
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+from pgknn import errors
+from pgknn.errors import InputError, JobError
+from pgknn.store.server import Server
+
+ACTIVE = ("queued", "running")
+
+
+@dataclass(frozen=True)
+class JobState:
+    """A row of `knn.jobs`. `parts_total` grows when a job plans another round."""
+
+    id: int
+    dataset: str
+    kind: str
+    status: str  # queued, running, done, failed or cancelled
+    parts_done: int
+    parts_total: int
+    request: dict[str, Any]
+    result: dict[str, Any] | None
+    error: str | None
+    error_class: str | None
+    attended: bool  # a process is running it, or a worker that could is alive
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    applied_at: datetime | None
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+    def raise_unless_done(self) -> None:
+        """A failure is raised as the class of error that caused it, if its owner can mend that."""
+        job = f"Job {self.id} ({self.kind} of {self.dataset!r})"
+        if self.status == "failed":
+            mendable = self.error_class in ("InputError", "NotFoundError", "RightsError")
+            kind = getattr(errors, str(self.error_class)) if mendable else JobError
+            raise kind(f"{job} failed: {self.error}")
+        if self.status != "done":
+            raise JobError(f"{job} {'is still' if self.is_active else 'was'} {self.status}.")
+
+
+STATES = f"SELECT {', '.join(field.name for field in fields(JobState))} FROM knn.jobs"
+
+
+def submit(server: Server, dataset: str, kind: str, request: dict[str, Any]) -> int:
+    try:
+        text = json.dumps(request, default=plain, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot queue this {kind} job for {dataset!r}: {error}.") from None
+    return int(_value(server, "SELECT knn._queue(%s, %s, %s::jsonb)", dataset, kind, text))
+
+
+def state(server: Server, id: int) -> JobState:
+    with server.connection() as connection:
+        row = connection.execute(f"{STATES} WHERE id = %s", [id]).fetchone()
+    if row is None:
+        raise errors.NotFoundError(f"There is no job {id} on a dataset that you may read.")
+    return JobState(*row)
+
+
+def listing(server: Server, dataset: str | None = None) -> list[JobState]:
+    """The jobs of one dataset or of all, oldest first."""
+    with server.connection() as connection:
+        rows = connection.execute(f"{STATES} WHERE dataset = coalesce(%s, dataset) ORDER BY id", [dataset])
+        return [JobState(*row) for row in rows]
+
+
+def cancel(server: Server, id: int) -> bool:
+    """False if the job had already ended."""
+    return bool(_value(server, "SELECT knn.cancel(%s)", id))
+
+
+def apply(server: Server, id: int) -> dict[str, Any]:
+    """Give the dataset the settings that the job chose, and return them."""
+    return dict(_value(server, "SELECT knn.apply(%s)", id))
+
+
+def restore(server: Server, id: int) -> dict[str, Any]:
+    """Give the dataset back the settings that `apply` replaced, and return them."""
+    return dict(_value(server, "SELECT knn.restore(%s)", id))
+
+
+def trials(server: Server, id: int) -> list[dict[str, Any]]:
+    return list(_value(server, "SELECT trials FROM knn._job(%s)", id) or [])
+
+
+def findings(server: Server, id: int) -> list[dict[str, Any]]:
+    return list(_value(server, "SELECT findings FROM knn._job(%s)", id) or [])
+
+
+def plain(value: Any) -> Any:
+    """For `json.dumps`: numpy values and ranges as Python values."""
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r:.80} is not a number, text, list or mapping")
+
+
+def _value(server: Server, query: str, *arguments: object) -> Any:
+    with server.connection() as connection:
+        return connection.execute(query, arguments).fetchall()[0][0]

@@ -1,0 +1,45 @@
+"""Sleeps until a job changes. A notification is only a hint, so callers look again after every sleep."""
+
+import time
+
+import psycopg
+
+from pgknn.store.server import Connection, Server
+
+POLL_SECONDS = 0.1
+
+
+class Listener:
+    """Polls instead where it cannot listen: behind a pooler, or while Postgres is away."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._connection: Connection | None = None
+        self._is_pooled = False
+
+    def sleep(self, seconds: float) -> None:
+        try:
+            if self._is_pooled:
+                time.sleep(min(seconds, POLL_SECONDS))
+            elif self._connection is None:
+                self._listen()  # and return at once: what happened until now was not heard
+            else:
+                list(self._connection.notifies(timeout=seconds, stop_after=1))
+        except psycopg.Error:
+            self.close()
+            time.sleep(min(seconds, POLL_SECONDS))
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _listen(self) -> None:
+        self._connection = connection = self._server.connect()
+        # A pooler makes up the pid that it announces. LISTEN would stay on a connection that it lends out.
+        backend = connection.execute("SELECT pg_backend_pid()").fetchone()
+        self._is_pooled = backend != (connection.info.backend_pid,)
+        if self._is_pooled:
+            self.close()
+        else:
+            connection.execute("LISTEN pgknn_jobs")

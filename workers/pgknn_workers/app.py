@@ -1,0 +1,67 @@
+"""The Celery app and its one task. Postgres holds the truth, so a message may be lost or come twice."""
+
+import logging
+import os
+import weakref
+from contextlib import suppress
+from functools import cache
+
+import psycopg
+from celery import Celery
+
+from pgknn.errors import Error
+from pgknn.jobs.runner import run_parts
+from pgknn.store.parts import Lease, Taker
+from pgknn.store.server import Connection, Server
+
+log = logging.getLogger(__name__)
+
+app = Celery("pgknn")
+app.conf.update(
+    accept_content=["json"],
+    task_ignore_result=True,
+    task_publish_retry=False,  # the dispatcher sends again what lapses
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_proc_alive_timeout=60,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    worker_enable_prefetch_count_reduction=False,
+    broker_transport_options={"global_keyprefix": "pgknn:", "socket_timeout": 4, "socket_connect_timeout": 4},
+)
+
+
+class InterruptibleServer(Server):
+    """Can stop the statements of a part that is no longer wanted, such as a long index build."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+    def connect(self) -> Connection:
+        connection = super().connect()
+        self._connections.add(connection)
+        return connection
+
+    def interrupt(self) -> None:
+        for connection in list(self._connections):
+            with suppress(psycopg.Error):
+                if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+                    connection.cancel_safe(timeout=4)
+
+
+@cache
+def database() -> InterruptibleServer:
+    return InterruptibleServer(os.environ["PGKNN_DATABASE_URL"])
+
+
+def _run_part(worker: str, job: int, part: int, token: str) -> None:
+    server = database()
+    try:
+        run_parts(server, Lease(job, part, token), Taker(worker=worker), interrupt=server.interrupt)
+    except Error as error:
+        log.warning("A part will be run again when its lease lapses: %s", error)
+
+
+run_part = app.task(_run_part, name="pgknn.run_part")

@@ -1,0 +1,67 @@
+"""The thread in each worker that turns parts waiting in Postgres into Celery messages."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from contextlib import closing, suppress
+
+import psutil
+
+from pgknn.errors import Error
+from pgknn.store import parts
+from pgknn.store.listener import Listener
+from pgknn.store.server import Server
+from pgknn_workers.app import app, run_part
+
+ROUND_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher(threading.Thread):
+    """Publishes to its own worker's queue, and only what that worker can start now.
+
+    No backlog forms in Redis, so Postgres decides afresh whose turn it is each time a process falls free.
+    """
+
+    def __init__(self, server: Server, worker: str, slots: int) -> None:
+        super().__init__(name="pgknn-dispatcher", daemon=True)
+        self.stopping = threading.Event()
+        self._server, self._worker, self._slots = server, worker, slots
+        self._reported_at = -ROUND_SECONDS
+        self._trouble = ""
+
+    def run(self) -> None:
+        with closing(Listener(self._server)) as listener:
+            while not self.stopping.is_set():
+                try:
+                    self._dispatch()
+                except Exception as error:  # whatever Redis or Postgres does, the worker must outlive it
+                    if self._trouble != (trouble := f"{type(error).__name__}: {error}"):
+                        log.warning("Cannot hand out parts, and will keep trying. %s", trouble)
+                    self._trouble = trouble
+                    self.stopping.wait(ROUND_SECONDS / 2)
+                else:
+                    self._trouble = ""
+                    listener.sleep(ROUND_SECONDS)
+        with suppress(Error):
+            parts.retire_worker(self._server, self._worker)
+
+    def _dispatch(self) -> None:
+        if time.monotonic() - self._reported_at >= ROUND_SECONDS:
+            self._report()
+        while lease := parts.take(self._server, parts.Taker(worker=self._worker)):
+            run_part.apply_async((self._worker, *lease), queue=self._worker)
+
+    def _report(self) -> None:
+        """A worker counts as alive only while it reaches Redis too."""
+        with app.pool.acquire(block=True) as broker:
+            broker.ensure_connection(max_retries=0).default_channel.client.ping()
+        children = [child.pid for child in psutil.Process().children()]
+        parts.report_worker(
+            self._server, self._worker, socket.gethostname(), os.getpid(), self._slots, children
+        )
+        parts.reclaim(self._server)
+        self._reported_at = time.monotonic()

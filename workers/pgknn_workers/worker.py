@@ -1,0 +1,59 @@
+"""Starts a worker: Celery's process pool, with the dispatcher beside it."""
+
+import gc
+import math
+import os
+import uuid
+from contextlib import closing
+from importlib.util import find_spec
+
+from celery import signals
+
+from pgknn.errors import InputError
+from pgknn.jobs import kinds
+from pgknn.search import threads
+from pgknn.store.server import Server
+from pgknn_workers.app import app
+from pgknn_workers.dispatcher import Dispatcher
+
+MOST_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
+
+
+def share_cores(cores: int, concurrency: int | None) -> tuple[int, int]:
+    """How many parts run at once, and on how many threads each."""
+    processes = concurrency or cores // math.ceil(cores / MOST_PROCESSES)
+    return processes, max(1, cores // processes)
+
+
+def serve(concurrency: int | None) -> int:
+    """Work until SIGTERM or Ctrl-C, and return the exit status."""
+    if missing := [name for name in ("PGKNN_DATABASE_URL", "PGKNN_BROKER_URL") if not os.environ.get(name)]:
+        raise InputError(f"A worker needs {' and '.join(missing)}. For the embedded stack, run `pgknn up`.")
+    os.environ["CELERY_BROKER_URL"] = os.environ["PGKNN_BROKER_URL"]  # Celery prefers it to any setting
+    processes, threads_each = share_cores(threads.count(), concurrency)
+    threads.limit(threads_each)
+    for kind in kinds.KINDS:
+        if find_spec(kinds.KINDS[kind]):
+            kinds.find(kind)  # imported once, before the pool forks
+    gc.freeze()
+
+    name = str(uuid.uuid4())
+    with closing(Server(os.environ["PGKNN_DATABASE_URL"])) as server:
+        dispatcher = Dispatcher(server, name, processes)
+        signals.worker_ready.connect(lambda **_: dispatcher.start(), weak=False)
+        signals.worker_shutting_down.connect(lambda **_: dispatcher.stopping.set(), weak=False)
+        worker = app.Worker(
+            hostname=f"pgknn@{name}",
+            queues=[name],
+            concurrency=processes + 1,  # the spare lets a new job start while long parts fill the others
+            loglevel="WARNING",
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        worker.start()
+        dispatcher.stopping.set()
+        if dispatcher.is_alive():
+            dispatcher.join(timeout=5)
+    return int(worker.exitcode or 0)
