@@ -1,5 +1,7 @@
 """Everything that pgknn raises."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -33,6 +35,15 @@ class JobError(Error):
 
 class DataWarning(UserWarning):
     """A choice that pgknn made about the data, or a doubt about it, that its owner should know of."""
+
+
+def point_out(notes: Iterable[str]) -> None:
+    """Raise each note as a warning, from the line of the user's own code that led to it."""
+    for note in notes:
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pgknn.", "contextlib")):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(note, DataWarning, stacklevel=level)
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:

@@ -1,9 +1,11 @@
 """Connections to one Postgres database, and the one place where its errors become pgknn's."""
 
 import os
+import select
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import psycopg
@@ -44,26 +46,27 @@ class Server:
         self._options = {**PATIENCE, **_parse(url)}
         self.engine = sqlalchemy.create_engine(
             "postgresql+psycopg://",
-            creator=self.connect,
+            creator=partial(_connect, self._options),
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,
             pool_use_lifo=True,
             max_overflow=-1,
         )
         self._process = os.getpid()
-        weakref.finalize(self, self.engine.dispose)
+        sqlalchemy.event.listen(self.engine, "checkout", _refuse_if_hung_up)
+        weakref.finalize(self, _close_if_ours, self.engine, self._process)
 
     def __repr__(self) -> str:
-        return make_conninfo(**{key: self._options.get(key) for key in ("host", "port", "dbname", "user")})
+        return make_conninfo(
+            "", **{key: self._options.get(key) for key in ("host", "port", "dbname", "user")}
+        )
 
     def connect(self) -> Connection:
         """A connection outside the pool, which the caller closes."""
-        return psycopg.connect(
-            make_conninfo(**self._options), autocommit=True, prepare_threshold=None, client_encoding="utf8"
-        )
+        return _connect(self._options)
 
     def close(self) -> None:
-        self.engine.dispose()
+        _close_if_ours(self.engine, self._process)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
@@ -76,8 +79,6 @@ class Server:
             try:
                 yield connection
             finally:
-                if connection.closed:  # the others went the same way
-                    self.engine.dispose()
                 if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                     pooled.invalidate()
                 pooled.close()
@@ -108,6 +109,24 @@ class Server:
         if kind := ERRORS.get(state) or ERRORS.get(state[:2]):
             return kind(message)
         return ServerError(f"Postgres ({self!r}): {message}")
+
+
+def _connect(options: dict[str, Any]) -> Connection:
+    return psycopg.connect(
+        make_conninfo(**options), autocommit=True, prepare_threshold=None, client_encoding="utf8"
+    )
+
+
+def _refuse_if_hung_up(connection: Connection, *_: object) -> None:
+    """An idle connection has something to read only when its server has gone. This saves a ping."""
+    watcher = select.poll()
+    watcher.register(connection.fileno(), select.POLLIN)
+    if watcher.poll(0):
+        raise sqlalchemy.exc.InvalidatePoolError
+
+
+def _close_if_ours(engine: sqlalchemy.Engine, process: int) -> None:
+    engine.dispose(close=process == os.getpid())
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -1,0 +1,126 @@
+"""Datasets as the catalog describes them. The changes themselves are written in SQL and called from here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from pgknn.errors import InputError
+from pgknn.model.layout import Layout
+from pgknn.model.schema import Column, Schema
+from pgknn.model.settings import Settings
+from pgknn.model.statistics import Statistics
+from pgknn.store.server import Connection
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One revision of a dataset's description."""
+
+    description: dict[str, Any]
+
+    @cached_property
+    def schema(self) -> Schema:
+        given = self.description
+        return Schema(
+            given["name"],
+            columns_from(given["columns"]),
+            given["id"],
+            given["generated_id"],
+            given["target"],
+            given["task"],
+            tuple(given["features"]),
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.schema.feature_columns)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings(**self.description["settings"])
+
+    @property
+    def statistics(self) -> Statistics:
+        return dict(self.description["fit"]["statistics"])
+
+    @property
+    def table(self) -> sql.Identifier:
+        return table_of(self.schema.name)
+
+    def overridden(self, settings: Settings, statistics: Statistics) -> dict[str, Any]:
+        """The description as one call sees it."""
+        fit = {**self.description["fit"], "statistics": statistics}
+        return {**self.description, "settings": dict(settings), "fit": fit}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What has happened to a dataset since a moment that an earlier answer named."""
+
+    version: str
+    moment: str
+    reload: bool
+    ids: list[str] | None
+    secured: bool  # row-level security applies, so no copy of the rows may be kept
+
+
+def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
+    return tuple(
+        Column(each["name"], each["type"], each["kind"], each.get("dims") or 0, each["stored"])
+        for each in described
+    )
+
+
+def table_of(name: str) -> sql.Identifier:
+    return sql.Identifier("knn_data", name)
+
+
+def call(connection: Connection, function: str, *arguments: Any) -> Any:
+    """The value of `knn.<function>`. Dicts and lists travel as jsonb."""
+    values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
+    query = sql.SQL("SELECT {}({})").format(
+        sql.Identifier("knn", function), sql.SQL(", ").join(sql.Placeholder() * len(values))
+    )
+    return connection.execute(query, values).fetchall()[0][0]
+
+
+def describe(connection: Connection, name: str) -> Entry:
+    return Entry(call(connection, "_describe", name))
+
+
+def changes(connection: Connection, name: str, since: str | None) -> Changes:
+    query = "SELECT version, snapshot::text, reload, ids, secured FROM knn._changes(%s, %s::pg_snapshot)"
+    return Changes(*connection.execute(query, (name, since)).fetchall()[0])
+
+
+def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:
+    """Call this first in a transaction: a snapshot older than a TRUNCATE would see no rows."""
+    try:
+        connection.execute(sql.SQL("LOCK TABLE {} IN {} MODE").format(table_of(name), sql.SQL(mode)))
+    except (psycopg.errors.UndefinedTable, psycopg.errors.InsufficientPrivilege):
+        connection.rollback()
+        describe(connection, name)  # its error says more
+        raise
+
+
+def predicate(connection: Connection, entry: Entry, where: Mapping[str, Any] | None) -> sql.SQL:
+    return sql.SQL("true" if where is None else call(connection, "_where", entry.description, dict(where)))
+
+
+def datasets(connection: Connection) -> dict[str, list[Any]]:
+    """The columns of `knn.datasets`."""
+    found = connection.execute('SELECT * FROM knn.datasets ORDER BY name COLLATE "C"')
+    rows = found.fetchall()
+    return {column.name: [row[place] for row in rows] for place, column in enumerate(found.description or ())}
+
+
+def check_name(name: object) -> str:
+    """Postgres would cut a long name short, and so open another dataset."""
+    if not isinstance(name, str) or not 0 < len(name.encode()) <= 63 or "\0" in name:
+        raise InputError(f"A dataset's name is text of 1 to 63 bytes, not {name!r}.")
+    return name
