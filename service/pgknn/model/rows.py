@@ -39,8 +39,13 @@ class Rows:
         return self if in_order else self[np.argsort(self.ids, kind="stable")]
 
     def joined(self, other: "Rows") -> "Rows":
-        blocks = zip(vars(self.points).values(), vars(other.points).values(), strict=True)
-        points = Points(*(np.concatenate(pair) for pair in blocks))
-        return Rows(
-            np.concatenate([self.ids, other.ids]), points, np.concatenate([self.targets, other.targets])
-        ).by_id()
+        ids, targets, *blocks = map(np.concatenate, zip(self.arrays(), other.arrays(), strict=True))
+        return Rows(ids, Points(*blocks), targets).by_id()
+
+    def blank(self, rows: int) -> "Rows":
+        """Room for `rows` rows of this shape."""
+        ids, targets, *blocks = (np.empty((rows, *array.shape[1:]), array.dtype) for array in self.arrays())
+        return Rows(ids, Points(*blocks), targets)
+
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.ids, self.targets, self.points.numbers, self.points.vectors, self.points.codes

@@ -1,18 +1,23 @@
 """How good answers are. Scores are built from tallies that add up over blocks of rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pgknn.errors import InputError, unknown
 from pgknn.model.schema import Task
+from pgknn.model.settings import label_text
 from pgknn.model.voting import Votes
-from pgknn.search.points import Floats
+from pgknn.search.points import Floats, Integers
 
 SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
     "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc"),
     "regression": ("rmse", "mae", "r2"),
 }
+BARELY = 0.85
+"""A model that keeps this share of the baseline's error barely beats it."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +89,30 @@ def scoring_name(name: str | None, task: Task) -> str:
     return name or SCORINGS[task][0]
 
 
-def baseline(training: Floats, classes: int, queries: int) -> Votes:
-    """The answers of a model that ignores the features: the commonest class, or the mean."""
-    if not classes:
-        return Votes(np.full((1, queries), training.mean()), np.empty((1, queries, 0)))
-    shares = np.bincount(training.astype(np.int64), minlength=classes) / len(training)
-    return Votes(
-        np.full((1, queries), float(shares.argmax())), np.broadcast_to(shares, (1, queries, classes))
-    )
+def baseline(queries: int, *, counts: Integers | None = None, mean: float = 0.0) -> Votes:
+    """The answers of a model that ignores the features: the commonest class by `counts`, or else `mean`."""
+    if counts is None:
+        return Votes(np.full((1, queries), mean), np.empty((1, queries, 0)))
+    shares = np.broadcast_to(counts / counts.sum(), (1, queries, len(counts)))
+    return Votes(np.full((1, queries), float(counts.argmax())), shares)
+
+
+def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[Any, float]) -> list[str]:
+    """What a headline score would hide: that doing nothing is about as good, or that classes are missed."""
+    notes = []
+    perfect = float(scoring.higher_is_better)
+    if abs(perfect - score) >= BARELY * abs(perfect - idle_score) > 0:
+        verdict = "barely beats" if abs(perfect - score) < abs(perfect - idle_score) else "does not beat"
+        notes.append(
+            f"{scoring.name} {score:.4g} {verdict} {idle_score:.4g}, the score of ignoring the features."
+        )
+    if missed := sorted((share, label_text(label)) for label, share in recall.items() if share < 0.5):
+        listed = ", ".join(f"{label!r} ({share:.0%} found)" for share, label in missed[:5])
+        more = f" and {len(missed) - 5} more classes" if len(missed) > 5 else ""
+        notes.append(
+            f"Most rows of {listed}{more} are missed. class_weight='balanced' trades accuracy for recall."
+        )
+    return notes
 
 
 def _area_under_curve(truth: Floats, shares: Floats) -> float:

@@ -29,7 +29,7 @@ def needed(column: Column, layout: Layout, scaling: str) -> tuple[str, ...]:
 def suffice(statistics: Statistics, layout: Layout, scaling: str) -> bool:
     return all(
         name in statistics.get(column.name, ())
-        for column in layout.vectors
+        for column in (*layout.numbers, *layout.vectors)
         for name in needed(column, layout, scaling)
     )
 

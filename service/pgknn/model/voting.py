@@ -1,7 +1,7 @@
 """Neighbours into answers. This one routine serves prediction, sweeps and everything built on them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pgknn.errors import InputError, unknown
 from pgknn.model.settings import CHOICES, Settings, label_text
 from pgknn.search.points import TIE, Floats, Integers
-from pgknn.search.results import Ranking, Voters
+from pgknn.search.results import Voters
 
 UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
 REGRESSION = np.empty(0)
@@ -45,13 +45,6 @@ def vote(
     return votes
 
 
-def one_each(ranking: Ranking, targets: Floats) -> Voters:
-    """Listed rows as voters, which is who votes under `ties="first"`."""
-    return Voters(
-        ranking.starts, ranking.stops, ranking.distances, targets[ranking.rows], np.ones(len(ranking.rows))
-    )
-
-
 def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any]) -> Floats:
     """A weight for each of `classes`, which `counts` training rows have."""
     if settings.class_weight is None:
@@ -74,13 +67,11 @@ def check_class_weight(settings: Settings, classes: NDArray[Any] | None) -> None
                 raise unknown("label in class_weight:", label, labels)
 
 
-def voter_weights(distances: Floats, k: int, settings: Settings) -> Floats:
-    """Each row's share of one vote, before class weights: the result were every row its own class."""
-    rows = len(distances)
-    alone = Voters(
-        np.array([0]), np.array([rows]), distances, np.arange(rows, dtype=np.float64), np.ones(rows)
-    )
-    return np.asarray(vote(alone, [k], settings, np.ones(rows), shares=True).shares[0, 0])
+def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:
+    """Each entry's share of one query's vote, before class weights: the result were each its own class."""
+    entries = len(voters.distances)
+    alone = replace(voters, targets=np.arange(entries, dtype=np.float64))
+    return np.asarray(vote(alone, [k], settings, np.ones(entries), shares=True).shares[0, 0])
 
 
 class _Counter:

@@ -1,0 +1,158 @@
+"""Predictions and neighbours for a table of queries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pgknn.engine.codebook import as_labels
+from pgknn.engine.view import View
+from pgknn.errors import InputError, point_out
+from pgknn.model.listing import Listing, bounds
+from pgknn.model.settings import number
+from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote, weigh_classes
+from pgknn.search.points import Floats
+from pgknn.search.results import Voters
+
+NEIGHBOURS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The vote on one block of queries."""
+
+    queries: slice
+    voters: Voters
+    classes: pa.Array | None  # what the class numbers here stand for; Postgres tells only of those it met
+    votes: Votes
+
+    def predictions(self) -> NDArray[Any]:
+        answers = self.votes.answers[0]
+        if self.classes is None:
+            return np.asarray(answers)
+        labels, unanswered = as_labels(self.classes), np.isnan(answers)
+        if unanswered.any():
+            labels, answers = np.append(labels.astype(object), [None]), np.where(unanswered, -1, answers)
+        return np.asarray(labels[answers.astype(np.int64)])
+
+    def among(self, classes: pa.Array | None) -> Votes:
+        """The votes with class numbers that stand for `classes`, a superset of this poll's."""
+        if classes is None or self.classes is None or classes.equals(self.classes):
+            return self.votes
+        numbers = pc.index_in(self.classes, value_set=classes).to_numpy()
+        unanswered = np.isnan(self.votes.answers)
+        answers = np.append(numbers, np.nan)[np.where(unanswered, -1, self.votes.answers).astype(np.int64)]
+        if self.votes.shares.shape[2] != len(self.classes):  # they were not asked for
+            return Votes(answers, self.votes.shares)
+        shares = np.zeros((*answers.shape, len(classes)))
+        shares[:, :, numbers] = self.votes.shares
+        shares[unanswered] = np.nan
+        return Votes(answers, shares)
+
+
+def polls(
+    view: View, queries: pa.Table, *, shares: bool = False, leave_out: pa.Array | None = None
+) -> Iterator[Poll]:
+    """Vote on every query, a block at a time."""
+    require_target(view)
+    if "class_weight" in view.request.overrides:
+        classes = view.census.classes
+        check_class_weight(view.settings, None if classes is None else as_labels(classes))
+    path = view.path(len(queries))
+    k = view.k(voting=True, leaving_out=leave_out is not None)
+    for block in _blocks(len(queries), k):
+        voters, classes = path.voters(queries[block], k, None if leave_out is None else leave_out[block])
+        if len(queries) and not len(voters.distances) and view.request.where is None:
+            point_out([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
+        yield Poll(
+            block,
+            voters,
+            classes,
+            vote(voters, [k], view.settings, class_weights(view, classes), shares=shares),
+        )
+
+
+def class_weights(view: View, classes: pa.Array | None) -> Floats:
+    if classes is None:
+        return REGRESSION
+    if view.settings.class_weight is None:
+        return np.ones(len(classes))
+    census = view.census
+    assert census.classes is not None
+    weights = weigh_classes(view.settings, as_labels(census.classes), census.counts)
+    return np.asarray(weights[pc.index_in(classes, value_set=census.classes).to_numpy()])
+
+
+def predict(view: View, queries: pa.Table) -> NDArray[Any]:
+    return np.concatenate([poll.predictions() for poll in polls(view, queries)])
+
+
+def predict_proba(view: View, queries: pa.Table) -> Floats:
+    classes = require_classes(view)
+    shares = np.empty((len(queries), len(classes)))
+    for poll in polls(view, queries, shares=True):
+        shares[poll.queries] = poll.among(classes).shares[0]
+    return shares
+
+
+def neighbors(
+    view: View, queries: pa.Table, leave_out: pa.Array | None = None
+) -> tuple[Floats, NDArray[Any]]:
+    """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
+    path = view.path(len(queries))
+    k = view.k(voting=False, leaving_out=leave_out is not None)
+    distances = ids = None
+    width = k
+    for block in _blocks(len(queries), k):
+        listing = path.nearest(queries[block], k, None if leave_out is None else leave_out[block])
+        width = int(listing.sizes.min(initial=width))
+        found = _first(listing, width)
+        if len(listing.sizes) == len(queries):
+            return found
+        if distances is None or ids is None:
+            distances, ids = (np.empty((len(queries), width), array.dtype) for array in found)
+        distances[block, :width], ids[block, :width] = found
+    assert distances is not None
+    assert ids is not None
+    return distances[:, :width], ids[:, :width]
+
+
+def neighbors_within(view: View, queries: pa.Table, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
+    listing = view.path(len(queries)).within(queries, number("radius", radius, least=0))
+    spans = zip(*bounds(listing.sizes), strict=True)
+    return [(listing.distances[start:stop], listing.ids[start:stop]) for start, stop in spans]
+
+
+def require_target(view: View) -> str:
+    if view.schema.target is None:
+        raise InputError(
+            f"Dataset {view.schema.name!r} has no target and only lists neighbours. Create it with target=."
+        )
+    return view.schema.target
+
+
+def require_classes(view: View) -> pa.Array:
+    require_target(view)
+    if view.census.classes is None:
+        raise InputError(
+            f"Dataset {view.schema.name!r} is a regression and has no classes. "
+            "If its targets are labels, create it with task='classification'."
+        )
+    return view.census.classes
+
+
+def _blocks(queries: int, k: int) -> Iterator[slice]:
+    step = max(1, NEIGHBOURS_AT_ONCE // k)
+    return (slice(start, min(start + step, queries)) for start in range(0, max(queries, 1), step))
+
+
+def _first(listing: Listing, width: int) -> tuple[Floats, NDArray[Any]]:
+    if len(listing.ids) == len(listing.sizes) * width:
+        shape = (len(listing.sizes), width)
+        return listing.distances.reshape(shape), listing.ids.reshape(shape)
+    entries = bounds(listing.sizes)[0][:, None] + np.arange(width)
+    return listing.distances[entries], listing.ids[entries]

@@ -1,0 +1,138 @@
+"""Making a dataset, and changing its settings."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from pgknn.engine.census import take_census
+from pgknn.engine.codebook import as_labels, as_matrix, as_numbers
+from pgknn.engine.description import tie_notes
+from pgknn.errors import InputError, point_out
+from pgknn.model import settings as model_settings
+from pgknn.model.layout import Layout
+from pgknn.model.schema import Column
+from pgknn.model.statistics import Statistics, needed, summarise_feature
+from pgknn.model.voting import check_class_weight
+from pgknn.store import catalog, migrate, writes
+from pgknn.store.catalog import Entry
+from pgknn.store.server import Connection, Server
+from pgknn.tables.training import Training, read_training
+
+
+@dataclass(frozen=True)
+class Query:
+    """A SELECT whose rows are copied into a dataset, and copied again by `refresh`."""
+
+    sql: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of `create`, apart from the rows."""
+
+    target: Any = None
+    id: Any = None
+    features: list[str] | None = None
+    exclude: list[str] | None = None
+    categorical: list[str] | None = None
+    task: str | None = None
+    index: bool = True
+    replace: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def read(self, name: str, source: Any, header: bool | None) -> Training:
+        roles = {
+            each: getattr(self, each)
+            for each in ("target", "id", "features", "exclude", "categorical", "task")
+        }
+        return read_training(source, name=name, header=header, **roles)
+
+
+def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool | None) -> None:
+    recipe = replace(recipe, settings=model_settings.check(recipe.settings))
+    migrate.ensure(server)
+    training = None if isinstance(source, Query) else recipe.read(name, source, header)
+    with server.transaction() as connection:
+        if training is None:
+            if not all(isinstance(each, str | None) for each in (recipe.target, recipe.id)):
+                raise InputError("With a Query, target= and id= are the names of its columns.")
+            entry = Entry(
+                catalog.call(connection, "_create_from_query", name, source.sql, _given(vars(recipe)))
+            )
+        else:
+            entry = load(connection, name, training, recipe)
+        _review(connection, entry, entry.description["notes"])
+
+
+def load(connection: Connection, name: str, training: Training, recipe: Recipe) -> Entry:
+    """Store `training` as dataset `name`."""
+    if training.undecided:
+        return _reserve(connection, name, recipe)
+    settings = ({"scaling": "none"} if training.unscaled else {}) | recipe.settings
+    with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
+        statistics = pool.submit(_statistics, training, settings.get("scaling", "auto"))
+        staged = writes.stage(connection, training.columns, training.id, training.table)
+    resolved = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
+    options = vars(recipe) | {each: getattr(training, each) for each in resolved}
+    options |= {"settings": settings, "statistics": statistics.result()}
+    return Entry(catalog.call(connection, "_adopt", name, staged, _given(options)))
+
+
+def _reserve(connection: Connection, name: str, recipe: Recipe) -> Entry:
+    """With no rows to tell the columns' types, keep the name and the recipe until the first rows come."""
+    roles = {each: getattr(recipe, each) for each in ("target", "id")}
+    pending = vars(recipe) | {role: None for role, given in roles.items() if not isinstance(given, str | int)}
+    staged = writes.stage(
+        connection, [Column("id", "integer", "number")], "id", pa.table({"id": pa.array([], pa.int64())})
+    )
+    options = {"id": "id", "generated_id": True, "replace": recipe.replace, "pending": pending}
+    return Entry(catalog.call(connection, "_adopt", name, staged, options))
+
+
+def _statistics(training: Training, scaling: str) -> Statistics:
+    """Of every column that might become a feature. numpy takes a twentieth of the time that SQL would."""
+    others = {training.id, training.target, *(training.exclude or ())}
+    chosen = [each for each in training.columns if each.name in (training.features or ())]
+    layout = Layout(tuple(chosen or (each for each in training.columns if each.name not in others)))
+    table = training.table
+    if training.target and 0 < table[training.target].null_count < len(table):
+        table = table.filter(table[training.target].is_valid())
+    statistics = {}
+    for column in (*layout.numbers, *layout.vectors):
+        if names := needed(column, layout, scaling):
+            values = table[column.name]
+            if column.kind == "vector" and values.null_count:
+                continue  # the catalog will set it aside or refuse it
+            matrix = as_matrix(column, values) if column.kind == "vector" else as_numbers(values)[:, None]
+            statistics[column.name] = summarise_feature(column, matrix, names)
+    return statistics
+
+
+def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
+    columns = {each: changes[each] for each in ("features", "exclude") if each in changes}
+    settings = model_settings.check({each: value for each, value in changes.items() if each not in columns})
+    with server.transaction() as connection:
+        entry = Entry(catalog.call(connection, "_configure", name, columns | settings))
+        _review(connection, entry, [], changed=settings)
+
+
+def _review(
+    connection: Connection, entry: Entry, notes: list[str], changed: Mapping[str, Any] | None = None
+) -> None:
+    """Check the settings against the rows, before the commit."""
+    settings = entry.settings
+    if settings.class_weight is not None and (changed is None or "class_weight" in changed):
+        classes = take_census(connection, entry).classes
+        check_class_weight(settings, None if classes is None else as_labels(classes))
+    point_out([*notes, *tie_notes(connection, entry)])
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+        if value is not None
+    }

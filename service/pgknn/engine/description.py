@@ -1,0 +1,117 @@
+"""What a dataset holds, and what pgknn took each part of it for."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgknn.engine.codebook import Codebook
+from pgknn.engine.view import View
+from pgknn.model.schema import Column
+from pgknn.model.settings import DEFAULT_K
+from pgknn.model.space import axis_weights
+from pgknn.store import indexes, rows
+from pgknn.store.catalog import Entry
+from pgknn.store.server import Connection
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SAMPLED_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    task: str
+    rows: int
+    id: str
+    target: str | None
+    features: list[str]
+    columns: "pd.DataFrame"  # name, role, kind, type, missing, and with feature weights: weight, importance
+    classes: dict[Any, int]  # rows of each class
+    settings: dict[str, Any]
+    fitted_rows: int | None  # the rows that the statistics were taken from
+    search: str  # how this client answers
+    index: dict[str, Any] | None
+    source: str | None
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = self.columns.astype(object).where(self.columns.notna(), None)
+        return {**vars(self), "columns": columns.to_dict("records")}
+
+
+def describe(view: View) -> Description:
+    entry, schema, census = view.entry, view.schema, view.census
+    labels = [] if census.classes is None else census.classes.to_pylist()
+    return Description(
+        name=schema.name,
+        task=schema.task,
+        rows=census.rows,
+        id=schema.id,
+        target=schema.target,
+        features=list(schema.features),
+        columns=_columns(view),
+        classes=dict(zip(labels, census.counts.tolist(), strict=False)),
+        settings={**view.settings, "k": view.settings.k or DEFAULT_K},
+        fitted_rows=entry.description["fit"]["rows"],
+        search=_search(view),
+        index=indexes.status(view.connection, entry.description),
+        source=entry.description["source"],
+        notes=[*entry.description["notes"], *tie_notes(view.connection, entry)],
+    )
+
+
+def tie_notes(connection: Connection, entry: Entry) -> list[str]:
+    """Point out a metric under which nearly all rows tie."""
+    layout, metric = entry.layout, entry.settings.metric
+    if metric == "chebyshev" and layout.categories:
+        return [
+            f"Under chebyshev one differing category, such as {layout.categories[0].name!r}, outweighs "
+            "all smaller differences, so most rows tie. Try manhattan."
+        ]
+    if metric == "hamming":
+        sample = Codebook().points(layout, rows.sample(connection, entry, layout.features, SAMPLED_ROWS))
+        for column, values in layout.measured(sample):
+            if len(np.unique(values[:, values.shape[1] // 2])) > max(10, len(values) / 4):
+                return [
+                    f"hamming only asks whether values differ, and those of {column.name!r} "
+                    "nearly always do, so most rows tie. Try manhattan."
+                ]
+    return []
+
+
+def _columns(view: View) -> "pd.DataFrame":
+    import pandas as pd
+
+    schema, missing = view.schema, rows.missing(view.connection, view.entry)
+    roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
+    table = pd.DataFrame(
+        [
+            (each.name, roles.get(each.name, "stored"), each.kind, _type(each), missing[each.name])
+            for each in schema.columns
+        ],
+        columns=["name", "role", "kind", "type", "missing"],
+    )
+    if view.settings.feature_weights:
+        weights, axes = axis_weights(view.entry.layout, view.settings), view.entry.layout.axes
+        table["weight"] = table["name"].map({name: weights[own].mean() for name, own in axes.items()})
+        table["importance"] = table["weight"] / table["weight"].sum()
+    return table
+
+
+def _type(column: Column) -> str:
+    return f"vector({column.dims})" if column.type == "vector" else column.type
+
+
+def _search(view: View) -> str:
+    algorithm = view.settings.algorithm
+    if algorithm in ("scan", "hnsw"):
+        return "exact, in Postgres" if algorithm == "scan" else "on the pgvector index when one is built"
+    if view.fits_in_memory:
+        return "exact, in memory"
+    why = "row-level security applies" if view.secured else "the rows are over memory_limit"
+    if algorithm == "auto" and view.uses_index:
+        return f"approximate, on the pgvector index, because {why}"
+    return f"exact, from Postgres on each call, because {why}"

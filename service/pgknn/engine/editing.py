@@ -1,0 +1,117 @@
+"""Adding, changing and removing rows. Each call is one transaction."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.engine import creation
+from pgknn.engine.codebook import as_labels, classes_in
+from pgknn.errors import InputError, point_out
+from pgknn.model.settings import DEFAULTS
+from pgknn.store import catalog, rows, writes
+from pgknn.store.catalog import Entry
+from pgknn.store.server import Connection, Server
+from pgknn.tables.labels import match_labels
+from pgknn.tables.rows import read_ids, read_writes
+
+
+def upsert(
+    server: Server, name: str, source: Any, *, target: Any, id: Any, header: bool | None
+) -> NDArray[Any]:
+    """Returns each row's id, generated ones included."""
+    with server.transaction() as connection:
+        entry = catalog.describe(connection, name)
+        if "pending" in entry.description["options"]:
+            catalog.lock(connection, name, "ACCESS EXCLUSIVE")
+            entry = catalog.describe(connection, name)  # another writer may have been first
+        if pending := entry.description["options"].get("pending"):
+            return _first_rows(connection, entry, creation.Recipe(**pending), source, target, id, header)
+        given = read_writes(source, entry.schema, header=header, target=target, id=id)
+        point_out(given.notes)
+        for retype in given.retyped:
+            column, refusal = retype.column, retype.error
+            if refusal and not writes.is_all_null(connection, entry, column.name):
+                raise refusal
+            catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
+        table = _with_stored_labels(connection, entry, given.table)
+        parts = _by_columns_given(entry, source, table)
+        added = [_write(connection, entry, part) for part in parts]
+    if entry.schema.id in table.column_names:
+        return as_labels(table[entry.schema.id])
+    return np.array(added[0])
+
+
+def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) -> int:
+    """Returns the number of rows deleted."""
+    if (ids is None) == (not where):
+        raise InputError(
+            "delete takes either ids or a where= that names a column. To remove everything, use drop."
+        )
+    with server.transaction() as connection:
+        entry = catalog.describe(connection, name)
+        if where:
+            return writes.delete(connection, entry, catalog.predicate(connection, entry, where))
+        return writes.delete(connection, entry, rows.has_id(entry, read_ids(ids, entry.schema).to_pylist()))
+
+
+def _first_rows(
+    connection: Connection,
+    entry: Entry,
+    recipe: creation.Recipe,
+    source: Any,
+    target: Any,
+    id: Any,
+    header: bool | None,
+) -> NDArray[Any]:
+    name = entry.schema.name
+    configured = {each: value for each, value in entry.settings.items() if value != DEFAULTS[each]}
+    given = {role: value for role, value in {"target": target, "id": id}.items() if value is not None}
+    recipe = replace(recipe, **given, replace=True, settings=recipe.settings | configured)
+    training = recipe.read(name, source, header)
+    point_out(creation.load(connection, name, training, recipe).description["notes"])
+    return as_labels(training.table[training.id])
+
+
+def _with_stored_labels(connection: Connection, entry: Entry, table: pa.Table) -> pa.Table:
+    """`table` with labels that differ from stored ones only in spelling made the same."""
+    target = entry.schema.target
+    if target is None or target not in table.column_names or entry.schema.by_name[target].type != "text":
+        return table
+    labels, column = table[target].combine_chunks(), entry.schema.by_name[target]
+    given = classes_in(labels).to_pylist()
+    if len(given) <= 10 and rows.has_all(connection, entry, target, given):  # a small write stays quick
+        return table
+    classes = classes_in(rows.count_by(connection, entry, column)[0])
+    labels, notes = match_labels(labels, classes, dataset=entry.schema.name)
+    point_out(notes)
+    return table.set_column(table.column_names.index(target), target, labels)
+
+
+def _by_columns_given(entry: Entry, source: Any, table: pa.Table) -> list[pa.Table]:
+    """Split dicts that have different keys, or a key that one lacks would wipe its stored value."""
+    are_dicts = isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
+    if not are_dicts or entry.schema.id not in table.column_names:
+        return [table]
+    alike: dict[frozenset[str], list[int]] = {}
+    for position, row in enumerate(source):
+        alike.setdefault(frozenset(row), []).append(position)
+    if len(alike) <= 1:
+        return [table]
+    return [
+        table.take(positions).select(read_writes(source[positions[0]], entry.schema).table.column_names)
+        for positions in alike.values()
+    ]
+
+
+def _write(connection: Connection, entry: Entry, table: pa.Table) -> list[Any]:
+    added = writes.upsert(connection, entry, table)
+    if added and not set(entry.schema.features) & set(table.column_names):
+        raise InputError(
+            f"Dataset {entry.schema.name!r} has no row with id {added[0]!r} to change, "
+            "and a new row needs features."
+        )
+    return added

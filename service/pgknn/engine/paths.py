@@ -1,0 +1,144 @@
+"""The ways to find neighbours: in arrays, or by asking Postgres. Both return the same kinds of result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from pgknn.engine.codebook import Codebook, as_labels, as_numbers, as_targets, classes_in
+from pgknn.engine.segment import Searchable, Segment
+from pgknn.model.listing import Listing, bounds, merge_listings, merge_voters
+from pgknn.model.space import Space
+from pgknn.search.points import Integers, Points
+from pgknn.search.results import Ranking, Voters
+from pgknn.store.search import search
+from pgknn.store.server import Connection, Server
+
+Progress = Callable[[float], None]
+"""Told of each further number of queries that are done."""
+
+
+class Path(Protocol):
+    """`leave_out` names a row for each query that may not be its neighbour."""
+
+    def nearest(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+    ) -> Listing:
+        """The first k rows; with `voting`, of those that have a target."""
+
+    def within(self, queries: pa.Table, radius: float) -> Listing: ...
+
+    def voters(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
+    ) -> tuple[Voters, pa.Array | None]:
+        """The voters, and the classes that their class numbers stand for."""
+
+
+@dataclass(frozen=True)
+class ArrayPath:
+    """Searches segments one after another, whether they are kept in memory or streamed through it."""
+
+    segments: Callable[[], Iterable[Segment]]
+    rows: int
+    codebook: Codebook
+    streamed: bool
+    classes: pa.Array | None
+    space: Space
+    algorithm: str
+    ties: str
+    progress: Progress
+
+    def nearest(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+    ) -> Listing:
+        listings = (
+            _listing(
+                part, part.index.nearest(points, k, leave_out=_find(part, leave_out), progress=tell), voting
+            )
+            for part, points, tell in self._parts(queries, voting)
+        )
+        return reduce(partial(merge_listings, k=k), listings)
+
+    def within(self, queries: pa.Table, radius: float) -> Listing:
+        listings = (
+            _listing(part, part.index.within(points, radius, progress=tell), voting=False)
+            for part, points, tell in self._parts(queries, voting=False)
+        )
+        return reduce(partial(merge_listings, k=None), listings)
+
+    def voters(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
+    ) -> tuple[Voters, pa.Array | None]:
+        if self.ties == "first":
+            return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
+        found = (
+            part.index.voters(points, k, leave_out=_find(part, leave_out), progress=tell)
+            for part, points, tell in self._parts(queries, voting=True)
+        )
+        return reduce(partial(merge_voters, k=k), found), self.classes
+
+    def _parts(self, queries: pa.Table, voting: bool) -> Iterator[tuple[Searchable, Points, Progress]]:
+        # Streamed rows come later, so the queries' categories must get their codes first.
+        points = self.space.fill(self.codebook.points(self.space.layout, queries, learn=self.streamed))
+        for segment in self.segments():
+            share = len(segment) / max(self.rows, 1)
+            tell = partial(lambda share, done: self.progress(share * done), share)
+            yield segment.searchable(self.space, self.algorithm, voting=voting), points, tell
+
+
+def _find(part: Searchable, ids: pa.Array | None) -> Integers | None:
+    return None if ids is None else part.rows.find(as_labels(ids))
+
+
+def _listing(part: Searchable, ranking: Ranking, voting: bool) -> Listing:
+    targets = part.rows.targets[ranking.rows] if voting else None
+    return Listing(ranking.stops - ranking.starts, ranking.distances, part.rows.ids[ranking.rows], targets)
+
+
+@dataclass(frozen=True)
+class PostgresPath:
+    server: Server
+    connection: Connection
+    description: dict[str, Any]  # with this call's settings
+    where: dict[str, Any] | None
+    exact: bool
+    progress: Progress
+
+    def nearest(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+    ) -> Listing:
+        one_each = {**self.description, "settings": {**self.description["settings"], "ties": "first"}}
+        return self._listing(
+            queries, self._search(one_each, queries, k=k, voters=voting, leave_out=leave_out)
+        )
+
+    def within(self, queries: pa.Table, radius: float) -> Listing:
+        return self._listing(queries, self._search(self.description, queries, k=None, radius=radius))
+
+    def voters(
+        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
+    ) -> tuple[Voters, pa.Array | None]:
+        found = self._search(self.description, queries, k=k, voters=True, leave_out=leave_out)
+        classes = classes_in(found["target"]) if self.description["task"] == "classification" else None
+        columns = (
+            as_numbers(found["distance"]),
+            as_targets(found["target"], classes),
+            as_numbers(found["count"]),
+        )
+        return Voters(*bounds(self._sizes(queries, found)), *map(np.array, columns)), classes
+
+    def _search(self, description: dict[str, Any], queries: pa.Table, **options: Any) -> pa.Table:
+        options |= {"where": self.where, "exact": self.exact, "progress": self.progress}
+        return search(self.server, self.connection, description, queries, **options)
+
+    def _listing(self, queries: pa.Table, found: pa.Table) -> Listing:
+        return Listing(
+            self._sizes(queries, found), np.array(found["distance"]), as_labels(found["id"]).copy()
+        )
+
+    @staticmethod
+    def _sizes(queries: pa.Table, found: pa.Table) -> Integers:
+        return np.bincount(found["query"].to_numpy(), minlength=len(queries))

@@ -1,0 +1,75 @@
+"""The rows that a call asks about: given by the caller, or stored and named by id."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.engine.view import View
+from pgknn.errors import InputError, NotFoundError, point_out
+from pgknn.model.schema import Column, Schema
+from pgknn.store import rows
+from pgknn.tables.rows import Queries, read_ids, read_queries
+
+
+@dataclass
+class Source:
+    """A caller's rows, read once: a call may start again, and standard input would be empty by then."""
+
+    rows: Any
+    options: dict[str, Any] = field(default_factory=dict)  # those of `read_queries`
+    _read: tuple[Schema, Queries] | None = None
+
+    def read(self, schema: Schema) -> Queries:
+        if self._read is None or self._read[0] != schema:
+            self._read = schema, read_queries(self.rows, schema, **self.options)
+            point_out(self._read[1].notes)
+        return self._read[1]
+
+
+def stored_rows(view: View, ids: Any, columns: Sequence[Column] | None = None) -> pa.Table:
+    """The rows with these ids, in the order asked for."""
+    wanted = read_ids(ids, view.schema)
+    table, places = look_up(view, wanted, columns)
+    if places.null_count:
+        absent = wanted.filter(places.is_null())
+        more = f" or {len(absent) - 1} more of those ids" if len(absent) > 1 else ""
+        raise NotFoundError(f"Dataset {view.schema.name!r} has no row with id {absent[0].as_py()!r}{more}.")
+    return table.take(places)
+
+
+def look_up(view: View, ids: pa.Array, columns: Sequence[Column] | None = None) -> tuple[pa.Table, pa.Array]:
+    """The stored rows among `ids`, and the place of each id in them (null if it has none)."""
+    table = rows.with_ids(
+        view.connection, view.entry, columns or view.schema.columns, pc.unique(ids).to_pylist()
+    )
+    return table, pc.index_in(ids, value_set=table[view.schema.id].combine_chunks())
+
+
+def plain_filter(where: Any) -> dict[str, Any] | None:
+    """A `where` mapping as JSON values, which is how Postgres takes it."""
+    if where is None:
+        return None
+    if not isinstance(where, Mapping):
+        raise InputError(f"where maps columns to values, such as {{'year': 2007}}; {where!r} does not.")
+    return dict(_plain(where))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value)
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple | range | Set):
+        return [_plain(each) for each in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None if np.isnan(value) else str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    return value if value is None or isinstance(value, str | int | float) else str(value)

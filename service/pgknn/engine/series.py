@@ -1,0 +1,82 @@
+"""The curve that a regression draws over its one feature."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgknn.engine.answers import predict, require_target
+from pgknn.engine.view import View
+from pgknn.errors import InputError
+from pgknn.model.schema import Column
+from pgknn.model.settings import number
+from pgknn.store import rows
+from pgknn.tables.rows import read_queries
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_POINTS = 201
+MOST_POINTS = 10_000_000
+
+
+def smooth(view: View, start: Any, stop: Any, step: Any) -> "pd.DataFrame":
+    """Predictions from `start` to `stop`, both included. They default to the ends of the stored rows."""
+    import pandas as pd
+
+    require_target(view)
+    schema, numbers = view.schema, view.entry.layout.numbers
+    if schema.task != "regression" or len(schema.features) != 1 or not numbers:
+        raise InputError(
+            f"smooth needs a regression on one number or date, but dataset {schema.name!r} is a "
+            f"{schema.task} on {', '.join(schema.features[:8])}. Choose with configure(features=[...])."
+        )
+    (feature,) = numbers
+    if start is None or stop is None:
+        least, most = rows.extremes(view.connection, view.entry, feature.name)
+        start, stop = least if start is None else start, most if stop is None else stop
+    ends = read_queries([{feature.name: start}, {feature.name: stop}], schema).table.column(0).to_pylist()
+    if None in ends or ends[0] > ends[1]:
+        raise InputError(f"smooth needs a start that is not after the stop, and has {start} and {stop}.")
+    start, stop = ends
+    grid = _dates(feature, start, stop, step) if feature.kind == "date" else _numbers(start, stop, step)
+    curve = pd.DataFrame({feature.name: grid})
+    curve.insert(1, "prediction", predict(view, read_queries(curve, schema).table), allow_duplicates=True)
+    return curve
+
+
+def _numbers(start: float, stop: float, step: Any) -> Any:
+    if step is None:
+        return np.linspace(start, stop, DEFAULT_POINTS)
+    steps = (stop - start) / number("step", step, least=1e-300)
+    _check_size(steps)
+    grid = start + step * np.arange(int(steps + 1e-9) + 1, dtype=np.float64)
+    return grid.round(10 - int(np.floor(np.log10(step))))  # 0.3, not 0.30000000000000004
+
+
+def _dates(feature: Column, start: Any, stop: Any, step: Any) -> Any:
+    import pandas as pd
+
+    if step is None and feature.type != "date":
+        return pd.date_range(start, stop, DEFAULT_POINTS, unit="us")
+    try:
+        offset = pd.tseries.frequencies.to_offset("D" if step is None else step)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"The step over {feature.name!r} is a span such as '7D' or '6h', not {step!r}."
+        ) from None
+    first = pd.Timestamp(start) + offset
+    span = first + offset - first
+    if span <= timedelta(0) or (feature.type == "date" and span % timedelta(days=1)):
+        raise InputError(
+            f"The step must go forward, and by whole days over a column of dates; {step!r} does not."
+        )
+    _check_size((stop - start) / span)
+    return pd.date_range(start, stop, freq=offset, unit="us")
+
+
+def _check_size(steps: float) -> None:
+    if steps > MOST_POINTS:
+        raise InputError(
+            f"That step gives {steps:,.0f} points, and the limit is {MOST_POINTS:,}. Take a larger one."
+        )

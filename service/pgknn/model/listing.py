@@ -1,0 +1,77 @@
+"""Neighbours by id, and how the results of searching several sets of rows become one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.search.points import TIE, Floats, Integers
+from pgknn.search.results import Voters
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Each query's rows in turn, by distance and then id."""
+
+    sizes: Integers
+    distances: Floats
+    ids: NDArray[Any]
+    targets: Floats | None = None  # when the rows are to vote
+
+    def as_voters(self) -> Voters:
+        """Every row with one vote, which is who votes under `ties="first"`."""
+        assert self.targets is not None
+        return Voters(*bounds(self.sizes), self.distances, self.targets, np.ones(len(self.ids)))
+
+
+def bounds(sizes: Integers) -> tuple[Integers, Integers]:
+    stops = np.cumsum(sizes)
+    return stops - sizes, stops
+
+
+def merge_listings(a: Listing, b: Listing, k: int | None) -> Listing:
+    """The first `k` rows of both, or all of them."""
+    queries = np.concatenate([_owners(a.sizes), _owners(b.sizes)])
+    distances, ids = np.concatenate([a.distances, b.distances]), np.concatenate([a.ids, b.ids])
+    order = np.lexsort((distances, queries))
+    ascending = distances[order]
+    is_new = (np.diff(ascending, prepend=0) > TIE * ascending) | (np.diff(queries[order], prepend=0) > 0)
+    order = order[np.lexsort((ids[order], np.cumsum(is_new)))]
+    sizes = a.sizes + b.sizes
+    if k is not None:
+        order, sizes = order[_places(sizes) < k], np.minimum(sizes, k)
+    targets = (
+        None if a.targets is None or b.targets is None else np.concatenate([a.targets, b.targets])[order]
+    )
+    return Listing(sizes, distances[order], ids[order], targets)
+
+
+def merge_voters(a: Voters, b: Voters, k: int) -> Voters:
+    """The nearest `k` rows of both, and all that tie for the last place."""
+    owners, columns = [], []
+    for part in (a, b):
+        sizes = part.stops - part.starts
+        entries = np.repeat(part.starts, sizes) + _places(sizes)
+        owners.append(_owners(sizes))
+        columns.append(np.stack([part.distances[entries], part.targets[entries], part.counts[entries]]))
+    queries, merged = np.concatenate(owners), np.hstack(columns)
+    order = np.lexsort((merged[0], queries))
+    queries, (distances, targets, counts) = queries[order], merged[:, order]
+
+    rows_before = np.cumsum(counts) - counts
+    rows_before -= rows_before[np.searchsorted(queries, queries)]
+    reach = np.zeros(len(a.starts))
+    np.maximum.at(reach, queries[rows_before < k], distances[rows_before < k])
+    kept = distances - reach[queries] <= TIE * distances
+    sizes = np.bincount(queries[kept], minlength=len(reach))
+    return Voters(*bounds(sizes), distances[kept], targets[kept], counts[kept])
+
+
+def _owners(sizes: Integers) -> Integers:
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _places(sizes: Integers) -> Integers:
+    """Each entry's place within its own query."""
+    return np.arange(sizes.sum()) - np.repeat(bounds(sizes)[0], sizes)
