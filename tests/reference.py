@@ -30,7 +30,9 @@ class Reference:
         present = [row[name] for row in self.training if row[name] is not None]
         if kind == "number":
             fill = float(np.median(present)) if present else 0.0
-            return [(kind, lambda row: fill if row[name] is None else row[name], *self._scaling(present), weight)]
+            return [
+                (kind, lambda row: fill if row[name] is None else row[name], *self._scaling(present), weight)
+            ]
         components = np.array(present, dtype=np.float32).astype(float).T
         if self.settings["scaling"] != "auto":
             scalings = [self._scaling(list(values)) for values in components]

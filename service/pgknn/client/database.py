@@ -1,0 +1,111 @@
+"""A connection to the database that holds the datasets."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from pgknn.client.dataset import Dataset, names
+from pgknn.embedded.stack import Stack
+from pgknn.engine import creation
+from pgknn.engine.mirror import Mirror
+from pgknn.errors import NotFoundError
+from pgknn.store import catalog, migrate
+from pgknn.store.server import Server
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = str | Sequence[str | int] | None
+
+
+def connect(url: str | None = None) -> "Database":
+    """Connect to `url`, else to PGKNN_DATABASE_URL, else to the embedded stack, started if need be."""
+    url = url or os.environ.get("PGKNN_DATABASE_URL")
+    if url:
+        return Database(Server(url))
+    stack = Stack()
+    return Database(Server(stack.start_database()), stack)
+
+
+class Database:
+    """Datasets by name: `db["penguins"]`. It keeps their rows in memory between calls, so hold on to it."""
+
+    def __init__(self, server: Server, stack: Stack | None = None) -> None:
+        self._server = server
+        self._stack = stack
+        self._mirrors: dict[str, Mirror] = {}
+        migrate.check(server)
+
+    def __repr__(self) -> str:
+        return f"<pgknn.Database {self._server!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Dataset:
+        with self._server.connection() as connection:
+            catalog.describe(connection, catalog.check_name(name))
+        return self._dataset(name)
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self[name]
+        except NotFoundError:
+            return False
+        return True
+
+    def create(
+        self,
+        name: str,
+        rows: Any = (),
+        *,
+        target: Any = None,
+        id: Any = None,
+        features: Columns = None,
+        exclude: Columns = None,
+        categorical: Columns = None,
+        task: str | None = None,
+        header: bool | None = None,
+        index: bool = True,
+        replace: bool = False,
+        **settings: Any,
+    ) -> Dataset:
+        """Store rows as a new dataset.
+
+        `rows` is a path, a pandas or polars frame, an Arrow table, a list of dicts, a 2-D array (one vector
+        feature) or a `Query`. `target` and `id` each name a column or give its values; with no target the
+        dataset is a similarity search. Any setting may be given too.
+
+        >>> penguins = db.create("penguins", "penguins.csv", target="species", k=7)
+        """
+        recipe = creation.Recipe(
+            target, id, names(features), names(exclude), names(categorical), task, index, replace, settings
+        )
+        creation.create(self._server, catalog.check_name(name), rows, recipe, header)
+        return self._dataset(name)
+
+    def drop(self, name: str) -> None:
+        """Delete a dataset with its rows, index and jobs."""
+        with self._server.connection() as connection:
+            catalog.call(connection, "drop", catalog.check_name(name))
+        if mirror := self._mirrors.pop(name, None):
+            mirror.state = None
+
+    def datasets(self) -> "pd.DataFrame":
+        """A row for each dataset that this role may read."""
+        import pandas as pd
+
+        with self._server.connection() as connection:
+            return pd.DataFrame(catalog.datasets(connection))
+
+    def close(self) -> None:
+        """Close the connections and free the rows in memory. The embedded stack stays up."""
+        for mirror in self._mirrors.values():
+            mirror.state = None
+        self._server.close()
+
+    def _dataset(self, name: str) -> Dataset:
+        return Dataset(self._mirrors.setdefault(name, Mirror(self._server, name)))
