@@ -1,0 +1,186 @@
+"""Which rows stand at each distinct point, which of them are live, and what their targets come to.
+
+A point goes by the first row that stands at it. Only points with several rows, *crowds*, take any memory.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.search import threads
+from pgknn.search.compiled import helper
+from pgknn.search.distances import CHUNK, Rows, Ruler, frozen
+from pgknn.search.points import Floats, Integers
+
+Positions = NDArray[np.int32]
+
+
+class Census(NamedTuple):
+    """A crowd's rows are summed in *tallies*: one for each class, or for each magnitude of a numeric target.
+
+    Like magnitudes let a row be subtracted from its tally without losing the others to rounding.
+    """
+
+    dead: NDArray[np.bool_]  # for each row; empty while all are live
+    targets: Floats  # for each row; empty if there are none
+    tally_of: Positions  # for each row, or -1 if it stands alone; empty if all do
+    members: Positions  # the rows of each crowd in turn, ascending
+    first_member: Integers  # for each crowd, and one more
+    first_tally: Integers  # likewise
+    sizes: Integers  # live rows in each crowd
+    crowd_of: Integers  # for each tally
+    counts: Integers  # live rows in each tally
+    totals: Floats  # the sum of their targets
+
+
+@helper
+def is_dead(census: Census, row: int) -> bool:
+    return len(census.dead) > 0 and census.dead[row]
+
+
+@helper
+def crowd_at(census: Census, row: int) -> int:
+    """The crowd that `row` is in, or -1."""
+    if len(census.tally_of) == 0 or census.tally_of[row] < 0:
+        return -1
+    return int(census.crowd_of[census.tally_of[row]])
+
+
+@helper
+def headcount(census: Census, point: int, left_out: int) -> int:
+    """The live rows at `point`, other than `left_out`, which is a live row or -1."""
+    crowd = crowd_at(census, point)
+    if crowd < 0:
+        return 0 if point == left_out or is_dead(census, point) else 1
+    return int(census.sizes[crowd]) - (1 if left_out >= 0 and crowd_at(census, left_out) == crowd else 0)
+
+
+def take_census(rows: Rows, ruler: Ruler, targets: Floats | None, classes: bool) -> Census:
+    members, opens = _crowds(rows, ruler)
+    first_member = np.append(np.flatnonzero(opens), len(members))
+    crowds = len(first_member) - 1
+    keys = np.cumsum(opens) - 1
+    kinds = 1
+    if targets is not None and crowds:
+        kind = targets[members].astype(np.int64) if classes else (np.frexp(targets[members])[1] + 1080) // 8
+        kinds = int(kind.max()) + 1
+        keys *= kinds
+        keys += kind
+    if crowds * kinds <= len(members):  # few enough to number without sorting
+        used = np.bincount(keys) > 0
+        distinct, tallies = np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[keys]
+    else:
+        distinct = np.unique(keys)
+        tallies = np.searchsorted(distinct, keys).astype(np.int32)
+    del keys
+    tally_of = np.full(len(rows.numbers) if crowds else 0, -1, np.int32)
+    tally_of[members] = tallies
+    crowd_of = distinct // kinds
+    blank = Census(
+        dead=np.zeros(0, np.bool_),
+        targets=frozen(np.empty(0) if targets is None else targets, np.float64),
+        tally_of=tally_of,
+        members=members,
+        first_member=first_member,
+        first_tally=np.searchsorted(crowd_of, np.arange(crowds + 1)),
+        sizes=np.zeros(crowds, np.int64),
+        crowd_of=crowd_of,
+        counts=np.zeros(len(distinct), np.int64),
+        totals=np.zeros(len(distinct)),
+    )
+    return _recount(blank, 0, crowds)
+
+
+def bury(census: Census, dead: NDArray[np.bool_]) -> Census:
+    """The census once the rows marked in `dead` are gone. They include all that were gone before."""
+    before, census = census.dead, census._replace(dead=dead)
+    if not len(census.members):
+        return census
+    tallies = census.tally_of[np.flatnonzero(dead != before if len(before) else dead)]
+    crowds = census.crowd_of[tallies[tallies >= 0]]
+    return _recount(census, crowds.min(), crowds.max() + 1) if len(crowds) else census
+
+
+def distinct_points(census: Census, rows: int) -> Positions:
+    """Every point, whether or not its rows are live."""
+    if not len(census.members):
+        return np.arange(rows, dtype=np.int32)
+    leads = census.tally_of < 0
+    leads[census.members[census.first_member[:-1]]] = True
+    return np.flatnonzero(leads).astype(np.int32)
+
+
+def live_points(census: Census, rows: int) -> Positions:
+    points = distinct_points(census, rows)
+    if not len(census.dead):
+        return points
+    live = ~census.dead
+    live[census.members[census.first_member[:-1]]] = census.sizes > 0
+    return points[live[points]]
+
+
+def _recount(census: Census, start: int, stop: int) -> Census:
+    """Count the crowds from `start` to `stop` afresh."""
+    if start == stop:
+        return census
+    members = census.members[census.first_member[start] : census.first_member[stop]]
+    if len(census.dead):
+        members = members[~census.dead[members]]
+    low, high = census.first_tally[start], census.first_tally[stop]
+    tallies = census.tally_of[members] - low
+    sizes, counts, totals = census.sizes.copy(), census.counts.copy(), census.totals.copy()
+    counts[low:high] = np.bincount(tallies, minlength=high - low)
+    sizes[start:stop] = np.add.reduceat(counts[:high], census.first_tally[start:stop])
+    if len(census.targets):
+        totals[low:high] = np.bincount(tallies, census.targets[members], minlength=high - low)
+    return census._replace(sizes=sizes, counts=counts, totals=totals)
+
+
+def _crowds(rows: Rows, ruler: Ruler) -> tuple[Positions, NDArray[np.bool_]]:
+    """The rows of each crowd in turn, and a mark on the first of each.
+
+    Sorting by hash brings equal rows together, and they are then compared in full. So a collision can
+    only split a crowd in two, which changes no answer.
+    """
+    total, numbers = rows.numbers.shape
+    counted = (ruler.factors[:numbers] != 0, ruler.factors[numbers:] != 0, ruler.penalties != 0)
+    stored: list[NDArray[Any]] = [rows.numbers, rows.vectors, rows.codes]
+    blocks = [
+        (block.view(np.uint32), np.repeat(used, block.itemsize // 4))
+        for block, used in zip(stored, counted, strict=True)
+        if used.any()
+    ]
+    step = 4 * CHUNK // max(sum(len(used) for _, used in blocks), 4)
+    mixers = [_mixer(len(used), seed) * used for seed, (_, used) in enumerate(blocks)]
+    low_bits = np.uint64(2 ** total.bit_length() - 1)
+    keys = np.zeros(total, np.uint64)
+
+    def hash_rows(span: slice) -> None:
+        for (words, _), mixer in zip(blocks, mixers, strict=True):
+            keys[span] += np.einsum("ij,j->i", words[span], mixer)
+        keys[span] = keys[span] & ~low_bits | np.arange(span.start, span.stop, dtype=np.uint64)
+
+    threads.map(hash_rows, threads.spans(total, step))
+    keys.sort()
+    repeats = np.zeros(total + 1, np.bool_)  # whether each row, in sorted order, equals the one before
+    for span in threads.spans(total - 1, step):
+        before, after = keys[span], keys[span.start + 1 : span.stop + 1]
+        alike = np.flatnonzero(before ^ after <= low_bits)
+        a, b = (before[alike] & low_bits).view(np.int64), (after[alike] & low_bits).view(np.int64)
+        repeats[span.start + 1 + alike] = True
+        for words, used in blocks:
+            differing = np.flatnonzero((words.take(a, axis=0) != words.take(b, axis=0)) & used) // len(used)
+            repeats[span.start + 1 + alike[differing]] = False
+    keys &= low_bits
+    crowded = repeats[:-1] | repeats[1:]
+    return keys.astype(np.int32)[crowded], ~repeats[:-1][crowded]
+
+
+def _mixer(words: int, seed: int) -> NDArray[np.uint64]:
+    """Fixed, random-looking multipliers. numpy's generators would add to the start-up time."""
+    mixer = np.arange(1, words + 1, dtype=np.uint64) + np.uint64(seed << 32)
+    for _ in range(3):
+        mixer *= np.uint64(0x9E3779B97F4A7C15)
+        mixer ^= mixer >> np.uint64(29)
+    return mixer

@@ -1,0 +1,26 @@
+"""Search in plain numpy, for calls that are over before numba would have loaded."""
+
+import numpy as np
+
+from pgknn.search.census import Positions
+from pgknn.search.distances import CHUNK, Rows, Ruler, measure, select
+from pgknn.search.points import Integers
+from pgknn.search.settle import Pools, reaches
+from pgknn.search.threads import spans
+
+
+def gather(
+    ruler: Ruler, rows: Rows, points: Positions, queries: Rows, left_out: Integers, k: int, radius: float
+) -> Pools:
+    """Measure from every query to every one of `points`, which must be live."""
+    distances = np.empty((len(left_out), len(points)))
+    column = select(queries, np.s_[:, None])
+    width = len(ruler.factors) + len(ruler.penalties)
+    for span in spans(len(points), CHUNK // max(len(left_out) * width, 1)):
+        distances[:, span] = measure(ruler, column, select(rows, points[span]))
+    reach = np.full((len(left_out), 1), radius)
+    if k < len(points):  # one point more than k, since one may be left out
+        reach = np.minimum(reach, np.partition(distances, k, axis=1)[:, k, None])
+    sizes = np.count_nonzero(reaches(reach, distances), axis=1)  # type: ignore[arg-type]
+    nearest = np.argsort(distances, axis=1)[:, : sizes.max()]
+    return Pools(np.take_along_axis(distances, nearest, 1).copy(), points[nearest].copy(), sizes, left_out)

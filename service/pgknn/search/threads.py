@@ -1,0 +1,73 @@
+"""The one pool of threads that all compiled work shares."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from pgknn.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_limit: int | None = None
+_local = threading.local()
+
+
+def limit(threads: int | None) -> None:
+    """Use this many threads from now on. None goes back to PGKNN_THREADS, or else every core."""
+    global _limit
+    _limit = threads
+
+
+def count() -> int:
+    if _limit is not None:
+        return max(_limit, 1)
+    if chosen := os.environ.get("PGKNN_THREADS"):
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise InputError(f"PGKNN_THREADS is {chosen!r}. Set it to a whole number, 1 or more.")
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`function` of each item, in order. A lone item is not worth another thread."""
+    items = list(items)
+    return [function(items[0])] if len(items) == 1 else list(stream(function, items))
+
+
+def stream(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order, as they come. The caller only waits, so it hears Ctrl-C at once."""
+    if getattr(_local, "pooled", False):  # waiting on the pool from inside it could wait for ever
+        yield from (function(item) for item in items)
+        return
+    threads = count()
+    pool = _pool(threads)
+    waiting: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
+
+
+def spans(total: int, size: int) -> list[slice]:
+    """`range(total)` in slices of `size`, or of 1 if that is less."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "pgknn", initializer=lambda: setattr(_local, "pooled", True))
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
