@@ -1,0 +1,126 @@
+-- Values that callers give as JSON, and the filters made of them.
+
+CREATE FUNCTION knn._search_type(col jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE col ->> 'type' WHEN 'integer' THEN 'bigint' WHEN 'float' THEN 'float8'
+                           WHEN 'vector' THEN 'text' ELSE col ->> 'type' END;
+
+-- A stored column as the type that its values travel in.
+CREATE FUNCTION knn._stored_value(col jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN quote_ident(col ->> 'stored') || '::' || knn._search_type(col);
+
+CREATE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', jsonb_build_object('name', name));
+
+-- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
+CREATE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
+DECLARE
+    type text := col ->> 'type';
+    given text := value #>> '{}';
+    typed text;
+BEGIN
+    IF given IS NULL OR (type IN ('integer', 'float') AND lower(given) = 'nan') THEN
+        RETURN NULL;
+    END IF;
+    IF jsonb_typeof(value) NOT IN ('array', 'object') THEN
+        BEGIN
+            IF type IN ('integer', 'float') AND jsonb_typeof(value) = 'boolean' THEN
+                given := value::boolean::int;
+            END IF;
+            typed := CASE type
+                WHEN 'text' THEN given
+                WHEN 'integer' THEN trim_scale(given::numeric)::text
+                WHEN 'float' THEN (given::float8 + 0)::text  -- adding 0 turns -0 into 0
+                WHEN 'boolean' THEN given::boolean::text
+                WHEN 'date' THEN given::date::text
+                WHEN 'timestamp' THEN given::timestamp::text
+                WHEN 'timestamptz' THEN given::timestamptz::text
+            END;
+        EXCEPTION WHEN data_exception THEN
+            NULL;  -- reported below, with the column's name
+        END;
+    END IF;
+    IF typed IS NULL OR (type <> 'text' AND typed ILIKE '%infinity') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Column %L of dataset %L holds %s values, and cannot be compared with %s',
+                             col ->> 'name', dataset, type, left(value::text, 80)),
+            HINT = CASE type WHEN 'vector' THEN 'Filter on another column.'
+                             ELSE format('Give a finite %s value, or null for a missing one.', type) END;
+    END IF;
+    RETURN typed;
+END $$;
+
+-- One comparison of a filter. A missing value equals null, differs from all else, and is within no bounds.
+CREATE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored text := knn._stored_value(col);
+    -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
+    literal text := CASE col ->> 'type' WHEN 'integer' THEN '%s' ELSE '%L' END;
+    typed text;
+    listed text;
+    missing boolean;
+BEGIN
+    IF operator IN ('<', '<=', '>', '>=') THEN
+        typed := knn._typed(dataset, col, value);
+        IF typed IS NULL THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, col ->> 'name', dataset),
+                HINT = 'Give the bound a value, or leave it out.';
+        END IF;
+        RETURN concat_ws(' ', stored, CASE col ->> 'type' WHEN 'text' THEN 'COLLATE "C"' END, operator,
+                         format(literal, typed));
+    ELSIF operator NOT IN ('=', '!=') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, col ->> 'name', dataset),
+            HINT = 'Choose from: =, !=, <, <=, >, >=.';
+    END IF;
+
+    SELECT string_agg(format(literal, member), ', ') FILTER (WHERE member IS NOT NULL), bool_or(member IS NULL)
+    INTO listed, missing
+    FROM jsonb_array_elements('[]'::jsonb || value) AS element, knn._typed(dataset, col, element) AS member;
+    RETURN format(CASE operator WHEN '=' THEN '(%s OR %s)' ELSE '(%s OR %s) IS NOT TRUE' END,
+                  coalesce(stored || ' IN (' || listed || ')', 'false'),
+                  CASE WHEN missing THEN quote_ident(col ->> 'stored') || ' IS NULL' ELSE 'false' END);
+END $$;
+
+-- The one definition of a filter: a predicate on unqualified stored columns.
+CREATE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    comparisons text[];
+    name text;
+    condition jsonb;
+    col jsonb;
+BEGIN
+    IF filter IS NULL OR filter IN ('null', '{}') THEN
+        RETURN 'true';
+    ELSIF jsonb_typeof(filter) <> 'object' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('A filter on dataset %L maps columns to conditions, which %s does not',
+                             dataset, left(filter::text, 80)),
+            HINT = 'Write it as {"island": "Dream", "sex": ["male", null], "year": {">=": 2008}}.';
+    END IF;
+
+    FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
+        col := knn._named_column(description, name);
+        IF col IS NULL THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Dataset %L has no column %L to filter on', dataset, name),
+                HINT = format('Choose from: %s.', left(jsonb_path_query_array(description, '$.columns[*].name')::text, 500));
+        ELSIF condition = '{}' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('The filter on column %L of dataset %L has no bounds', name, dataset),
+                HINT = 'Write bounds as {">=": 3, "<": 9}.';
+        ELSIF jsonb_typeof(condition) <> 'object' THEN
+            condition := jsonb_build_object('=', condition);
+        END IF;
+        comparisons := comparisons
+            || ARRAY(SELECT knn._comparison(dataset, col, key, value) FROM jsonb_each(condition));
+    END LOOP;
+    RETURN '(' || array_to_string(comparisons, ' AND ') || ')';
+END $$;

@@ -1,0 +1,90 @@
+-- HNSW indexes: what was built, what it measured, and which one a search may use.
+
+CREATE TABLE knn._indexes (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    dataset uuid NOT NULL REFERENCES knn._datasets (uuid) ON DELETE CASCADE,
+    signature bigint NOT NULL,         -- of the space that it was built for
+    job bigint NOT NULL,
+    target float8 NOT NULL,
+    -- The key: the vector column, its bits, or a function of the features (given as arrays, or as the whole row).
+    form text NOT NULL CHECK (form IN ('column', 'bits', 'arrays', 'row')),
+    type text NOT NULL CHECK (type IN ('vector', 'halfvec', 'bit')),
+    width int NOT NULL,
+    operator text NOT NULL CHECK (operator IN ('<->', '<+>', '<=>', '<~>')),
+    lossy boolean NOT NULL,            -- the key's distance only resembles the true one
+    -- Null until it has been measured.
+    rows bigint,
+    k int,
+    queries int,
+    ef_search int,
+    recall float8,
+    changed float8,
+    speed_up float8,
+    accurate boolean,
+    reason text                        -- why it is not used
+);
+CREATE INDEX ON knn._indexes (dataset);
+
+ALTER TABLE knn._indexes ENABLE ROW LEVEL SECURITY;
+CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
+    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT')));
+CREATE POLICY owners ON knn._indexes USING (EXISTS (
+    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
+-- Nobody chooses an id, since it names what the next job drops.
+GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy),
+      UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
+ON knn._indexes TO PUBLIC;
+
+-- The name of the index in knn_data, and of the functions that make its key.
+CREATE FUNCTION knn._index_name(id bigint) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN '_knn_hnsw_' || id::text;
+
+-- Equal for spaces that give the same distances.
+CREATE FUNCTION knn._signature(space knn._space) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hash_array_extended(space.factors, hash_array_extended(
+    CASE space.metric WHEN 'cosine' THEN space.centers ELSE '{}' END || space.p, hash_array_extended(
+        space.numbers || space.vectors || space.categories || space.dims::text[] || space.metric, 0)));
+
+CREATE FUNCTION knn._is_built(index knn._indexes) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_index
+                   WHERE indexrelid = to_regclass('knn_data.' || knn._index_name(index.id)) AND indisvalid);
+END $$;
+
+-- The index that searches in this space use, if any. algorithm = hnsw accepts one that is no faster than the scan.
+CREATE FUNCTION knn._ready_index(description jsonb, space knn._space) RETURNS knn._indexes
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    algorithm text := description #>> '{settings,algorithm}';
+    uuid uuid := description ->> 'uuid';
+    index knn._indexes;
+BEGIN
+    IF description ? 'trial' THEN  -- the index job, measuring one that is not ready yet
+        RETURN jsonb_populate_record(NULL::knn._indexes, description -> 'trial');
+    ELSIF algorithm IN ('auto', 'hnsw') THEN
+        FOR index IN SELECT * FROM knn._indexes WHERE dataset = uuid AND accurate LOOP
+            IF (index.reason IS NULL OR algorithm = 'hnsw') AND index.signature = knn._signature(space)
+               AND knn._is_built(index) THEN
+                RETURN index;
+            END IF;
+        END LOOP;
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- SQL for the index key of a stored row, and of the query in knn._hits.
+CREATE FUNCTION knn._index_keys(space knn._space, index knn._indexes, OUT stored text, OUT query text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    key text := CASE index.form
+        WHEN 'column' THEN '%s'
+        WHEN 'bits' THEN format($f$@vector@.binary_quantize(%%s)::bit(%s)$f$, index.width)
+        ELSE format($f$knn_data.%s(%%s)::@vector@.%s(%s)$f$, knn._index_name(index.id), index.type, index.width) END;
+BEGIN
+    stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space)
+                                          WHEN 'row' THEN quote_ident(space.dataset) || '.*' ELSE space.vectors[1] END);
+    query := format(key, CASE WHEN index.form IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
+END $$;

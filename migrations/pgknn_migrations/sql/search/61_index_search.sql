@@ -1,0 +1,79 @@
+-- The approximate search: an index picks candidates, and their true distances rank them.
+
+-- pgvector's own float32 distance, for a lone wide vector that needs no scaling. Otherwise null.
+CREATE FUNCTION knn._float32_formula(space knn._space, index knn._indexes) RETURNS text
+LANGUAGE sql STABLE
+RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND space.factors[1] = ALL (space.factors)
+                 AND space.factors[1] BETWEEN 1e-100 AND 1e100
+                 AND (space.metric = 'minkowski' AND space.p IN (1, 2) OR space.metric = 'cosine' AND 0 = ALL (space.centers))
+            THEN format($f$(%s OPERATOR(@vector@.%s) $2[1])%s$f$, space.vectors[1], index.operator,
+                        CASE WHEN space.metric <> 'cosine' AND space.factors[1] <> 1 THEN format(' * %L', space.factors[1]) END)
+       END;
+
+-- Null when the index cannot be trusted with this query, which then goes to the scan.
+CREATE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
+RETURNS knn._hit[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
+    effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 2 ELSE 1 END);
+    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 ELSE 2 END;
+    -- A role that is not a superuser may not put these in a SET clause until pgvector's library is loaded.
+    names text[] := '{hnsw.ef_search, hnsw.iterative_scan, hnsw.max_scan_tuples, hnsw.scan_mem_multiplier}';
+    previous text[];
+    chosen text[];
+    keys record := knn._index_keys(space, index);
+    exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
+    axes float8[];
+    hits knn._hit[];
+    last float8;
+BEGIN
+    IF index.lossy OR ask.filtered OR effort > 1000 THEN
+        wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE least(effort, 2 * ask.k) END);
+    END IF;
+    wanted := greatest(ask.k, least(wanted, index.rows - 1));
+    IF exact IS NULL THEN
+        exact := (knn._formulas(space, careful => false)).exact;
+        IF cardinality(space.vectors) > 0 OR space.metric = 'cosine' THEN
+            axes := knn._query_axes(space, point);
+        END IF;
+    END IF;
+
+    -- Past a twentieth of the rows, walking the graph costs more than the scan.
+    chosen := ARRAY[least(effort, 1000)::text, 'relaxed_order', greatest(index.rows / 20, 20 * wanted, 1000)::text, '8'];
+    FOR place IN 1 .. 4 LOOP
+        previous[place] := current_setting(names[place], true);
+        chosen[place] := set_config(names[place], chosen[place], true);
+    END LOOP;
+    hits := knn._hits(space, point, axes, format(
+        $f$%s ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
+        knn._measured(space, exact, NULL, ask.predicate), keys.stored, index.operator, keys.query, wanted));
+    FOR place IN 1 .. 4 LOOP
+        chosen[place] := set_config(names[place], nullif(previous[place], ''), true);
+    END LOOP;
+
+    last := hits[ask.k].distance;
+    IF cardinality(hits) < wanted                               -- a filter or dead rows used the search up
+       OR space.metric = 'cosine' AND last > 0.999              -- zero rows lie at 1, and are not in the index
+       OR last > 1e18 OR last > 0 AND last < 1e-18 THEN         -- float32 cannot tell such rows apart
+        RETURN NULL;
+    END IF;
+    RETURN knn._kept(hits, ask);
+END $$;
+
+CREATE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,
+                             OUT hits knn._hit[], OUT exact boolean)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF index.id IS NOT NULL AND ask.radius IS NULL THEN
+        BEGIN
+            hits := knn._index_search(space, point, ask, index);
+        EXCEPTION WHEN numeric_value_out_of_range THEN
+            NULL;  -- the scan copes with that
+        END;
+    END IF;
+    exact := hits IS NULL;
+    IF exact THEN
+        hits := knn._exact_search(space, point, ask);
+    END IF;
+END $$;

@@ -1,0 +1,112 @@
+-- Asking for an index, keeping it current, reporting on it and dropping it.
+
+CREATE FUNCTION knn.create_index(name text, recall float8 DEFAULT 0.99) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (recall > 0 AND recall <= 1) IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('An index on dataset %L cannot aim for recall %s', name, coalesce(recall::text, 'null')),
+            HINT = 'Give a share above 0 and at most 1, such as 0.99.';
+    END IF;
+    RETURN knn._queue(name, 'index', jsonb_build_object('recall', recall));
+END $$;
+COMMENT ON FUNCTION knn.create_index IS
+    'Queues a job that builds an HNSW index and measures its recall, and returns the job''s id. Read knn.indexes.';
+
+-- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or size.
+CREATE FUNCTION knn._space_changed(dataset text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source knn._job_datasets := (SELECT d FROM knn._job_datasets d WHERE d.name = dataset);
+    description jsonb := knn._describe(dataset);
+    algorithm text := description #>> '{settings,algorithm}';
+    rows bigint := description #>> '{fit,rows}';
+    index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid ORDER BY id DESC LIMIT 1);
+    space knn._space;
+BEGIN
+    IF source.secured OR description -> 'features' = '[]'
+       OR index.id IS NULL AND algorithm <> 'hnsw'
+          AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
+       OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN
+        RETURN;
+    END IF;
+    space := knn._space_of(description);
+    -- Below these sizes a scan takes a few milliseconds.
+    IF index.id IS NULL AND (algorithm = 'hnsw' OR rows >= 25000 OR rows * cardinality(space.factors) >= 2000000)
+       OR index.signature <> knn._signature(space) OR rows >= 2 * greatest(index.rows, 1) AND index.rows IS NOT NULL THEN
+        PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target, 0.99), 'automatic', true));
+    END IF;
+END $$;
+
+-- The index itself and the functions that make its key. The row in knn._indexes stays.
+CREATE FUNCTION knn._drop_index_objects(id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    functions text := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
+                       WHERE proname = knn._index_name(id) AND pronamespace = 'knn_data'::regnamespace);
+BEGIN
+    EXECUTE 'DROP INDEX IF EXISTS knn_data.' || knn._index_name(id);
+    IF functions IS NOT NULL THEN
+        EXECUTE 'DROP FUNCTION ' || functions;
+    END IF;
+END $$;
+
+-- Before a table is dropped or changed. If the dataset lives on, knn._space_changed finds its index stale.
+CREATE FUNCTION knn._drop_indexes(dataset text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped bigint;
+BEGIN
+    FOR dropped IN
+        UPDATE knn._indexes i SET signature = 0 FROM knn._job_datasets d
+        WHERE d.uuid = i.dataset AND d.name = _drop_indexes.dataset RETURNING i.id
+    LOOP
+        PERFORM knn._drop_index_objects(dropped);
+    END LOOP;
+END $$;
+
+-- A job clears up after itself, and so does its next attempt. This is for one that died and gets no other.
+CREATE FUNCTION knn._clear_abandoned_index() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
+DECLARE
+    abandoned bigint;
+BEGIN
+    FOR abandoned IN DELETE FROM knn._indexes WHERE job = NEW.id AND dataset = NEW.dataset AND rows IS NULL RETURNING id LOOP
+        PERFORM knn._drop_index_objects(abandoned);
+    END LOOP;
+    RETURN NULL;
+EXCEPTION WHEN lock_not_available OR insufficient_privilege OR dependent_objects_still_exist THEN
+    RETURN NULL;  -- the job is alive after all, or else the dataset's next one does it
+END $$;
+REVOKE EXECUTE ON FUNCTION knn._clear_abandoned_index FROM PUBLIC;
+CREATE TRIGGER clear_abandoned_index AFTER UPDATE OF status ON knn._jobs FOR EACH ROW
+WHEN (NEW.kind = 'index' AND NEW.status IN ('failed', 'cancelled')) EXECUTE FUNCTION knn._clear_abandoned_index();
+
+CREATE VIEW knn.indexes WITH (security_invoker) AS
+SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target, i.ef_search, i.changed,
+       i.speed_up,
+       CASE state.status
+           WHEN 'stale' THEN 'The settings or scaling have changed since it was built.'
+           WHEN 'missing' THEN 'It was dropped, or its build was cut short. Create it again.'
+           WHEN 'building' THEN 'It is being built and measured.'
+           WHEN 'queued' THEN 'Its job is waiting for a worker.'
+           ELSE i.reason END AS reason,
+       i.k, i.queries, i.rows, built.relation AS index, pg_relation_size(built.relation) AS bytes,
+       coalesce(pending.id, i.job) AS job
+FROM knn._job_datasets d
+LEFT JOIN LATERAL (SELECT * FROM knn._indexes WHERE dataset = d.uuid ORDER BY id DESC LIMIT 1) i ON true
+LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
+                   WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
+                   ORDER BY id LIMIT 1) pending ON true,
+LATERAL (SELECT to_regclass('knn_data.' || knn._index_name(i.id)) AS relation) built,
+LATERAL (SELECT CASE
+    WHEN i.rows IS NULL THEN CASE pending.status WHEN 'running' THEN 'building' WHEN 'queued' THEN 'queued' ELSE 'missing' END
+    WHEN i.signature <> knn._signature(knn._space_of(knn._describe(d.name))) THEN 'stale'
+    WHEN i.reason IS NOT NULL THEN 'unused'
+    WHEN knn._is_built(i) THEN 'ready'
+    ELSE 'missing' END AS status OFFSET 0) state
+WHERE i.id IS NOT NULL OR pending.id IS NOT NULL;
+COMMENT ON VIEW knn.indexes IS
+    'Each dataset''s index: its measured recall, the share of predictions it changes, its speed-up over the scan, '
+    'and if it is not ready, the reason.';
+GRANT SELECT ON knn.indexes TO PUBLIC;

@@ -1,0 +1,137 @@
+-- What every read does before it searches, and the batch search that the Python client calls.
+
+CREATE TYPE knn._call AS (description jsonb, settings jsonb, space knn._space, ask knn._ask, index knn._indexes);
+
+CREATE FUNCTION knn._call_for(description jsonb, k int, filter jsonb, exact boolean, voting boolean)
+RETURNS knn._call LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    settings jsonb := description -> 'settings';
+    space knn._space := knn._space_of(description);
+    predicate text := knn._where(description, filter);
+    filtered boolean := predicate <> 'true';
+    index knn._indexes;
+BEGIN
+    k := coalesce(k, (settings ->> 'k')::int, 5);
+    IF k NOT BETWEEN 1 AND 100000 THEN
+        RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
+            MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
+            HINT = 'Choose k from 1 to 100,000.';
+    END IF;
+    IF voting THEN
+        IF space.target IS NULL THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Dataset %L has no target, so there is nothing to predict', space.dataset),
+                HINT = 'Use knn.neighbors, or create the dataset with a target.';
+        END IF;
+        predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
+    END IF;
+    -- An index searches at most 1,000 wide, so beyond that its recall is unknown.
+    IF exact IS NOT TRUE THEN
+        index := knn._ready_index(description, space);
+        IF index.ef_search::bigint * k > 1000 * index.k AND settings ->> 'algorithm' <> 'hnsw' THEN
+            index := NULL;
+        END IF;
+    END IF;
+    RETURN ROW(description, settings, space,
+               ROW(k, NULL, predicate, filtered, false, voting AND settings ->> 'ties' = 'share',
+                   description ->> 'task' = 'regression')::knn._ask,
+               index);
+END $$;
+
+CREATE FUNCTION knn._described(name text, settings jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN settings IS NULL THEN knn._describe(name) ELSE knn._with_settings(knn._describe(name), settings) END;
+END $$;
+
+CREATE FUNCTION knn._without(space knn._space, ask knn._ask, id text) RETURNS knn._ask
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF id IS NOT NULL THEN
+        ask.predicate := format('%s AND %I <> %L', ask.predicate, space.id ->> 'stored', id);
+    END IF;
+    RETURN ask;
+END $$;
+
+CREATE TYPE knn.neighbor AS (rank int, id text, target text, distance float8, data jsonb, exact boolean);
+COMMENT ON TYPE knn.neighbor IS
+    'A row of knn.neighbors. data holds its stored columns, vectors aside. exact is false if an index found it.';
+
+CREATE FUNCTION knn._neighbor_rows(call knn._call, point knn._point) RETURNS SETOF knn.neighbor
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    nearest record := knn._nearest(call.space, point, call.ask, call.index);
+    columns jsonb := jsonb_path_query_array(call.description, '$.columns[*] ? (@.type != "vector")');
+    objects text[] := '{}';
+    pairs text[] := '{}';
+    places tid[] := '{}';
+    stored jsonb;
+    hit knn._hit;
+    rank int := 0;
+BEGIN
+    FOR place IN 0 .. jsonb_array_length(columns) - 1 LOOP
+        pairs := pairs || format('%L, %I', columns -> place ->> 'name', columns -> place ->> 'stored');
+        IF cardinality(pairs) = 50 OR place = jsonb_array_length(columns) - 1 THEN  -- a function takes 100 arguments
+            objects := objects || format('jsonb_build_object(%s)', array_to_string(pairs, ', '));
+            pairs := '{}';
+        END IF;
+    END LOOP;
+    FOREACH hit IN ARRAY nearest.hits LOOP
+        places := places || hit.place;
+    END LOOP;
+    EXECUTE format('SELECT jsonb_object_agg(ctid::text, %s) FROM %s WHERE ctid = ANY ($1)',
+                   array_to_string(objects, ' || '), (call.space).relation)
+    INTO stored USING places;
+
+    FOREACH hit IN ARRAY nearest.hits LOOP
+        rank := rank + 1;
+        RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, stored -> hit.place::text, nearest.exact)::knn.neighbor;
+    END LOOP;
+END $$;
+
+-- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter any number will do.
+CREATE FUNCTION knn._voters(call knn._call, point knn._point, k int) RETURNS knn._hit[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hits knn._hit[] := (knn._nearest(call.space, point, call.ask, call.index)).hits;
+    usable bigint;
+BEGIN
+    k := coalesce(k, (call.settings ->> 'k')::int);
+    IF cardinality(hits) < k THEN
+        usable := (SELECT coalesce(sum(count), 0) FROM unnest(hits));
+        IF usable < k AND NOT (call.ask).filtered AND NOT row_security_active((call.space).relation) THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('k is %s, but dataset %L has only %s usable rows', k, (call.space).dataset, usable),
+                HINT = 'Lower k or add rows.';
+        END IF;
+    END IF;
+    RETURN hits;
+END $$;
+
+-- Many queries in one call: an object for each, and the components of all their vectors end to end.
+CREATE FUNCTION knn._search(description jsonb, queries jsonb, components real[], leave_out text[], k int,
+                            radius float8, filter jsonb, exact boolean, voting boolean)
+RETURNS TABLE (query int, id text, target text, distance float8, count bigint)
+LANGUAGE plpgsql STABLE SET jit = off SET extra_float_digits = 1 SET DateStyle = ISO AS $$
+DECLARE
+    call knn._call := knn._call_for(description, k, filter, exact, voting);
+    ask knn._ask := call.ask;
+    width int := cardinality(components) / greatest(jsonb_array_length(queries), 1);
+    point knn._point;
+    hit knn._hit;
+BEGIN
+    ask.radius := radius;
+    ask.precise := true;
+    FOR place IN 0 .. jsonb_array_length(queries) - 1 LOOP
+        query := place;
+        point := knn._point_from(call.space, queries -> place, components[place * width + 1 : (place + 1) * width]);
+        FOREACH hit IN ARRAY (knn._nearest(call.space, point, knn._without(call.space, ask, leave_out[place + 1]),
+                                           call.index)).hits LOOP
+            id := CASE WHEN NOT ask.sharing THEN hit.id END;
+            target := hit.target;
+            distance := hit.distance;
+            count := hit.count;
+            RETURN NEXT;
+        END LOOP;
+    END LOOP;
+END $$;

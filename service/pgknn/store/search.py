@@ -1,0 +1,173 @@
+"""Batches of queries searched inside Postgres, by the scan or on an index."""
+
+import json
+import os
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from psycopg import postgres, sql
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
+
+from pgknn.store.server import Connection, Server
+
+Description = dict[str, Any]
+
+MAX_CONNECTIONS = 4
+ROWS_SCANNED_A_TRIP = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C
+QUERIES_A_TRIP = 256
+
+# How each type travels: its name in Postgres and in Arrow.
+TYPES = {
+    "integer": ("bigint", pa.int64()),
+    "float": ("float8", pa.float64()),
+    "boolean": ("boolean", pa.bool_()),
+    "text": ("text", pa.string()),
+    "date": ("date", pa.date32()),
+    "timestamp": ("timestamp", pa.timestamp("us")),
+    "timestamptz": ("timestamptz", pa.timestamp("us", "UTC")),
+}
+
+SEARCH = """
+    SELECT array_agg(query + %(first)s), array_agg(id::{id}), array_agg(target::{target}),
+           array_agg(distance), array_agg(count)
+    FROM knn._search(%(description)s::jsonb, %(queries)s::jsonb, %(components)b, %(leave_out)s::text[],
+                     %(k)s::int, %(radius)s::float8, %(where)s::jsonb, %(exact)s, %(voters)s)
+"""
+
+
+def search(
+    server: Server,
+    connection: Connection,
+    description: Description,
+    queries: pa.Table,
+    *,
+    k: int | None,
+    where: Mapping[str, Any] | None = None,
+    exact: bool = True,
+    voters: bool = False,
+    leave_out: pa.Array | None = None,
+    radius: float | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> pa.Table:
+    """Columns query, id, target, distance and count, by query and then as listed.
+
+    `connection` is inside a REPEATABLE READ transaction, whose snapshot any further connections share.
+    Voters are rows with a target. Under `ties="share"` they come in groups, with no id.
+    With `exact=False` a ready index is used, if there is one.
+    """
+    types = {column["name"]: column["type"] for column in description["columns"]}
+    regression = description["task"] == "regression"
+    id_sql, id_type = TYPES[types[description["id"]]]
+    target_sql, target_type = TYPES["float" if regression else types.get(description["target"], "text")]
+    schema = pa.schema(
+        {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
+    )
+    statement = SEARCH.format(id=id_sql, target=target_sql)
+    features = queries.select(description["features"])
+    vectors = [name for name in description["features"] if types[name] == "vector"]
+    shared = {
+        "description": _json(description),
+        "k": k,
+        "radius": radius,
+        "where": _json(where),
+        "exact": exact,
+        "voters": voters,
+    }
+    size = _queries_a_trip(description, len(queries), exact)
+
+    def trip(connection: Connection, first: int) -> pa.Table:
+        batch = features.slice(first, size)
+        own = {
+            "first": first,
+            "queries": _json(batch.drop_columns(vectors).to_pylist() or [{}] * len(batch)),
+            "components": _Components.of(batch.select(vectors)),
+            "leave_out": None if leave_out is None else leave_out[first:][:size].cast("string").to_pylist(),
+        }
+        cursor = connection.cursor(binary=True)
+        cursor.adapters.register_dumper(_Components, _ComponentsDumper)
+        (columns,) = cursor.execute(statement, shared | own)
+        return pa.table([column or [] for column in columns], schema=schema)
+
+    firsts = range(0, len(queries), size)
+    found = [schema.empty_table()]
+    for first, table in zip(firsts, _spread(server, connection, trip, firsts), strict=True):
+        found.append(table)
+        if progress:
+            progress(min(size, len(queries) - first))
+    return pa.concat_tables(found)
+
+
+def _queries_a_trip(description: Description, queries: int, exact: bool) -> int:
+    most = QUERIES_A_TRIP
+    if exact:
+        width = sum(column.get("dims") or 0 for column in description["columns"])
+        most = min(most, ROWS_SCANNED_A_TRIP // (max(description["fit"]["rows"], 1) * (1 + width // 50)))
+    return max(1, min(most, max(32, -(-queries // MAX_CONNECTIONS))))
+
+
+def _spread(
+    server: Server, connection: Connection, trip: Callable[[Connection, int], pa.Table], firsts: range
+) -> Iterator[pa.Table]:
+    """Each trip's result in order, from several connections that see what `connection` sees."""
+    count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
+    if count <= 1:
+        yield from (trip(connection, first) for first in firsts)
+        return
+    ((snapshot,),) = connection.execute("SELECT pg_export_snapshot()")
+    with ExitStack() as stack:
+        connections = [connection]
+        for _ in range(count - 1):
+            other = stack.enter_context(server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY"))
+            other.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot))
+            connections.append(other)
+        idle: SimpleQueue[Connection] = SimpleQueue()
+        for each in connections:
+            idle.put(each)
+
+        def borrow(first: int) -> pa.Table:
+            borrowed = idle.get()
+            try:
+                return trip(borrowed, first)
+            finally:
+                idle.put(borrowed)
+
+        yield from stack.enter_context(ThreadPoolExecutor(count)).map(borrow, firsts)
+
+
+def _json(value: object) -> str:
+    """JSON in which numpy values are plain, dates are ISO text, and NaN is a missing value."""
+    text = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    return json.dumps(json.loads(text, parse_constant=str)) if "NaN" in text or "Infinity" in text else text
+
+
+@dataclass(frozen=True)
+class _Components:
+    """Every query's vectors end to end, which travel as one binary real[]."""
+
+    values: np.ndarray[Any, np.dtype[np.float32]]
+
+    @classmethod
+    def of(cls, vectors: pa.Table) -> "_Components":
+        blocks = [
+            column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+            for column in vectors.columns
+        ]
+        return cls(np.hstack(blocks).ravel() if blocks else np.empty(0, np.float32))
+
+
+class _ComponentsDumper(Dumper):
+    format = Format.BINARY
+    oid = postgres.types["float4"].array_oid
+
+    def dump(self, obj: _Components) -> bytes:
+        elements = np.empty(len(obj.values), dtype=[("size", ">i4"), ("value", ">f4")])
+        elements["size"], elements["value"] = 4, obj.values
+        return struct.pack("!5i", 1, 0, postgres.types["float4"].oid, len(elements), 1) + elements.tobytes()
