@@ -22,7 +22,7 @@ def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = Fa
     if cells.values.type == pa.string():
         cells = spelled(cells.holding(unmarked(cells.values)))
     elif pa.types.is_floating(cells.values.type):
-        cells = cells.holding(finite(cells, cells.values, bounded=True))
+        cells = cells.holding(finite(cells, cells.values, bounded=False))
     if not filled(cells.values):
         return pa.nulls(len(cells.values), arrow_type(column))
     match column.type:
@@ -64,7 +64,7 @@ def _as_number(cells: Cells, column: Column) -> pa.Array:
         if matches(values.slice(0, 100), BOOLEAN).true_count and not matches(values, BOOLEAN).false_count:
             values = read_booleans(cells)
         else:
-            values = finite(cells, read_numbers(cells), bounded=True)
+            values = finite(cells, read_numbers(cells), bounded=False)
     elif not is_number(values.type) and values.type != pa.bool_():
         cells.refuse(values.is_valid(), NOT_A_NUMBER)
     if column.type == "integer" and (whole := attempt(values, pa.int64())) is not None:

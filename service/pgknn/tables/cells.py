@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError
 
-# What a string means. "written": any value, spelled out (CSV, a sheet). "loose": text, unless it plainly is
-# numbers or dates that nobody parsed (a frame). "json": text or a date. "typed": text (Parquet, Arrow).
+# What a string means. "written": any value, spelled out (CSV, Excel). "loose": text, unless it plainly is
+# numbers or dates that nobody parsed (a frame). "json": the same, on more evidence. "typed": text (Arrow).
 Spelling = Literal["written", "loose", "json", "typed"]
 
 
@@ -42,6 +42,10 @@ class Cells:
 
     def holding(self, values: pa.Array) -> "Cells":
         return replace(self, values=values)
+
+    def quiet(self) -> "Cells":
+        """The same cells, for a reading whose notes nobody needs."""
+        return replace(self, origin=replace(self.origin, notes=[]))
 
     def note(self, text: str) -> None:
         self.origin.notes.append(f"Column {self.name!r} {text}")

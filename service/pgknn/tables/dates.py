@@ -1,5 +1,7 @@
 """Dates and times written as text. Every form is respelled as ISO 8601, which Arrow then checks."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,14 +28,8 @@ _FORMS = (
     r"(?P<year>[12]\d{3})-(?P<month>0[1-9]|1[0-2])(?P<day>)",
 )
 _SHORT_YEAR = rf"(?i:(?:\d\d?/\d\d?/\d\d|[0-3]\d[.-][0-3]\d[.-]\d\d|\d\d?[ -]{_MONTH}[ -]\d\d){_TIME})"
+DATE = re.sub(r"\?P<\w+>", "?:", f"(?i:(?:{'|'.join(_FORMS)}){_TIME})|{_SHORT_YEAR}")
 _ZONED = r".*:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)"
-
-
-def date_like(text: pa.Array) -> pa.Array:
-    found = matches(text, _SHORT_YEAR)
-    for form in _FORMS:
-        found = pc.or_(found, matches(text, f"(?i:{form}{_TIME})"))
-    return found
 
 
 def iso_dates(text: pa.Array) -> pa.Array | None:

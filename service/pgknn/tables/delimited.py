@@ -71,9 +71,10 @@ def _records(head: str, delimiter: str, whole: bool, *, padded: bool = True) -> 
 
 
 def _usual_width(records: list[_Record]) -> int:
+    records = [record for record in records if not record.cells[0].startswith("# ")] or records
     counts = Counter(len(record.cells) for record in records)
-    if len(records[-1].cells) > 1 < len(counts) and len(records[0].cells) == 1:
-        del counts[1]  # titles and comments may outnumber the rows of a short file
+    if len(records[0].cells) == 1 < len(records[-1].cells):
+        del counts[1]  # titles may outnumber the rows of a short file
     return max(counts, key=lambda width: (counts[width], width))
 
 
@@ -123,6 +124,9 @@ def _parse(data: bytes, delimiter: str, width: int, first_line: int) -> Grid:
         lines += np.cumsum(breaks) - breaks
     if columns[-1][-1].as_py().endswith("\n") and not data.rstrip().endswith(b'\n"'):
         raise InputError(f"Line {lines[-1]} opens a quote that is never closed. Close it or remove it.")
+    if width == 1 and b'""' in data:
+        nulls = [number for number, line in enumerate(data.splitlines(), 1) if line == b'""']
+        return Grid(columns, lines, delimiter, null_lines=[line for line in nulls if line > first_line])
     return Grid(columns, lines, delimiter)
 
 
@@ -148,6 +152,6 @@ def _holds_text(column: pa.Array) -> bool:
 
 def _ragged(line: int, text: str, found: int, width: int) -> InputError:
     return InputError(
-        f"Line {line} has {found} cells where other lines have {width}: {shown(text)}. "
+        f"Line {line} has {found} cell{'s' * (found > 1)} where other lines have {width}: {shown(text)}. "
         "Give it a cell for each column, and put quotes around cells that hold the separator."
     )

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -159,11 +159,11 @@ def _mistaken(text: pa.Array, label: bool) -> pa.Array:
     """Which cells would not come back as text. One mark is enough to keep a whole column text."""
     text = text.cast(pa.string())
     gaps = pc.is_in(text, pa.array(NO_LABEL if label else (), pa.string()))
-    try:
-        if not filled(text) or infer(Cells("", text, "written"), "feature").type == pa.string():
+    cells = Cells("", text, "written")
+    with suppress(InputError):
+        # A note means a close call, which the rows of other batches could turn.
+        if not filled(text) or (infer(cells, "feature").type == pa.string() and not cells.origin.notes):
             return gaps
-    except InputError:
-        pass
     markable = matches(pc.binary_join_element_wise("'", text, ""), MARKED)
     return pc.or_(gaps, markable)
 
@@ -188,9 +188,11 @@ def _printed(values: pa.Array) -> pa.Array:
                 digits = components.cast(pa.list_(pa.float64())).cast(digits.type)
         inner = pc.binary_join(digits, ",")
         return _quoted(pc.binary_join_element_wise("[", inner, "]", ""))
+    if values.type == pa.bool_():
+        return pc.if_else(values, "True", "False")
     text = values.cast(pa.string())
     if pa.types.is_floating(values.type):
         return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     if pa.types.is_timestamp(values.type):
         return pc.replace_substring_regex(text, r"\.0+(Z?)$", r"\1")
-    return _quoted(text) if pa.types.is_dictionary(values.type) else text
+    return _quoted(_guarded(text, False)) if pa.types.is_dictionary(values.type) else text

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from pgknn.errors import InputError
 from pgknn.model.schema import Schema
 from pgknn.tables.cells import Origin, matches, shown
-from pgknn.tables.dates import date_like
 from pgknn.tables.names import folded, numbered
-from pgknn.tables.numbers import NUMBER, decimal_mark
+from pgknn.tables.numbers import decimal_mark
 from pgknn.tables.sheet import Sheet
-from pgknn.tables.text import BOOLEAN, NO_VALUE, trimmed, unmarked, without
-from pgknn.tables.vectors import VECTOR
+from pgknn.tables.text import NO_VALUE, VALUE, trimmed, unmarked, without
 
 _MAX_TITLE_ROWS = 20
+_MAX_CHANCE_MATCHES = 4
 _SAMPLE_CELLS = 20_000
 
 
@@ -28,6 +27,7 @@ class Grid:
     lines: NDArray[np.int64]  # of each row
     delimiter: str = ""
     titled: bool = False  # lines above these rows were passed over
+    null_lines: Collection[int] = ()  # that look blank, but are rows: "" in a file of one column
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,11 @@ class _Sample:
 
     @property
     def heads_values(self) -> bool:
-        """Whether the first row has a word above a column of values, as only a header does."""
-        return bool((self.words[0] & (self.values[1:].sum(axis=0) > self.words[1:].sum(axis=0))).any())
+        """Whether the first row has a word above a column of values, and no values but a run such as years."""
+        run = [(len(cell), cell) for cell in self.text[0][self.values[0]]]
+        ordered = len(set(run)) == len(run) and run in (sorted(run), sorted(run, reverse=True))
+        above_values = self.values[1:].sum(axis=0) > self.words[1:].sum(axis=0)
+        return ordered and bool((self.words[0] & above_values).any())
 
     @property
     def recurs(self) -> NDArray[np.bool_]:
@@ -91,8 +94,7 @@ def to_sheet(grid: Grid, expected: Expected) -> Sheet:
         ]
         names, columns = [name for name, _ in named], [column for _, column in named]
     else:
-        known = len(expected.schema.features) if expected.schema else 1
-        while len(columns) > known and expected.schema is None and _blank(columns[-1]).all():
+        while len(columns) > 1 and expected.schema is None and _blank(columns[-1]).all():
             columns.pop()  # a separator ends each line
         names = numbered(len(columns))
     origin = Origin(notes, True, lines, decimal_mark(cells), grid.delimiter)
@@ -104,7 +106,7 @@ def _blank(column: pa.Array) -> NDArray[np.bool_]:
 
 
 def _without_blank_rows(grid: Grid) -> tuple[list[pa.Array], NDArray[np.int64]]:
-    blank = np.arange(len(grid.lines))
+    blank = np.flatnonzero(~np.isin(grid.lines, list(grid.null_lines)))
     for column in grid.columns:
         blank = blank[_blank(column if len(blank) == len(column) else column.take(blank))]
         if not len(blank):
@@ -118,7 +120,7 @@ def _sample(cells: pa.Array, rows: int) -> _Sample:
         return np.asarray(array.to_numpy(zero_copy_only=False).reshape(-1, rows).T)
 
     present = without(cells, NO_VALUE)
-    values = pc.or_(matches(present, f"{NUMBER}|{BOOLEAN}|{VECTOR}"), date_like(present))
+    values = matches(present, VALUE)
     words = pc.invert(values)
     return _Sample(
         shaped(cells).astype(object),
@@ -156,12 +158,14 @@ def _has_header(sample: _Sample, expected: Expected, line: int, notes: list[str]
         if sample.starts_with_data:
             raise InputError(doubt)
         return True
-    if set(schema.features) <= set(first):  # names that are numbers
-        if len(schema.features) > 2 and len(set(first)) == len(first):
+    numbered_features = set(schema.features) <= set(numbered(len(schema.columns)))
+    if set(schema.features) <= set(first):  # names that are numbers, or numbers that happen to be the names
+        in_order = tuple(cell for cell in first if cell in schema.features) == schema.features
+        if in_order and len(schema.features) > _MAX_CHANCE_MATCHES:
             return True
-        if first[: len(schema.features)] == list(schema.features):
+        if in_order or not numbered_features:
             raise InputError(doubt)
-    if all(name.isdecimal() for name in schema.features):  # the dataset's own file had no header
+    if numbered_features:  # the dataset's own file had no header
         if not sample.starts_with_data and len(sample.text) > _MAX_TITLE_ROWS:
             raise InputError(
                 f"Line {line} looks like a header, but the dataset's columns are named 1, 2, 3 and so on. "

@@ -1,17 +1,17 @@
 """Deciding a new column's type from its values."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, filled, first, matches
-from pgknn.tables.dates import date_like, iso_dates, read_dates
+from pgknn.tables.dates import DATE, iso_dates, read_dates
 from pgknn.tables.natives import as_json
-from pgknn.tables.numbers import NUMBER, finite, has_codes, plain_numbers, read_numbers
+from pgknn.tables.numbers import NUMBER, finite, plain_numbers, read_numbers
 from pgknn.tables.text import BOOLEAN, marks, read_booleans, read_text, spelled
 from pgknn.tables.types import is_list
 from pgknn.tables.vectors import VECTOR, parse_lists, read_vectors
@@ -21,6 +21,7 @@ from pgknn.tables.vectors import VECTOR, parse_lists, read_vectors
 Role = Literal["feature", "target", "category", "label", "stored"]
 
 _SAMPLE = 2_000
+_FEW = 10  # distinct values
 
 
 def infer(cells: Cells, role: Role) -> pa.Array:
@@ -68,45 +69,66 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
         return None
     if not written and role in ("category", "label"):
         return None
+    nulls = cells.values.null_count
     cells = spelled(cells)
     text = cells.values
     present = text.drop_null()
     if not len(present):
         return None
-    sample = present.take(pa.array(range(0, len(present), max(1, len(present) // _SAMPLE))))
+    sample = present.take(np.arange(0, len(present), max(1, len(present) // _SAMPLE)))
 
-    def mostly(what: str, fits: Callable[[pa.Array], pa.Array]) -> bool:
-        return fits(sample).true_count * 3 >= len(sample) and _only_strays(cells, fits(text), what, role)
+    def common(pattern: str) -> bool:
+        return bool(matches(sample, pattern).true_count * 3 >= len(sample))
 
-    if cells.spelling == "json":
-        return iso_dates(text) if date_like(sample).false_count == 0 else None
-    if matches(sample, NUMBER).true_count * 3 >= len(sample):
-        if has_codes(text):
+    # Declared classes are taken for numbers or dates only in their plainest spelling.
+    declared = role in ("category", "label")
+    if common(NUMBER):
+        if _are_codes(cells, role):
             return None
         numbers = plain_numbers(cells)
-        if numbers is None and mostly("a number", lambda part: matches(part, NUMBER)):
+        if numbers is None and not declared and _all_fit(cells, NUMBER, "a number", role):
             numbers = read_numbers(cells)
-        return None if numbers is None else _unless_codes(cells, numbers, role)
-    if date_like(sample).false_count == 0 and (dates := iso_dates(text)) is not None:
-        return dates
-    if mostly("a date", date_like):
-        return read_dates(cells)
-    if mostly("a vector", lambda part: matches(part, VECTOR)):
-        return parse_lists(cells)
+        return (
+            None if numbers is None else _unless_meant_as_text(cells, numbers, role, text.null_count > nulls)
+        )
+    if common(DATE):
+        if (dates := iso_dates(text)) is not None:
+            return dates
+        return read_dates(cells) if not declared and _all_fit(cells, DATE, "a date", role) else None
+    if common(VECTOR) and not declared and cells.spelling != "json":
+        return parse_lists(cells) if _all_fit(cells, VECTOR, "a vector", role) else None
     if written and not matches(sample, BOOLEAN).false_count and not matches(text, BOOLEAN).false_count:
         return read_booleans(cells)
     return None
 
 
-def _only_strays(cells: Cells, fits: pa.Array, what: str, role: Role) -> bool:
+def _are_codes(cells: Cells, role: Role) -> bool:
+    """Whether digits with leading zeros, like 007 or 0x1F, make this a column of codes."""
+    text = cells.values
+    zeros = text.filter(pc.starts_with(text, "0"))
+    codes = zeros.filter(matches(zeros, r"0\d+|0[xX][[:xdigit:]]+"))
+    if not len(codes):
+        return False
+    fractions = matches(text, r"-?\d*[.,]\d+").true_count
+    if fractions * 2 > filled(text) and not pc.match_substring(codes, "x", ignore_case=True).true_count:
+        return False  # a padded number among measurements
+    if role == "feature" and len(codes) * 20 < filled(text) and len(pc.binary_length(text).unique()) > 1:
+        cells.note(f"has codes like {codes[0].as_py()!r}, so it is text. Drop the zeros if it holds amounts.")
+    return True
+
+
+def _all_fit(cells: Cells, pattern: str, what: str, role: Role) -> bool:
     """True if all cells fit, False if the column is text after all. A few that do not fit are an error."""
+    fits = matches(cells.values, pattern)
     if not fits.false_count:
         return True
     misfit = pc.invert(fits)
     words = cells.values.filter(misfit)
     if fits.false_count > fits.true_count:
         return False
-    if fits.false_count * 10 > filled(fits) and len(words.unique()) > 10:  # codes, such as ticket numbers
+    if cells.spelling == "json" and len(cells.values.unique()) <= _FEW:
+        return False
+    if fits.false_count * 10 > filled(fits) and len(words.unique()) > _FEW:  # codes, such as ticket numbers
         if matches(words, r"-?[\d.,]+ ?\pL+").true_count * 2 > len(words):
             cells.note(f"mixes numbers with text like {words[0].as_py()!r}, so all were taken as categories.")
         return False
@@ -118,7 +140,7 @@ def _only_strays(cells: Cells, fits: pa.Array, what: str, role: Role) -> bool:
     )
 
 
-def _unless_codes(cells: Cells, numbers: pa.Array, role: Role) -> pa.Array | None:
+def _unless_meant_as_text(cells: Cells, numbers: pa.Array, role: Role, gap_words: bool) -> pa.Array | None:
     """The numbers, unless the digits are better kept as they are."""
     if pa.types.is_floating(numbers.type):
         large = pc.greater_equal(pc.abs(numbers), 2.0**63)
@@ -128,13 +150,14 @@ def _unless_codes(cells: Cells, numbers: pa.Array, role: Role) -> pa.Array | Non
             return None
     if cells.spelling == "written":
         return numbers
-    if role != "feature":
+    few = len(numbers.unique()) <= _FEW
+    if role != "feature" or (few and cells.spelling == "json"):
         return None
-    # Someone may have made digits text on purpose; fractions and gaps show that a parser gave up instead.
-    if pa.types.is_floating(numbers.type) or numbers.null_count:
+    # Someone may have made digits text on purpose; fractions or a "?" show that a parser gave up instead.
+    if pa.types.is_floating(numbers.type) or gap_words:
         cells.note("holds numbers as text, which were read as numbers. Name it in categorical= if it is not.")
         return numbers
-    if len(numbers.unique()) > 10:
+    if not few:
         cells.note("holds digits as text, which were taken as categories. Convert it if they are amounts.")
     return None
 

@@ -1,5 +1,6 @@
 """Class labels that differ only by case, padding or a final dot, which is rarely meant."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +16,7 @@ from pgknn.tables.types import contiguous
 def _by_likeness(labels: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for label in labels:
-        groups[label.strip().removesuffix(".").casefold()].append(label)
+        groups[unicodedata.normalize("NFKC", label).strip().removesuffix(".").casefold()].append(label)
     return groups
 
 

@@ -6,12 +6,15 @@ from difflib import get_close_matches
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Column, Schema
 from pgknn.tables.casting import cast
+from pgknn.tables.cells import filled
 from pgknn.tables.names import find
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.types import is_list
 
 
 def aligned(sheet: Sheet, schema: Schema, *, labelled: bool) -> Sheet:
@@ -25,7 +28,8 @@ def aligned(sheet: Sheet, schema: Schema, *, labelled: bool) -> Sheet:
     given = set(sheet.names)
     spare = [name for name in sheet.names if name not in schema.by_name]
     renamed = {find(name, spare): name for name in schema.by_name if spare and name not in given}
-    return replace(sheet, names=[renamed.get(name, name) for name in sheet.names])
+    absent = {renamed.get(name, name): row for name, row in sheet.absent.items()}
+    return replace(sheet, names=[renamed.get(name, name) for name in sheet.names], absent=absent)
 
 
 def _as_vector(sheet: Sheet, schema: Schema) -> Sheet | None:
@@ -39,15 +43,19 @@ def _as_vector(sheet: Sheet, schema: Schema) -> Sheet | None:
             )
         return replace(sheet, names=[vector.name], columns=[sheet.matrix], matrix=None)
     names = [vector.name, *([schema.target] if schema.target and sheet.width > vector.dims else [])]
-    if (
-        sheet.width != vector.dims + len(names) - 1
-        or str(sheet.cells(sheet.names[0]).values[:1]).count("[") > 1
-    ):
+    if sheet.width != vector.dims + len(names) - 1 or _starts_with_vectors(sheet):
         return None
     number = Column("", "float", "number")
     parts = [cast(sheet.cells(name), number) for name in sheet.names[: vector.dims]]
     matrix = np.column_stack([part.to_numpy(zero_copy_only=False) for part in parts])
     return replace(sheet, names=names, columns=[matrix, *sheet.columns[vector.dims :]])
+
+
+def _starts_with_vectors(sheet: Sheet) -> bool:
+    values = sheet.cells(sheet.names[0]).values
+    return is_list(values.type) or (
+        values.type == pa.string() and bool(pc.starts_with(values, "[").true_count)
+    )
 
 
 def _by_position(sheet: Sheet, schema: Schema, labelled: bool) -> Sheet:
@@ -62,10 +70,9 @@ def _by_position(sheet: Sheet, schema: Schema, labelled: bool) -> Sheet:
     for names in layouts:
         if len(names) == sheet.width:
             return replace(sheet.in_columns(), names=names)
-    if sheet.origin.lines is not None and not sheet.cells(sheet.names[-1]).values.is_valid().true_count:
-        shorter = replace(
-            sheet, names=sheet.names[:-1], columns=sheet.columns[:-1]
-        )  # a separator ends each line
+    lined = sheet.origin.lines is not None
+    if lined and sheet.width > 1 and not filled(sheet.cells(sheet.names[-1]).values):  # ends in a separator
+        shorter = replace(sheet, names=sheet.names[:-1], columns=sheet.columns[:-1])
         return _by_position(shorter, schema, labelled)
     raise InputError(
         f"The rows have {sheet.width:,} unnamed values each, but the dataset has {len(features):,} features "

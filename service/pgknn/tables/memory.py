@@ -105,8 +105,11 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> Sheet:
 def _from_records(records: Sequence[Mapping[Any, Any]]) -> Sheet:
     keys = list(dict.fromkeys(chain.from_iterable(records)))
     columns = [[record.get(key) for record in records] for key in keys]
-    ragged = any(len(record) != len(keys) for record in records)
-    return Sheet([str(key) for key in keys], columns, len(records), records=records if ragged else None)
+    absent: dict[str, int] = {}
+    for row, record in enumerate(records):
+        if len(record) < len(keys):
+            absent = {str(key): row for key in keys if key not in record} | absent
+    return Sheet([str(key) for key in keys], columns, len(records), absent=absent)
 
 
 def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sheet:
@@ -117,6 +120,8 @@ def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sh
             return _from_numbers(items, schema)
         if items.ndim == 2 and items.dtype != object:
             return Sheet(numbered(items.shape[1]), list(items.T), len(items), positional=True)
+        if items.ndim == 1 and items.dtype != object and not _is_one_row(schema):
+            return Sheet(["1"], [items], len(items), positional=True)
         items = list(items)
     if not items:
         return Sheet([], [], 0)

@@ -50,7 +50,8 @@ def _to_arrow(values: Any) -> pa.Array:
             return as_lists(np.ascontiguousarray(values))
         return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
     array = contiguous(pa.array(values, from_pandas=True))
-    if array.type == pa.date32() and any(isinstance(value, datetime) for value in values):
+    python_dates = array.type == pa.date32() and getattr(dtype, "kind", "O") == "O"
+    if python_dates and any(isinstance(value, datetime) for value in values):
         raise TypeError("Arrow would drop the times that follow a date")
     return array
 

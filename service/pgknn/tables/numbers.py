@@ -32,16 +32,16 @@ def decimal_mark(sample: pa.Array) -> str:
     return "." if points > 10 * commas else "," if commas > 10 * points else ""
 
 
-def has_codes(text: pa.Array) -> bool:
-    """Whether some digits, like 007 or 0x1F, would not survive as a number."""
-    return bool(matches(text.filter(pc.starts_with(text, "0")), r"0\d+|0[xX][[:xdigit:]]+").true_count)
-
-
 def plain_numbers(cells: Cells) -> pa.Array | None:
     """The numbers, if all are written as a program would write them."""
-    if (whole := attempt(cells.values, pa.int64())) is not None:
+    text = cells.values
+    if pc.starts_with(text, "+").true_count:
+        text = pc.replace_substring_regex(text, r"^\+(\d)", r"\1")
+    if (whole := attempt(text, pa.int64())) is not None:
         return whole
-    return attempt(cells.values, pa.float64()) if cells.origin.decimal != "," else None
+    origin = cells.origin
+    point_may_group = origin.decimal == "," or (origin.delimiter == ";" and not origin.decimal)
+    return None if point_may_group else attempt(text, pa.float64())
 
 
 def read_numbers(cells: Cells) -> pa.Array:
@@ -78,6 +78,10 @@ def _uses_comma(cells: Cells) -> bool:
             )
         example = cells.values[first(doubtful)].as_py()
         cells.note(f"has numbers like {example!r}, whose comma was read as a thousands separator.")
+    dotted = pc.match_substring(cells.values, ".")
+    if dotted.true_count and not cells.origin.decimal and cells.origin.delimiter == ";":
+        example = cells.values[first(dotted)].as_py()
+        cells.note(f"has numbers like {example!r}, whose point was read as a decimal point.")
     return cells.origin.decimal == ","
 
 

@@ -16,9 +16,9 @@ from pgknn.tables.inference import infer, infer_ids
 from pgknn.tables.matching import aligned, empty, require
 from pgknn.tables.names import find, resolve, resolve_all
 from pgknn.tables.natives import to_cells
+from pgknn.tables.numbers import finite
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
-from pgknn.tables.text import read_text
 from pgknn.tables.types import MAX_CELL_BYTES, MAX_MAGNITUDE, arrow_type, column_of
 
 _NOTHING_KEPT = pa.table({})
@@ -63,19 +63,12 @@ def read_queries(
             sheet = empty(list(schema.by_name))
         sheet, given = _arranged(sheet, schema, labelled, target, None)
         require(sheet, schema.features, "feature", schema)
-        arrays = {}
-        for column in schema.feature_columns:
-            cells = sheet.cells(column.name)
-            if (
-                cells.values.null_count
-                and not sheet.origin.file
-                and (row := sheet.lacking(column.name)) is not None
-            ):
-                raise InputError(
-                    f"Column {column.name!r} is absent from {sheet.origin.row(row)}. "
-                    "Give it, as None if the value is unknown."
-                )
-            arrays[column.name] = _measured(cells, column, column.kind == "number")
+        if not sheet.origin.file:
+            _refuse_absent(sheet, schema.features, "Give it, as None if the value is unknown.")
+        arrays = {
+            column.name: _measured(sheet.cells(column.name), column, column.kind == "number")
+            for column in schema.feature_columns
+        }
         if labelled:
             name = _target_of(schema)
             if name not in given:
@@ -107,25 +100,33 @@ def _is_plain(text: str) -> bool:
     return len(text) * 4 <= MAX_CELL_BYTES and text.isprintable()
 
 
+def _refuse_absent(sheet: Sheet, names: Iterable[str], advice: str) -> None:
+    for name in names:
+        if name in sheet.absent:
+            raise InputError(
+                f"Column {name!r} is absent from {sheet.origin.row(sheet.absent[name])}. {advice}"
+            )
+
+
 def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
-    return exactly(cells, replace(column, type="float") if number else column, label=label)
+    values = exactly(cells, replace(column, type="float") if number else column, label=label)
+    return finite(cells, values, bounded=True)
 
 
 def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> pa.Table:
-    """Columns to show beside the answers. A file's text is passed on as written."""
+    """Columns to show beside the answers."""
     id = schema.id if schema.id in sheet.names else None
     if id is None and "id" in sheet.names and "id" not in schema.features:
         id = "id"
     arrays = {}
     for name in dict.fromkeys([*([id] if id else []), *resolve_all(keep, sheet.names, "column to keep")]):
         cells = sheet.cells(name)
-        values = cells.values
-        if values.type == pa.string():
-            values = infer_ids(cells) if name == id else read_text(cells)
-        if cells.spelling == "written" and name != id:
-            quiet = replace(cells, origin=replace(cells.origin, notes=[]))
-            values = infer(quiet, "stored")
-        arrays[name] = values
+        if cells.values.type != pa.string():
+            arrays[name] = cells.values
+        elif name == id:
+            arrays[name] = infer_ids(cells)
+        else:
+            arrays[name] = infer(cells.quiet(), "category")
     return pa.table(arrays)
 
 
@@ -175,6 +176,8 @@ def read_writes(
             raise InputError("The rows have no columns. Give the ones to write.")
         if sheet.rows and schema.by_name[schema.id].type == "text" and schema.id not in given:
             require(sheet, [schema.id], "id", schema)
+        if schema.id in given:  # these rows may replace stored values, which an absent key must not erase
+            _refuse_absent(sheet, sheet.names, "Give every row the same columns, or upsert them apart.")
 
         arrays, retyped = {}, []
         for column in (column for column in schema.columns if column.name in given):
@@ -197,7 +200,8 @@ def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, Inp
             schema.task == "classification" if label else column.kind == "category"
         ):
             return exactly(cells, column, label=label), None
-        return cast(cells, column, label=label, stored=True), None
+        values = cast(cells, column, label=label, stored=True)
+        return finite(cells, values, bounded=label or column.name in schema.features), None
     except InputError as error:
         try:
             values = infer(cells, "target" if label else "feature")

@@ -23,7 +23,7 @@ class Sheet:
     positional: bool = False  # the source named no column
     matrix: NDArray[Any] | None = None  # the source, if it is a 2-D array of numbers
     index: str | None = None  # the column that was a frame's named index
-    records: Sequence[Mapping[Any, Any]] | None = None  # the source, if it is dicts whose keys differ
+    absent: Mapping[str, int] = field(default_factory=dict)  # the first row, of dicts, that lacks each key
 
     @property
     def width(self) -> int:
@@ -34,10 +34,6 @@ class Sheet:
         if self.matrix is None:
             return self
         return replace(self, names=numbered(self.width), columns=list(self.matrix.T), matrix=None)
-
-    def lacking(self, name: str) -> int | None:
-        """The first row that does not give this column at all, not even as a null."""
-        return next((row for row, record in enumerate(self.records or ()) if name not in record), None)
 
     def cells(self, name: str) -> Cells:
         if self.names.count(name) > 1:

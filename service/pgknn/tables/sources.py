@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import json
 import os
 import re
 import sys
@@ -14,15 +13,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import Origin, blanked, matches
-from pgknn.tables.dates import date_like
+from pgknn.tables.cells import Origin, matches
+from pgknn.tables.dates import DATE
 from pgknn.tables.delimited import read_grid
-from pgknn.tables.grid import Expected, Grid, to_sheet
+from pgknn.tables.grid import Expected, to_sheet
+from pgknn.tables.json_lines import is_json, read_json
 from pgknn.tables.memory import from_arrow, from_memory
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.totals import without_totals
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
 
@@ -60,7 +60,7 @@ def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
 
 
 def _is_date(source: object) -> bool:
-    return isinstance(source, str) and bool(date_like(pa.array([source])).true_count)
+    return isinstance(source, str) and bool(matches(pa.array([source]), DATE).true_count)
 
 
 def _from_bytes(data: bytes, name: str, expected: Expected) -> Sheet:
@@ -74,7 +74,9 @@ def _from_bytes(data: bytes, name: str, expected: Expected) -> Sheet:
         elif data.startswith(b"\x93NUMPY"):
             sheet = from_memory(np.load(io.BytesIO(data), allow_pickle=False), expected.schema)
         elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return to_sheet(_read_workbook(data, name), expected)
+            from pgknn.tables.workbook import read_workbook
+
+            return without_totals(read_workbook(data, name, expected))
         else:
             return _from_text(data, name, expected)
     except InputError:
@@ -97,53 +99,6 @@ def _from_text(data: bytes, name: str, expected: Expected) -> Sheet:
         line = data.count(b"\n", 0, nul) + 1
         raise InputError(f"{name} has a NUL byte on line {line}. Remove it, or save the file as UTF-8.")
     data = data.removeprefix(codecs.BOM_UTF8)
-    if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
-        return replace(_read_json(data, name, expected), spelling="json", origin=Origin(file=True))
-    return to_sheet(read_grid(data), expected)
-
-
-def _read_json(data: bytes, name: str, expected: Expected) -> Sheet:
-    """Python's parser, unlike Arrow's, keeps long integers, dates as written, and absent keys apart."""
-    text = data.decode().strip()
-    try:
-        records = json.loads(
-            text if text[0] == "[" else "[" + re.sub(r"(?<=\})\s*\n(?=\s*\{)", _comma, text) + "]"
-        )
-    except json.JSONDecodeError as error:
-        raise InputError(f"{name} is not valid JSON Lines: {error.msg} on line {error.lineno}.") from None
-    except RecursionError:
-        raise InputError(f"{name} is nested too deeply. Give one flat object a line.") from None
-    return from_memory(records, expected.schema)
-
-
-def _comma(gap: re.Match[str]) -> str:
-    return "," + gap[0]
-
-
-def _read_workbook(data: bytes, name: str) -> Grid:
-    """The first visible sheet that holds anything, as the text of its cells."""
-    import fastexcel
-
-    try:
-        book = fastexcel.read_excel(data)
-        for number in range(len(book.sheet_names)):
-            sheet = book.load_sheet(number, header_row=None, skip_rows=0, dtypes="string")
-            if sheet.height and sheet.visible == "visible":
-                break
-        numbers = book.load_sheet(number, header_row=None, skip_rows=0, dtypes="float").to_arrow()
-        texts = sheet.to_arrow()
-    except fastexcel.FastExcelError as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{name} is not a readable workbook ({reason}). Give a {_FORMATS} file.") from None
-    columns = [_cell_text(*pair) for pair in zip(texts.columns, numbers.columns, strict=True)]
-    return Grid(columns, np.arange(texts.num_rows) + 1)
-
-
-def _cell_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
-    text = text.cast(pa.string())
-    # The reader prints nine decimals at most, so the full number takes the place of one that was cut.
-    printed = blanked(text, pc.invert(matches(text, r"-?\d+(\.\d*)?"))).cast(pa.float64())
-    text = pc.if_else(pc.not_equal(printed, numbers).fill_null(False), numbers.cast(pa.string()), text)
-    if not matches(text, r"[\d-]{10} [\d:.]*[1-9][\d:.]*").true_count:  # a date is stored as its midnight
-        text = pc.replace_substring_regex(text, r"^([\d-]{10}) 00:00:00$", r"\1")
-    return text.fill_null("")
+    if is_json(data) or re.search(r"\.(jsonl?|ndjson)(\.gz)?'$", name):
+        return read_json(data, name, expected.schema)
+    return without_totals(to_sheet(read_grid(data), expected))

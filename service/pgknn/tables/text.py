@@ -4,7 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.tables.cells import Cells, blanked, matches
+from pgknn.tables.dates import DATE
+from pgknn.tables.numbers import NUMBER
 from pgknn.tables.types import MAX_CELL_BYTES
+from pgknn.tables.vectors import VECTOR
 
 # "None" and "-" make good labels, so they stand for a gap only among numbers, dates, booleans and vectors.
 NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N")
@@ -14,9 +17,9 @@ BOOLEAN = "(?i:true|false)"
 FORMULA = r"(?s:[=+\-@\t\r].+)"
 PADDED = r"(?s:|[\s\pZ\v\x1c-\x1f\x85].*|.*[\s\pZ\v\x1c-\x1f\x85])"
 _GAP = "|".join(rf"\Q{word}\E" for word in NO_LABEL)
-_VALUE = rf"{BOOLEAN}|[\d\s\pP\pS]*\d[\d\s\pP\pSeETZ]*|\w+[ -]\w+,?[ -]\d{{4}}.*|(?i:inf|infinity)"
+VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}"
 # An apostrophe is a mark only before text that needs one, so 'tis and 'quoted' keep theirs.
-MARKED = f"'+(?:{FORMULA}|{PADDED}|{_GAP}|{_VALUE})"
+MARKED = f"'+(?:{FORMULA}|{PADDED}|{_GAP}|{VALUE})"
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -1,17 +1,16 @@
 """The rows of a new dataset: typed, checked, and with the part that each column plays."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, about
+from pgknn.tables.doubts import precision_notes, set_aside_row_numbers
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
@@ -23,11 +22,6 @@ from pgknn.tables.types import MAX_COLUMNS, column_of
 from pgknn.tables.vectors import DAMAGE, damaged
 
 Names = Iterable[str | int] | str | int | None
-
-_ROW_NUMBER_NAME = re.compile(
-    r"|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|s\.?no|sr\.?no|serial(no|number)?"
-    r"|(row|line|record)(id|no|nr|num|number|names?)?"
-)
 
 
 @dataclass(frozen=True)
@@ -59,13 +53,14 @@ def read_training(
 ) -> Training:
     """Read the rows for dataset `name`. `target` and `id` each name a column or hold its values."""
     with about(name):
+        features = None if features is None else _listed(features)
+        exclude, categorical = _listed(exclude), _listed(categorical)
         named = [str(option) for option in (target, id) if is_name(option)]
         sheet = load(source, Expected(header, named))
-        by_column = bool(named) or exclude is not None or categorical is not None
-        sheet, unscaled = _with_array_named(sheet, by_column)
+        mentioned = [*named, *_listed(features), *exclude, *categorical]
+        sheet, unscaled = _with_array_named(sheet, by_column=any(map(str.isdecimal, mentioned)))
         check_names(sheet.names)
         if not sheet.names and not sheet.rows:  # all that is known of the columns is what the options say
-            mentioned = [*named, *_listed(features), *_listed(exclude), *_listed(categorical)]
             names = list(dict.fromkeys(mentioned))
             sheet = replace(sheet, names=names, columns=[pa.nulls(0)] * len(names))
         if not sheet.names and sheet.rows:
@@ -78,8 +73,8 @@ def read_training(
         check_width(len(cells))
         valid = [*cells, id] if generated else list(cells)
         chosen = None if features is None else resolve_all(features, valid, "feature column")
-        excluded = resolve_all(_listed(exclude), valid, "column to exclude")
-        classes = resolve_all(_listed(categorical), valid, "categorical column")
+        excluded = resolve_all(exclude, valid, "column to exclude")
+        classes = resolve_all(categorical, valid, "categorical column")
         _check_parts(id, target, chosen, excluded)
 
         used = [each for each in chosen or cells if each not in (id, target, *excluded)]
@@ -95,8 +90,8 @@ def read_training(
 
         notes = sheet.origin.notes
         if chosen is None:
-            excluded += _set_aside_row_numbers({each: arrays[each] for each in used}, notes)
-        notes += _precision_notes({each: arrays[each] for each in used if each not in classes})
+            excluded += set_aside_row_numbers({each: arrays[each] for each in used}, notes)
+        notes += precision_notes({each: arrays[each] for each in used if each not in classes})
         if target is not None:
             notes += lookalike_notes(arrays[target])
         untyped = [column for column, values in arrays.items() if values.type == pa.null()]
@@ -211,51 +206,3 @@ def _read_target(cells: Cells, task: str | None) -> pa.Array:
     if pa.types.is_fixed_size_list(values.type):
         raise InputError(f"The target {cells.name!r} holds lists. Give one label or number for each row.")
     return values
-
-
-def _set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tuple[str, ...]:
-    """Columns that count the rows say nothing about them, and give the answer away in a sorted file."""
-    aside: list[str] = []
-    for name, values in features.items():
-        if (
-            len(features) - len(aside) == 1
-            or values.type != pa.int64()
-            or values.null_count
-            or len(values) < 2
-        ):
-            continue
-        numbers = values.to_numpy()
-        counts = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
-        counts = counts and bool((np.diff(numbers) == 1).all())
-        if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (
-            counts or _is_saved_index(name, numbers)
-        ):
-            aside.append(name)
-            notes.append(
-                f"Column {name!r} only numbers the rows, so it is stored but not used. "
-                "Name it in features= to use it."
-            )
-        elif counts and len(numbers) >= 10:
-            notes.append(
-                f"Column {name!r} only numbers the rows, yet it is used as a feature. "
-                "Unless their order matters, name it in exclude= or id=."
-            )
-    return tuple(aside)
-
-
-def _is_saved_index(name: str, numbers: Any) -> bool:
-    """Row numbers stay row numbers once the rows are shuffled or sampled."""
-    unique = len(np.unique(numbers)) == len(numbers)
-    complete = len(numbers) >= 10 and numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
-    return unique and (complete or name.startswith("Unnamed: 0"))
-
-
-def _precision_notes(features: dict[str, pa.Array]) -> list[str]:
-    return [
-        f"Column {name!r} has whole numbers beyond 2^53, and some that differ are measured as equal. "
-        "Subtract an offset, or name it in categorical= if it holds codes."
-        for name, values in features.items()
-        if values.type == pa.int64()
-        and any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
-        and pc.count_distinct(values) != pc.count_distinct(values.cast(pa.float64(), safe=False))
-    ]

@@ -1,0 +1,63 @@
+"""Integer columns that would mislead as features."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.tables.names import folded
+
+_ROW_NUMBER_NAME = re.compile(
+    r"|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|s\.?no|sr\.?no|serial(no|number)?"
+    r"|(row|line|record)(id|no|nr|num|number|names?)?"
+)
+
+
+def set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tuple[str, ...]:
+    """Columns that count the rows say nothing about them, and give the answer away in a sorted file."""
+    aside: list[str] = []
+    for name, values in features.items():
+        if (
+            len(features) - len(aside) == 1
+            or values.type != pa.int64()
+            or values.null_count
+            or len(values) < 2
+        ):
+            continue
+        numbers = values.to_numpy()
+        counts = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
+        counts = counts and bool((np.diff(numbers) == 1).all())
+        if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (
+            counts or _is_saved_index(name, numbers)
+        ):
+            aside.append(name)
+            notes.append(
+                f"Column {name!r} only numbers the rows, so it is stored but not used. "
+                "Name it in features= to use it."
+            )
+        elif counts and len(numbers) >= 10:
+            notes.append(
+                f"Column {name!r} only numbers the rows, yet it is used as a feature. "
+                "Unless their order matters, name it in exclude= or id=."
+            )
+    return tuple(aside)
+
+
+def _is_saved_index(name: str, numbers: Any) -> bool:
+    """Row numbers stay row numbers once the rows are shuffled or sampled."""
+    unique = len(np.unique(numbers)) == len(numbers)
+    complete = len(numbers) >= 10 and numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
+    return unique and (complete or name.startswith("Unnamed: 0"))
+
+
+def precision_notes(features: dict[str, pa.Array]) -> list[str]:
+    return [
+        f"Column {name!r} has whole numbers beyond 2^53, and some that differ are measured as equal. "
+        "Subtract an offset, or name it in categorical= if it holds codes."
+        for name, values in features.items()
+        if values.type == pa.int64()
+        and any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
+        and pc.count_distinct(values) != pc.count_distinct(values.cast(pa.float64(), safe=False))
+    ]

@@ -1,0 +1,102 @@
+import csv
+import io
+import random
+from datetime import UTC, date, datetime
+
+import pyarrow as pa
+import pytest
+
+from pgknn.errors import InputError
+from pgknn.tables import export
+from tests.tables.reading import train
+
+TEXTS = [
+    *(
+        "007",
+        "1",
+        "1.5",
+        "-3",
+        "NA",
+        "?",
+        "",
+        " ",
+        " padded ",
+        "\xa0x",
+        "=1+1",
+        "'=x",
+        "''=x",
+        "'",
+        "'1",
+        "'tis",
+    ),
+    *("+", "-", "@a", "true", "inf", "2024-01-31", "Mon, 5 Jan 2024", "1/2/24", "[1, 2]", "1,5", "$3", "5%"),
+    *('a"b', '"', "a;b", "a\tb", "a\nb", "a\r\nb", "a\n", "#x", "é", "word", "Total", "9" * 25, None),
+]
+TYPED = pa.table(
+    {
+        "id": ["1", "2", "3"],
+        "text": ["007", "", "=1+1"],
+        "float": [1.0, 0.1 + 0.2, None],
+        "whole": [1.0, 2.0, -1e22],
+        "integer": [2**62 + 1, None, -1],
+        "boolean": [True, None, False],
+        "date": [date(2024, 1, 31), None, date(1, 1, 1)],
+        "timestamp": [datetime(2024, 1, 31), datetime(2024, 1, 31, 1, 2, 3, 4), None],
+        "zoned": [datetime(2024, 1, 31, tzinfo=UTC), None, None],
+        "vector": pa.array([[0.1, 1e-30], None, [3, 1.2345678e12]], pa.list_(pa.float32(), 2)),
+        "=name, odd": ["NA", "x", None],
+    }
+)
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.CSV.gz", "r.parquet", "r.jsonl", "r.jsonl.gz"])
+def test_export_then_create_gives_the_same_rows_and_types(name, tmp_path):
+    rows = export.write(TYPED.to_batches(2), TYPED.schema, tmp_path / name, target="=name, odd")
+    assert rows == 3
+    assert train(tmp_path / name, target="=name, odd").table == TYPED
+
+
+def test_any_text_survives_csv(tmp_path):
+    generator = random.Random(0)
+    for _ in range(6):
+        columns = {f"c{n}": generator.choices(generator.sample(TEXTS, 2), k=4) for n in range(40)}
+        columns |= {f"alone{n}": [text, text, None, text] for n, text in enumerate(TEXTS)}
+        columns = {name: texts for name, texts in columns.items() if any(text is not None for text in texts)}
+        table = pa.table({"id": range(4), **columns}).cast(
+            pa.schema([("id", pa.int64()), *((name, pa.string()) for name in columns)])
+        )
+        export.write(
+            table.to_batches(generator.choice([1, 4])), table.schema, tmp_path / "r.csv", target="c0"
+        )
+        assert train(tmp_path / "r.csv", target="c0").table.to_pydict() == table.to_pydict()
+
+
+def test_piped_csv_guards_formulas_and_nothing_else():
+    table = pa.table({"=a": ["=1+1", "@x", "-2+3", "\t=x", "01", "-1", "+", "NA", "<=50K"]})
+    stream = io.BytesIO()
+    export.write_csv([table], table.schema, stream)
+    cells = [cell for (cell,) in csv.reader(io.StringIO(stream.getvalue().decode()))]
+    assert cells == ["'=a", "'=1+1", "'@x", "'-2+3", "'\t=x", "01", "-1", "+", "NA", "<=50K"]
+
+
+def test_a_dash_is_csv_on_standard_output(capsysbinary):
+    table = pa.table({"a": [1], "b": ["x"]})
+    export.write([table], table.schema, "-")
+    assert capsysbinary.readouterr().out == b"a,b\n1,x\n"
+
+
+def test_a_failed_export_leaves_the_old_file_and_nothing_else(tmp_path):
+    def interrupted():
+        yield TYPED
+        raise KeyboardInterrupt
+
+    (tmp_path / "r.csv").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        export.write(interrupted(), TYPED.schema, tmp_path / "r.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("r.txt", "End it in"), ("nowhere/r.csv", "Cannot write")])
+def test_a_bad_destination_is_refused(name, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        export.write([TYPED], TYPED.schema, tmp_path / name)

@@ -1,0 +1,201 @@
+import gzip
+import io
+import sys
+from datetime import date, datetime
+
+import numpy as np
+import openpyxl
+import pytest
+from pyarrow import parquet
+
+from pgknn.errors import InputError
+from pgknn.tables.training import read_training
+from tests.tables.reading import query, schema_of, train, types, upsert, values
+
+CLEAN = "size,town,label\n1.5,Oslo,a\n2500.25,Bern,b\n,Oslo,a\n"
+ROWS = {"size": [1.5, 2500.25, None], "town": ["Oslo", "Bern", "Oslo"], "label": ["a", "b", "a"]}
+
+FORMS = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": "size;town;label\n1,5;Oslo;a\n2.500,25;Bern;b\n;Oslo;a\n",
+    "thousands": CLEAN.replace("2500.25", '"2,500.25"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "blank rows": "\n" + CLEAN.replace("a\n", "a\n\n,,\n , ,\n,\n  \n"),
+    "title": "Sales report\n\n" + CLEAN,
+    "padded title": "Sales report,,\n,,\n" + CLEAN,
+    "comments": "# made today\n# by hand\n# for you\n# and me\n# alone\n" + CLEAN + "# the end\n",
+    "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces before quotes": 'size, "town", "label"\n1.5, "Oslo", "a"\n2500.25, "Bern", "b"\n, "Oslo", "a"\n',
+    "separator ends every line": CLEAN.replace("\n", ",\n"),
+    "separator ends the rows": "size,town,label\n1.5,Oslo,a,\n2500.25,Bern,b,\n,Oslo,a,\n",
+    "separator ends the header": CLEAN.replace("label", "label,"),
+    "question mark": CLEAN.replace("\n,Oslo", "\n?,Oslo"),
+    "NA": CLEAN.replace("\n,Oslo", "\nNA,Oslo"),
+    "json lines": (
+        '{"size": 1.5, "town": "Oslo", "label": "a"}\n{"size": 2500.25, "town": "Bern", "label": "b"}\n\n'
+        '{"size": null, "town": "Oslo", "label": "a"}\n'
+    ),
+    "json with mixed types": (
+        '[{"size": 1.5, "town": "Oslo", "label": "a"}, {"size": "2500.25", "town": "Bern", "label": "b"},'
+        '{"size": "NA", "town": "Oslo", "label": "a"}]'
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_ordinary_file_gives_the_clean_rows_to_every_reader(form):
+    schema = schema_of(CLEAN, target="label")
+    assert train(FORMS[form], target="label").table.drop_columns("id").to_pydict() == ROWS
+    assert query(FORMS[form], schema, labelled=True).table.to_pydict() == ROWS
+    assert upsert(FORMS[form], schema).table.to_pydict() == ROWS
+
+
+def test_paths_standard_input_and_text_streams_are_read(tmp_path, monkeypatch):
+    clean = train(CLEAN).table
+    (tmp_path / "rows.csv").write_text(CLEAN)
+    parquet.write_table(clean, tmp_path / "rows.parquet")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    for source in (tmp_path / "rows.csv", str(tmp_path / "rows.parquet"), "-", io.StringIO(CLEAN)):
+        assert read_training(source, name="d").table == clean
+
+
+def test_npy_is_an_array_and_never_unpickled(tmp_path):
+    np.save(tmp_path / "x.npy", np.eye(2))
+    np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    assert values(train(tmp_path / "x.npy"), "vector") == [[1, 0], [0, 1]]
+    with pytest.raises(InputError, match="allow_pickle"):
+        train(tmp_path / "objects.npy")
+
+
+def test_a_workbook_keeps_types_and_every_digit(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported today"])
+    page = book.create_sheet("rows")
+    for row in (
+        ["Report"],
+        [],
+        ["x", "code", "day", "at", "ok"],
+        [0.123456789012345, "007", date(2024, 1, 31), datetime(2024, 1, 31, 8, 30), True],
+        [1e-12, "012", date(2024, 2, 1), datetime(2024, 2, 1), False],
+    ):
+        page.append(row)
+    book.save(tmp_path / "rows.xlsx")
+    assert train(tmp_path / "rows.xlsx").table.drop_columns("id").to_pydict() == {
+        "x": [0.123456789012345, 1e-12],
+        "code": ["007", "012"],
+        "day": [date(2024, 1, 31), date(2024, 2, 1)],
+        "at": [datetime(2024, 1, 31, 8, 30), datetime(2024, 2, 1)],
+        "ok": [True, False],
+    }
+
+
+def test_json_keeps_long_integers_dates_and_zones():
+    read = train('{"id": 12345678901234567890123, "day": "2024-01-31", "at": "2024-01-31T10:00:00+02:00"}\n')
+    assert values(read, "id") == ["12345678901234567890123"]
+    assert types(read) == {"id": "text", "day": "date", "at": "timestamptz"}
+    assert types(train('{"day": "2024-01-31", "at": "2024-01-31T10:00:00Z"}\n'))["at"] == "timestamptz"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n1,2\n3\n4,5\n", "Line 3 has 1 cell"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
+        ("a,b\nr1,1,2\nr2,3,4\n", "Line 1 has 2 cells"),
+        ('a,b\n1,"x\n2,y\n', "Line 2 opens a quote"),
+        ("a,b,a\n1,2,3\n", "Columns 1 and 3 are both named 'a'"),
+        ("a,b\n1,x\0y\n", "NUL byte on line 2"),
+        ("a,b\n1,café\n".encode("latin-1"), "not UTF-8 text: line 2"),
+        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-12], "damaged"),
+        (b"PK\x03\x04junk", "not a readable workbook"),
+        ('{"a": 1}\n{"a": \n{"a": 3}\n', "not valid JSON Lines"),
+        (",".join(f"c{n}" for n in range(1001)) + "\n", "1,001 columns"),
+        ("n" * 1001 + ",b\n1,2\n", "at most 1,000 characters"),
+        ("a,b\n1," + "x" * 1_000_001 + "\n", r"row 1 \(line 2\).*1 MB"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_broken_file_is_refused_with_its_cause(content, message):
+    with pytest.raises(InputError, match=f"Dataset 'd': .*{message}"):
+        train(content)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"nowhere\.csv.*No such file"):
+        train(tmp_path / "nowhere.csv")
+
+
+def test_a_fault_is_placed_by_its_line_past_titles_blanks_and_long_cells():
+    with pytest.raises(InputError, match=r"row 3 \(line 7\): 'oops'"):
+        train('Title\nx,note\n1,"two\nlines"\n\n2,b\noops,c\n')
+
+
+def test_a_last_row_called_total_is_left_out_only_if_it_is_the_sum():
+    assert values(train("brand,sales\nShell,5\nEsso,6\nTotal,7\n"), "sales") == [5, 6, 7]
+    read = train("brand,sales\nShell,5\nEsso,6\nTotal,11\n")
+    assert (values(read, "sales"), read.notes) == ([5, 6], ("The totals in row 3 (line 4) were left out.",))
+
+
+@pytest.mark.parametrize("content", ["1.5,2,a\n2.5,3,b\n", "?,2,a\n2.5,3,b\n", "p,x,s\ne,x,y\np,b,s\n"])
+def test_a_missing_header_is_refused_until_it_is_declared(content):
+    with pytest.raises(InputError, match=r"Line 1 looks like data.*header=False"):
+        train(content)
+    read = train(content, header=False, target=3)
+    assert read.table.column_names == ["id", "1", "2", "3"]
+    assert (read.target, read.table.num_rows) == ("3", content.count("\n"))
+    assert train(content, header=True).table.num_rows == content.count("\n") - 1
+
+
+def test_names_that_are_numbers_pass_beside_one_that_cannot_be_data():
+    assert train("0,1,label\n5,6,a\n7,8,b\n", target="label").table.num_rows == 2
+    assert train("size,2019\n5,6\n7,8\n").table.column_names == ["id", "size", "2019"]
+
+
+@pytest.mark.parametrize("content", ["7,1.5,x,a\n", "7,1.5,x\n", "1.5,x\n"])
+def test_a_headerless_query_matches_the_columns_or_the_features_by_position(content):
+    schema = schema_of("id,size,town,label\n1,2.5,y,a\n", target="label")
+    read = query(content, schema)
+    assert read.table.to_pydict() == {"size": [1.5], "town": ["x"]}
+    assert "no header" in read.notes[0]
+
+
+def test_a_dataset_from_a_headerless_file_takes_another_without_remark():
+    schema = schema_of("p,x,s\ne,x,y\n", header=False, target=1)
+    read = query("e,b,s\n", schema, labelled=True)
+    assert (read.table.to_pylist(), read.notes) == ([{"2": "b", "3": "s", "1": "e"}], ())
+
+
+def test_a_header_with_the_wrong_names_is_not_taken_for_a_row():
+    with pytest.raises(InputError, match="lack the feature columns 'cap', 'odor'"):
+        query("top,smell\nx,y\n", schema_of("cap,odor\nx,y\n"))
+
+
+def test_a_headerless_file_of_numbers_queries_a_vector():
+    schema = schema_of(np.eye(3), target=["a", "b", "c"])
+    read = query("1,2,3,b\n", schema, labelled=True)
+    assert read.table.to_pylist() == [{"vector": [1, 2, 3], "target": "b"}]
+
+
+def test_a_code_among_numbers_does_not_make_the_first_row_a_header():
+    with pytest.raises(InputError, match="looks like data"):
+        train("0,22,A/5 21171,7.25\n1,38,17599,71.3\n1,26,113803,7.9\n")
+
+
+def test_a_row_that_spells_the_column_numbers_is_not_silently_a_header():
+    schema = schema_of("5,6,7,a\n", header=False, target=4)
+    with pytest.raises(InputError, match="header=False"):
+        query("1,2,3\n", schema)
+    assert query("2,1,3\n", schema).table.num_rows == 1
+
+
+def test_a_quoted_blank_is_a_row_of_a_file_with_one_column():
+    assert values(query('x\n1\n""\n\n3\n""\n', schema_of("x\n5\n")), "x") == [1, None, 3, None]
