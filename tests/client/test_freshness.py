@@ -21,7 +21,7 @@ def line(db):
     return ds
 
 
-@pytest.mark.parametrize(("seed", "task"), enumerate(["classification", "regression"] * 2))
+@pytest.mark.parametrize(("seed", "task"), [*enumerate(["classification", "regression"] * 2)])
 def test_a_patched_snapshot_answers_as_a_fresh_scan_does(db, seed, task):
     dice = random.Random(seed)
     name = str if seed >= 2 else int

@@ -55,17 +55,24 @@ class Poll:
 
 
 def polls(
-    view: View, queries: pa.Table, *, shares: bool = False, leave_out: pa.Array | None = None
+    view: View,
+    queries: pa.Table,
+    *,
+    shares: bool = False,
+    leave_out: pa.Array | None = None,
+    k: int | None = None,
+    reach: int = 0,
 ) -> Iterator[Poll]:
-    """Vote on every query, a block at a time."""
+    """Vote on every query, a block at a time. `reach` asks for more rows than vote."""
     require_target(view)
     if "class_weight" in view.request.overrides:
         classes = view.census.classes
         check_class_weight(view.settings, None if classes is None else as_labels(classes))
     path = view.path(len(queries))
-    k = view.k(voting=True, leaving_out=leave_out is not None)
-    for block in _blocks(len(queries), k):
-        voters, classes = path.voters(queries[block], k, None if leave_out is None else leave_out[block])
+    k = k or view.k(voting=True, leaving_out=leave_out is not None)
+    reach = max(k, reach)
+    for block in _blocks(len(queries), reach):
+        voters, classes = path.voters(queries[block], reach, None if leave_out is None else leave_out[block])
         if len(queries) and not len(voters.distances) and view.request.where is None:
             point_out([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
         yield Poll(

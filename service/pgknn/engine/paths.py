@@ -1,7 +1,7 @@
 """The ways to find neighbours: in arrays, or by asking Postgres. Both return the same kinds of result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Protocol
 
@@ -111,8 +111,10 @@ class PostgresPath:
         self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> Listing:
         one_each = {**self.description, "settings": {**self.description["settings"], "ties": "first"}}
-        return self._listing(
-            queries, self._search(one_each, queries, k=k, voters=voting, leave_out=leave_out)
+        found = self._search(one_each, queries, k=k, voters=voting, leave_out=leave_out)
+        has_values = voting and self.description["task"] == "regression"
+        return replace(
+            self._listing(queries, found), targets=as_numbers(found["target"]) if has_values else None
         )
 
     def within(self, queries: pa.Table, radius: float) -> Listing:
