@@ -108,6 +108,7 @@ def test_json_keeps_long_integers_dates_and_zones():
     [
         ("", "empty"),
         ("a,b\n1,2\n3\n4,5\n", "Line 3 has 1 cell"),
+        ("c,n\n#fff,1\n#000\n#111,2\n", "Line 3 has 1 cell"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
         ("a,b\nr1,1,2\nr2,3,4\n", "Line 1 has 2 cells"),
         ('a,b\n1,"x\n2,y\n', "Line 2 opens a quote"),

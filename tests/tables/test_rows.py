@@ -1,3 +1,4 @@
+import json
 from datetime import date, datetime
 
 import numpy as np
@@ -121,13 +122,18 @@ def test_a_write_holds_only_the_columns_given():
         ({"id": [1, 1], "mass": [2, 3]}, "duplicate id"),
         ({"id": [1, None], "mass": [2, 3]}, "no id"),
         ({"id": "x", "mass": 2}, "'x' is not a number"),
-        ([{"id": 1, "mass": 2}, {"id": 2, "species": "a"}], "'mass' is absent from row 1"),
-        ('{"id": 1, "mass": 2}\n{"id": 2, "species": "a"}\n', "'mass' is absent from row 2"),
     ],
 )
 def test_a_bad_write_is_refused_with_its_cause(source, message):
     with pytest.raises(InputError, match=message):
         upsert(source, BIRDS)
+
+
+@pytest.mark.parametrize("form", [list, iter, lambda rows: "\n".join(map(json.dumps, rows))])
+def test_rows_that_omit_a_column_are_written_apart_from_those_that_give_it(form):
+    rows = [{"id": 1, "mass": 2}, {"id": 2, "species": "a"}, {"id": 3, "mass": None}]
+    read = upsert(form(rows), BIRDS)
+    assert [part.to_pylist() for part in read.split(read.table)] == [[rows[0], rows[2]], [rows[1]]]
 
 
 def test_values_that_do_not_fit_ask_for_another_type():

@@ -1,4 +1,4 @@
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -47,6 +47,10 @@ def test_other_types_become_the_nearest_stored_one():
     row = train(frame).table.to_pylist()[0]
     assert (row["price"], row["wait"], row["at"].hour) == (0.1, 90.0, 9)
     assert (row["month"], row["tags"]) == (datetime(2024, 1, 1), '["a", "b"]')
+
+
+def test_numbers_of_a_categorical_type_are_categories():
+    assert train(pd.DataFrame({"class": pd.Categorical([3, 1])})).categorical == ("class",)
 
 
 def test_a_time_after_a_date_is_not_dropped():
@@ -120,6 +124,9 @@ def test_an_array_is_columns_when_the_options_number_them():
         ({"a": [1.0, np.inf]}, {}, "row 1 .*infinite"),
         ({"a": ["x\0"]}, {}, "NUL"),
         ({"a": ["\ud800"]}, {}, "not valid Unicode"),
+        (np.ones((1, 2), complex), {}, "Complex"),
+        ({"v": [[], []]}, {}, "0 dimensions"),
+        ({"at": [datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)]}, {}, "no time zone"),
         (None, {}, "cannot be read from NoneType"),
         (COLUMNS, {"target": "twon"}, "Did you mean 'town'"),
         (COLUMNS, {"exclude": ["sise"]}, "Did you mean 'size'"),

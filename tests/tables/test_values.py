@@ -60,6 +60,7 @@ def test_cells_are_read_as_what_they_spell(cells, expected):
         (["$1", "€2"], "row 2.*one currency"),
         (["5%", "0.1"], "row 2.*percentages"),
         (["01/02/2024", "03/04/2024"], "row 1.*ambiguous"),
+        (["0000-01-01"], "not a date"),
         (["13/02/24"], "two-digit year"),
         (["2024-02-28", "2024-02-30"], "row 2.*not a date"),
         (["2024-02-27", "2024-02-28", "soon"], "row 3.*not a date"),

@@ -39,6 +39,7 @@ class Cells:
     values: pa.Array
     spelling: Spelling = "typed"
     origin: Origin = field(default_factory=Origin)
+    categorical: bool = False  # the source's own type for the column says so
 
     def holding(self, values: pa.Array) -> "Cells":
         return replace(self, values=values)

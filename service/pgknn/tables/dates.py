@@ -33,6 +33,8 @@ _ZONED = r".*:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)"
 
 
 def iso_dates(text: pa.Array) -> pa.Array | None:
+    if pc.starts_with(text, "0000").true_count:  # a year that only Arrow has
+        return None
     attempts = (attempt(text, to) for to in (pa.date32(), TIMESTAMP, TIMESTAMPTZ))
     return next((dates for dates in attempts if dates is not None), None)
 
@@ -50,7 +52,7 @@ def read_dates(cells: Cells) -> pa.Array:
             if form is _YEAR_LAST and _month_is_first(cells, parts["day"], parts["month"]):
                 parts["day"], parts["month"] = parts["month"], parts["day"]
             iso = pc.coalesce(iso, _respelled(parts))
-    cells.refuse(pc.and_(lower.is_valid(), iso.is_null()), NOT_A_DATE)
+    cells.refuse(pc.and_(lower.is_valid(), pc.starts_with(iso, "0000").fill_null(True)), NOT_A_DATE)
     if not pc.match_substring(lower, ":").true_count:
         return cells.convert(pc.utf8_slice_codeunits(iso, 0, 10), pa.date32(), NOT_A_DATE)
     zoned = matches(iso, _ZONED)

@@ -90,7 +90,7 @@ def _parse(data: bytes, delimiter: str, width: int, first_line: int) -> Grid:
     ragged: list[arrow_csv.InvalidRow] = []
 
     def on_odd_row(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(delimiter + ' \t"\x1a') and not row.text.startswith("#"):
+        if row.text.strip(delimiter + ' \t"\x1a') and not row.text.startswith("# "):
             ragged.append(row)
             return "error"
         skipped.append(row.number)

@@ -52,11 +52,9 @@ class _Sample:
 
     @property
     def heads_values(self) -> bool:
-        """Whether the first row has a word above a column of values, and no values but a run such as years."""
-        run = [(len(cell), cell) for cell in self.text[0][self.values[0]]]
-        ordered = len(set(run)) == len(run) and run in (sorted(run), sorted(run, reverse=True))
+        """Whether the first row has a word above a column of values, and no values but a run of them."""
         above_values = self.values[1:].sum(axis=0) > self.words[1:].sum(axis=0)
-        return ordered and bool((self.words[0] & above_values).any())
+        return bool((self.words[0] & above_values).any()) and _is_run(list(self.text[0][self.values[0]]))
 
     @property
     def recurs(self) -> NDArray[np.bool_]:
@@ -67,6 +65,15 @@ class _Sample:
         if self.heads_values:
             return False
         return bool(self.values[0].any() or self.recurs.sum() * 2 >= max(self.words[0].sum(), 1))
+
+
+def _is_run(cells: list[str]) -> bool:
+    """Whether values rise or fall throughout, as years, dates or wavelengths in a header do."""
+    try:
+        run = [float(cell) for cell in cells]
+    except ValueError:
+        return len(set(cells)) == len(cells)
+    return sorted(set(run)) in (run, run[::-1])
 
 
 def to_sheet(grid: Grid, expected: Expected) -> Sheet:

@@ -16,7 +16,7 @@ from pgknn.tables.sheet import Sheet
 
 
 def is_json(data: bytes) -> bool:
-    return re.match(rb'\s*(\[\s*)?\{\s*["}]', data) is not None
+    return re.match(rb'\s*((\[\s*)?\{\s*["}]|\[\s*\[)', data) is not None
 
 
 def read_json(data: bytes, name: str, schema: Schema | None) -> Sheet:

@@ -28,7 +28,7 @@ def aligned(sheet: Sheet, schema: Schema, *, labelled: bool) -> Sheet:
     given = set(sheet.names)
     spare = [name for name in sheet.names if name not in schema.by_name]
     renamed = {find(name, spare): name for name in schema.by_name if spare and name not in given}
-    absent = {renamed.get(name, name): row for name, row in sheet.absent.items()}
+    absent = {renamed.get(name, name): rows for name, rows in sheet.absent.items()}
     return replace(sheet, names=[renamed.get(name, name) for name in sheet.names], absent=absent)
 
 
@@ -100,6 +100,12 @@ def require(sheet: Sheet, names: Sequence[str], what: str, schema: Schema) -> No
         raise InputError(
             f"The rows lack the {what} column{'s' * (len(missing) > 1)} {_listing(missing)}. {advice}"
         )
+    for name in names if not sheet.origin.file else ():  # many programs leave nulls out of JSON
+        if name in sheet.absent:
+            row = sheet.origin.row(sheet.absent[name][0])
+            raise InputError(
+                f"Column {name!r} is absent from {row}. Give it, as None if the value is unknown."
+            )
 
 
 def empty(names: Sequence[str]) -> Sheet:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -32,7 +31,7 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
     if type(source).__module__.startswith("polars"):
         source = source.collect() if hasattr(source, "collect") else source
         if hasattr(source, "columns"):
-            return replace(from_arrow(source.to_arrow()), spelling="loose")
+            return Sheet(source.columns, source.get_columns(), source.height)
         return _from_sequence(source.to_numpy(), schema)
     if isinstance(source, pa.Array | pa.ChunkedArray):
         return _from_sequence(source.to_numpy(zero_copy_only=False), schema)
@@ -105,10 +104,9 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> Sheet:
 def _from_records(records: Sequence[Mapping[Any, Any]]) -> Sheet:
     keys = list(dict.fromkeys(chain.from_iterable(records)))
     columns = [[record.get(key) for record in records] for key in keys]
-    absent: dict[str, int] = {}
-    for row, record in enumerate(records):
-        if len(record) < len(keys):
-            absent = {str(key): row for key in keys if key not in record} | absent
+    short = [(row, record) for row, record in enumerate(records) if len(record) < len(keys)]
+    lacking = {str(key): [row for row, record in short if key not in record] for key in keys}
+    absent = {key: rows for key, rows in lacking.items() if rows}
     return Sheet([str(key) for key in keys], columns, len(records), absent=absent)
 
 

@@ -22,14 +22,16 @@ _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cells:
     try:
         array = _to_arrow(values)
+    except InputError:
+        raise
     except _UNCONVERTIBLE:  # values of several types: spell them all out, and read them as a file's
         try:
             array, spelling = pa.array([_spell(value) for value in values], pa.string()), "written"
         except UnicodeError as error:
             raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
-    if pa.types.is_dictionary(array.type):
+    if categorical := pa.types.is_dictionary(array.type):
         array, spelling = array.dictionary_decode(), "typed"
-    cells = _simplified(Cells(name, array, spelling, origin))
+    cells = _simplified(Cells(name, array, spelling, origin, categorical))
     if cells.spelling == "written" and cells.values.type == pa.string():
         return cells.holding(trimmed(cells.values))
     return cells
@@ -45,14 +47,17 @@ def _to_arrow(values: Any) -> pa.Array:
         return pa.array(values.dt.to_timestamp())
     if str(dtype).startswith("Sparse"):
         return pa.array(np.asarray(values))
+    if getattr(dtype, "kind", "") == "c":
+        raise InputError("Complex numbers cannot be stored. Give their two parts as separate columns.")
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         if np.ndim(values) == 2:
             return as_lists(np.ascontiguousarray(values))
         return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
     array = contiguous(pa.array(values, from_pandas=True))
-    python_dates = array.type == pa.date32() and getattr(dtype, "kind", "O") == "O"
-    if python_dates and any(isinstance(value, datetime) for value in values):
-        raise TypeError("Arrow would drop the times that follow a date")
+    if pa.types.is_temporal(array.type) and getattr(dtype, "kind", "O") == "O":
+        moments = (value for value in values if isinstance(value, date) and value == value)  # NaT is unequal
+        if len({(isinstance(each, datetime), getattr(each, "tzinfo", None) is None) for each in moments}) > 1:
+            raise TypeError("Arrow would drop the times or zones that the first value lacks")
     return array
 
 

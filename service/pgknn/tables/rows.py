@@ -1,9 +1,11 @@
 """Rows for a dataset that exists: queries, writes and ids, in the types of its columns."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError, unknown
@@ -42,6 +44,20 @@ class Writes:
     table: pa.Table  # the columns given, in the dataset's order
     retyped: tuple[Retype, ...] = ()
     notes: tuple[str, ...] = ()
+    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)  # rows with ids that omit each column
+
+    def split(self, table: pa.Table) -> list[pa.Table]:
+        """These rows in groups that give the same columns, so that an absent key erases no stored value."""
+        if not self.absent:
+            return [table]
+        omits = np.zeros((table.num_rows, len(self.absent)), bool)
+        for number, rows in enumerate(self.absent.values()):
+            omits[rows, number] = True
+        patterns, groups = np.unique(omits, axis=0, return_inverse=True)
+        return [
+            table.filter(groups.ravel() == number).drop_columns(list(compress(self.absent, pattern)))
+            for number, pattern in enumerate(patterns)
+        ]
 
 
 def read_queries(
@@ -63,8 +79,6 @@ def read_queries(
             sheet = empty(list(schema.by_name))
         sheet, given = _arranged(sheet, schema, labelled, target, None)
         require(sheet, schema.features, "feature", schema)
-        if not sheet.origin.file:
-            _refuse_absent(sheet, schema.features, "Give it, as None if the value is unknown.")
         arrays = {
             column.name: _measured(sheet.cells(column.name), column, column.kind == "number")
             for column in schema.feature_columns
@@ -98,14 +112,6 @@ def _plain_row(row: dict[Any, Any], schema: Schema) -> Queries | None:
 
 def _is_plain(text: str) -> bool:
     return len(text) * 4 <= MAX_CELL_BYTES and text.isprintable()
-
-
-def _refuse_absent(sheet: Sheet, names: Iterable[str], advice: str) -> None:
-    for name in names:
-        if name in sheet.absent:
-            raise InputError(
-                f"Column {name!r} is absent from {sheet.origin.row(sheet.absent[name])}. {advice}"
-            )
 
 
 def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
@@ -176,8 +182,6 @@ def read_writes(
             raise InputError("The rows have no columns. Give the ones to write.")
         if sheet.rows and schema.by_name[schema.id].type == "text" and schema.id not in given:
             require(sheet, [schema.id], "id", schema)
-        if schema.id in given:  # these rows may replace stored values, which an absent key must not erase
-            _refuse_absent(sheet, sheet.names, "Give every row the same columns, or upsert them apart.")
 
         arrays, retyped = {}, []
         for column in (column for column in schema.columns if column.name in given):
@@ -189,7 +193,8 @@ def read_writes(
             if (arrow := arrays[column.name].type) != arrow_type(column):
                 needed = replace(column_of(column.name, arrow), stored=column.stored)
                 retyped.append(Retype(needed, error and naming(schema.name, error)))
-        return Writes(pa.table(arrays), tuple(retyped), tuple(sheet.origin.notes))
+        absent = {name: rows for name, rows in sheet.absent.items() if name in arrays and schema.id in arrays}
+        return Writes(pa.table(arrays), tuple(retyped), tuple(sheet.origin.notes), absent)
 
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:

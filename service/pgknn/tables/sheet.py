@@ -23,7 +23,7 @@ class Sheet:
     positional: bool = False  # the source named no column
     matrix: NDArray[Any] | None = None  # the source, if it is a 2-D array of numbers
     index: str | None = None  # the column that was a frame's named index
-    absent: Mapping[str, int] = field(default_factory=dict)  # the first row, of dicts, that lacks each key
+    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the dicts that lack each key
 
     @property
     def width(self) -> int:

@@ -78,6 +78,8 @@ def read_training(
         _check_parts(id, target, chosen, excluded)
 
         used = [each for each in chosen or cells if each not in (id, target, *excluded)]
+        coded = [each for each in used if cells[each].categorical and cells[each].values.type != pa.string()]
+        classes += tuple(each for each in coded if each not in classes)
         arrays = {id: ids} if generated else {}
         for column, values in cells.items():
             if column == id:

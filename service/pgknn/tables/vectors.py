@@ -29,7 +29,7 @@ def as_lists(matrix: NDArray[Any]) -> pa.Array:
 
 
 def holds_numbers(lists: pa.DataType) -> bool:
-    return is_number(lists.value_type) or lists.value_type == pa.bool_()
+    return is_number(lists.value_type) or lists.value_type in (pa.bool_(), pa.null())
 
 
 def parse_lists(cells: Cells) -> pa.Array:
