@@ -61,6 +61,15 @@ def test_an_explicit_null_is_a_missing_value(missing):
     ]
 
 
+def test_a_lone_dict_gives_what_it_gives_in_a_list():
+    schema = schema_of({"n": [5], "code": [7], "ok": [True], "town": ["x"]}, categorical="code")
+    for row in (
+        {"n": 2**60 + 1, "code": None, "ok": False, "town": ""},
+        {"n": None, "code": 3, "ok": 1, "town": None},
+    ):
+        assert query(row, schema).table == query([row], schema).table
+
+
 def test_no_queries_give_an_empty_typed_table():
     for source in ([], "mass,island\n", np.empty((0, 2))):
         assert query(source, BIRDS).table == query([41, "Dream"], BIRDS).table.slice(0, 0)

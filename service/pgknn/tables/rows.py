@@ -103,6 +103,8 @@ def _plain_row(row: dict[Any, Any], schema: Schema) -> Queries | None:
             arrays.append(pa.array([value], pa.string()))
         elif column.type == "boolean" and type(value) is bool:
             arrays.append(pa.array([value], pa.bool_()))
+        elif value is None and column.name in row and column.type in ("integer", "float", "text"):
+            arrays.append(pa.nulls(1, pa.float64() if column.kind == "number" else arrow_type(column)))
         else:
             return None
     if len(row) > len(arrays) and find(schema.id, [key for key in row if isinstance(key, str)]):
