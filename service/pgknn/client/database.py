@@ -22,19 +22,20 @@ def connect(url: str | None = None) -> "Database":
     """Connect to `url`, else to PGKNN_DATABASE_URL, else to the embedded stack, started if need be."""
     url = url or os.environ.get("PGKNN_DATABASE_URL")
     if url:
-        return Database(Server(url))
+        return Database(url)
     stack = Stack()
-    return Database(Server(stack.start_database()), stack)
+    return Database(stack.start_database(), stack)
 
 
 class Database:
     """Datasets by name: `db["penguins"]`. It keeps their rows in memory between calls, so hold on to it."""
 
-    def __init__(self, server: Server, stack: Stack | None = None) -> None:
-        self._server = server
+    def __init__(self, url: str, stack: Stack | None = None) -> None:
+        self.url = url
+        self._server = Server(url)
         self._stack = stack
         self._mirrors: dict[str, Mirror] = {}
-        migrate.check(server)
+        migrate.check(self._server)
 
     def __repr__(self) -> str:
         return f"<pgknn.Database {self._server!r}>"

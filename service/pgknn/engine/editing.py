@@ -1,6 +1,5 @@
 """Adding, changing and removing rows. Each call is one transaction."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,8 +37,7 @@ def upsert(
                 raise refusal
             catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
         table = _with_stored_labels(connection, entry, given.table)
-        parts = _by_columns_given(entry, source, table)
-        added = [_write(connection, entry, part) for part in parts]
+        added = [_write(connection, entry, part) for part in given.split(table)]
     if entry.schema.id in table.column_names:
         return as_labels(table[entry.schema.id])
     return np.array(added[0])
@@ -89,22 +87,6 @@ def _with_stored_labels(connection: Connection, entry: Entry, table: pa.Table) -
     labels, notes = match_labels(labels, classes, dataset=entry.schema.name)
     point_out(notes)
     return table.set_column(table.column_names.index(target), target, labels)
-
-
-def _by_columns_given(entry: Entry, source: Any, table: pa.Table) -> list[pa.Table]:
-    """Split dicts that have different keys, or a key that one lacks would wipe its stored value."""
-    are_dicts = isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
-    if not are_dicts or entry.schema.id not in table.column_names:
-        return [table]
-    alike: dict[frozenset[str], list[int]] = {}
-    for position, row in enumerate(source):
-        alike.setdefault(frozenset(row), []).append(position)
-    if len(alike) <= 1:
-        return [table]
-    return [
-        table.take(positions).select(read_writes(source[positions[0]], entry.schema).table.column_names)
-        for positions in alike.values()
-    ]
 
 
 def _write(connection: Connection, entry: Entry, table: pa.Table) -> list[Any]:
