@@ -1,0 +1,168 @@
+"""Sets of labels and intervals that hold the truth as often as the caller asks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.engine.answers import NEIGHBOURS_AT_ONCE, class_weights, polls, require_target
+from pgknn.engine.calibration import Sample, calibrated
+from pgknn.engine.codebook import as_labels, as_numbers, as_targets
+from pgknn.engine.view import View
+from pgknn.errors import InputError, point_out
+from pgknn.model import conformal
+from pgknn.model.conformal import IntervalCalibration, SetCalibration
+from pgknn.model.listing import bounds
+from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote
+from pgknn.search.points import TIE, Floats
+from pgknn.search.threads import spans
+
+Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
+
+SAMPLED_ROWS = 5_000
+SECURED_ROWS = 1_000  # nothing is kept under row-level security, so every call pays for them
+MOST_CONFIDENCE = 0.9999
+MISSES = 10  # a sample grows until about so many of its rows fall outside the cutoff
+
+
+@dataclass(frozen=True)
+class Sets:
+    predictions: NDArray[Any]
+    sets: list[list[Any]]  # likeliest first; empty where no row voted
+
+
+@dataclass(frozen=True)
+class Intervals:
+    predictions: Floats
+    low: Floats  # NaN where no row voted
+    high: Floats
+
+
+def predict_set(view: View, queries: pa.Table, confidence: float) -> Sets:
+    classes = _classes(view)
+    if classes is None:
+        raise InputError(
+            f"Dataset {view.schema.name!r} is a regression and has no labels. Use predict_interval."
+        )
+    calibration = _calibrate(
+        view, confidence, partial(_calibrate_sets, view, classes), "each set holds every label"
+    )
+    labels, sets = as_labels(classes), []
+    for _, ratings in _rate(view, classes, queries):
+        owners, chosen = np.nonzero(calibration.admits(ratings, confidence))
+        listed = labels[chosen[np.lexsort((-ratings[owners, chosen], owners))]].tolist()
+        starts, stops = bounds(np.bincount(owners, minlength=len(ratings)))
+        sets += [listed[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+    predictions = [each[0] if each else None for each in sets]
+    return Sets(np.array(predictions, dtype=labels.dtype if all(sets) else object), sets)
+
+
+def predict_interval(view: View, queries: pa.Table, confidence: float) -> Intervals:
+    if _classes(view) is not None:
+        raise InputError(
+            f"Dataset {view.schema.name!r} predicts labels, which have no interval. Use predict_set."
+        )
+    calibration = _calibrate(
+        view, confidence, partial(_calibrate_intervals, view), "each interval is unbounded"
+    )
+    predictions, spreads = _estimate(view, queries)
+    margins = calibration.margins(predictions, spreads, confidence)
+    return Intervals(predictions, predictions - margins, predictions + margins)
+
+
+def _classes(view: View) -> pa.Array | None:
+    require_target(view)
+    if view.census.classes is None:
+        check_class_weight(view.settings, None)
+    return view.census.classes
+
+
+def _calibrate(
+    view: View, confidence: float, measure: Callable[[Sample], Calibration], otherwise: str
+) -> Calibration:
+    if not isinstance(confidence, Real) or not 0 < confidence <= MOST_CONFIDENCE:
+        raise InputError(
+            f"confidence is a share above 0 and up to {MOST_CONFIDENCE}, such as 0.9, not {confidence!r}."
+        )
+    needed = conformal.rows_needed(confidence)
+    most = max(SECURED_ROWS if view.secured else SAMPLED_ROWS, MISSES * needed)
+    calibration = calibrated(view, "conformal", most, measure)
+    if len(calibration) < needed:
+        among = "" if view.request.where is None else " that match the filter"
+        point_out(
+            [
+                f"A confidence of {confidence} takes at least {max(needed, 2):,} labelled rows{among}. "
+                f"Dataset {view.schema.name!r} has fewer, so {otherwise}. Add rows or lower the confidence."
+            ]
+        )
+    return calibration
+
+
+def _calibrate_sets(view: View, classes: pa.Array, sample: Sample) -> SetCalibration:
+    truth, own = as_targets(sample.targets, classes).astype(np.int64), np.empty(len(sample.ids))
+    for block, ratings in _rate(view, classes, sample.queries, sample.ids) if len(own) > 1 else ():
+        own[block] = ratings[np.arange(len(ratings)), truth[block]]
+    return SetCalibration(own if len(own) > 1 else own[:0])
+
+
+def _calibrate_intervals(view: View, sample: Sample) -> IntervalCalibration:
+    if len(sample.ids) < 2:
+        return IntervalCalibration(np.empty(0), np.empty(0))
+    predictions, spreads = _estimate(view, sample.queries, sample.ids)
+    return IntervalCalibration(abs(as_numbers(sample.targets) - predictions), spreads)
+
+
+def _rate(
+    view: View, classes: pa.Array, queries: pa.Table, leave_out: pa.Array | None = None
+) -> Iterator[tuple[slice, Floats]]:
+    """Blocks of queries, each with the plausibility of every class; NaN where no row voted."""
+    k = view.k(voting=True)
+    for block in spans(len(queries), NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
+        left_out = None if leave_out is None else leave_out[block]
+        (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
+        weights = class_weights(view, poll.classes)
+        rated = conformal.plausibility(poll.voters, poll.votes, view.settings.metric, weights)
+        votes = replace(poll, votes=Votes(poll.votes.answers, rated[None])).among(classes)
+        if _approximate(view):
+            (poll,) = polls(view, queries[block], leave_out=left_out, k=k)
+            votes = replace(votes, answers=poll.among(classes).answers)
+        yield block, conformal.with_predictions(votes.shares[0], votes.answers[0])
+
+
+def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) -> tuple[Floats, Floats]:
+    """Each query's prediction, and the spread of its neighbours' targets around that.
+
+    Voters come in groups that hide their spread, so the rows are listed. The same list gives the prediction,
+    unless a tie for the k-th place runs past its end.
+    """
+    k = view.k(voting=True)
+    reach = max(k + 5, conformal.SPREAD_REACH)
+    predictions, spreads = np.full(len(queries), np.nan), np.zeros(len(queries))
+    path = view.path(len(queries))
+    for block in spans(len(queries), NEIGHBOURS_AT_ONCE // reach):
+        left_out = None if leave_out is None else leave_out[block]
+        voters = path.nearest(queries[block], reach, left_out, voting=True).as_voters()
+        if not len(voters.distances):
+            continue
+        distances, targets = (
+            each.reshape(len(voters.starts), -1) for each in (voters.distances, voters.targets)
+        )
+        answers = vote(voters, [k], view.settings, REGRESSION).answers[0]
+        cut_short = distances[:, min(k, distances.shape[1]) - 1] >= distances[:, -1] * (1 - 2 * TIE)
+        again = np.flatnonzero(cut_short & (distances.shape[1] == reach) | _approximate(view))
+        if len(again):
+            left_out = None if left_out is None else left_out.take(again)
+            (poll,) = polls(view, queries[block].take(again), leave_out=left_out, k=k)
+            answers[again] = poll.votes.answers[0]
+        predictions[block], spreads[block] = answers, conformal.spread(targets, answers)
+    return predictions, spreads
+
+
+def _approximate(view: View) -> bool:
+    """Whether a wider search might find nearer rows than `predict` does, and so another answer."""
+    return view.settings.algorithm == "hnsw" or (view.settings.algorithm == "auto" and view.uses_index)

@@ -1,0 +1,27 @@
+"""Whether a query is far from all stored rows, so that its neighbours say little about it."""
+
+from pgknn.engine.calibration import Sample, calibrated
+from pgknn.engine.codebook import Codebook
+from pgknn.engine.view import View
+
+SAMPLED_ROWS = 300
+
+
+def far_notes(view: View, nearest: float, *, voting: bool) -> list[str]:
+    """A note if `nearest`, a query's distance to its nearest row, is far beyond the rows' own gaps."""
+
+    def measure(sample: Sample) -> float:
+        from pgknn.model.remoteness import fence
+
+        gaps = view.path(len(sample.ids)).nearest(sample.queries, 1, sample.ids, voting=voting).distances
+        space = view.space
+        return fence(
+            gaps, space.fill(Codebook().points(space.layout, sample.queries, learn=True)), space.metric
+        )
+
+    if nearest == 0 or nearest <= (limit := calibrated(view, "fence", SAMPLED_ROWS, measure, voting=voting)):
+        return []
+    return [
+        f"This query is far from all stored rows: the nearest is {nearest:.3g} away, and they seldom lie "
+        f"more than {limit:.3g} from each other. Its neighbours may say little about it."
+    ]

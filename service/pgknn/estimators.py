@@ -1,0 +1,213 @@
+"""scikit-learn estimators on pgknn's search and voting. They need no database."""
+
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pgknn.errors import InputError, unknown
+from pgknn.model.matrix import Matrix, in_range, named_metric
+from pgknn.model.settings import Settings
+from pgknn.model.soft_voting import weighted_vote
+from pgknn.model.voting import REGRESSION, Votes, vote
+from pgknn.search.points import Floats
+from pgknn.search.results import Ranking, Voters
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(
+        "pgknn.estimators needs scikit-learn 1.6 or later. Install it with: pip install 'pgknn[sklearn]'"
+    ) from error
+
+__all__ = ["KNNClassifier", "KNNRegressor"]
+
+ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+FLOATS = [np.float64, np.float32]
+
+
+class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: str | Callable[[Floats], ArrayLike] | None = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: str = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def kneighbors(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> tuple[Floats, NDArray[np.int64]] | NDArray[np.int64]:
+        """Distances and training row numbers, each (queries, n_neighbors), by distance and then by row.
+
+        With no `X`, the neighbours of each training row, itself left out.
+        """
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        blocks = list(self._nearest(X, k))
+        rows = np.concatenate([block.rows for block in blocks]).reshape(-1, k)
+        if not return_distance:
+            return rows
+        return np.concatenate([block.distances for block in blocks]).reshape(-1, k), rows
+
+    def kneighbors_graph(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """A sparse (queries, training rows) matrix with 1, or the distance, for each neighbour."""
+        from scipy.sparse import csr_matrix
+
+        if mode not in (modes := ("connectivity", "distance")):
+            raise unknown("mode", mode, modes)
+        distances, rows = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(rows.size)
+        starts = np.arange(0, rows.size + 1, rows.shape[1])
+        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
+
+    def _store(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
+        """Keep `X`, and return `y` checked."""
+        _check_count("n_neighbors", self.n_neighbors)
+        _check_count("leaf_size", self.leaf_size)
+        if self.algorithm not in ALGORITHMS:
+            raise unknown("algorithm", self.algorithm, ALGORITHMS)
+        self._settings()
+        rows, targets = validate_data(self, X, y, dtype=FLOATS, order="C", multi_output=True, **checks)
+        if not isinstance(targets, np.ndarray):
+            raise InputError("A sparse y is not supported. Pass y.toarray().")
+        metric = named_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
+        self._matrix = Matrix(in_range(rows), metric, self.algorithm, self.metric == "sqeuclidean")
+        self.n_samples_fit_ = len(rows)
+        return targets
+
+    def _settings(self) -> Settings:
+        if not callable(self.weights) and self.weights not in (None, "uniform", "distance"):
+            raise InputError(f"weights must be 'uniform', 'distance' or a function, not {self.weights!r}.")
+        return Settings(weights="distance" if self.weights == "distance" else "uniform", ties="first")
+
+    def _nearest(self, X: ArrayLike | None, k: int) -> Iterator[Ranking]:
+        check_is_fitted(self, "n_samples_fit_")
+        _check_count("n_neighbors", k)
+        queries = (
+            None if X is None else in_range(validate_data(self, X, dtype=FLOATS, order="C", reset=False))
+        )
+        if k > self.n_samples_fit_ - (X is None):
+            raise InputError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k} and "
+                f"n_samples_fit = {self.n_samples_fit_}. Lower n_neighbors or fit on more rows."
+            )
+        return self._matrix.nearest(queries, k)
+
+    def _votes(self, X: ArrayLike | None, *, shares: bool = False) -> list[Votes]:
+        """One vote for each output, all on the same search."""
+        k, settings, blocks = self.n_neighbors, self._settings(), []
+        for found in self._nearest(X, k):
+            custom = (
+                _own_weights(self.weights, found.distances.reshape(-1, k)) if callable(self.weights) else None
+            )
+            held = []
+            for targets, class_weights in self._outputs:
+                voters = Voters(
+                    found.starts, found.stops, found.distances, targets[found.rows], np.ones(len(found.rows))
+                )
+                held.append(
+                    vote(voters, [k], settings, class_weights, shares=shares)
+                    if custom is None
+                    else weighted_vote(voters, custom, class_weights, shares=shares)
+                )
+            blocks.append(held)
+        return [
+            Votes(np.hstack([each.answers for each in output]), np.hstack([each.shares for each in output]))
+            for output in zip(*blocks, strict=True)
+        ]
+
+
+class KNNClassifier(ClassifierMixin, _KNN):  # type: ignore[misc]
+    """scikit-learn's `KNeighborsClassifier`: the same parameters, defaults and answers.
+
+    `leaf_size` and `n_jobs` are accepted and have no effect: the search sizes its own leaves, and uses every
+    core unless PGKNN_THREADS says otherwise.
+
+    >>> KNNClassifier(3).fit([[7, 7], [7, 4], [3, 4], [1, 4]], [0, 0, 1, 1]).predict([[3, 7]])
+    array([1])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
+        labels = self._store(X, y)
+        self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
+        if not self.outputs_2d_:
+            labels = column_or_1d(labels, warn=True)
+        check_classification_targets(labels)
+        coded = [np.unique(column, return_inverse=True) for column in labels.reshape(len(labels), -1).T]
+        self._outputs = [(numbers.astype(np.float64), np.ones(len(classes))) for classes, numbers in coded]
+        self.classes_: Any = [classes for classes, _ in coded] if self.outputs_2d_ else coded[0][0]
+        return self
+
+    def predict(self, X: ArrayLike | None) -> NDArray[Any]:
+        """A label for each row (and output). `X=None` predicts each training row from the others."""
+        numbers = [votes.answers[0].astype(np.int64) for votes in self._votes(X)]
+        if not self.outputs_2d_:
+            return np.asarray(self.classes_[numbers[0]])
+        return np.column_stack([classes[each] for classes, each in zip(self.classes_, numbers, strict=True)])
+
+    def predict_proba(self, X: ArrayLike | None) -> Floats | list[Floats]:
+        """Shares of the vote as (rows, classes), in the order of `classes_`; a list for several outputs."""
+        shares: list[Floats] = [votes.shares[0] for votes in self._votes(X, shares=True)]
+        return shares if self.outputs_2d_ else shares[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
+    """scikit-learn's `KNeighborsRegressor`: the same parameters, defaults and answers. See `KNNClassifier`.
+
+    >>> KNNRegressor(2).fit([[1], [1.2], [3.2], [4], [5.1]], [23, 17, 12, 27, 8]).predict([[6.5]])
+    array([17.5])
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
+        values = self._store(X, y, y_numeric=True)
+        self._flat = values.ndim == 1
+        self._outputs = [
+            (column.astype(np.float64), REGRESSION) for column in values.reshape(len(values), -1).T
+        ]
+        return self
+
+    def predict(self, X: ArrayLike | None) -> Floats:
+        """A value for each row (and output). `X=None` predicts each training row from the others."""
+        values: list[Floats] = [votes.answers[0] for votes in self._votes(X)]
+        return values[0] if self._flat else np.column_stack(values)
+
+
+def _own_weights(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
+    weights = np.broadcast_to(np.asarray(function(distances), dtype=np.float64), distances.shape)
+    largest = weights.max(axis=1, keepdims=True)
+    if not (weights.min() >= 0 and np.isfinite(largest).all() and largest.all()):
+        raise InputError(
+            "The weights function must return finite weights of 0 or more, and not all 0 for any row."
+        )
+    return np.asarray(weights / largest).ravel()
+
+
+def _check_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")

@@ -1,0 +1,49 @@
+"""When a distance to the nearest rows is unusually long."""
+
+import numpy as np
+
+from pgknn.search.census import take_census
+from pgknn.search.distances import as_rows, as_ruler
+from pgknn.search.index import Index
+from pgknn.search.points import TIE, Floats, Integers, Metric, Points
+
+MOST_DISTINCT = 2_000
+
+
+def fence(gaps: Floats, points: Points, metric: Metric) -> float:
+    """The distance beyond which a row is far, where `points` lie at these `gaps` from their neighbours.
+
+    It is set by the median and the 95th percentile, so that the far rows themselves cannot move it.
+    """
+    if len(gaps) and not _percentiles(gaps)[1]:
+        gaps = _distinct_gaps(points, metric)  # nearly every row has a twin, which says nothing of scale
+    if not len(gaps):
+        return np.inf
+    middle, high = _percentiles(gaps)
+    if high - middle <= TIE * high:  # a lattice, whose edges are not far
+        return 2.5 * high
+    return max(high + 1.5 * (high - middle), high * (1.25 + 5 / len(gaps)))
+
+
+def twins(points: Points) -> Integers:
+    """For each row, the first row with the very same values, which may be itself."""
+    measured = points.width - points.codes.shape[1]
+    ruler = as_ruler(
+        Metric("euclidean", 2, np.zeros(measured), np.ones(measured), np.ones(points.codes.shape[1]))
+    )
+    census = take_census(as_rows(points, ruler), ruler, None, classes=False)
+    first = np.arange(len(points))
+    first[census.members] = np.repeat(census.members[census.first_member[:-1]], np.diff(census.first_member))
+    return first
+
+
+def _percentiles(gaps: Floats) -> tuple[float, float]:
+    middle, high = np.percentile(gaps, [50, 95], method="lower")
+    return float(middle), float(high)
+
+
+def _distinct_gaps(points: Points, metric: Metric) -> Floats:
+    distinct = np.unique(twins(points))
+    asked = np.arange(0, len(distinct), len(distinct) // MOST_DISTINCT + 1)
+    gaps = Index(points[distinct], metric).nearest(points[distinct[asked]], 1, leave_out=asked).distances
+    return np.asarray(gaps[gaps > 0])

@@ -1,0 +1,41 @@
+"""Votes whose weights come from outside the settings. They are counted by `voting.vote` like any other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgknn.model.listing import bounds
+from pgknn.model.settings import Settings
+from pgknn.model.voting import Votes, vote
+from pgknn.search.points import Floats
+from pgknn.search.results import Voters
+
+EVERYONE = 2**62
+FAINTEST = 1e-100  # `vote` divides by a group's weight, so none may be 0
+SHARPNESS = 10
+
+
+def weighted_vote(voters: Voters, weights: Floats, class_weights: Floats, *, shares: bool = False) -> Votes:
+    """A vote of every entry, with the given weights. A query's largest should be near 1 or more."""
+    weighted = replace(voters, counts=np.maximum(weights, FAINTEST))
+    return vote(weighted, [EVERYONE], Settings(ties="first"), class_weights, shares=shares)
+
+
+def soft_shares(voters: Voters, metric: str, class_weights: Floats) -> Floats:
+    """Each class's share, as (queries, classes), of a vote whose weights fade smoothly with distance.
+
+    A row at d weighs exp(-10 (d - d_1) / d_K), where d_1 and d_K are the nearest and the farthest voter.
+    Unlike the few values that a vote of k rows can take, these shares tell nearly all queries apart.
+    """
+    sizes = voters.stops - voters.starts
+    starts, stops = bounds(sizes)
+    entries = np.arange(sizes.sum()) + np.repeat(voters.starts - starts, sizes)
+    distances = voters.distances[entries]
+    if metric == "cosine":  # a squared length, where the others are lengths
+        distances = np.sqrt(distances)
+    nearest, farthest = (
+        np.repeat(distances[end[sizes > 0]], sizes[sizes > 0]) for end in (starts, stops - 1)
+    )
+    fading = np.exp(-SHARPNESS * (distances - nearest) / np.where(farthest > 0, farthest, 1))
+    packed = Voters(starts, stops, distances, voters.targets[entries], voters.counts[entries])
+    return np.asarray(weighted_vote(packed, packed.counts * fading, class_weights, shares=True).shares[0])

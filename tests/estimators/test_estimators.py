@@ -1,0 +1,163 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from pgknn import InputError
+from pgknn.estimators import KNNClassifier, KNNRegressor
+
+rng = np.random.default_rng(0)
+X, QUERIES = rng.normal(size=(200, 4)), rng.normal(size=(40, 4))
+VALUES = X @ [3, -2, 1, 0] + rng.normal(size=200)
+LABELS = np.array(["low", "mid", "high"])[np.digitize(VALUES, [-2, 2])]
+
+OPTIONS = [
+    {},
+    {"n_neighbors": 4},  # votes tie
+    {"n_neighbors": 200, "weights": "distance"},
+    {"weights": None, "n_jobs": -1, "leaf_size": 3},
+    {"weights": lambda distances: np.exp(-distances)},
+    {"weights": lambda distances: 1.0 * (distances < distances[:, 3:4])},  # some weigh nothing
+    *({"metric": name} for name in ("l1", "l2", "cityblock", "chebyshev", "cosine", "sqeuclidean")),
+    {"metric": "sqeuclidean", "weights": "distance"},
+    *({"p": p} for p in (1, 3.5, np.inf)),
+    {"p": 3, "metric_params": {"w": np.array([1, 2, 0.5, 0])}},
+    {"metric": "seuclidean", "metric_params": {"V": np.array([1, 2, 3, 4.0])}},
+    *({"algorithm": name} for name in ("brute", "kd_tree", "ball_tree")),
+]
+
+
+@pytest.mark.parametrize("estimator", [KNNClassifier(), KNNRegressor()], ids=str)
+def test_check_estimator_passes(estimator):
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+    assert sum(each["status"] == "passed" for each in results) > 40
+
+
+def test_parameters_and_defaults_are_those_of_scikit_learn():
+    assert KNNClassifier().get_params() == KNeighborsClassifier().get_params()
+    assert KNNRegressor().get_params() == KNeighborsRegressor().get_params()
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["new rows", "left out"])
+def test_answers_are_those_of_scikit_learn(options, queries):
+    if queries is None and options.get("n_neighbors") == 200:
+        options = {**options, "n_neighbors": 199}
+    ours, theirs = (each(**options).fit(X, LABELS) for each in (KNNClassifier, KNeighborsClassifier))
+    assert_allclose(ours.kneighbors(queries), theirs.kneighbors(queries), atol=1e-12)
+    assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries), atol=1e-10)
+    assert_array_equal(ours.predict(queries), theirs.predict(queries))
+    ours, theirs = (each(**options).fit(X, VALUES) for each in (KNNRegressor, KNeighborsRegressor))
+    assert_allclose(ours.predict(queries), theirs.predict(queries), atol=1e-10)
+
+
+def test_several_outputs_are_predicted_together():
+    labels, values = np.column_stack([LABELS, LABELS[::-1]]), np.column_stack([VALUES, VALUES**2])
+    ours, theirs = KNNClassifier().fit(X, labels), KNeighborsClassifier().fit(X, labels)
+    assert_array_equal(ours.predict(QUERIES), theirs.predict(QUERIES))
+    assert_allclose(ours.predict_proba(QUERIES), theirs.predict_proba(QUERIES))
+    for y in (values, values[:, :1]):
+        ours, theirs = KNNRegressor().fit(X, y), KNeighborsRegressor().fit(X, y)
+        assert_allclose(ours.predict(QUERIES), theirs.predict(QUERIES), strict=True)
+
+
+def test_hamming_is_a_fraction():
+    distances, _ = (
+        KNNClassifier(1, metric="hamming").fit([[1, 0, 1, 1, 0]], [0]).kneighbors([[0, 0, 1, 0, 1]])
+    )
+    assert_allclose(distances, [[0.6]])
+
+
+def test_float64_is_never_rounded():
+    model = KNNClassifier(1).fit(1.7e9 + np.array([[0], [10], [20]]), ["a", "b", "c"])
+    assert_array_equal(model.kneighbors([[1.7e9 + 19]]), ([[1]], [[2]]))
+    narrow = KNNClassifier(1).fit(np.float32([[0], [2]]), ["a", "b"])
+    assert narrow.predict([[1 + 1e-8]]) == ["b"]
+    assert narrow.predict(np.float32([[0.9]])) == ["a"]
+
+
+def test_a_row_at_distance_zero_takes_all_the_weight():
+    assert KNNRegressor(3, weights="distance").fit([[1], [2], [3]], [1, 2, 3]).predict([[1]]) == [1]
+
+
+def test_a_duplicate_is_left_out_by_its_row_number():
+    model = KNNClassifier(1).fit([[0], [0], [5]], ["a", "b", "c"])
+    assert model.kneighbors(return_distance=False).tolist() == [[1], [0], [0]]
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_the_graph_is_that_of_scikit_learn(mode):
+    ours, theirs = (each().fit(X, VALUES) for each in (KNNRegressor, KNeighborsRegressor))
+    assert_allclose(*(each.kneighbors_graph(QUERIES, 3, mode).toarray() for each in (ours, theirs)))
+
+
+def test_a_pickle_holds_the_rows_and_no_search_structure():
+    model = KNNClassifier().fit(X, LABELS)
+    size, expected = len(pickle.dumps(model)), model.predict(QUERIES)
+    assert len(pickle.dumps(model)) == size
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(QUERIES), expected)
+
+
+def test_a_grid_search_over_a_pipeline_scores_as_scikit_learn_does():
+    def scores(model):
+        step = type(model).__name__.lower()
+        grid = {f"{step}__n_neighbors": [1, 4, 9], f"{step}__weights": ["uniform", "distance"]}
+        search = GridSearchCV(make_pipeline(StandardScaler(), model), grid, cv=3)
+        return search.fit(pd.DataFrame(X, columns=list("abcd")), LABELS).cv_results_["mean_test_score"]
+
+    assert_allclose(scores(KNNClassifier()), scores(KNeighborsClassifier()))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "precomputed"}, "'precomputed' is not supported"),
+        ({"metric": lambda a, b: 0}, "is not supported"),
+        ({"p": 0.5}, "at least 1"),
+        ({"metric_params": {"VI": 1}}, "VI"),
+        ({"metric_params": {"w": [1, 2]}}, "4 finite numbers"),
+        ({"metric": "seuclidean"}, "'V'"),
+        ({"algorithm": "kdtree"}, "Did you mean 'kd_tree'"),
+        ({"weights": "gaussian"}, "'uniform', 'distance' or a function"),
+        ({"weights": np.zeros_like}, "not all 0"),
+        ({"n_neighbors": 0}, "at least 1"),
+        ({"n_neighbors": 201}, "n_neighbors = 201 and n_samples_fit = 200"),
+    ],
+)
+def test_what_is_unsupported_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        KNNClassifier(**options).fit(X, LABELS).predict(QUERIES)
+
+
+def test_sparse_and_huge_values_are_refused():
+    with pytest.raises(TypeError, match="toarray"):
+        KNNRegressor().fit(csr_matrix(X), VALUES)
+    with pytest.raises(InputError, match="beyond"):
+        KNNRegressor().fit(X * 1e200, VALUES)
+
+
+def run(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+
+
+def test_no_database_code_is_imported():
+    loaded = set(run("import sys, pgknn.estimators; print(*sys.modules)").stdout.split())
+    assert "pgknn.estimators" in loaded
+    assert not loaded & {"psycopg", "sqlalchemy", "celery", "pgknn.store", "pgknn.engine"}
+
+
+def test_without_scikit_learn_the_error_names_the_extra():
+    assert (
+        "pgknn[sklearn]" in run("import sys; sys.modules['sklearn'] = None; import pgknn.estimators").stderr
+    )
