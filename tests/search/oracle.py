@@ -2,9 +2,13 @@
 
 import math
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 
+from pgknn.search import planner
+from pgknn.search.index import Index
+from pgknn.search.layout import BALLS, BOXES, FLAT
 from pgknn.search.points import Metric, Points
 
 METRICS = [
@@ -57,7 +61,7 @@ def distances_from(points, metric, query):
         v = np.hstack([(asked[0] - metric.centers) * metric.factors, metric.penalties, 0 * metric.penalties])
         lengths, length = np.hypot.reduce(u, axis=1), np.hypot.reduce(v)
         half = ((u / np.where(lengths, lengths, 1)[:, None] - v / (length or 1)) ** 2).sum(axis=1) / 2
-        return np.where(lengths * length == 0, 1, half * (half >= 1e-28))
+        return np.where((lengths == 0) | (length == 0), 1, half * (half >= 1e-28))
     apart = values != asked if metric.name == "hamming" else abs(values - asked)
     gaps = np.hstack([apart * metric.factors, differs * metric.penalties])
     largest = gaps.max(axis=1, initial=0)
@@ -69,6 +73,13 @@ def distances_from(points, metric, query):
 
 def tied(a, b):
     return math.isclose(a, b, rel_tol=1e-9)
+
+
+def assert_close(metric, found, right):
+    if metric.name == "cosine":  # unit vectors are rounded, so the chord between them errs by a fixed amount
+        np.testing.assert_allclose(np.sqrt(found), np.sqrt(right), rtol=1e-9, atol=1e-15)
+    else:
+        np.testing.assert_allclose(found, right, rtol=2e-9)
 
 
 def contenders(distances, live, k=None, radius=None):
@@ -98,21 +109,44 @@ def check(index, points, metric, queries, k, *, targets=None, classes=False, lea
         rows = contenders(distances, live, k)
         own = slice(ranking.starts[query], ranking.stops[query])
         assert ranking.rows[own].tolist() == rows[:k]
-        np.testing.assert_allclose(ranking.distances[own], distances[rows[:k]], rtol=1e-9)
+        assert_close(metric, ranking.distances[own], distances[rows[:k]])
         if voters is None:
             continue
         own = slice(voters.starts[query], voters.stops[query])
         counts = voters.counts[own].astype(int)
         each = np.repeat(voters.distances[own], counts)
-        np.testing.assert_allclose(each, np.sort(distances[rows]), rtol=2e-9)
+        assert_close(metric, each, np.sort(distances[rows]))
         if classes:
             assert Counter(np.repeat(voters.targets[own], counts)) == Counter(targets[rows])
         weights = [1 / (1 + found) for found in (voters.distances[own], distances[rows])]
         assert math.isclose(
             voters.targets[own] * counts @ weights[0], targets[rows] @ weights[1], rel_tol=1e-8
         )
-    found = [ranking.distances, ranking.rows]
+    return flattened(ranking, voters)
+
+
+def flattened(ranking, voters):
+    found = [ranking.stops, ranking.distances, ranking.rows]
     if voters is not None:
         entries = [entry for span in zip(voters.starts, voters.stops, strict=True) for entry in range(*span)]
         found += [voters.distances[entries], voters.targets[entries], voters.counts[entries]]
     return found
+
+
+def check_every_path(points, metric, queries, k, *, targets=None, classes=False, leave_out=None, dead=()):
+    """Assert that plain numpy is right, and that every compiled path agrees with it to the last bit."""
+
+    def index(algorithm):
+        whole = Index(points, metric, targets=targets, classes=classes, algorithm=algorithm)
+        return whole.without(dead) if len(dead) else whole
+
+    with patch.object(planner, "plain_allowance", math.inf):
+        given = {"targets": targets, "classes": classes, "leave_out": leave_out, "dead": dead}
+        right = check(index("auto"), points, metric, queries, k, **given)
+    for shape in (None, FLAT, BOXES, BALLS):
+        with patch.object(planner.Planner, "_choose", return_value=shape):
+            forced = index("auto")
+            voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
+            found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
+        for ours, theirs in zip(found, right, strict=True):
+            np.testing.assert_array_equal(ours, theirs, err_msg=f"shape {shape}")

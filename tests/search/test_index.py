@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from pgknn.search.index import Index
-from tests.search.oracle import METRICS, check, metric_for, random_points
+from tests.search.oracle import METRICS, check_every_path, metric_for, random_points
 
 SHAPES = [(3, 0, 0), (0, 5, 0), (0, 0, 4), (2, 3, 2), (18, 40, 1)]
 
@@ -12,7 +11,7 @@ SHAPES = [(3, 0, 0), (0, 5, 0), (0, 0, 4), (2, 3, 2), (18, 40, 1)]
 def test_answers_match_the_oracle(name, p, shape):
     rng = np.random.default_rng([*shape, len(name)])
     for levels, classes, k, rows in [
-        (None, True, 5, 200),
+        (None, True, 5, 1100),
         (2, True, 7, 200),
         (3, False, 999, 40),
         (3, False, 1, 0),
@@ -21,16 +20,7 @@ def test_answers_match_the_oracle(name, p, shape):
         metric = metric_for(points, name, p, rng)
         targets = rng.integers(4, size=rows).astype(float) if classes else rng.lognormal(0, 4, rows)
         dead = rng.permutation(rows)[: rows // 5]
-        index = Index(points, metric, targets=targets, classes=classes).without(dead)
         leave_out = rng.integers(-1, rows, 6)
-        check(
-            index,
-            points,
-            metric,
-            queries,
-            k,
-            targets=targets,
-            classes=classes,
-            leave_out=leave_out,
-            dead=dead,
+        check_every_path(
+            points, metric, queries, k, targets=targets, classes=classes, leave_out=leave_out, dead=dead
         )

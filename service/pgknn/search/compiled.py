@@ -1,7 +1,6 @@
 """Python functions into machine code. numba is imported when the first kernel is called, not before."""
 
 import hashlib
-import importlib
 import os
 import tempfile
 import threading
@@ -19,9 +18,7 @@ _helpers: list[Callable[..., Any]] = []
 # A fork in the middle of a compile would leave the child with numba's locks held for ever.
 _compiling = threading.RLock()
 os.register_at_fork(
-    before=_compiling.acquire,
-    after_in_parent=_compiling.release,
-    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
 )
 
 
@@ -49,7 +46,6 @@ class Kernel(Generic[P, R]):
         from numba.extending import register_jitable
 
         with _compiling:
-            importlib.import_module("pgknn.search.intrinsics")
             while _helpers:
                 register_jitable(forceinline=True, **_OPTIONS)(_helpers.pop())
             if self._dispatcher is None:

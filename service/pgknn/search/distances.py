@@ -95,6 +95,10 @@ def between(points: Points, metric: Metric, queries: Points, rows: Integers) -> 
 def select(rows: Rows, which: Any) -> Rows:
     """Rows by any numpy index, such as one that adds an axis to broadcast along."""
     shrinks = rows.shrinks[which] if len(rows.shrinks) else rows.shrinks
+    if isinstance(which, np.ndarray):  # several times quicker than indexing, on narrow rows
+        return Rows(
+            rows.numbers.take(which, 0), rows.vectors.take(which, 0), rows.codes.take(which, 0), shrinks
+        )
     return Rows(rows.numbers[which], rows.vectors[which], rows.codes[which], shrinks)
 
 
@@ -119,6 +123,17 @@ def category_term(kind: int, differs: Any, penalty: Any, shrink_a: Any, shrink_b
         return differs * (a * a + b * b) + (1 - differs) * ((a - b) * (a - b))
     gap = differs * penalty
     return gap * gap if kind == EUCLIDEAN else gap
+
+
+@helper
+def power(base: Any, p: float) -> Any:
+    """`base ** p`. Small whole powers are far quicker as products."""
+    if p > 16 or p != int(p):
+        return np.float_power(base, p)
+    product = base
+    for _ in range(int(p) - 1):
+        product = product * base
+    return product
 
 
 def measure(ruler: Ruler, a: Rows, b: Rows) -> Floats:
@@ -162,9 +177,9 @@ def _largest(terms: list[Floats]) -> Floats:
     return np.asarray(np.max([block.max(axis=-1, initial=0.0) for block in terms], axis=0))
 
 
-def _total(terms: list[Floats]) -> Floats:
+def _total(terms: list[Floats], striped: bool = True) -> Floats:
     total = np.zeros(terms[0].shape[:-1])
-    for block, may_stripe in zip(terms, (True, True, False), strict=True):
+    for block, may_stripe in zip(terms, (striped, striped, False), strict=True):
         rounds = block.shape[-1] // STRIPES * may_stripe
         if rounds:
             stripes = block[..., : rounds * STRIPES].reshape(*total.shape, rounds, STRIPES).sum(axis=-2)
@@ -180,7 +195,7 @@ def _in_units_of_largest(ruler: Ruler, a: Rows, b: Rows) -> Floats:
     """The p-norm, safe from overflow and underflow whatever p is."""
     gaps = _terms(MANHATTAN, ruler, a, b)
     largest = _largest(gaps)
-    total = _total([np.float_power(block / largest[..., None], ruler.p) for block in gaps])
+    total = _total([power(block / largest[..., None], ruler.p) for block in gaps], striped=False)
     return np.where((largest > 0) & (largest < np.inf), largest * np.float_power(total, 1 / ruler.p), largest)
 
 

@@ -1,15 +1,25 @@
 """Search in plain numpy, for calls that are over before numba would have loaded."""
 
+from collections.abc import Generator
+
 import numpy as np
 
-from pgknn.search.census import Positions
+from pgknn.search.census import Positions, live_points
 from pgknn.search.distances import CHUNK, Rows, Ruler, measure, select
 from pgknn.search.points import Integers
-from pgknn.search.settle import Pools, reaches
+from pgknn.search.settle import Pools, Question, Settled, reaches
 from pgknn.search.threads import spans
 
 
-def gather(
+def answer(ruler: Ruler, rows: Rows, question: Question) -> Generator[Settled, None, None]:
+    points = live_points(question.census, len(rows.numbers))
+    for span in spans(len(question.left_out), min(4 * CHUNK // max(len(points), 1), 1024)):
+        queries, left_out = select(question.queries, span), question.left_out[span]
+        pools = _gather(ruler, rows, points, queries, left_out, question.k, question.radius)
+        yield question.settle(np.arange(span.start, span.stop), pools, compiled=False)
+
+
+def _gather(
     ruler: Ruler, rows: Rows, points: Positions, queries: Rows, left_out: Integers, k: int, radius: float
 ) -> Pools:
     """Measure from every query to every one of `points`, which must be live."""
@@ -23,4 +33,4 @@ def gather(
         reach = np.minimum(reach, np.partition(distances, k, axis=1)[:, k, None])
     sizes = np.count_nonzero(reaches(reach, distances), axis=1)  # type: ignore[arg-type]
     nearest = np.argsort(distances, axis=1)[:, : sizes.max()]
-    return Pools(np.take_along_axis(distances, nearest, 1).copy(), points[nearest].copy(), sizes, left_out)
+    return Pools(np.take_along_axis(distances, nearest, 1), points[nearest], sizes, left_out)

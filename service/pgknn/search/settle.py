@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.census import Census, Positions, crowd_at, headcount, is_dead
-from pgknn.search.compiled import helper, kernel
+from pgknn.search.compiled import Kernel, bare_kernel, helper
+from pgknn.search.distances import Rows
 from pgknn.search.points import TIE, Floats, Integers
 
 
@@ -17,6 +18,39 @@ class Pools(NamedTuple):
     points: Positions  # likewise
     sizes: Integers
     left_out: Integers  # a live row that the query must not find, or -1
+
+
+Settled = tuple[NDArray[Any], ...]
+"""The positions of some queries, the number of entries for each, then the columns of a Ranking or Voters."""
+
+
+class Question(NamedTuple):
+    """One call to an index."""
+
+    queries: Rows
+    left_out: Integers
+    k: int
+    radius: float
+    census: Census
+    classes: int | None  # None to list rows; for voters, the number of classes, or 0 for regression
+
+    def settle(self, which: Integers, pools: Pools, *, compiled: bool = True) -> Settled:
+        def run(step: Kernel[..., int], *args: object) -> int:
+            return (step if compiled else step.py_func)(pools, self.census, *args)
+
+        lengths, reach = np.empty(len(which), np.int64), np.empty(len(which))
+        slots = 0 if self.classes is None else max(self.classes, 1)
+        room = run(_trim, self.k, slots, lengths, reach)
+        distances = np.empty(room)
+        if self.classes is None:
+            rows, ties = np.empty(room, np.int64), 2 * min(self.k, room)
+            run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
+            return which, lengths, distances, rows
+        targets, counts = np.empty(room), np.empty(room)
+        filled = run(
+            _group_voters, reach, self.classes > 0, lengths, distances, targets, counts, np.full(slots, -1)
+        )
+        return which, lengths, distances[:filled], targets[:filled], counts[:filled]
 
 
 @helper
@@ -55,21 +89,43 @@ def cut(pools: Pools, query: int, census: Census, k: int) -> tuple[int, int, flo
     return size, rows, reach
 
 
-@kernel
-def list_rows(pools: Pools, census: Census, k: int) -> tuple[Integers, Floats, Integers]:
-    """The number of rows listed for each query, then all their distances and rows."""
-    lengths, most, total = np.empty(len(pools.sizes), np.int64), 0, 0
-    for query in range(len(lengths)):
-        pools.sizes[query], lengths[query], _ = cut(pools, query, census, k)
-        most, total = max(most, lengths[query]), total + lengths[query]
-    distances, rows = np.empty(total, np.float64), np.empty(total, np.int64)
-    tied_distances, tied_rows = np.empty(2 * most, np.float64), np.empty(2 * most, np.int64)
+@bare_kernel
+def _trim(pools: Pools, census: Census, k: int, slots: int, places: Integers, reach: Floats) -> int:
+    """Cut every pool. Returns the room needed to list their rows, or to group them in `slots` classes."""
+    room = 0
+    for query in range(len(places)):
+        pools.sizes[query], places[query], reach[query] = cut(pools, query, census, k)
+        tallies = pools.sizes[query]
+        for entry in range(tallies if slots and len(census.tally_of) else 0):
+            crowd = crowd_at(census, pools.points[query, entry])
+            if crowd >= 0:
+                tallies += census.first_tally[crowd + 1] - census.first_tally[crowd] - 1
+        room += min(tallies, places[query] + slots) if slots else places[query]
+    return room
 
+
+@bare_kernel
+def _list_rows(
+    pools: Pools,
+    census: Census,
+    lengths: Integers,
+    distances: Floats,
+    rows: Integers,
+    tied_distances: Floats,
+    tied_rows: Integers,
+) -> int:
+    """List `lengths` rows for each query, by distance and within a run of tied distances by row."""
     filled = 0
     for query in range(len(lengths)):
         near, size, left_out = pools.distances[query], pools.sizes[query], pools.left_out[query]
         entry, stop = 0, filled + lengths[query]
         while filled < stop:
+            point, distance = pools.points[query, entry], near[entry]
+            if crowd_at(census, point) < 0 and (entry + 1 == size or not reaches(distance, near[entry + 1])):
+                rows[filled], distances[filled] = point, distance
+                filled += headcount(census, point, left_out)
+                entry += 1
+                continue
             # Of one run of tied points, keep the lowest rows that there are places for.
             places, tied, highest, first = stop - filled, 0, np.iinfo(np.int64).max, entry
             while entry == first or (entry < size and reaches(near[entry - 1], near[entry])):
@@ -93,38 +149,27 @@ def list_rows(pools: Pools, census: Census, k: int) -> tuple[Integers, Floats, I
             for place in range(min(tied, places)):
                 rows[filled], distances[filled] = tied_rows[place], tied_distances[place]
                 filled += 1
-    return lengths, distances, rows
+    return filled
 
 
-@kernel
-def group_voters(
-    pools: Pools, census: Census, k: int, classes: int
-) -> tuple[Integers, Floats, Floats, Floats]:
-    """The number of groups for each query, then all their distances, targets and counts.
+@bare_kernel
+def _group_voters(
+    pools: Pools,
+    census: Census,
+    reach: Floats,
+    classes: bool,
+    lengths: Integers,
+    distances: Floats,
+    targets: Floats,
+    counts: Floats,
+    group_of: Integers,
+) -> int:
+    """Group the rows at each distance by class, and return the number of groups.
 
     Rows past the k-th place are tied with it, and join its groups. So a query has under k + classes groups.
-    `classes` is 0 for regression.
     """
-    slots, queries = max(classes, 1), len(pools.sizes)
-    lengths, reach, room = np.empty(queries, np.int64), np.empty(queries, np.float64), 0
-    for query in range(queries):
-        pools.sizes[query], places, reach[query] = cut(pools, query, census, k)
-        tallies = 0
-        for entry in range(pools.sizes[query]):
-            crowd = crowd_at(census, pools.points[query, entry])
-            tallies += 1 if crowd < 0 else census.first_tally[crowd + 1] - census.first_tally[crowd]
-        room += min(tallies, places + slots)
-    distances, targets, counts = (
-        np.empty(room, np.float64),
-        np.empty(room, np.float64),
-        np.empty(room, np.float64),
-    )
-    group_of = np.empty(slots, np.int64)
-    for label in range(slots):
-        group_of[label] = -1
-
     filled = 0
-    for query in range(queries):
+    for query in range(len(lengths)):
         near, size, left_out = pools.distances[query], pools.sizes[query], pools.left_out[query]
         own_tally = census.tally_of[left_out] if left_out >= 0 and len(census.tally_of) else -1
         entry, opening = 0, filled
@@ -145,7 +190,7 @@ def group_voters(
                             count, amount = count - 1, amount - census.targets[left_out]
                     if count == 0:
                         continue
-                    label = int(amount / count) if classes else 0
+                    label = int(amount if count == 1 else amount / count) if classes else 0
                     if group_of[label] < first:
                         group_of[label] = filled
                         distances[filled], targets[filled], counts[filled] = distance, label, 0.0
@@ -161,4 +206,4 @@ def group_voters(
             elif filled > first and not classes:
                 targets[first] = (total + rounding) / counts[first]
         lengths[query] = filled - opening
-    return lengths, distances[:filled], targets[:filled], counts[:filled]
+    return filled

@@ -5,8 +5,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pgknn.errors import InputError
 
@@ -15,6 +16,8 @@ R = TypeVar("R")
 
 _limit: int | None = None
 _local = threading.local()
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def limit(threads: int | None) -> None:
@@ -65,9 +68,31 @@ def spans(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep numpy's matrix products from starting threads of their own beside the pool's."""
+    with _blas_lock:
+        _blas_limits.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:  # last in, first out, whichever thread leaves: the last restores what the user had
+            _blas_limits.pop().restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "pgknn", initializer=lambda: setattr(_local, "pooled", True))
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
+os.register_at_fork(
+    before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+)
