@@ -1,3 +1,4 @@
+import copy
 import pickle
 import subprocess
 import sys
@@ -37,6 +38,12 @@ OPTIONS = [
 ]
 
 
+def fitted(options, y, *kinds):
+    return [
+        kind(**copy.deepcopy(options)).fit(X, y) for kind in kinds
+    ]  # scikit-learn writes to metric_params
+
+
 @pytest.mark.parametrize("estimator", [KNNClassifier(), KNNRegressor()], ids=str)
 def test_check_estimator_passes(estimator):
     results = check_estimator(estimator, on_skip=None, on_fail=None)
@@ -54,11 +61,11 @@ def test_parameters_and_defaults_are_those_of_scikit_learn():
 def test_answers_are_those_of_scikit_learn(options, queries):
     if queries is None and options.get("n_neighbors") == 200:
         options = {**options, "n_neighbors": 199}
-    ours, theirs = (each(**options).fit(X, LABELS) for each in (KNNClassifier, KNeighborsClassifier))
+    ours, theirs = fitted(options, LABELS, KNNClassifier, KNeighborsClassifier)
     assert_allclose(ours.kneighbors(queries), theirs.kneighbors(queries), atol=1e-12)
     assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries), atol=1e-10)
     assert_array_equal(ours.predict(queries), theirs.predict(queries))
-    ours, theirs = (each(**options).fit(X, VALUES) for each in (KNNRegressor, KNeighborsRegressor))
+    ours, theirs = fitted(options, VALUES, KNNRegressor, KNeighborsRegressor)
     assert_allclose(ours.predict(queries), theirs.predict(queries), atol=1e-10)
 
 
