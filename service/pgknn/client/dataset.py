@@ -1,6 +1,6 @@
 """One dataset: its rows, its settings, and the questions that it answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,13 +8,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.client.neighbors import Neighbors
-from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series
+from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series, surface
 from pgknn.engine.codebook import as_labels
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.errors import InputError
 from pgknn.model.settings import DEFAULT_K, Settings
+from pgknn.report.description import Description
+from pgknn.report.evaluation import Evaluation
+from pgknn.report.explanation import Explanation
 from pgknn.report.progress import Bar
 from pgknn.search.points import Floats
 from pgknn.store import catalog
@@ -25,6 +28,8 @@ from pgknn.tables.rows import read_ids
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from pgknn.report.figure import Destination, Picture
 
 T = TypeVar("T")
 Where = Mapping[str, Any] | None
@@ -59,9 +64,9 @@ class Dataset:
         """The labels, in the order of `predict_proba`'s columns."""
         return as_labels(self._ask(answers.require_classes))
 
-    def describe(self) -> description.Description:
+    def describe(self) -> Description:
         """What each column was taken for, missing counts, class balance, settings and index."""
-        return self._ask(description.describe)
+        return Description.of(self._ask(description.describe))
 
     def configure(self, **changes: Any) -> None:
         """Change settings, `features=` or `exclude=` for every client. None restores a default."""
@@ -148,13 +153,13 @@ class Dataset:
         where: Where = None,
         header: bool | None = None,
         **settings: Any,
-    ) -> explanation.Explanation:
+    ) -> Explanation:
         """The vote on one row, or on a stored row that is itself left out, and the rows behind it."""
         if (row is None) == (id is None):
             raise InputError("explain takes either a row or id=.")
         if id is not None:
-            return self._about_stored(explanation.explain, id, where, settings)
-        return self._about(explanation.explain, row, where, header, settings)
+            return Explanation.of(self._about_stored(explanation.explain, id, where, settings))
+        return Explanation.of(self._about(explanation.explain, row, where, header, settings))
 
     def score(
         self,
@@ -178,16 +183,31 @@ class Dataset:
         where: Where = None,
         header: bool | None = None,
         **settings: Any,
-    ) -> evaluation.Evaluation:
+    ) -> Evaluation:
         """Scores, a do-nothing baseline, and a confusion matrix or residuals. With no rows, leave-one-out."""
         labelled = _labelled(rows, target, header)
-        return self._ask(lambda view: evaluation.evaluate(view, labelled(view)), where, settings)
+        return Evaluation.of(
+            self._ask(lambda view: evaluation.evaluate(view, labelled(view)), where, settings)
+        )
 
     def smooth(
         self, start: Any = None, stop: Any = None, step: Any = None, *, where: Where = None, **settings: Any
     ) -> "pd.DataFrame":
         """The fitted curve of a one-feature regression, both ends included. Dates step by "7D" or so."""
         return self._ask(lambda view: series.smooth(view, start, stop, step), where, settings)
+
+    def plot(
+        self,
+        path: "Destination" = None,
+        *,
+        k: int | Iterable[int] | None = None,
+        where: Where = None,
+        **settings: Any,
+    ) -> "Picture":
+        """The fitted curve for one feature, or decision regions for two, with a panel for each `k`."""
+        from pgknn.report.surface_picture import draw
+
+        return draw(self._ask(lambda view: surface.surface(view, k), where, settings)).saved(path)
 
     def _ask(
         self, work: Callable[[View], T], where: Where = None, settings: Mapping[str, Any] | None = None

@@ -43,7 +43,7 @@ class Server:
     """A pool of autocommit connections that keep no session state, so PgBouncer may stand in between."""
 
     def __init__(self, url: str) -> None:
-        self._options = {**PATIENCE, **_parse(url)}
+        self._options = {**PATIENCE, **parse_url(url)}
         self.engine = sqlalchemy.create_engine(
             "postgresql+psycopg://",
             creator=partial(_connect, self._options),
@@ -129,7 +129,7 @@ def _close_if_ours(engine: sqlalchemy.Engine, process: int) -> None:
     engine.dispose(close=process == os.getpid())
 
 
-def _parse(url: str) -> dict[str, Any]:
+def parse_url(url: str) -> dict[str, Any]:
     scheme, separator, rest = url.partition("://")
     try:
         return conninfo_to_dict(scheme.partition("+")[0] + separator + rest if separator else url)

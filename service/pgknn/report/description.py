@@ -1,0 +1,63 @@
+"""How a dataset's description reads."""
+
+from typing import Any
+
+from pgknn.engine import description
+from pgknn.report import index
+from pgknn.report.document import Block, Facts, Line, Share, Table, Viewable, notes
+from pgknn.report.wording import assignments, counted, rounded, shown
+
+MOST_COLUMNS = 60
+MOST_CLASSES = 15
+
+
+class Description(Viewable, description.Description):
+    def _blocks(self) -> list[Block]:
+        blocks: list[Block] = [Line(self.headline, "title"), self._facts(), self._column_table()]
+        if self.classes:
+            blocks.append(self._class_table())
+        return [*blocks, *notes(self.notes)]
+
+    @property
+    def headline(self) -> str:
+        task = "similarity search" if self.target is None else f"{self.task} of {shown(self.target)}"
+        return f"{self.name}: {counted(self.rows, 'row')}, {task} by {counted(len(self.features), 'feature')}"
+
+    def _facts(self) -> Facts:
+        size = self.settings["memory_limit"]
+        limit = f"{size / 1e9:g} GB" if size >= 1e9 else f"{size / 1e6:g} MB"
+        stale = self.fitted_rows not in (None, self.rows)
+        return Facts(
+            {
+                "settings": assignments({**self.settings, "memory_limit": limit}),
+                "scaling": f"fitted on {counted(self.fitted_rows or 0, 'row')}" if stale else None,
+                "search": self.search,
+                "index": index.summary(self.index) if self.index else None,
+                "source": self.source and " ".join(self.source.split()),
+            }
+        )
+
+    def _column_table(self) -> Table:
+        columns = self.to_dict()["columns"]
+        header = ["name", "role", "kind", "type", "missing"]
+        if weighted := "importance" in self.columns:
+            columns.sort(key=lambda column: -(column["importance"] or 0))
+        rows = [
+            [*(column[name] for name in header), *(_weighing(column) if weighted else ())]
+            for column in columns[:MOST_COLUMNS]
+        ]
+        return Table(
+            [*header, *(("weight", "importance") if weighted else ())], rows, "Columns", len(columns)
+        )
+
+    def _class_table(self) -> Table:
+        total = sum(self.classes.values()) or 1
+        commonest = sorted(self.classes.items(), key=lambda pair: -pair[1])[:MOST_CLASSES]
+        rows = [(label, count, Share(count / total)) for label, count in commonest]
+        return Table((self.target, "rows", "share"), rows, "Classes", len(self.classes))
+
+
+def _weighing(column: dict[str, Any]) -> tuple[Any, Any]:
+    if column["importance"] is None:
+        return "", ""
+    return rounded(column["weight"]), Share(column["importance"])

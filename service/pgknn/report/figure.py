@@ -1,0 +1,98 @@
+"""What every picture shares. Nothing here touches pyplot or matplotlib's global settings."""
+
+import io
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from pgknn.errors import InputError
+from pgknn.report.wording import counted, shown
+
+Destination = str | PathLike[str] | None
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442")
+MARKERS = "osD^vP"
+INK, FAINT = "#222222", "#8a8a8a"
+MOST_IN_LEGEND = 30
+
+
+class Picture(Figure):
+    """A matplotlib figure that a notebook shows even if pyplot was never imported."""
+
+    @classmethod
+    def sized(cls, width: float, height: float) -> Self:
+        return cls(figsize=(width, height), dpi=130, layout="constrained")
+
+    def _repr_png_(self) -> bytes:
+        return self._encoded("png")
+
+    def saved(self, destination: Destination) -> Self:
+        """Write to `destination`, if there is one, in the format that its extension names."""
+        if destination is not None:
+            path = check_destination(destination)
+            try:
+                path.write_bytes(self._encoded(path.suffix[1:].lower()))
+            except OSError as error:
+                raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
+        return self
+
+    def name_marks(self, marks: Sequence[Artist], names: Sequence[Any], title: Any = None) -> None:
+        """A legend beside the panels. Names are set last: matplotlib drops one that starts with `_`."""
+        texts = [label(name, 24) for name in names[:MOST_IN_LEGEND]]
+        legend = self.legend(
+            marks[:MOST_IN_LEGEND], ["-"] * len(texts), loc="outside right center", frameon=False,
+            ncols=1 + (len(texts) > MOST_IN_LEGEND // 2), fontsize="small", alignment="left",
+        )  # fmt: skip
+        for entry, text in zip(legend.get_texts(), texts, strict=True):
+            entry.set_text(text)
+        if title is not None:
+            rest = f"\n({len(texts)} of {counted(len(names), 'class', 'classes')})"
+            legend.set_title(label(title, 24) + (rest if len(names) > len(texts) else ""))
+
+    def _encoded(self, format: str) -> bytes:
+        written = io.BytesIO()
+        self.savefig(written, format=format)
+        return written.getvalue()
+
+
+def check_destination(destination: str | PathLike[str]) -> Path:
+    """Call this before long work, so that a slip in the file's name costs nothing."""
+    path = Path(destination).expanduser()
+    if path.suffix[1:].lower() not in set(FigureCanvasBase.get_supported_filetypes()) - {"pgf"}:
+        raise InputError(f"Cannot tell a format from the name {path.name!r}. End it in .png, .svg or .pdf.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {str(path)!r}: there is no folder {str(path.parent)!r}.")
+    return path
+
+
+def label(value: Any, longest: int = 50) -> str:
+    """A value as text that matplotlib will not take for a formula."""
+    return shown(value, longest).replace("$", r"\$")
+
+
+def class_colours(count: int) -> list[str]:
+    if count <= len(PALETTE):
+        return list(PALETTE[:count])
+    if count <= 10:
+        return [to_hex(colormaps["tab10"](each)) for each in range(count)]
+    # Steps of the golden ratio keep classes that are next in order far apart in colour.
+    return [to_hex(colormaps["turbo"]((0.1 + each * 0.618034) % 1)) for each in range(count)]
+
+
+def class_marker(number: int) -> str:
+    return MARKERS[number % len(MARKERS)]
+
+
+def lighten(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(FAINT)
+    axes.tick_params(color=FAINT, labelsize="small")

@@ -1,0 +1,82 @@
+"""Blocks as HTML. It sets few colours, so that it reads on light and dark themes."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from pgknn.report.document import Block, Curve, Facts, Line, Marked, Share, Table
+from pgknn.report.wording import printable, shown
+
+STYLES = {
+    "title": "font-weight:600;font-size:1.1em",
+    "plain": "",
+    "quiet": "opacity:.65",
+    "note": "border-left:3px solid #e69f00;padding-left:.6em",
+}
+MOST_COLUMNS = 60
+BAR_PIXELS = 120
+
+
+def render(blocks: Sequence[Block]) -> str:
+    # These classes keep MathJax from reading the text between two dollar signs as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_block, blocks))}</div>'
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Line(text, tone):
+            return f'<p style="margin:.4em 0;{STYLES[tone]}">{escape(printable(text))}</p>'
+        case Facts(values):
+            return _table(
+                [
+                    _tag("th", escape(name)) + _tag("td", escape(shown(value, 1000)))
+                    for name, value in values.items()
+                    if value is not None
+                ]
+            )
+        case Table():
+            return _titled_table(block)
+        case Curve():
+            from pgknn.report.curve_picture import draw
+
+            picture = b64encode(draw(block)._repr_png_()).decode()
+            return (
+                f'<img alt="{escape(block.measure)} by K" width="640" src="data:image/png;base64,{picture}">'
+            )
+
+
+def _titled_table(table: Table) -> str:
+    places = range(min(len(table.header), MOST_COLUMNS))
+    numeric = [table.is_numeric(place) for place in places]
+    header = "".join(_tag("th", _cell(table.header[place]), numeric[place]) for place in places)
+    rows = ["".join(_tag("td", _cell(row[place]), numeric[place]) for place in places) for row in table.rows]
+    title = f'<p style="margin:.8em 0 0;font-weight:600">{escape(printable(table.title))}</p>'
+    rest = table.left_out(columns=len(table.header) - len(places))
+    return (
+        (title if table.title else "")
+        + _table([header, *rows])
+        + (_block(Line(rest, "quiet")) if rest else "")
+    )
+
+
+def _table(rows: list[str]) -> str:
+    return f'<table style="margin:.3em 0">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+
+
+def _tag(name: str, content: str, numeric: bool = False) -> str:
+    return f'<{name} style="text-align:{"right" if numeric else "left"};padding:.2em .6em">{content}</{name}>'
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case Share(share):
+            bar = f"display:inline-block;height:.7em;width:{share * BAR_PIXELS:.0f}px;background:#56b4e9"
+            return (
+                f'<span style="display:inline-block;width:4em">{share:.1%}</span><span style="{bar}"></span>'
+            )
+        case Marked(inner, filled=True):
+            return f'<i title="filled in for a missing value">*{escape(shown(inner))}</i>'
+        case Marked(inner):
+            return f"<b>{escape(shown(inner))}</b>"
+    return escape(shown(value))

@@ -1,0 +1,68 @@
+"""Values as short, inert text for people to read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from numbers import Integral, Real
+from typing import Any
+
+LONGEST = 60
+MISSING = "\N{EN DASH}"
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that none can steer a terminal or reorder a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def shown(value: Any, longest: int = LONGEST) -> str:
+    text = printable(_spelled(value)[: longest + 1])
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def rounded(value: float) -> float:
+    """A computed number at the four figures that are worth reading, or all those before the point."""
+    return float(f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(values: Sequence[Any], most: int = 8) -> str:
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(shown(value) for value in values[:most]) + rest
+
+
+def assignments(settings: Mapping[str, Any]) -> str:
+    """Settings as `k=5, metric=euclidean`, without those that are unset or have no effect."""
+    idle = {"p"} if settings.get("metric", "minkowski") != "minkowski" else set()
+    return ", ".join(
+        f"{name}={shown(value)}" for name, value in settings.items() if value is not None and name not in idle
+    )
+
+
+def _spelled(value: Any) -> str:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return MISSING
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return f"{value:.12g}"
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_component(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_component, value[:3])) + (", …]" if len(value) > 3 else "]")
+    return str(value)
+
+
+def _component(value: Any) -> str:
+    return _spelled(rounded(value) if isinstance(value, float) else value)
