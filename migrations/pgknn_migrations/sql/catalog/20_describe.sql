@@ -1,0 +1,125 @@
+-- Finding a dataset, for its readers and for its owner.
+
+CREATE FUNCTION knn._replaced_meanwhile(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE serialization_failure USING
+        MESSAGE = format('Dataset "%s" got other columns after this statement or transaction began.', dataset),
+        HINT = 'Run it again.';
+END $$;
+
+-- Raises, saying why the caller does not find the dataset.
+CREATE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation regclass := CASE WHEN octet_length(dataset) BETWEEN 1 AND 63 AND NOT starts_with(dataset, '_knn_')
+                              THEN to_regclass(knn._table_name(dataset)) END;
+BEGIN
+    IF NOT has_table_privilege(relation, 'SELECT') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" may not read dataset "%s".', current_user, dataset),
+            HINT = format('It needs SELECT on the whole table: GRANT SELECT ON %s TO %I.',
+                          knn._table_name(dataset), current_user);
+    ELSIF relation IS NOT NULL AND knn._owner_of(relation) IS NULL THEN  -- newer than the snapshot
+        PERFORM knn._replaced_meanwhile(dataset);
+    END IF;
+    RAISE no_data_found USING
+        MESSAGE = format('There is no dataset "%s".', left(dataset, 100)),
+        HINT = coalesce(knn._suggestion(dataset, ARRAY(SELECT name FROM knn._readable ORDER BY name)),
+                        'Create it first.');
+END $$;
+
+CREATE FUNCTION knn._layout_of(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT attname FROM pg_catalog.pg_attribute
+                 WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
+END $$;
+
+-- Postgres cannot be made to refuse a rename, so this explains one. Columns added at the end do no harm.
+CREATE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    columns name[] := knn._layout_of(relation);
+BEGIN
+    IF relation IS DISTINCT FROM to_regclass(knn._table_name(dataset)) THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset, relation),
+            HINT = format('Name it %s again, or drop the dataset.', knn._table_name(dataset));
+    ELSIF columns[:cardinality(layout)] <> layout AND NOT columns @> layout THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('The table of dataset "%s" no longer has the column %s.', dataset,
+                             knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(columns)))),
+            HINT = 'If it was renamed, rename it back. Otherwise replace or drop the dataset.';
+    END IF;
+END $$;
+
+-- The one document that drives both SQL and Python. With `hold`, the table is locked to match it.
+CREATE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    seen knn._readable;
+BEGIN
+    SELECT * INTO seen FROM knn._readable r WHERE r.name = _describe.name;
+    IF NOT FOUND THEN
+        PERFORM knn._not_found(name);
+    END IF;
+    PERFORM knn._check_table(name, seen.relation, seen.layout);
+    IF hold THEN
+        EXECUTE 'SELECT FROM ' || knn._table_name(name) || ' WHERE false';
+        -- to_regclass sees the table as it is now, and pg_class as the snapshot has it.
+        IF to_regclass(knn._table_name(seen.key)) IS NULL THEN
+            PERFORM knn._replaced_meanwhile(name) FROM pg_catalog.pg_class WHERE relname = seen.key::name;
+        END IF;
+    END IF;
+    IF seen.secured THEN  -- the stored statistics would tell of hidden rows
+        SELECT rows INTO seen.rows FROM knn._count_rows(seen.description, knn._table_name(name));
+        seen.statistics := knn._summarise(seen.description, seen.description #>> '{settings,scaling}');
+    END IF;
+    RETURN seen.description || jsonb_build_object(
+        'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.origin -> 'source',
+        'notes', coalesce((seen.origin -> 'notes') || (seen.origin -> 'feature_notes'), '[]'),
+        'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics));
+END $$;
+
+-- Changes to one dataset's catalog row take turns, before any of them locks the table. Writers of rows do not.
+CREATE FUNCTION knn._lock_name(dataset text) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(hashtextextended('pgknn dataset ' || dataset, 0));
+
+CREATE FUNCTION knn._require_owner(dataset text) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owned knn._datasets;
+    owner regrole;
+BEGIN
+    SELECT * INTO owned FROM knn._datasets WHERE name = dataset AND pg_has_role(knn._owner_of(relation), 'USAGE');
+    IF FOUND THEN
+        RETURN owned;
+    END IF;
+    SELECT relowner INTO owner FROM pg_catalog.pg_class
+    WHERE relname = dataset::name AND relname::text = dataset AND relnamespace = 'knn_data'::regnamespace;
+    IF NOT pg_has_role(owner, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" does not own dataset "%s", so it cannot change it.', current_user, dataset),
+            HINT = format('Ask its owner, %s.', owner);
+    END IF;
+    PERFORM knn._not_found(dataset);
+END $$;
+
+-- The catalog row of a dataset that the caller is about to change.
+CREATE FUNCTION knn._take(dataset text) RETURNS knn._datasets LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM knn._require_owner(dataset);  -- before the lock too, so that only an owner can hold it
+    PERFORM knn._lock_name(dataset);
+    RETURN knn._require_owner(dataset);
+END $$;
+
+-- Lets the owner see every row despite FORCE ROW LEVEL SECURITY. Pass the result to knn._force_policies.
+CREATE FUNCTION knn._lift_policies(relation regclass) RETURNS regclass LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT row_security_active(relation) THEN
+        RETURN NULL;
+    END IF;
+    EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', relation);
+    RETURN relation;
+END $$;
+
+CREATE FUNCTION knn._force_policies(lifted regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', lifted);
+END $$;

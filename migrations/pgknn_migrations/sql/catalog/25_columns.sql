@@ -1,0 +1,112 @@
+-- Columns: how Postgres types travel and are compared, and which values would break prediction.
+
+-- The type under any domains.
+CREATE FUNCTION knn._base_type(type oid, modifier int, OUT base regtype, OUT base_modifier int)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE under (oid, modifier, depth) AS (
+        SELECT type, modifier, 0
+        UNION ALL SELECT t.typbasetype, t.typtypmod, depth + 1 FROM under JOIN pg_type t USING (oid) WHERE t.typtype = 'd'
+    )
+    SELECT oid::regtype, modifier FROM under ORDER BY depth DESC LIMIT 1;
+END;
+
+-- A relation's columns as a description lists them, given the user's name for each.
+CREATE FUNCTION knn._columns_of(relation regclass, names text[]) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'name', names[a.attnum], 'stored', a.attname, 'sql_type', format_type(a.atttypid, a.atttypmod),
+        'type', coalesce(known.type, 'text'),
+        'kind', CASE WHEN known.type IN ('integer', 'float') THEN 'number'
+                     WHEN known.type IN ('date', 'timestamp', 'timestamptz') THEN 'date'
+                     WHEN known.type = 'vector' THEN 'vector'
+                     WHEN known.type IS NULL THEN 'other' ELSE 'category' END,
+        'dims', CASE known.type WHEN 'vector' THEN base_modifier ELSE 0 END) ORDER BY a.attnum), '[]')
+    FROM pg_attribute a, knn._base_type(a.atttypid, a.atttypmod) JOIN pg_type t ON t.oid = base, LATERAL (
+        SELECT CASE
+            WHEN base = ANY ('{int2,int4,int8}'::regtype[]) THEN 'integer'
+            WHEN base = ANY ('{float4,float8,numeric}'::regtype[]) THEN 'float'
+            WHEN base = 'bool'::regtype THEN 'boolean'
+            WHEN base = ANY ('{date,timestamp,timestamptz}'::regtype[]) THEN t.typname::text
+            WHEN t.typname = 'vector' AND base_modifier > 0 THEN 'vector'
+            WHEN t.typcategory IN ('S', 'E', 'I') OR t.typname IN ('uuid', 'char')
+                 OR (t.typname = 'bit' AND base_modifier = 1) THEN 'text'
+        END AS type
+    ) known
+    WHERE a.attrelid = relation AND a.attnum > 0
+$$;
+
+CREATE FUNCTION knn._column_names(columns jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN knn._names(jsonb_path_query_array(columns, '$[*].name'));
+
+-- The column that is the 'id' or the 'target'.
+CREATE FUNCTION knn._column_in_role(description jsonb, role text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)',
+                              jsonb_build_object('name', description -> role));
+
+CREATE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT col FROM jsonb_array_elements(description -> 'columns') col
+    WHERE col ->> 'name' IN (SELECT jsonb_array_elements_text(description -> 'features'))
+$$;
+
+-- SQL for a column of the row `r`.
+CREATE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 'r.' || quote_ident(col ->> 'stored');
+
+-- SQL for a number or date of the row `r`, as the float that is measured.
+CREATE FUNCTION knn._measure(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%s - date ''1970-01-01'')::float8'
+                                  WHEN 'timestamp' THEN 'date_part(''epoch'', %s)'
+                                  WHEN 'timestamptz' THEN 'date_part(''epoch'', %s)'
+                                  ELSE '%s::float8' END, knn._field(col));
+
+CREATE FUNCTION knn._vector_bytes(vector @vector@.vector) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN @vector@.vector_send(vector);
+
+-- NaN sorts above every number, so the upper bound catches it.
+CREATE FUNCTION knn._is_unusable(value float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN abs(value) > 1e100::float8;
+
+-- A numeric may also be too small to become a float.
+CREATE FUNCTION knn._is_unusable(value numeric) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN abs(value) > 1e100 OR (value <> 0 AND abs(value) < 5e-324);
+
+-- SQL for the first value in `source` that would break prediction, as {column, value, id}.
+CREATE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    used jsonb := (description -> 'features') || (description -> 'target');
+    tests text;
+    culprits text;
+BEGIN
+    SELECT string_agg(test, ' OR '),
+           string_agg(format('WHEN %s THEN ARRAY[%L, %s::text]', test, col ->> 'name', knn._field(col)), ' ')
+    INTO tests, culprits
+    FROM jsonb_array_elements(description -> 'columns') col, format(
+        CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''1e100'''  -- plans quicker
+             WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
+             WHEN col ->> 'type' = 'vector' THEN '%s IS NULL' ELSE 'NOT isfinite(%s)' END, knn._field(col)) test
+    WHERE col ->> 'type' NOT IN ('integer', 'boolean', 'text') AND used ? (col ->> 'name');
+    IF tests IS NULL THEN
+        RETURN 'SELECT NULL::text[]';
+    END IF;
+    RETURN format('SELECT CASE %s END || %s::text FROM %s r WHERE %s LIMIT 1',
+                  culprits, knn._field(knn._column_in_role(description, 'id')), source, tests);
+END $$;
+
+-- Takes {column, value, id}. Being strict, it does nothing when no value was found.
+CREATE FUNCTION knn._refuse(dataset text, culprit text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RAISE check_violation USING
+        MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
+                         culprit[1], dataset, coalesce(left(culprit[2], 40), 'a null vector'), culprit[3]),
+        HINT = CASE WHEN culprit[2] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
+                    ELSE 'Give a finite value within 1e100 of zero, or null for a missing one.' END;
+END $$;
+
+CREATE FUNCTION knn._check_values(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    culprit text[];
+BEGIN
+    EXECUTE knn._refusal_query(description, source) INTO culprit;
+    PERFORM knn._refuse(description ->> 'name', culprit);
+END $$;

@@ -1,0 +1,147 @@
+-- Settings: their defaults and the values that each takes.
+
+CREATE FUNCTION knn._default_settings() RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN '{"k": null, "metric": "euclidean", "p": 2, "weights": "uniform", "scaling": "auto", "ties": "share",
+         "class_weight": null, "feature_weights": null, "algorithm": "auto", "memory_limit": 2000000000}'::jsonb;
+
+CREATE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE setting
+    WHEN 'metric' THEN '{euclidean,manhattan,minkowski,chebyshev,cosine,hamming}'::text[]
+    WHEN 'weights' THEN '{uniform,distance,gaussian}'
+    WHEN 'scaling' THEN '{auto,standard,minmax,robust,none}'
+    WHEN 'ties' THEN '{share,first}'
+    WHEN 'algorithm' THEN '{auto,brute,kd_tree,ball_tree,scan,hnsw}'
+END;
+
+CREATE FUNCTION knn._bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('In dataset "%s", %s cannot be %s.', dataset, what, left(value::text, 80)),
+        HINT = format('Give %s.', wanted);
+END $$;
+
+CREATE FUNCTION knn._checked_number(dataset text, what text, value jsonb, least_value numeric) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF jsonb_typeof(value) = 'number' THEN
+        IF value::numeric >= least_value AND NOT knn._is_unusable(value::numeric) THEN
+            RETURN value;
+        END IF;
+    END IF;
+    RETURN knn._bad_setting(dataset, what, value, format('a number from %s to 1e100', least_value::float8));
+END $$;
+
+CREATE FUNCTION knn._checked_k(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    k numeric := CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric END;
+BEGIN
+    IF k > 100000 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('In dataset "%s", k cannot be %s.', dataset, left(value::text, 80)),
+            HINT = 'The limit is 100,000.';
+    ELSIF k >= 1 AND k = trunc(k) THEN
+        RETURN to_jsonb(k::int);
+    END IF;
+    RETURN knn._bad_setting(dataset, 'k', value, 'a whole number from 1 to 100,000');
+END $$;
+
+CREATE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    size text[] := regexp_match(lower(btrim(value #>> '{}')), '^([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(?:([kmgt]?)b)?$');
+BEGIN
+    IF size IS NULL THEN
+        RETURN knn._bad_setting(dataset, 'memory_limit', value, 'a number of bytes, or a size such as "500 MB"');
+    END IF;
+    RETURN to_jsonb(trunc(size[1]::numeric * 1000::numeric ^ coalesce(array_position('{k,m,g,t}', size[2]), 0)));
+END $$;
+
+CREATE FUNCTION knn._checked_class_weight(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+BEGIN
+    IF description ->> 'task' <> 'classification' AND NOT description -> 'options' ? 'pending' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('class_weight is for classification, and dataset "%s" is a %s.', dataset, description ->> 'task'),
+            HINT = 'Leave class_weight out.';
+    ELSIF jsonb_typeof(value) = 'object' THEN
+        PERFORM knn._checked_number(dataset, format('the weight of class "%s"', label), weight, 1e-12)
+        FROM jsonb_each(value) given (label, weight);
+    ELSIF value <> '"balanced"' THEN
+        RETURN knn._bad_setting(dataset, 'class_weight', value, '"balanced", or a mapping from label to weight');
+    END IF;
+    RETURN value;
+END $$;
+
+CREATE FUNCTION knn._checked_feature_weights(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    col jsonb;
+    what text;
+    weight jsonb;
+    axes int;
+BEGIN
+    IF value = '"learned"' THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('SQL alone cannot learn the feature weights of dataset "%s".', dataset),
+            HINT = 'Call knn.tune with feature_weights => ''"learned"'', then knn.apply.';
+    ELSIF jsonb_typeof(value) <> 'object' THEN
+        RETURN knn._bad_setting(dataset, 'feature_weights', value, 'a mapping from feature to weight');
+    ELSIF description -> 'options' ? 'pending' THEN
+        RETURN value;  -- checked when the first rows bring the features
+    END IF;
+    PERFORM knn._require_keys(dataset, 'feature', value, knn._names(description -> 'features'));
+    FOR col IN SELECT * FROM knn._feature_columns(description) feature WHERE value ? (feature ->> 'name') LOOP
+        what := format('the weight of feature "%s"', col ->> 'name');
+        weight := value -> (col ->> 'name');
+        axes := greatest((col ->> 'dims')::int, 1);
+        IF jsonb_typeof(weight) = 'array' AND jsonb_array_length('[]' || weight) <> axes THEN
+            RETURN knn._bad_setting(dataset, what, weight, format('one number, or a list of %s', axes));
+        END IF;
+        PERFORM knn._checked_number(dataset, what, each, 0) FROM jsonb_array_elements('[]' || weight) each;
+    END LOOP;
+    RETURN value;
+END $$;
+
+-- The description with these changes to its settings, checked. A JSON null brings back the default.
+CREATE FUNCTION knn._change_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    settings jsonb := description -> 'settings';
+    setting text;
+    value jsonb;
+BEGIN
+    PERFORM knn._require_keys(dataset, 'setting', changes, ARRAY(SELECT jsonb_object_keys(knn._default_settings())));
+    FOR setting, value IN SELECT * FROM jsonb_each(changes) LOOP
+        IF value = 'null' OR (value = '"none"' AND setting IN ('class_weight', 'feature_weights')) THEN
+            value := knn._default_settings() -> setting;
+        ELSIF setting = 'k' THEN
+            value := knn._checked_k(dataset, value);
+        ELSIF setting = 'p' THEN
+            value := knn._checked_number(dataset, 'p', value, 1);
+        ELSIF setting = 'memory_limit' THEN
+            value := knn._checked_memory_limit(dataset, value);
+        ELSIF setting = 'class_weight' THEN
+            value := knn._checked_class_weight(description, value);
+        ELSIF setting = 'feature_weights' THEN
+            value := knn._checked_feature_weights(description, value);
+        ELSE
+            PERFORM knn._require_known(dataset, setting, ARRAY[value #>> '{}'], knn._setting_choices(setting));
+        END IF;
+        settings := settings || jsonb_build_object(setting, value);
+    END LOOP;
+    RETURN description || jsonb_build_object('settings', settings);
+END $$;
+
+-- The description as one call sees it, with statistics from the rows now if its scaling needs more than the fit has.
+CREATE FUNCTION knn._with_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    changed jsonb := knn._change_settings(description, changes);
+    scaling text := changed #>> '{settings,scaling}';
+BEGIN
+    IF changes ? 'scaling' AND EXISTS (SELECT FROM jsonb_each(knn._needs(changed, scaling)) need
+                                       WHERE NOT knn._meets(changed #> '{fit,statistics}' -> need.key, need.value)) THEN
+        RETURN jsonb_set(changed, '{fit,statistics}', knn._summarise(changed, scaling));
+    END IF;
+    RETURN changed;
+END $$;

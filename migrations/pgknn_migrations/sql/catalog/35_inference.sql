@@ -1,0 +1,146 @@
+-- What a dataset's task and features are when the user does not say.
+
+-- The task that a numeric target's values imply, or null.
+CREATE FUNCTION knn._task_of_numbers(target jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tally text := 'SELECT count(*) AS kinds, min(y) AS low, max(y) AS high, bool_or(y <> trunc(y)) AS fractions
+                   FROM (SELECT y::float8 FROM (SELECT DISTINCT y FROM (
+                       SELECT %1$s AS y FROM %2$s r WHERE %1$s IS NOT NULL %3$s) given) once) seen';
+    seen record;
+BEGIN
+    EXECUTE format(tally, knn._field(target), source, 'LIMIT 1000') INTO seen;
+    IF seen.kinds = 0 THEN
+        RETURN CASE target ->> 'type' WHEN 'float' THEN 'regression' END;
+    ELSIF NOT (seen.kinds > 2 AND (seen.fractions OR (seen.kinds > 100 AND seen.low < 0))) THEN  -- later rows could tell
+        EXECUTE format(tally, knn._field(target), source, '') INTO seen;
+    END IF;
+    RETURN CASE WHEN seen.kinds = 2 OR (NOT seen.fractions AND seen.low = 0 AND seen.high = seen.kinds - 1)
+                THEN 'classification'
+                WHEN seen.fractions OR seen.kinds > 100 THEN 'regression' END;
+END $$;
+
+CREATE FUNCTION knn._choose_task(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    target jsonb := knn._column_in_role(description, 'target');
+    task text := description #>> '{options,task}';
+    subject text := format('The target "%s" of dataset "%s"', target ->> 'name', dataset);
+BEGIN
+    PERFORM knn._require_known(dataset, 'task', array_remove(ARRAY[task], NULL), '{classification,regression,search}');
+    IF (target IS NULL) <> (task = 'search') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" is to be a %s, which takes %s target.', dataset, task,
+                             CASE task WHEN 'search' THEN 'no' ELSE 'a' END),
+            HINT = 'Give a target for classification or regression, and none for a search.';
+    ELSIF target IS NULL THEN
+        RETURN 'search';
+    ELSIF target ->> 'kind' IN ('vector', 'other') OR (task = 'regression' AND target ->> 'kind' <> 'number') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s holds %s values, which %s.', subject, target ->> 'sql_type',
+                             CASE task WHEN 'regression' THEN 'cannot be averaged' ELSE 'cannot be labels' END),
+            HINT = 'A regression needs numbers; a classification takes text, booleans or numbers.';
+    END IF;
+    task := coalesce(task, CASE target ->> 'kind' WHEN 'category' THEN 'classification'
+                                                  WHEN 'number' THEN knn._task_of_numbers(target, source) END);
+    IF task IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s could hold either classes or amounts.', subject),
+            HINT = 'Say which, with task="classification" or task="regression".';
+    END IF;
+    RETURN task;
+END $$;
+
+-- Whether nine in ten of a text column's values are distinct, as names and free text are.
+CREATE FUNCTION knn._is_nearly_unique(col jsonb, source text, rows bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    tally text := format('SELECT count(*), coalesce(sum(times), 0) FROM (
+                              SELECT count(*) AS times FROM (SELECT %s::text COLLATE "C" AS value FROM %s r LIMIT $1) given
+                              WHERE value IS NOT NULL GROUP BY value) seen', knn._field(col), source);
+    kinds bigint;
+    present bigint;
+BEGIN
+    EXECUTE tally INTO kinds, present USING rows / 8;  -- enough to rule out most categories
+    IF present - kinds <= 0.1 * rows THEN
+        EXECUTE tally INTO kinds, present USING rows;
+    END IF;
+    RETURN kinds >= 45 AND kinds >= 0.9 * present;
+END $$;
+
+CREATE FUNCTION knn._check_features(description jsonb, features text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    col jsonb;
+BEGIN
+    PERFORM knn._require_known(dataset, 'feature column', features, knn._column_names(description -> 'columns'));
+    FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') each WHERE each ->> 'name' = ANY (features) LOOP
+        IF col -> 'name' IN (description -> 'id', description -> 'target') THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Column "%s" is the %s of dataset "%s", so it cannot be a feature.', col ->> 'name',
+                                 CASE col -> 'name' WHEN description -> 'id' THEN 'id' ELSE 'target' END, dataset),
+                HINT = 'Take it out of features.';
+        ELSIF col ->> 'kind' = 'other' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Column "%s" of dataset "%s" holds %s values, which have no distance.',
+                                 col ->> 'name', dataset, col ->> 'sql_type'),
+                HINT = 'Cast it to a number, date, text or vector in the source, or take it out of features.';
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION knn._check_apart(dataset text, features text[], excluded text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF features && excluded THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('In dataset "%s", both features and exclude name %s.', dataset,
+                             knn._quoted_list(ARRAY(SELECT unnest(features) INTERSECT SELECT unnest(excluded)))),
+            HINT = 'Name a column in only one of them.';
+    END IF;
+END $$;
+
+-- The features, in column order, that follow from the description's options and the rows.
+CREATE FUNCTION knn._choose_features(description jsonb, source text, OUT features text[], OUT notes text[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    asked text[] := knn._names(description #> '{options,features}');
+    excluded text[] := coalesce(knn._names(description #> '{options,exclude}'), '{}');
+    categorical text[] := coalesce(knn._names(description #> '{options,categorical}'), '{}');
+    free_text text[];
+    others text[];
+    rows bigint;
+    col jsonb;
+    name text;
+BEGIN
+    PERFORM knn._check_features(description, asked);
+    PERFORM knn._require_known(dataset, 'column to exclude', excluded, knn._column_names(description -> 'columns'));
+    features := '{}';
+    FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
+        name := col ->> 'name';
+        CONTINUE WHEN name = ANY (excluded) OR name <> ALL (asked) OR col -> 'name' IN (description -> 'id', description -> 'target');
+        IF col ->> 'kind' = 'other' THEN
+            others := others || name;
+            CONTINUE;
+        ELSIF asked IS NULL AND col ->> 'type' = 'text' AND name <> ALL (categorical) THEN
+            IF rows IS NULL THEN
+                EXECUTE 'SELECT count(*) FROM ' || source INTO rows;
+            END IF;
+            IF rows >= 50 AND knn._is_nearly_unique(col, source, rows) THEN
+                free_text := free_text || name;
+                CONTINUE;
+            END IF;
+        END IF;
+        features := features || name;
+    END LOOP;
+
+    notes := array_remove(ARRAY[
+        'Text that is nearly unique to each row is stored but not used: ' || knn._quoted_list(free_text)
+            || '. Name a column in features or categorical to use it.',
+        'Columns whose values have no distance are stored but not used: ' || knn._quoted_list(others)
+            || '. Cast one to a number, date, text or vector to use it.'], NULL);
+    IF features = '{}' AND NOT description -> 'options' ? 'pending' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = array_to_string(format('Dataset "%s" has no features.', dataset) || notes, ' '),
+            HINT = CASE WHEN free_text IS NULL THEN 'It needs a column to measure besides the id and the target.'
+                        ELSE 'Text needs embedding first: turn it into vectors, and store those as a column.' END;
+    END IF;
+END $$;

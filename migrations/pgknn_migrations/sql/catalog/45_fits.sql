@@ -1,0 +1,110 @@
+-- Fits: recording one, and mending one that a concurrent write has overtaken.
+
+CREATE FUNCTION knn._is_small(rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN rows < 1000;
+
+-- Whether two values differ by more than rounding.
+CREATE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN abs(one - other) * 1e14 > greatest(abs(one), abs(other));
+
+-- {feature: {axis: value}} for the axes that do not vary. The value is null where all is missing.
+CREATE FUNCTION knn._constants(statistics jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_object_agg(feature, axes), '{}') FROM jsonb_each(statistics) given (feature, summary), LATERAL (
+            SELECT jsonb_object_agg(axis, low) AS axes
+            FROM ROWS FROM (jsonb_array_elements('[]' || (summary -> 'min')), jsonb_array_elements('[]' || (summary -> 'max')))
+                WITH ORDINALITY bounds (low, high, axis)
+            WHERE knn._varies((low #>> '{}')::float8, (high #>> '{}')::float8) IS NOT TRUE
+        ) constant
+        WHERE axes IS NOT NULL);
+END $$;
+
+-- A fit of the rows in `source`, not yet stored.
+CREATE FUNCTION knn._fit_of(description jsonb, source text, known jsonb DEFAULT '{}') RETURNS knn._fits
+LANGUAGE plpgsql AS $$
+DECLARE
+    fit knn._fits;
+    total bigint;
+BEGIN
+    fit.counted_from := nextval('knn._clock');
+    SELECT statistics, rows, seen.total, labelled, pg_current_snapshot()
+    INTO fit.statistics, fit.rows, total, fit.labelled, fit.snapshot
+    FROM knn._statistics_of(description, description #>> '{settings,scaling}', source, known) seen;
+    fit.small := knn._is_small(total);
+    RETURN fit;
+END $$;
+
+CREATE FUNCTION knn._current_fit(dataset knn._datasets) RETURNS knn._fits LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    fit knn._fits;
+BEGIN
+    SELECT * INTO fit FROM knn._fits f WHERE f.dataset = ($1).uuid AND f.basis = ($1).basis ORDER BY f.id DESC LIMIT 1;
+    RETURN fit;
+END $$;
+
+-- Makes `fit` the one in force. Older ones are deleted, though snapshots that name them still see them.
+CREATE FUNCTION knn._record_fit(owned knn._datasets, fit knn._fits) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO knn._fits (dataset, basis, rows, small, labelled, statistics, constants, counted_from, snapshot)
+    VALUES (owned.uuid, owned.basis, fit.rows, fit.small, fit.labelled, fit.statistics, knn._constants(fit.statistics),
+            fit.counted_from, fit.snapshot)
+    RETURNING id INTO fit.id;
+    BEGIN
+        DELETE FROM knn._fits WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM knn._fits WHERE dataset = owned.uuid AND (basis, id) < (owned.basis, fit.id) FOR UPDATE SKIP LOCKED));
+    EXCEPTION WHEN serialization_failure THEN
+        NULL;  -- under REPEATABLE READ, another writer has deleted them already
+    END;
+END $$;
+
+-- Refits as part of a write. An owner whom FORCE ROW LEVEL SECURITY keeps from some rows must call knn.refit.
+CREATE FUNCTION knn._refit_in_passing(owned knn._datasets, is_final boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    fit knn._fits;
+BEGIN
+    IF NOT row_security_active(owned.relation) THEN
+        fit := knn._fit_of(owned.description, knn._table_name(owned.name));
+        fit.snapshot := CASE WHEN NOT is_final THEN fit.snapshot END;
+        PERFORM knn._record_fit(owned, fit);
+        PERFORM knn._space_changed(owned.name);
+    END IF;
+END $$;
+
+-- Transactions that refit side by side each miss the other's rows. So they take turns as they commit, and the
+-- later one fits again. The wait is short and bounded: no write fails or deadlocks for the sake of a fit.
+CREATE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+DECLARE
+    ours knn._fits;
+    owned knn._datasets;
+BEGIN
+    SELECT * INTO ours FROM knn._fits
+    WHERE dataset = dataset_id AND xid = pg_current_xact_id_if_assigned() ORDER BY basis DESC, id DESC LIMIT 1;
+    IF ours.snapshot IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM pg_advisory_xact_lock(hashtextextended('pgknn fit ' || dataset_id, 0));
+    SELECT * INTO owned FROM knn._datasets WHERE uuid = dataset_id;
+    IF (knn._current_fit(owned)).id <> ours.id OR (ours.small AND EXISTS (
+        SELECT FROM knn._log WHERE dataset = dataset_id AND xid >= pg_snapshot_xmin(ours.snapshot) AND xid <> ours.xid
+            AND knn._committed_between(xid, ours.snapshot, pg_current_snapshot())
+    )) THEN
+        PERFORM knn._refit_in_passing(knn._written_dataset(owned.relation), is_final => true);
+    END IF;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    NULL;  -- the next write refits
+END $$;
+
+CREATE FUNCTION knn._settle_on_commit() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    settle text := knn._table_name(knn._internal_name('settle', NEW.dataset)) || '()';
+BEGIN
+    -- Other isolation levels see no more now than they did. The dataset may have been dropped since.
+    IF current_setting('transaction_isolation') = 'read committed' AND to_regprocedure(settle) IS NOT NULL THEN
+        EXECUTE 'SELECT ' || settle;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER settle AFTER INSERT ON knn._fits DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW WHEN (NEW.snapshot IS NOT NULL) EXECUTE FUNCTION knn._settle_on_commit();
+ALTER TABLE knn._fits ENABLE ALWAYS TRIGGER settle;

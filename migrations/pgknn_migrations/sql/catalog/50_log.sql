@@ -1,0 +1,90 @@
+-- The change log, from which clients bring their copies up to date.
+
+-- The second test also sets aside entries restored from a server whose transaction ids ran further.
+CREATE FUNCTION knn._committed_between(xid xid8, earlier pg_snapshot, later pg_snapshot) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN NOT pg_visible_in_snapshot(xid, earlier) AND pg_visible_in_snapshot(xid, later);
+
+-- Keeps the latest 1,000 entries or 100,000 ids. Only transactions older than all that are running are pruned,
+-- so that a client which has reloaded is past the mark that stands for them.
+CREATE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    now pg_snapshot := pg_current_snapshot();
+    cutoff bigint;
+BEGIN
+    SELECT coalesce(max(number) FILTER (WHERE ids > 100000), min(number) FILTER (WHERE place > 1000)) INTO cutoff
+    FROM (SELECT number, sum(written) OVER newest AS ids, row_number() OVER newest AS place FROM knn._log
+          WHERE dataset = dataset_id WINDOW newest AS (ORDER BY number DESC ROWS UNBOUNDED PRECEDING) LIMIT 1001) recent;
+    IF cutoff IS NULL OR pg_snapshot_xmin(now) <= (SELECT xid FROM knn._log WHERE dataset = dataset_id AND number = cutoff
+                                                   AND (xid < pg_snapshot_xmax(now) OR xid = pg_current_xact_id())) THEN
+        RETURN;
+    END IF;
+    WITH gone AS (
+        DELETE FROM knn._log WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM knn._log
+            WHERE dataset = dataset_id AND number <= cutoff
+                AND (xid < pg_snapshot_xmin(now) OR (xid >= pg_snapshot_xmax(now) AND xid <> pg_current_xact_id()))
+            FOR UPDATE SKIP LOCKED))
+        RETURNING xid
+    )
+    INSERT INTO knn._log (dataset, xid, pruned)
+    SELECT dataset_id, xid, true FROM gone WHERE xid < pg_snapshot_xmin(now) ORDER BY xid DESC LIMIT 1;
+EXCEPTION WHEN serialization_failure THEN
+    NULL;  -- under REPEATABLE READ, another writer has pruned them already
+END $$;
+
+-- Logs a write, and returns how many rows have changed since the fit. Every 50th entry carries the sum so far,
+-- so a write reads only the few after it.
+CREATE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    last_sum bigint := (SELECT number FROM knn._log WHERE dataset = fit.dataset AND summed ORDER BY number DESC LIMIT 1);
+    total bigint;
+    sums boolean;
+BEGIN
+    SELECT _log_write.changed + coalesce(sum(l.changed) FILTER (WHERE l.number > fit.counted_from), 0), count(*) >= 50
+    INTO total, sums FROM knn._log l WHERE l.dataset = fit.dataset AND l.number >= coalesce(last_sum, 0);
+    INSERT INTO knn._log (dataset, ids, written, changed, summed)
+    VALUES (fit.dataset, ids, coalesce(cardinality(ids), 0), CASE WHEN sums THEN total ELSE changed END, sums);
+    IF sums THEN
+        PERFORM knn._prune_log(fit.dataset);
+    END IF;
+    RETURN total;
+END $$;
+
+CREATE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    INSERT INTO knn._log (dataset) VALUES (dataset_id);
+END;
+
+-- A client's one round trip: its rights, and what has happened since the snapshot of its last call.
+-- `version` ends in ":" and the revision. What comes before differs for a replaced dataset and for a restored or
+-- restarted server, where `since` means nothing and no row may be kept.
+CREATE FUNCTION knn._changes(name text, since pg_snapshot, OUT version text, OUT snapshot pg_snapshot,
+                             OUT reload boolean, OUT ids text[], OUT secured boolean)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    dataset_id uuid;
+    written bigint;
+BEGIN
+    snapshot := pg_current_snapshot();
+    SELECT r.uuid, r.secured,
+           concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()), ':', r.revision)
+    INTO dataset_id, secured, version FROM knn._readable r WHERE r.name = _changes.name;
+    IF NOT FOUND THEN
+        PERFORM knn._not_found(name);
+    END IF;
+    reload := since IS NULL OR secured OR pg_snapshot_xmax(since) > pg_snapshot_xmax(snapshot);
+    IF reload OR since::text = snapshot::text THEN
+        RETURN;
+    END IF;
+
+    SELECT coalesce(bool_or(l.ids IS NULL) OR sum(l.written) > 100000, false), sum(l.written) INTO reload, written
+    FROM knn._readable_log l
+    WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
+        AND (knn._committed_between(l.xid, since, snapshot) OR (l.pruned AND l.xid < pg_snapshot_xmin(snapshot)));
+    IF written > 0 AND NOT reload THEN
+        ids := ARRAY(SELECT DISTINCT unnest(l.ids) FROM knn._readable_log l
+                     WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
+                         AND knn._committed_between(l.xid, since, snapshot));
+    END IF;
+END $$;

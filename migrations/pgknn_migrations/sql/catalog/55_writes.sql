@@ -1,0 +1,131 @@
+-- What follows each statement that writes a dataset's rows: checks, the log, the next id and refitting.
+-- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
+-- those on the table, and code attached to the table gains none.
+
+CREATE TYPE knn._write AS (rows bigint, ids text[], last_id bigint, changed bigint, varied boolean, culprit text[]);
+
+-- ALTER TABLE ... OWNER leaves the functions with the former owner, who may have too few rights or too many.
+CREATE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owner regrole := knn._owner_of(written);
+    owned knn._datasets;
+    is_safe boolean := pg_get_userbyid(owner) = current_user;
+BEGIN
+    IF NOT is_safe THEN
+        is_safe := pg_has_role(owner, 'USAGE')
+            AND (pg_has_role(owner, current_user, 'USAGE') OR knn._untrusted_code(written, current_user) IS NULL);
+    END IF;
+    IF NOT is_safe THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
+            HINT = 'Have its new owner call knn.refit on the dataset once.';
+    END IF;
+    SELECT * INTO STRICT owned FROM knn._datasets WHERE relation = written;
+    PERFORM knn._check_table(owned.name, written, owned.layout);
+    RETURN owned;
+EXCEPTION WHEN no_data_found THEN
+    PERFORM knn._replaced_meanwhile(relname) FROM pg_class WHERE oid = written;
+    RETURN NULL;
+END $$;
+
+-- SQL for whether the row `r` makes a constant feature vary, or gives an empty one its first value.
+CREATE FUNCTION knn._variation_test(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT string_agg(CASE
+            WHEN axes -> '1' = 'null' THEN knn._field(col) || ' IS NOT NULL'
+            WHEN col ->> 'kind' <> 'vector' THEN format('knn._varies(%s, %L)', knn._measure(col), axes ->> '1')
+            ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, was) WHERE knn._varies(x, was))',
+                        knn._field(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, dims) axis))
+        END, ' OR ')
+        FROM knn._feature_columns(description) col, jsonb_extract_path(constants, col ->> 'name') axes,
+            CAST(col ->> 'dims' AS int) dims
+        -- `auto` scales a vector as a whole, which is constant only if every component is.
+        WHERE axes IS NOT NULL AND (description #>> '{settings,scaling}' <> 'auto'
+                                    OR (SELECT count(*) FROM jsonb_object_keys(axes)) >= dims));
+END $$;
+
+-- SQL that sums a statement up as a knn._write. Only the trigger's own function can see old_rows and new_rows.
+CREATE FUNCTION knn._write_query(owned knn._datasets, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    description jsonb := owned.description;
+    fit knn._fits := knn._current_fit(owned);
+    id text := knn._field(knn._column_in_role(description, 'id'));
+    has_target text := knn._has_target(description);
+    counts text := CASE WHEN fit.labelled THEN has_target ELSE 'true' END;
+    source text := CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END;
+    ids text := format('SELECT %s::text FROM %s r', id, source);
+    changed text := format('count(*) FILTER (WHERE %s)', counts);
+    varied text;
+    culprit text;
+BEGIN
+    IF operation = 'TRUNCATE' THEN
+        RETURN 'SELECT NULL::bigint';
+    ELSIF operation = 'UPDATE' THEN
+        ids := format('%s UNION SELECT %s::text FROM old_rows r', ids, id);
+        changed := format(
+            '(SELECT count(*) FROM (%1$s new_rows r) new LEFT JOIN (%1$s old_rows r) old USING (id)
+              WHERE (new.counts OR old.counts) AND (old.id IS NULL OR record_image_ne(new.point, old.point)))',
+            format('SELECT %s AS id, %s AS counts, ROW(%s) AS point FROM', id, counts,
+                   array_to_string(has_target || ARRAY(SELECT knn._field(knn._feature_columns(description))), ', ')));
+    END IF;
+    IF operation <> 'DELETE' THEN
+        culprit := '(' || knn._refusal_query(description, source) || ')';
+        IF fit.constants <> '{}' AND NOT fit.small THEN
+            varied := knn._variation_test(description, fit.constants);
+        END IF;
+    END IF;
+    RETURN format(
+        'SELECT count(*), CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END, %s, %s, %s, %s FROM %s r',
+        ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
+        changed,
+        -- Values are measured only once all are known to be measurable.
+        coalesce('CASE WHEN ' || culprit || ' IS NULL THEN EXISTS (SELECT FROM new_rows r WHERE ' || counts
+                 || ' AND (' || varied || ')) END', 'NULL'),
+        coalesce(culprit, 'NULL'), source);
+END $$;
+
+-- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
+CREATE FUNCTION knn._generate_ids_after(description jsonb, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    sequence regclass := pg_get_serial_sequence(knn._table_name(description ->> 'name'),
+                                                knn._column_in_role(description, 'id') ->> 'stored');
+    behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
+BEGIN
+    IF behind <= 0 THEN
+        RETURN;
+    END IF;
+    BEGIN
+        PERFORM pg_advisory_xact_lock(hashtextextended('pgknn ids ' || sequence::oid, 0));
+        behind := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
+        IF behind > 1000 THEN  -- too far for writers that draw ids to overtake it between these two lines
+            PERFORM setval(sequence, last_id);
+        ELSE
+            PERFORM nextval(sequence) FROM generate_series(1, behind);
+        END IF;
+        RAISE SQLSTATE 'KN001';  -- leaving the block this way frees the lock, and a sequence is not rolled back
+    EXCEPTION WHEN SQLSTATE 'KN001' THEN
+        NULL;
+    END;
+END $$;
+
+CREATE FUNCTION knn._after_write(owned knn._datasets, operation text, write knn._write) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    fit knn._fits := knn._current_fit(owned);
+    changed bigint;
+    is_due boolean;
+BEGIN
+    IF write.rows = 0 THEN
+        RETURN;
+    END IF;
+    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned.description, write.last_id);
+    changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
+    is_due := operation = 'TRUNCATE' OR fit.small OR changed > fit.rows OR write.varied IS TRUE;
+    IF NOT is_due AND operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(owned.relation) THEN
+        EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', owned.relation) INTO is_due;
+    END IF;
+    IF is_due THEN
+        PERFORM knn._refit_in_passing(owned, is_final => false);
+    END IF;
+END $$;

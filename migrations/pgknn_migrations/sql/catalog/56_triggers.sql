@@ -1,0 +1,93 @@
+-- Attaching a table to the catalog, and taking it off again.
+
+CREATE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, transitions text)
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+BEGIN ATOMIC
+    VALUES ('_knn_insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows'),
+           ('_knn_update', 'UPDATE', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows'),
+           ('_knn_delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows'),
+           ('_knn_truncate', 'TRUNCATE', '');
+END;
+
+-- A trigger that never fires. Postgres refuses to drop or retype the columns that it lists, and quotes its name.
+CREATE FUNCTION knn._guard_name() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN '_knn_: to change these columns, replace the dataset';
+
+CREATE FUNCTION knn._switch_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE %s ', relation) || (
+        SELECT string_agg(format('%s TRIGGER %I', CASE WHEN enabled THEN 'ENABLE ALWAYS' ELSE 'DISABLE' END, name), ', ')
+        FROM knn._write_triggers());
+END $$;
+
+CREATE FUNCTION knn._attach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $attach$
+DECLARE
+    write text := knn._table_name(knn._internal_name('write', owned.uuid)) || '()';
+    settle text := knn._table_name(knn._internal_name('settle', owned.uuid)) || '()';
+    as_owner text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off';
+    trigger record;
+BEGIN
+    EXECUTE format($create$
+        CREATE FUNCTION %1$s RETURNS trigger LANGUAGE plpgsql %3$s AS $$
+        DECLARE
+            owned knn._datasets := knn._written_dataset(TG_RELID);
+            write knn._write;
+        BEGIN
+            EXECUTE knn._write_query(owned, TG_OP) INTO write;
+            PERFORM knn._after_write(owned, TG_OP, write);
+            RETURN NULL;
+        END $$;
+        CREATE FUNCTION %2$s RETURNS void LANGUAGE sql %3$s RETURN knn._settle(%4$L);
+        REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC;
+        GRANT EXECUTE ON FUNCTION %2$s TO PUBLIC;
+        ALTER FUNCTION %1$s OWNER TO %5$s;
+        ALTER FUNCTION %2$s OWNER TO %5$s;
+    $create$, write, settle, as_owner, owned.uuid, knn._owner_of(owned.relation));
+
+    FOR trigger IN SELECT * FROM knn._write_triggers() LOOP
+        EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION %s',
+                       trigger.name, trigger.event, owned.relation, trigger.transitions, write);
+    END LOOP;
+    PERFORM knn._switch_triggers(owned.relation, true);
+    EXECUTE format('CREATE TRIGGER %1$I BEFORE UPDATE OF %3$s ON %2$s EXECUTE FUNCTION %4$s; ALTER TABLE %2$s DISABLE TRIGGER %1$I',
+                   knn._guard_name(), owned.relation,
+                   (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(owned.layout) stored), write);
+END $attach$;
+
+-- Drops a dataset's functions once no trigger uses them. As the schema's owner, since they may be a former owner's.
+CREATE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+BEGIN
+    EXECUTE format('DROP FUNCTION IF EXISTS knn_data.%I(), knn_data.%I()',
+                   knn._internal_name('write', dataset_id), knn._internal_name('settle', dataset_id));
+END $$;
+
+CREATE FUNCTION knn._detach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    trigger name;
+BEGIN
+    FOR trigger IN SELECT tgname FROM pg_trigger WHERE tgrelid = owned.relation AND starts_with(tgname, '_knn_') LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', trigger, owned.relation);
+    END LOOP;
+    PERFORM knn._drop_functions(owned.uuid);
+END $$;
+
+-- Whether the triggers are all there, enabled, and run as the table's owner.
+CREATE FUNCTION knn._is_attached(relation regclass) RETURNS boolean LANGUAGE sql STABLE
+RETURN NOT EXISTS (
+    SELECT name FROM knn._write_triggers()
+    EXCEPT SELECT t.tgname::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+    WHERE t.tgrelid = relation AND t.tgenabled = 'A' AND p.proowner = knn._owner_of(relation));
+
+-- Forgets a dataset whose table is gone, and says whether there was one. It has no owner left, so anyone may.
+CREATE FUNCTION knn._forget(dataset text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dataset_id uuid;
+BEGIN
+    DELETE FROM knn._datasets WHERE name = dataset AND knn._owner_of(relation) IS NULL RETURNING uuid INTO dataset_id;
+    IF FOUND THEN
+        PERFORM knn._drop_functions(dataset_id);
+    END IF;
+    RETURN dataset_id IS NOT NULL;
+END $$;

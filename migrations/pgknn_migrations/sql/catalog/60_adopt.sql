@@ -1,0 +1,185 @@
+-- Making a dataset: rows go into a bare staging table, which is then checked, described and adopted.
+
+CREATE FUNCTION knn._sql_type(type text, dims int) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF type = 'vector' AND dims > 16000 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('A vector has %s dimensions, and the limit is 16,000.', dims), HINT = 'Reduce them first.';
+    ELSIF type = 'vector' AND dims > 0 THEN
+        RETURN $type$@vector@.vector($type$ || dims || ')';
+    ELSIF type IN ('integer', 'float', 'boolean', 'text', 'date', 'timestamp', 'timestamptz') THEN
+        RETURN CASE type WHEN 'integer' THEN 'bigint' WHEN 'float' THEN 'float8' ELSE type END;
+    END IF;
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('A column cannot have the type "%s" with %s dimensions.', type, coalesce(dims, 0)),
+        HINT = 'Choose from: integer, float, boolean, text, date, timestamp, timestamptz, or vector with dims.';
+END $$;
+
+CREATE FUNCTION knn._staging_name() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT has_schema_privilege('knn_data', 'CREATE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" may not create, replace or refresh datasets.', current_user),
+            HINT = format('An administrator can allow it: GRANT CREATE ON SCHEMA knn_data TO %I.', current_user);
+    END IF;
+    RETURN knn._internal_name('stage', gen_random_uuid());
+END $$;
+
+-- Keeps vectors in their rows for as long as a row fits a page: out of line they load and scan slower.
+CREATE FUNCTION knn._storage(has_vectors boolean) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN has_vectors THEN 'WITH (toast_tuple_target = 8160)' ELSE '' END;
+
+-- An empty staging table for [{name, type, dims}].
+CREATE FUNCTION knn._stage(columns jsonb, id text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    names text[] := knn._column_names(columns);
+    staging text := knn._staging_name();
+BEGIN
+    PERFORM knn._check_column_names(names);
+    EXECUTE format('CREATE TABLE %s (%s) %s', knn._table_name(staging), (
+        SELECT string_agg(concat_ws(' ', quote_ident(knn._stored_name(col ->> 'name', names)),
+                                    knn._sql_type(col ->> 'type', (col ->> 'dims')::int),
+                                    CASE col ->> 'name' WHEN id THEN 'NOT NULL' END), ', ')  -- spares the key a scan
+        FROM jsonb_array_elements(columns) col
+    ), knn._storage(columns @> '[{"type": "vector"}]'));
+    RETURN jsonb_build_object('table', staging, 'columns', knn._columns_of(knn._table_name(staging)::regclass, names));
+END $$;
+
+-- The description of staged rows, as far as the options alone decide it.
+CREATE FUNCTION knn._draft(dataset text, columns jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    names text[] := knn._column_names(columns);
+    categorical text[] := knn._names(options -> 'categorical');
+    unfit jsonb;
+BEGIN
+    PERFORM knn._require_known(dataset, 'id column', ARRAY[options ->> 'id'], names),
+            knn._require_known(dataset, 'target column', knn._names(options -> 'target'), names),
+            knn._require_known(dataset, 'categorical column', categorical, names),
+            knn._check_apart(dataset, knn._names(options -> 'features'), knn._names(options -> 'exclude'));
+    SELECT col INTO unfit FROM jsonb_array_elements(columns) col
+    WHERE col ->> 'name' = ANY (categorical) AND col ->> 'kind' = 'vector';
+    IF FOUND THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Column "%s" of dataset "%s" holds vectors, which cannot be categorical.', unfit ->> 'name', dataset),
+            HINT = 'Take it out of categorical.';
+    ELSIF options -> 'id' = options -> 'target' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Column "%s" cannot be both the id and the target of dataset "%s".', options ->> 'id', dataset),
+            HINT = 'Choose another column for one.';
+    END IF;
+    RETURN jsonb_build_object(
+        'name', dataset, 'id', options -> 'id', 'generated_id', coalesce(options -> 'generated_id', 'false'),
+        'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
+        'options', options - '{generated_id,notes,statistics,source,search_path,replace}'::text[]
+                           - CASE options -> 'generated_id' WHEN 'true' THEN 'id' ELSE '' END,
+        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) THEN col || '{"kind": "category"}' ELSE col END)
+                    FROM jsonb_array_elements(columns) col));
+END $$;
+
+-- Returns the key's name.
+CREATE FUNCTION knn._add_key(description jsonb, relation regclass) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    id jsonb := knn._column_in_role(description, 'id');
+    key text := knn._internal_name('key', gen_random_uuid());
+    culprit text;
+BEGIN
+    IF id ->> 'type' NOT IN ('integer', 'text') OR id ->> 'kind' = 'other' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The id "%s" of dataset "%s" holds %s values.', id ->> 'name', description ->> 'name', id ->> 'sql_type'),
+            HINT = 'Ids are integers or text: cast the column, or leave id out to have them generated.';
+    END IF;
+    EXECUTE format('ALTER TABLE %s ADD CONSTRAINT %I PRIMARY KEY (%I)', relation, key, id ->> 'stored');
+    RETURN key;
+EXCEPTION WHEN unique_violation OR not_null_violation THEN
+    EXECUTE format('SELECT %1$s::text FROM %2$s r GROUP BY %1$s HAVING count(*) > 1 OR %1$s IS NULL ORDER BY %1$s LIMIT 1',
+                   knn._field(id), relation) INTO culprit;
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('The id "%s" of dataset "%s" %s.', id ->> 'name', description ->> 'name',
+                         coalesce('has the value ' || left(culprit, 80) || ' more than once', 'is null in some rows')),
+        HINT = 'Give each row an id of its own, or leave id out to have them generated.';
+END $$;
+
+CREATE FUNCTION knn._generate_ids(description jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    relation regclass := knn._table_name(description ->> 'name');
+    id text := knn._column_in_role(description, 'id') ->> 'stored';
+    last_id bigint;
+BEGIN
+    IF description -> 'generated_id' = 'true' THEN
+        IF pg_get_serial_sequence(relation::text, id) IS NULL THEN
+            EXECUTE format('ALTER TABLE %s ALTER %I ADD GENERATED BY DEFAULT AS IDENTITY (SEQUENCE NAME %s MINVALUE 0 START 0)',
+                           relation, id, knn._table_name(knn._internal_name('ids', gen_random_uuid())));
+        END IF;
+        EXECUTE format('SELECT max(%I) FROM %s', id, relation) INTO last_id;
+        PERFORM knn._generate_ids_after(description, last_id);
+    END IF;
+END $$;
+
+-- Checks and describes staged rows. Returns the catalog row that they would have, and their fit.
+CREATE FUNCTION knn._prepare(dataset text, staged jsonb, options jsonb, OUT made knn._datasets, OUT fit knn._fits)
+LANGUAGE plpgsql AS $$
+DECLARE
+    source text := knn._table_name(staged ->> 'table');
+    description jsonb := knn._draft(dataset, staged -> 'columns', options);
+    chosen record := knn._choose_features(description, source);
+    features jsonb := to_jsonb(chosen.features);
+BEGIN
+    -- A caller that brings a feature's statistics has checked its numbers.
+    PERFORM knn._check_values(description || jsonb_build_object('features', features - ARRAY(
+        SELECT key FROM jsonb_each(options -> 'statistics') WHERE jsonb_typeof(value -> 'min') <> 'array')), source);
+    description := description || jsonb_build_object('features', features, 'task', knn._choose_task(description, source));
+    made.description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
+    made.uuid := gen_random_uuid();
+    made.name := dataset;
+    made.relation := source;
+    made.layout := knn._layout_of(made.relation);
+    made.key := knn._add_key(description, made.relation);
+    made.revision := 0;
+    made.basis := 0;
+    made.origin := jsonb_build_object('source', options -> 'source', 'search_path', options -> 'search_path',
+                                      'notes', coalesce(options -> 'notes', '[]'), 'feature_notes', chosen.notes);
+    fit := knn._fit_of(made.description, source, coalesce(options -> 'statistics', '{}'));
+    fit.snapshot := NULL;  -- nobody else can write to these rows yet
+END $$;
+
+-- The options without their nulls, once they and the name are known to be usable.
+CREATE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
+        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,statistics,pending}');
+    IF options -> 'replace' IS DISTINCT FROM 'true' AND to_regclass(knn._table_name(dataset)) IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('Dataset "%s" already exists.', dataset),
+            HINT = 'Choose another name, or set replace to true.';
+    END IF;
+    RETURN knn._without_nulls(options);
+END $$;
+
+CREATE FUNCTION knn._adopt(name text, staged jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    prepared record := knn._prepare(name, staged, knn._checked_options(name, options));
+    made knn._datasets := prepared.made;
+    old knn._datasets;
+    lifted regclass;
+BEGIN
+    PERFORM knn._lock_name(name);
+    PERFORM knn._forget(name);
+    -- Read from pg_class, since waiting for the lock does not refresh this session's cache of names.
+    IF EXISTS (SELECT FROM pg_class WHERE relname = made.name AND relnamespace = 'knn_data'::regnamespace)
+       OR EXISTS (SELECT FROM knn._datasets d WHERE d.name = made.name) THEN
+        old := knn._require_owner(name);
+        PERFORM knn._checked_options(name, options), knn._check_table(name, old.relation, '{}');
+        EXECUTE format('LOCK TABLE %s', old.relation);
+        lifted := knn._lift_policies(old.relation);
+        PERFORM knn._drop_indexes(name);
+        DELETE FROM knn._datasets WHERE uuid = old.uuid;
+        PERFORM knn._detach(old);
+        made := knn._take_place(old, made, keep_table => false);
+    ELSE
+        EXECUTE format('ALTER TABLE %s RENAME TO %I', made.relation, name);
+    END IF;
+    INSERT INTO knn._datasets SELECT made.*;
+    PERFORM knn._generate_ids(made.description), knn._attach(made), knn._record_fit(made, prepared.fit);
+    PERFORM knn._force_policies(lifted), knn._space_changed(name);
+    RETURN knn._describe(name);
+END $$;

@@ -1,0 +1,171 @@
+-- Creating, refreshing, configuring, refitting, dropping and listing datasets.
+
+-- Shows the notes, and returns a line that says what the dataset was taken for.
+CREATE FUNCTION knn._announce(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    note text;
+BEGIN
+    FOREACH note IN ARRAY knn._names(description -> 'notes') LOOP
+        RAISE NOTICE '%', note;
+    END LOOP;
+    RETURN format('%s: %s%s by %s, fitted on %s rows', description ->> 'name', description ->> 'task',
+                  ' of "' || (description ->> 'target') || '"', knn._quoted_list(knn._names(description -> 'features')),
+                  description #>> '{fit,rows}');
+END $$;
+
+-- The query that a source stands for. A table is named in full.
+CREATE FUNCTION knn._source_query(dataset text, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation regclass;
+BEGIN
+    IF source ~* '^\s*(\(|--|/\*|(select|with|values|table)\M\s*\S)' THEN
+        RETURN source;
+    END IF;
+    BEGIN
+        relation := to_regclass(source);
+    EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
+        NULL;  -- reported below
+    END;
+    IF relation IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The source of dataset "%s" is "%s", and there is no such table or view.', dataset, source),
+            HINT = 'Name one as you would after FROM, with its schema and any quotes, or give a SELECT.';
+    END IF;
+    RETURN 'SELECT * FROM ' || (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+END $$;
+
+CREATE FUNCTION knn.create(
+    dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
+    replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL
+) RETURNS text LANGUAGE sql
+RETURN knn._announce(knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
+    'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
+    'replace', replace, 'index', index, 'settings', settings)));
+COMMENT ON FUNCTION knn.create IS
+'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
+
+CREATE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    old knn._datasets := knn._take(dataset);
+    options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
+        || jsonb_build_object('task', old.description -> 'task', 'settings', old.description -> 'settings',
+                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'generated_id' ELSE 'id' END,
+                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'true' ELSE old.description -> 'id' END));
+    copied record;
+    prepared record;
+    made knn._datasets;
+    is_same boolean;
+    lifted regclass;
+BEGIN
+    IF NOT options ? 'source' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" was not made from a table or query, so there is nothing to run again.', dataset),
+            HINT = 'Write to it, or create it again with replace.';
+    END IF;
+    PERFORM knn._check_table(dataset, old.relation, old.layout);
+    copied := knn._stage_query(dataset, options);
+    prepared := knn._prepare(dataset, copied.staged, copied.options);
+    made := prepared.made;
+    made.uuid := old.uuid;
+    made.basis := old.basis + 1;
+    made.description := jsonb_set(made.description, '{options}', old.description -> 'options');
+
+    -- Readers carry on with the old rows, unless the table itself must change.
+    is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);
+    EXECUTE format('LOCK TABLE %s IN %s EXCLUSIVE MODE', old.relation, CASE WHEN NOT is_same THEN 'ACCESS' END);
+    PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._revise
+    lifted := knn._lift_policies(old.relation);
+    IF is_same THEN
+        PERFORM knn._switch_triggers(old.relation, false);
+    ELSE
+        PERFORM knn._drop_indexes(dataset), knn._detach(old);
+    END IF;
+    made := knn._take_place(old, made, keep_table => true);
+    UPDATE knn._datasets
+    SET (layout, key, basis, description, origin, revision) = (made.layout, made.key, made.basis, made.description, made.origin, revision + 1)
+    WHERE uuid = old.uuid;
+    PERFORM knn._generate_ids(made.description),
+            CASE WHEN is_same THEN knn._switch_triggers(old.relation, true) ELSE knn._attach(made) END,
+            knn._record_fit(made, prepared.fit), knn._log_reload(old.uuid);
+    PERFORM knn._force_policies(lifted), knn._space_changed(dataset);
+    RETURN knn._announce(knn._describe(dataset));
+END $$;
+COMMENT ON FUNCTION knn.refresh IS
+'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. Settings, grants, policies and views stay.';
+
+CREATE FUNCTION knn.configure(
+    dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,
+    weights text DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
+    class_weight anycompatible DEFAULT NULL::unknown, feature_weights jsonb DEFAULT NULL, algorithm text DEFAULT NULL,
+    memory_limit text DEFAULT NULL, features text[] DEFAULT NULL, exclude text[] DEFAULT NULL
+) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    named jsonb := knn._without_nulls(jsonb_build_object(
+        'k', k, 'metric', metric, 'p', p, 'weights', weights, 'scaling', scaling, 'ties', ties,
+        'class_weight', CASE WHEN class_weight::text ~ '^\s*[{"]' THEN class_weight::text::jsonb ELSE to_jsonb(class_weight::text) END,
+        'feature_weights', feature_weights, 'algorithm', algorithm, 'memory_limit', memory_limit,
+        'features', features, 'exclude', exclude));
+BEGIN
+    RETURN knn._configure(dataset, CASE jsonb_typeof(changes) WHEN 'object' THEN changes || named
+                                   ELSE coalesce(changes, named) END) -> 'settings';
+END $$;
+COMMENT ON FUNCTION knn.configure IS
+'Changes settings, features or exclude, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
+
+CREATE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    owned knn._datasets := knn._take(dataset);
+    is_attached boolean := knn._is_attached(owned.relation);
+    lifted regclass;
+BEGIN
+    PERFORM knn._check_table(dataset, owned.relation, owned.layout);
+    IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
+        PERFORM knn._detach(owned), knn._attach(owned);
+    END IF;
+    lifted := knn._lift_policies(owned.relation);
+    IF NOT is_attached THEN
+        PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned.description),
+                knn._log_reload(owned.uuid);
+    END IF;
+    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted);
+END $$;
+COMMENT ON FUNCTION knn.refit IS
+'Takes the scaling statistics and fill values from the rows as they are now. It also restores the table''s triggers if they were disabled or the table changed owner.';
+
+CREATE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    owned knn._datasets;
+    detail text;
+BEGIN
+    IF knn._forget(dataset) THEN  -- its table was dropped by hand
+        RETURN;
+    END IF;
+    owned := knn._take(dataset);
+    EXECUTE format('LOCK TABLE %s', owned.relation);
+    PERFORM knn._drop_indexes(dataset);
+    EXECUTE format('DROP TABLE %s', owned.relation);
+    PERFORM knn._forget(dataset);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+    PERFORM knn._in_use(dataset, 'be dropped', detail);
+END $$;
+COMMENT ON FUNCTION knn.drop IS
+'Deletes a dataset with its rows, index and jobs. It refuses, and names them, while views or other objects depend on it.';
+
+CREATE FUNCTION knn._row_count(relation regclass) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rows bigint;
+BEGIN
+    EXECUTE format('SELECT count(*) FROM %s', relation) INTO rows;
+    RETURN rows;
+END $$;
+
+CREATE VIEW knn.datasets WITH (security_invoker) AS
+SELECT name, description ->> 'task' AS task, description ->> 'target' AS target, knn._row_count(relation) AS rows,
+    knn._names(description -> 'features') AS features, description ->> 'id' AS id, description -> 'settings' AS settings,
+    pg_get_userbyid(knn._owner_of(relation))::text AS owner, origin ->> 'source' AS source,
+    coalesce(knn._names((origin -> 'notes') || (origin -> 'feature_notes')), '{}') AS notes
+FROM knn._readable;
+COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are the table knn_data.<name>.';
+GRANT SELECT ON knn.datasets TO PUBLIC;
