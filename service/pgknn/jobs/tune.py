@@ -1,0 +1,73 @@
+"""The tuning job, in rounds: learn weights, score every fold, widen k if need be, and choose."""
+
+from typing import Any
+
+from pgknn.jobs import tune_parts, tune_plan, tune_scores
+from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
+from pgknn.jobs.tune_outcome import conclude
+from pgknn.jobs.tune_plan import Plan
+from pgknn.model import selection
+from pgknn.model.selection import Candidate
+from pgknn.model.settings import LEARNED
+
+NEAR_EDGE = 0.75  # a best k above this share of the largest tried may lie on a curve that is still improving
+
+Learned = dict[tuple[int, int | None], Any]  # weights by space and fold
+
+
+def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
+    if not done:
+        tune_plan.prepare(job)
+    plan = Plan.thaw(job)
+    learned = {(spec["space"], spec["fold"]): got["weights"] for spec, got in done if spec["task"] == "learn"}
+    scored = [each for each in done if each.spec["task"] == "score"]
+    if specs := _first_pass(job, plan, learned, {each.spec["space"] for each in scored}):
+        return specs
+
+    candidates = tune_scores.candidates(plan, scored)
+    if specs := _scoring(job, plan, learned, _widened(plan, candidates)):
+        return specs
+    classes, is_bare = plan.scoring.classes, not plan.request.axes
+    finalists = selection.without_idle_learning(candidates, classes) if is_bare else candidates
+    chosen = selection.choose(finalists, classes, plan.request.select)
+    if chosen.is_learned and (chosen.space, None) not in learned:
+        return [tune_parts.learning(chosen.space, None)]
+    return conclude(plan, candidates, chosen, learned.get((chosen.space, None)))
+
+
+def run(job: Assignment, spec: Spec) -> Payload:
+    work = tune_parts.learn if spec["task"] == "learn" else tune_parts.score
+    return work(job, Plan.thaw(job), spec)
+
+
+def _first_pass(job: Assignment, plan: Plan, learned: Learned, scored: set[int]) -> list[Spec]:
+    """Score each space that is not yet scored, once any weights that it needs are learned."""
+    lessons, ready = [], {}
+    for space, choice in enumerate(plan.grid.spaces):
+        if choice["feature_weights"] == LEARNED and (space, 0) not in learned:
+            lessons += [tune_parts.learning(space, fold) for fold in range(plan.split.count)]
+        elif space not in scored:
+            ready[space] = plan.grid.ks
+    return lessons + _scoring(job, plan, learned, ready)
+
+
+def _widened(plan: Plan, candidates: list[Candidate]) -> dict[int, list[int]]:
+    """More values of k for the best space with learned weights and the best without, where they need them."""
+    wider = {}
+    for is_learned in (False, True):
+        if rivals := [each for each in candidates if each.is_learned == is_learned]:
+            leader = selection.choose(rivals, plan.scoring.classes, plan.request.select)
+            tried = max(each.k for each in rivals if each.space == leader.space)
+            if leader.k > NEAR_EDGE * tried and (ks := plan.grid.wider(tried)):
+                wider[leader.space] = ks
+    return wider
+
+
+def _scoring(job: Assignment, plan: Plan, learned: Learned, ks: dict[int, list[int]]) -> list[Spec]:
+    folds = [(space, fold) for space in ks for fold in range(plan.split.count)]
+    specs = []
+    for space, fold in folds:
+        weights = learned.get((space, fold), plan.grid.spaces[space]["feature_weights"])
+        share = job.workers / len(folds) if job.workers > 1 else 0
+        specs += tune_parts.scoring(plan, space, fold, ks[space], weights, share)
+    return specs

@@ -1,0 +1,86 @@
+"""The parts of a tuning job: learning weights, and scoring a share of one fold in one feature space."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgknn.jobs.kinds import Assignment, Payload, Spec
+from pgknn.jobs.tune_plan import Plan
+from pgknn.model.learning import learn_weights
+from pgknn.model.settings import Settings
+from pgknn.model.sweep import Sweep
+from pgknn.search.points import Integers
+
+# A fold is tallied in slices that do not depend on the workers. A part is a run of them, and tallies are
+# added slice by slice, so that scores are the same to the last bit however the parts are cut.
+SLICE_ROWS = 1_000
+MOST_SLICES = 32
+MOST_TALLIES = 1 << 22  # numbers that one fold may send back
+PARTS_PER_WORKER = 4
+DIFFERENCES_PER_PART = 3e11
+
+BANDS = 5  # a lone fold is also scored in this many interleaved bands, whose spread stands in for folds'
+WHOLE = slice(None)
+TRAINING_ROWS_IN_FULL = 2_000
+TRAINING_SAMPLE = 2_000  # over all folds, and at least 100 in each
+
+
+def learning(space: int, fold: int | None) -> Spec:
+    """With no fold, learn from all rows."""
+    return {"task": "learn", "space": space, "fold": fold}
+
+
+def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, share: float) -> list[Spec]:
+    """The parts that score one fold, which has `share` of the workers to itself."""
+    rows = len(plan.split.validation(fold))
+    numbers = len(ks) * len(plan.grid.ballots) * max(plan.scoring.classes, 1)
+    slices = min(rows // SLICE_ROWS, MOST_SLICES, MOST_TALLIES // numbers) if plan.scoring.adds_up else 1
+    slices = max(slices, 1)
+    wanted = max(
+        share * PARTS_PER_WORKER, rows * len(plan.targets) * plan.layout.width / DIFFERENCES_PER_PART
+    )
+    runs = np.array_split(np.arange(slices), min(max(math.ceil(wanted), 1), slices))
+    spec = {"task": "score", "space": space, "fold": fold, "ks": ks, "weights": weights, "slices": slices}
+    return [{**spec, "run": run.tolist()} for run in runs]
+
+
+def bands(plan: Plan) -> list[slice]:
+    return [WHOLE] if plan.split.count > 1 else [WHOLE, *(slice(band, None, BANDS) for band in range(BANDS))]
+
+
+def learn(job: Assignment, plan: Plan, spec: Spec) -> Payload:
+    rows = plan.rows(job)
+    rows = rows if spec["fold"] is None else rows[plan.split.outside(spec["fold"])]
+    settings = replace(Settings(**plan.grid.spaces[spec["space"]]), feature_weights=plan.grid.start)
+    weights = learn_weights(
+        plan.layout, rows, plan.labels is not None, settings, plan.request.seed, job.check
+    )
+    return {"weights": weights}
+
+
+def score(job: Assignment, plan: Plan, spec: Spec) -> Payload:
+    rows, split, ks, slices = plan.rows(job), plan.split, spec["ks"], spec["slices"]
+    space = {**plan.grid.spaces[spec["space"]], "feature_weights": spec["weights"]}
+    ballots = [Settings(**space, **ballot) for ballot in plan.grid.ballots]
+    training = split.training(spec["fold"])
+    known = rows if split.leaves_one_out else rows[training]
+    sweep = Sweep(plan.layout, known, ballots, plan.labels, plan.scoring, job.check)
+
+    validated = np.array_split(split.validation(spec["fold"]), slices)
+    rehearsed = np.array_split(_rehearsed(plan, training, spec["fold"]), slices)
+    tallies = []
+    for place in spec["run"]:
+        unseen = sweep.tally(rows[validated[place]], ks, bands(plan), leave_out=split.leaves_one_out)
+        seen = sweep.tally(rows[rehearsed[place]], ks, [WHOLE])
+        tallies.append({"terms": unseen.terms, "right": unseen.right, "train_terms": seen.terms})
+    return {"slices": tallies}
+
+
+def _rehearsed(plan: Plan, training: Integers, fold: int) -> Integers:
+    """The training rows on which `train_score` is taken."""
+    if len(training) <= TRAINING_ROWS_IN_FULL:
+        return training
+    random = np.random.default_rng([plan.request.seed, fold])
+    return np.sort(random.choice(training, max(TRAINING_SAMPLE // plan.split.count, 100), replace=False))

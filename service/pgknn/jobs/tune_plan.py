@@ -1,0 +1,174 @@
+"""The first step of a tuning job: read the rows, split them, settle the grid, and freeze all three."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pgknn.engine.census import take_census
+from pgknn.engine.codebook import Codebook, as_labels, as_targets, classes_in
+from pgknn.engine.loading import load_rows
+from pgknn.errors import InputError
+from pgknn.jobs.kinds import Assignment
+from pgknn.jobs.tune_request import Request, check_against_rows, check_request
+from pgknn.model import grid, splits
+from pgknn.model.grid import Grid
+from pgknn.model.layout import Layout
+from pgknn.model.rows import Rows
+from pgknn.model.scores import Scoring
+from pgknn.model.settings import LEARNED, Settings, label_text
+from pgknn.model.splits import NEVER, Split
+from pgknn.search.points import Floats, Integers, Points
+from pgknn.store import catalog, jobs
+from pgknn.store import rows as stored
+from pgknn.store.catalog import Entry
+from pgknn.store.server import Connection
+
+MAX_SEARCHES = 50_000
+
+# A bare tune validates a sample once comparing each row with every other would pass this many differences.
+AFFORDABLE = 2e11
+SAMPLE_RANGE = (4_000, 30_000)
+
+
+@dataclass(frozen=True)
+class Plan:
+    entry: Entry
+    request: Request
+    grid: Grid
+    split: Split
+    targets: Floats
+    labels: NDArray[Any] | None  # the classes as text
+    left_out: dict[str, int]  # by column, the rows that are left out because it is null
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.request.layout(self.entry.schema)
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        classes = 0 if self.labels is None else len(self.labels)
+        return Scoring(self.request.scoring, classes, float(self.targets.mean()))
+
+    @classmethod
+    def thaw(cls, job: Assignment) -> "Plan":
+        kept = job.frozen("plan")
+        labels = None if kept["labels"] is None else np.array(kept["labels"], object)
+        request, split = Request(**kept["request"]), Split(**kept["split"])
+        entry = Entry(kept["description"])
+        return cls(entry, request, Grid(**kept["grid"]), split, kept["targets"], labels, kept["left_out"])
+
+    def rows(self, job: Assignment) -> Rows:
+        """Their ids are their positions."""
+        return Rows(np.arange(len(self.targets)), Points(**job.frozen("points")), self.targets)
+
+
+def prepare(job: Assignment) -> None:
+    with job.server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
+        catalog.lock(connection, job.dataset)
+        entry = catalog.describe(connection, job.dataset)
+        request = check_request(entry, job.request)
+        census, layout = take_census(connection, entry), request.layout(entry.schema)
+        labels = None if census.classes is None else as_labels(census.classes)
+        check_against_rows(request, job.dataset, census.labelled, labels)
+        narrowed = Entry({**entry.description, "features": [each.name for each in layout.features]})
+        rows = load_rows(connection, narrowed, census, Codebook())
+        usable = ~np.isnan(rows.targets)
+        left_out = {entry.schema.target: len(rows) - census.labelled}
+        keys = np.zeros(census.labelled, np.int64)
+        if request.column is not None:
+            keys = _keys(connection, entry, request, request.column)
+    if request.splitter == "order_by":
+        left_out[request.column] = int(np.count_nonzero(keys == NEVER))
+        usable[usable], keys = keys != NEVER, keys[keys != NEVER]
+    rows = rows if usable.all() else rows[usable]
+
+    strata = np.zeros_like(keys) if labels is None else rows.targets.astype(np.int64)
+    settings = _starting_settings(job, entry, request)
+    try:
+        split = _split(request, settings, layout, strata, keys)
+        candidates = _grid(request, settings, layout, split)
+    except InputError as error:
+        raise InputError(f"Cannot tune dataset {job.dataset!r}. {error}") from None
+    plan = {
+        "description": {**entry.description, "fit": None},
+        "request": vars(request),
+        "grid": vars(candidates),
+        "split": vars(split),
+        "targets": rows.targets,
+        "labels": None if labels is None else [label_text(label) for label in labels],
+        "left_out": left_out,
+    }
+    job.freeze("points", vars(rows.points))
+    job.freeze("plan", plan)
+
+
+def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> Integers:
+    """For each row with a target, in id order, the rank of its value in column `name`."""
+    schema = entry.schema
+    columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
+    table = pa.concat_tables(stored.batches(connection, entry, columns, stored.has_target(entry)))
+    values = table[name].take(pc.sort_indices(table[schema.id]))
+    distinct = classes_in(values)
+    if request.splitter == "order_by" and schema.by_name[name].type == "text":
+        texts = distinct.to_pylist()
+        if odd := [each for each in texts if not each[:4].isdecimal() or len(each) != len(texts[0])]:
+            raise InputError(
+                f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which may "
+                "not sort by time. Use numbers, dates, or text of one length that starts with the year."
+            )
+    return np.nan_to_num(as_targets(values, distinct), nan=NEVER).astype(np.int64)
+
+
+def _starting_settings(job: Assignment, entry: Entry, request: Request) -> Settings:
+    """Weights that an earlier job learned have seen the validation rows, so they are learned again."""
+    weights = entry.settings.feature_weights
+    if weights:
+        results = [each.result for each in jobs.listing(job.server, job.dataset) if each.result]
+        if any(result.get("learned") == weights for result in results):
+            weights = LEARNED
+    return replace(entry.settings, feature_weights=request.without_withheld(weights))
+
+
+def _split(request: Request, settings: Settings, layout: Layout, strata: Integers, keys: Integers) -> Split:
+    cv, random = request.cv, np.random.default_rng(request.seed)
+    leaves_one_out = False
+    if request.splitter == "folds":
+        folds = splits.given(keys, "folds")
+    elif request.splitter == "groups":  # rows with no group may belong together, so they stay together
+        folds = splits.grouped(keys - keys.min(), strata, cv, random)
+    elif isinstance(cv, str):
+        # Learning weights once a row would take too long, so each fifth of the rows shares its weights.
+        learns = not request.axes or LEARNED in request.axes.get(
+            "feature_weights", [settings.feature_weights]
+        )
+        parts = min(splits.DEFAULT_FOLDS, len(keys))
+        folds, leaves_one_out = splits.shuffled(strata, parts, random) if learns else keys, True
+    elif request.splitter == "order_by":
+        folds = splits.in_order(keys, cv)
+    else:
+        folds = splits.shuffled(strata, cv, random)
+    most = request.sample
+    if most is None and not request.axes:
+        most = int(np.clip(AFFORDABLE / (len(folds) * layout.width), *SAMPLE_RANGE))
+    return Split(folds, splits.sample(folds, most, random), request.splitter == "order_by", leaves_one_out)
+
+
+def _grid(request: Request, settings: Settings, layout: Layout, split: Split) -> Grid:
+    if not request.axes:
+        by_class = request.scoring in ("balanced_accuracy", "f1_macro")
+        return grid.worth_trying(layout, settings, split.fewest_voters, by_class=by_class)
+    axes = dict(request.axes)
+    if "feature_weights" in axes:
+        axes["feature_weights"] = [request.without_withheld(each) for each in axes["feature_weights"]]
+    candidates = grid.asked_for(axes, settings, split.fewest_voters)
+    if len(candidates.spaces) * split.count > MAX_SEARCHES:
+        raise InputError(
+            f"{len(candidates.spaces):,} feature spaces in {split.count:,} folds exceed the limit of "
+            f"{MAX_SEARCHES:,} searches. Try fewer of either."
+        )
+    return candidates

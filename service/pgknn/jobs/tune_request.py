@@ -1,0 +1,117 @@
+"""A tuning request, checked against its dataset: by the client before queueing, and again by the job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError, unknown
+from pgknn.model import splits
+from pgknn.model.grid import AXES, Axes, check_axes
+from pgknn.model.layout import Layout
+from pgknn.model.schema import Schema
+from pgknn.model.scores import scoring_name
+from pgknn.model.selection import RULES
+from pgknn.model.settings import LEARNED, NAMES, Settings
+from pgknn.model.space import axis_weights
+from pgknn.model.voting import check_class_weight
+from pgknn.store.catalog import Entry
+from pgknn.tables.names import resolve
+
+SPLITTERS = ("groups", "order_by", "folds")
+OPTIONS = ("cv", "seed", "scoring", "select", "sample", *SPLITTERS)
+
+
+@dataclass(frozen=True)
+class Request:
+    axes: Axes  # empty in a bare tune
+    scoring: str
+    select: str
+    cv: splits.Cv
+    seed: int
+    sample: int | None  # the most rows to validate
+    splitter: str | None  # which of SPLITTERS was given
+    column: str | None  # the column that it names
+    withheld: str | None  # that column, if it has to stop being a feature
+
+    def layout(self, schema: Schema) -> Layout:
+        return Layout(tuple(each for each in schema.feature_columns if each.name != self.withheld))
+
+    def without_withheld(self, feature_weights: Any) -> Any:
+        if not isinstance(feature_weights, dict):
+            return feature_weights
+        return {name: weight for name, weight in feature_weights.items() if name != self.withheld}
+
+
+def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
+    """None stands for an option that was not given."""
+    schema, given = entry.schema, {name: value for name, value in options.items() if value is not None}
+    for name in options:
+        if name in NAMES and name not in AXES:
+            raise InputError(f"{name} changes no score, so it is not tuned. Set it with configure.")
+        if name not in AXES and name not in OPTIONS:
+            raise unknown("option of tune:", name, AXES + OPTIONS)
+    scoring = scoring_name(given.get("scoring"), schema.task)
+    if (select := given.get("select", RULES[0])) not in RULES:
+        raise unknown("select:", select, RULES)
+    axes = check_axes({name: given[name] for name in AXES if name in given}, entry.settings)
+    for weights in axes.get("feature_weights", ()):
+        if weights != LEARNED:
+            axis_weights(entry.layout, Settings(feature_weights=weights))
+
+    cv = splits.check_cv(given.get("cv", splits.DEFAULT_FOLDS))
+    splitter, column = _splitter(schema, given, cv)
+    listed = entry.description["options"].get("features") or ()
+    is_withheld = splitter != "order_by" and column in schema.features and column not in listed
+    if is_withheld and len(schema.features) == 1:
+        raise InputError(
+            f"{column!r} is the only feature of dataset {schema.name!r}, so it cannot be {splitter}."
+        )
+    seed, sample = _whole("seed", given.get("seed", 0), 0), given.get("sample")
+    sample = None if sample is None else _whole("sample", sample, 1)
+    return Request(axes, scoring, select, cv, seed, sample, splitter, column, column if is_withheld else None)
+
+
+def check_against_rows(request: Request, dataset: str, rows: int, labels: NDArray[Any] | None) -> None:
+    """`rows` have a target, and `labels` are their classes, if they have any."""
+    for class_weight in request.axes.get("class_weight", ()):
+        check_class_weight(Settings(class_weight=class_weight), labels)
+    needed = request.cv if isinstance(request.cv, int) and request.splitter != "folds" else 2
+    if rows < needed:
+        raise InputError(
+            f"cv={request.cv!r} needs {needed} rows with a target, but dataset {dataset!r} has {rows}. "
+            "Lower cv or add rows."
+        )
+    if (least := np.min(request.axes.get("k", 1))) >= rows:
+        raise InputError(
+            f"The smallest k is {least}, but dataset {dataset!r} has only {rows} rows with a target, "
+            "and a fold has fewer. Lower k or add rows."
+        )
+
+
+def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[str | None, str | None]:
+    named = [name for name in SPLITTERS if name in given]
+    if not named:
+        return None, None
+    if len(named) > 1:
+        raise InputError(f"{named[0]} and {named[1]} are two ways to split the rows. Give one.")
+    splitter = named[0]
+    if not isinstance(given[splitter], str | Integral):
+        raise InputError(f"{splitter} takes the name of a stored column. Store the values as one first.")
+    column = schema.by_name[resolve(given[splitter], schema.by_name, f"column for {splitter}:")]
+    if column.name == schema.target or column.type == "vector":
+        raise InputError(f"{splitter} cannot be {column.name!r}: it must not be the target or a vector.")
+    if splitter == "folds" and "cv" in given:
+        raise InputError("folds already decides the folds. Leave cv out.")
+    if splitter == "order_by" and cv == splits.LEAVE_ONE_OUT:
+        raise InputError("Leave-one-out would train on the future. With order_by, cv is a number or a share.")
+    return splitter, column.name
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

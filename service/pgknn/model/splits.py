@@ -1,0 +1,155 @@
+"""Which rows are validated in each fold, and which they learn from."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+from pgknn.search.points import Integers
+
+DEFAULT_FOLDS = 5
+MAX_FOLDS = 1_000
+LEAVE_ONE_OUT = "loo"
+NEVER = -1
+"""The fold of a row that only ever trains, and the key of a row whose split column is null."""
+
+Cv = int | float | str
+
+
+@dataclass(frozen=True)
+class Split:
+    folds: Integers  # the fold that validates each row
+    scored: NDArray[np.bool_]  # false for rows that a sample leaves out of validation
+    ordered: bool = False  # a fold trains on earlier folds only
+    leaves_one_out: bool = False  # a fold trains on all rows, and each row is searched without itself
+
+    @property
+    def count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def validation(self, fold: int) -> Integers:
+        return np.flatnonzero((self.folds == fold) & self.scored)
+
+    def training(self, fold: int) -> Integers:
+        return np.arange(len(self.folds)) if self.leaves_one_out else self.outside(fold)
+
+    def outside(self, fold: int) -> Integers:
+        """The rows whose targets may shape the feature space in which `fold` is scored."""
+        return np.flatnonzero(self.folds < fold if self.ordered else self.folds != fold)
+
+    @property
+    def fewest_voters(self) -> int:
+        """The largest k that every fold can serve."""
+        if self.leaves_one_out:
+            return len(self.folds) - 1
+        if self.ordered:
+            return len(self.training(0))
+        return len(self.folds) - int(np.bincount(self.folds[self.folds != NEVER]).max())
+
+
+def check_cv(cv: Any) -> Cv:
+    if isinstance(cv, str) and cv.lower() == LEAVE_ONE_OUT:
+        return LEAVE_ONE_OUT
+    if isinstance(cv, Real) and 0 < float(cv) < 1:
+        return float(cv)
+    if isinstance(cv, Integral) and 2 <= int(cv) <= MAX_FOLDS:
+        return int(cv)
+    raise InputError(
+        f"cv must be a number of folds from 2 to {MAX_FOLDS:,}, a hold-out share between 0 and 1, "
+        f"or 'loo', not {cv!r}."
+    )
+
+
+def shuffled(strata: Integers, cv: int | float, random: np.random.Generator) -> Integers:
+    """Deal the rows out, so that every fold has its share of each stratum to within one row."""
+    rows = len(strata)
+    order = random.permutation(rows)
+    order = order[np.argsort(strata[order], kind="stable")]
+    folds = np.full(rows, NEVER)
+    if isinstance(cv, int):
+        _require(rows, cv, "rows with a target")
+        folds[order] = np.arange(rows) % cv
+    else:
+        order = order[np.bincount(strata)[strata[order]] > 1]  # a class's only row must train
+        _require(len(order), cv, "rows whose target another row shares")
+        held = _held_out(len(order), cv)
+        folds[order[(2 * np.arange(held) + 1) * len(order) // (2 * held)]] = 0
+    return folds
+
+
+def grouped(groups: Integers, strata: Integers, cv: Cv, random: np.random.Generator) -> Integers:
+    """Keep each group whole. `groups` numbers them from 0; `loo` leaves out one group at a time."""
+    sizes = np.bincount(groups)
+    if isinstance(cv, str):
+        return given(groups, "groups")
+    _require(len(sizes), cv, "groups")
+    order = random.permutation(len(sizes))
+    folds = np.full(len(sizes), NEVER)
+    if isinstance(cv, float):
+        folds[order[: 1 + _nearest(np.cumsum(sizes[order])[:-1], cv * len(groups))]] = 0
+        return folds[groups]
+
+    # Largest first, each to the fold with least of its stratum: classes are spread as well as rows.
+    stratum = np.empty(len(sizes), np.int64)
+    stratum[groups] = strata
+    order = order[np.argsort(-sizes[order], kind="stable")]
+    loads, totals = np.zeros((strata.max() + 1, cv), np.int64), np.zeros(cv, np.int64)
+    for group in order:
+        load = loads[stratum[group]]
+        fold = folds[group] = np.argmin(load * len(groups) + totals) if totals.all() else np.argmin(totals)
+        load[fold] += sizes[group]
+        totals[fold] += sizes[group]
+    return folds[groups]
+
+
+def in_order(moments: Integers, cv: int | float) -> Integers:
+    """Validate the latest rows in consecutive spans. Rows of one moment are never parted."""
+    rows, ends = len(moments), np.cumsum(np.bincount(moments))[:-1]
+    if isinstance(cv, float):
+        _require(len(ends) + 1, cv, "distinct values to order by")
+        starts = np.array([rows - _held_out(rows, cv)])
+    else:
+        _require(len(ends) + 1, cv, "distinct values to order by", spare=1)
+        starts = rows - rows // (cv + 1) * np.arange(cv, 0, -1)
+    cuts = np.array([_nearest(ends, start) for start in starts])
+    # A crowded moment may draw several cuts: move them apart, so that no fold is empty.
+    steps = np.arange(len(cuts))
+    cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(ends) - len(cuts)) + steps
+    return np.searchsorted(cuts, moments, "left") - 1
+
+
+def given(keys: Integers, what: str) -> Integers:
+    """One fold for each distinct key."""
+    folds = int(keys.max()) + 1
+    if folds > MAX_FOLDS or len(np.unique(keys)) < 2:
+        raise InputError(f"{what} must part the rows into 2 to {MAX_FOLDS:,} folds, but gives {folds:,}.")
+    return keys
+
+
+def sample(folds: Integers, most: int | None, random: np.random.Generator) -> NDArray[np.bool_]:
+    """About `most` of the validation rows, and at least one of each fold."""
+    validated = np.flatnonzero(folds != NEVER)
+    if most is None or len(validated) <= most:
+        return np.ones(len(folds), np.bool_)
+    order = random.permutation(validated)
+    scored = np.zeros(len(folds), np.bool_)
+    scored[order[:most]] = scored[order[np.unique(folds[order], return_index=True)[1]]] = True
+    return scored
+
+
+def _held_out(rows: int, share: float) -> int:
+    return min(max(math.ceil(round(share * rows, 9)), 1), rows - 1)
+
+
+def _nearest(ascending: Integers, wanted: float) -> int:
+    return int(np.argmin(abs(ascending - wanted)))
+
+
+def _require(found: int, cv: int | float, what: str, spare: int = 0) -> None:
+    needed = cv + spare if isinstance(cv, int) else 2
+    if found < needed:
+        raise InputError(f"cv={cv} needs {needed} {what}, but there are {found}. Lower cv or add rows.")

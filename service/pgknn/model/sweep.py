@@ -1,0 +1,117 @@
+"""One search of a fold's training rows, and every vote that it can serve."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.model.layout import Layout
+from pgknn.model.rows import Rows
+from pgknn.model.scores import Scoring
+from pgknn.model.settings import Settings
+from pgknn.model.space import fit_space
+from pgknn.model.statistics import summarise
+from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
+from pgknn.search import threads
+from pgknn.search.index import Index
+from pgknn.search.points import Floats
+from pgknn.search.results import Voters
+
+NUMBERS_AT_ONCE = 1 << 21  # in the neighbours and votes of one block of queries
+SHARES_AT_ONCE = 1 << 24  # for a score that needs all of a fold's votes together
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """Both add up over blocks of queries."""
+
+    terms: Floats  # (ballots, bands, ks, terms), as `Scoring.tally` gives them for each band
+    right: Floats  # (ballots, ks, classes): the rows of each class that were answered correctly
+
+
+class Sweep:
+    """Statistics, fill values and class weights all come from `training` alone."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        training: Rows,
+        ballots: Sequence[Settings],
+        labels: NDArray[Any] | None,
+        scoring: Scoring,
+        check: Callable[[], None],
+    ) -> None:
+        """`ballots` share one feature space. `labels` is None for regression. `check` may raise to stop."""
+        settings = ballots[0]
+        self._space = fit_space(layout, summarise(layout, training.points, settings.scaling), settings)
+        self._targets, self._ballots, self._scoring, self._check = training.targets, ballots, scoring, check
+        points, metric = self._space.fill(training.points), self._space.metric
+        self._index = Index(points, metric, targets=training.targets, classes=labels is not None)
+        self._class_weights = [REGRESSION] * len(ballots)
+        if labels is not None:
+            counts = np.bincount(training.targets.astype(np.int64), minlength=len(labels))
+            self._class_weights = [weigh_classes(ballot, labels, counts) for ballot in ballots]
+
+    def tally(self, queries: Rows, ks: list[int], bands: list[slice], *, leave_out: bool = False) -> Tallies:
+        """Tally each band of `queries`. With `leave_out`, their ids are places among the training rows."""
+        if self._scoring.adds_up:
+            blocks = self._polls(queries, ks, leave_out)
+            total = self._mark(*next(blocks), bands)
+            for truth, votes in blocks:
+                more = self._mark(truth, votes, bands)
+                total = Tallies(total.terms + more.terms, total.right + more.right)
+            return total
+        runs = []
+        per_k = len(self._ballots) * len(queries) * self._scoring.classes
+        for span in threads.spans(len(ks), SHARES_AT_ONCE // per_k):
+            polls = [votes for _, votes in self._polls(queries, ks[span], leave_out)]
+            runs.append(
+                self._mark(queries.targets, [_joined(each) for each in zip(*polls, strict=True)], bands)
+            )
+        return Tallies(np.concatenate([run.terms for run in runs], 2), np.hstack([run.right for run in runs]))
+
+    def _polls(self, queries: Rows, ks: list[int], leave_out: bool) -> Iterator[tuple[Floats, list[Votes]]]:
+        """For each block of queries, the truth and each ballot's votes."""
+        shares = self._scoring.needs_shares
+        per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * (1 + shares * self._scoring.classes)
+        for span in threads.spans(len(queries), NUMBERS_AT_ONCE // per_query):
+            block = queries[span]
+            rules = {ballot.ties for ballot in self._ballots}
+            found = {ties: self._voters(block, ks[-1], ties, leave_out) for ties in rules}
+
+            def poll(place: int, found: dict[str, Voters] = found) -> Votes:
+                self._check()
+                ballot = self._ballots[place]
+                return vote(found[ballot.ties], ks, ballot, self._class_weights[place], shares=shares)
+
+            yield block.targets, threads.map(poll, range(len(self._ballots)))
+
+    def _voters(self, block: Rows, k: int, ties: str, leave_out: bool) -> Voters:
+        points, own = self._space.fill(block.points), block.ids if leave_out else None
+        if ties == "share":
+            return self._index.voters(points, k, leave_out=own, progress=lambda _: self._check())
+        listed = self._index.nearest(points, k, leave_out=own, progress=lambda _: self._check())
+        targets = self._targets[listed.rows]
+        return Voters(listed.starts, listed.stops, listed.distances, targets, np.ones(len(targets)))
+
+    def _mark(self, truth: Floats, polls: list[Votes], bands: list[slice]) -> Tallies:
+        terms = []
+        for votes in polls:
+            self._check()
+            banded = [(truth[band], Votes(votes.answers[:, band], votes.shares[:, band])) for band in bands]
+            terms.append([self._scoring.tally(*each) for each in banded])
+        return Tallies(np.array(terms), np.array([self._right(truth, votes.answers) for votes in polls]))
+
+    def _right(self, truth: Floats, answers: Floats) -> Floats:
+        right = np.zeros((len(answers), self._scoring.classes))
+        if self._scoring.classes:
+            order = np.argsort(truth)
+            present, starts = np.unique(truth[order].astype(np.int64), return_index=True)
+            right[:, present] = np.add.reduceat((answers == truth)[:, order], starts, axis=1, dtype=np.int32)
+        return right
+
+
+def _joined(blocks: Sequence[Votes]) -> Votes:
+    return Votes(np.hstack([each.answers for each in blocks]), np.hstack([each.shares for each in blocks]))
