@@ -118,8 +118,8 @@ def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> 
         texts = distinct.to_pylist()
         if odd := [each for each in texts if not each[:4].isdecimal() or len(each) != len(texts[0])]:
             raise InputError(
-                f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which may "
-                "not sort by time. Use numbers, dates, or text of one length that starts with the year."
+                f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which "
+                "may not sort by time. Use numbers, dates, or text of one length that starts with the year."
             )
     return np.nan_to_num(as_targets(values, distinct), nan=NEVER).astype(np.int64)
 
