@@ -11,6 +11,7 @@ import pytest
 
 import pgknn
 from pgknn.embedded.stack import Stack
+from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
 from tests.services import database, running_worker
 
@@ -49,8 +50,6 @@ def stack(home):
 
 @pytest.fixture(scope="session")
 def template(stack):
-    from pgknn.store.migrate import migrate
-
     with database(stack, "template0", name="migrated") as url:
         with closing(Server(url)) as server:
             migrate(server)

@@ -7,9 +7,11 @@ from contextlib import suppress
 from functools import cache
 
 import psycopg
+import sqlalchemy
 from celery import Celery
 
 from pgknn.errors import Error
+from pgknn.jobs.broker import TRANSPORT_OPTIONS
 from pgknn.jobs.runner import run_parts
 from pgknn.store.parts import Lease, Taker
 from pgknn.store.server import Connection, Server
@@ -28,7 +30,7 @@ app.conf.update(
     broker_connection_max_retries=None,
     worker_cancel_long_running_tasks_on_connection_loss=False,
     worker_enable_prefetch_count_reduction=False,
-    broker_transport_options={"global_keyprefix": "pgknn:", "socket_timeout": 4, "socket_connect_timeout": 4},
+    broker_transport_options=TRANSPORT_OPTIONS,
 )
 
 
@@ -38,6 +40,7 @@ class InterruptibleServer(Server):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+        sqlalchemy.event.listen(self.engine, "connect", lambda pooled, _: self._connections.add(pooled))
 
     def connect(self) -> Connection:
         connection = super().connect()

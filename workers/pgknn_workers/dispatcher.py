@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 
 import psutil
 
-from pgknn.errors import Error
-from pgknn.store import parts
+from pgknn.errors import Error, ServerError
+from pgknn.jobs.broker import client_of
+from pgknn.store import migrate, parts
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
@@ -56,12 +57,13 @@ class Dispatcher(threading.Thread):
             run_part.apply_async((self._worker, *lease), queue=self._worker)
 
     def _report(self) -> None:
-        """A worker counts as alive only while it reaches Redis too."""
+        """A worker counts as alive only while it reaches Redis too, and knows the database's schema."""
+        if not migrate.check(self._server):
+            raise ServerError(f"pgknn is not set up in {self._server!r} yet: run `pgknn migrate`.")
         with app.pool.acquire(block=True) as broker:
-            broker.ensure_connection(max_retries=0).default_channel.client.ping()
+            client_of(broker).ping()
         children = [child.pid for child in psutil.Process().children()]
-        parts.report_worker(
-            self._server, self._worker, socket.gethostname(), os.getpid(), self._slots, children
-        )
+        about = parts.Worker(socket.gethostname(), os.getpid(), self._slots)
+        parts.report_worker(self._server, self._worker, about, children)
         parts.reclaim(self._server)
         self._reported_at = time.monotonic()

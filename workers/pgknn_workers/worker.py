@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from celery import signals
 
 from pgknn.errors import InputError
-from pgknn.jobs import kinds
+from pgknn.jobs import broker, kinds
 from pgknn.search import threads
 from pgknn.store.server import Server
 from pgknn_workers.app import app
@@ -29,7 +29,8 @@ def serve(concurrency: int | None) -> int:
     """Work until SIGTERM or Ctrl-C, and return the exit status."""
     if missing := [name for name in ("PGKNN_DATABASE_URL", "PGKNN_BROKER_URL") if not os.environ.get(name)]:
         raise InputError(f"A worker needs {' and '.join(missing)}. For the embedded stack, run `pgknn up`.")
-    os.environ["CELERY_BROKER_URL"] = os.environ["PGKNN_BROKER_URL"]  # Celery prefers it to any setting
+    # Celery prefers this variable to any setting, so another application's must not show through.
+    os.environ["CELERY_BROKER_URL"] = broker.check_url(os.environ["PGKNN_BROKER_URL"])
     processes, threads_each = share_cores(threads.count(), concurrency)
     threads.limit(threads_each)
     for kind in kinds.KINDS:

@@ -15,8 +15,10 @@ from pgknn.embedded.daemon import Daemon
 from pgknn.embedded.home import default_home, make_folder, socket_folder
 from pgknn.embedded.postgres import Postgres
 from pgknn.errors import ServerError
-from pgknn.store.parts import is_worker_alive
+from pgknn.store.migrate import migrate
+from pgknn.store.parts import workers
 from pgknn.store.server import Server
+from pgknn_migrations import REVISION
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,9 @@ class Stack:
             command = [sys.executable, "-P", "-m", "pgknn_workers"]
             self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
             with closing(Server(self.database_url)) as server:
-                self.worker.wait_until(lambda: is_worker_alive(server, self.worker.pid()), patience=120)
+                self.worker.wait_until(
+                    lambda: self.worker.pid() in [worker.pid for worker in workers(server)], patience=120
+                )
             stamp.write_text(code)
 
     def up(self) -> None:
@@ -113,23 +117,21 @@ class Stack:
 
     def _is_database_ready(self) -> bool:
         with self._reporting():
-            return _reads(self.postgres.data / "pgknn.version", version("pgknn")) and self.postgres.is_ready()
+            return _reads(self.postgres.data / "pgknn.revision", REVISION) and self.postgres.is_ready()
 
     def _is_broker_ready(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self._redis_socket)) == 0
 
     def _migrate(self) -> None:
-        from pgknn.store.migrate import migrate
-
         with closing(Server(self.postgres.url("postgres"))) as server, server.connection() as connection:
             if not connection.execute("SELECT 1 FROM pg_database WHERE datname = 'pgknn'").fetchone():
                 connection.execute("CREATE DATABASE pgknn")
         with closing(Server(self.database_url)) as server:
             migrate(server)
         # Renamed into place, since root must not write through a link in a folder that another account owns.
-        stamp = self.home / "pgknn.version"
-        stamp.write_text(version("pgknn"))
+        stamp = self.home / "pgknn.revision"
+        stamp.write_text(REVISION)
         stamp.replace(self.postgres.data / stamp.name)
 
     @contextmanager

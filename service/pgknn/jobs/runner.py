@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from threading import Event, Thread
 
 from pgknn.errors import Error, ServerError
@@ -26,6 +27,11 @@ def run_here(server: Server, id: int, progress: waiting.Progress | None = None) 
     """
     taker = Taker(job=id)
 
+    def take() -> Lease | None:
+        parts.take_over(server, id)
+        parts.reclaim(server)
+        return parts.take(server, taker)
+
     def report() -> None:
         if progress:
             state = waiting.look_again(server, id)
@@ -34,10 +40,7 @@ def run_here(server: Server, id: int, progress: waiting.Progress | None = None) 
     for state in waiting.watch(server, id, progress):
         if not state.is_active:
             break
-        with suppress(ServerError):  # watching on tells a restart from an outage
-            parts.take_over(server, id)
-            parts.reclaim(server)
-            run_parts(server, parts.take(server, taker), taker, between=report)
+        run_parts(server, waiting.patiently(take), taker, between=report)
     state.raise_unless_done()
     return state
 
@@ -52,14 +55,14 @@ def run_parts(
 ) -> None:
     """Run the leased part, then each next one that is due. `interrupt` is called if a lease is lost."""
     thawed: dict[str, Payload] = {}
-    while lease and (part := parts.begin(server, lease, os.getpid())):
+    while lease and (part := waiting.patiently(partial(parts.begin, server, lease, os.getpid()))):
         lost = Event()
         job = Assignment(
             server, lease.job, part.dataset, part.uuid, part.request, part.workers, lease, lost, thawed
         )
         try:
             with _heartbeat(server, lease, lost, interrupt):
-                following = _perform(job, part, lease, taker)
+                following = waiting.patiently(_perform(job, part, lease, taker))
         except Exception as error:
             if not lost.is_set():
                 _record(server, lease, error)
@@ -74,17 +77,18 @@ def run_parts(
         between()
 
 
-def _perform(job: Assignment, part: Part, lease: Lease, taker: Taker) -> Lease | None:
+def _perform(job: Assignment, part: Part, lease: Lease, taker: Taker) -> Callable[[], Lease | None]:
+    """Do the work, and return the call that commits it."""
     kind = kinds.find(part.kind)
     if part.spec is not None:
-        return parts.finish(job.server, lease, payloads.pack(kind.run(job, part.spec)), taker)
+        return partial(parts.finish, job.server, lease, payloads.pack(kind.run(job, part.spec)), taker)
     done = [Done(spec, payloads.unpack(packed)) for spec, packed in parts.done(job.server, lease)]
     step = kind.advance(job, done)
     if isinstance(step, Outcome):
-        return parts.conclude(job.server, lease, [step.result, step.trials, step.findings], taker)
+        return partial(parts.conclude, job.server, lease, [step.result, step.trials, step.findings], taker)
     if not step:
         raise ValueError(f"A {part.kind} job planned a round with no parts.")
-    return parts.plan(job.server, lease, step, taker)
+    return partial(parts.plan, job.server, lease, step, taker)
 
 
 def _record(server: Server, lease: Lease, error: Exception) -> None:
@@ -93,7 +97,8 @@ def _record(server: Server, lease: Lease, error: Exception) -> None:
     if not isinstance(error, Error):
         log.error("Part %d of job %d failed.", lease.part, lease.job, exc_info=error)
     cause = str(error) if isinstance(error, Error) else f"{name}: {error}"
-    parts.fail(server, lease, cause, name, retry=isinstance(error, ServerError | MemoryError))
+    retry = isinstance(error, ServerError | MemoryError)
+    waiting.patiently(lambda: parts.fail(server, lease, cause, name, retry=retry))
 
 
 @contextmanager

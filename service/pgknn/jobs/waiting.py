@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import TypeVar
 
 from pgknn.errors import JobError, NotFoundError, ServerError
 from pgknn.store import jobs
@@ -11,6 +12,7 @@ from pgknn.store.jobs import JobState
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 
+T = TypeVar("T")
 Progress = Callable[[int, int], object]  # parts done, parts planned so far
 
 PATIENCE = 8.0  # seconds that a worker, Redis or Postgres may take to come back
@@ -53,13 +55,21 @@ def watch(
 
 def look_again(server: Server, id: int) -> JobState:
     """The state of a job that was there a moment ago."""
-    given_up_at = time.monotonic() + PATIENCE
+    try:
+        return patiently(lambda: jobs.state(server, id))
+    except NotFoundError:
+        raise JobError(f"Job {id} is gone: its dataset was dropped or replaced.") from None
+    except ServerError as error:
+        raise ServerError(f"{error} Job {id} is kept: db.job({id}) finds it again.") from None
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Repeat an idempotent call for as long as a restart of Postgres may take."""
+    deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            return jobs.state(server, id)
-        except NotFoundError:
-            raise JobError(f"Job {id} is gone: its dataset was dropped or replaced.") from None
-        except ServerError as error:
-            if time.monotonic() > given_up_at:
-                raise ServerError(f"{error} Job {id} is kept: db.job({id}) finds it again.") from None
+            return call()
+        except ServerError:
+            if time.monotonic() > deadline:
+                raise
             time.sleep(0.2)

@@ -38,16 +38,23 @@ class Taker:
     job: int | None = None
 
 
-def report_worker(server: Server, worker: str, host: str, pid: int, slots: int, children: list[int]) -> None:
-    _rows(server, "SELECT knn._report_worker(%s, %s, %s, %s, %s)", worker, host, pid, slots, children)
+class Worker(NamedTuple):
+    host: str
+    pid: int
+    concurrency: int
+
+
+def report_worker(server: Server, id: str, worker: Worker, children: list[int]) -> None:
+    _rows(server, "SELECT knn._report_worker(%s, %s, %s, %s, %s)", id, *worker, children)
 
 
 def retire_worker(server: Server, worker: str) -> None:
     _rows(server, "SELECT knn._retire_worker(%s)", worker)
 
 
-def is_worker_alive(server: Server, pid: int | None) -> bool:
-    return bool(_rows(server, "SELECT 1 FROM knn.workers WHERE pid = %s", pid))
+def workers(server: Server) -> list[Worker]:
+    """Those that are alive."""
+    return [Worker(*row) for row in _rows(server, "SELECT host, pid, concurrency FROM knn.workers")]
 
 
 def reclaim(server: Server) -> None:

@@ -38,7 +38,8 @@ CREATE FUNCTION knn.tune(
     p float8[] DEFAULT NULL, scaling text[] DEFAULT NULL, ties text[] DEFAULT NULL,
     class_weight jsonb DEFAULT NULL, feature_weights jsonb DEFAULT NULL,
     cv anycompatible DEFAULT NULL::unknown, seed bigint DEFAULT NULL, scoring text DEFAULT NULL,
-    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL
+    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL,
+    sample int DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN knn._queue(dataset, 'tune', (
@@ -48,14 +49,16 @@ BEGIN
             'feature_weights', jsonb_path_query_array(feature_weights, 'lax $[*]'),
             'cv', CASE WHEN cv::text ~ '^\d*\.?\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
             'seed', seed, 'scoring', scoring, 'select', "select",
-            'groups', groups, 'order_by', order_by, 'folds', folds
+            'groups', groups, 'order_by', order_by, 'folds', folds, 'sample', sample
         )) WHERE value <> 'null'
     ));
 END $$;
 COMMENT ON FUNCTION knn.tune IS
 'Queues a search for the best settings and returns the job''s id. Each setting takes an array of candidates (class_weight and feature_weights: a JSON value or list); cv is a number of folds, a hold-out share or ''loo''. Read knn.jobs and knn.trials, then call knn.apply.';
 
-CREATE FUNCTION knn.audit(dataset text) RETURNS bigint LANGUAGE sql RETURN knn._queue(dataset, 'audit', '{}');
+CREATE FUNCTION knn.audit(dataset text, min_score float8 DEFAULT NULL, "limit" int DEFAULT NULL) RETURNS bigint
+LANGUAGE sql
+RETURN knn._queue(dataset, 'audit', jsonb_strip_nulls(jsonb_build_object('min_score', min_score, 'limit', "limit")));
 COMMENT ON FUNCTION knn.audit IS
 'Queues a search for suspect labels, conflicting duplicates and outliers, and returns the job''s id. Read knn.findings.';
 
@@ -142,10 +145,10 @@ COMMENT ON VIEW knn.trials IS
 'Each candidate of each finished tune job: its settings, validation score, spread over folds and training score.';
 
 CREATE VIEW knn.findings WITH (security_invoker) AS
-SELECT j.id AS job, d.name AS dataset, f.rank, f.id, f.kind, f.score, f.suggested
+SELECT j.id AS job, d.name AS dataset, f.rank, f.id, f.kind, f.score, f.suggested, f.target
 FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
-    ROWS FROM (json_to_recordset(j.findings) AS (id text, kind text, score float8, suggested text))
-        WITH ORDINALITY AS f (id, kind, score, suggested, rank);
+    ROWS FROM (json_to_recordset(j.findings) AS (id text, kind text, score float8, suggested text, target text))
+        WITH ORDINALITY AS f (id, kind, score, suggested, target, rank);
 COMMENT ON VIEW knn.findings IS 'The rows that each finished audit job doubts, in its order, with a suggested label.';
 
 GRANT SELECT ON knn.jobs, knn.trials, knn.findings TO PUBLIC;

@@ -1,0 +1,147 @@
+"""Checks of the servers in use, embedded or the user's own. Nothing is started or changed."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from pgknn.embedded import programs
+from pgknn.embedded.stack import Stack
+from pgknn.errors import Error
+from pgknn.jobs import broker
+from pgknn.store import migrate, parts
+from pgknn.store.server import Server
+from pgknn_migrations import REVISION
+
+OLDEST_POSTGRES = 15
+OLDEST_PGVECTOR = (0, 8)
+SOUND_PGVECTOR = (0, 8, 4)
+LOW_DISK_BYTES = 10**9
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warn", "fail"]
+    detail: str
+
+
+def examine(database_url: str | None = None) -> list[Check]:
+    """Check `database_url`, else PGKNN_DATABASE_URL, else the embedded stack."""
+    if database_url := database_url or os.environ.get("PGKNN_DATABASE_URL"):
+        checks = list(
+            _database(database_url, idle=Check("workers", "warn", "None alive: run `pgknn worker`."))
+        )
+        if broker_url := os.environ.get("PGKNN_BROKER_URL"):
+            return [*checks, _broker(broker_url)]
+        return [*checks, Check("redis", "ok", "PGKNN_BROKER_URL is not set. Only a worker needs it.")]
+    checks = []
+    try:
+        for check in _embedded(Stack()):
+            checks.append(check)
+    except (Error, OSError) as error:
+        checks.append(Check("home", "fail", str(error)))
+    return checks
+
+
+def _embedded(stack: Stack) -> Iterator[Check]:
+    yield _home(stack)
+    if programs.is_installed(prefix := stack.postgres.prefix):
+        yield Check("programs", "ok", str(prefix))
+    else:
+        yield Check("programs", "ok", "Postgres and Redis will be downloaded from conda-forge on first use.")
+    postgres, redis, worker = stack.status()
+    if not postgres.pid:
+        yield Check("postgres", "ok", "Stopped. It starts on first use.")
+    elif worker.pid:
+        yield from _database(
+            stack.database_url, Check("workers", "fail", f"Not reporting: see {worker.log}.")
+        )
+    else:
+        yield from _database(stack.database_url, Check("workers", "ok", "One starts when a job needs it."))
+    yield (
+        _broker(stack.broker_url) if redis.pid else Check("redis", "ok", "Stopped. It starts with a worker.")
+    )
+
+
+def _home(stack: Stack) -> Check:
+    folder = next(step for step in (stack.home, *stack.home.parents) if step.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        return Check("home", "fail", f"Cannot write in {folder}. Set PGKNN_HOME to a folder of your own.")
+    free = shutil.disk_usage(folder).free
+    return Check("home", "ok" if free > LOW_DISK_BYTES else "warn", f"{stack.home}, {free / 1e9:.1f} GB free")
+
+
+def _database(url: str, idle: Check) -> Iterator[Check]:
+    """`idle` is the verdict if no worker is alive."""
+    try:
+        with closing(Server(url)) as server:
+            yield _postgres(server)
+            yield _pgvector(server)
+            yield (schema := _schema(server))
+            if schema.status == "ok":
+                alive = parts.workers(server)
+                detail = (
+                    f"{len(alive)} alive, for {sum(worker.concurrency for worker in alive)} parts at once"
+                )
+                yield Check("workers", "ok", detail) if alive else idle
+    except Error as error:
+        yield Check("postgres", "fail", str(error))
+
+
+def _postgres(server: Server) -> Check:
+    with server.connection() as connection:
+        query = "SELECT current_setting('server_version'), current_setting('fsync')::boolean"
+        [(version, is_durable)] = connection.execute(query)
+    if _numbers(version)[0] < OLDEST_POSTGRES:
+        return Check("postgres", "fail", f"{version} is too old: pgknn needs {OLDEST_POSTGRES} or later.")
+    if not is_durable:
+        return Check("postgres", "warn", f"{version} runs with fsync off, so a power cut can corrupt it.")
+    return Check("postgres", "ok", f"{version} ({server!r})")
+
+
+def _pgvector(server: Server) -> Check:
+    with server.connection() as connection:
+        query = "SELECT installed_version FROM pg_available_extensions WHERE name = 'vector'"
+        row = connection.execute(query).fetchone()
+    if row is None:
+        return Check("pgvector", "fail", "The server does not have it: install the pgvector package there.")
+    if (version := row[0]) is None:
+        return Check("pgvector", "warn", "Not in this database yet. A superuser can CREATE EXTENSION vector.")
+    if _numbers(version) < OLDEST_PGVECTOR:
+        return Check(
+            "pgvector", "fail", f"{version} is too old: upgrade, then ALTER EXTENSION vector UPDATE."
+        )
+    if _numbers(version) < SOUND_PGVECTOR:
+        risk = "vacuum can damage an HNSW index before 0.8.4. Rows are safe, and `pgknn index` rebuilds one."
+        return Check("pgvector", "warn", f"{version}: {risk}")
+    return Check("pgvector", "ok", version)
+
+
+def _schema(server: Server) -> Check:
+    try:
+        if migrate.check(server):
+            return Check("schema", "ok", f"version {REVISION}")
+    except Error as error:
+        return Check("schema", "fail", str(error))
+    return Check("schema", "warn", "Not set up yet. The first `create` does that, as does `pgknn migrate`.")
+
+
+def _broker(url: str) -> Check:
+    import kombu
+
+    try:
+        with kombu.Connection(
+            broker.check_url(url), transport_options=broker.TRANSPORT_OPTIONS
+        ) as connection:
+            version = broker.client_of(connection).info("server")["redis_version"]
+            return Check("redis", "ok", f"{version} ({connection.as_uri()})")
+    except Exception as error:
+        return Check("redis", "fail", str(error))
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))

@@ -1,0 +1,170 @@
+"""Jobs with no worker: running them here, their leases, and their SQL."""
+
+import numpy as np
+import pytest
+
+from pgknn import InputError, JobError, NotFoundError
+from pgknn.jobs import payloads, waiting
+from pgknn.jobs.runner import run_here, run_parts
+from pgknn.store import jobs, parts
+from tests.jobs.setting import SUMS, leftovers, value
+
+
+def finished(server, dataset, **request):
+    return run_here(server, jobs.submit(server, dataset, "scripted", request)).id
+
+
+def description(server, dataset):
+    return value(server, "SELECT knn._describe(%s)", dataset)
+
+
+def test_waiting_with_no_worker_points_to_running_here(server, numbers, monkeypatch):
+    monkeypatch.setattr(waiting, "PATIENCE", 0)
+    job = jobs.submit(server, numbers, "scripted", {})
+    with pytest.raises(JobError, match=r"No worker is alive.*job\.run\(\)"):
+        waiting.wait(server, job)
+    seen = []
+    assert run_here(server, job, lambda *counts: seen.append(counts)).result == {"sums": SUMS}
+    assert {(done, 4) for done in range(5)} <= set(seen)
+    assert [(state.id, state.status) for state in jobs.listing(server, numbers)] == [(job, "done")]
+
+
+def test_a_job_interrupted_here_can_be_resumed_any_number_of_times(server, numbers, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    job = jobs.submit(server, numbers, "scripted", {})
+    with monkeypatch.context() as patch:
+        patch.setattr("tests.jobs.scripted.obey", interrupt)
+        for _ in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                run_here(server, job)
+    assert run_here(server, job).result == {"sums": SUMS}
+
+
+def test_a_lapsed_lease_can_commit_nothing(server, numbers):
+    job = jobs.submit(server, numbers, "scripted", {})
+    taker = parts.Taker(job=job)
+    stale = parts.take(server, taker)
+    assert parts.begin(server, stale, pid=1)
+    value(server, "UPDATE knn._parts SET lease_until = now()")
+    parts.reclaim(server)
+    fresh = parts.take(server, taker)
+
+    assert not parts.renew(server, stale)
+    assert parts.conclude(server, stale, [{"sums": []}, [], []], taker) is None
+    parts.fail(server, stale, "late", "InputError", retry=False)
+    with pytest.raises(NotFoundError, match="lease"):
+        parts.freeze(server, stale, "rows", payloads.pack({}))
+    run_parts(server, fresh, taker)
+    assert jobs.state(server, job).result == {"sums": SUMS}
+
+
+def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, gate):
+    with pytest.raises(JobError, match=r"tried 3 times\. k is too large"):
+        finished(server, numbers, **gate.request(parts=1, hold=1, **{"raise": "ServerError"}))
+    assert len(gate.starts()) == 3
+
+
+def test_a_cancelled_job_never_starts(server, numbers, gate):
+    job = jobs.submit(server, numbers, "scripted", gate.request())
+    jobs.cancel(server, job)
+    with pytest.raises(JobError, match="was cancelled"):
+        run_here(server, job)
+    assert (gate.starts(), leftovers(server, job)) == ([], 0)
+
+
+def test_apply_changes_what_the_job_chose_and_restore_undoes_it(server, numbers):
+    value(server, """SELECT knn._configure(%s, '{"metric": "manhattan"}')""", numbers)
+    before = description(server, numbers)
+    chosen = {"k": 9, "metric": "chebyshev", "exclude": ["z"]}
+    job = finished(server, numbers, result={"apply": chosen})
+    assert description(server, numbers) == before
+
+    assert jobs.apply(server, job) == jobs.apply(server, job) == chosen
+    after = description(server, numbers)
+    assert after["settings"] == {**before["settings"], "k": 9, "metric": "chebyshev"}
+    assert after["features"] == ["x"]
+
+    jobs.restore(server, job)
+    restored = description(server, numbers)
+    assert (restored["settings"], restored["features"]) == (before["settings"], before["features"])
+    with pytest.raises(InputError, match="is not applied"):
+        jobs.restore(server, job)
+
+
+def test_apply_is_all_or_nothing(server, numbers):
+    before = description(server, numbers)
+    job = finished(server, numbers, result={"apply": {"k": 9, "features": ["gone"]}})
+    with pytest.raises(InputError, match="gone"):
+        jobs.apply(server, job)
+    assert description(server, numbers) == before
+    assert jobs.state(server, job).applied_at is None
+
+
+def test_an_unfinished_job_cannot_be_applied(server, numbers):
+    with pytest.raises(InputError, match=r"queued\) has no settings to apply"):
+        jobs.apply(server, jobs.submit(server, numbers, "tune", {}))
+
+
+@pytest.mark.parametrize("action", [jobs.state, jobs.cancel, jobs.apply, jobs.trials, run_here, waiting.wait])
+def test_an_unknown_job_is_not_found(server, action):
+    with pytest.raises(NotFoundError, match="no job 404"):
+        action(server, 404)
+
+
+def test_trials_and_findings_are_rows_in_sql(server, sql, numbers):
+    trials = [{"settings": {"k": 3, "weights": "distance"}, "score": 0.5, "std": None, "train_score": 1.0}]
+    findings = [{"id": 7, "kind": "label", "score": 0.9, "suggested": "it's"}, {"id": 2, "kind": "outlier"}]
+    job = finished(server, numbers, trials=trials, findings=findings)
+    assert (jobs.trials(server, job), jobs.findings(server, job)) == (trials, findings)
+    assert sql.execute("SELECT job, k, weights, score, std FROM knn.trials").fetchall() == [
+        (job, 3, "distance", 0.5, None)
+    ]
+    assert sql.execute("SELECT rank, id, suggested FROM knn.findings").fetchall() == [
+        (1, "7", "it's"),
+        (2, "2", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "request_"),
+    [
+        ("", {}),
+        (
+            ", k => ARRAY[1, 3], weights => '{distance}', cv => 5",
+            {"k": [1, 3], "weights": ["distance"], "cv": 5},
+        ),
+        (", cv => 0.4, seed => 7, p => ARRAY[1.5]", {"cv": 0.4, "seed": 7, "p": [1.5]}),
+        (""", cv => 'loo', "select" => 'one_se'""", {"cv": "loo", "select": "one_se"}),
+        (""", class_weight => '[null, "balanced"]'""", {"class_weight": [None, "balanced"]}),
+        (
+            """, feature_weights => '{"x": 2}', groups => 'z'""",
+            {"feature_weights": [{"x": 2}], "groups": "z"},
+        ),
+    ],
+)
+def test_sql_tune_queues_the_request_that_python_would(server, numbers, arguments, request_):
+    state = jobs.state(server, value(server, f"SELECT knn.tune('{numbers}'{arguments})"))
+    assert (state.kind, state.status, state.request) == ("tune", "queued", request_)
+
+
+def test_a_payload_survives_packing():
+    arrays = {
+        "strided": np.arange(12, dtype=np.float32).reshape(3, 4).T,
+        "empty": np.empty((0, 5), np.int16),
+        "text": np.array(["é", "long\nline"]),
+        "dates": np.array(["2020-01-01"], "datetime64[D]"),
+    }
+    payload = payloads.unpack(
+        payloads.pack({"nested": [arrays], "n": np.int64(3), "limit": np.inf, "s": "a\nb"})
+    )
+    for name, array in payload.pop("nested")[0].items():
+        np.testing.assert_array_equal(array, arrays[name], strict=True)
+        assert array.flags.c_contiguous
+    assert payload == {"n": 3, "limit": np.inf, "s": "a\nb"}
+
+
+def test_a_payload_refuses_objects():
+    with pytest.raises(TypeError, match="plain arrays"):
+        payloads.pack({"labels": np.array([object()])})

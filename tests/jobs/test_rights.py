@@ -1,0 +1,121 @@
+"""SELECT to see a job; ownership to queue, run, cancel or apply it."""
+
+import pytest
+
+from pgknn import NotFoundError, RightsError
+from pgknn.jobs.runner import run_here, run_parts
+from pgknn.store import jobs, parts
+from tests.jobs.setting import SUMS, add_numbers, value
+
+KEPT = {"result": {"apply": {"k": 3}}, "trials": [{"score": 1}], "findings": [{"id": 1}]}
+VIEWS = ("jobs", "trials", "findings")
+
+
+@pytest.fixture
+def job(server, numbers):
+    return run_here(server, jobs.submit(server, numbers, "scripted", KEPT)).id
+
+
+@pytest.fixture
+def owner(role):
+    """The server of a role that is no superuser, and a dataset of its own."""
+    with role("GRANT CREATE ON SCHEMA knn_data, public") as (_, server):
+        yield server, add_numbers(server)
+
+
+def visible(server):
+    return [value(server, f"SELECT count(*) FROM knn.{view}") for view in VIEWS]
+
+
+def test_a_stranger_sees_no_job(role, job):
+    with role() as (_, stranger):
+        assert visible(stranger) == [0, 0, 0]
+        for action in (jobs.state, jobs.findings, jobs.cancel, jobs.apply, run_here):
+            with pytest.raises(NotFoundError):
+                action(stranger, job)
+
+
+def test_a_reader_sees_jobs_and_changes_none(role, server, numbers, job):
+    queued = jobs.submit(server, numbers, "scripted", {})
+    with role(f"GRANT SELECT ON knn_data.{numbers}") as (_, reader):
+        assert visible(reader) == [2, 1, 1]
+        with pytest.raises(RightsError, match="does not own"):
+            jobs.submit(reader, numbers, "tune", {})
+        for action in (jobs.cancel, jobs.apply, jobs.restore, run_here):
+            with pytest.raises(RightsError, match="does not own"):
+                action(reader, queued)
+        assert parts.take(reader, parts.Taker(job=queued)) is None
+        for statement in (
+            "SELECT * FROM knn._frozen",
+            "SELECT * FROM knn._parts",
+            f"SELECT knn._end_job({queued}, 'done', NULL, NULL)",
+            "INSERT INTO knn._jobs (dataset, kind, request) SELECT dataset, kind, request FROM knn._jobs",
+        ):
+            with pytest.raises(RightsError):
+                value(reader, statement)
+
+
+def test_row_level_security_refuses_jobs_and_hides_old_ones(role, server, sql, numbers, job):
+    queued = jobs.submit(server, numbers, "scripted", {})
+    sql.execute(f"ALTER TABLE knn_data.{numbers} ENABLE ROW LEVEL SECURITY")
+    with pytest.raises(RightsError, match="row-level security"):
+        jobs.submit(server, numbers, "tune", {})
+    with pytest.raises(RightsError, match="row-level security"):
+        run_here(server, queued)
+    with role(f"GRANT SELECT ON knn_data.{numbers}") as (_, reader):
+        assert visible(reader) == [0, 0, 0]
+
+
+def test_an_ordinary_owner_queues_runs_and_applies(owner):
+    server, dataset = owner
+    job = jobs.submit(server, dataset, "scripted", KEPT)
+    assert run_here(server, job).result["sums"] == SUMS
+    assert jobs.apply(server, job) == {"k": 3}
+    assert jobs.cancel(server, jobs.submit(server, dataset, "tune", {}))
+
+
+def test_no_role_reads_what_another_has_frozen(owner, server):
+    own_server, dataset = owner
+    job = jobs.submit(own_server, dataset, "scripted", {})
+    run_parts(own_server, parts.take(own_server, parts.Taker(job=job)), parts.Taker())  # freezes and plans
+    assert parts.take(server, parts.Taker(job=job)) is None
+    value(server, f"UPDATE knn_data.{dataset} SET x = 2 * x")
+    assert run_here(server, job).result["sums"] == [2 * total for total in SUMS]
+
+
+def test_a_job_that_another_role_abandoned_starts_afresh(owner, server):
+    own_server, dataset = owner
+    job = jobs.submit(own_server, dataset, "scripted", {})
+    run_parts(own_server, parts.take(own_server, parts.Taker(job=job)), parts.Taker())
+    parts.reclaim(server)
+    assert jobs.state(server, job).parts_total == 4
+    value(server, "UPDATE knn._parts SET lease_until = now()")
+    parts.reclaim(server)
+    assert parts.take(server, parts.Taker(job=job)).part == 0
+
+
+OWN_FUNCTION = "CREATE FUNCTION own() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';"
+
+
+@pytest.mark.parametrize(
+    "attachment",
+    [
+        "CREATE INDEX ON {table} ((x + own()))",
+        "CREATE INDEX ON {table} (x) WHERE x > own()",
+        "CREATE STATISTICS extra ON (x + own()) FROM {table}",
+        "CREATE FUNCTION via() RETURNS int IMMUTABLE RETURN own(); CREATE INDEX ON {table} ((x + via()))",
+        "CREATE TABLE heir () INHERITS ({table})",
+    ],
+)
+def test_an_owners_code_is_not_run_with_a_superusers_rights(owner, server, attachment):
+    own_server, dataset = owner
+    value(own_server, OWN_FUNCTION + attachment.format(table=f"knn_data.{dataset}"))
+    with pytest.raises(RightsError, match=r"could run the \w+ public\.(own|heir).*job\.run"):
+        run_here(server, jobs.submit(own_server, dataset, "scripted", {}))
+    assert run_here(own_server, jobs.submit(own_server, dataset, "scripted", {})).result == {"sums": SUMS}
+
+
+def test_a_superuser_runs_an_ordinary_owners_job(owner, server):
+    own_server, dataset = owner
+    value(own_server, f"CREATE INDEX ON knn_data.{dataset} (abs(x))")
+    assert run_here(server, jobs.submit(own_server, dataset, "scripted", {})).result == {"sums": SUMS}
