@@ -35,7 +35,7 @@ class Database:
         self._server = Server(url)
         self._stack = stack
         self._mirrors: dict[str, Mirror] = {}
-        migrate.check(self._server)
+        self._set_up = migrate.check(self._server)
 
     def __repr__(self) -> str:
         return f"<pgknn.Database {self._server!r}>"
@@ -47,8 +47,9 @@ class Database:
         self.close()
 
     def __getitem__(self, name: str) -> Dataset:
+        self._require(name)
         with self._server.connection() as connection:
-            catalog.describe(connection, catalog.check_name(name))
+            catalog.describe(connection, name)
         return self._dataset(name)
 
     def __contains__(self, name: str) -> bool:
@@ -90,8 +91,9 @@ class Database:
 
     def drop(self, name: str) -> None:
         """Delete a dataset with its rows, index and jobs."""
+        self._require(name)
         with self._server.connection() as connection:
-            catalog.call(connection, "drop", catalog.check_name(name))
+            catalog.call(connection, "drop", name)
         if mirror := self._mirrors.pop(name, None):
             mirror.state = None
 
@@ -99,6 +101,8 @@ class Database:
         """A row for each dataset that this role may read."""
         import pandas as pd
 
+        if not self._is_set_up():
+            return pd.DataFrame(columns=["name"])
         with self._server.connection() as connection:
             return pd.DataFrame(catalog.datasets(connection))
 
@@ -107,6 +111,15 @@ class Database:
         for mirror in self._mirrors.values():
             mirror.state = None
         self._server.close()
+
+    def _is_set_up(self) -> bool:
+        self._set_up = self._set_up or migrate.check(self._server)
+        return self._set_up
+
+    def _require(self, name: str) -> None:
+        catalog.check_name(name)
+        if not self._is_set_up():
+            raise NotFoundError(f"There is no dataset {name!r}: none has been created in {self._server!r}.")
 
     def _dataset(self, name: str) -> Dataset:
         return Dataset(self._mirrors.setdefault(name, Mirror(self._server, name)))

@@ -52,10 +52,10 @@ class Codebook:
 def as_numbers(values: pa.ChunkedArray) -> Floats:
     """Dates count days, and timestamps seconds, since 1970."""
     if pa.types.is_timestamp(values.type):
-        return np.asarray(values.cast(pa.int64()).to_numpy() / 1e6)
+        return np.asarray(values.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6)
     if pa.types.is_date32(values.type):
         values = values.cast(pa.int32())
-    return np.asarray(values.to_numpy(), dtype=np.float64)
+    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
 def as_value(column: Column, number: float) -> Any:

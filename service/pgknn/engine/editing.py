@@ -15,32 +15,46 @@ from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
 from pgknn.tables.labels import match_labels
-from pgknn.tables.rows import read_ids, read_writes
+from pgknn.tables.rows import Writes, read_ids, read_writes
 
 
 def upsert(
     server: Server, name: str, source: Any, *, target: Any, id: Any, header: bool | None
 ) -> NDArray[Any]:
     """Returns each row's id, generated ones included."""
-    with server.transaction() as connection:
+    while True:
+        with server.connection() as connection:
+            entry = catalog.describe(connection, name)
+        # Reading a file can be slow, so it comes before the lock.
+        pending = entry.description["options"].get("pending")
+        given = None if pending else read_writes(source, entry.schema, header=header, target=target, id=id)
+        with server.transaction() as connection:
+            catalog.lock(
+                connection, name, "ROW EXCLUSIVE" if given and not given.retyped else "ACCESS EXCLUSIVE"
+            )
+            locked = catalog.describe(connection, name)
+            if locked.schema == entry.schema:
+                if given is None:
+                    return _first_rows(
+                        connection, locked, creation.Recipe(**pending), source, target, id, header
+                    )
+                return _upsert(connection, locked, given)
+
+
+def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any]:
+    name = entry.schema.name
+    point_out(given.notes)
+    for retype in given.retyped:
+        column = retype.column
+        if retype.error and not writes.is_all_null(connection, entry, column.name):
+            raise retype.error
+        catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
         entry = catalog.describe(connection, name)
-        if "pending" in entry.description["options"]:
-            catalog.lock(connection, name, "ACCESS EXCLUSIVE")
-            entry = catalog.describe(connection, name)  # another writer may have been first
-        if pending := entry.description["options"].get("pending"):
-            return _first_rows(connection, entry, creation.Recipe(**pending), source, target, id, header)
-        given = read_writes(source, entry.schema, header=header, target=target, id=id)
-        point_out(given.notes)
-        for retype in given.retyped:
-            column, refusal = retype.column, retype.error
-            if refusal and not writes.is_all_null(connection, entry, column.name):
-                raise refusal
-            catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
-        table = _with_stored_labels(connection, entry, given.table)
-        added = [_write(connection, entry, part) for part in given.split(table)]
+    table = _with_stored_labels(connection, entry, given.table)
+    added = [_write(connection, entry, part) for part in given.split(table)]
     if entry.schema.id in table.column_names:
         return as_labels(table[entry.schema.id])
-    return np.array(added[0])
+    return np.array([id for part in added for id in part], dtype=np.int64)
 
 
 def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) -> int:
@@ -50,6 +64,7 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
             "delete takes either ids or a where= that names a column. To remove everything, use drop."
         )
     with server.transaction() as connection:
+        catalog.lock(connection, name, "ROW EXCLUSIVE")
         entry = catalog.describe(connection, name)
         if where:
             return writes.delete(connection, entry, catalog.predicate(connection, entry, where))

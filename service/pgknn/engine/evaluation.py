@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pgknn.engine.answers import polls, require_target
 from pgknn.engine.codebook import as_labels, as_targets, classes_in
@@ -134,7 +135,7 @@ def _mark(view: View, labelled: pa.Table | None, *, shares: bool) -> _Marked:
     if classes is not None and leave_out is None:
         labels, notes = match_labels(labels, classes, dataset=name)
         given = classes_in(labels)
-        unseen = given.filter(np.isnan(as_targets(given, classes)))
+        unseen = given.filter(pc.index_in(given, value_set=classes).is_null())
         point_out(notes)
         if len(unseen):
             point_out([f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}, and cannot predict it."])

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pgknn.engine.answers import Poll, class_weights, polls
 from pgknn.engine.codebook import Codebook, as_targets, as_value
 from pgknn.engine.queries import plain_filter, stored_rows
+from pgknn.engine.remoteness import far_notes
 from pgknn.engine.view import View
 from pgknn.errors import InputError
 from pgknn.model.differences import differences, feature_shares, flatten
@@ -85,6 +86,8 @@ def explain(view: View, query: pa.Table, leave_out: pa.Array | None = None) -> E
         if voter_count > k
         else []
     )
+    if found:
+        notes += far_notes(view, found[0].distance, voting=voting)
     return Explanation(
         dataset=schema.name,
         task=schema.task,

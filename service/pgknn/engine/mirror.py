@@ -106,6 +106,6 @@ def _same_rows(old: State, new: State) -> bool:
     """Whether rows read under the old description still mean the same under the new."""
     return (
         not old.secured
-        and old.entry.description["uuid"] == new.entry.description["uuid"]
+        and old.version.rpartition(":")[0] == new.version.rpartition(":")[0]  # all but the revision
         and old.entry.schema == new.entry.schema
     )
