@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from pgknn.errors import InputError, unknown
 from pgknn.model.matrix import Matrix, in_range, named_metric
 from pgknn.model.settings import Settings
-from pgknn.model.soft_voting import weighted_vote
 from pgknn.model.voting import REGRESSION, Votes, vote
+from pgknn.model.weighted_voting import weighted_vote
 from pgknn.search.points import Floats
 from pgknn.search.results import Ranking, Voters
 

@@ -1,6 +1,7 @@
 """One dataset: its rows, its settings, and the questions that it answers."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from pgknn.client.neighbors import Neighbors
 from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series, surface
 from pgknn.engine.codebook import as_labels
+from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
@@ -122,6 +124,31 @@ class Dataset:
     ) -> Floats:
         """Each class's share of the vote, as (rows, classes) in the order of `classes`."""
         return self._about(answers.predict_proba, rows, where, header, settings)
+
+    def predict_set(
+        self,
+        rows: Any,
+        confidence: float = 0.9,
+        *,
+        where: Where = None,
+        header: bool | None = None,
+        **settings: Any,
+    ) -> list[list[Any]]:
+        """For each row the labels, prediction first, that hold the true one with this confidence."""
+        return self._about(partial(predict_set, confidence=confidence), rows, where, header, settings).sets
+
+    def predict_interval(
+        self,
+        rows: Any,
+        confidence: float = 0.9,
+        *,
+        where: Where = None,
+        header: bool | None = None,
+        **settings: Any,
+    ) -> tuple[Floats, Floats]:
+        """Arrays `(low, high)` around the predictions, which hold the true value with this confidence."""
+        found = self._about(partial(predict_interval, confidence=confidence), rows, where, header, settings)
+        return found.low, found.high
 
     def neighbors(
         self, rows: Any, *, where: Where = None, header: bool | None = None, **settings: Any

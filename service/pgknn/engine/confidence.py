@@ -91,8 +91,8 @@ def _calibrate(
         )
     needed = conformal.rows_needed(confidence)
     most = max(SECURED_ROWS if view.secured else SAMPLED_ROWS, MISSES * needed)
-    calibration = calibrated(view, "conformal", most, measure)
-    if len(calibration) < needed:
+    rows, calibration = calibrated(view, "conformal", most, lambda sample: (len(sample.ids), measure(sample)))
+    if len(calibration) < needed and rows:
         among = "" if view.request.where is None else " that match the filter"
         point_out(
             [

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from pgknn.engine.answers import class_weights
-from pgknn.engine.codebook import as_value
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.view import Request, viewing
 from pgknn.errors import InputError, JobError, RightsError, unknown
@@ -17,7 +16,6 @@ from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.model import audit
 from pgknn.model.audit import Doubts, Evidence, Inspector
 from pgknn.model.remoteness import fence, twins
-from pgknn.model.schema import Column
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
 
@@ -94,7 +92,6 @@ def _freeze(job: Assignment) -> int:
             "ids": rows.ids.tolist() if rows.ids.dtype.hasobject else rows.ids,
             "twins": twins(rows.points),  # before filling: a missing value is not the median
             "labels": [] if classes is None else list(map(_plain, classes.to_pylist())),
-            "target": vars(schema.by_name[schema.target or schema.id]),
         },
     )
     return len(rows)
@@ -137,12 +134,11 @@ def _conclude(job: Assignment, options: Options, done: list[Done]) -> Outcome:
 
 def _findings(kind: str, doubts: Doubts, job: Assignment) -> list[dict[str, Any]]:
     names, targets = job.frozen("names"), job.frozen("rows")["targets"]
-    column = Column(**names["target"])
 
     def named(target: float) -> Any:
         if math.isnan(target):
             return None
-        return names["labels"][int(target)] if names["labels"] else _plain(as_value(column, target))
+        return names["labels"][int(target)] if names["labels"] else target
 
     columns = (doubts.rows, doubts.scores, doubts.suggested, targets[doubts.rows])
     return [

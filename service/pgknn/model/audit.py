@@ -10,8 +10,8 @@ import numpy as np
 
 from pgknn.model.listing import Listing
 from pgknn.model.settings import Settings
-from pgknn.model.soft_voting import soft_shares
 from pgknn.model.voting import REGRESSION, vote
+from pgknn.model.weighted_voting import soft_shares
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Voters

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model.soft_voting import soft_shares
 from pgknn.model.voting import Votes
+from pgknn.model.weighted_voting import soft_shares
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 
