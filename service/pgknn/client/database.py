@@ -1,10 +1,11 @@
 """A connection to the database that holds the datasets."""
 
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from pgknn.client.dataset import Dataset, names
+from pgknn.client.dataset import Dataset
+from pgknn.client.job import Job, attend, jobs_table
+from pgknn.client.options import Columns, names
 from pgknn.embedded.stack import Stack
 from pgknn.engine import creation
 from pgknn.engine.mirror import Mirror
@@ -14,8 +15,6 @@ from pgknn.store.server import Server
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Columns = str | Sequence[str | int] | None
 
 
 def connect(url: str | None = None) -> "Database":
@@ -87,6 +86,7 @@ class Database:
             target, id, names(features), names(exclude), names(categorical), task, index, replace, settings
         )
         creation.create(self._server, catalog.check_name(name), rows, recipe, header)
+        attend(self._server, self._stack, name)
         return self._dataset(name)
 
     def drop(self, name: str) -> None:
@@ -106,6 +106,18 @@ class Database:
         with self._server.connection() as connection:
             return pd.DataFrame(catalog.datasets(connection))
 
+    def job(self, id: int) -> Job:
+        """A job that any client queued."""
+        if not self._is_set_up():
+            raise NotFoundError(f"There is no job {id!r}.")
+        return Job(self._server, id, self._stack)
+
+    def jobs(self, dataset: str | None = None) -> "pd.DataFrame":
+        """A row for each job that this role may see, oldest first."""
+        import pandas as pd
+
+        return jobs_table(self._server, dataset) if self._is_set_up() else pd.DataFrame(columns=["id"])
+
     def close(self) -> None:
         """Close the connections and free the rows in memory. The embedded stack stays up."""
         for mirror in self._mirrors.values():
@@ -122,4 +134,4 @@ class Database:
             raise NotFoundError(f"There is no dataset {name!r}: none has been created in {self._server!r}.")
 
     def _dataset(self, name: str) -> Dataset:
-        return Dataset(self._mirrors.setdefault(name, Mirror(self._server, name)))
+        return Dataset(self._mirrors.setdefault(name, Mirror(self._server, name)), self._stack)

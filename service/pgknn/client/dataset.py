@@ -1,22 +1,25 @@
 """One dataset: its rows, its settings, and the questions that it answers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.client import job, tuning
 from pgknn.client.neighbors import Neighbors
+from pgknn.client.options import Options, Where, names, settings_in
+from pgknn.embedded.stack import Stack
 from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series, surface
+from pgknn.engine import confidence as conformal
 from pgknn.engine.codebook import as_labels
-from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.errors import InputError
-from pgknn.model.settings import DEFAULT_K, Settings
+from pgknn.model.settings import DEFAULT_K, Settings, number
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
 from pgknn.report.explanation import Explanation
@@ -34,7 +37,6 @@ if TYPE_CHECKING:
     from pgknn.report.figure import Destination, Picture
 
 T = TypeVar("T")
-Where = Mapping[str, Any] | None
 
 
 class Dataset:
@@ -45,7 +47,8 @@ class Dataset:
     which then holds for that call alone.
     """
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Mirror, stack: Stack | None) -> None:
+        self._stack = stack
         self._mirror = mirror
         self._server = mirror.server
         self.name = mirror.name
@@ -74,6 +77,7 @@ class Dataset:
         """Change settings, `features=` or `exclude=` for every client. None restores a default."""
         lists = {each: names(changes[each]) for each in ("features", "exclude") if each in changes}
         creation.configure(self._server, self.name, changes | lists)
+        job.attend(self._server, self._stack, self.name)
 
     def refit(self) -> None:
         """Take the scaling statistics and fill values from the rows as they are now."""
@@ -109,164 +113,125 @@ class Dataset:
                 target=view.schema.target,
             )
 
-    def predict(
-        self, rows: Any, *, where: Where = None, header: bool | None = None, **settings: Any
-    ) -> NDArray[Any]:
+    def predict(self, rows: Any, **options: Unpack[Options]) -> NDArray[Any]:
         """A label or value for each row; None or NaN where no stored row matches `where`.
 
         >>> penguins.predict({"island": "Dream", "bill_length_mm": 39.1}, k=7)
         array(['Adelie'], dtype=object)
         """
-        return self._about(answers.predict, rows, where, header, settings)
+        return self._about(answers.predict, rows, options)
 
-    def predict_proba(
-        self, rows: Any, *, where: Where = None, header: bool | None = None, **settings: Any
-    ) -> Floats:
+    def predict_proba(self, rows: Any, **options: Unpack[Options]) -> Floats:
         """Each class's share of the vote, as (rows, classes) in the order of `classes`."""
-        return self._about(answers.predict_proba, rows, where, header, settings)
+        return self._about(answers.predict_proba, rows, options)
 
-    def predict_set(
-        self,
-        rows: Any,
-        confidence: float = 0.9,
-        *,
-        where: Where = None,
-        header: bool | None = None,
-        **settings: Any,
-    ) -> list[list[Any]]:
-        """For each row the labels, prediction first, that hold the true one with this confidence."""
-        return self._about(partial(predict_set, confidence=confidence), rows, where, header, settings).sets
+    def predict_set(self, rows: Any, confidence: float = 0.9, **options: Unpack[Options]) -> list[list[Any]]:
+        """For each row, labels among which the true one lies with this confidence. The likeliest is first."""
+        return self._about(partial(conformal.predict_set, confidence=confidence), rows, options).sets
 
     def predict_interval(
-        self,
-        rows: Any,
-        confidence: float = 0.9,
-        *,
-        where: Where = None,
-        header: bool | None = None,
-        **settings: Any,
+        self, rows: Any, confidence: float = 0.9, **options: Unpack[Options]
     ) -> tuple[Floats, Floats]:
-        """Arrays `(low, high)` around the predictions, which hold the true value with this confidence."""
-        found = self._about(partial(predict_interval, confidence=confidence), rows, where, header, settings)
+        """`(low, high)`, between which each row's true value lies with this confidence."""
+        found = self._about(partial(conformal.predict_interval, confidence=confidence), rows, options)
         return found.low, found.high
 
-    def neighbors(
-        self, rows: Any, *, where: Where = None, header: bool | None = None, **settings: Any
-    ) -> Neighbors:
+    def neighbors(self, rows: Any, **options: Unpack[Options]) -> Neighbors:
         """The k nearest stored rows, as `(distances, ids)`. `.to_frame()` adds their stored columns."""
-        return Neighbors(*self._about(answers.neighbors, rows, where, header, settings), self._look_up)
+        return Neighbors(*self._about(answers.neighbors, rows, options), self._look_up)
 
-    def neighbors_of(self, ids: Any, *, where: Where = None, **settings: Any) -> Neighbors:
+    def neighbors_of(self, ids: Any, **options: Unpack[Options]) -> Neighbors:
         """The neighbours of one stored row or several, each left out of its own list."""
-        return Neighbors(*self._about_stored(answers.neighbors, ids, where, settings), self._look_up)
+        return Neighbors(*self._about_stored(answers.neighbors, ids, options), self._look_up)
 
     def neighbors_within(
-        self, rows: Any, radius: float, *, where: Where = None, header: bool | None = None, **settings: Any
+        self, rows: Any, radius: float, **options: Unpack[Options]
     ) -> list[tuple[Floats, NDArray[Any]]]:
         """For each row, `(distances, ids)` of all stored rows no farther than `radius`."""
-        return self._about(
-            lambda view, queries: answers.neighbors_within(view, queries, radius),
-            rows,
-            where,
-            header,
-            settings,
-        )
+        return self._about(partial(answers.neighbors_within, radius=radius), rows, options)
 
-    def explain(
-        self,
-        row: Any = None,
-        *,
-        id: Any = None,
-        where: Where = None,
-        header: bool | None = None,
-        **settings: Any,
-    ) -> Explanation:
+    def explain(self, row: Any = None, *, id: Any = None, **options: Unpack[Options]) -> Explanation:
         """The vote on one row, or on a stored row that is itself left out, and the rows behind it."""
         if (row is None) == (id is None):
             raise InputError("explain takes either a row or id=.")
         if id is not None:
-            return Explanation.of(self._about_stored(explanation.explain, id, where, settings))
-        return Explanation.of(self._about(explanation.explain, row, where, header, settings))
+            return Explanation.of(self._about_stored(explanation.explain, id, options))
+        return Explanation.of(self._about(explanation.explain, row, options))
 
     def score(
-        self,
-        rows: Any = None,
-        target: Any = None,
-        *,
-        scoring: str | None = None,
-        where: Where = None,
-        header: bool | None = None,
-        **settings: Any,
+        self, rows: Any = None, target: Any = None, *, scoring: str | None = None, **options: Unpack[Options]
     ) -> float:
         """Accuracy or RMSE, unless `scoring` says otherwise. With no rows, leave-one-out."""
-        labelled = _labelled(rows, target, header)
-        return self._ask(lambda view: evaluation.score(view, labelled(view), scoring), where, settings)
+        return self._about_labelled(partial(evaluation.score, scoring=scoring), rows, target, options)
 
-    def evaluate(
-        self,
-        rows: Any = None,
-        target: Any = None,
-        *,
-        where: Where = None,
-        header: bool | None = None,
-        **settings: Any,
-    ) -> Evaluation:
+    def evaluate(self, rows: Any = None, target: Any = None, **options: Unpack[Options]) -> Evaluation:
         """Scores, a do-nothing baseline, and a confusion matrix or residuals. With no rows, leave-one-out."""
-        labelled = _labelled(rows, target, header)
-        return Evaluation.of(
-            self._ask(lambda view: evaluation.evaluate(view, labelled(view)), where, settings)
-        )
+        return Evaluation.of(self._about_labelled(evaluation.evaluate, rows, target, options))
 
     def smooth(
-        self, start: Any = None, stop: Any = None, step: Any = None, *, where: Where = None, **settings: Any
+        self, start: Any = None, stop: Any = None, step: Any = None, **options: Unpack[Options]
     ) -> "pd.DataFrame":
         """The fitted curve of a one-feature regression, both ends included. Dates step by "7D" or so."""
-        return self._ask(lambda view: series.smooth(view, start, stop, step), where, settings)
+        return self._ask(lambda view: series.smooth(view, start, stop, step), options)
 
     def plot(
-        self,
-        path: "Destination" = None,
-        *,
-        k: int | Iterable[int] | None = None,
-        where: Where = None,
-        **settings: Any,
+        self, path: "Destination" = None, *, k: int | Iterable[int] | None = None, **options: Any
     ) -> "Picture":
         """The fitted curve for one feature, or decision regions for two, with a panel for each `k`."""
         from pgknn.report.surface_picture import draw
 
-        return draw(self._ask(lambda view: surface.surface(view, k), where, settings)).saved(path)
+        return draw(self._ask(lambda view: surface.surface(view, k), options)).saved(path)
 
-    def _ask(
-        self, work: Callable[[View], T], where: Where = None, settings: Mapping[str, Any] | None = None
-    ) -> T:
+    def tune(self, **options: Any) -> job.Job:
+        """Queue a cross-validated search over settings, each given as one value or a list.
+
+        With none, it searches all that is worth searching. Splits: `cv`, `seed`, `groups`, `order_by` and
+        `folds`. The choice: `scoring` and `select`. Nothing changes until the result is applied.
+
+        >>> penguins.tune(k=range(1, 51), weights=["uniform", "distance"]).wait().apply()
+        """
+        return tuning.submit(self._server, self._stack, self.name, **options)
+
+    def create_index(self, recall: float = 0.99) -> job.Job:
+        """Queue the building of a pgvector HNSW index, which is used if its measured recall reaches this."""
+        id = self._call("create_index", number("recall", recall, least=0))
+        return job.Job(self._server, id, self._stack)
+
+    def audit(self, min_score: float | None = None, limit: int | None = None) -> job.Job:
+        """Queue a search for suspect labels, conflicting duplicates and outliers. It changes no row."""
+        from pgknn.jobs.audit import check
+
+        request = vars(check({"min_score": min_score, "limit": limit}))
+        return job.submit(self._server, self._stack, self.name, "audit", request)
+
+    def _ask(self, work: Callable[[View], T], options: Mapping[str, Any] = {}) -> T:
         with Bar(f"Searching {self.name}") as bar:
-            return answer(
-                self._mirror, Request(settings or {}, plain_filter(where), bar.expect, bar.advance), work
+            request = Request(
+                settings_in(options), plain_filter(options.get("where")), bar.expect, bar.advance
             )
+            return answer(self._mirror, request, work)
 
-    def _about(
-        self,
-        work: Callable[[View, pa.Table], T],
-        rows: Any,
-        where: Where,
-        header: bool | None,
-        settings: Mapping[str, Any],
-    ) -> T:
-        source = Source(rows, {"header": header})
-        return self._ask(lambda view: work(view, source.read(view.schema).table), where, settings)
+    def _about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options) -> T:
+        source = Source(rows, {"header": options.get("header")})
+        return self._ask(lambda view: work(view, source.read(view.schema).table), options)
 
-    def _about_stored(
-        self,
-        work: Callable[[View, pa.Table, pa.Array], T],
-        ids: Any,
-        where: Where,
-        settings: Mapping[str, Any],
+    def _about_labelled(
+        self, work: Callable[[View, pa.Table | None], T], rows: Any, target: Any, options: Options
     ) -> T:
+        source = Source(rows, {"header": options.get("header"), "labelled": True, "target": target})
+
         def ask(view: View) -> T:
-            queries = stored_rows(view, ids).select(view.schema.features)
-            return work(view, queries, read_ids(ids, view.schema))
+            answers.require_target(view)
+            return work(view, None if rows is None else source.read(view.schema).table)
 
-        return self._ask(ask, where, settings)
+        return self._ask(ask, options)
+
+    def _about_stored(self, work: Callable[[View, pa.Table, pa.Array], T], ids: Any, options: Options) -> T:
+        def ask(view: View) -> T:
+            wanted = read_ids(ids, view.schema)
+            return work(view, stored_rows(view, wanted).select(view.schema.features), wanted)
+
+        return self._ask(ask, options)
 
     def _look_up(self, ids: NDArray[Any]) -> pa.Table:
         """Stored rows by id. One deleted since it was found keeps its id and nothing else."""
@@ -278,23 +243,9 @@ class Dataset:
 
         return self._ask(ask)
 
-    def _call(self, function: str) -> None:
+    def _call(self, function: str, *arguments: Any) -> Any:
+        """A SQL function of this dataset. It may have queued a job, such as rebuilding the index."""
         with self._server.connection() as connection:
-            catalog.call(connection, function, self.name)
-
-
-def names(columns: str | int | Sequence[str | int] | None) -> list[str] | None:
-    """One column or several, as a list."""
-    if columns is None:
-        return None
-    return [str(each) for each in ([columns] if isinstance(columns, str | int) else columns)]
-
-
-def _labelled(rows: Any, target: Any, header: bool | None) -> Callable[[View], pa.Table | None]:
-    source = Source(rows, {"header": header, "labelled": True, "target": target})
-
-    def read(view: View) -> pa.Table | None:
-        answers.require_target(view)
-        return None if rows is None else source.read(view.schema).table
-
-    return read
+            result = catalog.call(connection, function, self.name, *arguments)
+        job.attend(self._server, self._stack, self.name)
+        return result

@@ -98,6 +98,12 @@ def submit(server: Server, stack: Stack | None, dataset: str, kind: str, request
     return job
 
 
+def attend(server: Server, stack: Stack | None, dataset: str) -> None:
+    """Start the embedded worker if SQL has queued a job on the dataset."""
+    if stack is not None and any(state.is_active for state in jobs.listing(server, dataset)):
+        stack.start_worker()
+
+
 def jobs_table(server: Server, dataset: str | None = None) -> "pd.DataFrame":
     """A row for each job that this role may see, oldest first."""
     import pandas as pd

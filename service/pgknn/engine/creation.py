@@ -10,10 +10,11 @@ import pyarrow as pa
 from pgknn.engine.census import take_census
 from pgknn.engine.codebook import as_labels, as_matrix, as_numbers
 from pgknn.engine.description import tie_notes
+from pgknn.engine.learning import with_learned_weights
 from pgknn.errors import InputError, point_out
-from pgknn.model import settings as model_settings
 from pgknn.model.layout import Layout
 from pgknn.model.schema import Column
+from pgknn.model.settings import LEARNED, check
 from pgknn.model.statistics import Statistics, needed, summarise_feature
 from pgknn.model.voting import check_class_weight
 from pgknn.store import catalog, migrate, writes
@@ -52,7 +53,8 @@ class Recipe:
 
 
 def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool | None) -> None:
-    recipe = replace(recipe, settings=model_settings.check(recipe.settings))
+    settings = check(recipe.settings)
+    recipe = replace(recipe, settings=_storable(settings))
     migrate.ensure(server)
     training = None if isinstance(source, Query) else recipe.read(name, source, header)
     with server.transaction() as connection:
@@ -64,7 +66,9 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
             )
         else:
             entry = load(connection, name, training, recipe)
-        _review(connection, entry, entry.description["notes"])
+        point_out(entry.description["notes"])
+        if "pending" not in entry.description["options"]:
+            _settle(connection, entry, settings)
 
 
 def load(connection: Connection, name: str, training: Training, recipe: Recipe) -> Entry:
@@ -113,21 +117,26 @@ def _statistics(training: Training, scaling: str) -> Statistics:
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     columns = {each: changes[each] for each in ("features", "exclude") if each in changes}
-    settings = model_settings.check({each: value for each, value in changes.items() if each not in columns})
+    settings = check({each: value for each, value in changes.items() if each not in columns})
     with server.transaction() as connection:
-        entry = Entry(catalog.call(connection, "_configure", name, columns | settings))
-        _review(connection, entry, [], changed=settings)
+        entry = Entry(catalog.call(connection, "_configure", name, columns | _storable(settings)))
+        _settle(connection, entry, settings)
 
 
-def _review(
-    connection: Connection, entry: Entry, notes: list[str], changed: Mapping[str, Any] | None = None
-) -> None:
-    """Check the settings against the rows, before the commit."""
-    settings = entry.settings
-    if settings.class_weight is not None and (changed is None or "class_weight" in changed):
+def _storable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Weights that are yet to be learned start as none."""
+    return settings | {"feature_weights": None} if settings.get("feature_weights") == LEARNED else settings
+
+
+def _settle(connection: Connection, entry: Entry, changed: Mapping[str, Any]) -> None:
+    """Do, before the commit, what the changed settings need the rows for."""
+    if changed.get("class_weight") is not None:
         classes = take_census(connection, entry).classes
-        check_class_weight(settings, None if classes is None else as_labels(classes))
-    point_out([*notes, *tie_notes(connection, entry)])
+        check_class_weight(entry.settings, None if classes is None else as_labels(classes))
+    if changed.get("feature_weights") == LEARNED:
+        learned = with_learned_weights(connection, entry, entry.settings).feature_weights
+        catalog.call(connection, "_configure", entry.schema.name, {"feature_weights": learned})
+    point_out(tie_notes(connection, entry))
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

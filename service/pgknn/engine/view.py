@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,12 +12,13 @@ from psycopg import sql
 
 from pgknn.engine.census import Census, memory_needed
 from pgknn.engine.codebook import Codebook, as_labels
+from pgknn.engine.learning import with_learned_weights
 from pgknn.engine.loading import searched_columns, to_rows
 from pgknn.engine.mirror import Mirror, State
 from pgknn.engine.paths import ArrayPath, Path, PostgresPath, Progress
 from pgknn.engine.segment import Segment
 from pgknn.engine.snapshot import Snapshot
-from pgknn.model.settings import DEFAULT_K, Settings
+from pgknn.model.settings import DEFAULT_K, LEARNED, Settings
 from pgknn.model.space import Space, fit_space
 from pgknn.model.statistics import Statistics, suffice, summarise
 from pgknn.store import catalog, indexes, rows
@@ -77,6 +78,12 @@ class View:
         self.schema = state.entry.schema
         self.secured = state.secured
         self.settings: Settings = state.entry.settings.changed(request.overrides)
+        if self.settings.feature_weights == LEARNED:
+            key = [self.settings[name] for name in SPACE_SETTINGS]
+            learned = self.remembered(
+                LEARNED, key, lambda: with_learned_weights(self.connection, self.entry, self.settings)
+            )
+            self.settings = replace(self.settings, feature_weights=learned.feature_weights)
 
     @property
     def connection(self) -> Connection:
