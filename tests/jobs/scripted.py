@@ -16,7 +16,7 @@ from pgknn import errors
 from pgknn.jobs import kinds
 from pgknn.jobs.kinds import Outcome
 
-kinds.KINDS["scripted"] = "tests.jobs.scripted"
+kinds.KINDS.update(scripted="tests.jobs.scripted", gated="tests.jobs.gated")
 
 
 def advance(job, done):

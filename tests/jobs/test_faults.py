@@ -25,6 +25,8 @@ from tests.services import database, eventually, free_port
 
 pytestmark = pytest.mark.faults
 
+SWEEP = {"k": [1, 3, 9], "weights": ["uniform", "distance"], "cv": 4}
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, programs):
@@ -43,15 +45,16 @@ def url(stack):
 
 
 class Run:
-    """A job whose parts, the first apart, wait at the gate."""
+    """A tune job whose folds, the first apart, wait at the gate."""
 
     def __init__(self, server, gate):
         self.server, self.gate = server, gate
         self.dataset = add_numbers(server)
-        self.undisturbed = self._outcome(run_here(server, jobs.submit(server, self.dataset, "scripted", {})))
+        self.undisturbed = self._outcome(run_here(server, jobs.submit(server, self.dataset, "tune", SWEEP)))
 
     def submit(self, **options):
-        self.id = jobs.submit(self.server, self.dataset, "scripted", self.gate.request(hold=1, **options))
+        request = self.gate.request(tune=SWEEP, hold=1, **options)
+        self.id = jobs.submit(self.server, self.dataset, "gated", request)
 
     def submit_and_hold(self):
         self.submit()
@@ -63,7 +66,7 @@ class Run:
         assert leftovers(self.server, self.id) == 0
 
     def _outcome(self, state):
-        return state.result, jobs.trials(self.server, state.id)
+        return state.result["apply"], jobs.trials(self.server, state.id)
 
 
 @pytest.fixture
@@ -184,9 +187,9 @@ def test_a_part_delivered_twice_runs_once(stack, run, worker):
     assert started == list(range(jobs.state(run.server, run.id).parts_total))
 
 
-def test_a_part_that_always_kills_its_process_fails_after_three_tries(run, worker):
+def test_a_part_that_always_kills_its_process_fails_after_three_tries(gate, run, worker):
     run.gate.open()
-    run.submit(parts=1, die=True)
+    run.id = jobs.submit(run.server, run.dataset, "scripted", gate.request(parts=1, die=True))
     with pytest.raises(JobError, match=r"tried 3 times\. The process running it died"):
         wait(run.server, run.id, timeout=90)
     assert (len(run.gate.starts()), leftovers(run.server, run.id)) == (3, 0)

@@ -5,7 +5,6 @@ import math
 import os
 import uuid
 from contextlib import closing
-from importlib.util import find_spec
 
 from celery import signals
 
@@ -34,8 +33,7 @@ def serve(concurrency: int | None) -> int:
     processes, threads_each = share_cores(threads.count(), concurrency)
     threads.limit(threads_each)
     for kind in kinds.KINDS:
-        if find_spec(kinds.KINDS[kind]):
-            kinds.find(kind)  # imported once, before the pool forks
+        kinds.find(kind)  # imported once, before the pool forks
     gc.freeze()
 
     name = str(uuid.uuid4())
