@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 RESULTS = {
     "tune": "pgknn.client.tuning:TuneResult",
+    "index": "pgknn.client.results:IndexResult",
+    "audit": "pgknn.client.results:AuditResult",
 }
 """By kind, what turns `(server, state)` into a result. Each is named, because its module imports this one."""
 
@@ -32,22 +34,6 @@ LISTED = [
     "finished_at",
     "error",
 ]
-
-
-class Result:
-    """What a job found, as attributes."""
-
-    def __init__(self, server: Server, state: JobState) -> None:
-        vars(self).update(state.result or {})
-
-    def __repr__(self) -> str:
-        return f"<pgknn.Result {vars(self)}>"
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"This result has no {name!r}. It has: {', '.join(vars(self))}.")
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 class Job:
@@ -87,7 +73,7 @@ class Job:
     def _follow(self, finish: Callable[[waiting.Progress], JobState]) -> Any:
         with Bar(f"Job {self.id}: {self.kind} {self.dataset}") as bar:
             state = finish(bar.show)
-        return (resolve_name(RESULTS[self.kind]) if self.kind in RESULTS else Result)(self._server, state)
+        return resolve_name(RESULTS[self.kind])(self._server, state)
 
 
 def submit(server: Server, stack: Stack | None, dataset: str, kind: str, request: dict[str, Any]) -> Job:

@@ -11,12 +11,16 @@ from pgknn.engine.codebook import as_labels
 from pgknn.jobs.tune_request import check_against_rows, check_request
 from pgknn.model.scores import Scoring
 from pgknn.model.trials import Trial, Tuning
+from pgknn.report import tuning as view
+from pgknn.report.document import Block, Viewable
 from pgknn.store import catalog, jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from pgknn.report.figure import Destination, Picture
 
 MARKS = ("score", "std", "train_score")
 
@@ -33,7 +37,7 @@ def submit(server: Server, stack: Stack | None, dataset: str, **options: Any) ->
     return job.submit(server, stack, dataset, "tune", given | request.axes)
 
 
-class TuneResult:
+class TuneResult(Viewable):
     """Every candidate's scores, and the one chosen. The dataset is unchanged until `apply`."""
 
     def __init__(self, server: Server, state: JobState) -> None:
@@ -67,6 +71,13 @@ class TuneResult:
 
         rows = [{**vars(trial), **trial.settings} for trial in self.tuning.trials]
         return pd.DataFrame(rows, columns=[*self.best, *MARKS])
+
+    def plot(self, path: "Destination" = None) -> "Picture":
+        """Draw the training and validation curves over K, and save the picture if there is a `path`."""
+        return view.plot(self.tuning, path)
+
+    def _blocks(self) -> list[Block]:
+        return view.blocks(self.tuning)
 
     def apply(self) -> dict[str, Any]:
         """Give the dataset the best settings, all at once and for every client. Returns them."""

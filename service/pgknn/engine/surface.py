@@ -17,7 +17,7 @@ from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.model.voting import Votes, vote
 from pgknn.search.points import Floats
-from pgknn.store import rows
+from pgknn.store import rows, samples
 from pgknn.tables.types import arrow_type
 
 MOST_PANELS = 12
@@ -51,7 +51,9 @@ def surface(view: View, k: int | Iterable[int] | None = None) -> Surface:
     """One search serves every K, and one transaction the search and the rows."""
     target, features = require_target(view), _drawable(view)
     ks = _checked(view, k)
-    table, voting = _sample(view, [*features, view.schema.by_name[target]])
+    voting = sql.SQL("{} AND ({})").format(rows.has_target(view.entry), view.matching)
+    columns = [*features, view.schema.by_name[target]]
+    table = samples.draw(view.connection, view.entry, columns, voting, MOST_DRAWN)
     names, values = _coordinates(features, table)
     placed = ~np.isnan(values).any(axis=1)
     if not placed.any():
@@ -74,7 +76,7 @@ def surface(view: View, k: int | Iterable[int] | None = None) -> Surface:
             for name, column, grid, along in zip(names, owners, grids, values.T, strict=True)
         ],
         targets=as_targets(table[target], classes)[placed],
-        rows=voting,
+        rows=rows.count(view.connection, view.entry, voting),
         ks=ks,
         answers=votes.answers.reshape(len(ks), *mesh.shape[:-1]),
         shares=votes.shares,
@@ -106,17 +108,6 @@ def _checked(view: View, k: Any) -> list[int]:
         raise InputError(f"plot draws a panel for each k, so give from 1 to {MOST_PANELS} of them.")
     voting, name = view.census.labelled, view.schema.name
     return sorted({view.settings.changed({"k": each}).k_among(voting, name) for each in given})
-
-
-def _sample(view: View, columns: Sequence[Column]) -> tuple[pa.Table, int]:
-    """Rows that can vote, and how many there are. Hashing the id picks the same ones each time."""
-    entry = view.entry
-    voting = sql.SQL("{} AND ({})").format(rows.has_target(entry), view.matching)
-    count = rows.count(view.connection, entry, voting)
-    drawn = sql.SQL("{} AND hashtext({}::text) & 2147483647 < {}").format(
-        voting, rows.stored(entry, view.schema.id), 2**31 * MOST_DRAWN // max(count, 1)
-    )
-    return pa.concat_tables(rows.batches(view.connection, entry, columns, drawn)), count
 
 
 def _coordinates(features: Sequence[Column], table: pa.Table) -> tuple[list[str], Floats]:

@@ -46,8 +46,7 @@ class Explanation(Viewable, explanation.Explanation):
         return [*blocks, *notes(self.notes)]
 
     def _rows(self) -> list[Block]:
-        telling = set(list(self.feature_shares)[:MOST_FEATURES])
-        features = [name for name in self.query if name in telling]
+        features = list(self.feature_shares)[:MOST_FEATURES]
         voting = self.target is not None
         listed = self.neighbors[:MOST_ROWS]
         outsider = [self.rival] if self.rival and self.rival not in listed else []
@@ -66,7 +65,7 @@ class Explanation(Viewable, explanation.Explanation):
             remarks.append(
                 f"Of {len(self.query):,} features, these {len(features)} add most to the distance."
             )
-        if telling & set(self.filled).union(*(each.filled for each in listed + outsider)):
+        if set(features) & set(self.filled).union(*(each.filled for each in listed + outsider)):
             remarks.append("* was missing, and is filled in with the training median.")
         if self.rival:
             remarks.append(

@@ -16,6 +16,7 @@ from pgknn.report.figure import FAINT, INK, PALETTE, Picture, class_colours, cla
 from pgknn.report.wording import shown
 
 MOST_NAMED = 12
+MOST_COUNTED = 100
 MOST_BARS = 10
 
 
@@ -54,11 +55,11 @@ def _draw_rows(picture: Picture, axes: Axes, why: Explanation) -> None:
             if (own := np.array([row.target == name for row in rows])).any():
                 scatter(own, color=colour, marker=class_marker(number))
             marks.append(Line2D([], [], linestyle="", color=colour, marker=class_marker(number)))
-        picture.name_marks(marks, [_with_share(name, why.votes) for name in classes], why.target)
+        picture.name_marks(marks, [_with_share(name, why.votes) for name in classes], why.target, "left")
     elif why.task == "regression" and rows:
         dots = scatter(slice(None), c=[row.target for row in rows], cmap="viridis")
         scale = ScalarMappable(dots.norm, dots.cmap)
-        picture.colorbar(scale, ax=axes, label=label(why.target), shrink=0.8)
+        picture.colorbar(scale, ax=axes, label=label(why.target), shrink=0.8, location="left", pad=0.02)
     elif rows:
         scatter(slice(None), color=PALETTE[0])
 
@@ -71,8 +72,8 @@ def _draw_rows(picture: Picture, axes: Axes, why: Explanation) -> None:
         caption += f"\nThe ring, at {reach:.4g}, holds the {why.voter_count:,} nearest."
     if why.rival and why.rival.place is None:
         caption += f" Another label ({label(why.rival.target, 20)}) first comes at {why.rival.distance:.4g}."
-    if len(why.neighbors) <= MOST_NAMED:
-        _name_rows(axes, [*why.neighbors, *([why.rival] if why.rival else [])], apart=extent / 10)
+    if len(why.neighbors) == why.voter_count <= MOST_COUNTED:
+        _name_rows(axes, why, apart=extent / 12)
     axes.set(xlim=(-extent, extent), ylim=(-extent, extent), aspect="equal", xticks=[], yticks=[])
     axes.set_xlabel(caption, fontsize="small", color=FAINT)
     axes.spines[:].set_visible(False)
@@ -82,22 +83,32 @@ def _with_share(name: Any, votes: dict[Any, float]) -> str:
     return f"{votes[name]:.0%}  {shown(name)}" if name in votes else shown(name)
 
 
-def _name_rows(axes: Axes, rows: list[Neighbour], apart: float) -> None:
-    """Write ids on the outer side of their rows, except where one would cover another."""
-    named: list[tuple[float, float]] = []
-    for row in rows:
-        if row.place and all(math.dist(row.place, other) > apart for other in named):
-            named.append(row.place)
-            angle = math.atan2(row.place[1], row.place[0])
-            axes.annotate(
-                label(row.id, 14),
-                row.place,
-                (10 * math.cos(angle), 12 * math.sin(angle)),
-                textcoords="offset points",
-                horizontalalignment="left" if row.place[0] >= 0 else "right",
-                verticalalignment="center",
-                fontsize="x-small",
+def _name_rows(axes: Axes, why: Explanation, apart: float) -> None:
+    """Beside a row, its id if there are few. Where rows hide one another, how many they are."""
+    heaps: dict[tuple[float, float], list[Neighbour]] = {}
+    rival = [why.rival] if why.rival and why.rival not in why.neighbors else []
+    for row in why.neighbors + rival:
+        if place := row.place:
+            heaps.setdefault(next((at for at in heaps if math.dist(at, place) < apart), place), []).append(
+                row
             )
+    for (x, y), rows in heaps.items():
+        if len(why.neighbors) <= MOST_NAMED and len(rows) <= 2:
+            text = ", ".join(label(row.id, 14) for row in rows)
+        elif len(rows) > 1 and len(heaps) <= 2 * MOST_NAMED:
+            text = f"{len(rows)} rows"
+        else:
+            continue
+        angle = math.atan2(y, x)
+        axes.annotate(
+            text,
+            (x, y),
+            (10 * math.cos(angle), 12 * math.sin(angle)),
+            textcoords="offset points",
+            horizontalalignment="left" if x >= 0 else "right",
+            verticalalignment="center",
+            fontsize="x-small",
+        )
 
 
 def _draw_shares(axes: Axes, shares: dict[str, float]) -> None:

@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from pgknn.errors import InputError
-from pgknn.report.wording import counted, shown
+from pgknn.report.wording import shown
 
 Destination = str | PathLike[str] | None
 
@@ -45,18 +45,18 @@ class Picture(Figure):
                 raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
         return self
 
-    def name_marks(self, marks: Sequence[Artist], names: Sequence[Any], title: Any = None) -> None:
+    def name_marks(
+        self, marks: Sequence[Artist], names: Sequence[Any], title: Any, side: str = "right"
+    ) -> None:
         """A legend beside the panels. Names are set last: matplotlib drops one that starts with `_`."""
         texts = [label(name, 24) for name in names[:MOST_IN_LEGEND]]
-        legend = self.legend(
-            marks[:MOST_IN_LEGEND], ["-"] * len(texts), loc="outside right center", frameon=False,
-            ncols=1 + (len(texts) > MOST_IN_LEGEND // 2), fontsize="small", alignment="left",
-        )  # fmt: skip
+        look: dict[str, Any] = {"loc": f"outside {side} center", "frameon": False, "alignment": "left"}
+        columns = 1 + (len(texts) > MOST_IN_LEGEND // 2)
+        legend = self.legend(marks[: len(texts)], ["-"] * len(texts), ncols=columns, fontsize="small", **look)
         for entry, text in zip(legend.get_texts(), texts, strict=True):
             entry.set_text(text)
-        if title is not None:
-            rest = f"\n({len(texts)} of {counted(len(names), 'class', 'classes')})"
-            legend.set_title(label(title, 24) + (rest if len(names) > len(texts) else ""))
+        rest = f"\n({len(texts)} of {len(names):,} classes)" if len(names) > len(texts) else ""
+        legend.set_title(label(title, 24) + rest)
 
     def _encoded(self, format: str) -> bytes:
         written = io.BytesIO()

@@ -76,6 +76,11 @@ class _Column:
             lines[-1] += word
         return [line.rstrip() for line in lines]
 
+    def aligned(self, folded: bool) -> list[Text]:
+        """Numbers are pushed to the right here: Rich would first strip the spaces that line them up."""
+        room = self.width(folded) - GAP if self.numeric else 0
+        return [Text.assemble(" " * (room - cell.cell_len), cell, justify="left") for cell in self.cells]
+
     def width(self, folded: bool) -> int:
         return GAP + max([*(cell.cell_len for cell in self.cells), *map(cell_len, self.heading(folded))])
 
@@ -103,14 +108,21 @@ class _FittedTable:
             yield Text(rest, "dim")
 
     def _columns(self, widest: int) -> list[_Column]:
-        return [
-            _Column(
-                shown(name, widest),
-                [_cell(row[place], widest) for row in self.table.rows],
-                self.table.is_numeric(place),
-            )
-            for place, name in enumerate(self.table.header)
-        ]
+        columns = []
+        for place, name in enumerate(self.table.header):
+            cells = [_cell(row[place], widest) for row in self.table.rows]
+            if numeric := self.table.is_numeric(place):
+                _align_points(cells)
+            columns.append(_Column(shown(name, widest), cells, numeric))
+        return columns
+
+
+def _align_points(cells: list[Text]) -> None:
+    """Pad numbers so that their decimal points line up. Zeros would claim a precision that is not there."""
+    tails = [len("".join(cell.plain.partition(".")[1:])) for cell in cells]
+    longest = max(tails)
+    for cell, tail in zip(cells, tails, strict=True):
+        cell.pad_right(longest - tail)
 
 
 def _pieces(keys: list[_Column], others: list[_Column], folded: bool, room: int) -> Iterator[list[_Column]]:
@@ -128,7 +140,7 @@ def _drawn(columns: list[_Column], folded: bool) -> RichTable:
     for column in columns:
         heading = Text("\n".join(column.heading(folded)))
         drawn.add_column(heading, justify="right" if column.numeric else "left", header_style="dim")
-    for cells in zip(*(column.cells for column in columns), strict=True):
+    for cells in zip(*(column.aligned(folded) for column in columns), strict=True):
         drawn.add_row(*cells)
     return drawn
 

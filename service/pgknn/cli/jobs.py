@@ -1,0 +1,231 @@
+"""Verbs that queue jobs, and `pgknn jobs`, which finds them again."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pgknn
+from pgknn.cli import output
+from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, number
+from pgknn.cli.settings import SETTINGS, with_settings
+from pgknn.errors import InputError
+from pgknn.report.wording import assignments
+
+if TYPE_CHECKING:
+    from pgknn.client.database import Database
+    from pgknn.client.job import Job
+
+TABLES = {"tune": "trials", "audit": "findings"}  # what a pipe gets of each kind of result
+
+Id = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job.", show_default=False)]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id and do not wait.")]
+Run = Annotated[bool, typer.Option("--run", help="Do the work in this process, with no worker.")]
+
+app = typer.Typer(invoke_without_command=True)
+
+
+def _split_option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Splits")
+
+
+@with_settings("Settings to try", lists=SETTINGS, without=["algorithm", "memory_limit"])
+def tune(
+    name: Name,
+    *,
+    scoring: Scoring = None,
+    select: Annotated[
+        str | None,
+        typer.Option(metavar="RULE", help="one_se: the largest K within a standard error of the best."),
+    ] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Give the dataset the best settings.")] = False,
+    plot: Plot = None,
+    detach: Detach = False,
+    run: Run = False,
+    as_json: Json = False,
+    cv: Annotated[str | None, _split_option("N", "Folds (5), a share to hold out (0.4), or loo.")] = None,
+    seed: Annotated[int | None, _split_option("N", "For the shuffle.")] = None,
+    groups: Annotated[str | None, _split_option("COL", "Keep each group within one fold.")] = None,
+    order_by: Annotated[str | None, _split_option("COL", "Train on the past alone.")] = None,
+    folds: Annotated[str | None, _split_option("COL", "Your own assignment of rows to folds.")] = None,
+    sample: Annotated[int | None, _split_option("N", "Validate on this many rows at most.")] = None,
+    settings: dict[str, Any],
+) -> None:
+    """Find the best K and other settings by cross-validation.
+
+    A setting left out keeps the dataset's value. With none given, all that are worth it are searched.
+    """
+    _check_detach(detach, apply=apply, plot=plot, run=run)
+    splits = {"seed": seed, "groups": groups, "order_by": order_by, "folds": folds, "sample": sample}
+    options = {
+        "cv": cv if cv in (None, "loo") else number(cv),
+        "scoring": scoring,
+        "select": select,
+        **splits,
+    }
+    check_picture(plot)
+    with _connected(run) as database:
+        job = database[name].tune(
+            **settings, **{key: each for key, each in options.items() if each is not None}
+        )
+        if detach:
+            return _leave(job, as_json)
+        result = _finish(job, run)
+        if apply:  # first, so that a reader who closes the pipe early cannot prevent it
+            result.apply()
+        _present(job, result, as_json, plot)
+    undo = f"Applied. `pgknn jobs restore {job.id}` brings back the earlier settings."
+    return output.say(undo if apply else f"Nothing is changed until `pgknn jobs apply {job.id}`.")
+
+
+def index(
+    name: Name,
+    recall: Annotated[float, typer.Option(metavar="N", min=0, max=1, help="The recall to reach.")] = 0.99,
+    detach: Detach = False,
+    run: Run = False,
+    as_json: Json = False,
+) -> None:
+    """Build a pgvector HNSW index and measure its recall."""
+    _check_detach(detach, run=run)
+    with _connected(run) as database:
+        job = database[name].create_index(recall=recall)
+        _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
+
+
+def audit(
+    name: Name,
+    min_score: Annotated[
+        float | None, typer.Option(metavar="N", min=0, max=1, help="Lower it for more findings.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most findings of a kind.")
+    ] = None,
+    detach: Detach = False,
+    run: Run = False,
+    as_json: Json = False,
+) -> None:
+    """Find suspect labels, conflicting duplicates and outliers."""
+    _check_detach(detach, run=run)
+    options: dict[str, Any] = {"min_score": min_score, "limit": limit}
+    with _connected(run) as database:
+        job = database[name].audit(**{key: each for key, each in options.items() if each is not None})
+        _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
+
+
+@app.callback()
+def jobs(context: typer.Context, as_json: Json = False) -> None:
+    """List jobs, or watch, run, cancel, apply or restore one."""
+    if context.invoked_subcommand is None:
+        list_jobs(None, as_json)
+
+
+@app.command("list")
+def list_jobs(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this dataset's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List jobs, oldest first."""
+    with pgknn.connect() as database:
+        listing = database.jobs(name)
+    if sys.stdout.isatty() and not as_json:  # `watch` shows an error in full
+        listing = listing.drop(columns=["finished_at", "error"], errors="ignore")
+    output.frame(listing, as_json)
+
+
+@app.command()
+def watch(id: Id, plot: Plot = None, as_json: Json = False) -> None:
+    """Wait for a job, and show its result."""
+    _resume(id, False, plot, as_json)
+
+
+@app.command("run")
+def run_job(id: Id, plot: Plot = None, as_json: Json = False) -> None:
+    """Do a queued job's work in this process, and show its result."""
+    _resume(id, True, plot, as_json)
+
+
+@app.command()
+def cancel(id: Id) -> None:
+    """Stop a job."""
+    with pgknn.connect() as database:
+        job = database.job(id)
+        output.say(f"Cancelled job {id}." if job.cancel() else f"Job {id} had already ended: {job.status}.")
+
+
+@app.command("apply")
+def apply_job(id: Id) -> None:
+    """Give the dataset the settings that a tuning job chose."""
+    with pgknn.connect() as database:
+        job = database.job(id)
+        output.say(f"Applied to {job.dataset}: {assignments(_tuned(job).apply())}.")
+
+
+@app.command()
+def restore(id: Id) -> None:
+    """Bring back the settings that applying a job replaced."""
+    with pgknn.connect() as database:
+        job = database.job(id)
+        output.say(f"Restored to {job.dataset}: {assignments(_tuned(job).restore())}.")
+
+
+def _check_detach(detach: bool, **needing_result: Any) -> None:
+    for name, given in needing_result.items():
+        if detach and given:
+            raise typer.BadParameter(f"--detach does not wait for the result, so it cannot go with --{name}.")
+
+
+def _connected(run: bool) -> "Database":
+    """Reached by its URL, the embedded database does not start a worker."""
+    if run and not os.environ.get("PGKNN_DATABASE_URL"):
+        from pgknn.embedded.stack import Stack
+
+        return pgknn.connect(Stack().start_database())
+    return pgknn.connect()
+
+
+def _leave(job: "Job", as_json: bool) -> None:
+    output.document({"id": job.id}) if as_json else output.line(str(job.id))
+    output.say(f"Queued. `pgknn jobs watch {job.id}` shows the result.")
+
+
+def _finish(job: "Job", run: bool) -> Any:
+    try:
+        return job.run() if run else job.wait()
+    except KeyboardInterrupt:
+        again = "run" if run else "watch"
+        output.say(
+            f"Job {job.id} is kept. Use `pgknn jobs {again} {job.id}` or `pgknn jobs cancel {job.id}`."
+        )
+        raise
+
+
+def _present(job: "Job", result: Any, as_json: bool, plot: str | None = None) -> None:
+    if plot:
+        result.plot(plot)
+    output.report(
+        result, as_json, (lambda: getattr(result, TABLES[job.kind])) if job.kind in TABLES else None
+    )
+    if plot:
+        output.say(f"Wrote {plot}.")
+
+
+def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
+    check_picture(plot)
+    with _connected(run) as database:
+        job = database.job(id)
+        if plot:
+            _require_tuning(job)
+        _present(job, _finish(job, run), as_json, plot)
+
+
+def _tuned(job: "Job") -> Any:
+    _require_tuning(job)
+    if (status := job.status) in ("queued", "running"):
+        raise InputError(f"Job {job.id} is still {status}. Wait for it with `pgknn jobs watch {job.id}`.")
+    return job.wait()
+
+
+def _require_tuning(job: "Job") -> None:
+    if job.kind != "tune":
+        raise InputError(f"Job {job.id} is an {job.kind} job. Only a tuning job has settings and a curve.")

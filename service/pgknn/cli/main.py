@@ -1,0 +1,94 @@
+"""The `pgknn` command. Its modules import the client only once a verb runs, so that help is instant."""
+
+import atexit
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers
+from pgknn.errors import DataWarning, Error
+
+VERBS: dict[str, list[Callable[..., Any]]] = {
+    "Start here": [demo.demo],
+    "Datasets": [
+        datasets.create,
+        datasets.datasets,
+        datasets.describe,
+        datasets.configure,
+        datasets.refit,
+        datasets.refresh,
+        datasets.drop,
+    ],
+    "Rows": [rows.upsert, rows.get, rows.delete, rows.export],
+    "Answers": [
+        answers.predict,
+        answers.neighbors,
+        answers.explain,
+        answers.score,
+        answers.evaluate,
+        answers.smooth,
+        answers.plot,
+    ],
+    "Jobs": [jobs.tune, jobs.index, jobs.audit],
+    "Servers": [servers.up, servers.down, servers.doctor, servers.url, servers.migrate, servers.worker],
+}
+
+app = typer.Typer(
+    name="pgknn",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for family, verbs in VERBS.items():
+    for verb in verbs:
+        app.command(rich_help_panel=family)(verb)
+app.command(rich_help_panel="Servers", context_settings={"ignore_unknown_options": True})(servers.sql)
+app.add_typer(jobs.app, name="jobs", rich_help_panel="Jobs")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        output.line(f"pgknn {version('pgknn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _pgknn(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """k-nearest-neighbour classification, regression and similarity search on rows in Postgres.
+
+    It uses the database at PGKNN_DATABASE_URL, or else runs one of its own under PGKNN_HOME.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 1 on a failure, 2 on misuse and 130 on Ctrl-C, and shows no traceback."""
+    if (
+        arguments is None
+    ):  # the process is ours, and imports make little garbage: collecting it slows the start
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", DataWarning)
+            warnings.showwarning = lambda message, *details, **more: output.remark("Note", str(message))
+            app(arguments, prog_name="pgknn")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if os.environ.get("PGKNN_TRACEBACK"):
+            raise
+        unforeseen = f"{type(error).__name__}: {error}. Set PGKNN_TRACEBACK=1 to see where it arose."
+        output.remark("Error", str(error) if isinstance(error, Error | OSError) else unforeseen)
+        sys.exit(1)

@@ -1,0 +1,129 @@
+"""Arguments and options that several verbs share, and how their text is read."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pgknn
+
+if TYPE_CHECKING:
+    from pgknn.client.dataset import Dataset
+
+FILE_HELP = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy; - is standard input."
+MOST_IN_RANGE = 100_000
+
+
+def column_list(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="COL,…", help=help, show_default=False)
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The dataset.", show_default=False)]
+File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
+OptionalFile = Annotated[str | None, typer.Argument(metavar="[FILE]", help=FILE_HELP, show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Without one, columns are named 1, 2, 3…", show_default=False),
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL=VALUE", help="Only stored rows that match. Also != < <= > >=. Repeatable."),
+]
+Features = Annotated[list[str] | None, column_list("--features", "The only columns to compare rows by.")]
+Exclude = Annotated[list[str] | None, column_list("--exclude", "Columns to store but not compare.")]
+Labels = Annotated[
+    str | None, typer.Option("--target", metavar="COL", help="The file's target column, if named otherwise.")
+]
+Scoring = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="accuracy, balanced_accuracy, f1_macro, log_loss, roc_auc; rmse, mae, r2."
+    ),
+]
+Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")]
+
+
+@contextmanager
+def opened(name: str) -> Iterator["Dataset"]:
+    with pgknn.connect() as database:
+        yield database[name]
+
+
+def either(**given: Any) -> None:
+    """Misuse unless exactly one of two things was given."""
+    if sum(value is not None for value in given.values()) != 1:
+        first, second = (name if name.isupper() else f"--{name}" for name in given)
+        raise typer.BadParameter(f"give either {first} or {second}.")
+
+
+def check_picture(path: str | None) -> None:
+    if path is not None:
+        from pgknn.report.figure import check_destination
+
+        check_destination(path)
+
+
+def split(texts: Sequence[str] | None) -> list[str] | None:
+    """The items of an option that was repeated or has commas. An item with a comma goes in double quotes."""
+    if texts is None:
+        return None
+    return [item for text in texts for row in csv.reader([text], skipinitialspace=True) for item in row]
+
+
+def number(text: str) -> int | float:
+    try:
+        return int(text)
+    except ValueError:
+        try:
+            return float(text)
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} is not a number.") from None
+
+
+def whole_numbers(texts: Sequence[str]) -> list[int]:
+    """`1..50`, `1..49..2`, `3,5,7` or any mix. A range includes both ends."""
+    found: list[int] = []
+    for item in split(texts) or ():
+        match = re.fullmatch(r"(\d{1,9})(?:\.\.(\d{1,9})(?:\.\.([1-9]\d{0,8}))?)?", item)
+        span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+        if not span or len(found) + len(span) > MOST_IN_RANGE:
+            raise typer.BadParameter(
+                f"{item!r} is not a whole number or a rising range of up to {MOST_IN_RANGE:,}, "
+                "such as 1..50, or 1..49..2 for every second."
+            )
+        found += span
+    return found
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except json.JSONDecodeError as error:
+        raise typer.BadParameter(f"{text!r} is not a JSON object: {error.msg}.") from None
+
+
+def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
+    """`--where` options as Python's `where`. Values stay text: Postgres reads them in the column's type."""
+    if texts is None:
+        return None
+    if len(texts) == 1 and texts[0].startswith("{"):
+        return json_object(texts[0])
+    where: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        match = re.fullmatch(r"([^{].*?) *(==?|!=|<=|>=|<|>) *(.*)", text, re.DOTALL)
+        if not match:
+            raise typer.BadParameter(
+                f"--where takes such as island=Dream or 'year>=2008', or one JSON object, not {text!r}."
+            )
+        column, operator, value = match[1], match[2].replace("==", "="), match[3] or None
+        bounds = where.setdefault(column, {})
+        if operator in ("=", "!="):
+            bounds.setdefault(operator, []).append(value)
+        elif bounds.setdefault(operator, value) != value:
+            raise typer.BadParameter(f"--where gives {column!r} two bounds with {operator}. Keep one.")
+    return where

@@ -1,0 +1,127 @@
+"""Answers as whole tables, each from one read of the input and one version of the rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pgknn.client.dataset import Dataset
+from pgknn.client.neighbors import beside
+from pgknn.engine import answers
+from pgknn.engine.confidence import predict_interval, predict_set
+from pgknn.engine.queries import Source, stored_rows
+from pgknn.engine.view import View
+from pgknn.model.settings import label_text
+from pgknn.tables.rows import read_ids
+
+
+def predictions(
+    dataset: Dataset,
+    rows: Any,
+    *,
+    keep: Sequence[str] = (),
+    proba: bool = False,
+    confidence: float | None = None,
+    header: bool | None = None,
+    **options: Any,
+) -> pa.Table:
+    """The rows' id if they have one, the `keep` columns, `prediction`, and what else was asked for.
+
+    That is `proba_<label>` for each class, and with `confidence` either `set` or `low` and `high`.
+    """
+    source = Source(rows, {"header": header, "keep": keep})
+
+    def ask(view: View) -> pa.Table:
+        answers.require_target(view)
+        queries = source.read(view.schema)
+        found = _voted(view, queries.table, proba) if proba or confidence is None else {}
+        if confidence is not None:
+            found |= _bounded(view, queries.table, confidence)
+        kept: dict[str, Any] = {}
+        for name, values in zip(queries.kept.column_names, queries.kept.columns, strict=True):
+            while name in found or name in kept:
+                name = f"input_{name}"
+            kept[name] = values
+        return pa.table(kept | found)
+
+    return dataset._ask(ask, options)
+
+
+def _voted(view: View, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
+    classes = answers.require_classes(view) if proba else None
+    predicted, shares = [], []
+    for poll in answers.polls(view, queries, shares=proba):
+        predicted.append(poll.predictions())
+        shares.append(poll.among(classes).shares[0])
+    found = {"prediction": _column(np.concatenate(predicted))}
+    if classes is not None:
+        for label, column in zip(classes.to_pylist(), np.vstack(shares).T, strict=True):
+            found[f"proba_{label_text(label)}"] = _column(column)
+    return found
+
+
+def _bounded(view: View, queries: pa.Table, level: float) -> dict[str, pa.Array]:
+    if view.schema.task == "classification":
+        sets = predict_set(view, queries, level)
+        return {"prediction": _column(sets.predictions), "set": pa.array(sets.sets)}
+    intervals = predict_interval(view, queries, level)
+    columns = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
+    return {name: _column(values) for name, values in columns.items()}
+
+
+def _column(values: Any) -> pa.Array:
+    return pa.array(values, from_pandas=True)  # NaN, where no row voted, becomes null
+
+
+def neighbors(
+    dataset: Dataset,
+    rows: Any = None,
+    *,
+    ids: Any = None,
+    radius: float | None = None,
+    header: bool | None = None,
+    **options: Any,
+) -> pa.Table:
+    """`query`, `rank`, `distance` and the stored columns but vectors, for `rows` or for the stored `ids`.
+
+    A query goes by its id if it has one, and else by its place from 0.
+    """
+    source = Source(rows, {"header": header})
+
+    def ask(view: View) -> pa.Table:
+        if ids is None:
+            given = source.read(view.schema)
+            queries, own = given.table, None
+            names = given.kept.column(0) if given.kept.num_columns else None
+        else:
+            queries = stored_rows(view, ids, view.schema.columns).select(view.schema.features)
+            own = names = read_ids(ids, view.schema)
+        lists = _lists(view, queries, own, radius)
+        sizes = np.array([len(distances) for distances, _ in lists], np.int64)
+        distances, found = (np.concatenate([pair[part] for pair in lists] or [[]]) for part in (0, 1))
+        columns = [column for column in view.schema.columns if column.type != "vector"]
+        table = beside(sizes, distances, stored_rows(view, found, columns))
+        return table if names is None else table.set_column(0, table.column_names[0], names.take(table[0]))
+
+    return dataset._ask(ask, options)
+
+
+def _lists(
+    view: View, queries: pa.Table, own: pa.Array | None, radius: float | None
+) -> list[tuple[Any, Any]]:
+    """`(distances, ids)` for each query, without the stored row that is its `own`."""
+    if radius is None:
+        return list(zip(*answers.neighbors(view, queries, own), strict=True))
+    lists = answers.neighbors_within(view, queries, radius)
+    if own is None:
+        return lists
+    return [
+        (distances[ids != itself], ids[ids != itself])
+        for (distances, ids), itself in zip(lists, own.to_pylist(), strict=True)
+    ]
+
+
+def get(dataset: Dataset, ids: Any) -> pa.Table:
+    """As `Dataset.get`, in the stored types."""
+    return dataset._ask(lambda view: stored_rows(view, ids))
