@@ -16,6 +16,7 @@ from pgknn.engine import answers, creation, description, editing, evaluation, ex
 from pgknn.engine import confidence as conformal
 from pgknn.engine.codebook import as_labels
 from pgknn.engine.mirror import Mirror
+from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.errors import InputError
@@ -119,11 +120,11 @@ class Dataset:
         >>> penguins.predict({"island": "Dream", "bill_length_mm": 39.1}, k=7)
         array(['Adelie'], dtype=object)
         """
-        return self._about(answers.predict, rows, options)
+        return self._search(answers.predict, rows, options)
 
     def predict_proba(self, rows: Any, **options: Unpack[Options]) -> Floats:
         """Each class's share of the vote, as (rows, classes) in the order of `classes`."""
-        return self._about(answers.predict_proba, rows, options)
+        return self._search(answers.predict_proba, rows, options)
 
     def predict_set(self, rows: Any, confidence: float = 0.9, **options: Unpack[Options]) -> list[list[Any]]:
         """For each row, labels among which the true one lies with this confidence. The likeliest is first."""
@@ -138,7 +139,7 @@ class Dataset:
 
     def neighbors(self, rows: Any, **options: Unpack[Options]) -> Neighbors:
         """The k nearest stored rows, as `(distances, ids)`. `.to_frame()` adds their stored columns."""
-        return Neighbors(*self._about(answers.neighbors, rows, options), self._look_up)
+        return Neighbors(*self._search(answers.neighbors, rows, options), self._look_up)
 
     def neighbors_of(self, ids: Any, **options: Unpack[Options]) -> Neighbors:
         """The neighbours of one stored row or several, each left out of its own list."""
@@ -148,7 +149,7 @@ class Dataset:
         self, rows: Any, radius: float, **options: Unpack[Options]
     ) -> list[tuple[Floats, NDArray[Any]]]:
         """For each row, `(distances, ids)` of all stored rows no farther than `radius`."""
-        return self._about(partial(answers.neighbors_within, radius=radius), rows, options)
+        return self._search(partial(answers.neighbors_within, radius=radius), rows, options)
 
     def explain(self, row: Any = None, *, id: Any = None, **options: Unpack[Options]) -> Explanation:
         """The vote on one row, or on a stored row that is itself left out, and the rows behind it."""
@@ -214,6 +215,10 @@ class Dataset:
     def _about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options) -> T:
         source = Source(rows, {"header": options.get("header")})
         return self._ask(lambda view: work(view, source.read(view.schema).table), options)
+
+    def _search(self, work: Callable[[View, Asked], T], rows: Any, options: Options) -> T:
+        source = Source(rows, {"header": options.get("header")})
+        return self._ask(lambda view: work(view, source.asked(view)), options)
 
     def _about_labelled(
         self, work: Callable[[View, pa.Table | None], T], rows: Any, target: Any, options: Options

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine.codebook import as_labels
+from pgknn.engine.paths import Asked
 from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
 from pgknn.model.listing import Listing, bounds
@@ -56,7 +57,7 @@ class Poll:
 
 def polls(
     view: View,
-    queries: pa.Table,
+    queries: Asked,
     *,
     shares: bool = False,
     leave_out: pa.Array | None = None,
@@ -94,11 +95,11 @@ def class_weights(view: View, classes: pa.Array | None) -> Floats:
     return np.asarray(weights[pc.index_in(classes, value_set=census.classes).to_numpy()])
 
 
-def predict(view: View, queries: pa.Table) -> NDArray[Any]:
+def predict(view: View, queries: Asked) -> NDArray[Any]:
     return np.concatenate([poll.predictions() for poll in polls(view, queries)])
 
 
-def predict_proba(view: View, queries: pa.Table) -> Floats:
+def predict_proba(view: View, queries: Asked) -> Floats:
     classes = require_classes(view)
     shares = np.empty((len(queries), len(classes)))
     for poll in polls(view, queries, shares=True):
@@ -106,9 +107,7 @@ def predict_proba(view: View, queries: pa.Table) -> Floats:
     return shares
 
 
-def neighbors(
-    view: View, queries: pa.Table, leave_out: pa.Array | None = None
-) -> tuple[Floats, NDArray[Any]]:
+def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> tuple[Floats, NDArray[Any]]:
     """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
     path = view.path(len(queries))
     k = view.k(voting=False, leaving_out=leave_out is not None)
@@ -128,7 +127,7 @@ def neighbors(
     return distances[:, :width], ids[:, :width]
 
 
-def neighbors_within(view: View, queries: pa.Table, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
+def neighbors_within(view: View, queries: Asked, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
     listing = view.path(len(queries)).within(queries, number("radius", radius, least=0))
     spans = zip(*bounds(listing.sizes), strict=True)
     return [(listing.distances[start:stop], listing.ids[start:stop]) for start, stop in spans]

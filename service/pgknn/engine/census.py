@@ -1,6 +1,7 @@
 """How many rows a dataset has, and how many of each class."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ class Census:
     classes: pa.Array | None  # in label order; None unless the task is classification
     counts: Integers  # rows of each class; for regression, the one count of rows with a target
 
-    @property
+    @cached_property
     def labelled(self) -> int:
         return int(self.counts.sum())
 

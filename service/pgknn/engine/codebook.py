@@ -36,6 +36,10 @@ class Codebook:
         )
         return Points(numbers, vectors, codes)
 
+    def known(self, feature: str, value: object) -> int | None:
+        """The code of a text that some row has had."""
+        return self._codes[feature].get(value) if type(value) is str else None
+
     @staticmethod
     def _encode(codes: dict[object, int], values: pa.ChunkedArray, learn: bool) -> Any:
         if len(values) <= 16:  # too few to be worth finding the distinct ones

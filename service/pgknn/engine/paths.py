@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,19 +20,22 @@ from pgknn.store.server import Connection, Server
 Progress = Callable[[float], None]
 """Told of each further number of queries that are done."""
 
+Asked: TypeAlias = pa.Table | Points
+"""Queries. They come as points only while a call runs on a snapshot alone, in that snapshot's codes."""
+
 
 class Path(Protocol):
     """`leave_out` names a row for each query that may not be its neighbour."""
 
     def nearest(
-        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+        self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> Listing:
         """The first k rows; with `voting`, of those that have a target."""
 
-    def within(self, queries: pa.Table, radius: float) -> Listing: ...
+    def within(self, queries: Asked, radius: float) -> Listing: ...
 
     def voters(
-        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
+        self, queries: Asked, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
         """The voters, and the classes that their class numbers stand for."""
 
@@ -52,7 +55,7 @@ class ArrayPath:
     progress: Progress
 
     def nearest(
-        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+        self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> Listing:
         listings = (
             _listing(
@@ -62,7 +65,7 @@ class ArrayPath:
         )
         return reduce(partial(merge_listings, k=k), listings)
 
-    def within(self, queries: pa.Table, radius: float) -> Listing:
+    def within(self, queries: Asked, radius: float) -> Listing:
         listings = (
             _listing(part, part.index.within(points, radius, progress=tell), voting=False)
             for part, points, tell in self._parts(queries, voting=False)
@@ -70,7 +73,7 @@ class ArrayPath:
         return reduce(partial(merge_listings, k=None), listings)
 
     def voters(
-        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
+        self, queries: Asked, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
         if self.ties == "first":
             return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
@@ -80,9 +83,11 @@ class ArrayPath:
         )
         return reduce(partial(merge_voters, k=k), found), self.classes
 
-    def _parts(self, queries: pa.Table, voting: bool) -> Iterator[tuple[Searchable, Points, Progress]]:
-        # Streamed rows come later, so the queries' categories must get their codes first.
-        points = self.space.fill(self.codebook.points(self.space.layout, queries, learn=self.streamed))
+    def _parts(self, queries: Asked, voting: bool) -> Iterator[tuple[Searchable, Points, Progress]]:
+        points = queries
+        if not isinstance(points, Points):
+            # Streamed rows come later, so the queries' categories must get their codes first.
+            points = self.space.fill(self.codebook.points(self.space.layout, queries, learn=self.streamed))
         for segment in self.segments():
             share = len(segment) / max(self.rows, 1)
             tell = partial(lambda share, done: self.progress(share * done), share)

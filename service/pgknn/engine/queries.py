@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.engine.paths import Asked
+from pgknn.engine.plain import plain_points
 from pgknn.engine.view import View
 from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
@@ -23,6 +25,12 @@ class Source:
     rows: Any
     options: dict[str, Any] = field(default_factory=dict)  # those of `read_queries`
     _read: tuple[Schema, Queries] | None = None
+
+    def asked(self, view: View) -> Asked:
+        """The queries alone, by the shortest way."""
+        if view.is_warm and (points := plain_points(view.entry.layout, view.snapshot.codebook, self.rows)):
+            return points
+        return self.read(view.schema).table
 
     def read(self, schema: Schema) -> Queries:
         if self._read is None or self._read[0] != schema:

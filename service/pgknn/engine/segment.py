@@ -1,17 +1,15 @@
 """A fixed set of rows in memory, with the search structures built on it."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.model.rows import Rows
 from pgknn.model.space import Space
+from pgknn.search.index import Index
 from pgknn.search.points import Integers
-
-if TYPE_CHECKING:
-    from pgknn.search.index import Index
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Searchable:
     space: Space
     algorithm: str
     rows: Rows
-    index: "Index"
+    index: Index
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,6 @@ class Segment:
         return current
 
     def _whole(self, space: Space, algorithm: str, voting: bool) -> Searchable:
-        from pgknn.search.index import Index
-
         built = self._built.get(voting)
         if built is not None and built.algorithm == algorithm and built.space == space:
             return built

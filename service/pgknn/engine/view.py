@@ -92,6 +92,11 @@ class View:
         return self._connection
 
     @property
+    def is_warm(self) -> bool:
+        """Whether the call is running on the snapshot alone."""
+        return self._connection is None
+
+    @property
     def census(self) -> Census:
         return self._state.census or self._mirror.census(self.connection, self._state)
 

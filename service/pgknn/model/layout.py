@@ -41,11 +41,16 @@ class Layout:
     def components(self) -> int:
         return sum(column.dims for column in self.vectors)
 
-    @property
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether there are only numbers and categories."""
+        return all(column.kind in ("number", "category") for column in self.features)
+
+    @cached_property
     def width(self) -> int:
         return len(self.numbers) + self.components + len(self.categories)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return 8 * len(self.numbers) + 4 * self.components + 4 * len(self.categories)
 

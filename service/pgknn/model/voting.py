@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError, unknown
 from pgknn.model.settings import CHOICES, Settings, label_text
+from pgknn.search.compiled import kernel
 from pgknn.search.points import TIE, Floats, Integers
 from pgknn.search.results import Voters
 
 UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
+
+_plain_allowance = 20_000
 
 
 @dataclass(frozen=True)
@@ -74,27 +77,14 @@ def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:
     return np.asarray(vote(alone, [k], settings, np.ones(entries), shares=True).shares[0, 0])
 
 
-class _Counter:
-    """`_count` as plain Python until that has cost about as much as loading its compiled form."""
-
-    def __init__(self) -> None:
-        self._allowance = 20_000
-        self._compiled: Callable[..., None] | None = None
-
-    def __call__(self, entries: int) -> Callable[..., None]:
-        self._allowance -= entries + 100
-        if self._allowance > 0:
-            return _count
-        if self._compiled is None:
-            from pgknn.search.compiled import kernel
-
-            self._compiled = kernel(_count)
-        return self._compiled
+def _counter(entries: int) -> Callable[..., None]:
+    """The count as plain Python, until that has cost about as much as loading its compiled form would."""
+    global _plain_allowance
+    _plain_allowance -= entries + 100
+    return _count.py_func if _plain_allowance > 0 and not _count.loaded else _count
 
 
-_counter = _Counter()
-
-
+@kernel
 def _count(
     starts: Integers,
     stops: Integers,

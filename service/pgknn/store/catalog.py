@@ -1,5 +1,6 @@
 """Datasets as the catalog describes them. The changes themselves are written in SQL and called from here."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,8 +95,15 @@ def describe(connection: Connection, name: str) -> Entry:
 
 
 def changes(connection: Connection, name: str, since: str | None) -> Changes:
-    query = "SELECT version, snapshot::text, reload, ids, secured FROM knn._changes(%s, %s::pg_snapshot)"
-    return Changes(*connection.execute(query, (name, since)).fetchall()[0])
+    """Every call asks this, so it goes straight to libpq: a cursor would double its cost."""
+    query = b"SELECT version, snapshot, reload, to_json(ids), secured FROM knn._changes($1, $2)"
+    result = connection.pgconn.exec_params(query, [name.encode(), since.encode() if since else None])
+    if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
+        raise psycopg.errors.error_from_result(result)
+    version, moment, reload, ids, secured = [result.get_value(0, column) or b"" for column in range(5)]
+    return Changes(
+        version.decode(), moment.decode(), reload == b"t", json.loads(ids) if ids else None, secured == b"t"
+    )
 
 
 def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:

@@ -23,6 +23,7 @@ PATIENCE = {
     "keepalives_idle": 4,
     "keepalives_interval": 1,
     "keepalives_count": 4,
+    "tcp_user_timeout": 9_000,
     "application_name": "pgknn",
 }
 

@@ -21,9 +21,7 @@ from pgknn.tables.natives import to_cells
 from pgknn.tables.numbers import finite
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
-from pgknn.tables.types import MAX_CELL_BYTES, MAX_MAGNITUDE, arrow_type, column_of
-
-_NOTHING_KEPT = pa.table({})
+from pgknn.tables.types import arrow_type, column_of
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,6 @@ def read_queries(
 ) -> Queries:
     """Read rows to search for. Measured numbers come as float64, and so does a regression target."""
     labelled = labelled or target is not None
-    if type(source) is dict and not labelled and not keep and (plain := _plain_row(source, schema)):
-        return plain
     with about(schema.name):
         sheet = load(source, Expected(header, schema=schema))
         if not sheet.rows and not sheet.width:
@@ -90,30 +86,6 @@ def read_queries(
             cells = given.get(name) or sheet.cells(name)
             arrays[name] = _measured(cells, schema.by_name[name], schema.task == "regression", label=True)
         return Queries(pa.table(arrays), _kept(sheet, schema, keep), tuple(sheet.origin.notes))
-
-
-def _plain_row(row: dict[Any, Any], schema: Schema) -> Queries | None:
-    """The commonest query, a dict of ordinary numbers and strings, without the cost of the general path."""
-    arrays = []
-    for column in schema.feature_columns:
-        value = row.get(column.name)
-        if column.kind == "number" and isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE:
-            arrays.append(pa.array([float(value)], pa.float64()))
-        elif column.type == "text" and type(value) is str and _is_plain(value):
-            arrays.append(pa.array([value], pa.string()))
-        elif column.type == "boolean" and type(value) is bool:
-            arrays.append(pa.array([value], pa.bool_()))
-        elif value is None and column.name in row and column.type in ("integer", "float", "text"):
-            arrays.append(pa.nulls(1, pa.float64() if column.kind == "number" else arrow_type(column)))
-        else:
-            return None
-    if len(row) > len(arrays) and find(schema.id, [key for key in row if isinstance(key, str)]):
-        return None
-    return Queries(pa.Table.from_arrays(arrays, schema.features), _NOTHING_KEPT)
-
-
-def _is_plain(text: str) -> bool:
-    return len(text) * 4 <= MAX_CELL_BYTES and text.isprintable()
 
 
 def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
