@@ -14,12 +14,12 @@ from pgknn.search.results import Voters
 SET_REACH = 50
 """How many rows, at least, are asked to rank the labels that the k voters cannot tell apart."""
 
-SPREAD_REACH = 20
+SPREAD_REACH = 30
 """How many rows, at least, show how much the target varies near a query. One voter alone would show none."""
 
 PREDICTED = 2.0  # above any share, so that every set holds the predicted label
 TIE_BREAK = 1e-6
-FLOOR_SHARE = 0.1  # of the mean error: neighbours that happen to agree do not make a prediction certain
+FLOOR_SHARE = 0.15  # of the mean error: neighbours that happen to agree do not make a prediction certain
 ROUNDING = 1e-12
 
 
