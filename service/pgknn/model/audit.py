@@ -20,7 +20,7 @@ LABEL_REACH = 200
 VALUE_REACH = 12
 GAP_REACH = 5
 DOUBT = 1e-3  # added to both shares, so that labels which no neighbour has still rank by their rival's lead
-SPREADS_ALLOWED = 4
+SPREADS_ALLOWED = 3.5
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def suspect_labels(targets: Floats, evidence: Evidence, *, classes: bool) -> Dou
     if classes:
         return Doubts(rows, strength, suggested)
     errors = abs(targets[rows] - suggested)
-    return Doubts(rows, _part(errors, SPREADS_ALLOWED * (strength + _usual(errors)) / 2), suggested)
+    return Doubts(rows, _part(errors, SPREADS_ALLOWED * np.hypot(strength, _usual(errors))), suggested)
 
 
 def conflicting_duplicates(targets: Floats, twins: Integers, suspects: Doubts, *, classes: bool) -> Doubts:
