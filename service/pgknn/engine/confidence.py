@@ -104,10 +104,12 @@ def _calibrate(
 
 
 def _calibrate_sets(view: View, classes: pa.Array, sample: Sample) -> SetCalibration:
+    if len(sample.ids) < 2:  # a lone row has nobody to predict it
+        return SetCalibration(np.empty(0))
     truth, own = as_targets(sample.targets, classes).astype(np.int64), np.empty(len(sample.ids))
-    for block, ratings in _rate(view, classes, sample.queries, sample.ids) if len(own) > 1 else ():
+    for block, ratings in _rate(view, classes, sample.queries, sample.ids):
         own[block] = ratings[np.arange(len(ratings)), truth[block]]
-    return SetCalibration(own if len(own) > 1 else own[:0])
+    return SetCalibration(own)
 
 
 def _calibrate_intervals(view: View, sample: Sample) -> IntervalCalibration:

@@ -5,6 +5,7 @@ from pgknn.engine.codebook import Codebook
 from pgknn.engine.view import View
 
 SAMPLED_ROWS = 300
+SECURED_ROWS = 60  # nothing is kept under row-level security, so every call pays for them
 
 
 def far_notes(view: View, nearest: float, *, voting: bool) -> list[str]:
@@ -19,7 +20,8 @@ def far_notes(view: View, nearest: float, *, voting: bool) -> list[str]:
             gaps, space.fill(Codebook().points(space.layout, sample.queries, learn=True)), space.metric
         )
 
-    if nearest == 0 or nearest <= (limit := calibrated(view, "fence", SAMPLED_ROWS, measure, voting=voting)):
+    most = SECURED_ROWS if view.secured else SAMPLED_ROWS
+    if nearest == 0 or nearest <= (limit := calibrated(view, "fence", most, measure, voting=voting)):
         return []
     return [
         f"This query is far from all stored rows: the nearest is {nearest:.3g} away, and they seldom lie "
