@@ -75,7 +75,11 @@ def test_a_cancelled_job_never_starts(server, numbers, gate):
 
 
 def test_apply_changes_what_the_job_chose_and_restore_undoes_it(server, numbers):
-    value(server, """SELECT knn._configure(%s, '{"metric": "manhattan"}')""", numbers)
+    value(
+        server,
+        """SELECT knn._configure(%s, '{"metric": "manhattan", "feature_weights": {"z": 2}}')""",
+        numbers,
+    )
     before = description(server, numbers)
     chosen = {"k": 9, "metric": "chebyshev", "exclude": ["z"]}
     job = finished(server, numbers, result={"apply": chosen})
@@ -83,12 +87,13 @@ def test_apply_changes_what_the_job_chose_and_restore_undoes_it(server, numbers)
 
     assert jobs.apply(server, job) == jobs.apply(server, job) == chosen
     after = description(server, numbers)
-    assert after["settings"] == {**before["settings"], "k": 9, "metric": "chebyshev"}
+    assert after["settings"] == {**before["settings"], "k": 9, "metric": "chebyshev", "feature_weights": None}
     assert after["features"] == ["x"]
 
     jobs.restore(server, job)
     restored = description(server, numbers)
-    assert (restored["settings"], restored["features"]) == (before["settings"], before["features"])
+    for key in ("settings", "features", "options"):
+        assert restored[key] == before[key]
     with pytest.raises(InputError, match="is not applied"):
         jobs.restore(server, job)
 

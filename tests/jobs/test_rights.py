@@ -39,7 +39,7 @@ def test_a_reader_sees_jobs_and_changes_none(role, server, numbers, job):
     queued = jobs.submit(server, numbers, "scripted", {})
     with role(f"GRANT SELECT ON knn_data.{numbers}") as (_, reader):
         assert visible(reader) == [2, 1, 1]
-        with pytest.raises(RightsError, match="does not own"):
+        with pytest.raises(RightsError, match="own"):
             jobs.submit(reader, numbers, "tune", {})
         for action in (jobs.cancel, jobs.apply, jobs.restore, run_here):
             with pytest.raises(RightsError, match="does not own"):
@@ -118,4 +118,6 @@ def test_an_owners_code_is_not_run_with_a_superusers_rights(owner, server, attac
 def test_a_superuser_runs_an_ordinary_owners_job(owner, server):
     own_server, dataset = owner
     value(own_server, f"CREATE INDEX ON knn_data.{dataset} (abs(x))")
+    run_here(own_server, jobs.submit(own_server, dataset, "index", {}))
+    assert value(server, "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'") == 1
     assert run_here(server, jobs.submit(own_server, dataset, "scripted", {})).result == {"sums": SUMS}

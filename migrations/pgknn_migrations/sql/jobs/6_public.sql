@@ -11,20 +11,15 @@ REVOKE EXECUTE ON FUNCTION knn._add_first_part FROM PUBLIC;
 CREATE TRIGGER add_first_part AFTER INSERT ON knn._jobs FOR EACH ROW EXECUTE FUNCTION knn._add_first_part();
 ALTER TABLE knn._jobs ENABLE ALWAYS TRIGGER add_first_part;
 
--- The schema's owner may queue too: a write that refits a dataset does so with its rights.
 CREATE FUNCTION knn._queue(dataset text, kind text, request jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source knn._job_datasets;
     job bigint;
 BEGIN
+    PERFORM knn._require_owner(dataset);
     SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
-    IF NOT FOUND THEN
-        PERFORM knn._describe(dataset);  -- raises, naming the datasets there are
-    ELSIF NOT pg_has_role(source.owner, 'USAGE') AND row_security_active('knn._jobs') THEN
-        RAISE 'Role "%" does not own dataset "%", so it cannot queue a job on it.', current_user, dataset
-            USING ERRCODE = '42501', HINT = format('Ask its owner, %s.', source.owner::regrole);
-    ELSIF source.secured THEN
+    IF source.secured THEN
         RAISE '%', knn._job_refusal(source)
             USING ERRCODE = '42501', HINT = 'Make a dataset of the rows that you may read, and use that.';
     END IF;
@@ -102,7 +97,10 @@ BEGIN
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO earlier
     FROM jsonb_each(held.description -> 'settings') WHERE held.chosen ? key;
     IF held.chosen ?| '{features,exclude}' THEN
-        earlier := earlier || jsonb_build_object('features', held.description -> 'features');
+        -- What the user asked for, not the list that it came to. A feature that leaves takes its weight along.
+        earlier := earlier || jsonb_build_object(
+            'features', held.description #> '{options,features}', 'exclude', held.description #> '{options,exclude}',
+            'feature_weights', held.description #> '{settings,feature_weights}');
     END IF;
     PERFORM knn._configure(held.description ->> 'name', held.chosen);
     -- Applying twice must not make the job's own settings the ones to restore.
