@@ -66,7 +66,7 @@ def _by_position(sheet: Sheet, schema: Schema, labelled: bool) -> Sheet:
     with_target = [own, [name for name in own if name in features or name == schema.target]]
     layouts = [*with_target, *unlabelled] if labelled else [*unlabelled, *with_target]
     if sheet.origin.lines is None:  # an array's columns are the features, whatever else is stored
-        layouts.insert(0, features)
+        layouts = [features, *layouts] if labelled else unlabelled[::-1]  # a spare one is more likely a slip
     for names in layouts:
         if len(names) == sheet.width:
             return replace(sheet.in_columns(), names=names)
