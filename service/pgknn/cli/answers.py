@@ -162,10 +162,12 @@ def smooth(
     settings: dict[str, Any],
 ) -> None:
     """Print the fitted curve of a one-feature regression."""
+    from pgknn.client import batch
+
     matching = conditions(where)
     with opened(name) as dataset:
-        curve = dataset.smooth(*map(_number_or_text, (start, stop, step)), where=matching, **settings)
-    output.frame(curve, as_json)
+        curve = batch.smooth(dataset, *map(_number_or_text, (start, stop, step)), where=matching, **settings)
+    output.table(curve, as_json)
 
 
 @with_settings(lists=["k"])

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import warnings
@@ -48,7 +49,8 @@ app = typer.Typer(
 for family, verbs in VERBS.items():
     for verb in verbs:
         app.command(rich_help_panel=family)(verb)
-app.command(rich_help_panel="Servers", context_settings={"ignore_unknown_options": True})(servers.sql)
+PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+app.command(rich_help_panel="Servers", context_settings=PASSED_ON)(servers.sql)
 app.add_typer(jobs.app, name="jobs", rich_help_panel="Jobs")
 
 
@@ -74,11 +76,8 @@ def _pgknn(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 on a failure, 2 on misuse and 130 on Ctrl-C, and shows no traceback."""
-    if (
-        arguments is None
-    ):  # the process is ours, and imports make little garbage: collecting it slows the start
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    if arguments is None:
+        _prepare_process()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)
@@ -92,3 +91,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         unforeseen = f"{type(error).__name__}: {error}. Set PGKNN_TRACEBACK=1 to see where it arose."
         output.remark("Error", str(error) if isinstance(error, Error | OSError) else unforeseen)
         sys.exit(1)
+
+
+def _prepare_process() -> None:
+    # Imports make many objects and little garbage. Looking for it took a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # bars and rules, in a locale that has none

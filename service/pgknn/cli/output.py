@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pgknn.report.wording import printable
+from pgknn.report.wording import printable, rounded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,28 +96,27 @@ def _as_text(cell: Any) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def table(rows: "pa.Table", as_json: bool, *, keys: int = 1) -> None:
+def table(rows: "pa.Table", as_json: bool, *, keys: int = 1, digits: int = 6) -> None:
     """A table on a terminal, CSV in a pipe or a file, or a JSON array with an object on each line."""
     if as_json:
         _write_json(rows)
     elif sys.stdout.isatty():
-        _draw(rows, keys)
+        _draw(rows, keys, digits)
     else:
         _write_csv(rows)
 
 
-def _draw(rows: "pa.Table", keys: int) -> None:
+def _draw(rows: "pa.Table", keys: int, digits: int) -> None:
     from pgknn.report.document import Table
     from pgknn.report.terminal import render
 
-    first = [[_brief(cell) for cell in column.to_pylist()] for column in rows[:MOST_ROWS_ON_SCREEN].columns]
+    first = [
+        [rounded(cell, digits) if isinstance(cell, float) else cell for cell in column.to_pylist()]
+        for column in rows[:MOST_ROWS_ON_SCREEN].columns
+    ]
     show(render([Table(rows.column_names, list(zip(*first, strict=True)), total=len(rows), keys=keys)]))
     if len(rows) > MOST_ROWS_ON_SCREEN:
         say("Pipe or redirect the output to get every row, as CSV.")
-
-
-def _brief(cell: Any) -> Any:
-    return float(f"{cell:.6g}") if isinstance(cell, float) and abs(cell) < 1e5 else cell
 
 
 def _write_csv(rows: "pa.Table") -> None:

@@ -39,7 +39,7 @@ def get(
     from pgknn.client import batch
 
     with opened(name) as dataset:
-        output.table(batch.get(dataset, ids), as_json)
+        output.table(batch.get(dataset, ids), as_json, digits=15)
 
 
 def delete(

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import sys
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
@@ -76,6 +77,7 @@ def sql(
     environment = {"PGCONNECT_TIMEOUT": "4", **os.environ}
     if "password" in secrets:  # a process list shows arguments, but not the environment
         environment["PGPASSWORD"] = secrets["password"]
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which psql would inherit
     os.execve(psql, ["psql", "--dbname", address, *command, *given], environment)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pgknn.client.dataset import Dataset
 from pgknn.client.neighbors import beside
-from pgknn.engine import answers
+from pgknn.engine import answers, series
 from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import View
@@ -125,3 +125,15 @@ def _lists(
 def get(dataset: Dataset, ids: Any) -> pa.Table:
     """As `Dataset.get`, in the stored types."""
     return dataset._ask(lambda view: stored_rows(view, ids))
+
+
+def smooth(dataset: Dataset, start: Any, stop: Any, step: Any, **options: Any) -> pa.Table:
+    """As `Dataset.smooth`, but a date stays a date, where pandas would give it a time of day."""
+
+    def ask(view: View) -> pa.Table:
+        curve = series.smooth(view, start, stop, step)
+        along, predicted = (_column(values) for _, values in curve.items())
+        is_date = view.schema.feature_columns[0].type == "date"
+        return pa.table([along.cast(pa.date32()) if is_date else along, predicted], names=list(curve))
+
+    return dataset._ask(ask, options)

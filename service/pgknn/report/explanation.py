@@ -31,7 +31,7 @@ class Explanation(Viewable, explanation.Explanation):
             return f"{self.dataset}: the rows nearest {subject}"
         if self.prediction is None:
             return f"{self.dataset}: no row could vote on {subject}"
-        answer = rounded(self.prediction) if self.task == "regression" else self.prediction
+        answer = rounded(self.prediction, 6) if self.task == "regression" else self.prediction
         return f"{self.dataset}: {shown(self.target)} = {shown(answer)} for {subject}"
 
     def _blocks(self) -> list[Block]:
@@ -52,7 +52,7 @@ class Explanation(Viewable, explanation.Explanation):
         outsider = [self.rival] if self.rival and self.rival not in listed else []
 
         def row(each: Neighbour) -> list[Any]:
-            vote = [each.target, rounded(round(each.weight, 3))] if voting else []
+            vote = [each.target, rounded(each.weight, 3)] if voting else []
             return [each.id, rounded(each.distance), *vote, *_values(features, each.values, each.filled)]
 
         header = ["id", "distance", *((self.target, "vote") if voting else ()), *features]
@@ -77,7 +77,11 @@ class Explanation(Viewable, explanation.Explanation):
 
 
 def _values(features: list[str], values: Mapping[str, Any], filled: Mapping[str, Any]) -> list[Any]:
-    return [Marked(filled[name], filled=True) if name in filled else values[name] for name in features]
+    return [_stand_in(filled[name]) if name in filled else values[name] for name in features]
+
+
+def _stand_in(value: Any) -> Marked:
+    return Marked(rounded(value, 8) if isinstance(value, float) else value, filled=True)
 
 
 def _shares(title: str, of: Any, shares: Mapping[Any, float], most: int) -> Table:

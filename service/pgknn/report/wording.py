@@ -24,9 +24,9 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def rounded(value: float) -> float:
-    """A computed number at the four figures that are worth reading, or all those before the point."""
-    return float(f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}")
+def rounded(value: float, digits: int = 4) -> float:
+    """A computed number at the figures that are worth reading, or all those before the point."""
+    return float(f"{value:.{digits}g}" if abs(value) < 10**digits else f"{value:.0f}")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -54,7 +54,7 @@ def _spelled(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Real) and not isinstance(value, Integral):
-        return f"{value:.12g}"
+        return f"{value:.15g}"
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     if isinstance(value, Mapping):

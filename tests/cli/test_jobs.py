@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+
+from pgknn.cli import demo
+
+
+@pytest.fixture
+def line(db):
+    """Two classes along a line, in four groups. Row 10 has the wrong label."""
+    rows = [{"x": x + x % 3 / 10, "group": x % 4, "side": "ab"[x >= 30 or x == 10]} for x in range(60)]
+    return db.create("line", rows, target="side", features=["x"])
+
+
+def test_tune_pipes_its_trials_and_changes_nothing(cli, line):
+    ran = cli(
+        "tune", "line", "-k", "1..5..2", "--weights", "uniform,distance", "--run", "--plot", "curve.png"
+    )
+    tried = {(row["k"], row["weights"]) for row in ran.rows}
+    assert tried == {(k, weights) for k in "135" for weights in ("uniform", "distance")}
+    assert "error rate by K" in ran.err
+    assert Path("curve.png").read_bytes().startswith(b"\x89PNG")
+    assert (line.settings.k, line.settings.weights) == (5, "uniform")
+
+
+def test_tune_passes_on_splits_and_applies(cli, line):
+    splits = ["--groups", "group", "--cv", 4, "--scoring", "f1_macro"]
+    grid = ["-k", "7,9", "--class-weight", "none,balanced", "--class-weight", "a=1,b=2"]
+    result = cli("tune", "line", *splits, *grid, "--run", "--apply", "--json").json
+    assert (result["scoring"], len(result["trials"])) == ("f1_macro", 6)
+    assert "group" in result["validation"]
+    assert line.settings.k == result["best"]["k"]
+
+
+def test_a_detached_job_is_listed_run_applied_and_restored(cli, line):
+    id = int(cli("tune", "line", "-k", 3, "--detach").out)
+    assert [(job["id"], job["status"]) for job in cli("jobs", "--json").json] == [(id, "queued")]
+    assert "still queued" in cli("jobs", "apply", id, status=1).err
+    assert cli("jobs", "run", id, "--json").json == cli("jobs", "watch", id, "--json").json
+    cli("jobs", "apply", id)
+    assert line.settings.k == 3
+    cli("jobs", "restore", id)
+    assert line.settings.k == 5
+    assert [job["status"] for job in cli("jobs", "list", "line").rows] == ["done"]
+
+
+def test_a_cancelled_job_is_a_failure_to_its_watcher(cli, line):
+    id = cli("audit", "line", "--detach", "--json").json["id"]
+    cli("jobs", "cancel", id)
+    assert "cancelled" in cli("jobs", "watch", id, status=1).err
+    assert "no job" in cli("jobs", "watch", id + 1, status=1).err
+
+
+def test_a_bad_picture_name_is_refused_before_the_job_is_queued(cli, line):
+    assert "no folder" in cli("tune", "line", "--plot", "nowhere/curve.png", status=1).err
+    assert cli("jobs", "--json").json == []
+
+
+def test_audit_pipes_its_findings(cli, line):
+    ran = cli("audit", "line", "--run")
+    assert [ran.rows[0][name] for name in ("id", "kind", "suggested")] == ["10", "suspect_label", "a"]
+    assert "Suspect labels" in ran.err
+
+
+def test_index_reports_its_measured_recall(cli, line):
+    result = cli("index", "line", "--recall", 0.9, "--run", "--json").json
+    assert result["target"] == 0.9
+    assert f"{result['recall']:.4f}" in cli("describe", "line").out
+
+
+def test_the_demo_runs_twice_and_spares_a_dataset_with_its_name(cli, db):
+    own = db.create(demo.NAME, [{"x": 1}])
+    for _ in range(2):
+        shown = cli("demo").out
+        assert all(part in shown for part in ("error rate by K", "accuracy", "knn.neighbors", "Try next"))
+    assert list(db.datasets()["name"]) == [demo.NAME, f"{demo.NAME}_2"]
+    assert own.get([0])["x"].tolist() == [1]
+
+
+def test_the_demo_spares_its_own_dataset_once_a_user_has_written_to_it(command, shared_db, monkeypatch):
+    monkeypatch.setenv("PGKNN_DATABASE_URL", shared_db.url)
+    assert "on a Celery worker" in command("demo").out
+    shared_db[demo.NAME].upsert({"bird": 1, "sex": "unknown"})
+    command("demo")
+    assert shared_db[demo.NAME].get([1])["sex"].tolist() == ["unknown"]

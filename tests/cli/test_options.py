@@ -1,0 +1,93 @@
+import pytest
+import typer
+
+from pgknn.cli.options import conditions, split, whole_numbers
+from pgknn.cli.servers import _without_secrets
+from pgknn.cli.settings import SETTINGS
+from pgknn.model.scores import SCORINGS
+from pgknn.model.settings import CHOICES, NAMES
+from pgknn.store.server import parse_url
+
+
+def test_every_setting_has_an_option_whose_help_lists_its_choices():
+    assert tuple(SETTINGS) == NAMES
+    for name, choices in CHOICES.items():
+        assert SETTINGS[name].help == ", ".join(choices) + "."
+
+
+def test_help_lists_every_scoring(command):
+    shown = command("score", "--help").out
+    assert all(name in shown for names in SCORINGS.values() for name in names)
+
+
+def test_ranges_include_both_ends_and_mix_with_lists():
+    assert whole_numbers(["1..3,10", "21..25..2"]) == [1, 2, 3, 10, 21, 23, 25]
+
+
+@pytest.mark.parametrize("text", ["5..1", "1..", "1..9..0", "2.5", "1..999999999", "-1"])
+def test_a_bad_range_is_refused(text):
+    with pytest.raises(typer.BadParameter, match="such as"):
+        whole_numbers([text])
+
+
+def test_lists_split_at_commas_outside_quotes():
+    assert split(['"a,b", c', "d e"]) == ["a,b", "c", "d e"]
+
+
+def test_conditions_become_a_filter_whose_values_stay_text():
+    given = ["code=007", "code=a,b", "year >= 2008", "year<2010", "sex=", "income=<=50K", "tag!=x"]
+    assert conditions(given) == {
+        "code": {"=": ["007", "a,b"]},
+        "year": {">=": "2008", "<": "2010"},
+        "sex": {"=": [None]},
+        "income": {"=": ["<=50K"]},
+        "tag": {"!=": ["x"]},
+    }
+    assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
+
+
+@pytest.mark.parametrize("given", [["island"], ["{oops"], ["a<1", "a<2"], ['{"a": 1}', "b=2"]])
+def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
+    with pytest.raises(typer.BadParameter):
+        conditions(given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "postgresql+psycopg://ann:s%40cret@db.invalid:6432/shop?sslmode=require",
+        "postgresql://ann@[::1]/shop?password=s%40cret",
+        "host='/run/my db' user='a b' password=s@cret dbname=x/y",
+        "postgresql://ann:s%40cret@a.invalid:1,b.invalid:2/shop",
+    ],
+)
+def test_a_url_loses_its_password_and_nothing_else(given):
+    address, secrets = _without_secrets(given)
+    assert "cret" not in address
+    assert secrets == {"password": "s@cret"}
+    assert parse_url(address) | secrets == parse_url(given)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("predict d", "FILE"),
+        ("predict d f --metric manhatan", "Did you mean 'manhattan'?"),
+        ("predict d f -k 0", "whole number"),
+        ("predict d f --class-weight a=x", "'x' is not a number"),
+        ("create d", "either FILE or --query"),
+        ("neighbors d f --id 3", "either FILE or --id"),
+        ("neighbors d f -k 3 --radius 1", "either --k or --radius"),
+        ("delete d", "either ID or --where"),
+        ("configure d --reset wieghts", "Did you mean 'weights'?"),
+        ("tune d --detach --apply", "cannot go with --apply"),
+        ("tune d --cv five", "not a number"),
+        ("predcit", "predict"),
+    ],
+)
+def test_misuse_exits_with_2_before_any_server_starts(command, monkeypatch, tmp_path, arguments, complaint):
+    monkeypatch.setenv("PGKNN_HOME", str(tmp_path / "home"))
+    ran = command(*arguments.split(), status=2)
+    assert complaint in ran.complaint
+    assert not ran.out
+    assert not (tmp_path / "home").exists()

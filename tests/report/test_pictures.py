@@ -1,0 +1,101 @@
+from datetime import UTC, date, datetime, timedelta
+
+import matplotlib
+import numpy as np
+import pytest
+
+import pgknn
+from pgknn.engine import surface
+
+
+def surface_of(dataset, k=None, **options):
+    return dataset._ask(lambda view: surface.surface(view, k), options)
+
+
+@pytest.fixture
+def plane(db):
+    points = np.random.default_rng(0).normal(size=(60, 2)) * [1, 100]
+    rows = [{"x": x, "y": y, "side": "up" if y > 100 * x else "down"} for x, y in points]
+    return db.create("plane", [*rows, {"x": None, "y": 0, "side": "up"}], target="side")
+
+
+def test_each_panel_holds_what_predict_answers_at_its_k(plane):
+    found = surface_of(plane, [9, 1], weights="distance")
+    x, y = (axis.grid[::23] for axis in found.axes)
+    queries = [{"x": across, "y": up} for up in y for across in x]
+    assert (found.ks, len(found.targets), found.rows) == ([1, 9], 60, 61)
+    for k, answers in zip(found.ks, found.answers, strict=True):
+        drawn = np.array(found.classes)[answers[::23, ::23].astype(int).ravel()]
+        assert drawn.tolist() == plane.predict(queries, k=k, weights="distance").tolist()
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "scan"])
+@pytest.mark.parametrize("first", [date(2020, 1, 1), datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC)])
+def test_a_curve_over_dates_passes_through_the_rows_at_k_1(db, first, algorithm):
+    rows = [{"day": first + timedelta(days=10 * step), "y": step + 0.5} for step in range(5)]
+    found = surface_of(db.create("days", rows, target="y", k=1), algorithm=algorithm)
+    (days,) = found.axes
+    assert days.values.min() == np.datetime64("2020-01-01")
+    assert found.answers[0][days.grid.searchsorted(days.values)].tolist() == found.targets.tolist()
+
+
+def test_large_data_is_drawn_from_a_sample_but_predicted_from_all(db):
+    x = np.arange(10_000.0)
+    dataset = db.create("long", x[:, None], target=x + 0.5, k=1)
+    found = surface_of(dataset)
+    assert (len(found.targets), found.rows) == (surface.MOST_DRAWN, 10_000)
+    assert abs(found.answers[0] - 0.5 - found.axes[0].grid.clip(0, 9_999)).max() < 0.51
+    assert "4,000 of 10,000 rows" in dataset.plot().get_suptitle()
+
+
+def test_a_filter_picks_the_rows_drawn_and_the_voters(plane):
+    found = surface_of(plane, where={"side": "up"})
+    assert set(found.targets) == set(found.answers.ravel()) == {found.classes.index("up")}
+
+
+def test_other_datasets_and_bad_ks_get_a_clear_message(db, plane):
+    with pytest.raises(pgknn.InputError, match=r"one or two numbers or dates.*vector of 3"):
+        db.create("cube", np.eye(3), target=["a", "b", "c"]).plot()
+    with pytest.raises(pgknn.InputError, match="k is 62, but dataset 'plane' has only 61"):
+        plane.plot(k=[1, 62])
+    with pytest.raises(pgknn.InputError, match="from 1 to 12"):
+        plane.plot(k=range(1, 10**9))
+    with pytest.raises(pgknn.InputError, match="no row"):
+        plane.plot(where={"side": "left"})
+
+
+@pytest.mark.parametrize("features", [["x"], ["x", "y"]])
+@pytest.mark.parametrize("target", ["label", "value"])
+def test_every_kind_of_plot_has_a_panel_for_each_k_and_shows_in_a_notebook(db, features, target):
+    rows = [{"x": x, "y": 1, "label": "ab"[x % 2], "value": x / 3} for x in range(9)]
+    settings = matplotlib.rcParams.copy()
+    picture = db.create("kinds", rows, target=target, features=features).plot(k=[1, 3])
+    assert [axes.get_title("left") for axes in picture.axes[:2]] == ["K = 1", "K = 3"]
+    assert picture._repr_png_().startswith(b"\x89PNG")
+    assert matplotlib.rcParams.copy() == settings
+
+
+def test_dollars_and_leading_underscores_stay_text(db, tmp_path):
+    odd = r"$\oops{$"
+    rows = [{"id": f"{odd}{x}", odd: x, "y": x % 3, "$t$": ["_low", odd][x > 4]} for x in range(9)]
+    dataset = db.create(odd, rows, target="$t$")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        dataset.plot(tmp_path / "fit.svg")
+        dataset.explain(id=f"{odd}4").plot(tmp_path / "why.svg")
+    for name in ("fit.svg", "why.svg"):
+        drawn = (tmp_path / name).read_text()
+        assert all(f"{text}</text>" in drawn for text in ("_low", odd, "$t$"))
+
+
+def test_neighbours_are_drawn_at_their_true_distances(plane):
+    why = plane.explain({"x": 0, "y": 0})
+    places = np.vstack([dots.get_offsets() for dots in why.plot().axes[0].collections])
+    distances = [row.distance for row in why.neighbors + why.onlookers]
+    assert np.sort(np.hypot(*places.T)).tolist() == pytest.approx(distances)
+
+
+def test_explanations_of_values_of_searches_and_of_nothing_are_drawn(db):
+    rows = [{"x": x, "y": x / 2} for x in range(6)]
+    values, search = db.create("values", rows, target="y"), db.create("search", rows)
+    for why in (values.explain(id=1), search.explain(id=1), values.explain(id=1, where={"x": 99})):
+        assert why.plot()._repr_png_().startswith(b"\x89PNG")

@@ -1,0 +1,133 @@
+import io
+import re
+from html import escape
+
+import numpy as np
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from pgknn.model.trials import Trial, Tuning
+from pgknn.report import notebook, terminal, tuning
+from pgknn.report.document import Facts, Line, Marked, Table
+
+HOSTILE = "[bold]<b>x</b>\x1b[2J\u202e:fire:"
+SPELLED = r"[bold]<b>x</b>\x1b[2J\u202e:fire:"
+
+
+@pytest.fixture(autouse=True)
+def _eighty_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+def text_of(*blocks):
+    return terminal.as_text(terminal.render(blocks))
+
+
+def words_by_line(view):
+    return [line.split() for line in str(view).splitlines()]
+
+
+def sweep(scores, scoring="accuracy"):
+    fixed = {"weights": "uniform", "metric": "euclidean", "p": 2, "scaling": "auto"}
+    trials = tuple(Trial({"k": k, **fixed}, score, 0.01, 1 - k / 1000) for k, score in scores.items())
+    chosen = max(trials, key=lambda trial: np.nan_to_num(trial.score))
+    return Tuning(
+        "birds", 7, scoring, True, "5 folds", 100, trials, chosen, chosen.settings, 0.5, (), ("Mind.",)
+    )
+
+
+def test_users_text_stays_text_in_every_kind_of_block():
+    blocks = [Line(HOSTILE), Facts({"a": HOSTILE}), Table([HOSTILE], [[HOSTILE], [Marked(HOSTILE)]], HOSTILE)]
+    coloured = io.StringIO()
+    Console(file=coloured, force_terminal=True).print(terminal.render(blocks))
+    assert coloured.getvalue().count(SPELLED) == 6
+    assert "\x1b[2J" not in coloured.getvalue()
+    assert notebook.render(blocks).count(escape(SPELLED)) == 6
+
+
+def test_decimal_points_line_up():
+    assert text_of(Table(["n"], [[1.25], [300], [10.5]])).splitlines()[2:] == ["  1.25", "300", " 10.5"]
+
+
+def test_a_wide_table_is_cut_into_pieces_that_keep_whole_cells_and_their_key():
+    header = ["id", *(f"a_rather_long_name_{number}" for number in range(40))]
+    text = text_of(Table(header, [["first", *range(1_000_000, 1_000_040)]]))
+    drawn = re.findall(r"1000\d{3}", text)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert text.count("first") == terminal.MOST_PIECES
+    assert text.endswith(f"… {40 - len(drawn)} more columns")
+
+
+def test_an_explanation_shows_the_vote_the_rows_what_was_filled_and_the_rival(db):
+    rows = [(0, 10, "near"), (1, None, "near"), (2, 30, "near"), (50, 20, "far")]
+    dataset = db.create("d", [dict(zip("xyc", row, strict=True)) for row in rows], target="c", scaling="none")
+    why = dataset.explain({"x": 0, "y": 20}, k=2)
+    lines = words_by_line(why)
+    assert str(why).startswith("d: c = near for the query")
+    assert ["1", "1", "near", "0.5", "1", "*20"] in lines
+    assert ["3", "50", "far", "0", "50", "20"] in lines
+    assert [line[:2] for line in lines[-2:]] == [["x", "50.0%"], ["y", "50.0%"]]
+    assert "another label is 3 (far), at distance 50" in str(why)
+    assert ">*20</i>" in why._repr_html_()
+
+
+def test_an_evaluation_shows_the_baseline_the_confusion_and_missed_classes(db):
+    rows = [{"x": x / 2, "risk": "bad" if x % 10 == 5 else "good"} for x in range(40)]
+    shown = db.create("credit", rows, target="risk").evaluate()
+    lines = words_by_line(shown)
+    assert ["accuracy", "0.9", "0.9"] in lines
+    assert ["bad", "0", "4"] in lines
+    assert "Note: Most rows of 'bad'" in str(shown)
+
+
+def test_many_classes_wide_vectors_and_long_names_fit_a_screen_or_two(db):
+    random = np.random.default_rng(0)
+    rows = [
+        {"v" * 200: random.normal(size=300), "n" * 90: random.normal(), "label": f"{'類' * 70}{number % 60}"}
+        for number in range(300)
+    ]
+    dataset = db.create("wide", rows, target="label")
+    for view in (dataset.describe(), dataset.evaluate(), dataset.explain(id=0)):
+        lines = str(view).splitlines()
+        assert len(lines) < 90
+        assert max(map(cell_len, lines)) <= 80
+        assert len(view._repr_html_()) < 30_000
+
+
+def test_views_cover_regression_search_and_a_vote_with_no_voter(db):
+    rows = [{"x": x * x, "y": x / 2} for x in range(10)]
+    values, search = db.create("values", rows, target="y", k=2), db.create("search", rows, k=2)
+    assert str(values.explain({"x": 0.5})).startswith("values: y = 0.25 for the query")
+    assert "Residuals" in str(values.evaluate())
+    assert "no row could vote" in str(values.explain({"x": 1}, where={"x": 99}))
+    assert "Nearest rows" in str(search.explain(id=3))
+    assert "similarity search" in str(search.describe())
+
+
+def test_the_terminal_curve_marks_the_chosen_k_at_the_lowest_error():
+    text = text_of(tuning.curve(sweep({k: 0.9 - abs(k - 17) / 100 for k in range(1, 51)})))
+    _, *plot, rule, numbers, _ = text.splitlines()
+    lowest = [line for line in plot if "●" in line or "◆" in line][-1]
+    assert lowest.index("◆") == numbers.index("17")
+    assert rule[lowest.index("◆")] == "┬"
+    assert "·" in plot[-1]
+
+
+@pytest.mark.parametrize(
+    "scores", [{5: 0.9}, {1: 0.999, 2: 0.999}, {1: np.nan, 3: 0.8, 900: 0.7}, {1: np.nan, 2: np.nan}]
+)
+def test_odd_sweeps_still_read(scores):
+    result = sweep(scores, "roc_auc")
+    for text in (text_of(*tuning.blocks(result)), notebook.render(tuning.blocks(result))):
+        assert f"k={result.best['k']}," in text
+        assert "Mind." in text
+
+
+def test_the_curve_picture_has_both_curves_a_band_and_the_chosen_k():
+    (axes,) = tuning.plot(sweep({1: 0.8, 3: 0.9, 5: 0.85})).axes
+    lines = {line.get_label(): line.get_ydata() for line in axes.lines}
+    assert lines["validation"] == pytest.approx([0.2, 0.1, 0.15])
+    assert lines["training"] == pytest.approx([0.001, 0.003, 0.005])
+    assert lines["K = 3: 0.1"] == pytest.approx([0.1])
+    assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(0.21)
