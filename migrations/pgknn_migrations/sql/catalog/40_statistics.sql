@@ -37,7 +37,7 @@ DECLARE
     place float8 := 1 + share * (cardinality(ordered) - 1);
     below float8 := ordered[floor(place)];
 BEGIN
-    RETURN below + knn._flushed(ordered[ceil(place)] - below, 1e-320) * (place - floor(place));
+    RETURN below + knn._flushed(ordered[ceil(place)] - below, 2e-323) * (place - floor(place));
 END $$;
 
 -- Sums are taken around the median and block by block, which keeps rounding as low as numpy's pairwise sums do.

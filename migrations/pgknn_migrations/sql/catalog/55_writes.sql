@@ -18,7 +18,7 @@ BEGIN
     IF NOT is_safe THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
-            HINT = 'Have its new owner call knn.refit on the dataset once.';
+            HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
     SELECT * INTO STRICT owned FROM knn._datasets WHERE relation = written;
     PERFORM knn._check_table(owned.name, written, owned.layout);

@@ -10,8 +10,12 @@ BEGIN ATOMIC
 END;
 
 -- A trigger that never fires. Postgres refuses to drop or retype the columns that it lists, and quotes its name.
-CREATE FUNCTION knn._guard_name() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN '_knn_: to change these columns, replace the dataset';
+CREATE FUNCTION knn._guard(relation regclass, columns name[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER "_knn_: to change these columns, replace the dataset" BEFORE UPDATE OF %s ON %s
+                    WHEN (false) EXECUTE FUNCTION pg_catalog.suppress_redundant_updates_trigger()',
+                   (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(columns) stored), relation);
+END $$;
 
 CREATE FUNCTION knn._switch_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -48,10 +52,7 @@ BEGIN
         EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION %s',
                        trigger.name, trigger.event, owned.relation, trigger.transitions, write);
     END LOOP;
-    PERFORM knn._switch_triggers(owned.relation, true);
-    EXECUTE format('CREATE TRIGGER %1$I BEFORE UPDATE OF %3$s ON %2$s EXECUTE FUNCTION %4$s; ALTER TABLE %2$s DISABLE TRIGGER %1$I',
-                   knn._guard_name(), owned.relation,
-                   (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(owned.layout) stored), write);
+    PERFORM knn._switch_triggers(owned.relation, true), knn._guard(owned.relation, owned.layout);
 END $attach$;
 
 -- Drops a dataset's functions once no trigger uses them. As the schema's owner, since they may be a former owner's.

@@ -110,7 +110,7 @@ BEGIN
             HINT = format('Give %s values, or replace the dataset.', col ->> 'type');
     END IF;
 
-    PERFORM knn._drop_indexes(name), knn._detach(owned);
+    PERFORM knn._drop_indexes(name), knn._guard(owned.relation, array_remove(owned.layout, (col ->> 'stored')::name));
     BEGIN
         EXECUTE format('ALTER TABLE %s ALTER %I TYPE %s %s', owned.relation, col ->> 'stored', knn._sql_type(type, dims),
                        CASE WHEN NOT widens THEN 'USING NULL' END);
@@ -125,7 +125,7 @@ BEGIN
     END IF;
     revised.description := jsonb_set(owned.description, ARRAY['columns', place::text], retyped);
     revised.key := knn._rename_key(owned.relation);
-    PERFORM knn._check_values(revised.description, owned.relation::text), knn._attach(revised),
+    PERFORM knn._check_values(revised.description, owned.relation::text), knn._guard(owned.relation, owned.layout),
             knn._revise(owned, revised, stale => CASE WHEN widens THEN '{}' ELSE ARRAY[column_name] END),
             knn._force_policies(lifted), knn._log_reload(owned.uuid);
 END $$;

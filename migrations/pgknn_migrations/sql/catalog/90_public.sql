@@ -120,11 +120,11 @@ DECLARE
     lifted regclass;
 BEGIN
     PERFORM knn._check_table(dataset, owned.relation, owned.layout);
-    IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
+    IF NOT is_attached AND has_schema_privilege('knn_data', 'CREATE') THEN
         PERFORM knn._detach(owned), knn._attach(owned);
     END IF;
     lifted := knn._lift_policies(owned.relation);
-    IF NOT is_attached THEN
+    IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
         PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned.description),
                 knn._log_reload(owned.uuid);
     END IF;

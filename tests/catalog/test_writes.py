@@ -1,0 +1,202 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+INSERT = "INSERT INTO knn_data.d (x, y) SELECT 5, '0' FROM generate_series(1, {})"
+
+
+def insert_one_by_one(session, rows):
+    session(f"DO $$ BEGIN FOR n IN 1..{rows} LOOP {INSERT.format(1)}; COMMIT; END LOOP; END $$")
+
+
+@pytest.mark.parametrize(
+    ("statement", "ids"),
+    [
+        (INSERT.format(2), ["5", "6"]),
+        ("UPDATE knn_data.d SET id = 9 WHERE id = 1", ["1", "9"]),
+        ("DELETE FROM knn_data.d WHERE x < 2", ["0", "1"]),
+        ("INSERT INTO knn_data.d VALUES (1, 8), (7, 8) ON CONFLICT (id) DO UPDATE SET x = 8", ["1", "7"]),
+        (
+            "MERGE INTO knn_data.d USING (VALUES (1), (2), (7)) v (n) ON id = n WHEN MATCHED AND n = 1 THEN DELETE"
+            " WHEN MATCHED THEN UPDATE SET x = 0 WHEN NOT MATCHED THEN INSERT VALUES (n, 1)",
+            ["1", "2", "7"],
+        ),
+        ("DELETE FROM knn_data.d WHERE false", []),
+    ],
+)
+@pytest.mark.parametrize("mode", ["origin", "replica"])
+def test_each_kind_of_write_is_logged(owner, admin, statement, ids, mode):
+    owner.line(5)
+    before = owner.changes()
+    admin(f"SET session_replication_role = {mode}; {statement}")
+    after = owner.changes(before)
+    assert (sorted(after["ids"] or []), after["reload"]) == (ids, False)
+    assert owner.changes(after)["ids"] is None
+
+
+def test_a_role_that_may_only_insert_copies_rows_and_refits(owner, new_role):
+    owner.line(2)
+    with new_role("INSERT ON knn_data.d").connection.cursor().copy("COPY knn_data.d (x, y) FROM STDIN") as copy:
+        copy.write("11\t1\n")
+    assert owner.fit()["statistics"]["x"]["mean"] == 4
+
+
+@pytest.mark.parametrize("statement", ["TRUNCATE knn_data.d", INSERT.format(10_001)])
+def test_a_truncate_or_large_write_asks_for_a_reload(owner, statement):
+    owner.line(1000)
+    before = owner.changes()
+    owner(statement)
+    assert owner.changes(before)["reload"]
+    assert owner.fit()["rows"] == owner("SELECT count(*) FROM knn_data.d")
+
+
+def test_a_transaction_that_commits_late_is_not_missed(owner, connect):
+    owner.line(5)
+    slow = connect()
+    slow("BEGIN; DELETE FROM knn_data.d WHERE id = 0")
+    owner("DELETE FROM knn_data.d WHERE id = 1")
+    before = owner.changes()
+    slow("COMMIT")
+    assert owner.changes(before)["ids"] == ["0"]
+
+
+def test_the_log_prunes_itself_keeps_count_and_sends_old_clients_to_reload(owner):
+    fit = owner.line(1200)["fit"]
+    old = owner.changes()
+    insert_one_by_one(owner, 1199)
+    recent = owner.changes()
+    insert_one_by_one(owner, 1)
+    assert owner("SELECT count(*) FROM knn._log") <= 1060
+    assert owner.changes(old)["reload"]
+    assert (owner.changes(recent)["reload"], owner.changes(recent)["ids"]) == (False, ["2399"])
+    assert owner.fit() == fit
+    insert_one_by_one(owner, 1)
+    assert owner.fit()["rows"] == 2401
+    assert owner("SELECT count(*) FROM knn._fits") == 1
+
+
+@pytest.mark.parametrize(
+    ("statements", "refits"),
+    [
+        (["UPDATE knn_data.d SET x = x + 1"], False),
+        (["UPDATE knn_data.d SET x = x + 1", INSERT.format(1)], True),
+        (["UPDATE knn_data.d SET x = x, y = 'other'"] * 2, False),
+        (["UPDATE knn_data.d SET x = x + 1", "UPDATE knn_data.d SET y = NULL WHERE id = 3"], True),
+        (["DELETE FROM knn_data.d WHERE id < 100"], False),
+        (["DELETE FROM knn_data.d WHERE id < 101"], True),
+    ],
+)
+def test_a_large_dataset_refits_once_changes_outnumber_its_rows_or_it_gets_small(owner, statements, refits):
+    fit = owner.line(1100)["fit"]
+    for statement in statements:
+        owner(statement)
+    assert (owner.fit() != fit) == refits
+
+
+@pytest.mark.parametrize(
+    ("change", "refits"),
+    [
+        ("c = 1 + 1e-15, v = '[99,3]'", False),
+        ("c = NULL", False),
+        ("c = 1.5", True),
+        ("empty = 0", True),
+        ("v = '[1,4]'", True),
+    ],
+)
+def test_a_constant_column_that_first_varies_refits(owner, change, refits):
+    source = "SELECT 1::float8 c, NULL::float8 empty, ARRAY[i, 3]::real[] v FROM generate_series(1, 1100) i"
+    fit = owner.create(source, settings={"scaling": "standard"})["fit"]
+    owner(f"UPDATE knn_data.d SET {change} WHERE id = 0")
+    assert (owner.fit() != fit) == refits
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["x = 'NaN'", "x = '-inf'", "x = 1.1e100", "n = 1e400", "n = 1e-400", "day = 'infinity'", "v = NULL", "y = 'NaN'"],
+)
+def test_values_that_would_break_prediction_are_refused(owner, change):
+    source = "SELECT 1::float8 x, 1.0 n, current_date AS day, '[1]'::vector v, i / 2.0 y, 0::float8 other"
+    owner.create(f"{source} FROM generate_series(1, 1001) i", target="y", exclude=["other"])
+    message = owner.refused("23514", f"UPDATE knn_data.d SET {change} WHERE id = 2")
+    assert f'Column "{change.split()[0]}" of dataset "d"' in message
+    assert "id 2" in message
+    owner("UPDATE knn_data.d SET other = 'NaN', x = -1e100, n = NULL, y = NULL WHERE id = 2")
+
+
+def test_generated_ids_follow_explicit_ones(owner):
+    owner.line(3)
+    for explicit, generated in [(10, 11), (5, 12), (-4, 13), (10**12, 10**12 + 1)]:
+        owner("INSERT INTO knn_data.d (id, x) VALUES (%s, 1)", explicit)
+        assert owner("INSERT INTO knn_data.d (x) VALUES (1) RETURNING id") == generated
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_writers_that_both_refit_do_not_wait_for_each_other(owner, connect, level):
+    owner.line(2)
+    first, second = connect(), connect()
+    for session in (first, second):
+        session(f"SET lock_timeout = '1ms'; BEGIN ISOLATION LEVEL {level}; SELECT 1")
+    for session in (first, second, first, second):
+        session(INSERT.format(1))
+    first("COMMIT")
+    second(INSERT.format(1))
+    second("COMMIT")
+    assert owner("SELECT count(*) FROM knn_data.d") == 7
+
+
+def test_the_fit_covers_both_of_two_overlapping_writes(owner, connect):
+    owner.line(0)
+    loader = connect()
+    loader("BEGIN;" + INSERT.format(2000))
+    owner(INSERT.format(1))
+    loader("COMMIT")
+    assert owner.fit()["rows"] == 2001
+
+
+def test_a_crowd_of_writers_leaves_a_fit_of_all_their_rows(owner, connect):
+    owner.line(2)
+    writers = [connect() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda writer: insert_one_by_one(writer, 25), writers))
+    assert owner.fit()["rows"] == 102
+
+
+def test_a_column_added_by_hand_does_no_harm(owner):
+    owner.line(2)
+    owner("ALTER TABLE knn_data.d ADD note text; INSERT INTO knn_data.d (x, y, note) VALUES (5, '1', 'mine')")
+    assert (owner.describe()["features"], owner.fit()["rows"]) == (["x"], 3)
+
+
+@pytest.mark.parametrize("change", ["DROP x", "ALTER x TYPE text"])
+def test_dropping_or_retyping_a_column_by_hand_is_refused_with_advice(owner, change):
+    owner.line(2)
+    with pytest.raises(Exception, match="to change these columns, replace the dataset"):
+        owner(f"ALTER TABLE knn_data.d {change}")
+
+
+@pytest.mark.parametrize(
+    ("change", "state", "words"),
+    [
+        ("ALTER TABLE knn_data.d RENAME x TO z", "55000", 'no longer has the column "x"'),
+        ("ALTER TABLE knn_data.d DROP x CASCADE", "55000", 'no longer has the column "x"'),
+        ("ALTER TABLE knn_data.d RENAME TO e", "55000", "renamed to knn_data.e"),
+        ("DROP TABLE knn_data.d", "P0002", 'no dataset "d"'),
+    ],
+)
+def test_a_table_altered_by_hand_is_explained_and_can_be_dropped(owner, admin, change, state, words):
+    owner.line(2)
+    owner(change)
+    assert words in owner.refused(state, "SELECT knn.predict('d', '{\"x\": 1}')")
+    owner("SELECT knn.drop('d')")
+    assert admin("SELECT count(*) FROM knn._datasets") == 0
+    assert admin("SELECT count(*) FROM pg_class WHERE relnamespace = 'knn_data'::regnamespace") == 0
+
+
+def test_refit_makes_up_for_triggers_that_were_disabled(owner):
+    owner.line(2)
+    before = owner.changes()
+    owner("ALTER TABLE knn_data.d DISABLE TRIGGER USER; INSERT INTO knn_data.d VALUES (7, 1, '1')")
+    owner("SELECT knn.refit('d')")
+    assert owner.changes(before)["reload"]
+    assert owner("INSERT INTO knn_data.d (x, y) VALUES (1, '1') RETURNING id") == 8
+    assert owner.fit()["rows"] == 4
