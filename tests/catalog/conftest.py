@@ -59,7 +59,10 @@ class Session:
         """Starts `query`, waits until it waits for a lock, and yields its future."""
         waiting = "SELECT 1 FROM pg_locks WHERE pid = %s AND NOT granted"
         pid = self.connection.info.backend_pid
-        with psycopg.connect(self.connection.info.dsn, autocommit=True) as watcher, ThreadPoolExecutor(1) as pool:
+        with (
+            psycopg.connect(self.connection.info.dsn, autocommit=True) as watcher,
+            ThreadPoolExecutor(1) as pool,
+        ):
             future = pool.submit(self, query)
             eventually(lambda: future.done() or watcher.execute(waiting, [pid]).fetchone())
             assert not future.done(), future.result()

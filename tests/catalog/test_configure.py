@@ -2,7 +2,9 @@ import pytest
 
 from pgknn.model.settings import CHOICES, DEFAULTS
 
-MIXED = "SELECT i AS a, i * 2.0 AS b, ARRAY[i, 1]::float8[] AS v, (i % 2)::text AS y FROM generate_series(1, 9) i"
+MIXED = (
+    "SELECT i AS a, i * 2.0 AS b, ARRAY[i, 1]::float8[] AS v, (i % 2)::text AS y FROM generate_series(1, 9) i"
+)
 
 
 def test_defaults_and_choices_are_pythons(owner):

@@ -8,12 +8,16 @@ def columns(description):
 
 
 def test_a_table_becomes_a_dataset_and_the_answer_says_what_was_inferred(owner):
-    owner("CREATE TABLE birds AS SELECT * FROM (VALUES (7, 1.5, 'a', true), (9, 2, 'b', false)) v (id, x, c, y)")
+    owner(
+        "CREATE TABLE birds AS SELECT * FROM (VALUES (7, 1.5, 'a', true), (9, 2, 'b', false)) v (id, x, c, y)"
+    )
     said = owner("SELECT knn.create('d', 'birds', target => 'y', settings => '{\"k\": 1}')")
     assert said == 'd: classification of "y" by "x", "c", fitted on 2 rows'
     listed = owner.rows("SELECT name, task, target, rows, features, id, owner, source FROM knn.datasets")
-    assert listed == [("d", "classification", "y", 2, ["x", "c"], "id", owner.role, "SELECT * FROM public.birds")]
-    assert owner("SELECT knn.predict('d', '{\"x\": 1.4, \"c\": \"a\"}')") == "true"
+    assert listed == [
+        ("d", "classification", "y", 2, ["x", "c"], "id", owner.role, "SELECT * FROM public.birds")
+    ]
+    assert owner('SELECT knn.predict(\'d\', \'{"x": 1.4, "c": "a"}\')') == "true"
 
 
 @pytest.mark.parametrize(
@@ -99,7 +103,7 @@ def test_ordinary_types_are_kept_measured_and_writable(owner):
     )
     made = owner.create(
         "SELECT gen_random_uuid() id, i::smallint s, i::real r, i::numeric(9, 3) n, i::width w, 'glad'::mood m,"
-        " 'ab'::varchar(3) vc, 'a'::char(2) ch, date '2020-01-01' + i d, now() tz, now()::timestamp ts,"
+        " 'ab'::varchar(3) vc, 'ab'::char(2) ch, date '2020-01-01' + i d, now() tz, now()::timestamp ts,"
         " ARRAY[i, 0.1]::float8[] a, '[1,2,3]'::halfvec(3) h, '[1,2]'::vector v, B'1010' b, '{}'::jsonb j,"
         " ARRAY[i, 7] tags FROM generate_series(1, 3) i"
     )
@@ -115,7 +119,11 @@ def test_ordinary_types_are_kept_measured_and_writable(owner):
         "ts": ("timestamp", "date", 0),
     }
     kept = {each["name"]: each["sql_type"] for each in made["columns"]}
-    assert [kept[name] for name in ("n", "w", "vc")] == ["numeric(9,3)", "public.width", "character varying(3)"]
+    assert [kept[name] for name in ("n", "w", "vc")] == [
+        "numeric(9,3)",
+        "public.width",
+        "character varying(3)",
+    ]
     owner("UPDATE knn_data.d SET w = 8, m = 'sad'")
     assert owner.fit()["statistics"]["w"]["mean"] == 8
     assert owner("SELECT min(n.distance) FROM knn_data.d one, knn.neighbors('d', to_jsonb(one)) n") == 0
@@ -148,7 +156,11 @@ def test_nan_in_a_source_is_missing_but_infinity_is_refused(owner):
 
 def test_a_dataset_may_start_empty(owner):
     made = owner.create("SELECT 1.5 AS x, 2.5 AS y, '[1]'::vector(1) AS v WHERE false", target="y")
-    assert (made["task"], made["fit"]["rows"], made["fit"]["statistics"]["v"]["std"]) == ("regression", 0, [None])
+    assert (made["task"], made["fit"]["rows"], made["fit"]["statistics"]["v"]["std"]) == (
+        "regression",
+        0,
+        [None],
+    )
     assert owner("INSERT INTO knn_data.d (x, y, v) VALUES (4, 8, '[2]') RETURNING id") == 0
     assert owner("SELECT knn.predict_value('d', '{\"x\": 1, \"v\": [0]}')") == 8
 
@@ -194,3 +206,15 @@ def test_a_name_must_be_free_and_usable(owner):
     assert "no such table" in owner.refused("22023", "SELECT knn.create('e', 'no such')")
     owner.create("SELECT 1 x", name="penguins")
     assert 'Did you mean "penguins"?' in owner.refused("P0002", "SELECT knn.drop('pengiuns')")
+
+
+def test_a_temporary_table_is_a_source_too(owner):
+    owner("CREATE TEMP TABLE scratch AS SELECT 1 AS x; SELECT knn.create('d', 'scratch')")
+    owner("INSERT INTO scratch VALUES (2); SELECT knn.refresh('d')")
+    assert owner.rows("TABLE knn_data.d") == [(0, 1), (1, 2)]
+
+
+def test_a_census_stands_in_for_scans_of_the_rows(owner):
+    census = {"rows": 7, "labelled": 5, "targets": [0.5, 1, 2]}
+    made = owner.create("SELECT 1 x, 0 y", target="y", census=census)
+    assert (made["task"], made["fit"]["rows"], made["options"]) == ("regression", 5, {"target": "y"})

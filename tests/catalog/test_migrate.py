@@ -25,7 +25,9 @@ def bare(bare_url):
 
 
 def run(stack, program, *arguments, input=None):
-    return subprocess.run([stack.program(program), *arguments], input=input, capture_output=True, check=True).stdout
+    return subprocess.run(
+        [stack.program(program), *arguments], input=input, capture_output=True, check=True
+    ).stdout
 
 
 def test_the_stated_revision_is_the_latest():

@@ -15,7 +15,9 @@ def source(owner):
 
 
 @pytest.mark.parametrize("renew", RENEWALS)
-@pytest.mark.parametrize("change", ["SELECT 1", "ALTER TABLE source ADD z int", "ALTER TABLE source ALTER id TYPE text"])
+@pytest.mark.parametrize(
+    "change", ["SELECT 1", "ALTER TABLE source ADD z int", "ALTER TABLE source ALTER id TYPE text"]
+)
 def test_grants_policies_and_views_outlive_new_rows(owner, new_role, source, renew, change):
     reader = new_role("SELECT ON knn_data.d")
     owner(
@@ -103,7 +105,9 @@ def test_a_replace_with_other_columns_takes_their_order(owner, source):
 
 
 def test_rows_that_stay_keep_the_rows_that_refer_to_them(owner, source):
-    owner("CREATE TABLE remarks (bird int REFERENCES knn_data.d ON DELETE CASCADE); INSERT INTO remarks VALUES (3)")
+    owner(
+        "CREATE TABLE remarks (bird int REFERENCES knn_data.d ON DELETE CASCADE); INSERT INTO remarks VALUES (3)"
+    )
     owner("SELECT knn.refresh('d')")
     assert owner("TABLE remarks") == 3
 
@@ -116,3 +120,25 @@ def test_a_view_that_would_break_is_named(owner, source):
     assert "view sizes" in message
     assert "CASCADE" not in message
     assert owner(PREDICT) == "old"
+
+
+@pytest.mark.parametrize("change", [*RENEWALS, "SELECT knn.drop('d')"])
+def test_an_index_build_gives_way(admin, connect, source, change):
+    connect()("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for this snapshot
+    with connect().blocked_in("CREATE INDEX CONCURRENTLY _knn_slow ON knn_data.d (x)") as build:
+        admin(change)
+        assert build.exception().sqlstate == "57014"
+
+
+def test_generated_ids_start_afresh_after_a_replace(owner):
+    owner.line(50)
+    owner.line(3, replace=True)
+    assert owner("INSERT INTO knn_data.d (x) VALUES (1) RETURNING id") == 3
+
+
+@pytest.mark.parametrize("rows", ["SELECT 1 id, 2.0 x, 'a' y", "SELECT 1 id, 2.0 x, 3.0 z, 'a' y"])
+def test_a_writer_with_an_older_snapshot_is_told_to_try_again(owner, connect, source, rows):
+    writer = connect()
+    writer("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    owner.create(rows, target="y", replace=True)
+    writer.refused("40001", "INSERT INTO knn_data.d (id, x) VALUES (9, 9)")

@@ -2,7 +2,13 @@ import pytest
 
 from tests.catalog.test_writes import INSERT
 
-CHANGES = ["configure('d', k => 1)", "refit('d')", "refresh('d')", "drop('d')", "_retype('d', 'x', 'float', 0)"]
+CHANGES = [
+    "configure('d', k => 1)",
+    "refit('d')",
+    "refresh('d')",
+    "drop('d')",
+    "_retype('d', 'x', 'float', 0)",
+]
 
 
 def visible_entries(session):
@@ -102,4 +108,6 @@ def test_definer_functions_fix_their_search_path(owner):
     owner.line(2)
     definers = owner.rows("SELECT proname, proconfig FROM pg_proc WHERE prosecdef")
     assert definers
-    assert [name for name, config in definers if "search_path=pg_catalog, pg_temp" not in (config or [])] == []
+    assert [
+        name for name, config in definers if "search_path=pg_catalog, pg_temp" not in (config or [])
+    ] == []

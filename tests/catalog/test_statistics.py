@@ -16,10 +16,14 @@ NUMBERS = {
 
 def assert_summarises(summary, values):
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
-    spread = (values - median).std(axis=0)  # around the median, or numpy itself would lose digits to an offset
+    spread = (values - median).std(
+        axis=0
+    )  # around the median, or numpy itself would lose digits to an offset
     expected = {"mean": values.mean(0), "min": values.min(0), "max": values.max(0), "median": median}
     for name, value in expected.items():
-        assert np.allclose(np.array(summary[name], float), value, rtol=1e-15, atol=1e-12 * spread.min() + 1e-160)
+        assert np.allclose(
+            np.array(summary[name], float), value, rtol=1e-15, atol=1e-12 * spread.min() + 1e-160
+        )
     assert np.allclose(np.array(summary["std"], float), spread, rtol=1e-12, atol=1e-160)
     assert np.allclose(np.array(summary["iqr"], float), high - low, rtol=1e-12, atol=np.spacing(abs(high)))
 
@@ -33,7 +37,9 @@ def test_numbers_are_summarised_as_numpy_does(owner, name):
 def test_vectors_are_summarised_as_numpy_does(owner):
     sizes, offsets = np.array([1, 1, 1e30, 1e-30, 0]), np.array([0, 1e6, 0, 0, 7])
     values = (RANDOM.normal(size=(1500, 5)) * sizes + offsets).astype(np.float32).astype(float)
-    owner("CREATE TABLE given AS SELECT unnest(%s::text[])::vector AS v", [str(row) for row in values.tolist()])
+    owner(
+        "CREATE TABLE given AS SELECT unnest(%s::text[])::vector AS v", [str(row) for row in values.tolist()]
+    )
     summary = owner.create("TABLE given", settings={"scaling": "robust"})["fit"]["statistics"]["v"]
     for axis in range(5):
         assert_summarises({name: each[axis] for name, each in summary.items()}, values[:, axis])

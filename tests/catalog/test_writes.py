@@ -36,7 +36,9 @@ def test_each_kind_of_write_is_logged(owner, admin, statement, ids, mode):
 
 def test_a_role_that_may_only_insert_copies_rows_and_refits(owner, new_role):
     owner.line(2)
-    with new_role("INSERT ON knn_data.d").connection.cursor().copy("COPY knn_data.d (x, y) FROM STDIN") as copy:
+    with (
+        new_role("INSERT ON knn_data.d").connection.cursor().copy("COPY knn_data.d (x, y) FROM STDIN") as copy
+    ):
         copy.write("11\t1\n")
     assert owner.fit()["statistics"]["x"]["mean"] == 4
 
@@ -112,7 +114,16 @@ def test_a_constant_column_that_first_varies_refits(owner, change, refits):
 
 @pytest.mark.parametrize(
     "change",
-    ["x = 'NaN'", "x = '-inf'", "x = 1.1e100", "n = 1e400", "n = 1e-400", "day = 'infinity'", "v = NULL", "y = 'NaN'"],
+    [
+        "x = 'NaN'",
+        "x = '-inf'",
+        "x = 1.1e100",
+        "n = 1e400",
+        "n = 1e-400",
+        "day = 'infinity'",
+        "v = NULL",
+        "y = 'NaN'",
+    ],
 )
 def test_values_that_would_break_prediction_are_refused(owner, change):
     source = "SELECT 1::float8 x, 1.0 n, current_date AS day, '[1]'::vector v, i / 2.0 y, 0::float8 other"
@@ -200,3 +211,16 @@ def test_refit_makes_up_for_triggers_that_were_disabled(owner):
     assert owner.changes(before)["reload"]
     assert owner("INSERT INTO knn_data.d (x, y) VALUES (1, '1') RETURNING id") == 8
     assert owner.fit()["rows"] == 4
+
+
+def test_writers_and_reconfiguring_never_fail_each_other(owner, connect):
+    owner.create("SELECT i * 1.0 x, ARRAY[i]::real[] v, '0' y FROM generate_series(1, 5) i", target="y")
+    owner("ALTER TABLE knn_data.d ALTER v SET DEFAULT '[1]'")
+    changes = [{"scaling": "none"}, {"scaling": "robust"}, {"exclude": ["x"]}, {"exclude": []}] * 6
+    with ThreadPoolExecutor(3) as pool:
+        writers = [pool.submit(insert_one_by_one, connect(), 30) for _ in range(3)]
+        revisions = [owner("SELECT knn._configure('d', %s)", change)["revision"] for change in changes]
+        for writer in writers:
+            writer.result()
+    assert revisions == sorted(set(revisions))
+    assert owner.fit()["statistics"] == owner("SELECT knn._summarise(knn._describe('d'), 'robust')")

@@ -1,4 +1,4 @@
--- Finding a dataset, for its readers and for its owner.
+-- Finding and describing a dataset.
 
 CREATE FUNCTION knn._replaced_meanwhile(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -8,7 +8,7 @@ BEGIN
 END $$;
 
 -- Raises, saying why the caller does not find the dataset.
-CREATE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     relation regclass := CASE WHEN octet_length(dataset) BETWEEN 1 AND 63 AND NOT starts_with(dataset, '_knn_')
                               THEN to_regclass(knn._table_name(dataset)) END;
@@ -76,50 +76,4 @@ BEGIN
         'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.origin -> 'source',
         'notes', coalesce((seen.origin -> 'notes') || (seen.origin -> 'feature_notes'), '[]'),
         'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics));
-END $$;
-
--- Changes to one dataset's catalog row take turns, before any of them locks the table. Writers of rows do not.
-CREATE FUNCTION knn._lock_name(dataset text) RETURNS void LANGUAGE sql
-RETURN pg_advisory_xact_lock(hashtextextended('pgknn dataset ' || dataset, 0));
-
-CREATE FUNCTION knn._require_owner(dataset text) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    owned knn._datasets;
-    owner regrole;
-BEGIN
-    SELECT * INTO owned FROM knn._datasets WHERE name = dataset AND pg_has_role(knn._owner_of(relation), 'USAGE');
-    IF FOUND THEN
-        RETURN owned;
-    END IF;
-    SELECT relowner INTO owner FROM pg_catalog.pg_class
-    WHERE relname = dataset::name AND relname::text = dataset AND relnamespace = 'knn_data'::regnamespace;
-    IF NOT pg_has_role(owner, 'USAGE') THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('Role "%s" does not own dataset "%s", so it cannot change it.', current_user, dataset),
-            HINT = format('Ask its owner, %s.', owner);
-    END IF;
-    PERFORM knn._not_found(dataset);
-END $$;
-
--- The catalog row of a dataset that the caller is about to change.
-CREATE FUNCTION knn._take(dataset text) RETURNS knn._datasets LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM knn._require_owner(dataset);  -- before the lock too, so that only an owner can hold it
-    PERFORM knn._lock_name(dataset);
-    RETURN knn._require_owner(dataset);
-END $$;
-
--- Lets the owner see every row despite FORCE ROW LEVEL SECURITY. Pass the result to knn._force_policies.
-CREATE FUNCTION knn._lift_policies(relation regclass) RETURNS regclass LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT row_security_active(relation) THEN
-        RETURN NULL;
-    END IF;
-    EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', relation);
-    RETURN relation;
-END $$;
-
-CREATE FUNCTION knn._force_policies(lifted regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', lifted);
 END $$;

@@ -29,7 +29,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             WHEN base = 'bool'::regtype THEN 'boolean'
             WHEN base = ANY ('{date,timestamp,timestamptz}'::regtype[]) THEN t.typname::text
             WHEN t.typname = 'vector' AND base_modifier > 0 THEN 'vector'
-            WHEN t.typcategory IN ('S', 'E', 'I') OR t.typname IN ('uuid', 'char')
+            WHEN t.typcategory IN ('S', 'E') OR t.typname IN ('uuid', 'char')
                  OR (t.typname = 'bit' AND base_modifier = 1) THEN 'text'
         END AS type
     ) known

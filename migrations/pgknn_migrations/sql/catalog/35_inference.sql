@@ -98,7 +98,8 @@ BEGIN
 END $$;
 
 -- The features, in column order, that follow from the description's options and the rows.
-CREATE FUNCTION knn._choose_features(description jsonb, source text, OUT features text[], OUT notes text[])
+CREATE FUNCTION knn._choose_features(description jsonb, source text, rows bigint DEFAULT NULL,
+                                     OUT features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
@@ -107,7 +108,6 @@ DECLARE
     categorical text[] := coalesce(knn._names(description #> '{options,categorical}'), '{}');
     free_text text[];
     others text[];
-    rows bigint;
     col jsonb;
     name text;
 BEGIN

@@ -19,11 +19,16 @@ CREATE FUNCTION knn._has_target(description jsonb) RETURNS text LANGUAGE sql IMM
 RETURN coalesce('(' || knn._field(knn._column_in_role(description, 'target')) || ' IS NOT NULL)', 'false');
 
 -- Statistics come from the rows with a target (`labelled`), or from all when none has one.
-CREATE FUNCTION knn._count_rows(description jsonb, source text, OUT rows bigint, OUT total bigint, OUT labelled boolean)
+CREATE FUNCTION knn._count_rows(description jsonb, source text, census jsonb DEFAULT NULL,
+                                OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    EXECUTE format('SELECT count(*) FILTER (WHERE %s), count(*) FROM %s r', knn._has_target(description), source)
-    INTO rows, total;
+    rows := census ->> 'labelled';
+    total := census ->> 'rows';
+    IF rows + total IS NULL THEN
+        EXECUTE format('SELECT count(*) FILTER (WHERE %s), count(*) FROM %s r', knn._has_target(description), source)
+        INTO rows, total;
+    END IF;
     labelled := rows > 0;
     rows := CASE WHEN labelled THEN rows ELSE total END;
 END $$;
@@ -89,7 +94,7 @@ BEGIN
 END $$;
 
 -- What `scaling` needs: taken from `known` where it is there, and from the rows of `source` otherwise.
-CREATE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb,
+CREATE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, census jsonb DEFAULT NULL,
                                    OUT statistics jsonb, OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
@@ -98,7 +103,7 @@ DECLARE
     pass record;
     summaries jsonb;
 BEGIN
-    SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source);
+    SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, census);
     training := source || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO statistics
     FROM jsonb_each(known) WHERE knn._meets(value, needs -> key);

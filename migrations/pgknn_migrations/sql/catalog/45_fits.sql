@@ -21,8 +21,8 @@ BEGIN
 END $$;
 
 -- A fit of the rows in `source`, not yet stored.
-CREATE FUNCTION knn._fit_of(description jsonb, source text, known jsonb DEFAULT '{}') RETURNS knn._fits
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn._fit_of(description jsonb, source text, known jsonb DEFAULT '{}', census jsonb DEFAULT NULL)
+RETURNS knn._fits LANGUAGE plpgsql AS $$
 DECLARE
     fit knn._fits;
     total bigint;
@@ -30,16 +30,17 @@ BEGIN
     fit.counted_from := nextval('knn._clock');
     SELECT statistics, rows, seen.total, labelled, pg_current_snapshot()
     INTO fit.statistics, fit.rows, total, fit.labelled, fit.snapshot
-    FROM knn._statistics_of(description, description #>> '{settings,scaling}', source, known) seen;
+    FROM knn._statistics_of(description, description #>> '{settings,scaling}', source, known, census) seen;
     fit.small := knn._is_small(total);
     RETURN fit;
 END $$;
 
-CREATE FUNCTION knn._current_fit(dataset knn._datasets) RETURNS knn._fits LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION knn._current_fit(dataset_id uuid) RETURNS knn._fits LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fit knn._fits;
 BEGIN
-    SELECT * INTO fit FROM knn._fits f WHERE f.dataset = ($1).uuid AND f.basis = ($1).basis ORDER BY f.id DESC LIMIT 1;
+    SELECT * INTO fit FROM knn._fits
+    WHERE dataset = dataset_id AND basis = (SELECT basis FROM knn._datasets WHERE uuid = dataset_id) ORDER BY id DESC LIMIT 1;
     RETURN fit;
 END $$;
 
@@ -85,7 +86,7 @@ BEGIN
     END IF;
     PERFORM pg_advisory_xact_lock(hashtextextended('pgknn fit ' || dataset_id, 0));
     SELECT * INTO owned FROM knn._datasets WHERE uuid = dataset_id;
-    IF (knn._current_fit(owned)).id <> ours.id OR (ours.small AND EXISTS (
+    IF (knn._current_fit(owned.uuid)).id <> ours.id OR (ours.small AND EXISTS (
         SELECT FROM knn._log WHERE dataset = dataset_id AND xid >= pg_snapshot_xmin(ours.snapshot) AND xid <> ours.xid
             AND knn._committed_between(xid, ours.snapshot, pg_current_snapshot())
     )) THEN

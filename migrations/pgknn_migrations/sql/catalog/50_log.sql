@@ -7,7 +7,8 @@ RETURN NOT pg_visible_in_snapshot(xid, earlier) AND pg_visible_in_snapshot(xid, 
 
 -- Keeps the latest 1,000 entries or 100,000 ids. Only transactions older than all that are running are pruned,
 -- so that a client which has reloaded is past the mark that stands for them.
-CREATE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
 DECLARE
     now pg_snapshot := pg_current_snapshot();
     cutoff bigint;
@@ -33,22 +34,29 @@ EXCEPTION WHEN serialization_failure THEN
     NULL;  -- under REPEATABLE READ, another writer has pruned them already
 END $$;
 
--- Logs a write, and returns how many rows have changed since the fit. Every 50th entry carries the sum so far,
--- so a write reads only the few after it.
+-- How many rows have changed since a fit. Every 50th entry carries the sum so far, so only a few are read.
+-- This and pruning skip the log's policy, which costs more than they do. Such counts are public in pg_stat_user_tables.
+CREATE FUNCTION knn._tally(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET enable_bitmapscan = off AS $$
+BEGIN
+    SELECT coalesce(sum(changed) FILTER (WHERE number > counted_from), 0), count(*) >= 50 INTO total, is_sum_due
+    FROM knn._log WHERE dataset = dataset_id AND number >= coalesce(
+        (SELECT number FROM knn._log WHERE dataset = dataset_id AND summed ORDER BY number DESC LIMIT 1), 0);
+END $$;
+
+-- Logs a write, and returns how many rows have changed since the fit.
 CREATE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    last_sum bigint := (SELECT number FROM knn._log WHERE dataset = fit.dataset AND summed ORDER BY number DESC LIMIT 1);
-    total bigint;
-    sums boolean;
+    before record := knn._tally(fit.dataset, fit.counted_from);
 BEGIN
-    SELECT _log_write.changed + coalesce(sum(l.changed) FILTER (WHERE l.number > fit.counted_from), 0), count(*) >= 50
-    INTO total, sums FROM knn._log l WHERE l.dataset = fit.dataset AND l.number >= coalesce(last_sum, 0);
     INSERT INTO knn._log (dataset, ids, written, changed, summed)
-    VALUES (fit.dataset, ids, coalesce(cardinality(ids), 0), CASE WHEN sums THEN total ELSE changed END, sums);
-    IF sums THEN
+    VALUES (fit.dataset, ids, coalesce(cardinality(ids), 0),
+            changed + CASE WHEN before.is_sum_due THEN before.total ELSE 0 END, before.is_sum_due);
+    IF before.is_sum_due THEN
         PERFORM knn._prune_log(fit.dataset);
     END IF;
-    RETURN total;
+    RETURN before.total + changed;
 END $$;
 
 CREATE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
@@ -74,6 +82,9 @@ BEGIN
         PERFORM knn._not_found(name);
     END IF;
     reload := since IS NULL OR secured OR pg_snapshot_xmax(since) > pg_snapshot_xmax(snapshot);
+    IF NOT reload AND pg_is_in_recovery() THEN  -- a standby's snapshots do not list the transactions under way
+        since := concat(pg_snapshot_xmin(since), ':', pg_snapshot_xmin(since), ':');
+    END IF;
     IF reload OR since::text = snapshot::text THEN
         RETURN;
     END IF;

@@ -20,12 +20,12 @@ BEGIN
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
             HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
-    SELECT * INTO STRICT owned FROM knn._datasets WHERE relation = written;
+    SELECT * INTO owned FROM knn._datasets WHERE relation = written;
+    IF NOT FOUND THEN  -- the table is newer than the snapshot
+        PERFORM knn._replaced_meanwhile((parse_ident(written::text))[2]);
+    END IF;
     PERFORM knn._check_table(owned.name, written, owned.layout);
     RETURN owned;
-EXCEPTION WHEN no_data_found THEN
-    PERFORM knn._replaced_meanwhile(relname) FROM pg_class WHERE oid = written;
-    RETURN NULL;
 END $$;
 
 -- SQL for whether the row `r` makes a constant feature vary, or gives an empty one its first value.
@@ -49,7 +49,7 @@ END $$;
 CREATE FUNCTION knn._write_query(owned knn._datasets, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := owned.description;
-    fit knn._fits := knn._current_fit(owned);
+    fit knn._fits := knn._current_fit(owned.uuid);
     id text := knn._field(knn._column_in_role(description, 'id'));
     has_target text := knn._has_target(description);
     counts text := CASE WHEN fit.labelled THEN has_target ELSE 'true' END;
@@ -85,11 +85,13 @@ BEGIN
         coalesce(culprit, 'NULL'), source);
 END $$;
 
+CREATE FUNCTION knn._id_sequence(description jsonb) RETURNS regclass LANGUAGE sql STABLE
+RETURN pg_get_serial_sequence(knn._table_name(description ->> 'name'), knn._column_in_role(description, 'id') ->> 'stored');
+
 -- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
 CREATE FUNCTION knn._generate_ids_after(description jsonb, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    sequence regclass := pg_get_serial_sequence(knn._table_name(description ->> 'name'),
-                                                knn._column_in_role(description, 'id') ->> 'stored');
+    sequence regclass := knn._id_sequence(description);
     behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
 BEGIN
     IF behind <= 0 THEN
@@ -112,7 +114,7 @@ END $$;
 CREATE FUNCTION knn._after_write(owned knn._datasets, operation text, write knn._write) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    fit knn._fits := knn._current_fit(owned);
+    fit knn._fits := knn._current_fit(owned.uuid);
     changed bigint;
     is_due boolean;
 BEGIN

@@ -28,7 +28,7 @@ CREATE FUNCTION knn._attach(owned knn._datasets) RETURNS void LANGUAGE plpgsql A
 DECLARE
     write text := knn._table_name(knn._internal_name('write', owned.uuid)) || '()';
     settle text := knn._table_name(knn._internal_name('settle', owned.uuid)) || '()';
-    as_owner text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off';
+    as_owner text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan';
     trigger record;
 BEGIN
     EXECUTE format($create$

@@ -106,6 +106,9 @@ LANGUAGE plpgsql AS $$
 BEGIN
     IF knn._has_same_columns(old.description, made.description) AND knn._layout_of(old.relation) @> old.layout THEN
         made.key := old.key;
+        IF old.description -> 'generated_id' = 'true' THEN
+            EXECUTE format('ALTER SEQUENCE %s RESTART', knn._id_sequence(old.description));
+        END IF;
     ELSIF NOT keep_table AND knn._is_bare(old, made.relation) THEN
         -- This keeps the columns in order, and dropped ones would count against Postgres's limit for good.
         EXECUTE format('DROP TABLE %s; ALTER TABLE %s RENAME TO %I', old.relation, made.relation, made.name);

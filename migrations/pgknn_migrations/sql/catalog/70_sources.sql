@@ -4,7 +4,8 @@
 CREATE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    view text := knn._table_name(knn._staging_name());
+    -- Only a temporary view may read a temporary table.
+    view text := CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END || knn._staging_name();
     names text[];
     problem text;
     advice text;
@@ -152,8 +153,9 @@ BEGIN
         WHERE name <> ALL (taken) ORDER BY tries LIMIT 1));
 END $$;
 
--- Stages the rows of options.source. Returns what knn._adopt takes.
-CREATE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb) LANGUAGE plpgsql AS $$
+-- Stages the rows of options.source. Returns what knn._adopt takes. A parallel scan would shuffle generated ids.
+CREATE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb)
+LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 SET synchronize_seqscans = off AS $$
 DECLARE
     scratch text := knn._table_name(knn._staging_name());
     staging text := knn._staging_name();
@@ -178,7 +180,8 @@ BEGIN
 END $$;
 
 -- The schemas that the query's names are looked up in are kept, so that a refresh from any session reads the same tables.
-CREATE FUNCTION knn._create_from_query(name text, query text, options jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn._create_from_query(name text, query text, options jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     copied record := knn._stage_query(name, knn._checked_options(name, options) || jsonb_build_object(
         'source', coalesce(query, ''),

@@ -1,7 +1,7 @@
 -- Changing a dataset that exists: its settings, its features, a column's type.
 
--- Stores a changed description, with statistics for whatever it needs that `known` lacks. Those are checked and
--- computed while writers wait, if a feature is new, since until now its values were free to be anything.
+-- Stores a changed description, and fits the features that are `stale` or lack statistics. A new feature is checked
+-- while writers wait, since until now its values were free to be anything.
 CREATE FUNCTION knn._revise(owned knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -12,15 +12,15 @@ DECLARE
     lifted regclass;
 BEGIN
     IF NOT (owned.description -> 'features') @> (revised.description -> 'features') THEN
+        PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation, 'EXCLUSIVE');
         lifted := knn._lift_policies(owned.relation);
-        EXECUTE format('LOCK TABLE %s IN EXCLUSIVE MODE', source);
         -- A writer whose snapshot is older would not check the new feature. This lock fails its entry in the log.
         PERFORM FROM knn._datasets WHERE uuid = owned.uuid FOR UPDATE;
         PERFORM knn._check_values(revised.description, source);
     END IF;
     IF stale <> '{}' OR needs <> knn._needs(owned.description, owned.description #>> '{settings,scaling}') THEN
         lifted := coalesce(lifted, knn._lift_policies(owned.relation));
-        was := knn._current_fit(owned);
+        was := knn._current_fit(owned.uuid);
         fit := knn._fit_of(revised.description, source, was.statistics - stale);
         IF fit.statistics - ARRAY(SELECT jsonb_object_keys(was.statistics)) <> fit.statistics THEN  -- partly as old as it was
             SELECT was.rows, was.small, was.labelled, was.counted_from INTO fit.rows, fit.small, fit.labelled, fit.counted_from;
@@ -62,7 +62,7 @@ BEGIN
 END $$;
 
 -- Takes settings, `features` and `exclude`. A JSON null brings back the default.
-CREATE FUNCTION knn._configure(name text, changes jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn._configure(name text, changes jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);
     revised knn._datasets := owned;
@@ -82,7 +82,8 @@ BEGIN
 END $$;
 
 -- Widens a column of integers to floats, or gives a column that is all null any type.
-CREATE FUNCTION knn._retype(name text, column_name text, type text, dims int) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn._retype(name text, column_name text, type text, dims int) RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);
     revised knn._datasets := owned;
@@ -98,7 +99,7 @@ BEGIN
     IF col ->> 'type' = type AND (col ->> 'dims')::int = coalesce(dims, 0) THEN
         RETURN;  -- another writer was first
     END IF;
-    EXECUTE format('LOCK TABLE %s', owned.relation);
+    PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation);
     lifted := knn._lift_policies(owned.relation);
     EXECUTE format(CASE WHEN widens THEN 'SELECT %1$s::text FROM %2$s r WHERE %1$s::float8 >= 2 ^ 63 OR %1$s::float8::bigint <> %1$s LIMIT 1'
                         ELSE 'SELECT %1$s::text FROM %2$s r WHERE %1$s IS NOT NULL LIMIT 1' END, knn._field(col), owned.relation) INTO lost;

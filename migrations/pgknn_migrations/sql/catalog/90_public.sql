@@ -45,7 +45,7 @@ RETURN knn._announce(knn._create_from_query(dataset, knn._source_query(dataset, 
 COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
 
-CREATE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     old knn._datasets := knn._take(dataset);
     options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
@@ -73,7 +73,8 @@ BEGIN
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);
-    EXECUTE format('LOCK TABLE %s IN %s EXCLUSIVE MODE', old.relation, CASE WHEN NOT is_same THEN 'ACCESS' END);
+    PERFORM knn._stop_index_build(old.relation),
+            knn._lock_table(old.relation, CASE WHEN is_same THEN 'EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END);
     PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._revise
     lifted := knn._lift_policies(old.relation);
     IF is_same THEN
@@ -113,7 +114,7 @@ END $$;
 COMMENT ON FUNCTION knn.configure IS
 'Changes settings, features or exclude, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
 
-CREATE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(dataset);
     is_attached boolean := knn._is_attached(owned.relation);
@@ -142,8 +143,7 @@ BEGIN
         RETURN;
     END IF;
     owned := knn._take(dataset);
-    EXECUTE format('LOCK TABLE %s', owned.relation);
-    PERFORM knn._drop_indexes(dataset);
+    PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
     EXECUTE format('DROP TABLE %s', owned.relation);
     PERFORM knn._forget(dataset);
 EXCEPTION WHEN dependent_objects_still_exist THEN
