@@ -16,7 +16,8 @@ def test_defaults_and_choices_are_pythons(owner):
 def test_settings_come_as_json_or_named_arguments_and_null_resets_one(owner):
     first = owner.line(9)["revision"]
     settings = owner(
-        "SELECT knn.configure('d', '{\"p\": 3}', k => 3, class_weight => 'balanced', memory_limit => '1.5 MB')"
+        "SELECT knn.configure('d', '{\"p\": 3}', k => 3, "
+        "class_weight => 'balanced', memory_limit => '1.5 MB')"
     )
     assert settings == DEFAULTS | {"p": 3, "k": 3, "class_weight": "balanced", "memory_limit": 1_500_000}
     settings = owner("SELECT knn.configure('d', '{\"k\": null}', class_weight => '{\"1\": 4}'::jsonb)")

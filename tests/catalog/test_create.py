@@ -102,7 +102,8 @@ def test_ordinary_types_are_kept_measured_and_writable(owner):
         "CREATE DOMAIN width AS size"
     )
     made = owner.create(
-        "SELECT gen_random_uuid() id, i::smallint s, i::real r, i::numeric(9, 3) n, i::width w, 'glad'::mood m,"
+        "SELECT gen_random_uuid() id, i::smallint s, i::real r, i::numeric(9, 3) n, i::width w,"
+        " 'glad'::mood m,"
         " 'ab'::varchar(3) vc, 'ab'::char(2) ch, date '2020-01-01' + i d, now() tz, now()::timestamp ts,"
         " ARRAY[i, 0.1]::float8[] a, '[1,2,3]'::halfvec(3) h, '[1,2]'::vector v, B'1010' b, '{}'::jsonb j,"
         " ARRAY[i, 7] tags FROM generate_series(1, 3) i"
@@ -168,8 +169,8 @@ def test_a_dataset_may_start_empty(owner):
 @pytest.mark.parametrize("name", ['a "b" 100% %s', "it's $$ \\ ü猫", "ü" * 31, "Select"])
 def test_awkward_names_stay_names(owner, name):
     quoted = '"' + name.replace('"', '""') + '"'
-    source = f"SELECT i * 1.5 AS {quoted}, i AS xmin, 'a' AS xmin_, i AS r, i % 2 AS new FROM generate_series(1, 4) i"
-    made = owner.create(source, name=name, target="new")
+    source = f"SELECT i * 1.5 AS {quoted}, i AS xmin, 'a' AS xmin_, i AS r, i % 2 AS new"
+    made = owner.create(f"{source} {SERIES}", name=name, target="new")
     assert made["features"] == [name, "xmin", "xmin_", "r"]
     owner(f"UPDATE knn_data.{quoted} SET {quoted} = 2")
     assert owner.describe(name)["fit"]["statistics"][name]["max"] == 2

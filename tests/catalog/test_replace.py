@@ -106,7 +106,8 @@ def test_a_replace_with_other_columns_takes_their_order(owner, source):
 
 def test_rows_that_stay_keep_the_rows_that_refer_to_them(owner, source):
     owner(
-        "CREATE TABLE remarks (bird int REFERENCES knn_data.d ON DELETE CASCADE); INSERT INTO remarks VALUES (3)"
+        "CREATE TABLE remarks (bird int REFERENCES knn_data.d ON DELETE CASCADE);"
+        "INSERT INTO remarks VALUES (3)"
     )
     owner("SELECT knn.refresh('d')")
     assert owner("TABLE remarks") == 3

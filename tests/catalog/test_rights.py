@@ -96,7 +96,8 @@ def test_a_new_owners_code_never_runs_as_the_former_owner(admin, owner):
     admin.line(2)
     admin(f"ALTER TABLE knn_data.d OWNER TO {owner.role}")
     owner(
-        "CREATE FUNCTION twice(x float8) RETURNS float8 IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * x; END';"
+        "CREATE FUNCTION twice(x float8) RETURNS float8 IMMUTABLE "
+        "LANGUAGE plpgsql AS 'BEGIN RETURN 2 * x; END';"
         "CREATE INDEX ON knn_data.d (twice(x))"
     )
     assert "knn.refit" in owner.refused("42501", INSERT.format(1))

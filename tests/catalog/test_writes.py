@@ -17,7 +17,8 @@ def insert_one_by_one(session, rows):
         ("DELETE FROM knn_data.d WHERE x < 2", ["0", "1"]),
         ("INSERT INTO knn_data.d VALUES (1, 8), (7, 8) ON CONFLICT (id) DO UPDATE SET x = 8", ["1", "7"]),
         (
-            "MERGE INTO knn_data.d USING (VALUES (1), (2), (7)) v (n) ON id = n WHEN MATCHED AND n = 1 THEN DELETE"
+            "MERGE INTO knn_data.d USING (VALUES (1), (2), (7)) v (n) ON id = n"
+            " WHEN MATCHED AND n = 1 THEN DELETE"
             " WHEN MATCHED THEN UPDATE SET x = 0 WHEN NOT MATCHED THEN INSERT VALUES (n, 1)",
             ["1", "2", "7"],
         ),
