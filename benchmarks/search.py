@@ -1,0 +1,162 @@
+"""Exact search through `ds.neighbors` and `ds.predict`, beside every peer that offers the metric."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+import pandas as pd
+from pykdtree.kdtree import KDTree as PyKDTree
+from scipy.spatial import KDTree
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import pgknn
+from benchmarks import data
+from benchmarks.timing import Call, duration, fastest, median_seconds, print_table, side_by_side, timed
+
+K = 10
+TREE_WIDTH = 16  # the peers' trees lose to their brute force beyond this
+
+
+@dataclass(frozen=True)
+class Workload:
+    rows: Any
+    labels: np.ndarray
+    queries: Any
+    metric: str = "euclidean"
+
+
+def workloads(folder: Path) -> dict[str, Callable[[], Workload]]:
+    def fashion(queries: int, metric: str) -> Workload:
+        return Workload(*data.fashion(folder, "train"), data.fashion(folder, "t10k")[0][:queries], metric)
+
+    def noise(rows: int, width: int, queries: int) -> Workload:
+        return Workload(*data.noise(rows, width, 0), data.noise(queries, width, 1)[0])
+
+    return {
+        "Fashion-MNIST 60,000 x 784, 10,000 queries": partial(fashion, 10_000, "euclidean"),
+        "Fashion-MNIST, 400 queries, manhattan": partial(fashion, 400, "manhattan"),
+        "banking77 10,003 x 384, 3,080 queries, cosine": lambda: Workload(
+            *data.banking(folder, "train"), data.banking(folder, "test")[0], "cosine"
+        ),
+        "noise 100,000 x 128, 5,000 queries": partial(noise, 100_000, 128, 5_000),
+        "noise 1,000,000 x 3, 200,000 queries": partial(noise, 1_000_000, 3, 200_000),
+        "noise 500,000 x 8, 50,000 queries": partial(noise, 500_000, 8, 50_000),
+        "adult 32,561 mixed rows, 16,281 queries": lambda: Workload(
+            *data.adult(folder, "train"), data.adult(folder, "test")[0]
+        ),
+    }
+
+
+def as_arrays(work: Workload) -> tuple[np.ndarray, np.ndarray]:
+    """The space that pgknn searches, as the peers need it. Making it is not timed."""
+    if isinstance(work.rows, pd.DataFrame):
+        return one_hot(work.rows, work.queries)
+    if work.metric == "cosine":
+        rows, queries = (
+            each / np.linalg.norm(each, axis=1, keepdims=True) for each in (work.rows, work.queries)
+        )
+        return rows, queries
+    return work.rows, work.queries
+
+
+def one_hot(rows: pd.DataFrame, queries: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    encoder = make_column_transformer(
+        (StandardScaler(), make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(sparse_output=False),
+    )
+    encoder.set_params(transformer_weights={"remainder": 0.5**0.5}).fit(rows)
+    return encoder.transform(rows).astype(np.float32), encoder.transform(queries).astype(np.float32)
+
+
+def peers(work: Workload) -> dict[str, Call]:
+    """Built searches that return distances. Cosine is euclidean on unit rows, which every peer does best."""
+    rows, queries = as_arrays(work)
+    p = 1 if work.metric == "manhattan" else 2
+    flat = faiss.IndexFlat(rows.shape[1], faiss.METRIC_L1 if p == 1 else faiss.METRIC_L2)
+    flat.add(rows)
+    estimators = {"scikit-learn": NearestNeighbors}
+    if find_spec("sklearnex"):
+        from sklearnex.neighbors import NearestNeighbors as IntelNeighbors
+
+        estimators["scikit-learn-intelex"] = IntelNeighbors
+    found: dict[str, Call] = {
+        name: partial(
+            lambda model: model.kneighbors(queries)[0], estimator(n_neighbors=K, p=p, n_jobs=-1).fit(rows)
+        )
+        for name, estimator in estimators.items()
+    }
+    if rows.shape[1] > TREE_WIDTH:
+        return found | {"faiss": lambda: np.maximum(flat.search(queries, K)[0], 0) ** (1 / p)}
+    scipy_tree, py_tree = KDTree(rows), PyKDTree(rows)
+    return found | {
+        "SciPy": lambda: scipy_tree.query(queries, K, workers=-1)[0],
+        "pykdtree": lambda: py_tree.query(queries, K)[0],
+    }
+
+
+def measure(db: pgknn.Database, name: str, work: Workload, repeats: int) -> list[str]:
+    ds = db.create(
+        "search", work.rows, target=work.labels, metric=work.metric, k=K, index=False, replace=True
+    )
+    cold, (ours, _) = timed(lambda: ds.neighbors(work.queries))
+    searches = peers(work)
+    best, times, theirs = fastest(searches)
+    # The peers' float32 shortcut errs on squared distances, in proportion to the rows' squared length.
+    ours = np.sqrt(2 * ours) if work.metric == "cosine" else ours
+    if not np.allclose(ours**2, theirs.astype(np.float64) ** 2, rtol=1e-3, atol=2e-4):
+        raise AssertionError(f"{name}: pgknn and {best} disagree")
+    mine, peer, ratio = side_by_side(lambda: ds.neighbors(work.queries), searches[best], repeats)
+    ds.predict(work.queries)
+    predicting = median_seconds(lambda: ds.predict(work.queries), repeats)
+    others = ", ".join(f"{other} {duration(seconds)}" for other, seconds in times.items() if other != best)
+    timings = map(duration, (mine, predicting, cold))
+    return [name, f"**{ratio:.1f}x**", *timings, f"{best} {duration(peer)}", others]
+
+
+def single_rows(db: pgknn.Database, repeats: int) -> Iterator[list[str]]:
+    rows, labels = data.noise(20_000, 8, 0)
+    queries = data.noise(1_000, 8, 1)[0]
+    model = KNeighborsClassifier(K).fit(rows, labels)
+    settings = {"target": labels, "k": K, "ties": "first", "scaling": "none", "index": False, "replace": True}
+    forms = {
+        "an array": (db.create("search", rows, **settings), list(queries)),
+        "a dict": (
+            db.create("columns", data.as_columns(rows), **settings),
+            data.as_columns(queries).to_dict("records"),
+        ),
+    }
+
+    def theirs() -> list[int]:
+        return [model.predict(query[None])[0] for query in queries]
+
+    for form, (ds, asked) in forms.items():
+        ours = partial(lambda ds, asked: [ds.predict(query)[0] for query in asked], ds, asked)
+        if ours() != theirs():
+            raise AssertionError("pgknn and scikit-learn disagree on single rows")
+        mine, peer, ratio = side_by_side(ours, theirs, repeats)
+        yield [
+            f"20,000 x 8, as {form}",
+            f"**{ratio:.1f}x**",
+            duration(mine / len(asked)),
+            duration(peer / len(asked)),
+        ]
+
+
+def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
+    chosen = {name: load for name, load in workloads(folder).items() if matching in name}
+    print_table(
+        ["search, k = 10", "ratio", "`neighbors`", "`predict`", "first call", "fastest peer", "other peers"],
+        (measure(db, name, load(), repeats) for name, load in chosen.items()),
+    )
+    if matching in "one row":
+        print_table(
+            ["one row, freshness check included", "ratio", "`predict`", "scikit-learn"],
+            single_rows(db, repeats),
+        )
