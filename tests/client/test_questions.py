@@ -184,7 +184,12 @@ def test_a_description_says_what_each_column_was_taken_for(houses):
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
 def test_a_warm_client_reads_a_query_as_a_cold_one_does(db, form):
     ds = db.create("points", form(np.eye(3) * [1, 2, 3]), target=["a", "b", "c"], k=1)
-    for query in (np.array([0, 0, 2.5]), np.float32([[0, 0, 2.5]]), 3 * np.eye(3)[:, ::-1], np.array([0, 0, 3])):
+    for query in (
+        np.array([0, 0, 2.5]),
+        np.float32([[0, 0, 2.5]]),
+        3 * np.eye(3)[:, ::-1],
+        np.array([0, 0, 3]),
+    ):
         assert ds.predict(query)[0] == ds.predict(query, algorithm="scan")[0] == "c"
     for query in (
         np.array([0, np.inf, 0]),

@@ -1,0 +1,67 @@
+"""The manual's Python runs as written, and its links lead somewhere."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pgknn
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def reader(shared_url, tmp_path, monkeypatch):
+    """A folder with the penguins, and a database with a worker that is left as it was found."""
+    shutil.copy(ROOT / "service/pgknn/cli/penguins/penguins.csv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PGKNN_DATABASE_URL", shared_url)
+    with pgknn.connect() as db:
+        before = set(db.datasets()["name"])
+        yield
+        for name in set(db.datasets()["name"]) - before:
+            db.drop(name)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_a_pages_python_runs(reader, page):
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    names = {}
+    exec(compile("\n".join(blocks), page, "exec"), names)
+    assert len(names["penguins"]) > 300
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_the_credit_example_ends_up_finding_most_bad_loans(reader):
+    found = example("credit_risk.py")
+    before, after = (found[each].by_class.loc["bad", "recall"] for each in ("before", "after"))
+    assert before < 0.5 < after
+
+
+def test_the_text_example_learns_a_new_intent_from_one_row(reader):
+    found = example("text_classification.py")
+    assert found["after"].tolist() == ["lost card", "closing"]
+
+
+def test_the_smoothing_example_recovers_the_seasons(reader):
+    found = example("smoothing.py")
+    error = found["weekly"]["prediction"] - np.asarray(found["seasons"])[::7]
+    assert np.sqrt(np.mean(error**2)) < 1
+    assert Path("smoothing.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for path, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
