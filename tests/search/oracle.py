@@ -11,6 +11,7 @@ from pgknn.search.index import Index
 from pgknn.search.layout import BALLS, BOXES, FLAT
 from pgknn.search.points import Metric, Points
 
+ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
 METRICS = [
     ("euclidean", 2),
     ("manhattan", 2),
@@ -145,7 +146,7 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
         right = check(index("auto"), points, metric, queries, k, **given)
     for shape in (None, FLAT, BOXES, BALLS):
         with patch.object(planner.Planner, "_choose", return_value=shape):
-            forced = index("auto")
+            forced = index("brute")
             voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
             found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
         for ours, theirs in zip(found, right, strict=True):

@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 
-from tests.search.oracle import METRICS, check_every_path, metric_for, random_points
+from pgknn.search.distances import between
+from pgknn.search.index import Index
+from tests.search.oracle import (
+    ALGORITHMS,
+    METRICS,
+    check_every_path,
+    contenders,
+    distances_from,
+    metric_for,
+    points_of,
+    random_points,
+)
 
 SHAPES = [(3, 0, 0), (0, 5, 0), (0, 0, 4), (2, 3, 2), (18, 40, 1)]
 
@@ -24,3 +35,81 @@ def test_answers_match_the_oracle(name, p, shape):
         check_every_path(
             points, metric, queries, k, targets=targets, classes=classes, leave_out=leave_out, dead=dead
         )
+
+
+def line(values):
+    return points_of(np.array(values, dtype=float)[:, None])
+
+
+def rows_of(ranking):
+    return [
+        ranking.rows[start:stop].tolist() for start, stop in zip(ranking.starts, ranking.stops, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("k", [1, 33, 300, 1500])
+def test_many_queries_keep_their_order_through_packets_and_threads(k):
+    rng = np.random.default_rng(k)
+    points, queries = (
+        random_points(rng, 1500, (6, 0, 1), 3),
+        random_points(rng, 150 if k < 99 else 70, (6, 0, 1), 3),
+    )
+    given = {"targets": rng.normal(5, size=1500), "leave_out": rng.integers(-1, 1500, len(queries))}
+    check_every_path(points, metric_for(points), queries, k, **given)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(("name", "p"), METRICS)
+def test_within_lists_rows_inside_the_radius_or_tied_with_it(name, p, algorithm):
+    rng = np.random.default_rng(3)
+    points, queries = random_points(rng, 900, (2, 3, 1), 4), random_points(rng, 70, (2, 3, 1), 4)
+    metric = metric_for(points, name, p)
+    index = Index(points, metric, algorithm=algorithm).without(np.arange(100))
+    distances = [distances_from(points, metric, queries[query : query + 1]) for query in range(70)]
+    for radius in (0, np.sort(distances[0])[150] * (1 - 1e-10)):
+        right = [contenders(each, range(100, 900), radius=radius) for each in distances]
+        assert rows_of(index.within(queries, radius)) == right
+
+
+def test_no_queries_and_no_live_rows_give_empty_answers():
+    points = line([1, 1, 2])
+    index = Index(points, metric_for(points), targets=np.zeros(3))
+    assert rows_of(index.nearest(points[:0], 2)) == rows_of(index.within(points[:0], 1)) == []
+    assert len(index.voters(points[:0], 2).starts) == 0
+    emptied = index.without(np.arange(3))
+    assert rows_of(emptied.nearest(points, 2)) == [[], [], []]
+    assert len(emptied.voters(points, 2).counts) == 0
+
+
+def test_an_index_stays_valid_after_rows_are_taken_from_it():
+    points = line([0, 0, 0, 1, 2])
+    whole = Index(points, metric_for(points), algorithm="kd_tree")
+    fewer = whole.without(np.array([0]))
+    assert rows_of(fewer.nearest(line([0]), 3)) == [[1, 2, 3]]
+    assert rows_of(fewer.without(np.array([0, 2, 3])).nearest(line([0]), 3)) == [[1, 4]]
+    assert rows_of(fewer.nearest(line([0]), 3)) == [[1, 2, 3]]
+    assert rows_of(whole.nearest(line([0]), 3)) == [[0, 1, 2]]
+
+
+def test_leaving_out_a_huge_target_does_not_blur_its_duplicates():
+    points = line([0, 0, 0])
+    index = Index(points, metric_for(points), targets=np.array([1e90, 1.0, 2.0]))
+    assert index.voters(line([0]), 1, leave_out=np.array([0])).targets.tolist() == [1.5]
+    assert index.without(np.array([0])).voters(line([0]), 1).targets.tolist() == [1.5]
+
+
+@pytest.mark.parametrize(("name", "p"), METRICS)
+def test_between_gives_the_distances_that_search_gives(name, p):
+    rng = np.random.default_rng(4)
+    points, queries = random_points(rng, 50, (17, 35, 2)), random_points(rng, 9, (17, 35, 2))
+    metric = metric_for(points, name, p, rng)
+    found = Index(points, metric, algorithm="kd_tree").nearest(queries, 1)
+    assert between(points, metric, queries, found.rows).tolist() == found.distances.tolist()
+    assert not between(points, metric, points, np.arange(50)).any()
+
+
+def test_progress_counts_every_query_once():
+    points, told = random_points(np.random.default_rng(5), 3000, (3, 0, 0)), []
+    Index(points, metric_for(points)).nearest(points, 3, progress=told.append)
+    assert sum(told) == 3000
+    assert len(told) > 1

@@ -58,7 +58,7 @@ HARDSHIPS = {
 @pytest.mark.parametrize(("name", "p"), [each for each in METRICS if each[0] != "hamming"])
 def test_no_neighbour_is_lost(name, p, hardship):
     rng = np.random.default_rng(len(hardship))
-    for width, block in [(3, "numbers"), (70, "vectors")]:
+    for width, block in [(3, "numbers"), (8, "numbers"), (70, "vectors")]:
         everything = points_of(**{block: HARDSHIPS[hardship](rng, structured(rng, width))})
         points, queries = everything[QUERIES:], everything[:QUERIES]
         check_every_path(points, metric_for(points, name, p), queries, 4)

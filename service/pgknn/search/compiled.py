@@ -81,6 +81,12 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
+@helper
+def natural(index: Any) -> int:
+    """An index known not to be negative. Saying so spares each use of it numba's check for counting back."""
+    return index & 0x7FFFFFFF  # type: ignore[no-any-return]
+
+
 @cache
 def _cache_folder() -> str:
     """A writable folder named for this package's source, or "".

@@ -21,24 +21,25 @@ from pgknn.search.distances import (
     power,
     term,
 )
-from pgknn.search.lanes import greater, largest_of, stripes, sum_of, zeros
+from pgknn.search.lanes import greater, item, largest_of, stripes, sum_of, zeros
 from pgknn.search.points import COSINE_ZERO
 
 
 @helper
 def distance(ruler: Ruler, queries: Rows, query: int, rows: Rows, row: int) -> float:
     kind = ruler.kind
-    if kind == EUCLIDEAN:  # the usual case gets code of its own, free of the others' branches
-        total = _combine(EUCLIDEAN + 0, ruler, queries, query, rows, row)
+    if kind == EUCLIDEAN:  # a constant kind compiles to code free of the other kinds' branches
+        total = _combine(EUCLIDEAN, ruler, queries, query, rows, row)
         if SMALLEST <= total <= LARGEST:
             return float(np.sqrt(total))
-    if kind in (EUCLIDEAN, MINKOWSKI):
-        kind = CHEBYSHEV
-    total = _combine(kind, ruler, queries, query, rows, row)
     if kind == COSINE:
         if queries.shrinks[query] == 0 or rows.shrinks[row] == 0:
             return 1.0
+        total = _combine(COSINE, ruler, queries, query, rows, row)
         return total / 2 if total / 2 >= COSINE_ZERO else 0.0
+    if kind in (EUCLIDEAN, MINKOWSKI):  # taken in units of the largest gap
+        kind = CHEBYSHEV
+    total = _combine(kind, ruler, queries, query, rows, row)
     if kind == ruler.kind or not 0 < total < np.inf:
         return total
 
@@ -93,8 +94,11 @@ def _add_block(
             totals = greater(totals, terms) if kind == CHEBYSHEV else totals + terms
         total = max(total, largest_of(totals)) if kind == CHEBYSHEV else total + sum_of(totals)
     for column in range(striped, width):
-        one, other = np.float64(queries[query, column]), np.float64(rows[row, column])
-        center, factor = ruler.centers[first + column], ruler.factors[first + column]
+        one, other = (
+            np.float64(item(queries, query * width + column)),
+            np.float64(item(rows, row * width + column)),
+        )
+        center, factor = item(ruler.centers, first + column), item(ruler.factors, first + column)
         added = term(kind, one, other, center, factor, shrinks[0], shrinks[1])
         total = max(total, added) if kind == CHEBYSHEV else total + added
     return total

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from pgknn.search import threads
 from pgknn.search.census import Positions
-from pgknn.search.distances import Rows, Ruler, select
+from pgknn.search.distances import Rows, select
 from pgknn.search.layout import FLAT, Batch, Tree, empty_blocks, fill_blocks
-from pgknn.search.lens import Lens, blind, focus
-from pgknn.search.points import Integers
-from pgknn.search.settle import Pools, Question, Settled
+from pgknn.search.lens import Lens
+from pgknn.search.pools import Pools, Spills
+from pgknn.search.settle import Question, Settled
 from pgknn.search.trees import arrange, grow
 from pgknn.search.walk import new_trail, walk
 
@@ -23,99 +23,105 @@ ROOM = 1 << 19
 """Points that one thread's pools hold at once, unless a single query needs more."""
 
 PACKET = 64
+"""Queries that walk together, unless each visits so few leaves that its own order of them matters more."""
+
+FEW_WORDS = 2500
+"""The leaves that a query visits, times the words of an image, below which it walks alone."""
+
+SCOUTS = 12
+"""Queries sent ahead of a large batch, to learn what its walks are like."""
 
 
-@dataclass(frozen=True)
 class Finder:
-    rows: Rows
-    lens: Lens
-    tree: Tree
+    def __init__(self, rows: Rows, points: Positions, lens: Lens, shape: int) -> None:
+        """Takes over `points`, and reorders them."""
+        self.rows, self.lens = rows, lens
+        self.tree: Tree = grow(shape, lens.form, lens.leaves(rows, points), points)
 
     @property
     def nbytes(self) -> int:
-        return self.tree.leaves.nbytes + self.tree.points.nbytes + self.tree.nodes.nbytes
+        basis = 0 if self.lens.basis is None else self.lens.basis.nbytes
+        return basis + self.tree.leaves.nbytes + self.tree.points.nbytes + self.tree.nodes.nbytes
 
     def answer(self, question: Question) -> Generator[Settled, None, None]:
-        stop = np.zeros(1, np.bool_)
+        alone = self.tree.shape != FLAT and not self.lens.form.pairs
+        capacity = 64 if question.radius < np.inf else 2 * min(question.k, len(self.tree.points)) + 32
+        run = _Run(self, question, 1 if alone else PACKET, capacity, np.zeros(1, np.bool_))
         try:
             for span in threads.spans(len(question.left_out), ROUND // (self.lens.form.words + 8)):
-                yield from self._round(question, span, stop)
+                yield from run.round(span)
         finally:
-            stop[0] = True  # after Ctrl-C, walks under way give up
+            run.stop[0] = True  # after Ctrl-C, walks under way give up
 
-    def _round(self, question: Question, span: slice, stop: NDArray[np.bool_]) -> Iterator[Settled]:
-        form, count, points = self.lens.form, span.stop - span.start, len(self.tree.points)
-        whole = count == len(question.left_out)
-        images, slacks = self.lens.images(question.queries if whole else select(question.queries, span))
-        batch = Batch(np.arange(span.start, span.stop), images, slacks, np.full(count, question.radius))
-        capacity = 2 * question.k + 32 if question.k < points else points + 1
-        if question.radius < np.inf:
-            capacity = 64
+
+@dataclass
+class _Run:
+    finder: Finder
+    question: Question
+    packet: int
+    capacity: int
+    stop: NDArray[np.bool_]
+    visits: int = 0
+
+    def round(self, span: slice) -> Iterator[Settled]:
+        lens, queries, count = self.finder.lens, self.question.queries, span.stop - span.start
+        images, slacks = lens.images(queries if count == len(queries.numbers) else select(queries, span))
+        batch = Batch(np.arange(span.start, span.stop), images, slacks, np.full(count, self.question.radius))
         if count == 1:
-            yield from self._settle(question, batch, capacity, stop)
+            yield from self._settle(batch, self.capacity)
             return
-        order = np.arange(count)
-        if self.tree.shape != FLAT and count > PACKET:
-            blocks = empty_blocks(count, form.plain)
-            fill_blocks(blocks, images[:, : form.plain])
-            order = arrange(form, blocks, count, False).astype(np.int64)
+        order = np.arange(count, dtype=np.int32)
+        if self.finder.tree.shape != FLAT and count > PACKET:
+            blocks = empty_blocks(count, lens.form.plain)
+            fill_blocks(blocks, images[:, : lens.form.plain])
+            order = arrange(lens.form, blocks, count, False)
+            if self.packet == 1:
+                scouting = slice(None, None, count // SCOUTS)
+                self.visits = 0
+                yield from self._spread(batch, order[scouting])
+                if self.visits * lens.form.words > FEW_WORDS * SCOUTS:
+                    self.packet = PACKET
+                order = np.delete(order, scouting)
+        yield from self._spread(batch, order)
 
-        def run(block: slice) -> list[Settled]:
-            return self._settle(question, _some(batch, order[block]), capacity, stop)
+    def _spread(self, batch: Batch, order: Positions) -> Iterator[Settled]:
+        def blocks() -> Iterator[Batch]:
+            start, fair = 0, -(-len(order) // threads.count())
+            while start < len(order):  # smaller toward the end, so that the threads finish together
+                share = -(-(len(order) - start) // (2 * threads.count() * PACKET)) * PACKET
+                size = max(min(share, fair, ROOM // self.capacity, 32 * PACKET), 1)
+                yield _some(batch, order[start : start + size])
+                start += size
 
-        size = min(ROOM // capacity, 2048, max(-(-count // (4 * threads.count())), PACKET))
-        if size > PACKET:
-            size -= size % PACKET
-        for parts in threads.stream(run, threads.spans(count, size)):
+        for parts in threads.stream(lambda block: self._settle(block, self.capacity), blocks()):
             yield from parts
 
-    def _settle(
-        self, question: Question, batch: Batch, capacity: int, stop: NDArray[np.bool_]
-    ) -> list[Settled]:
-        count, lens = len(batch.which), self.lens
-        pools = Pools(
-            np.empty((count, capacity)),
-            np.empty((count, capacity), np.int32),
-            np.empty(count, np.int64),
-            question.left_out[batch.which],
+    def _settle(self, batch: Batch, capacity: int) -> list[Settled]:
+        finder, question, count = self.finder, self.question, len(batch.which)
+        room = np.empty((count, capacity)), np.empty((count, capacity), np.int32)
+        pools = Pools(*room, np.empty(count, np.int64), question.left_out[batch.which])
+        spills = Spills(np.empty(count, np.int64), np.empty(count))
+        trail = new_trail(finder.tree, min(self.packet, count), count)
+        lens, rows, tree = finder.lens, finder.rows, finder.tree
+        spilled, visits = walk(
+            lens.ruler, rows, lens.form, tree, question, batch, pools, spills, trail, self.stop
         )
-        packet = 1 if self.tree.shape != FLAT and lens.form.words <= NARROW else min(PACKET, count)
-        trail = new_trail(self.tree, packet, count)
-        short = walk(
-            lens.ruler,
-            self.rows,
-            question.queries,
-            question.census,
-            lens.form,
-            self.tree,
-            batch,
-            question.k,
-            pools,
-            trail,
-            stop,
-        )
-        if stop[0]:
+        self.visits += visits
+        if self.stop[0]:
             return []
-        if not short:
+        if not spilled:
             return [question.settle(batch.which, pools)]
-        # Walk again for those whose ties overflowed. Their reach is known now, and so is the room they need.
-        done, again = np.flatnonzero(trail.spilled == 0), np.flatnonzero(trail.spilled)
+
+        # Walk again for those that spilled. Their reach is known now, and so is the room that they need.
+        done, again = np.flatnonzero(spills.counts == 0), np.flatnonzero(spills.counts)
         parts = [question.settle(batch.which[done], Pools._make(array[done] for array in pools))]
-        capacity += int(trail.spilled.max())
+        capacity = min(capacity + int(spills.counts.max()), len(tree.points) + 1)
+        if spilled > count // 4:
+            self.capacity = max(self.capacity, capacity)
         for block in threads.spans(len(again), ROOM // capacity):
-            parts += self._settle(question, _some(batch, again[block]), capacity, stop)
+            parts += self._settle(_some(batch, again[block]), capacity)
         return parts
 
 
-NARROW = 24
-
-
-def _some(batch: Batch, which: Integers) -> Batch:
+def _some(batch: Batch, which: NDArray[np.integer]) -> Batch:
     return Batch._make(array.take(which, axis=0) for array in batch)
-
-
-def build(ruler: Ruler, rows: Rows, points: Positions, shape: int | None) -> Finder:
-    """A finder with a tree of this shape, or for None one that measures every row. Takes over `points`."""
-    lens = blind(ruler) if shape is None else focus(ruler, rows, points, shape != FLAT)
-    leaves = empty_blocks(len(points), 0) if shape is None else lens.leaves(rows, points)
-    return Finder(rows, lens, grow(shape or FLAT, lens.form, leaves, points))

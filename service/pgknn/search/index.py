@@ -39,7 +39,8 @@ class Index:
     ) -> None:
         self._rows = len(points)
         self._widths = _widths(points)
-        self._classes = None if targets is None else int(targets.max(initial=0)) + 1 if classes else 0
+        self._classes = bool(classes)
+        self._slots = 0 if targets is None else int(targets.max(initial=0)) + 1 if classes else 1
         self._planner = planner.Planner(points, metric, targets, classes, algorithm)
         self._dead: NDArray[np.bool_] | None = None
         self._census: Census | None = None  # may be an ancestor's, with fewer dead, until the next search
@@ -48,18 +49,18 @@ class Index:
         self, queries: Points, k: int, *, leave_out: Integers | None = None, progress: Progress | None = None
     ) -> Ranking:
         """The k nearest live rows to each query, or as many as there are."""
-        return _ranking(self._search(queries, k, np.inf, leave_out, None, progress), len(queries))
+        return _ranking(self._search(queries, k, np.inf, leave_out, 0, progress), len(queries))
 
     def within(self, queries: Points, radius: float, *, progress: Progress | None = None) -> Ranking:
         """The live rows within `radius` of each query, or tied with it."""
-        return _ranking(self._search(queries, self._rows, float(radius), None, None, progress), len(queries))
+        return _ranking(self._search(queries, self._rows, float(radius), None, 0, progress), len(queries))
 
     def voters(
         self, queries: Points, k: int, *, leave_out: Integers | None = None, progress: Progress | None = None
     ) -> Voters:
         """The k nearest live rows to each query and all that tie for the last place, in groups."""
-        assert self._classes is not None, "voters need targets"
-        parts = self._search(queries, k, np.inf, leave_out, self._classes, progress)
+        assert self._slots, "voters need targets"
+        parts = self._search(queries, k, np.inf, leave_out, self._slots, progress)
         if not parts:
             none = np.zeros(len(queries), np.int64)
             return Voters(none, none, np.empty(0), np.empty(0), np.empty(0))
@@ -91,7 +92,7 @@ class Index:
         k: int,
         radius: float,
         leave_out: Integers | None,
-        classes: int | None,
+        slots: int,
         progress: Progress | None,
     ) -> list[Settled]:
         # Kernels check no bounds.
@@ -109,7 +110,7 @@ class Index:
             left_out[self._dead[left_out]] = -1
         self._census = census
         asked = as_rows(queries, self._planner.ruler)
-        question = Question(asked, left_out, int(min(k, self._rows)), radius, census, classes)
+        question = Question(asked, left_out, int(min(k, self._rows)), radius, census, slots, self._classes)
         parts = []
         with closing(self._planner.answer(question)) as answers:
             for part in answers:

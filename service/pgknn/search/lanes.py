@@ -83,6 +83,29 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @_instruction
+def item(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(builder.load(_address(context, builder, signature, args, 1)), _INT(0))
+
+    return array.dtype(array, types.int64), emit
+
+
+@_instruction
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching an element into the cache. Harmless at any offset."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, _INT(0), _INT(3), _INT(1)],
+        )
+
+    return types.none(array, types.int64), emit
+
+
+@_instruction
 def stripes(_: Any, array: Any, offset: Any) -> Any:
     """`STRIPES` floats of an array, as float64."""
 
@@ -168,12 +191,19 @@ largest_of = _folding(lambda builder, a, b: builder.select(builder.fcmp_ordered(
 
 
 @_instruction
-def any_within(_: Any, lanes: Any, limit: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        within = builder.fcmp_ordered("<=", args[0], _splat(builder, args[1], BLOCK))
-        return builder.icmp_unsigned("!=", builder.bitcast(within, ir.IntType(BLOCK)), ir.IntType(BLOCK)(0))
+def within(_: Any, lanes: Any, limit: Any) -> Any:
+    """A bit for each lane that is no greater than `limit`."""
 
-    return types.boolean(_FLOATS, types.float32), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        marks = builder.fcmp_ordered("<=", args[0], _splat(builder, args[1], BLOCK))
+        return builder.zext(builder.bitcast(marks, ir.IntType(BLOCK)), ir.IntType(64))
+
+    return types.int64(_FLOATS, types.float32), emit
+
+
+@_instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
 
 
 @_instruction

@@ -18,7 +18,7 @@ from pgknn.search.census import Positions
 from pgknn.search.distances import CHEBYSHEV, CHUNK, COSINE, HAMMING, MANHATTAN, Rows, Ruler, scaled, select
 from pgknn.search.layout import BLOCK, MAX, SQUARES, SUM, Form, Words, empty_blocks, fill_blocks, rounding
 from pgknn.search.points import Floats
-from pgknn.search.projection import LEADING, grouping, principal_axes
+from pgknn.search.projection import LEADING, grouping, principal_axes, rotation
 
 CLAMP = 1e15
 """Coordinates stop here, in units of a typical row, so that float32 sums of their squares cannot overflow."""
@@ -40,6 +40,8 @@ class Lens:
 
     def leaves(self, rows: Rows, points: Positions) -> Words:
         leaves = empty_blocks(len(points), self.form.words)
+        if not self.form.words:
+            return leaves
 
         def fill(span: slice) -> None:
             images, _ = self._look(select(rows, points[span.start * BLOCK : span.stop * BLOCK]))
@@ -51,7 +53,7 @@ class Lens:
     def images(self, queries: Rows) -> tuple[Words, Floats]:
         """The image and the slack of each query."""
         spans = threads.spans(len(queries.numbers), self._step)
-        if len(spans) == 1 and self.basis is None:
+        if len(spans) == 1 and (self.basis is None or len(queries.numbers) * self.basis.size < 4 * CHUNK):
             return self._look(queries)
         images, slacks = zip(*self._map(lambda span: self._look(select(queries, span)), spans), strict=True)
         return np.concatenate(images), np.concatenate(slacks)
@@ -94,8 +96,11 @@ class Lens:
         return values.clip(-CLAMP, CLAMP, out=values)
 
 
-def focus(ruler: Ruler, rows: Rows, points: Positions, for_tree: bool) -> Lens:
-    """A lens that suits `points`, judged by a sample. A poor sample costs speed, never a neighbour."""
+def focus(ruler: Ruler, rows: Rows, points: Positions, *, for_tree: bool, insist: bool = False) -> Lens:
+    """A lens that suits `points`, judged by a sample. A poor sample costs speed, never a neighbour.
+
+    Wide rows without structure get no plain columns for a tree to divide, unless the caller will `insist`.
+    """
     sample = select(rows, points[:: -(-len(points) // (2048 if len(ruler.factors) > LEADING else 256))])
     norm, stretch = _norm(ruler)
     factors = np.ones(len(ruler.factors)) if ruler.kind == COSINE else ruler.factors
@@ -118,14 +123,16 @@ def focus(ruler: Ruler, rows: Rows, points: Positions, for_tree: bool) -> Lens:
     if len(zoom) > LEADING and norm != MAX:
         with threads.serial_blas():
             values = lens.coordinates(sample)
-            basis = (principal_axes if norm == SQUARES else grouping)(values, len(points))
+            basis = (principal_axes if norm == SQUARES else grouping)(values)
         columns = len(zoom) if basis is None else basis.shape[1]
         if norm == SQUARES:
             columns += columns < len(zoom)
-            smooth = LEADING if for_tree or basis is not None else 0
+            smooth = LEADING if basis is not None or (for_tree and insist) else 0
             form = form._replace(smooth=smooth, pairs=-((smooth - columns) // 2))
         else:
             form = form._replace(smooth=columns)
+    elif for_tree and norm == SQUARES:
+        basis = rotation(lens.coordinates(sample))
     error = _float_error(basis) + _packing_error(form.pairs) + rounding(form.plain)
     return replace(lens, form=form._replace(gain=scale * stretch * (1 + 2 * error)), basis=basis)
 

@@ -7,7 +7,8 @@ import numpy as np
 from pgknn.search.census import Positions, live_points
 from pgknn.search.distances import CHUNK, Rows, Ruler, measure, select
 from pgknn.search.points import Integers
-from pgknn.search.settle import Pools, Question, Settled, reaches
+from pgknn.search.pools import Pools, reaches
+from pgknn.search.settle import Question, Settled
 from pgknn.search.threads import spans
 
 
@@ -31,6 +32,6 @@ def _gather(
     reach = np.full((len(left_out), 1), radius)
     if k < len(points):  # one point more than k, since one may be left out
         reach = np.minimum(reach, np.partition(distances, k, axis=1)[:, k, None])
-    sizes = np.count_nonzero(reaches(reach, distances), axis=1)  # type: ignore[arg-type]
+    sizes = np.count_nonzero(reaches(reach, distances), axis=1)
     nearest = np.argsort(distances, axis=1)[:, : sizes.max()]
     return Pools(np.take_along_axis(distances, nearest, 1), points[nearest], sizes, left_out)

@@ -6,11 +6,15 @@ import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pgknn.search import plain
 from pgknn.search.census import Census, distinct_points, take_census
-from pgknn.search.distances import MINKOWSKI, Rows, as_rows, as_ruler
+from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
 from pgknn.search.layout import BALLS, BOXES, FLAT
+from pgknn.search.lens import blind, focus
 from pgknn.search.points import Floats, Metric, Points
+from pgknn.search.projection import LEADING
 from pgknn.search.settle import Question, Settled
 
 if TYPE_CHECKING:
@@ -34,7 +38,10 @@ class Planner:
         self._surveyed: tuple[Rows, Census] | None = None
         self._finder: Finder | None = None
         self._built: int | None = None  # the finder's shape; None while it has no images
+        self._final = False
         self._asked = 0
+        self._pruned: float | None = None
+        self._slowness = 10 if self.ruler.kind == MINKOWSKI else 1
         self._locks: dict[int, threading.RLock] = {}
 
     @property
@@ -56,7 +63,7 @@ class Planner:
         points = len(rows.numbers) - len(census.members) + len(census.sizes)
         queries = len(question.left_out)
         if plain_allowance > 0 or not points:
-            each = 30 + self._points.width * (60 if self.ruler.kind == MINKOWSKI else 6)
+            each = 30 + 6 * self._points.width * self._slowness
             cost = queries * (points * each + 5000 * min(question.k + 4, len(rows.numbers)))
             if cost <= plain_allowance or not points:
                 plain_allowance -= cost
@@ -64,26 +71,58 @@ class Planner:
             plain_allowance = 0
         with self._lock():
             self._asked += queries
-            if self._finder is None or self._built in (None, FLAT):
-                shape = self._choose(points)
+            if self._finder is None or not self._final:
+                shape = self._choose(rows, points)
                 if self._finder is None or shape != self._built:
-                    from pgknn.search.finder import build
-
                     self._finder = None  # let the old images go first
-                    self._finder = build(self.ruler, rows, distinct_points(census, len(rows.numbers)), shape)
-                    self._built = shape
+                    self._finder = self._build(rows, census, shape)
+                    self._built, self._final = shape, shape not in (None, FLAT)
             return self._finder.answer(question)
 
-    def _choose(self, points: int) -> int | None:
+    def _choose(self, rows: Rows, points: int) -> int | None:
+        """The shape to build, or None to measure every row."""
         if self._shape in (BOXES, BALLS):
             return self._shape
-        width = self._points.width
-        measuring, imaging = points * (10 + 0.2 * width), 2e5 + points * (20 + 6 * width)
+        width, categories = self._points.width, len(self.ruler.penalties)
+        wide = width - categories > LEADING
+        measuring = points * (10 + 0.2 * (width + 4 * categories) * self._slowness)
+        imaging = (3e7 + points * 12 * width) if wide else (2e5 + points * (10 + 6 * width))
         if self._asked * measuring < imaging:
             return None
-        scanning, dividing = points * 0.04 * (4 + min(width, 64)), 2e5 + points * 8 * math.log2(points)
-        return FLAT if self._shape == FLAT or self._asked * scanning < dividing else BOXES
+        if self._shape == FLAT or wide:  # beside wide images, a tree costs nothing
+            return BOXES if self._shape is None else FLAT
+        scanning = self._asked * (4000 + points * (0.35 + 0.04 * (width + categories)))
+        dividing = 3e5 + points * 7 * math.log2(points)
+        if 1e7 < dividing < scanning < 8 * dividing:  # a close call, and large enough to be worth a probe
+            if self._pruned is None:
+                self._pruned = _pruned_share(self.ruler, rows, points)
+            scanning *= self._pruned
+        return BOXES if scanning > dividing else FLAT
+
+    def _build(self, rows: Rows, census: Census, shape: int | None) -> "Finder":
+        from pgknn.search.finder import Finder
+
+        points = distinct_points(census, len(rows.numbers))
+        if shape is None:
+            return Finder(rows, points, blind(self.ruler), FLAT)
+        lens = focus(self.ruler, rows, points, for_tree=shape != FLAT, insist=self._shape is not None)
+        return Finder(rows, points, lens, shape if lens.form.plain else FLAT)
 
     def _lock(self) -> threading.RLock:
         """One for each process, since a fork may catch another thread holding the parent's."""
         return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+
+
+def _pruned_share(ruler: Ruler, rows: Rows, points: int) -> float:
+    """The share of rows that a tree would skip, from a sample.
+
+    Whatever the dimension, a walk sees about as many rows as lie within twice the reach of the tenth nearest.
+    That reach is extrapolated from how fast distances grow in the sample.
+    """
+    sample = select(rows, np.s_[:: len(rows.numbers) // 512])
+    probes = select(sample, np.s_[::64, None])
+    distances = np.sort(measure(ruler, probes, sample), axis=1)
+    near, far = distances[:, 2, None], np.maximum(distances[:, 16, None], 1e-300)
+    with np.errstate(invalid="ignore"):
+        reach = near * (near / far) ** max(math.log(points / 2560, 8), 0)
+    return float((distances > 2 * reach).mean())

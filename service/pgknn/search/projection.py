@@ -14,7 +14,17 @@ LEADING = 16
 PROBES = 32
 
 
-def principal_axes(sample: Floats, rows: int) -> Floats | None:
+def rotation(sample: Floats) -> Floats | None:
+    """All principal axes of narrow rows, if they are so correlated that boxes would then fit far better."""
+    if sample.shape[1] < 6 or len(sample) < 128:
+        return None
+    covariance = np.cov(sample, rowvar=False) + 1e-3 * np.eye(sample.shape[1])
+    variances, axes = np.linalg.eigh(covariance)
+    shrinking = np.log(np.maximum(variances, 1e-3)).mean() - np.log(covariance.diagonal()).mean()
+    return np.ascontiguousarray(axes) if shrinking < np.log(0.75) else None
+
+
+def principal_axes(sample: Floats) -> Floats | None:
     """Orthonormal axes, widest first, as many as pay; None if the sample spreads evenly in all directions."""
     width = sample.shape[1]
     lengths = np.linalg.norm(sample, axis=1, keepdims=True)
@@ -48,7 +58,7 @@ def principal_axes(sample: Floats, rows: int) -> Floats | None:
     return np.ascontiguousarray(axes[:, :best]) if costs[best] <= width else None
 
 
-def grouping(sample: Floats, rows: int) -> Floats | None:
+def grouping(sample: Floats) -> Floats | None:
     """Sums of columns that move together, for manhattan: a sum's gap is at most that of all its columns."""
     width = sample.shape[1]
     if len(sample) < 256 or width > 2048:
@@ -99,4 +109,4 @@ def _share(bounds: Floats, reach: Floats) -> float:
 
 def _measuring(width: int) -> float:
     """The cost of an exact distance, in units of screening one int16 coordinate of one row."""
-    return 2000 + 20.0 * width
+    return 2000 + 60.0 * width

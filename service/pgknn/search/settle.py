@@ -5,20 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.census import Census, Positions, crowd_at, headcount, is_dead
-from pgknn.search.compiled import Kernel, bare_kernel, helper
+from pgknn.search.census import Census, crowd_at, headcount, is_dead
+from pgknn.search.compiled import Kernel, bare_kernel
 from pgknn.search.distances import Rows
-from pgknn.search.points import TIE, Floats, Integers
-
-
-class Pools(NamedTuple):
-    """For each query, points in order of distance: at least all that are inside or tied with the k-th row."""
-
-    distances: Floats  # (queries, capacity)
-    points: Positions  # likewise
-    sizes: Integers
-    left_out: Integers  # a live row that the query must not find, or -1
-
+from pgknn.search.points import Floats, Integers
+from pgknn.search.pools import Pools, cut, reaches, sort_pairs
 
 Settled = tuple[NDArray[Any], ...]
 """The positions of some queries, the number of entries for each, then the columns of a Ranking or Voters."""
@@ -32,61 +23,25 @@ class Question(NamedTuple):
     k: int
     radius: float
     census: Census
-    classes: int | None  # None to list rows; for voters, the number of classes, or 0 for regression
+    slots: int  # groups that voters at one distance can form: one a class, or one; 0 to list rows instead
+    classes: bool
 
     def settle(self, which: Integers, pools: Pools, *, compiled: bool = True) -> Settled:
         def run(step: Kernel[..., int], *args: object) -> int:
             return (step if compiled else step.py_func)(pools, self.census, *args)
 
-        lengths, reach = np.empty(len(which), np.int64), np.empty(len(which))
-        slots = 0 if self.classes is None else max(self.classes, 1)
+        lengths, reach, slots = np.empty(len(which), np.int64), np.empty(len(which)), self.slots
         room = run(_trim, self.k, slots, lengths, reach)
         distances = np.empty(room)
-        if self.classes is None:
+        if not slots:
             rows, ties = np.empty(room, np.int64), 2 * min(self.k, room)
             run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
             return which, lengths, distances, rows
         targets, counts = np.empty(room), np.empty(room)
         filled = run(
-            _group_voters, reach, self.classes > 0, lengths, distances, targets, counts, np.full(slots, -1)
+            _group_voters, reach, self.classes, lengths, distances, targets, counts, np.full(slots, -1)
         )
         return which, lengths, distances[:filled], targets[:filled], counts[:filled]
-
-
-@helper
-def reaches(reach: float, distance: float) -> bool:
-    """Whether `distance` is within `reach` or tied with it."""
-    return distance * (1 - TIE) <= reach
-
-
-@helper
-def sort_pairs(keys: NDArray[Any], values: NDArray[Any], size: int) -> None:
-    """Shell sort of the first `size` pairs: in place, quick to compile, and one pass if already in order."""
-    ordered = 1
-    while ordered < size and keys[ordered - 1] <= keys[ordered]:
-        ordered += 1
-    gap = size if ordered < size else 1
-    while gap > 1:
-        gap = gap * 3 // 8 | 1
-        for entry in range(gap, size):
-            key, value, place = keys[entry], values[entry], entry
-            while place >= gap and keys[place - gap] > key:
-                keys[place], values[place] = keys[place - gap], values[place - gap]
-                place -= gap
-            keys[place], values[place] = key, value
-
-
-@helper
-def cut(pools: Pools, query: int, census: Census, k: int) -> tuple[int, int, float]:
-    """How many points are inside or tied, how many places they fill, and the k-th distance if they fill k."""
-    size, rows, reach = 0, 0, np.inf
-    while size < pools.sizes[query] and reaches(reach, pools.distances[query, size]):
-        if rows < k:
-            rows += headcount(census, pools.points[query, size], pools.left_out[query])
-            if rows >= k:
-                rows, reach = k, pools.distances[query, size]
-        size += 1
-    return size, rows, reach
 
 
 @bare_kernel

@@ -5,29 +5,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.bounds import over_pairs, to_children, to_images
-from pgknn.search.census import Census, headcount
-from pgknn.search.compiled import bare_kernel, helper
-from pgknn.search.distances import COSINE, Rows, Ruler
+from pgknn.search.bounds import GLANCE, cutoff, over_pairs, to_children, to_images
+from pgknn.search.census import headcount
+from pgknn.search.compiled import bare_kernel, helper, natural
+from pgknn.search.distances import Rows, Ruler
 from pgknn.search.exact import distance
-from pgknn.search.lanes import any_within, last_turn, load, next_turn, store, zeros
+from pgknn.search.lanes import item, last_turn, load, lowest_bit, next_turn, prefetch, store, within, zeros
 from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree, Words
-from pgknn.search.points import TIE, Floats, Integers
-from pgknn.search.settle import Pools, cut, reaches, sort_pairs
-
-SORTED = 256
-"""A pool is kept in order up to this size. Past it, points are appended, and sorted when it is full."""
+from pgknn.search.points import Floats, Integers
+from pgknn.search.pools import SORTED, Pools, Spills, admit, reaches, tidy
+from pgknn.search.settle import Question
 
 
 class Trail(NamedTuple):
-    """A walk's working memory. The arrays of two or more axes have a row for each level of the tree."""
+    """A walk's working memory. Level 0 is that of rows, level 1 of leaves, and the rest of nodes."""
 
-    active: Integers  # (levels, packet): the queries that entered the node being visited
+    active: Integers  # (levels, packet): the queries that entered what is being visited on each level
     bounds: Words  # (levels, packet + 1, BLOCK): from each of them to each child, then the sum over them
-    state: Integers  # (levels, 3): the node, how many queries entered it, and the next turn
+    state: Integers  # (levels, 3): the node, how many queries entered it, and whose turn is next
     cutoffs: Words  # for each query, the bound beyond which nothing can be within its reach
-    lost: Floats  # for each query, the nearest point that its pool had no room for
-    spilled: Integers  # and how many such points there were
+    points: Integers  # those of a leaf that are being measured
+    distances: Floats  # and how far they are
 
 
 def new_trail(tree: Tree, packet: int, queries: int) -> Trail:
@@ -37,8 +35,8 @@ def new_trail(tree: Tree, packet: int, queries: int) -> Trail:
         np.empty((levels, packet + 1, BLOCK), np.float32),
         np.empty((levels, 3), np.int64),
         np.empty(queries, np.float32),
-        np.empty(queries),
-        np.empty(queries, np.int64),
+        np.empty(BLOCK, np.int64),
+        np.empty(BLOCK),
     )
 
 
@@ -46,148 +44,180 @@ def new_trail(tree: Tree, packet: int, queries: int) -> Trail:
 def walk(
     ruler: Ruler,
     rows: Rows,
-    queries: Rows,
-    census: Census,
     form: Form,
     tree: Tree,
+    question: Question,
     batch: Batch,
-    k: int,
     pools: Pools,
+    spills: Spills,
     trail: Trail,
     stop: NDArray[np.bool_],
-) -> int:
-    """Fill `pools`, and return how many were too small. `trail.spilled` says by how much at most.
+) -> tuple[int, int]:
+    """Fill `pools`. Returns how many spilled a point that counts, and how often a query met a leaf.
 
     Queries descend in packets, nearest child first, so that a leaf fetched once serves all that need it.
     A query skips only what is bounded beyond its cutoff, and its reach never falls below its k-th distance.
     So every point inside or tied is measured exactly, whatever the tree and the order of visits.
     """
     active, bounds, state, cutoffs = trail.active, trail.bounds, trail.state, trail.cutoffs
-    packet, top, short = active.shape[1], len(tree.counts) - 1, 0
+    packet, top, spilled, visits = natural(active.shape[1]), len(tree.counts) - 1, 0, 0
     for first in range(0, len(batch.which), packet):
         size = min(packet, len(batch.which) - first)
         for slot in range(size):
-            query = active[top, slot] = first + slot
-            pools.sizes[query], trail.spilled[query], trail.lost[query] = 0, 0, np.inf
-            cutoffs[query] = _cutoff(ruler, form, batch, query)
+            query = active[top, slot] = natural(first + slot)
+            pools.sizes[query], spills.counts[query], spills.nearest[query] = 0, 0, np.inf
+            cutoffs[query] = cutoff(ruler.kind, form, batch.reaches[query], batch.slacks[query])
 
         level, node, entering = top, 0, size
         while level <= top and not stop[0]:
-            if entering:
-                overall = zeros(np.float32, BLOCK)
-                for slot in range(entering):
-                    lanes = to_children(
-                        form, tree, tree.firsts[level] + node, batch.images, active[level, slot]
-                    )
-                    store(bounds, (level * (packet + 1) + slot) * BLOCK, lanes)
-                    overall = overall + lanes
-                store(bounds, (level * (packet + 1) + packet) * BLOCK, overall)
-                state[level, 0], state[level, 1], state[level, 2] = node, entering, 0
+            level = natural(level)
+            if entering and form.norm == SQUARES:  # a constant norm compiles to loops without branches
+                _enter(SQUARES, form, tree, batch, trail, level, node, entering)
+            elif entering:
+                _enter(form.norm, form, tree, batch, trail, level, node, entering)
 
-            turn = next_turn(load(bounds, (level * (packet + 1) + packet) * BLOCK), state[level, 2])
-            entering, present, lane = 0, state[level, 1], turn & (BLOCK - 1)
-            if turn >= 2**31 or (present == 1 and turn > last_turn(cutoffs[active[level, 0]])):
+            entering, present, turn = 0, state[level, 1], state[level, 2]
+            last = last_turn(item(cutoffs, active[level, 0])) if present == 1 else 2**31 - 1
+            if turn > last:
                 level += 1
                 continue
-            state[level, 2], node = turn + 1, state[level, 0] * BLOCK + lane
-            if node >= tree.counts[level - 1]:
+            lane, below = turn & (BLOCK - 1), natural(level - 1)
+            node = state[level, 0] * BLOCK + lane
+            turn = state[level, 2] = next_turn(
+                load(bounds, (level * (packet + 1) + packet) * BLOCK), turn + 1
+            )
+            if below == 1 and turn <= last:
+                _send_for(tree, node - lane + (turn & (BLOCK - 1)))
+            if node >= tree.counts[below]:
                 continue
             for slot in range(present):
-                query = active[level - 1, entering] = active[level, slot]
-                entering += bounds[level, slot, lane] <= cutoffs[query]
-            if level > 2:
+                query = active[below, natural(entering)] = active[level, slot]
+                entering += bounds[level, slot, lane] <= item(cutoffs, query)
+            if below > 1:
                 level -= entering > 0
                 continue
 
-            for slot in range(_screen_leaf(form, tree, node, batch, trail, entering)):
-                query, lanes = active[1, slot], load(bounds, slot * BLOCK)
-                turn = next_turn(lanes, 0)
-                while turn <= last_turn(cutoffs[query]):
-                    place = node * BLOCK + (turn & (BLOCK - 1))
-                    turn = next_turn(lanes, turn + 1)
-                    if place >= len(tree.points):
-                        continue
-                    point = tree.points[place]
-                    heads = headcount(census, point, pools.left_out[query])
-                    apart = distance(ruler, queries, batch.which[query], rows, point)
-                    if heads and reaches(batch.reaches[query], apart):
-                        reach = _admit(pools, query, census, k, trail, point, apart)
-                        batch.reaches[query] = min(
-                            batch.reaches[query], reach, apart if heads >= k else np.inf
-                        )
-                        cutoffs[query] = _cutoff(ruler, form, batch, query)
+            visits += entering
+            if form.norm == SQUARES:
+                entering = _screen(SQUARES, form, tree, batch, trail, node, entering)
+            else:
+                entering = _screen(form.norm, form, tree, batch, trail, node, entering)
+            for each in range(entering):
+                _measure(
+                    ruler, rows, form, tree, question, batch, pools, spills, trail, node, active[0, each]
+                )
             entering = 0
 
         for query in range(first, first + size):
             if pools.sizes[query] > SORTED:
-                _tidy(pools, query, census, k)
-            if not reaches(batch.reaches[query], trail.lost[query]):
-                trail.spilled[query] = 0
-            short += trail.spilled[query] > 0
-    return short
+                tidy(pools, query, question.census, question.k)
+            spills.counts[query] *= reaches(batch.reaches[query], spills.nearest[query])
+            spilled += spills.counts[query] > 0
+    return spilled, visits
 
 
 @helper
-def _cutoff(ruler: Ruler, form: Form, batch: Batch, query: int) -> float:
-    reach = batch.reaches[query] * (1 + 2 * TIE)
-    if ruler.kind == COSINE:
-        reach = np.sqrt(2 * reach + 1e-27)  # chords shorter than this may count as 0
-    apart = reach * form.gain + batch.slacks[query]
-    return float(apart * apart if form.norm == SQUARES else apart)
+def _enter(
+    norm: int, form: Form, tree: Tree, batch: Batch, trail: Trail, level: int, node: int, count: int
+) -> None:
+    """Bound the children of a node for the queries that enter it."""
+    overall, packet = zeros(np.float32, BLOCK), trail.active.shape[1]
+    for slot in range(count):
+        lanes = to_children(
+            norm, form, tree, tree.firsts[level] + node, batch.images, trail.active[level, slot]
+        )
+        store(trail.bounds, (level * (packet + 1) + slot) * BLOCK, lanes)
+        overall = overall + lanes
+    store(trail.bounds, (level * (packet + 1) + packet) * BLOCK, overall)
+    trail.state[level, 0], trail.state[level, 1], trail.state[level, 2] = node, count, next_turn(overall, 0)
 
 
 @helper
-def _screen_leaf(form: Form, tree: Tree, leaf: int, batch: Batch, trail: Trail, entering: int) -> int:
-    """Keep, and count, the queries that may reach a row of `leaf`. Their bounds open `trail.bounds`."""
-    active, bounds, kept = trail.active, trail.bounds, 0
-    for slot in range(entering):
-        query = active[1, kept] = active[1, slot]
-        lanes = to_images(form, tree.leaves, leaf, batch.images, query, trail.cutoffs[query])
-        store(bounds, kept * BLOCK, lanes)
-        kept += any_within(lanes, trail.cutoffs[query])
-    if not form.pairs:
+def _send_for(tree: Tree, leaf: int) -> None:
+    """Start fetching the next leaf, or the head of a wide one, while this one is screened."""
+    words = tree.leaves.shape[1]
+    prefetch(tree.points, leaf * BLOCK)
+    prefetch(tree.points, leaf * BLOCK + BLOCK // 2)
+    for column in range(min(words, GLANCE)):
+        prefetch(tree.leaves, (leaf * words + column) * BLOCK)
+        prefetch(tree.leaves, (leaf * words + column) * BLOCK + BLOCK // 2)
+
+
+@helper
+def _screen(norm: int, form: Form, tree: Tree, batch: Batch, trail: Trail, leaf: int, count: int) -> int:
+    """Bound the rows of a leaf for the queries in `active[1]`. Lists in `active[0]` the slots that pass."""
+    entered, passed, bounds, kept = trail.active[1], trail.active[0], trail.bounds, 0
+    for slot in range(count):
+        limit = item(trail.cutoffs, entered[slot])
+        lanes = to_images(norm, form, tree.leaves, leaf, batch.images, entered[slot], limit)
+        store(bounds, slot * BLOCK, lanes)
+        passed[natural(kept)] = slot
+        kept += within(lanes, limit) != 0
+    if norm != SQUARES or not form.pairs:
         return kept
-    entering, kept = kept, 0
-    for slot in range(0, entering, 2):
-        one, other = active[1, slot], active[1, min(slot + 1, entering - 1)]
-        first, second = over_pairs(form, tree.leaves, leaf, batch.images, one, other)
-        first, second = first + load(bounds, slot * BLOCK), second + load(bounds, (slot + 1) * BLOCK)
-        if any_within(first, trail.cutoffs[one]):
-            store(bounds, kept * BLOCK, first)
-            active[1, kept], kept = one, kept + 1
-        if other != one and any_within(second, trail.cutoffs[other]):
-            store(bounds, kept * BLOCK, second)
-            active[1, kept], kept = other, kept + 1
+    count, kept = kept, 0
+    for each in range(0, count, 2):
+        one, other = item(passed, each), item(passed, min(each + 1, count - 1))
+        first, second = over_pairs(
+            form, tree.leaves, leaf, batch.images, item(entered, one), item(entered, other)
+        )
+        first, second = first + load(bounds, one * BLOCK), second + load(bounds, other * BLOCK)
+        if within(first, item(trail.cutoffs, item(entered, one))):
+            store(bounds, one * BLOCK, first)
+            passed[kept], kept = one, kept + 1
+        if other != one and within(second, item(trail.cutoffs, item(entered, other))):
+            store(bounds, other * BLOCK, second)
+            passed[kept], kept = other, kept + 1
     return kept
 
 
 @helper
-def _admit(pools: Pools, query: int, census: Census, k: int, trail: Trail, point: int, apart: float) -> float:
-    """Add a point to a pool. Returns a distance that k rows are known to be within, or infinity."""
-    distances, points, capacity = pools.distances, pools.points, pools.distances.shape[1]
-    place = pools.sizes[query]
-    size, reach = place + 1, np.inf
-    while place > 0 and size <= SORTED and distances[query, place - 1] > apart:
-        distances[query, place], points[query, place] = distances[query, place - 1], points[query, place - 1]
-        place -= 1
-    distances[query, place], points[query, place] = apart, point
-    if k <= size <= SORTED:
-        reach = distances[query, k - 1]
-        while not reaches(reach, distances[query, size - 1]):
-            size -= 1
-    pools.sizes[query] = size
-    if size == capacity:
-        reach = _tidy(pools, query, census, k)
-        size, keep = pools.sizes[query], min(k, capacity // 2)
-        if size > capacity * 3 // 4:  # too many tie: carry on without them, to learn the reach at least
-            trail.lost[query] = min(trail.lost[query], distances[query, keep])
-            trail.spilled[query] += size - keep
-            pools.sizes[query] = keep
-    return float(reach)
+def _measure(
+    ruler: Ruler,
+    rows: Rows,
+    form: Form,
+    tree: Tree,
+    question: Question,
+    batch: Batch,
+    pools: Pools,
+    spills: Spills,
+    trail: Trail,
+    leaf: int,
+    slot: int,
+) -> None:
+    """Measure from one query to the rows of a leaf that its bounds leave open.
 
-
-@helper
-def _tidy(pools: Pools, query: int, census: Census, k: int) -> float:
-    sort_pairs(pools.distances[query], pools.points[query], pools.sizes[query])
-    pools.sizes[query], _, reach = cut(pools, query, census, k)
-    return reach
+    Each step is a loop of its own, so that the processor overlaps the fetches and the roots of several rows.
+    """
+    query, lanes = natural(trail.active[1, natural(slot)]), load(trail.bounds, slot * BLOCK)
+    unseen = (1 << min(len(tree.points) - leaf * BLOCK, BLOCK)) - 1
+    census, k, turn, reach = question.census, question.k, 0, batch.reaches[query]
+    while unseen & within(lanes, trail.cutoffs[query]):
+        wanted, count = unseen & within(lanes, trail.cutoffs[query]), 0
+        while wanted:
+            if reach < np.inf:
+                lane = lowest_bit(wanted)
+            else:  # nothing is ruled out yet, so take just enough of the most promising to set a reach
+                turn = next_turn(lanes, turn) + 1
+                lane = (turn - 1) & (BLOCK - 1)
+                if pools.sizes[query] + count + 1 >= k:
+                    wanted &= 1 << lane
+            if unseen >> lane & 1:
+                point = trail.points[natural(count)] = item(tree.points, leaf * BLOCK + lane)
+                prefetch(rows.numbers, point * rows.numbers.shape[1])
+                prefetch(rows.vectors, point * rows.vectors.shape[1])
+                count += 1
+            unseen, wanted = unseen & ~(1 << lane), wanted & ~(1 << lane)
+        asked = natural(batch.which[query])
+        for each in range(count):
+            trail.distances[each] = distance(
+                ruler, question.queries, asked, rows, natural(trail.points[each])
+            )
+        for each in range(count):
+            point, apart = natural(trail.points[each]), trail.distances[each]
+            heads = headcount(census, point, pools.left_out[query])
+            if heads and reaches(reach, apart):
+                reach = min(reach, admit(pools, spills, query, census, k, point, apart))
+                reach = min(reach, apart) if heads >= k else reach
+        batch.reaches[query] = reach
+        trail.cutoffs[query] = cutoff(ruler.kind, form, reach, batch.slacks[query])
