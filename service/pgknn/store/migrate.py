@@ -6,9 +6,11 @@ from pgknn.errors import RightsError, ServerError
 from pgknn.store.server import Connection, Server
 from pgknn_migrations import REVISION
 
-LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0))"
 # Waiting long for a table would stall every query queued behind the migration.
-SETTINGS = "SET LOCAL lock_timeout = '10s';\nSET LOCAL search_path = pg_catalog, pg_temp;\n"
+PREAMBLE = """SET LOCAL lock_timeout = '10s';
+SET LOCAL search_path = pg_catalog, pg_temp;
+SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0));
+"""
 DEFAULT_VECTOR_SCHEMA = "public"
 
 
@@ -38,14 +40,14 @@ def migration_sql(server: Server | None = None) -> str:
         _refuse_newer(stored, server)
     if stored == REVISION:
         return f"-- The pgknn schema is up to date, at version {REVISION}.\n"
-    return f"BEGIN;\n{LOCK};\n{_script(stored, vector)}COMMIT;\n"
+    return f"BEGIN;\n{PREAMBLE}{_script(stored, vector)}COMMIT;\n"
 
 
 def _install(server: Server, *, upgrade: bool) -> bool:
     try:
         # Read committed, so that whoever waited for the lock sees what its holder did.
         with server.transaction("ISOLATION LEVEL READ COMMITTED") as connection:
-            connection.execute(LOCK)
+            connection.execute(PREAMBLE)
             stored = _stored_revision(connection)
             _refuse_newer(stored, server)
             if stored == REVISION or (not upgrade and _is_current(stored, server)):
@@ -67,7 +69,6 @@ def _script(stored: str | None, vector: str | None) -> str:
     from alembic.config import Config
 
     script = io.StringIO()
-    script.write(SETTINGS)
     if vector is None:
         script.write(f"CREATE EXTENSION IF NOT EXISTS vector SCHEMA {DEFAULT_VECTOR_SCHEMA};\n")
     if stored is None:
