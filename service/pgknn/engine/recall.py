@@ -20,7 +20,7 @@ from pgknn.store.server import Server
 
 EFFORTS = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 1000)
 QUERIES = 1_000
-QUERIES_AT_ONCE = 125
+QUERIES_AT_ONCE = 64
 LEAST_K, MOST_K = 10, 100
 LEAST_SPEED_UP = 1.2  # less is within the noise of timing
 
@@ -50,12 +50,11 @@ def measure(server: Server, view: View, record: indexes.Record, target: float) -
     trial = _Trial(queries, ids, k, exact.nearest(queries, k, ids).distances[k - 1 :: k])
 
     scan = PostgresPath(server, view.connection, view.entry.description, None, True, view.request.advance)
-    efforts = [effort for effort in EFFORTS if effort >= k]
-    for effort in efforts:
+    for effort in (each for each in EFFORTS if each >= k):
         tried = {**record, "ef_search": effort, "k": k, "rows": size}
         indexed = replace(scan, description={**scan.description, "trial": tried}, exact=False)
         allowed = (1 - target) / STORED_ADVANTAGE
-        misses = trial.misses(indexed, give_up=allowed if effort < efforts[-1] else 1)
+        misses = trial.misses(indexed, give_up=allowed)
         if accurate := misses.mean() + 2 * misses.std() / math.sqrt(len(misses)) <= allowed:
             break
 
@@ -72,10 +71,10 @@ def measure(server: Server, view: View, record: indexes.Record, target: float) -
     return {
         "rows": size,
         "k": k,
-        "queries": len(queries),
+        "queries": len(misses),
         "ef_search": effort,
         "recall": recall,
-        "changed": _changed(view, exact, indexed, queries, ids),
+        "changed": _changed(view, exact, indexed, queries[: len(misses)], ids[: len(misses)]),
         "speed_up": speed_up,
         "accurate": bool(accurate),
         "reason": reason,
@@ -119,13 +118,15 @@ def _changed(view: View, exact: Path, indexed: Path, queries: pa.Table, ids: pa.
     return float(1 - same(predictions(exact), predictions(indexed)).mean())
 
 
-def _seconds_a_query(path: Path, queries: pa.Table, k: int) -> float:
+def _seconds_a_query(path: PostgresPath, queries: pa.Table, k: int) -> float:
     """The mean over up to a second of single queries, without the slowest, which met a cold cache."""
     seconds: list[float] = []
+    unwatched = replace(path, progress=lambda _: None)
     for place in range(min(len(queries), 50)):
         start = time.perf_counter()
-        path.nearest(queries[place : place + 1], k)
+        unwatched.nearest(queries[place : place + 1], k)
         seconds.append(time.perf_counter() - start)
+        path.progress(1)
         if len(seconds) >= 3 and sum(seconds) > 1:
             break
     return (sum(seconds) - max(seconds)) / (len(seconds) - 1)

@@ -1,5 +1,6 @@
 """The index job: build an HNSW index, measure it against exact search, and decide whether it is used."""
 
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from pgknn.engine.codebook import Codebook
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.recall import measure, sample_rows
 from pgknn.engine.view import Request, viewing
-from pgknn.errors import Error, InputError, unknown
+from pgknn.errors import Error, InputError, JobError, unknown
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.model.settings import number
 from pgknn.store import catalog, indexes, rows
@@ -18,6 +19,7 @@ DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
 # Measuring is exact whatever the dataset's own algorithm is.
 EXACT = {"algorithm": "brute"}
+OUTDATED: dict[str, Any] = {"rows": 0, "accurate": False, "reason": "The settings changed during its build."}
 
 
 def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
@@ -33,15 +35,37 @@ def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
 
 def run(job: Assignment, spec: Spec) -> Payload:
     with indexes.turn(job.server, job.uuid, job.check):
-        try:
-            _provide(job, spec["target"])
-        except BaseException:
-            with suppress(Error):  # the next attempt tries again
-                _drop_unfinished(job)
-            raise
+        while not _attempt(job, spec["target"]):
+            while indexes.is_awaited(job.server, job.dataset):
+                job.check()
+                time.sleep(indexes.CHECK_SECONDS)
         with job.server.connection() as connection:
             status = indexes.status(connection, {"name": job.dataset}) or {}
     return {name: value for name, value in status.items() if name != "job"}
+
+
+class _GivesWay(Exception):
+    """A drop, replace or TRUNCATE waits for the table, and every reader would wait behind it."""
+
+
+def _attempt(job: Assignment, target: float) -> bool:
+    try:
+        _provide(job, target)
+    except _GivesWay:
+        return False
+    except BaseException:
+        with suppress(Error):  # the next attempt tries again
+            for record in _records(job):
+                if record["rows"] is None:
+                    indexes.drop(job.server, record["id"], forget=True)
+        raise
+    return True
+
+
+def _check(job: Assignment) -> None:
+    job.check()
+    if indexes.is_awaited(job.server, job.dataset):
+        raise _GivesWay
 
 
 def _provide(job: Assignment, target: float) -> None:
@@ -53,14 +77,11 @@ def _provide(job: Assignment, target: float) -> None:
             indexes.drop(job.server, record["id"], forget=True)
     mirror = Mirror(job.server, job.dataset)
     id = kept or _build(job, mirror, target)
-    with viewing(mirror, Request(EXACT, advance=lambda _: job.check())) as view:
-        found = [
-            each for each in indexes.records(view.connection, view.entry.description) if each["id"] == id
-        ]
-        if not (found and found[0]["current"]):  # the change that outdated it has queued another job
-            measured: dict[str, Any] = {"rows": 0, "accurate": False}
-        else:
-            measured = measure(job.server, view, found[0], target)
+    with viewing(mirror, Request(EXACT, advance=lambda _: _check(job))) as view:
+        found = indexes.records(view.connection, _description(job, view.entry))
+        record_now = next((each for each in found if each["id"] == id and each["current"]), None)
+        # Without one, the change that outdated the index has queued another job.
+        measured = measure(job.server, view, record_now, target) if record_now else OUTDATED
     job.check()
     indexes.save(job.server, id, {**measured, "target": target})
     if not measured["accurate"]:  # it would only slow writes down
@@ -69,7 +90,7 @@ def _provide(job: Assignment, target: float) -> None:
 
 def _build(job: Assignment, mirror: Mirror, target: float) -> int:
     with viewing(mirror, Request(EXACT)) as view:
-        connection, description, space = view.connection, view.entry.description, view.space
+        connection, description, space = view.connection, _description(job, view.entry), view.space
         size = rows.count(connection, view.entry)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
@@ -77,17 +98,16 @@ def _build(job: Assignment, mirror: Mirror, target: float) -> int:
         known_codes = partial(indexes.known_codes, connection, description)
         key = design_key(space, sample, known_codes, indexes.vector_schema(connection))
     id = indexes.declare(job.server, description, key, job=job.id, target=target)
-    job.check()
-    indexes.build(job.server, description, id, size)
+    indexes.build(job.server, description, id, size, partial(_check, job))
     return id
-
-
-def _drop_unfinished(job: Assignment) -> None:
-    for record in _records(job):
-        if record["rows"] is None:
-            indexes.drop(job.server, record["id"], forget=True)
 
 
 def _records(job: Assignment) -> list[indexes.Record]:
     with job.server.connection() as connection:
-        return indexes.records(connection, catalog.describe(connection, job.dataset).description)
+        return indexes.records(connection, _description(job, catalog.describe(connection, job.dataset)))
+
+
+def _description(job: Assignment, entry: catalog.Entry) -> indexes.Description:
+    if entry.description["uuid"] != job.uuid:
+        raise JobError(f"Dataset {job.dataset!r} was replaced while its index was being built.")
+    return entry.description

@@ -28,6 +28,7 @@ class Key:
     lossy: bool
     # SQL in $1 numbers, $2 vectors and $3 categories. None if the key is the lone vector itself, or its bits.
     body: str | None = None
+    known: tuple[list[int] | None, ...] = ()  # for each category column, the codes that have an axis of their own
 
 
 def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_schema: str) -> Key:
@@ -68,9 +69,9 @@ def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_sch
     body = f" OPERATOR({vector_schema}.||) ".join(pieces)
     if blocks > 1:
         body = f"knn._key_folded({body}, {width})"
-    hashed = any(len(codes) > CATEGORY_AXES for _, codes in columns)
-    lossy = not exact or hashed or blocks > 1 or (metric.name == "hamming" and bool(layout.vectors))
-    return Key(type, width, operator, lossy, f"({body})::{vector_schema}.{type}")
+    known = tuple(codes if len(codes) <= CATEGORY_AXES else None for _, codes in columns)
+    lossy = not exact or None in known or blocks > 1 or (metric.name == "hamming" and bool(layout.vectors))
+    return Key(type, width, operator, lossy, f"({body})::{vector_schema}.{type}", known[counted:])
 
 
 def _operator(metric: Metric) -> tuple[str, bool]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ OPERATOR_CLASSES = {"<->": "l2_ops", "<+>": "l1_ops", "<=>": "cosine_ops", "<~>"
 INLINE_FEATURES = 40  # more would overflow the index's row in pg_index before Postgres 18
 PLAIN_CATEGORIES = ("text", "bigint", "integer", "smallint", "boolean")  # their casts to text are immutable
 MOST_BUILD_MEMORY = 2 << 30
+CHECK_SECONDS = 0.2  # well within deadlock_timeout, or a drop that waits for a build could be the victim
 LINK_BYTES = 1_000  # what the graph keeps for a row beside its key
 SAFE_IN_PARALLEL = (0, 8, 2)  # earlier pgvector can overflow a buffer in a parallel build
 
@@ -81,21 +83,21 @@ def turn(server: Server, uuid: str, check: Callable[[], None]) -> Iterator[None]
         connection.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         while not connection.execute(lock).fetchall()[0][0]:
             check()
-            time.sleep(0.2)
+            time.sleep(CHECK_SECONDS)
         yield
 
 
 def declare(server: Server, description: Description, key: Key, *, job: int, target: float) -> int:
     """Record an index that is about to be built, make the functions of its key, and return its id."""
     insert = """
-        INSERT INTO knn._indexes (dataset, signature, job, target, form, type, width, operator, lossy)
-        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s) RETURNING id
+        INSERT INTO knn._indexes (dataset, signature, job, target, form, type, width, operator, lossy, known)
+        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
     """
     form = _form(description, key)
     with server.transaction() as connection:
         connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(_table(description)))
         given = [description["uuid"], Jsonb(description), job, target, form]
-        ((id,),) = connection.execute(insert, [*given, key.type, key.width, key.operator, key.lossy])
+        ((id,),) = connection.execute(insert, [*given, key.type, key.width, key.operator, key.lossy, Jsonb(key.known)])
         if key.body:
             connection.execute(
                 "SELECT knn._create_key_functions(%s, %s, %s)", [id, Jsonb(description), key.body]
@@ -103,8 +105,20 @@ def declare(server: Server, description: Description, key: Key, *, job: int, tar
     return int(id)
 
 
-def build(server: Server, description: Description, id: int, rows: int) -> None:
-    """Build a declared index while reads and writes go on."""
+def is_awaited(server: Server, name: str) -> bool:
+    """Whether something waits to drop, empty or alter the table. All who come after it wait too."""
+    query = """
+        SELECT EXISTS (
+            SELECT FROM pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
+            WHERE relation = to_regclass(knn._table_name(%s)) AND NOT granted
+              AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))
+    """
+    with server.connection() as connection:
+        return bool(connection.execute(query, [name]).fetchall()[0][0])
+
+
+def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:
+    """Build a declared index while reads and writes go on. The build stops as soon as `check` raises."""
     parts = """
         SELECT knn._index_name(id), (knn._index_keys(knn._space_of(%s), i)).stored, type, width, operator,
                (SELECT string_to_array(extversion, '.')::int[] FROM pg_extension WHERE extname = 'vector'),
@@ -125,7 +139,7 @@ def build(server: Server, description: Description, id: int, rows: int) -> None:
         serial = tuple(version) < SAFE_IN_PARALLEL
         if backend != connection.info.backend_pid:  # a pooler would pass session settings on to other clients
             with _no_workers(connection, description, serial):
-                connection.execute(create)
+                _execute_watched(connection, create, check)
             return
         # A graph that outgrows this memory is built many times more slowly.
         needed = rows * (LINK_BYTES + width * {"vector": 4, "halfvec": 2, "bit": 1 / 8}[type])
@@ -141,7 +155,7 @@ def build(server: Server, description: Description, id: int, rows: int) -> None:
                     psycopg.errors.InvalidParameterValue
                 ):  # not every platform can check a connection
                     connection.execute("SELECT set_config(%s, %s, false)", setting)
-            connection.execute(create)
+            _execute_watched(connection, create, check)
 
 
 def save(server: Server, id: int, measured: Mapping[str, Any]) -> None:
@@ -160,6 +174,19 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
         connection.execute("SELECT knn._drop_index_objects(%s)", [id])
         if forget:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
+
+
+def _execute_watched(connection: Connection, statement: sql.Composed, check: Callable[[], None]) -> None:
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(connection.execute, statement)
+        try:
+            while wait([running], CHECK_SECONDS).not_done:
+                check()
+        finally:
+            while not running.done():
+                connection.cancel_safe()
+                wait([running], CHECK_SECONDS)
+        running.result()
 
 
 def _table(description: Description) -> sql.Identifier:

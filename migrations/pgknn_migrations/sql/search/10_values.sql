@@ -14,6 +14,12 @@ CREATE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', jsonb_build_object('name', name));
 
+-- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
+CREATE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN col ->> 'sql_type' = 'real' AND abs(number) BETWEEN 1e-44 AND 3e38 THEN number::real::float8
+            ELSE number END;
+
 -- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
 CREATE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
@@ -33,7 +39,7 @@ BEGIN
             typed := CASE type
                 WHEN 'text' THEN given
                 WHEN 'integer' THEN trim_scale(given::numeric)::text
-                WHEN 'float' THEN (given::float8 + 0)::text  -- adding 0 turns -0 into 0
+                WHEN 'float' THEN (knn._as_stored(col, given::float8) + 0)::text  -- adding 0 turns -0 into 0
                 WHEN 'boolean' THEN given::boolean::text
                 WHEN 'date' THEN given::date::text
                 WHEN 'timestamp' THEN given::timestamp::text
@@ -109,9 +115,8 @@ BEGIN
     FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
         col := knn._named_column(description, name);
         IF col IS NULL THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = format('Dataset %L has no column %L to filter on', dataset, name),
-                HINT = format('Choose from: %s.', left(jsonb_path_query_array(description, '$.columns[*].name')::text, 500));
+            PERFORM knn._require_known(dataset, 'filter column', ARRAY[name],
+                                       knn._names(jsonb_path_query_array(description, '$.columns[*].name')));
         ELSIF condition = '{}' THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('The filter on column %L of dataset %L has no bounds', name, dataset),

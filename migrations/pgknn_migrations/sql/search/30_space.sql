@@ -147,7 +147,7 @@ BEGIN
     END LOOP;
 
     RETURN ROW(
-        description ->> 'name', format('knn_data.%I', description ->> 'name'), id, target, features,
+        description ->> 'name', knn._table_name(description ->> 'name'), id, target, features,
         CASE WHEN metric IN ('euclidean', 'manhattan') THEN 'minkowski' ELSE metric END,
         CASE metric WHEN 'minkowski' THEN (settings ->> 'p')::float8 WHEN 'manhattan' THEN 1 ELSE 2 END::float8,
         numbers, vectors, categories, dims, fills,

@@ -76,7 +76,7 @@ DECLARE
 BEGIN
     IF jsonb_typeof(value) = 'number' AND col ->> 'kind' = 'number' THEN
         IF abs(value::numeric) BETWEEN 1e-300 AND 1e100 THEN
-            RETURN value::float8;
+            RETURN knn._as_stored(col, value::float8);
         END IF;
     END IF;
     typed := knn._typed(dataset, col, value);

@@ -12,6 +12,7 @@ CREATE TABLE knn._indexes (
     width int NOT NULL,
     operator text NOT NULL CHECK (operator IN ('<->', '<+>', '<=>', '<~>')),
     lossy boolean NOT NULL,            -- the key's distance only resembles the true one
+    known jsonb NOT NULL,              -- for each category column, the codes that have an axis; null if it is hashed
     -- Null until it has been measured.
     rows bigint,
     k int,
@@ -31,7 +32,7 @@ CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.
-GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy),
+GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy, known),
       UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
 ON knn._indexes TO PUBLIC;
 

@@ -28,6 +28,12 @@ DECLARE
     hits knn._hit[];
     last float8;
 BEGIN
+    -- The first rows of a new category lie apart from the graph, which may have no path to them.
+    FOR place IN 1 .. cardinality(point.categories) LOOP
+        IF NOT nullif(index.known -> (place - 1), 'null') @> to_jsonb(knn._key_code(point.categories[place])) THEN
+            RETURN NULL;
+        END IF;
+    END LOOP;
     IF index.lossy OR ask.filtered OR effort > 1000 THEN
         wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE least(effort, 2 * ask.k) END);
     END IF;

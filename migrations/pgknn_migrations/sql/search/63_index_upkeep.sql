@@ -1,14 +1,14 @@
 -- Asking for an index, keeping it current, reporting on it and dropping it.
 
-CREATE FUNCTION knn.create_index(name text, recall float8 DEFAULT 0.99) RETURNS bigint
+CREATE FUNCTION knn.create_index(dataset text, recall float8 DEFAULT 0.99) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     IF (recall > 0 AND recall <= 1) IS NOT TRUE THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('An index on dataset %L cannot aim for recall %s', name, coalesce(recall::text, 'null')),
+            MESSAGE = format('An index on dataset %L cannot aim for recall %s', dataset, coalesce(recall::text, 'null')),
             HINT = 'Give a share above 0 and at most 1, such as 0.99.';
     END IF;
-    RETURN knn._queue(name, 'index', jsonb_build_object('recall', recall));
+    RETURN knn._queue(dataset, 'index', jsonb_build_object('recall', recall));
 END $$;
 COMMENT ON FUNCTION knn.create_index IS
     'Queues a job that builds an HNSW index and measures its recall, and returns the job''s id. Read knn.indexes.';
@@ -102,9 +102,9 @@ LATERAL (SELECT to_regclass('knn_data.' || knn._index_name(i.id)) AS relation) b
 LATERAL (SELECT CASE
     WHEN i.rows IS NULL THEN CASE pending.status WHEN 'running' THEN 'building' WHEN 'queued' THEN 'queued' ELSE 'missing' END
     WHEN i.signature <> knn._signature(knn._space_of(knn._describe(d.name))) THEN 'stale'
+    WHEN i.accurate AND NOT knn._is_built(i) THEN 'missing'
     WHEN i.reason IS NOT NULL THEN 'unused'
-    WHEN knn._is_built(i) THEN 'ready'
-    ELSE 'missing' END AS status OFFSET 0) state
+    ELSE 'ready' END AS status OFFSET 0) state
 WHERE i.id IS NOT NULL OR pending.id IS NOT NULL;
 COMMENT ON VIEW knn.indexes IS
     'Each dataset''s index: its measured recall, the share of predictions it changes, its speed-up over the scan, '

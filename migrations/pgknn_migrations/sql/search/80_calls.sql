@@ -38,10 +38,12 @@ BEGIN
                index);
 END $$;
 
-CREATE FUNCTION knn._described(name text, settings jsonb) RETURNS jsonb
+CREATE FUNCTION knn._described(dataset text, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    description jsonb := knn._describe(dataset, hold => true);
 BEGIN
-    RETURN CASE WHEN settings IS NULL THEN knn._describe(name) ELSE knn._with_settings(knn._describe(name), settings) END;
+    RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
 END $$;
 
 CREATE FUNCTION knn._without(space knn._space, ask knn._ask, id text) RETURNS knn._ask

@@ -1,0 +1,210 @@
+"""When an index is built, when it is used, and that nothing is left when it goes."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import psycopg
+import pytest
+
+from pgknn.errors import Error, JobError
+from pgknn.jobs.runner import run_here
+from tests.services import eventually, running_worker
+from tests.sql.asking import refused
+
+pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+
+
+def table(rows, seed=0):
+    dice = np.random.default_rng(seed)
+    return [{"a": a, "b": b, "y": "pq"[int(a > 0)]} for a, b in dice.normal(size=(rows, 2)).tolist()]
+
+
+def queued(sql):
+    query = "SELECT id, request FROM knn.jobs WHERE kind = 'index' AND status = 'queued'"
+    return sql.execute(query).fetchall()
+
+
+def objects(sql):
+    """Every index, key function and record that index jobs have made."""
+    query = """
+        SELECT relname::text FROM pg_class WHERE relname ~ '^_knn_hnsw'
+        UNION ALL SELECT proname::text FROM pg_proc WHERE proname ~ '^_knn_hnsw'
+        UNION ALL SELECT knn._index_name(id) FROM knn._indexes
+    """
+    return [name for (name,) in sql.execute(query)]
+
+
+def building(sql):
+    builds = "SELECT phase FROM pg_stat_progress_create_index WHERE datname = current_database()"
+    return any(phase.startswith("waiting") for (phase,) in sql.execute(builds))
+
+
+@pytest.fixture
+def writer(url):
+    """An open transaction, which holds a concurrent build up for as long as it has written."""
+    with psycopg.connect(url) as connection:
+        yield connection
+        connection.rollback()
+
+
+def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, ask):
+    ds = db.create("d", table(60), target="y")
+    measured = ask.index(server)
+    assert (measured["status"], measured["recall"], measured["changed"]) == ("unused", 1, 0)
+    assert (measured["ef_search"], measured["queries"]) == (10, 60)
+    assert "no faster" in ds.describe().index["reason"]
+    assert ask.neighbors([0, 0])[0]["exact"]
+    assert not ask.neighbors([0, 0], algorithm="hnsw")[0]["exact"]
+
+
+def test_an_index_that_misses_its_target_is_dropped_with_the_reason(db, server, sql, ask):
+    # The key is the vector's bits, and here the ones that count are drowned by some that weigh nothing.
+    points = np.float32(np.random.default_rng(0).random((1500, 12)) < 0.5)
+    points[:, :4] += np.random.default_rng(1).integers(1, 3, size=(1500, 4))
+    db.create("d", pd.DataFrame({"v": list(points)}), metric="hamming", feature_weights={"v": [1] * 4 + [0] * 8})
+    measured = ask.index(server)
+    assert measured["recall"] < 0.99
+    assert "too little" in measured["reason"]
+    assert (measured["ready"], measured["index"]) == (False, None)
+    assert ask.neighbors(points[0].tolist(), algorithm="hnsw")[0]["exact"]
+
+
+def test_a_stale_index_is_never_used_and_is_rebuilt(db, server, sql, ask):
+    ds = db.create("d", table(60), target="y", algorithm="hnsw")
+    ((job, _),) = queued(sql)
+    run_here(server, job)
+    ask.index(server, recall=0.95)
+    ds.configure(k=3, weights="distance")
+    assert not ask.neighbors([0, 0])[0]["exact"]
+    assert ask.neighbors([0, 0], scaling="minmax")[0]["exact"]
+    assert queued(sql) == []
+
+    for change in (
+        lambda: ds.configure(metric="manhattan"),
+        lambda: ds.upsert([{"a": 9.0, "b": 9.0, "y": "q"}]),
+    ):
+        before = set(objects(sql))
+        change()
+        assert ask.status()["status"] == "stale"
+        assert ask.neighbors([0, 0])[0]["exact"]
+        ((job, request),) = queued(sql)
+        assert request["recall"] == 0.95
+        run_here(server, job)
+        assert not ask.neighbors([0, 0])[0]["exact"]
+        assert before.isdisjoint(objects(sql))
+
+
+def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, ask):
+    points = np.random.default_rng(0).normal(size=(25_000, 2))
+    db.create("small", points[:4000])
+    db.create("declined", points, index=False)
+    assert queued(sql) == []
+    db.create("d", points).configure(metric="cosine")
+    assert len(queued(sql)) == 1
+    assert ask.status()["status"] == "queued"
+
+
+def test_a_dataset_that_doubles_is_measured_again_on_the_same_index(db, server, sql, ask):
+    points = np.random.default_rng(0).normal(size=(90, 2))
+    ds = db.create("d", points[:40])
+    first = ask.index(server)
+    ds.upsert(points[40:])
+    ((job, _),) = queued(sql)
+    second = run_here(server, job).result
+    assert (second["index"], second["rows"]) == (first["index"], 90)
+
+
+def test_an_index_dropped_by_hand_is_reported_and_not_relied_on(db, server, sql, ask):
+    db.create("d", table(30), target="y")
+    sql.execute(f"DROP INDEX {ask.index(server)['index']}")
+    assert ask.status()["status"] == "missing"
+    assert ask.neighbors([0, 0], algorithm="hnsw")[0]["exact"]
+
+
+def test_a_bad_request_is_refused(db, server, sql, ask):
+    db.create("d", table(1), target="y")
+    with refused("22023", "1.5"):
+        sql.execute("SELECT knn.create_index('d', recall => 1.5)")
+    with pytest.raises(Error, match="too few to index"):
+        ask.index(server)
+
+
+@pytest.mark.parametrize("categorical", [[], ["b"]])  # a key of arrays, and one of the whole row
+def test_dropping_replacing_and_retyping_leave_nothing(db, server, sql, ask, categorical):
+    rows = [row | {"n": place} for place, row in enumerate(table(30))]
+    ds = db.create("d", rows, target="y", categorical=categorical)
+    ask.index(server)
+    ds.upsert([{"id": 0, "n": 0.5}])
+    assert ask.status()["index"] is None
+    ask.index(server)
+    db.create("d", rows, target="y", categorical=categorical, replace=True)
+    assert objects(sql) == []
+    ask.index(server)
+    db.drop("d")
+    assert objects(sql) == []
+
+
+def test_a_cancelled_build_leaves_nothing_and_blocks_no_write(db, server, sql, writer):
+    ds = db.create("d", table(30), target="y")
+    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
+    ((job,),) = sql.execute("SELECT knn.create_index('d')")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_here, server, job)
+        eventually(lambda: building(sql))
+        ds.upsert([{"id": 1, "y": "p"}])
+        sql.execute("SELECT knn.cancel(%s)", [job])
+        eventually(lambda: not building(sql), seconds=10)
+        writer.rollback()
+        with pytest.raises(JobError, match="cancelled"):
+            running.result()
+    assert objects(sql) == []
+
+
+def test_two_jobs_at_once_leave_one_index(db, server, sql):
+    db.create("d", table(30), target="y")
+    jobs = [sql.execute("SELECT knn.create_index('d')").fetchone()[0] for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda job: run_here(server, job).result, jobs)
+    assert first["index"] == second["index"]
+    assert len(set(objects(sql))) == 1
+
+
+def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
+    db.create("d", table(30), target="y")
+    ((job,),) = sql.execute("SELECT knn.create_index('d')")
+    with psycopg.connect(url) as reader, ThreadPoolExecutor() as pool:
+        reader.execute(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1"
+        )  # the build waits for this
+        running = pool.submit(run_here, server, job)
+        eventually(lambda: building(sql))
+        try:
+            sql.execute("SET statement_timeout = '20s'; SELECT knn.drop('d')")
+        finally:
+            reader.rollback()
+        with pytest.raises(Error):
+            running.result()
+    assert objects(sql) == []
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("then", ["retried", "cancelled"])
+def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, writer, ask, then):
+    db.create("d", table(30), target="y")
+    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
+    ((job,),) = sql.execute("SELECT knn.create_index('d')")
+    with running_worker(url, stack.start_broker()) as worker:
+        eventually(lambda: building(sql))
+        os.killpg(worker.pid, signal.SIGKILL)
+    eventually(lambda: not building(sql))
+    writer.rollback()
+    (abandoned,) = set(objects(sql))
+    if then == "retried":
+        assert run_here(server, job).result["recall"] == 1
+        assert abandoned not in objects(sql)
+    else:
+        sql.execute("SELECT knn.cancel(%s)", [job])
+        assert objects(sql) == []

@@ -1,0 +1,126 @@
+"""Searches on an index: that it is really used, and that it returns the rows it should."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx  # noqa: PT013
+
+pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+
+ROWS = 120
+
+
+def vectors(dice, width, rows=ROWS):
+    """Wide, but with few true dimensions, as real data has."""
+    return np.float32(dice.normal(size=(rows, 4)) @ dice.normal(size=(4, width)))
+
+
+def mixed(dice):
+    return pd.DataFrame(
+        {
+            "moment": 1.7e9 + dice.normal(size=ROWS),
+            "gaps": np.where(dice.random(ROWS) < 0.1, np.nan, dice.integers(4, size=ROWS)),
+            "day": [datetime.date(2024, 1, 1 + day) for day in dice.integers(28, size=ROWS)],
+            "colour": dice.choice(["red", "green", None], ROWS),
+            "shop": [f"s{shop}" for shop in dice.integers(45, size=ROWS)],
+            "shape": list(vectors(dice, 3)),
+        }
+    )
+
+
+SPACES = {
+    "euclidean vector": (lambda dice: vectors(dice, 80), {}),
+    "cosine vector": (lambda dice: vectors(dice, 80), {"metric": "cosine"}),
+    "manhattan vector": (lambda dice: vectors(dice, 8), {"metric": "manhattan"}),
+    "chebyshev vector": (lambda dice: vectors(dice, 4), {"metric": "chebyshev"}),
+    "scaled vector": (lambda dice: vectors(dice, 8), {"metric": "cosine", "scaling": "standard"}),
+    "bits": (lambda dice: np.float32(vectors(dice, 70) > 0), {"metric": "hamming"}),
+    "halfvec": (lambda dice: vectors(dice, 3072, rows=50) * 1e5, {}),
+    "projection": (lambda dice: vectors(dice, 4100, rows=16), {"metric": "cosine"}),
+    "euclidean table": (mixed, {}),
+    "manhattan table": (mixed, {"metric": "manhattan", "scaling": "minmax"}),
+    "cosine table": (mixed, {"metric": "cosine"}),
+    "hamming table": (lambda dice: mixed(dice)[["gaps", "colour", "day"]], {"metric": "hamming"}),
+    "date category": (mixed, {"categorical": ["day"]}),
+    "wide table": (lambda dice: pd.DataFrame(vectors(dice, 110, rows=40)).add_prefix("x"), {}),
+}
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, ask, space):
+    draw, settings = SPACES[space]
+    ds = db.create("d", draw(np.random.default_rng(0)), **settings)
+    measured = ask.index(server)
+    assert measured["recall"] >= 0.99
+    with ask.scanning_the_index(times=8):  # plans can turn generic after five calls
+        listings = [ask.rows("neighbors_of", id, k=3, algorithm="hnsw") for id in range(8)]
+    expected = ds.neighbors_of(list(range(8)), k=3, algorithm="brute").distances
+    assert not any(row["exact"] for listing in listings for row in listing)
+    assert np.array([[row["distance"] for row in listing] for listing in listings]) == approx(
+        expected, abs=1e-6, rel=1e-5
+    )
+    assert ds.neighbors_of(list(range(8)), k=3, algorithm="hnsw").distances == approx(expected, rel=1e-9)
+    with ask.scanning_the_index(times=0):
+        assert ask.rows("neighbors_of", 0, exact=True, algorithm="hnsw")[0]["exact"]
+
+
+def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, ask):
+    db.create(
+        "d",
+        pd.DataFrame({"id": np.arange(1, 8001), "x": np.arange(1.0, 8001), "y": 0.5}),
+        target="y",
+        task="regression",
+    )
+    assert ask.index(server)["recall"] >= 0.99
+    sql.execute("""SELECT knn.configure('d', '{"algorithm": "hnsw"}')""")
+    with ask.scanning_the_index(times=3):
+        assert ask.ids([0], filter={"x": {">": 7990}}) == [7991, 7992, 7993, 7994, 7995]
+        many = ask.neighbors([0], k=1500)
+        assert ask.value([0]) == 0.5
+    assert [(row["id"], row["exact"]) for row in many] == [(str(id), False) for id in range(1, 1501)]
+    sql.execute("DELETE FROM knn_data.d WHERE x <= 7000")
+    assert ask.ids([0]) == [7001, 7002, 7003, 7004, 7005]
+
+
+def test_duplicates_give_k_rows(db, server, ask):
+    db.create("d", np.float32(np.arange(600) % 3)[:, None] * [1, 1], algorithm="hnsw")
+    ask.index(server)
+    assert ask.distances([1, 1], k=150) == [0] * 150
+
+
+def test_a_zero_row_is_found_though_a_cosine_index_leaves_it_out(db, server, ask):
+    db.create("d", np.array([[1, 0], [0, 0], [0.9, 0.1], [-1, 0.1]]), metric="cosine", algorithm="hnsw")
+    assert ask.index(server)["recall"] == 1
+    with ask.scanning_the_index(times=2):
+        assert ask.distances([1, 0], k=3) == approx([0, 0.006116, 1], abs=1e-6)
+        assert ask.distances([0, 0], k=2) == [1, 1]
+
+
+def test_search_settings_are_restored(db, server, sql, ask):
+    db.create("d", vectors(np.random.default_rng(0), 4), algorithm="hnsw")
+    ask.index(server)
+    names = ["hnsw.ef_search", "hnsw.iterative_scan", "hnsw.max_scan_tuples", "enable_seqscan"]
+    with ask.scanning_the_index(times=1):
+        sql.execute("SET LOCAL hnsw.ef_search = 77")
+        ask.neighbors([0, 0, 0, 0])
+        assert [sql.execute(f"SHOW {name}").fetchone()[0] for name in names] == ["77", "off", "20000", "on"]
+
+
+def test_an_index_refuses_no_write(db, server, sql, ask):
+    dice = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"x": dice.normal(size=1100) * 1e-3, "c": "a", "v": list(vectors(dice, 2, rows=1100))}
+    )
+    db.create("d", frame, algorithm="hnsw")
+    ask.index(server, recall=0.5)
+    sql.execute(
+        "INSERT INTO knn_data.d (x, c, v) VALUES (1e100, 'new', '[3e38, -3e38]'), (5e-324, NULL, '[1e-45, 0]'), "
+        "(NULL, 'a', '[0, 0]')"
+    )
+    with ask.scanning_the_index(times=1):
+        assert ask.ids({"x": None, "c": "a", "v": [0, 0]}, k=1) == [1102]
+    with ask.scanning_the_index(times=0):  # it has no axis for these categories
+        assert ask.ids({"x": 0, "c": None, "v": [0, 0]}, k=1) == [1101]
+        assert ask.ids({"x": 1e100, "c": "new", "v": [3e38, -3e38]}, k=1) == [1100]
