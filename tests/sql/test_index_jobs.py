@@ -64,7 +64,9 @@ def test_an_index_that_misses_its_target_is_dropped_with_the_reason(db, server, 
     # The key is the vector's bits, and here the ones that count are drowned by some that weigh nothing.
     points = np.float32(np.random.default_rng(0).random((1500, 12)) < 0.5)
     points[:, :4] += np.random.default_rng(1).integers(1, 3, size=(1500, 4))
-    db.create("d", pd.DataFrame({"v": list(points)}), metric="hamming", feature_weights={"v": [1] * 4 + [0] * 8})
+    db.create(
+        "d", pd.DataFrame({"v": list(points)}), metric="hamming", feature_weights={"v": [1] * 4 + [0] * 8}
+    )
     measured = ask.index(server)
     assert measured["recall"] < 0.99
     assert "too little" in measured["reason"]

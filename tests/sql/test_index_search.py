@@ -116,8 +116,8 @@ def test_an_index_refuses_no_write(db, server, sql, ask):
     db.create("d", frame, algorithm="hnsw")
     ask.index(server, recall=0.5)
     sql.execute(
-        "INSERT INTO knn_data.d (x, c, v) VALUES (1e100, 'new', '[3e38, -3e38]'), (5e-324, NULL, '[1e-45, 0]'), "
-        "(NULL, 'a', '[0, 0]')"
+        "INSERT INTO knn_data.d (x, c, v) VALUES (1e100, 'new', '[3e38, -3e38]'), "
+        "(5e-324, NULL, '[1e-45, 0]'), (NULL, 'a', '[0, 0]')"
     )
     with ask.scanning_the_index(times=1):
         assert ask.ids({"x": None, "c": "a", "v": [0, 0]}, k=1) == [1102]

@@ -28,7 +28,9 @@ class Key:
     lossy: bool
     # SQL in $1 numbers, $2 vectors and $3 categories. None if the key is the lone vector itself, or its bits.
     body: str | None = None
-    known: tuple[list[int] | None, ...] = ()  # for each category column, the codes that have an axis of their own
+    known: tuple[
+        list[int] | None, ...
+    ] = ()  # for each category column, the codes that have an axis of their own
 
 
 def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_schema: str) -> Key:

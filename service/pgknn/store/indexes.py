@@ -97,7 +97,9 @@ def declare(server: Server, description: Description, key: Key, *, job: int, tar
     with server.transaction() as connection:
         connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(_table(description)))
         given = [description["uuid"], Jsonb(description), job, target, form]
-        ((id,),) = connection.execute(insert, [*given, key.type, key.width, key.operator, key.lossy, Jsonb(key.known)])
+        ((id,),) = connection.execute(
+            insert, [*given, key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
+        )
         if key.body:
             connection.execute(
                 "SELECT knn._create_key_functions(%s, %s, %s)", [id, Jsonb(description), key.body]

@@ -37,7 +37,7 @@ BEGIN
                 given := value::boolean::int;
             END IF;
             typed := CASE type
-                WHEN 'text' THEN given
+                WHEN 'text' THEN CASE WHEN col ->> 'sql_type' LIKE 'character(%' THEN rtrim(given) ELSE given END
                 WHEN 'integer' THEN trim_scale(given::numeric)::text
                 WHEN 'float' THEN (knn._as_stored(col, given::float8) + 0)::text  -- adding 0 turns -0 into 0
                 WHEN 'boolean' THEN given::boolean::text

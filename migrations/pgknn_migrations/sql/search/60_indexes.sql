@@ -28,7 +28,8 @@ CREATE INDEX ON knn._indexes (dataset);
 
 ALTER TABLE knn._indexes ENABLE ROW LEVEL SECURITY;
 CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
-    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT')));
+    SELECT FROM knn._job_datasets d
+    WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation)));
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.

@@ -1,0 +1,151 @@
+"""A database where nobody is a superuser and pgvector lies in a schema of its own, off the search path."""
+
+import uuid
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pandas as pd
+import psycopg
+import pytest
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from pytest import approx  # noqa: PT013
+
+import pgknn
+from pgknn.store.migrate import migrate
+from pgknn.store.server import Server
+from tests.services import database
+from tests.sql.asking import Asker, refused
+
+QUERY = {"x": 0.2, "team": "red", "v": [0, 0]}
+
+
+@pytest.fixture(scope="module")
+def urls(stack):
+    """By part: the role that sets pgknn up, the one that owns the dataset, and one that reads it."""
+    roles = {part: f"{part}_{uuid.uuid4().hex[:8]}" for part in ("installer", "owner", "reader")}
+    with database(stack, "template0") as url, psycopg.connect(url, autocommit=True) as admin:
+        admin.execute('CREATE SCHEMA "Ext ras"; CREATE EXTENSION vector SCHEMA "Ext ras"')
+        admin.execute('GRANT USAGE ON SCHEMA "Ext ras" TO PUBLIC')
+        for role in roles.values():
+            admin.execute(f"CREATE ROLE {role} LOGIN")
+        admin.execute(f"GRANT CREATE ON DATABASE {conninfo_to_dict(url)['dbname']} TO {roles['installer']}")
+        urls = {part: make_conninfo(url, user=role) for part, role in roles.items()}
+        with closing(Server(urls["installer"])) as server:
+            migrate(server)
+        admin.execute(f"GRANT CREATE ON SCHEMA knn_data TO {roles['owner']}")
+        yield urls | {"admin": url}
+
+
+@contextmanager
+def asking(url, **options):
+    with psycopg.connect(url, autocommit=True, **options) as connection:
+        yield Asker(connection, "d")
+
+
+@pytest.fixture
+def owner(urls):
+    """The owner of an indexed dataset, who has let the reader read it."""
+    x = np.arange(40) / 10
+    rows = pd.DataFrame(
+        {"x": x, "team": ["red", "blue"] * 20, "v": list(np.c_[x, x]), "y": list("aabb" * 10)}
+    )
+    with (
+        pgknn.connect(urls["owner"]) as db,
+        asking(urls["owner"]) as owner,
+        closing(Server(urls["owner"])) as server,
+    ):
+        db.create("d", rows, target="y", algorithm="hnsw")
+        owner.index(server)
+        owner.connection.execute(f"GRANT SELECT ON knn_data.d TO {conninfo_to_dict(urls['reader'])['user']}")
+        yield owner
+        db.drop("d")
+
+
+@pytest.fixture
+def reader(urls, owner):
+    with asking(urls["reader"], options="-c default_transaction_read_only=on -c search_path=") as reader:
+        yield reader
+
+
+def test_a_reader_searches_and_predicts_in_a_read_only_transaction(owner, reader):
+    with reader.scanning_the_index(times=1):  # its first use of pgvector in this session
+        assert reader.ids(QUERY, k=2) == [0, 2]
+    for metric in ("euclidean", "manhattan", "minkowski", "chebyshev", "cosine", "hamming"):
+        call = {"metric": metric, "scaling": "robust", "class_weight": "balanced"}
+        assert reader.votes(QUERY, **call) == approx(owner.votes(QUERY, **call))
+    assert reader.status() == owner.status()
+
+
+@pytest.mark.parametrize("metric", ["cosine", "hamming"])
+def test_a_lone_vector_is_indexed_and_searched_from_python(urls, metric):
+    points = np.float32(np.random.default_rng(0).random((30, 70)) < 0.5)
+    with (
+        pgknn.connect(urls["owner"]) as db,
+        asking(urls["owner"]) as ask,
+        closing(Server(urls["owner"])) as server,
+    ):
+        ds = db.create("d", points, metric=metric, algorithm="hnsw")
+        ask.index(server)
+        assert [(row["id"], row["exact"]) for row in ask.neighbors(points[3].tolist(), k=1)] == [("3", False)]
+        assert ds.neighbors(points, k=1).ids.ravel().tolist() == list(range(30))
+        db.drop("d")
+
+
+def test_a_reader_changes_no_index(urls, owner):
+    with asking(urls["reader"]) as reader:
+        with refused("42501", "does not own"):
+            reader.connection.execute("SELECT knn.create_index('d')")
+        reader.connection.execute("SELECT knn._drop_indexes('d'); DELETE FROM knn._indexes")
+    assert not owner.neighbors(QUERY)[0]["exact"]
+
+
+def test_a_role_no_longer_granted_reads_nothing(urls, owner, reader):
+    assert reader.predict(QUERY, k=1) == "a"
+    owner.connection.execute(f"REVOKE SELECT ON knn_data.d FROM {conninfo_to_dict(urls['reader'])['user']}")
+    for function, query in (("neighbors", QUERY), ("predict", QUERY), ("neighbors_of", 0)):
+        with refused("42501", "GRANT SELECT"):
+            reader.rows(function, query)
+    assert reader.status() is None
+
+
+def test_row_level_security_hides_rows_from_every_search(owner, reader):
+    owner.connection.execute(
+        "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY;"
+        "CREATE POLICY few ON knn_data.d USING (id IN (7, 30, 31))"
+    )
+    assert reader.ids(QUERY, scaling="none") == [7, 30, 31]
+    assert reader.votes(QUERY, k=10) == {"b": 1}
+    with refused("P0002"):
+        reader.rows("neighbors_of", 0)
+    assert reader.status() is None
+    assert owner.ids(QUERY, k=2) == [0, 2]
+
+
+def test_a_superusers_job_leaves_an_index_that_the_owner_can_drop(urls, owner):
+    owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
+    with closing(Server(urls["admin"])) as server:
+        assert owner.index(server)["recall"] == 1
+    assert not owner.neighbors(QUERY)[0]["exact"]
+    owner.connection.execute("SELECT knn._drop_indexes('d')")
+    assert owner.status()["index"] is None
+
+
+def test_a_table_keeps_its_own_types(sql, server, ask):
+    sql.execute("""
+        CREATE TYPE mood AS ENUM ('sad', 'glad');
+        SELECT knn.create('d', $$
+            SELECT md5(n::text)::uuid AS id, (n / 10.0)::real AS ratio, n::numeric(5, 2) AS price,
+                   (n % 3)::smallint AS size, (ARRAY['sad', 'glad'])[1 + n % 2]::mood AS mood,
+                   'a'::char(3) AS code, n > 5 AS y
+            FROM generate_series(1, 12) n $$, target => 'y', categorical => '{size}')
+    """)
+    ask.index(server)
+    own_row = """
+        SELECT bool_and(n.id = d.id::text AND n.distance = 0 AND n.exact = %s)
+        FROM knn_data.d, knn.neighbors('d', d, 1, settings => jsonb_build_object('algorithm', %s::text)) n
+    """
+    for algorithm in ("scan", "hnsw"):
+        assert sql.execute(own_row, [algorithm == "scan", algorithm]).fetchone() == (True,)
+    ((id,),) = sql.execute("SELECT id FROM knn_data.d WHERE price = 1")
+    (found,) = ask.rows("neighbors_of", id, filter={"ratio": 0.3, "mood": "glad", "code": "a"})
+    assert (found["target"], found["data"]["price"]) == ("false", 3)
