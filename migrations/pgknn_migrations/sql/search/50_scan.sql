@@ -7,6 +7,7 @@ CREATE TYPE knn._hit AS (
     target text,
     distance float8,
     bound float8,
+    data jsonb,
     count bigint       -- rows that this hit stands for
 );
 
@@ -15,6 +16,7 @@ CREATE TYPE knn._ask AS (
     k int,
     radius float8,     -- if set, every row within it, and k is not read
     predicate text,
+    data text,         -- SQL for what to bring of each row, if that is cheap where it is found
     filtered boolean,  -- by the caller
     precise boolean,   -- wants float64 distances even from an index on a wide vector
     sharing boolean,   -- wants all rows that tie for the last place, in groups if need be, rather than k listed rows
@@ -26,15 +28,15 @@ CREATE FUNCTION knn._reach(distance float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN distance / (1 - 1e-9::float8);
 
--- Run a query whose columns are place, id, target, distance, bound and count. Nearest first.
+-- Run a query whose columns are place, id, target, distance, bound, data and count. Nearest first.
 CREATE FUNCTION knn._hits(space knn._space, point knn._point, axes float8[], query text) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hits knn._hit[];
 BEGIN
     EXECUTE format(
-        'SELECT array_agg(ROW(place, id::text, %s, target::text, distance, bound, count)::knn._hit ORDER BY distance) '
-        'FROM (%s) AS hit (place, id, target, distance, bound, count)',
+        'SELECT array_agg(ROW(place, id::text, %s, target::text, distance, bound, data, count)::knn._hit ORDER BY distance) '
+        'FROM (%s) AS hit (place, id, target, distance, bound, data, count)',
         CASE space.id ->> 'type' WHEN 'integer' THEN 'id::bigint' ELSE 'NULL' END,
         query)
     INTO hits USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors;
@@ -42,17 +44,18 @@ BEGIN
 END $$;
 
 -- SQL for the rows that meet a predicate, in the columns that knn._hits reads.
-CREATE FUNCTION knn._measured(space knn._space, exact text, bound text, predicate text) RETURNS text
+CREATE FUNCTION knn._measured(space knn._space, exact text, bound text, data text, predicate text)
+RETURNS text
 LANGUAGE sql STABLE
-RETURN format('SELECT ctid, %I, %s, %s, %s, 1 FROM %s WHERE %s', space.id ->> 'stored',
+RETURN format('SELECT ctid, %I, %s, %s, %s, %s, 1 FROM %s WHERE %s', space.id ->> 'stored',
               coalesce(knn._stored_value(space.target), 'NULL::text'), exact, coalesce(bound, 'NULL::float8'),
-              space.relation, predicate);
+              coalesce(data, 'NULL::jsonb'), space.relation, predicate);
 
 -- SQL for the rows no further than `reach`, as a FROM item.
 CREATE FUNCTION knn._within(space knn._space, exact text, bound text, predicate text, reach float8) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, count) WHERE distance <= %3$L',
-              knn._measured(space, exact, NULL, predicate), coalesce(bound, exact), reach);
+RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, data, count) WHERE distance <= %3$L',
+              knn._measured(space, exact, NULL, NULL, predicate), coalesce(bound, exact), reach);
 
 -- The first k of hits that come nearest first: by distance, and by id among distances that tie.
 CREATE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
@@ -73,7 +76,7 @@ BEGIN
         RETURN hits[:k];
     END IF;
     RETURN ARRAY(
-        SELECT ROW(place, id, serial, target, distance, bound, count)::knn._hit
+        SELECT ROW(place, id, serial, target, distance, bound, data, count)::knn._hit
         FROM (SELECT *, distance > knn._reach(lag(distance) OVER (ORDER BY distance)) AS apart
               FROM unnest(hits) WHERE distance <= reach) AS near
         ORDER BY count(*) FILTER (WHERE apart) OVER (ORDER BY distance), serial, id COLLATE "C"
@@ -101,7 +104,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF ask.sharing THEN
         RETURN knn._hits(space, point, axes, format(
-            'SELECT NULL::tid, NULL::text, %s, distance, NULL::float8, count(*) FROM %s GROUP BY distance%s',
+            'SELECT NULL::tid, NULL::text, %s, distance, NULL::float8, NULL::jsonb, count(*) FROM %s GROUP BY distance%s',
             CASE WHEN ask.averaging THEN 'sum(target::float8) / count(*)' ELSE 'target' END, within,
             CASE WHEN NOT ask.averaging THEN ', target' END));
     END IF;
@@ -130,7 +133,7 @@ BEGIN
 
     -- No index matches either ordering. The planner puts off the costly exact distance until after the limit.
     hits := knn._hits(space, point, axes, format(
-        '%s ORDER BY %s LIMIT %s', knn._measured(space, formulas.exact, formulas.bound, ask.predicate),
+        '%s ORDER BY %s LIMIT %s', knn._measured(space, formulas.exact, formulas.bound, NULL, ask.predicate),
         CASE WHEN formulas.bound IS NULL THEN 4 ELSE 5 END, wanted));
     reach := knn._reach(hits[ask.k].distance);
 

@@ -10,22 +10,39 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
                         CASE WHEN space.metric <> 'cosine' AND space.factors[1] <> 1 THEN format(' * %L', space.factors[1]) END)
        END;
 
+-- knn._hits under pgvector settings that last no longer than the call. A SET clause will not do: they vary, and a
+-- role that is not a superuser may not name them in one until pgvector's library is loaded.
+CREATE FUNCTION knn._hits_under(settings text[], space knn._space, point knn._point, axes float8[], query text)
+RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    previous text[];
+    ignored text;
+    hits knn._hit[];
+BEGIN
+    FOR place IN 1 .. array_length(settings, 1) LOOP
+        previous[place] := nullif(current_setting(settings[place][1], true), '');
+        ignored := set_config(settings[place][1], settings[place][2], true);
+    END LOOP;
+    hits := knn._hits(space, point, axes, query);
+    FOR place IN 1 .. array_length(settings, 1) LOOP
+        ignored := set_config(settings[place][1], previous[place], true);
+    END LOOP;
+    RETURN hits;
+END $$;
+
 -- Null when the index cannot be trusted with this query, which then goes to the scan.
 CREATE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
-RETURNS knn._hit[]
-LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+RETURNS knn._hit[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
     effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 2 ELSE 1 END);
-    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 ELSE 2 END;
-    -- A role that is not a superuser may not put these in a SET clause until pgvector's library is loaded.
-    names text[] := '{hnsw.ef_search, hnsw.iterative_scan, hnsw.max_scan_tuples, hnsw.scan_mem_multiplier}';
-    previous text[];
-    chosen text[];
+    -- Tables are full of ties, which the rows past the k-th bring to light.
+    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 ELSE 1 END;
     keys record := knn._index_keys(space, index);
     exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
     axes float8[];
-    hits knn._hit[];
+    query text;
+    hits knn._hit[] := '{}';
     last float8;
 BEGIN
     -- The first rows of a new category lie apart from the graph, which may have no path to them.
@@ -44,24 +61,25 @@ BEGIN
             axes := knn._query_axes(space, point);
         END IF;
     END IF;
+    query := format($f$%s ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
+                    knn._measured(space, exact, NULL, ask.data, ask.predicate), keys.stored, index.operator,
+                    keys.query, wanted);
 
-    -- Past a twentieth of the rows, walking the graph costs more than the scan.
-    chosen := ARRAY[least(effort, 1000)::text, 'relaxed_order', greatest(index.rows / 20, 20 * wanted, 1000)::text, '8'];
-    FOR place IN 1 .. 4 LOOP
-        previous[place] := current_setting(names[place], true);
-        chosen[place] := set_config(names[place], chosen[place], true);
-    END LOOP;
-    hits := knn._hits(space, point, axes, format(
-        $f$%s ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
-        knn._measured(space, exact, NULL, ask.predicate), keys.stored, index.operator, keys.query, wanted));
-    FOR place IN 1 .. 4 LOOP
-        chosen[place] := set_config(names[place], nullif(previous[place], ''), true);
-    END LOOP;
+    IF wanted < effort AND effort <= 1000 AND NOT ask.filtered THEN  -- one pass is cheaper, and nearly always enough
+        hits := knn._hits_under(ARRAY[['hnsw.ef_search', effort::text], ['hnsw.iterative_scan', 'off']],
+                                space, point, axes, query);
+    END IF;
+    IF cardinality(hits) < wanted THEN  -- past a twentieth of the rows, walking the graph costs more than the scan
+        hits := knn._hits_under(ARRAY[['hnsw.ef_search', least(effort, 1000)::text],
+                                      ['hnsw.iterative_scan', 'relaxed_order'],
+                                      ['hnsw.max_scan_tuples', greatest(index.rows / 20, 20 * wanted, 1000)::text],
+                                      ['hnsw.scan_mem_multiplier', '8']], space, point, axes, query);
+    END IF;
 
     last := hits[ask.k].distance;
-    IF cardinality(hits) < wanted                               -- a filter or dead rows used the search up
-       OR space.metric = 'cosine' AND last > 0.999              -- zero rows lie at 1, and are not in the index
-       OR last > 1e18 OR last > 0 AND last < 1e-18 THEN         -- float32 cannot tell such rows apart
+    IF cardinality(hits) < wanted                          -- a filter or dead rows used the search up
+       OR space.metric = 'cosine' AND last > 0.999         -- zero rows lie at 1, and are not in the index
+       OR last > 1e18 OR last > 0 AND last < 1e-18 THEN    -- float32 cannot tell such rows apart
         RETURN NULL;
     END IF;
     RETURN knn._kept(hits, ask);

@@ -33,7 +33,7 @@ BEGIN
         END IF;
     END IF;
     RETURN ROW(description, settings, space,
-               ROW(k, NULL, predicate, filtered, false, voting AND settings ->> 'ties' = 'share',
+               ROW(k, NULL, predicate, NULL, filtered, false, voting AND settings ->> 'ties' = 'share',
                    description ->> 'task' = 'regression')::knn._ask,
                index);
 END $$;
@@ -59,35 +59,47 @@ CREATE TYPE knn.neighbor AS (rank int, id text, target text, distance float8, da
 COMMENT ON TYPE knn.neighbor IS
     'A row of knn.neighbors. data holds its stored columns, vectors aside. exact is false if an index found it.';
 
+-- SQL for a stored row as jsonb, under the user's column names. Vectors would dwarf the rest.
+CREATE FUNCTION knn._row_data(columns jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    objects text[] := '{}';
+    pairs text[] := '{}';
+    col jsonb;
+BEGIN
+    FOR place IN 0 .. jsonb_array_length(columns) - 1 LOOP
+        col := columns -> place;
+        CONTINUE WHEN col ->> 'type' = 'vector';
+        IF cardinality(pairs) = 50 THEN  -- a function takes 100 arguments
+            objects := objects || array_to_string(pairs, ', ');
+            pairs := '{}';
+        END IF;
+        pairs := pairs || format('%L, %I', col ->> 'name', col ->> 'stored');
+    END LOOP;
+    RETURN format('jsonb_build_object(%s)',
+                  array_to_string(objects || array_to_string(pairs, ', '), ') || jsonb_build_object('));
+END $$;
+
 CREATE FUNCTION knn._neighbor_rows(call knn._call, point knn._point) RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    nearest record := knn._nearest(call.space, point, call.ask, call.index);
-    columns jsonb := jsonb_path_query_array(call.description, '$.columns[*] ? (@.type != "vector")');
-    objects text[] := '{}';
-    pairs text[] := '{}';
-    places tid[] := '{}';
+    ask knn._ask := call.ask;
+    nearest record;
     stored jsonb;
     hit knn._hit;
     rank int := 0;
 BEGIN
-    FOR place IN 0 .. jsonb_array_length(columns) - 1 LOOP
-        pairs := pairs || format('%L, %I', columns -> place ->> 'name', columns -> place ->> 'stored');
-        IF cardinality(pairs) = 50 OR place = jsonb_array_length(columns) - 1 THEN  -- a function takes 100 arguments
-            objects := objects || format('jsonb_build_object(%s)', array_to_string(pairs, ', '));
-            pairs := '{}';
-        END IF;
-    END LOOP;
-    FOREACH hit IN ARRAY nearest.hits LOOP
-        places := places || hit.place;
-    END LOOP;
-    EXECUTE format('SELECT jsonb_object_agg(ctid::text, %s) FROM %s WHERE ctid = ANY ($1)',
-                   array_to_string(objects, ' || '), (call.space).relation)
-    INTO stored USING places;
-
+    ask.data := knn._row_data(call.description -> 'columns');
+    nearest := knn._nearest(call.space, point, ask, call.index);
+    IF nearest.exact THEN  -- a scan would have made it for every row
+        EXECUTE format('SELECT jsonb_object_agg(ctid::text, %s) FROM %s WHERE ctid = ANY ($1)', ask.data,
+                       (call.space).relation)
+        INTO stored USING ARRAY(SELECT place FROM unnest(nearest.hits));
+    END IF;
     FOREACH hit IN ARRAY nearest.hits LOOP
         rank := rank + 1;
-        RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, stored -> hit.place::text, nearest.exact)::knn.neighbor;
+        RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, coalesce(hit.data, stored -> hit.place::text),
+                        nearest.exact)::knn.neighbor;
     END LOOP;
 END $$;
 
