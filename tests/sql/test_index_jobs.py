@@ -54,7 +54,7 @@ def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, ask
     ds = db.create("d", table(60), target="y")
     measured = ask.index(server)
     assert (measured["status"], measured["recall"], measured["changed"]) == ("unused", 1, 0)
-    assert (measured["ef_search"], measured["queries"]) == (10, 60)
+    assert (measured["ef_search"], measured["queries"]) == (54, 6)
     assert "no faster" in ds.describe().index["reason"]
     assert ask.neighbors([0, 0])[0]["exact"]
     assert not ask.neighbors([0, 0], algorithm="hnsw")[0]["exact"]
@@ -109,7 +109,7 @@ def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, ask):
     assert ask.status()["status"] == "queued"
 
 
-def test_a_dataset_that_doubles_is_measured_again_on_the_same_index(db, server, sql, ask):
+def test_a_dataset_that_doubles_is_measured_again_and_keeps_its_index(db, server, sql, ask):
     points = np.random.default_rng(0).normal(size=(90, 2))
     ds = db.create("d", points[:40])
     first = ask.index(server)
@@ -117,6 +117,15 @@ def test_a_dataset_that_doubles_is_measured_again_on_the_same_index(db, server, 
     ((job, _),) = queued(sql)
     second = run_here(server, job).result
     assert (second["index"], second["rows"]) == (first["index"], 90)
+
+
+def test_the_effort_chosen_meets_the_target_on_new_queries(db, server, ask):
+    points = np.float32(np.random.default_rng(0).normal(size=(2300, 16)))
+    ds = db.create("d", points[:2000])
+    measured = ask.index(server, recall=0.96)
+    assert 10 < measured["ef_search"] < 200
+    exact, found = (ds.neighbors(points[2000:], k=10, algorithm=name).distances for name in ("brute", "hnsw"))
+    assert 0.96 <= np.mean(found <= exact[:, -1:] * (1 + 1e-9)) < 1
 
 
 def test_an_index_dropped_by_hand_is_reported_and_not_relied_on(db, server, sql, ask):
@@ -203,10 +212,11 @@ def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, writer, ask,
         os.killpg(worker.pid, signal.SIGKILL)
     eventually(lambda: not building(sql))
     writer.rollback()
-    (abandoned,) = set(objects(sql))
+    abandoned = set(objects(sql))
+    assert abandoned
     if then == "retried":
         assert run_here(server, job).result["recall"] == 1
-        assert abandoned not in objects(sql)
+        assert abandoned.isdisjoint(objects(sql))
     else:
         sql.execute("SELECT knn.cancel(%s)", [job])
         assert objects(sql) == []

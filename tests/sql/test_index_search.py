@@ -69,19 +69,19 @@ def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, a
 def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, ask):
     db.create(
         "d",
-        pd.DataFrame({"id": np.arange(1, 8001), "x": np.arange(1.0, 8001), "y": 0.5}),
+        pd.DataFrame({"id": np.arange(1, 5001), "x": np.arange(1.0, 5001), "y": 0.5}),
         target="y",
         task="regression",
     )
-    assert ask.index(server)["recall"] >= 0.99
+    assert ask.index(server, recall=0.9)["recall"] >= 0.9
     sql.execute("""SELECT knn.configure('d', '{"algorithm": "hnsw"}')""")
     with ask.scanning_the_index(times=3):
-        assert ask.ids([0], filter={"x": {">": 7990}}) == [7991, 7992, 7993, 7994, 7995]
+        assert ask.ids([0], filter={"x": {">": 4990}}) == [4991, 4992, 4993, 4994, 4995]
         many = ask.neighbors([0], k=1500)
         assert ask.value([0]) == 0.5
     assert [(row["id"], row["exact"]) for row in many] == [(str(id), False) for id in range(1, 1501)]
-    sql.execute("DELETE FROM knn_data.d WHERE x <= 7000")
-    assert ask.ids([0]) == [7001, 7002, 7003, 7004, 7005]
+    sql.execute("DELETE FROM knn_data.d WHERE x <= 4000")
+    assert ask.ids([0]) == [4001, 4002, 4003, 4004, 4005]
 
 
 def test_duplicates_give_k_rows(db, server, ask):

@@ -1,25 +1,23 @@
 """The index job: build an HNSW index, measure it against exact search, and decide whether it is used."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from pgknn.engine.codebook import Codebook
 from pgknn.engine.mirror import Mirror
-from pgknn.engine.recall import measure, sample_rows
-from pgknn.engine.view import Request, viewing
+from pgknn.engine.recall import measure, queries_needed
+from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import Error, InputError, JobError, unknown
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.model.settings import number
 from pgknn.store import catalog, indexes, rows
-from pgknn.store.index_key import design_key
+from pgknn.store.index_key import Key, design_key
 
 DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
-# Measuring is exact whatever the dataset's own algorithm is.
-EXACT = {"algorithm": "brute"}
-OUTDATED: dict[str, Any] = {"rows": 0, "accurate": False, "reason": "The settings changed during its build."}
+MOST_STARTS = 5
 
 
 def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
@@ -35,71 +33,78 @@ def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
 
 def run(job: Assignment, spec: Spec) -> Payload:
     with indexes.turn(job.server, job.uuid, job.check):
-        while not _attempt(job, spec["target"]):
-            while indexes.is_awaited(job.server, job.dataset):
-                job.check()
-                time.sleep(indexes.CHECK_SECONDS)
+        try:
+            _persist(job, spec["target"])
+        except BaseException:
+            with suppress(Error):  # the next attempt tries again
+                _drop(job, lambda record: record["rows"] is None)
+            raise
         with job.server.connection() as connection:
             status = indexes.status(connection, {"name": job.dataset}) or {}
     return {name: value for name, value in status.items() if name != "job"}
 
 
-class _GivesWay(Exception):
-    """A drop, replace or TRUNCATE waits for the table, and every reader would wait behind it."""
-
-
-def _attempt(job: Assignment, target: float) -> bool:
-    try:
-        _provide(job, target)
-    except _GivesWay:
-        return False
-    except BaseException:
-        with suppress(Error):  # the next attempt tries again
-            for record in _records(job):
-                if record["rows"] is None:
-                    indexes.drop(job.server, record["id"], forget=True)
-        raise
-    return True
+def _persist(job: Assignment, target: float) -> None:
+    for _ in range(MOST_STARTS):
+        job.check()
+        with suppress(indexes.GaveWayError):
+            return _provide(job, target)
+        while indexes.is_awaited(job.server, job.dataset):
+            job.check()
+            time.sleep(indexes.CHECK_SECONDS)
+    raise JobError(
+        f"The index on dataset {job.dataset!r} was interrupted {MOST_STARTS} times, by changes to its table "
+        "or by a statement timeout. Create it again at a quieter time."
+    )
 
 
 def _check(job: Assignment) -> None:
     job.check()
     if indexes.is_awaited(job.server, job.dataset):
-        raise _GivesWay
+        raise indexes.GaveWayError
 
 
 def _provide(job: Assignment, target: float) -> None:
-    kept = None
-    for record in _records(job):
-        if record["current"] and record["built"]:
-            kept = record["id"]
-        else:
-            indexes.drop(job.server, record["id"], forget=True)
-    mirror = Mirror(job.server, job.dataset)
-    id = kept or _build(job, mirror, target)
-    with viewing(mirror, Request(EXACT, advance=lambda _: _check(job))) as view:
-        found = indexes.records(view.connection, _description(job, view.entry))
-        record_now = next((each for each in found if each["id"] == id and each["current"]), None)
-        # Without one, the change that outdated the index has queued another job.
-        measured = measure(job.server, view, record_now, target) if record_now else OUTDATED
-    job.check()
-    indexes.save(job.server, id, {**measured, "target": target})
-    if not measured["accurate"]:  # it would only slow writes down
-        indexes.drop(job.server, id, forget=False)
-
-
-def _build(job: Assignment, mirror: Mirror, target: float) -> int:
-    with viewing(mirror, Request(EXACT)) as view:
-        connection, description, space = view.connection, _description(job, view.entry), view.space
-        size = rows.count(connection, view.entry)
+    """Measure a trial index that lacks some rows, with those rows as queries. Then build the whole one."""
+    server, check = job.server, partial(_check, job)
+    _drop(job, lambda record: not (record["current"] and record["built"]))
+    kept = next(iter(_records(job)), None)
+    with viewing(Mirror(server, job.dataset), Request()) as view:
+        description, size = _description(job, view.entry), rows.count(view.connection, view.entry)
+        if kept and kept["target"] == target and size < 2 * kept["rows"]:
+            return
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
-        sample = space.fill(Codebook().points(space.layout, sample_rows(view, SAMPLED_ROWS)))
-        known_codes = partial(indexes.known_codes, connection, description)
-        key = design_key(space, sample, known_codes, indexes.vector_schema(connection))
-    id = indexes.declare(job.server, description, key, job=job.id, target=target)
-    indexes.build(job.server, description, id, size, partial(_check, job))
-    return id
+        key = _key(view)
+        draws = indexes.drawn(view.connection, description, count=queries_needed(size, target))
+
+    declare = partial(indexes.declare, server, description, key, job=job.id, target=target)
+    id = kept["id"] if kept else declare()
+    trial = declare(held_out=max(draws.values()))
+    indexes.build(server, description, trial, size, check)
+    measured = measure(server, job.dataset, trial, target, check)
+    indexes.drop(server, trial, forget=True)
+    if measured["accurate"] and not kept:
+        indexes.build(server, description, id, size, check)
+    job.check()
+    indexes.save(server, id, {**measured, "target": target})
+    if not measured["accurate"]:  # it would only slow writes down
+        indexes.drop(server, id, forget=False)
+
+
+def _key(view: View) -> Key:
+    connection, description, space = view.connection, view.entry.description, view.space
+    ids = list(indexes.drawn(connection, description, count=SAMPLED_ROWS))
+    sample = Codebook().points(
+        space.layout, rows.with_ids(connection, view.entry, space.layout.features, ids)
+    )
+    known_codes = partial(indexes.known_codes, connection, description)
+    return design_key(space, space.fill(sample), known_codes, indexes.vector_schema(connection))
+
+
+def _drop(job: Assignment, unwanted: Callable[[indexes.Record], bool]) -> None:
+    for record in filter(unwanted, _records(job)):
+        indexes.drop(job.server, record["id"], forget=True)
 
 
 def _records(job: Assignment) -> list[indexes.Record]:

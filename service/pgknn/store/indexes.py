@@ -11,6 +11,7 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from pgknn.errors import Error
 from pgknn.store.index_key import CATEGORY_AXES, Key
 from pgknn.store.server import Connection, Server
 
@@ -27,6 +28,10 @@ LINK_BYTES = 1_000  # what the graph keeps for a row beside its key
 SAFE_IN_PARALLEL = (0, 8, 2)  # earlier pgvector can overflow a buffer in a parallel build
 
 
+class GaveWayError(Error):
+    """The work stopped for a drop, replace or TRUNCATE, behind which every reader would have waited."""
+
+
 def status(connection: Connection, description: Description) -> dict[str, Any] | None:
     """The dataset's row of knn.indexes, if it has an index or one is on its way."""
     query = "SELECT to_jsonb(i) - 'dataset' FROM knn.indexes i WHERE dataset = %s"
@@ -35,9 +40,10 @@ def status(connection: Connection, description: Description) -> dict[str, Any] |
 
 
 def records(connection: Connection, description: Description) -> list[Record]:
-    """Each with `current`: whether it is for the space described, and `built`."""
+    """Each with `current`, whether it is for the space described, and `built`, whether it is there to use."""
     query = """
-        SELECT i.*, signature = knn._signature(knn._space_of(%s)) AS current, knn._is_built(i) AS built
+        SELECT i.*, signature = knn._signature(knn._space_of(%s)) AS current,
+               accurate AND knn._index_relation(id) IS NOT NULL AS built
         FROM knn._indexes i WHERE dataset = %s ORDER BY id
     """
     cursor = connection.cursor(row_factory=dict_row)
@@ -62,13 +68,17 @@ def known_codes(connection: Connection, description: Description, block: str, pl
     return [code for (code,) in connection.execute(query)]
 
 
-def random_ids(connection: Connection, description: Description, count: int) -> list[str]:
-    """The same rows each time, in an order unrelated to their values."""
-    (stored,) = (each["stored"] for each in description["columns"] if each["name"] == description["id"])
-    query = sql.SQL("SELECT {0}::text FROM {1} ORDER BY hashtextextended({0}::text, 0) LIMIT {2}")
-    return [
-        id for (id,) in connection.execute(query.format(sql.Identifier(stored), _table(description), count))
-    ]
+def drawn(
+    connection: Connection, description: Description, *, count: int | None = None, most: int | None = None
+) -> dict[str, int]:
+    """The ids of the rows with the lowest draws, each with its draw: `count` of them, or those up to `most`."""
+    names = "SELECT knn._draw(s), (s).id ->> 'stored' FROM (SELECT knn._space_of(%s) AS s) AS given"
+    ((draw, id),) = connection.execute(names, [Jsonb(description)])
+    query = sql.SQL(
+        "SELECT {0}::text, {1} FROM {2} WHERE ({1} > ({3})::int) IS NOT TRUE ORDER BY 2 LIMIT {4}"
+    )
+    parts = (sql.Identifier(id), sql.SQL(draw), _table(description), most, count)
+    return dict(connection.execute(query.format(*parts)).fetchall())
 
 
 @contextmanager
@@ -87,16 +97,28 @@ def turn(server: Server, uuid: str, check: Callable[[], None]) -> Iterator[None]
         yield
 
 
-def declare(server: Server, description: Description, key: Key, *, job: int, target: float) -> int:
-    """Record an index that is about to be built, make the functions of its key, and return its id."""
+def declare(
+    server: Server,
+    description: Description,
+    key: Key,
+    *,
+    job: int,
+    target: float,
+    held_out: int | None = None,
+) -> int:
+    """Record an index that is about to be built, make the functions of its key, and return its id.
+
+    With `held_out` it is a trial, which leaves out the rows whose draw is at most that.
+    """
     insert = """
-        INSERT INTO knn._indexes (dataset, signature, job, target, form, type, width, operator, lossy, known)
-        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
+        INSERT INTO knn._indexes
+            (dataset, signature, job, target, held_out, form, type, width, operator, lossy, known)
+        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
     """
     form = _form(description, key)
     with server.transaction() as connection:
         connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(_table(description)))
-        given = [description["uuid"], Jsonb(description), job, target, form]
+        given = [description["uuid"], Jsonb(description), job, target, held_out, form]
         ((id,),) = connection.execute(
             insert, [*given, key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
         )
@@ -122,21 +144,23 @@ def is_awaited(server: Server, name: str) -> bool:
 def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:
     """Build a declared index while reads and writes go on. The build stops as soon as `check` raises."""
     parts = """
-        SELECT knn._index_name(id), (knn._index_keys(knn._space_of(%s), i)).stored, type, width, operator,
+        SELECT knn._index_name(id), (knn._index_keys(space, i)).stored, type, width, operator,
+               coalesce('WHERE ' || knn._draw(space) || ' > ' || held_out, ''),
                (SELECT string_to_array(extversion, '.')::int[] FROM pg_extension WHERE extname = 'vector'),
                pg_size_bytes(current_setting('maintenance_work_mem')), pg_backend_pid()
-        FROM knn._indexes i WHERE id = %s
+        FROM (SELECT knn._space_of(%s) AS space) AS given, knn._indexes i WHERE id = %s
     """
     with server.connection() as connection:
-        name, key, type, width, operator, version, memory, backend = connection.execute(
+        name, key, type, width, operator, where, version, memory, backend = connection.execute(
             parts, [Jsonb(description), id]
         ).fetchall()[0]
-        create = sql.SQL("CREATE INDEX CONCURRENTLY {} ON {} USING hnsw (({}) {}.{})").format(
+        create = sql.SQL("CREATE INDEX CONCURRENTLY {} ON {} USING hnsw (({}) {}.{}) {}").format(
             sql.Identifier(name),
             _table(description),
             sql.SQL(key),
             sql.SQL(vector_schema(connection)),
             sql.Identifier(f"{type}_{OPERATOR_CLASSES[operator]}"),
+            sql.SQL(where),
         )
         serial = tuple(version) < SAFE_IN_PARALLEL
         if backend != connection.info.backend_pid:  # a pooler would pass session settings on to other clients
@@ -188,7 +212,10 @@ def _execute_watched(connection: Connection, statement: sql.Composed, check: Cal
             while not running.done():
                 connection.cancel_safe()
                 wait([running], CHECK_SECONDS)
-        running.result()
+        try:
+            running.result()
+        except (psycopg.errors.QueryCanceled, psycopg.errors.DeadlockDetected) as error:
+            raise GaveWayError(str(error)) from None
 
 
 def _table(description: Description) -> sql.Identifier:

@@ -13,6 +13,7 @@ CREATE TABLE knn._indexes (
     operator text NOT NULL CHECK (operator IN ('<->', '<+>', '<=>', '<~>')),
     lossy boolean NOT NULL,            -- the key's distance only resembles the true one
     known jsonb NOT NULL,              -- for each category column, the codes that have an axis; null if it is hashed
+    held_out int,                      -- set for a trial index, which lacks the rows whose knn._draw is at most this
     -- Null until it has been measured.
     rows bigint,
     k int,
@@ -24,7 +25,7 @@ CREATE TABLE knn._indexes (
     accurate boolean,
     reason text                        -- why it is not used
 );
-CREATE INDEX ON knn._indexes (dataset);
+CREATE UNIQUE INDEX ON knn._indexes (dataset, (held_out IS NULL));
 
 ALTER TABLE knn._indexes ENABLE ROW LEVEL SECURITY;
 CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
@@ -33,7 +34,7 @@ CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.
-GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy, known),
+GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy, known, held_out),
       UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
 ON knn._indexes TO PUBLIC;
 
@@ -49,12 +50,14 @@ RETURN hash_array_extended(space.factors, hash_array_extended(
     CASE space.metric WHEN 'cosine' THEN space.centers ELSE '{}' END || space.p, hash_array_extended(
         space.numbers || space.vectors || space.categories || space.dims::text[] || space.metric, 0)));
 
-CREATE FUNCTION knn._is_built(index knn._indexes) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM pg_index
-                   WHERE indexrelid = to_regclass('knn_data.' || knn._index_name(index.id)) AND indisvalid);
-END $$;
+CREATE FUNCTION knn._index_relation(id bigint) RETURNS regclass
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN to_regclass('knn_data.' || knn._index_name(id));
+
+-- SQL for a number that a row keeps, and that has nothing to do with its values.
+CREATE FUNCTION knn._draw(space knn._space) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format('hash_array(ARRAY[%I])', space.id ->> 'stored');
 
 -- The index that searches in this space use, if any. algorithm = hnsw accepts one that is no faster than the scan.
 CREATE FUNCTION knn._ready_index(description jsonb, space knn._space) RETURNS knn._indexes
@@ -64,12 +67,12 @@ DECLARE
     uuid uuid := description ->> 'uuid';
     index knn._indexes;
 BEGIN
-    IF description ? 'trial' THEN  -- the index job, measuring one that is not ready yet
+    IF description ? 'trial' THEN  -- the index job, measuring
         RETURN jsonb_populate_record(NULL::knn._indexes, description -> 'trial');
     ELSIF algorithm IN ('auto', 'hnsw') THEN
         FOR index IN SELECT * FROM knn._indexes WHERE dataset = uuid AND accurate LOOP
             IF (index.reason IS NULL OR algorithm = 'hnsw') AND index.signature = knn._signature(space)
-               AND knn._is_built(index) THEN
+               AND knn._index_relation(index.id) IS NOT NULL THEN
                 RETURN index;
             END IF;
         END LOOP;
@@ -77,7 +80,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- SQL for the index key of a stored row, and of the query in knn._hits.
+-- SQL for the index key of a stored row, and of the query in knn._hits. A trial's differs from that of the index in
+-- use, if only by a function that changes nothing, so that the planner cannot take one for the other.
 CREATE FUNCTION knn._index_keys(space knn._space, index knn._indexes, OUT stored text, OUT query text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -86,6 +90,10 @@ DECLARE
         WHEN 'bits' THEN format($f$@vector@.binary_quantize(%%s)::bit(%s)$f$, index.width)
         ELSE format($f$knn_data.%s(%%s)::@vector@.%s(%s)$f$, knn._index_name(index.id), index.type, index.width) END;
 BEGIN
+    IF index.held_out IS NOT NULL AND index.form IN ('column', 'bits') THEN
+        key := format(CASE index.form WHEN 'bits' THEN 'substring(%s, 1, %2$s)::bit(%2$s)'
+                                      ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END, key, index.width);
+    END IF;
     stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space)
                                           WHEN 'row' THEN quote_ident(space.dataset) || '.*' ELSE space.vectors[1] END);
     query := format(key, CASE WHEN index.form IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);

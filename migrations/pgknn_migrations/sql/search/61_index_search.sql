@@ -37,7 +37,7 @@ DECLARE
     -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
     effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 2 ELSE 1 END);
     -- Tables are full of ties, which the rows past the k-th bring to light.
-    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 ELSE 1 END;
+    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 WHEN ask.sharing OR ask.precise THEN 2 ELSE 0 END;
     keys record := knn._index_keys(space, index);
     exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
     axes float8[];
@@ -54,7 +54,7 @@ BEGIN
     IF index.lossy OR ask.filtered OR effort > 1000 THEN
         wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE least(effort, 2 * ask.k) END);
     END IF;
-    wanted := greatest(ask.k, least(wanted, index.rows - 1));
+    wanted := greatest(ask.k, least(wanted, index.rows / 2));
     IF exact IS NULL THEN
         exact := (knn._formulas(space, careful => false)).exact;
         IF cardinality(space.vectors) > 0 OR space.metric = 'cosine' THEN

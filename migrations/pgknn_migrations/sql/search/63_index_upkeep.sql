@@ -21,7 +21,7 @@ DECLARE
     description jsonb := knn._describe(dataset);
     algorithm text := description #>> '{settings,algorithm}';
     rows bigint := description #>> '{fit,rows}';
-    index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid ORDER BY id DESC LIMIT 1);
+    index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid AND held_out IS NULL);
     space knn._space;
 BEGIN
     IF source.secured OR description -> 'features' = '[]'
@@ -94,15 +94,15 @@ SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recal
        i.k, i.queries, i.rows, built.relation AS index, pg_relation_size(built.relation) AS bytes,
        coalesce(pending.id, i.job) AS job
 FROM knn._job_datasets d
-LEFT JOIN LATERAL (SELECT * FROM knn._indexes WHERE dataset = d.uuid ORDER BY id DESC LIMIT 1) i ON true
+LEFT JOIN knn._indexes i ON i.dataset = d.uuid AND i.held_out IS NULL
 LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
                    WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
                    ORDER BY id LIMIT 1) pending ON true,
-LATERAL (SELECT to_regclass('knn_data.' || knn._index_name(i.id)) AS relation) built,
+knn._index_relation(i.id) AS built (relation),
 LATERAL (SELECT CASE
     WHEN i.rows IS NULL THEN CASE pending.status WHEN 'running' THEN 'building' WHEN 'queued' THEN 'queued' ELSE 'missing' END
     WHEN i.signature <> knn._signature(knn._space_of(knn._describe(d.name))) THEN 'stale'
-    WHEN i.accurate AND NOT knn._is_built(i) THEN 'missing'
+    WHEN i.accurate AND built.relation IS NULL THEN 'missing'
     WHEN i.reason IS NOT NULL THEN 'unused'
     ELSE 'ready' END AS status OFFSET 0) state
 WHERE i.id IS NOT NULL OR pending.id IS NOT NULL;

@@ -30,6 +30,8 @@ BEGIN
         index := knn._ready_index(description, space);
         IF index.ef_search::bigint * k > 1000 * index.k AND settings ->> 'algorithm' <> 'hnsw' THEN
             index := NULL;
+        ELSIF index.held_out IS NOT NULL THEN
+            predicate := format('%s AND %s > %s', predicate, knn._draw(space), index.held_out);
         END IF;
     END IF;
     RETURN ROW(description, settings, space,
