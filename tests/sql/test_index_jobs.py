@@ -120,10 +120,10 @@ def test_a_dataset_that_doubles_is_measured_again_and_keeps_its_index(db, server
 
 
 def test_the_effort_chosen_meets_the_target_on_new_queries(db, server, ask):
-    points = np.float32(np.random.default_rng(0).normal(size=(2300, 16)))
+    points = np.float32(np.random.default_rng(0).normal(size=(2300, 40)))
     ds = db.create("d", points[:2000])
     measured = ask.index(server, recall=0.96)
-    assert 10 < measured["ef_search"] < 200
+    assert 20 < measured["ef_search"] < 200
     exact, found = (ds.neighbors(points[2000:], k=10, algorithm=name).distances for name in ("brute", "hnsw"))
     assert 0.96 <= np.mean(found <= exact[:, -1:] * (1 + 1e-9)) < 1
 

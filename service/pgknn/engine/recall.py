@@ -23,7 +23,7 @@ from pgknn.search.points import TIE, Floats
 from pgknn.store import indexes, rows
 from pgknn.store.server import Server
 
-EFFORTS = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 1000)
+EFFORTS = (20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 1000)
 LEAST_QUERIES, MOST_QUERIES = 1_000, 5_000
 QUERIES_AT_ONCE = 64
 LEAST_K, MOST_K = 10, 100
@@ -67,7 +67,7 @@ def _search_efforts(
     reach = exact.nearest(queries, k).distances[k - 1 :: k]
     allowed, widest = 1 - target, min(EFFORTS[-1], trial["rows"])
     provable = _most_missed(np.zeros(len(queries))) <= allowed
-    for effort in [*(each for each in EFFORTS if provable and k <= each < widest), widest]:
+    for effort in [*(each for each in EFFORTS if provable and 2 * k <= each < widest), widest]:
         tried = {**scan.description, "trial": {**trial, "ef_search": effort, "k": k}}
         indexed = replace(scan, description=tried, exact=False)
         misses = _misses(indexed, queries, k, reach, give_up=allowed)

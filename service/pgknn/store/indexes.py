@@ -71,7 +71,7 @@ def known_codes(connection: Connection, description: Description, block: str, pl
 def drawn(
     connection: Connection, description: Description, *, count: int | None = None, most: int | None = None
 ) -> dict[str, int]:
-    """The ids of the rows with the lowest draws, each with its draw: `count` of them, or those up to `most`."""
+    """The `count` ids with the lowest draws, or those with draws up to `most`, each with its draw."""
     names = "SELECT knn._draw(s), (s).id ->> 'stored' FROM (SELECT knn._space_of(%s) AS s) AS given"
     ((draw, id),) = connection.execute(names, [Jsonb(description)])
     query = sql.SQL(

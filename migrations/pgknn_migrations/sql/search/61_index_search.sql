@@ -51,10 +51,11 @@ BEGIN
             RETURN NULL;
         END IF;
     END LOOP;
-    IF index.lossy OR ask.filtered OR effort > 1000 THEN
-        wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE least(effort, 2 * ask.k) END);
+    IF index.lossy OR ask.filtered THEN
+        wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE 2 * ask.k END);
     END IF;
-    wanted := greatest(ask.k, least(wanted, index.rows / 2));
+    -- Wanting more than one pass yields would search further than ef_search says. It yields a row left out too.
+    wanted := greatest(ask.k, least(wanted, effort - 1, index.rows / 2));
     IF exact IS NULL THEN
         exact := (knn._formulas(space, careful => false)).exact;
         IF cardinality(space.vectors) > 0 OR space.metric = 'cosine' THEN
