@@ -10,7 +10,7 @@ from pgknn.jobs.kinds import Assignment, Payload, Spec
 from pgknn.jobs.tune_plan import Plan
 from pgknn.model.learning import learn_weights
 from pgknn.model.settings import Settings
-from pgknn.model.sweep import Sweep
+from pgknn.model.sweep import Sweep, votes_counted
 from pgknn.search.points import Integers
 
 # A fold is tallied in slices that do not depend on the workers. A part is a run of them, and tallies are
@@ -19,7 +19,8 @@ SLICE_ROWS = 1_000
 MOST_SLICES = 32
 MOST_TALLIES = 1 << 22  # numbers that one fold may send back
 PARTS_PER_WORKER = 4
-DIFFERENCES_PER_PART = 3e11
+DIFFERENCES_PER_PART = 3e11  # some seconds of work, so that another job soon gets its turn
+DIFFERENCES_PER_VOTE = 200
 
 BANDS = 5  # a lone fold is also scored in this many interleaved bands, whose spread stands in for folds'
 WHOLE = slice(None)
@@ -38,9 +39,10 @@ def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, shar
     numbers = len(ks) * len(plan.grid.ballots) * max(plan.scoring.classes, 1)
     slices = min(rows // SLICE_ROWS, MOST_SLICES, MOST_TALLIES // numbers) if plan.scoring.adds_up else 1
     slices = max(slices, 1)
-    wanted = max(
-        share * PARTS_PER_WORKER, rows * len(plan.targets) * plan.layout.width / DIFFERENCES_PER_PART
+    per_row = len(plan.targets) * plan.layout.width + DIFFERENCES_PER_VOTE * votes_counted(
+        plan.grid.ballots, ks
     )
+    wanted = max(share * PARTS_PER_WORKER, rows * per_row / DIFFERENCES_PER_PART)
     runs = np.array_split(np.arange(slices), min(max(math.ceil(wanted), 1), slices))
     spec = {"task": "score", "space": space, "fold": fold, "ks": ks, "weights": weights, "slices": slices}
     return [{**spec, "run": run.tolist()} for run in runs]

@@ -18,6 +18,7 @@ from pgknn.jobs.tune_request import Request, check_against_rows, check_request
 from pgknn.model import grid, splits
 from pgknn.model.grid import Grid
 from pgknn.model.layout import Layout
+from pgknn.model.learning import learn_weights
 from pgknn.model.rows import Rows
 from pgknn.model.scores import Scoring
 from pgknn.model.settings import LEARNED, Settings, label_text
@@ -88,7 +89,13 @@ def prepare(job: Assignment) -> None:
     rows = rows if usable.all() else rows[usable]
 
     strata = np.zeros_like(keys) if labels is None else rows.targets.astype(np.int64)
-    settings = _starting_settings(job, entry, request)
+    settings = replace(
+        entry.settings, feature_weights=request.without_withheld(entry.settings.feature_weights)
+    )
+    if "feature_weights" not in request.axes and _were_learned(job, entry, layout, rows):
+        settings = replace(
+            settings, feature_weights=LEARNED
+        )  # as numbers, they have seen the validation rows
     try:
         split = _split(request, settings, layout, strata, keys)
         candidates = _grid(request, settings, layout, split)
@@ -124,14 +131,18 @@ def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> 
     return np.nan_to_num(as_targets(values, distinct), nan=NEVER).astype(np.int64)
 
 
-def _starting_settings(job: Assignment, entry: Entry, request: Request) -> Settings:
-    """Weights that an earlier job learned have seen the validation rows, so they are learned again."""
-    weights = entry.settings.feature_weights
-    if weights:
-        results = [each.result for each in jobs.listing(job.server, job.dataset) if each.result]
-        if any(result.get("learned") == weights for result in results):
-            weights = LEARNED
-    return replace(entry.settings, feature_weights=request.without_withheld(weights))
+def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: Rows) -> bool:
+    """Whether the dataset's weights came from an earlier job, or are just what these rows would teach."""
+    settings, weights = entry.settings, entry.settings.feature_weights
+    if not isinstance(weights, dict) or set(weights) != set(entry.schema.features):
+        return False
+    results = [each.result for each in jobs.listing(job.server, job.dataset) if each.result]
+    if any(result.get("learned") == weights for result in results):
+        return True
+    afresh = replace(settings, feature_weights=None)
+    return weights == learn_weights(
+        layout, rows, entry.schema.task == "classification", afresh, check=job.check
+    )
 
 
 def _split(request: Request, settings: Settings, layout: Layout, strata: Integers, keys: Integers) -> Split:

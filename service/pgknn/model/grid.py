@@ -123,7 +123,7 @@ def _scalings(layout: Layout) -> list[str]:
         return ["auto", "standard", "minmax"]
     if layout.vectors or not layout.numbers or layout.width == 1:
         return ["auto"]
-    return ["auto", "minmax", "robust", "none"]
+    return ["auto", "minmax", "none"]
 
 
 def _combinations(names: tuple[str, ...], axes: Axes, settings: Settings) -> list[Choice]:

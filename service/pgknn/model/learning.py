@@ -26,12 +26,11 @@ WIDEST_VECTOR = 100
 
 FEWEST_ROWS = 30
 MOST_ROWS = 40_000
-MOST_QUERIES = 8_000
 FEWEST_QUERIES = 400
 DIFFERENCES = 4e9  # queries x rows x axes: the cost of one round's search
 TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
 NEIGHBOURS = 48
-ROUNDS = 4
+ROUNDS = (1_500, 2_000, 4_000, 10_000)  # the most queries in each: early rounds need only a direction
 DIGITS = 3
 
 Weights = dict[str, float | list[float]]
@@ -60,7 +59,13 @@ def learn_weights(
     weights = axis_weights(by_name, settings)
     if is_worthwhile(layout, len(rows)) and np.ptp(rows.targets) > 0:
         rows = _sample(layout, by_name, rows, seed)
-        space = fit_space(by_name, summarise(by_name, rows.points, settings.scaling), settings)
+        # Learning moves weights only so far, so unscaled columns are first brought to one size.
+        scaling = "auto" if settings.scaling == "none" else settings.scaling
+        space = fit_space(
+            by_name, summarise(by_name, rows.points, scaling), replace(settings, scaling=scaling)
+        )
+        if scaling != settings.scaling:
+            weights = _factors(space)
         weights *= _learn(space, rows, has_classes, check)
     weights /= weights.max(initial=0) or 1
     readable: Weights = {}
@@ -73,17 +78,13 @@ def learn_weights(
 def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None]) -> Floats:
     """What to multiply each axis's weight by."""
     points, starts, width = space.fill(rows.points), _first_axes(space.layout), space.layout.width
-    factors, widths = (
-        np.concatenate([space.metric.factors, space.metric.penalties]),
-        np.diff(starts, append=width),
-    )
+    factors, widths = _factors(space), np.diff(starts, append=width)
     used = np.add.reduceat(factors, starts) > 0
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
     neighbours = min(NEIGHBOURS, len(rows) - 1)
-    affordable = min(MOST_QUERIES, TERMS / (neighbours * len(starts)), DIFFERENCES / (len(rows) * width))
-    queries = np.arange(min(len(rows), max(int(affordable), FEWEST_QUERIES)))
+    affordable = min(TERMS / (neighbours * len(starts)), DIFFERENCES / (len(rows) * width))
     targets = (
         rows.targets if has_classes else (rows.targets - rows.targets.mean()) / (rows.targets.std() or 1)
     )
@@ -91,7 +92,8 @@ def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None
     power = 1 if space.metric.name in ("manhattan", "hamming") else 2
 
     logs, learned = soft_vote.start(int(used.sum())), used.astype(np.float64)
-    for _ in range(ROUNDS):
+    for most in ROUNDS:
+        queries = np.arange(min(len(rows), most, max(int(affordable), FEWEST_QUERIES)))
         index = Index(points, _metric(space, factors * np.repeat(learned, widths), power))
         listed = index.nearest(points[queries], neighbours, leave_out=queries, progress=lambda _: check())
         near = listed.rows.reshape(len(queries), neighbours)
@@ -102,6 +104,10 @@ def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None
         learned[used] = np.exp(logs[:-1])
     # A column that is constant here says nothing either way, and may vary in rows to come.
     return np.repeat(np.where(used, learned, learned[used].min()), widths)
+
+
+def _factors(space: Space) -> Floats:
+    return np.concatenate([space.metric.factors, space.metric.penalties])
 
 
 def _metric(space: Space, factors: Floats, power: int) -> Metric:

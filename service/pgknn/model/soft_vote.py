@@ -36,30 +36,35 @@ def improve(near: Neighbourhoods, logs: Floats, check: Callable[[], None]) -> Fl
     """Logarithms within STEP of `logs` under which the vote errs less."""
     from scipy.optimize import minimize
 
-    queries = len(near.truth)
-
-    def objective(logs: Floats) -> tuple[float, Floats]:
-        check()
-        powers, sharpness = np.exp(near.power * logs[:-1]).astype(np.float32), float(np.exp(logs[-1]))
-
-        def measure(span: slice) -> Floats:
-            rows = near.terms[span], near.targets[span], near.truth[span]
-            return _error(*rows, near.classes, near.power, powers, sharpness)
-
-        summed = np.sum(threads.map(measure, threads.spans(queries, QUERIES_AT_ONCE)), axis=0)
-        error = summed[-1] + LEAST_ERROR * queries
-        # The penalty is bounded as a weight falls to 0, so a useless feature can be dropped altogether.
-        relative = np.exp(logs[:-1]) / np.exp(logs[:-1]).mean()
-        pull = 2 * (relative - 1) * relative
-        penalty, slope = ((relative - 1) ** 2).sum(), np.append(pull - relative * pull.mean(), 0)
-        shrinkage = SHRINKAGE / queries
-        return np.log(error / queries) + shrinkage * penalty, summed[:-1] / error + shrinkage * slope
-
-    bounds = np.stack([logs - STEP, logs + STEP], axis=1)
-    options = {"maxiter": ITERATIONS, "ftol": 1e-5}
-    return np.asarray(
-        minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    found = minimize(
+        lambda moved: objective(near, moved),
+        logs,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=np.stack([logs - STEP, logs + STEP], axis=1),
+        callback=lambda _: check(),
+        options={"maxiter": ITERATIONS, "ftol": 1e-5},
     )
+    return np.asarray(found.x)
+
+
+def objective(near: Neighbourhoods, logs: Floats) -> tuple[float, Floats]:
+    """The logarithm of the vote's squared error plus a penalty on unequal weights, and its slope."""
+    queries = len(near.truth)
+    powers, sharpness = np.exp(near.power * logs[:-1]).astype(np.float32), float(np.exp(logs[-1]))
+
+    def measure(span: slice) -> Floats:
+        rows = near.terms[span], near.targets[span], near.truth[span]
+        return _error(*rows, near.classes, near.power, powers, sharpness)
+
+    summed = np.sum(threads.map(measure, threads.spans(queries, QUERIES_AT_ONCE)), axis=0)
+    error = summed[-1] + LEAST_ERROR * queries
+    # The penalty is bounded as a weight falls to 0, so a useless feature can be dropped altogether.
+    relative = np.exp(logs[:-1]) / np.exp(logs[:-1]).mean()
+    pull = 2 * (relative - 1) * relative
+    penalty, slope = ((relative - 1) ** 2).sum(), np.append(pull - relative * pull.mean(), 0)
+    shrinkage = SHRINKAGE / queries
+    return np.log(error / queries) + shrinkage * penalty, summed[:-1] / error + shrinkage * slope
 
 
 @kernel

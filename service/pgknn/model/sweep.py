@@ -1,6 +1,6 @@
 """One search of a fold's training rows, and every vote that it can serve."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 
 NUMBERS_AT_ONCE = 1 << 21  # in the neighbours and votes of one block of queries
+VOTES_AT_ONCE = 1 << 24  # a fraction of a second, after which the job may have been cancelled
 SHARES_AT_ONCE = 1 << 24  # for a score that needs all of a fold's votes together
 
 
@@ -76,7 +77,8 @@ class Sweep:
         """For each block of queries, the truth and each ballot's votes."""
         shares = self._scoring.needs_shares
         per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * (1 + shares * self._scoring.classes)
-        for span in threads.spans(len(queries), NUMBERS_AT_ONCE // per_query):
+        size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // votes_counted(self._ballots, ks))
+        for span in threads.spans(len(queries), size):
             block = queries[span]
             rules = {ballot.ties for ballot in self._ballots}
             found = {ties: self._voters(block, ks[-1], ties, leave_out) for ties in rules}
@@ -111,6 +113,11 @@ class Sweep:
             present, starts = np.unique(truth[order].astype(np.int64), return_index=True)
             right[:, present] = np.add.reduceat((answers == truth)[:, order], starts, axis=1, dtype=np.int32)
         return right
+
+
+def votes_counted(ballots: Sequence[Mapping[str, Any]], ks: list[int]) -> int:
+    """For one query. Gaussian weights depend on k, so each k is counted afresh."""
+    return sum(sum(ks) if ballot["weights"] == "gaussian" else ks[-1] for ballot in ballots)
 
 
 def _joined(blocks: Sequence[Votes]) -> Votes:
