@@ -1,6 +1,7 @@
 """A database where nobody is a superuser and pgvector lies in a schema of its own, off the search path."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -13,7 +14,7 @@ from pytest import approx  # noqa: PT013
 import pgknn
 from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
-from tests.services import database
+from tests.services import database, eventually
 from tests.sql.asking import Asker, refused
 
 QUERY = {"x": 0.2, "team": "red", "v": [0, 0]}
@@ -130,7 +131,7 @@ def test_a_superusers_job_leaves_an_index_that_the_owner_can_drop(urls, owner):
     assert owner.status()["index"] is None
 
 
-def test_a_table_keeps_its_own_types(sql, server, ask):
+def test_a_table_keeps_its_own_types(db, sql, server, ask):
     sql.execute("""
         CREATE TYPE mood AS ENUM ('sad', 'glad');
         SELECT knn.create('d', $$
@@ -146,6 +147,34 @@ def test_a_table_keeps_its_own_types(sql, server, ask):
     """
     for algorithm in ("scan", "hnsw"):
         assert sql.execute(own_row, [algorithm == "scan", algorithm]).fetchone() == (True,)
+    query = {"ratio": 0.3, "price": 3, "size": 0, "mood": "glad", "code": "a"}
+    scanned, in_memory = (db["d"].neighbors(query, algorithm=name).distances for name in ("scan", "brute"))
+    assert scanned == approx(in_memory, rel=1e-9, abs=0)
     ((id,),) = sql.execute("SELECT id FROM knn_data.d WHERE price = 1")
     (found,) = ask.rows("neighbors_of", id, filter={"ratio": 0.3, "mood": "glad", "code": "a"})
     assert (found["target"], found["data"]["price"]) == ("false", 3)
+
+
+def test_a_superusers_job_stops_when_the_owner_changes_the_key_function(urls, owner):
+    owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
+    trial = """
+        SELECT knn._index_name(id) FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation(id)
+        WHERE held_out IS NOT NULL AND indisready
+    """
+    with (
+        closing(Server(urls["admin"])) as server,
+        ThreadPoolExecutor() as pool,
+        asking(urls["owner"]) as asker,
+        psycopg.connect(urls["owner"]) as older,
+    ):
+        older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for this
+        running = pool.submit(asker.index, server)
+        (name,) = eventually(lambda: owner.connection.execute(trial).fetchone())
+        owner.connection.execute(f"""
+            CREATE OR REPLACE FUNCTION knn_data.{name}(float8[], "Ext ras".vector[], text[])
+            RETURNS "Ext ras".vector LANGUAGE plpgsql IMMUTABLE
+            AS 'BEGIN RAISE ''ran as %'', current_user; END'
+        """)
+        older.rollback()
+        with pytest.raises(pgknn.Error, match="could run the function"):
+            running.result()

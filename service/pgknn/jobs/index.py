@@ -60,6 +60,9 @@ def _persist(job: Assignment, target: float) -> None:
 
 def _check(job: Assignment) -> None:
     job.check()
+    indexes.refuse_untrusted(
+        job.server, job.uuid
+    )  # the job is long, and its owner may change the key's functions
     if indexes.is_awaited(job.server, job.dataset):
         raise indexes.GaveWayError
 
@@ -69,6 +72,7 @@ def _provide(job: Assignment, target: float) -> None:
     server, check = job.server, partial(_check, job)
     _drop(job, lambda record: not (record["current"] and record["built"]))
     kept = next(iter(_records(job)), None)
+    check()
     with viewing(Mirror(server, job.dataset), Request()) as view:
         description, size = _description(job, view.entry), rows.count(view.connection, view.entry)
         if kept and kept["target"] == target and size < 2 * kept["rows"]:
@@ -82,6 +86,7 @@ def _provide(job: Assignment, target: float) -> None:
     id = kept["id"] if kept else declare()
     trial = declare(held_out=max(draws.values()))
     indexes.build(server, description, trial, size, check)
+    check()
     measured = measure(server, job.dataset, trial, target, check)
     indexes.drop(server, trial, forget=True)
     if measured["accurate"] and not kept:

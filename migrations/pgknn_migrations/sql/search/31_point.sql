@@ -92,7 +92,8 @@ BEGIN
     RETURN typed;
 END $$;
 
--- `components`, if given, holds the vector features end to end, and the object need not.
+-- `components`, if given, holds the vector features end to end, and the object need not. Such a query comes from the
+-- client, and is taken as it is there: not rounded or trimmed as its column would store it.
 CREATE FUNCTION knn._point_from(space knn._space, query jsonb, components real[]) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -110,6 +111,9 @@ BEGIN
                 space.dataset, col, components[used + 1 : used + (col ->> 'dims')::int]));
             used := used + (col ->> 'dims')::int;
             CONTINUE;
+        END IF;
+        IF components IS NOT NULL THEN
+            col := col - 'sql_type';
         END IF;
         value := coalesce(query -> (col ->> 'name'), knn._loosely_named(space, query, col ->> 'name'));
         IF col ->> 'kind' = 'vector' THEN
