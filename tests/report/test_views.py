@@ -9,7 +9,7 @@ from rich.console import Console
 
 from pgknn.model.trials import Trial, Tuning
 from pgknn.report import notebook, terminal, tuning
-from pgknn.report.document import Facts, Line, Marked, Table
+from pgknn.report.document import Curve, Facts, Line, Marked, Table
 
 HOSTILE = "[bold]<b>x</b>\x1b[2J\u202e:fire:"
 SPELLED = r"[bold]<b>x</b>\x1b[2J\u202e:fire:"
@@ -44,6 +44,13 @@ def test_users_text_stays_text_in_every_kind_of_block():
     assert coloured.getvalue().count(SPELLED) == 6
     assert "\x1b[2J" not in coloured.getvalue()
     assert notebook.render(blocks).count(escape(SPELLED)) == 6
+
+
+def test_long_names_that_start_alike_stay_apart():
+    names = [f"{'a_long_way_round_' * 9}{end}" for end in ("left", "right")]
+    *_, first, second = text_of(Table(["name", "n"], [[name, 1] for name in names])).splitlines()
+    assert "left" in first
+    assert "right" in second
 
 
 def test_decimal_points_line_up():
@@ -112,6 +119,13 @@ def test_the_terminal_curve_marks_the_chosen_k_at_the_lowest_error():
     assert lowest.index("◆") == numbers.index("17")
     assert rule[lowest.index("◆")] == "┬"
     assert "·" in plot[-1]
+
+
+def test_a_flat_training_curve_leaves_the_whole_height_to_validation():
+    curve = Curve("error", [1, 2, 3], [0.30, 0.29, 0.31], [0, 0, 0], [0, 0, 0], chosen=2)
+    *_, lowest, _, _, legend = text_of(curve).splitlines()
+    assert "◆" in lowest
+    assert "training: 0 at every K" in legend
 
 
 @pytest.mark.parametrize(

@@ -24,5 +24,6 @@ def blocks(dataset: str, result: Mapping[str, Any], findings: Sequence[Mapping[s
                 name for name in ("id", "target", "suggested") if any(row[name] is not None for row in first)
             ]
             rows = [[*(each[name] for name in names), round(each["score"], 3)] for each in first]
-            parts.append(Table([*names, "score"], rows, title, result["found"][kind]))
+            heading = title.replace("labels", "values") if result["task"] == "regression" else title
+            parts.append(Table([*names, "score"], rows, heading, result["found"][kind]))
     return [*parts, *notes(result["notes"])]

@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from pgknn.report.document import Curve
-from pgknn.report.wording import printable
+from pgknn.report.wording import printable, rounded, shown
 
 HEIGHT = 11
 WIDEST = 100
@@ -21,7 +21,9 @@ class Chart:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         curve = self.curve
         scores = np.array([curve.training, curve.validation], dtype=np.float64)
-        known = np.isfinite(scores)
+        # Under distance weights a row outvotes all others at every K. That line would only squash the other.
+        flat = bool(np.ptp(scores[0]) < 1e-9 < np.ptp(scores[1]))
+        known = np.isfinite(scores) & [[not flat], [True]]
         least, most = scores[known].min(), scores[known].max()
         levels = np.linspace(most, least, HEIGHT) if most > least else np.array([most])
         labels = _labels(levels.tolist())
@@ -45,6 +47,8 @@ class Chart:
         rule, numbers = _axis([(places[each], curve.ks[each]) for each in _by_interest(curve, best)], width)
         yield Text(f"{'':{margin}} └{rule}\n{'K':>{margin}}  {numbers}", "dim")
         training = [TRAINING, (" training   ", "")] if known[0].any() else []
+        if flat:
+            training = [(f"(training: {shown(rounded(scores[0, 0]))} at every K)   ", "dim")]
         yield Text.assemble(
             " " * (margin + 2), VALIDATION, " validation   ", *training, CHOSEN, f" K = {curve.chosen}"
         )

@@ -5,6 +5,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from pgknn.report.document import Curve
 from pgknn.report.figure import INK, PALETTE, Picture, label, lighten
+from pgknn.report.wording import rounded
 
 
 def draw(curve: Curve) -> Picture:
@@ -22,7 +23,9 @@ def draw(curve: Curve) -> Picture:
 
     best = scores[ks == curve.chosen][0]
     axes.axvline(curve.chosen, color=INK, linewidth=0.8, linestyle=":")
-    axes.plot(curve.chosen, best, "D", color=INK, zorder=4, label=f"K = {curve.chosen}: {best:.4g}")
+    axes.plot(
+        curve.chosen, best, "D", color=INK, zorder=4, label=f"K = {curve.chosen}: {label(rounded(best))}"
+    )
     if curve.is_geometric:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -20,7 +20,8 @@ class Description(Viewable, description.Description):
 
     @property
     def headline(self) -> str:
-        task = "similarity search" if self.target is None else f"{self.task} of {shown(self.target)}"
+        target = "column " * str(self.target).isdecimal() + shown(self.target)
+        task = "similarity search" if self.target is None else f"{self.task} of {target}"
         return f"{self.name}: {counted(self.rows, 'row')}, {task} by {counted(len(self.features), 'feature')}"
 
     def _facts(self) -> Facts:
@@ -39,6 +40,9 @@ class Description(Viewable, description.Description):
 
     def _column_table(self) -> Table:
         columns = self.to_dict()["columns"]
+        for column in columns:
+            if column["role"] in ("id", "target"):  # a kind says how values are compared, and these are not
+                column["kind"] = ""
         header = ["name", "role", "kind", "type", "missing"]
         if weighted := "importance" in self.columns:
             columns.sort(key=lambda column: -(column["importance"] or 0))

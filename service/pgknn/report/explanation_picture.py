@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 
 from pgknn.engine.explanation import Explanation, Neighbour
 from pgknn.report.figure import FAINT, INK, PALETTE, Picture, class_colours, class_marker, label, lighten
-from pgknn.report.wording import shown
+from pgknn.report.wording import rounded, shown
 
 MOST_NAMED = 12
 MOST_COUNTED = 100
@@ -69,9 +70,10 @@ def _draw_rows(picture: Picture, axes: Axes, why: Explanation) -> None:
     if why.neighbors:
         reach = why.neighbors[-1].distance
         axes.add_patch(Circle((0, 0), reach, fill=False, edgecolor=FAINT, linestyle="--", zorder=1))
-        caption += f"\nThe ring, at {reach:.4g}, holds the {why.voter_count:,} nearest."
+        caption += f"\nThe ring, at {label(rounded(reach))}, holds the {why.voter_count:,} nearest."
     if why.rival and why.rival.place is None:
-        caption += f" Another label ({label(why.rival.target, 20)}) first comes at {why.rival.distance:.4g}."
+        other, distance = label(why.rival.target, 30), label(rounded(why.rival.distance))
+        caption += f"\nThe nearest row with another label ({other}) is at {distance}."
     if len(why.neighbors) == why.voter_count <= MOST_COUNTED:
         _name_rows(axes, why, apart=extent / 12)
     axes.set(xlim=(-extent, extent), ylim=(-extent, extent), aspect="equal", xticks=[], yticks=[])
@@ -99,15 +101,16 @@ def _name_rows(axes: Axes, why: Explanation, apart: float) -> None:
             text = f"{len(rows)} rows"
         else:
             continue
-        angle = math.atan2(y, x)
+        angle = math.atan2(y, x) + math.pi / 2  # across the spoke, since rows line up along it
         axes.annotate(
             text,
             (x, y),
             (10 * math.cos(angle), 12 * math.sin(angle)),
             textcoords="offset points",
-            horizontalalignment="left" if x >= 0 else "right",
+            horizontalalignment="left" if math.cos(angle) >= 0 else "right",
             verticalalignment="center",
             fontsize="x-small",
+            path_effects=[withStroke(linewidth=2, foreground="white")],
         )
 
 

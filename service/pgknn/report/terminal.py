@@ -16,7 +16,7 @@ from pgknn.report.document import Block, Curve, Facts, Line, Marked, Share, Tabl
 from pgknn.report.wording import printable, shown
 
 STYLES = {"title": "bold", "plain": "", "quiet": "dim", "note": "yellow"}
-BAR = 16
+BAR = 10
 GAP = 2
 WIDEST_CELL = 32
 MOST_PIECES = 3
@@ -93,7 +93,7 @@ class _FittedTable:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table, room = self.table, options.max_width + GAP
-        columns = self._columns(options.max_width)
+        columns = self._columns(max(options.max_width, WIDEST_CELL))
         if sum(column.width(False) for column in columns) > room:
             columns = self._columns(WIDEST_CELL)
         folded = sum(column.width(False) for column in columns) > room
@@ -113,7 +113,7 @@ class _FittedTable:
             cells = [_cell(row[place], widest) for row in self.table.rows]
             if numeric := self.table.is_numeric(place):
                 _align_points(cells)
-            columns.append(_Column(shown(name, widest), cells, numeric))
+            columns.append(_Column(_fitted(name, widest), cells, numeric))
         return columns
 
 
@@ -154,6 +154,9 @@ def _cell(value: Any, widest: int) -> Text:
             return Text(f"*{shown(inner, widest)}", "italic yellow")
         case Marked(inner):
             return Text(shown(inner, widest), "bold green")
-    text = Text(shown(value, widest))
-    text.truncate(widest, overflow="ellipsis")  # some letters take two cells
-    return text
+    return Text(_fitted(value, widest))
+
+
+def _fitted(value: Any, widest: int) -> str:
+    text = shown(value, widest)
+    return text if cell_len(text) <= widest else shown(value, widest // 2)  # some letters take two cells

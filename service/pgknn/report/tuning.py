@@ -16,7 +16,7 @@ ERRORS = {"accuracy": "error rate", "balanced_accuracy": "balanced error rate"}
 
 def blocks(tuning: Tuning) -> list[Block]:
     chosen = tuning.chosen
-    spread = f" ± {rounded(chosen.std):.2g}" if chosen.std > 0 else ""
+    spread = f" ± {shown(rounded(chosen.std, 2))}" if chosen.std > 0 else ""
     facts = {
         "best": _chosen_settings(tuning),
         tuning.scoring: f"{shown(rounded(chosen.score))}{spread}",
@@ -77,7 +77,12 @@ def _leaders(tuning: Tuning) -> Table:
         if name == "k" or any(each.settings[name] != value for each in leaders)
     ]
     rows = [
-        [*(each.settings[name] for name in names), *map(rounded, (each.score, each.std, each.train_score))]
+        [
+            *(each.settings[name] for name in names),
+            rounded(each.score),
+            rounded(each.std, 2),
+            rounded(each.train_score),
+        ]
         for each in leaders
     ]
     rows[0] = [Marked(cell) for cell in rows[0]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,8 +17,11 @@ def printable(text: str) -> str:
 
 
 def shown(value: Any, longest: int = LONGEST) -> str:
-    text = printable(_spelled(value)[: longest + 1])
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    """Long text loses its middle, since names that start alike often differ at the end."""
+    text = _spelled(value)
+    text = printable(text if len(text) <= 2 * longest else text[:longest] + text[-longest:])
+    tail = longest // 4
+    return text if len(text) <= longest else f"{text[: longest - tail - 1]}…{text[-tail:]}"
 
 
 def is_number(value: Any) -> bool:
@@ -42,7 +46,9 @@ def assignments(settings: Mapping[str, Any]) -> str:
     """Settings as `k=5, metric=euclidean`, without those that are unset or have no effect."""
     idle = {"p"} if settings.get("metric", "minkowski") != "minkowski" else set()
     return ", ".join(
-        f"{name}={shown(value)}" for name, value in settings.items() if value is not None and name not in idle
+        f"{name}={shown(value, 200)}"
+        for name, value in settings.items()
+        if value is not None and name not in idle
     )
 
 
@@ -58,11 +64,13 @@ def _spelled(value: Any) -> str:
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_component(each)}" for key, each in value.items()) + "}"
+        first = [f"{shown(key, 20)}: {_component(each)}" for key, each in islice(value.items(), 3)]
+        return "{" + ", ".join(first + [f"and {len(value) - 3:,} more"] * (len(value) > 3)) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_component, value[:3])) + (", …]" if len(value) > 3 else "]")
+        most = 3 if value and isinstance(value[0], float) else 30  # a vector's numbers say little
+        return "[" + ", ".join(map(_component, value[:most])) + (", …]" if len(value) > most else "]")
     return str(value)
 
 
 def _component(value: Any) -> str:
-    return _spelled(rounded(value) if isinstance(value, float) else value)
+    return _spelled(rounded(value, 3) if isinstance(value, float) else value)
