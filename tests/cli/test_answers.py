@@ -86,6 +86,7 @@ def test_smooth_and_plot_a_series(cli):
         {"x": 0, "prediction": 19.75},
         {"x": 6, "prediction": 16},
     )
+    assert cli("smooth", "series", "--start", -1, "--step", 9, "-k", 1).out == "x,prediction\n-1.0,23.0\n"
     cli("plot", "series", "fit.svg", "-k", "1..2")
     assert "K = 2" in Path("fit.svg").read_text()
     assert ".png" in cli("plot", "series", "fit.txt", status=1).err

@@ -40,7 +40,7 @@ def test_rows_are_upserted_read_and_deleted(cli, towels):
         {"id": 4, "acid": 1, "strength": 4, "quality": "Good", "maker": None},
         {"id": 2, "acid": 7, "strength": 4, "quality": "Good", "maker": "y"},
     ]
-    assert "1 row " in cli("delete", "towels", "--where", "maker=").err
+    assert "1 row " in cli("delete", "towels", "--where", '{"maker": null}').err
     assert "1 row " in cli("delete", "towels", 1).err
     assert "no row with id 1" in cli("get", "towels", 1, status=1).err
     cli("export", "towels", "left.csv", "--where", "acid>3")

@@ -35,18 +35,17 @@ def test_lists_split_at_commas_outside_quotes():
 
 
 def test_conditions_become_a_filter_whose_values_stay_text():
-    given = ["code=007", "code=a,b", "year >= 2008", "year<2010", "sex=", "income=<=50K", "tag!=x"]
+    given = ["code=007", "code=a,b", "year >= 2008", "year<2010", "income=<=50K", "tag!=x"]
     assert conditions(given) == {
         "code": {"=": ["007", "a,b"]},
         "year": {">=": "2008", "<": "2010"},
-        "sex": {"=": [None]},
         "income": {"=": ["<=50K"]},
         "tag": {"!=": ["x"]},
     }
     assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
 
 
-@pytest.mark.parametrize("given", [["island"], ["{oops"], ["a<1", "a<2"], ['{"a": 1}', "b=2"]])
+@pytest.mark.parametrize("given", [["island"], ["island!="], ["{oops"], ["a<1", "a<2"], ['{"a": 1}', "b=2"]])
 def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
     with pytest.raises(typer.BadParameter):
         conditions(given)
@@ -81,6 +80,7 @@ def test_a_url_loses_its_password_and_nothing_else(given):
         ("delete d", "either ID or --where"),
         ("configure d --reset wieghts", "Did you mean 'weights'?"),
         ("tune d --detach --apply", "cannot go with --apply"),
+        ("smooth d 0", "both START and STOP"),
         ("tune d --cv five", "not a number"),
         ("predcit", "predict"),
     ],

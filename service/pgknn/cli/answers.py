@@ -151,11 +151,12 @@ def evaluate(
 @with_settings()
 def smooth(
     name: Name,
-    start: Annotated[
-        str | None, typer.Argument(help="By default the least stored.", show_default=False)
+    ends: Annotated[
+        list[str] | None, typer.Argument(metavar="START STOP", help="Short for --start and --stop.")
     ] = None,
-    stop: Annotated[str | None, typer.Argument(help="By default the greatest.", show_default=False)] = None,
     *,
+    start: Annotated[str | None, typer.Option(metavar="X", help="By default the least stored value.")] = None,
+    stop: Annotated[str | None, typer.Option(metavar="X", help="By default the greatest.")] = None,
     step: Annotated[str | None, typer.Option(metavar="N", help="A number, or for dates such as 7D.")] = None,
     where: Where = None,
     as_json: Json = False,
@@ -164,6 +165,10 @@ def smooth(
     """Print the fitted curve of a one-feature regression."""
     from pgknn.client import batch
 
+    if ends:
+        if len(ends) != 2 or start or stop:
+            raise typer.BadParameter("give both START and STOP, or else use --start and --stop.")
+        start, stop = ends
     matching = conditions(where)
     with opened(name) as dataset:
         curve = batch.smooth(dataset, *map(_number_or_text, (start, stop, step)), where=matching, **settings)

@@ -127,7 +127,7 @@ def list_jobs(
 ) -> None:
     """List jobs, oldest first."""
     with pgknn.connect() as database:
-        listing = database.jobs(name)
+        listing = database.jobs(name and database[name].name)
     if sys.stdout.isatty() and not as_json:  # `watch` shows an error in full
         listing = listing.drop(columns=["finished_at", "error"], errors="ignore")
     output.frame(listing, as_json)

@@ -120,7 +120,11 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
             raise typer.BadParameter(
                 f"--where takes such as island=Dream or 'year>=2008', or one JSON object, not {text!r}."
             )
-        column, operator, value = match[1], match[2].replace("==", "="), match[3] or None
+        column, operator, value = match[1], match[2].replace("==", "="), match[3]
+        if not value:  # as when a shell variable is unset, and `delete` must not guess
+            raise typer.BadParameter(
+                f"--where {text!r} has no value. For a missing one, write '{json.dumps({column: None})}'."
+            )
         bounds = where.setdefault(column, {})
         if operator in ("=", "!="):
             bounds.setdefault(operator, []).append(value)

@@ -30,9 +30,7 @@ def upsert(
 
 def get(
     name: Name,
-    ids: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="Ids of stored rows.", show_default=False)
-    ],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Ids of stored rows.", show_default=False)],
     as_json: Json = False,
 ) -> None:
     """Print stored rows by id."""
@@ -45,7 +43,7 @@ def get(
 def delete(
     name: Name,
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Ids of stored rows.", show_default=False)
+        list[str] | None, typer.Argument(metavar="ID", help="Ids of stored rows.", show_default=False)
     ] = None,
     where: Where = None,
 ) -> None:

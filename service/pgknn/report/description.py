@@ -20,6 +20,8 @@ class Description(Viewable, description.Description):
 
     @property
     def headline(self) -> str:
+        if not self.features:
+            return f"{self.name}: empty, so its first rows will decide its columns"
         target = "column " * str(self.target).isdecimal() + shown(self.target)
         task = "similarity search" if self.target is None else f"{self.task} of {target}"
         return f"{self.name}: {counted(self.rows, 'row')}, {task} by {counted(len(self.features), 'feature')}"
