@@ -8,7 +8,6 @@ import numpy as np
 
 from pgknn.search import planner
 from pgknn.search.index import Index
-from pgknn.search.layout import BALLS, BOXES, FLAT
 from pgknn.search.points import Metric, Points
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -144,10 +143,13 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
     with patch.object(planner, "plain_allowance", math.inf):
         given = {"targets": targets, "classes": classes, "leave_out": leave_out, "dead": dead}
         right = check(index("auto"), points, metric, queries, k, **given)
-    for shape in (None, FLAT, BOXES, BALLS):
-        with patch.object(planner.Planner, "_choose", return_value=shape):
-            forced = index("brute")
+    paths = [("brute", planner.BARE), ("brute", planner.IMAGED)] + [
+        (name, planner.FULL) for name in ALGORITHMS[1:]
+    ]
+    for algorithm, stage in paths:
+        with patch.object(planner.Planner, "_worthwhile", return_value=stage):
+            forced = index(algorithm)
             voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
             found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
         for ours, theirs in zip(found, right, strict=True):
-            np.testing.assert_array_equal(ours, theirs, err_msg=f"shape {shape}")
+            np.testing.assert_array_equal(ours, theirs, err_msg=f"{algorithm} at stage {stage}")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pgknn.search import planner
 from pgknn.search.distances import between
 from pgknn.search.index import Index
 from tests.search.oracle import (
@@ -58,20 +59,23 @@ def test_many_queries_keep_their_order_through_packets_and_threads(k):
     check_every_path(points, metric_for(points), queries, k, **given)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(("name", "p"), METRICS)
-def test_within_lists_rows_inside_the_radius_or_tied_with_it(name, p, algorithm):
+def test_within_lists_rows_inside_the_radius_or_tied_with_it(monkeypatch, name, p):
     rng = np.random.default_rng(3)
     points, queries = random_points(rng, 900, (2, 3, 1), 4), random_points(rng, 70, (2, 3, 1), 4)
     metric = metric_for(points, name, p)
-    index = Index(points, metric, algorithm=algorithm).without(np.arange(100))
     distances = [distances_from(points, metric, queries[query : query + 1]) for query in range(70)]
     for radius in (0, np.sort(distances[0])[150] * (1 - 1e-10)):
         right = [contenders(each, range(100, 900), radius=radius) for each in distances]
-        assert rows_of(index.within(queries, radius)) == right
+        for algorithm, allowance in [("auto", np.inf), *((each, 0) for each in ALGORITHMS)]:
+            monkeypatch.setattr(planner, "plain_allowance", allowance)
+            index = Index(points, metric, algorithm=algorithm).without(np.arange(100))
+            assert rows_of(index.within(queries, radius)) == right
 
 
-def test_no_queries_and_no_live_rows_give_empty_answers():
+@pytest.mark.parametrize("allowance", [0, np.inf])
+def test_no_queries_and_no_live_rows_give_empty_answers(monkeypatch, allowance):
+    monkeypatch.setattr(planner, "plain_allowance", allowance)
     points = line([1, 1, 2])
     index = Index(points, metric_for(points), targets=np.zeros(3))
     assert rows_of(index.nearest(points[:0], 2)) == rows_of(index.within(points[:0], 1)) == []

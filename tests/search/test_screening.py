@@ -83,6 +83,6 @@ def test_wide_rows_with_structure_are_screened_on_fewer_coordinates(name, width)
     everything = points_of(vectors=structured(np.random.default_rng(2), width))
     metric = metric_for(everything, name)
     ruler = as_ruler(metric)
-    lens = focus(ruler, as_rows(everything, ruler), np.arange(ROWS), for_tree=False)
+    lens = focus(ruler, as_rows(everything, ruler), np.arange(ROWS), project=True)
     assert lens.basis.shape[1] < width / 2
     check_every_path(everything[QUERIES:], metric, everything[:QUERIES], 4)

@@ -15,6 +15,9 @@ from pgknn.search.points import Floats, Integers
 
 Positions = NDArray[np.int32]
 
+MAGNITUDES = 272
+"""Bands of eight binary exponents cover every float64."""
+
 
 class Census(NamedTuple):
     """A crowd's rows are summed in *tallies*: one for each class, or for each magnitude of a numeric target.
@@ -60,22 +63,20 @@ def take_census(rows: Rows, ruler: Ruler, targets: Floats | None, classes: bool)
     members, opens = _crowds(rows, ruler)
     first_member = np.append(np.flatnonzero(opens), len(members))
     crowds = len(first_member) - 1
-    keys = np.cumsum(opens) - 1
-    kinds = 1
-    if targets is not None and crowds:
-        kind = targets[members].astype(np.int64) if classes else (np.frexp(targets[members])[1] + 1080) // 8
-        kinds = int(kind.max()) + 1
-        keys *= kinds
-        keys += kind
-    if crowds * kinds <= len(members):  # few enough to number without sorting
-        used = np.bincount(keys) > 0
-        distinct, tallies = np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[keys]
-    else:
-        distinct = np.unique(keys)
-        tallies = np.searchsorted(distinct, keys).astype(np.int32)
-    del keys
     tally_of = np.full(len(rows.numbers) if crowds else 0, -1, np.int32)
-    tally_of[members] = tallies
+    spans = threads.spans(len(members), CHUNK)
+    kinds = int(targets.max()) + 1 if targets is not None and classes and crowds else MAGNITUDES
+
+    def keys(span: slice) -> Integers:
+        crowd: Integers = opens[span].cumsum() + (np.searchsorted(first_member, span.start) - 1)
+        if targets is None:
+            return crowd * kinds
+        own = targets[members[span]]
+        return crowd * kinds + (own.astype(np.int64) if classes else np.frexp(own)[1] // 8 + MAGNITUDES // 2)
+
+    distinct = _distinct(np.concatenate([np.empty(0, np.int64), *(_distinct(keys(span)) for span in spans)]))
+    for span in spans:
+        tally_of[members[span]] = np.searchsorted(distinct, keys(span))
     crowd_of = distinct // kinds
     blank = Census(
         dead=np.zeros(0, np.bool_),
@@ -108,7 +109,7 @@ def distinct_points(census: Census, rows: int) -> Positions:
         return np.arange(rows, dtype=np.int32)
     leads = census.tally_of < 0
     leads[census.members[census.first_member[:-1]]] = True
-    return np.flatnonzero(leads).astype(np.int32)
+    return np.arange(rows, dtype=np.int32)[leads]
 
 
 def live_points(census: Census, rows: int) -> Positions:
@@ -120,20 +121,27 @@ def live_points(census: Census, rows: int) -> Positions:
     return points[live[points]]
 
 
+def _distinct(keys: Integers) -> Integers:
+    """As `np.unique`, which would import numpy.ma and is slower on keys that are nearly in order."""
+    keys.sort()
+    return keys.compress(np.diff(keys, prepend=-1) != 0)
+
+
 def _recount(census: Census, start: int, stop: int) -> Census:
     """Count the crowds from `start` to `stop` afresh."""
     if start == stop:
         return census
     members = census.members[census.first_member[start] : census.first_member[stop]]
-    if len(census.dead):
-        members = members[~census.dead[members]]
     low, high = census.first_tally[start], census.first_tally[stop]
-    tallies = census.tally_of[members] - low
     sizes, counts, totals = census.sizes.copy(), census.counts.copy(), census.totals.copy()
-    counts[low:high] = np.bincount(tallies, minlength=high - low)
+    counts[low:high] = totals[low:high] = 0
+    for span in threads.spans(len(members), CHUNK):
+        live = members[span][~census.dead[members[span]]] if len(census.dead) else members[span]
+        tallies = census.tally_of[live]
+        np.add.at(counts, tallies, 1)
+        if len(census.targets):
+            np.add.at(totals, tallies, census.targets[live])
     sizes[start:stop] = np.add.reduceat(counts[:high], census.first_tally[start:stop])
-    if len(census.targets):
-        totals[low:high] = np.bincount(tallies, census.targets[members], minlength=high - low)
     return census._replace(sizes=sizes, counts=counts, totals=totals)
 
 
@@ -173,8 +181,9 @@ def _crowds(rows: Rows, ruler: Ruler) -> tuple[Positions, NDArray[np.bool_]]:
             differing = np.flatnonzero((words.take(a, axis=0) != words.take(b, axis=0)) & used) // len(used)
             repeats[span.start + 1 + alike[differing]] = False
     keys &= low_bits
-    crowded = repeats[:-1] | repeats[1:]
-    return keys.astype(np.int32)[crowded], ~repeats[:-1][crowded]
+    ordered, crowded = keys.astype(np.int32), repeats[:-1] | repeats[1:]
+    keys = np.empty(0, np.uint64)  # frees the largest array
+    return ordered[crowded], ~repeats[:-1][crowded]
 
 
 def _mixer(words: int, seed: int) -> NDArray[np.uint64]:

@@ -63,7 +63,10 @@ def as_rows(points: Points, ruler: Ruler) -> Rows:
     if len(shrinks):
 
         def fill(span: slice) -> None:
-            shrinks[span] = _shrinks(scaled(rows, span, ruler.centers, ruler.factors), ruler.penalties)
+            values: Floats = np.concatenate((rows.numbers[span], rows.vectors[span]), axis=1)
+            values -= ruler.centers
+            values *= ruler.factors
+            shrinks[span] = _shrinks(values, ruler.penalties)
 
         threads.map(fill, threads.spans(len(points), CHUNK // max(points.width, 1)))
     return rows
@@ -74,14 +77,6 @@ def frozen(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
-
-
-def scaled(rows: Rows, which: slice | NDArray[Any], centers: Floats, factors: Floats) -> Floats:
-    """Numbers and vector components side by side, as `(value - center) * factor`."""
-    values: Floats = np.concatenate((rows.numbers[which], rows.vectors[which]), axis=1)
-    values -= centers
-    values *= factors
-    return values
 
 
 def between(points: Points, metric: Metric, queries: Points, rows: Integers) -> Floats:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search import threads
-from pgknn.search.census import Positions
-from pgknn.search.distances import Rows, select
-from pgknn.search.layout import FLAT, Batch, Tree, empty_blocks, fill_blocks
-from pgknn.search.lens import Lens
+from pgknn.search.census import Census, Positions, distinct_points
+from pgknn.search.distances import Rows, Ruler
+from pgknn.search.layout import BALLS, BOXES, FLAT, Batch, empty_blocks, fill_blocks
+from pgknn.search.lens import blind, focus
 from pgknn.search.pools import Pools, Spills
 from pgknn.search.settle import Question, Settled
 from pgknn.search.trees import arrange, grow
@@ -33,10 +33,20 @@ SCOUTS = 12
 
 
 class Finder:
-    def __init__(self, rows: Rows, points: Positions, lens: Lens, shape: int) -> None:
-        """Takes over `points`, and reorders them."""
-        self.rows, self.lens = rows, lens
-        self.tree: Tree = grow(shape, lens.form, lens.leaves(rows, points), points)
+    def __init__(
+        self, ruler: Ruler, rows: Rows, census: Census, shape: int | None, *, imaged: bool, projected: bool
+    ) -> None:
+        """With no `shape`, it has boxes if its images give them anything to bound."""
+        points = distinct_points(census, len(rows.numbers))
+        insist = shape in (BOXES, BALLS)
+        lens = focus(ruler, rows, points, project=projected, insist=insist) if imaged else blind(ruler)
+        leaves, count = lens.leaves(rows, points), len(points)
+        del points  # for narrow rows, a good part of the peak memory
+        if shape is None:
+            shape = BOXES if lens.form.plain else FLAT
+        self.rows, self.lens, self.tree = rows, lens, grow(shape, lens.form, leaves, count)
+        if len(census.members):
+            self.tree.points[:] = distinct_points(census, len(rows.numbers))[self.tree.points]
 
     @property
     def nbytes(self) -> int:
@@ -64,9 +74,10 @@ class _Run:
     visits: int = 0
 
     def round(self, span: slice) -> Iterator[Settled]:
-        lens, queries, count = self.finder.lens, self.question.queries, span.stop - span.start
-        images, slacks = lens.images(queries if count == len(queries.numbers) else select(queries, span))
-        batch = Batch(np.arange(span.start, span.stop), images, slacks, np.full(count, self.question.radius))
+        lens, count = self.finder.lens, span.stop - span.start
+        which = np.arange(span.start, span.stop, dtype=np.int32)
+        images, slacks = lens.images(self.question.queries, which)
+        batch = Batch(which, images, slacks, np.array([self.question.radius]).repeat(count))
         if count == 1:
             yield from self._settle(batch, self.capacity)
             return
@@ -85,21 +96,22 @@ class _Run:
         yield from self._spread(batch, order)
 
     def _spread(self, batch: Batch, order: Positions) -> Iterator[Settled]:
-        def blocks() -> Iterator[Batch]:
+        def blocks() -> Iterator[tuple[Batch, int]]:
             start, fair = 0, -(-len(order) // threads.count())
             while start < len(order):  # smaller toward the end, so that the threads finish together
                 share = -(-(len(order) - start) // (2 * threads.count() * PACKET)) * PACKET
-                size = max(min(share, fair, ROOM // self.capacity, 32 * PACKET), 1)
-                yield _some(batch, order[start : start + size])
+                capacity = self.capacity  # read once: other threads raise it when they meet large ties
+                size = max(min(share, fair, ROOM // capacity, 32 * PACKET), 1)
+                yield _some(batch, order[start : start + size]), capacity
                 start += size
 
-        for parts in threads.stream(lambda block: self._settle(block, self.capacity), blocks()):
+        for parts in threads.stream(lambda block: self._settle(*block), blocks()):
             yield from parts
 
     def _settle(self, batch: Batch, capacity: int) -> list[Settled]:
         finder, question, count = self.finder, self.question, len(batch.which)
         room = np.empty((count, capacity)), np.empty((count, capacity), np.int32)
-        pools = Pools(*room, np.empty(count, np.int64), question.left_out[batch.which])
+        pools = Pools(*room, np.empty(count, np.int64), question.left_out.take(batch.which))
         spills = Spills(np.empty(count, np.int64), np.empty(count))
         trail = new_trail(finder.tree, min(self.packet, count), count)
         lens, rows, tree = finder.lens, finder.rows, finder.tree

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search import planner
+from pgknn.search import planner, threads
 from pgknn.search.census import Census, bury
-from pgknn.search.distances import as_rows
+from pgknn.search.distances import CHUNK, as_rows
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Ranking, Voters
 from pgknn.search.settle import Question, Settled
 
 Progress = Callable[[int], object]
+
+_NO_ROW = np.array([-1])
 
 
 class Index:
@@ -64,6 +66,8 @@ class Index:
         if not parts:
             none = np.zeros(len(queries), np.int64)
             return Voters(none, none, np.empty(0), np.empty(0), np.empty(0))
+        if len(parts[0][0]) == 1 == len(parts):
+            return Voters(np.zeros(1, np.int64), *parts[0][1:])
         which, lengths, *columns = (
             parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         )
@@ -97,11 +101,12 @@ class Index:
     ) -> list[Settled]:
         # Kernels check no bounds.
         assert _widths(queries) == self._widths, "queries must have the columns of the points"
-        left_out = np.full(len(queries), -1) if leave_out is None else np.array(leave_out, np.int64)
-        assert leave_out is None or (len(left_out) == len(queries) and left_out.max(initial=-1) < self._rows)
-        if not len(queries) or min(k, self._rows) < 1 or not radius >= 0:
+        count = len(queries)
+        left_out = _NO_ROW.repeat(count) if leave_out is None else np.array(leave_out, np.int64)
+        assert leave_out is None or (len(left_out) == count and left_out.max(initial=-1) < self._rows)
+        if not count or min(k, self._rows) < 1 or not radius >= 0:
             if progress:
-                progress(len(queries))
+                progress(count)
             return []
         census = self._census or self._planner.survey()[1]
         if self._dead is not None:
@@ -144,11 +149,18 @@ def _ranking(parts: list[Settled], queries: int) -> Ranking:
     stops = lengths.cumsum()
     starts, total, longest = stops - lengths, lengths.sum(), lengths.max(initial=0)
     columns: list[NDArray[Any]] = [np.empty(total), np.empty(total, np.int64)]
-    while parts:
-        which, own, *found = parts.pop()
+
+    def lay(part: Settled) -> None:
+        which, own, *found = part
         for column, values in zip(columns, found, strict=True):
             if total == queries * longest:
                 column.reshape(queries, longest)[which] = values.reshape(len(which), longest)
             else:
                 column[np.repeat(stops[which] - own.cumsum(), own) + np.arange(len(values))] = values
+
+    if total > CHUNK:
+        threads.map(lay, parts)
+    else:
+        for part in parts:
+            lay(part)
     return Ranking(starts, stops, *columns)

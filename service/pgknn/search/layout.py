@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pgknn.search.census import Positions
 from pgknn.search.compiled import helper
+from pgknn.search.distances import CHEBYSHEV, HAMMING, MANHATTAN, Ruler
 from pgknn.search.points import Floats, Integers
 
 Words = NDArray[np.float32]
@@ -61,7 +62,7 @@ class Tree(NamedTuple):
 class Batch(NamedTuple):
     """Queries as a walk takes them."""
 
-    which: Integers  # their positions among all the queries
+    which: Positions  # their positions among all the queries
     images: Words
     slacks: Floats
     reaches: Floats  # no row further than this is wanted; the walk brings it down to the k-th distance
@@ -71,6 +72,18 @@ class Batch(NamedTuple):
 def rounding(columns: int) -> float:
     """The most that float32 can err, as a share, in a distance over this many plain columns."""
     return (columns + 16) * 2.0**-23
+
+
+def nearest_norm(ruler: Ruler) -> tuple[int, float]:
+    """The norm nearest the metric, and how many times longer than the metric it can find a gap."""
+    if ruler.kind in (MANHATTAN, HAMMING):
+        return SUM, 1.0
+    if ruler.kind == CHEBYSHEV or ruler.p > 5:
+        return MAX, 1.0
+    width = int(np.count_nonzero(ruler.factors) + np.count_nonzero(ruler.penalties)) or 1
+    if ruler.p < 1.6:
+        return SUM, float(width ** (1 - 1 / ruler.p))
+    return SQUARES, float(width ** max(1 / 2 - 1 / ruler.p, 0))
 
 
 def empty_blocks(rows: int, columns: int) -> Words:

@@ -17,7 +17,7 @@ def answer(ruler: Ruler, rows: Rows, question: Question) -> Generator[Settled, N
     for span in spans(len(question.left_out), min(4 * CHUNK // max(len(points), 1), 1024)):
         queries, left_out = select(question.queries, span), question.left_out[span]
         pools = _gather(ruler, rows, points, queries, left_out, question.k, question.radius)
-        yield question.settle(np.arange(span.start, span.stop), pools, compiled=False)
+        yield question.settle(np.arange(span.start, span.stop, dtype=np.int32), pools, compiled=False)
 
 
 def _gather(

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pgknn.search import plain
-from pgknn.search.census import Census, distinct_points, take_census
+from pgknn.search.census import Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
-from pgknn.search.layout import BALLS, BOXES, FLAT
-from pgknn.search.lens import blind, focus
+from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, nearest_norm
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.projection import LEADING
 from pgknn.search.settle import Question, Settled
@@ -21,6 +20,9 @@ if TYPE_CHECKING:
     from pgknn.search.finder import Finder
 
 SHAPES = {"brute": FLAT, "kd_tree": BOXES, "ball_tree": BALLS, "auto": None}
+
+BARE, IMAGED, FULL = range(3)
+"""Stages: every row is measured; images screen them; images are projected and, unless brute, form a tree."""
 
 plain_allowance = 3e8
 """Nanoseconds that this process may yet spend in plain numpy: about what loading the kernels takes."""
@@ -35,13 +37,12 @@ class Planner:
         self.ruler = as_ruler(metric)
         self._points, self._targets, self._classes = points, targets, classes
         self._shape = SHAPES[algorithm]
+        self._slowness = 10 if self.ruler.kind == MINKOWSKI else 1
         self._surveyed: tuple[Rows, Census] | None = None
         self._finder: Finder | None = None
-        self._built: int | None = None  # the finder's shape; None while it has no images
-        self._final = False
+        self._stage = BARE
         self._asked = 0
         self._pruned: float | None = None
-        self._slowness = 10 if self.ruler.kind == MINKOWSKI else 1
         self._locks: dict[int, threading.RLock] = {}
 
     @property
@@ -59,70 +60,70 @@ class Planner:
 
     def answer(self, question: Question) -> Generator[Settled, None, None]:
         global plain_allowance
+        if self._stage == FULL and self._finder:
+            return self._finder.answer(question)
         rows, census = self.survey()
         points = len(rows.numbers) - len(census.members) + len(census.sizes)
         queries = len(question.left_out)
-        if plain_allowance > 0 or not points:
-            each = 30 + 6 * self._points.width * self._slowness
-            cost = queries * (points * each + 5000 * min(question.k + 4, len(rows.numbers)))
-            if cost <= plain_allowance or not points:
-                plain_allowance -= cost
+        if plain_allowance > 0:
+            measuring = points * (30 + 6 * self._points.width * self._slowness)
+            listed = question.k if question.radius == np.inf else question.k // 10
+            plain_allowance -= queries * (measuring + 5000 * (listed + 4))
+            if plain_allowance > 0:
                 return plain.answer(self.ruler, rows, question)
-            plain_allowance = 0
+
+        from pgknn.search.finder import Finder
+
         with self._lock():
             self._asked += queries
-            if self._finder is None or not self._final:
-                shape = self._choose(rows, points)
-                if self._finder is None or shape != self._built:
-                    self._finder = None  # let the old images go first
-                    self._finder = self._build(rows, census, shape)
-                    self._built, self._final = shape, shape not in (None, FLAT)
+            stage = self._worthwhile(rows, points)
+            if self._finder is None or stage > self._stage:
+                self._finder = None  # let the old images go first
+                shape = self._shape if stage == FULL else FLAT
+                self._finder = Finder(
+                    self.ruler, rows, census, shape, imaged=stage > BARE, projected=stage == FULL
+                )
+                self._stage = stage
             return self._finder.answer(question)
 
-    def _choose(self, rows: Rows, points: int) -> int | None:
-        """The shape to build, or None to measure every row."""
+    def _worthwhile(self, rows: Rows, points: int) -> int:
+        """The last stage that costs less to reach than it would have saved all the queries so far."""
         if self._shape in (BOXES, BALLS):
-            return self._shape
-        width, categories = self._points.width, len(self.ruler.penalties)
-        wide = width - categories > LEADING
-        measuring = points * (10 + 0.2 * (width + 4 * categories) * self._slowness)
-        imaging = (3e7 + points * 12 * width) if wide else (2e5 + points * (10 + 6 * width))
-        if self._asked * measuring < imaging:
-            return None
-        if self._shape == FLAT or wide:  # beside wide images, a tree costs nothing
-            return BOXES if self._shape is None else FLAT
-        scanning = self._asked * (4000 + points * (0.35 + 0.04 * (width + categories)))
-        dividing = 3e5 + points * 7 * math.log2(points)
-        if 1e7 < dividing < scanning < 8 * dividing:  # a close call, and large enough to be worth a probe
+            return FULL
+        smooth, categories = len(self.ruler.factors), len(self.ruler.penalties)
+        measuring = self._asked * points * (10 + 0.2 * (smooth + 4 * categories) * self._slowness)
+        if measuring < 2e5 + points * (10 + 3 * (smooth + categories)):
+            return BARE
+        packed = smooth > LEADING and nearest_norm(self.ruler)[0] == SQUARES
+        scanning = self._asked * (
+            4000 + points * (0.35 + (0.018 if packed else 0.04) * smooth + 0.08 * categories)
+        )
+        dividing = 3e5 + points * (7 * math.log2(points) + 3 * min(smooth + categories, 64))
+        if smooth > LEADING:
+            projecting = 2e6 + min(smooth, 2048) * (1.2e5 if packed else 4e5) + points * 8 * smooth
+            return FULL if scanning > projecting + dividing else IMAGED
+        if self._shape == FLAT:
+            return IMAGED
+        if 5e6 < dividing < scanning < 8 * dividing:  # a close call, and large enough to be worth a probe
             if self._pruned is None:
                 self._pruned = _pruned_share(self.ruler, rows, points)
             scanning *= self._pruned
-        return BOXES if scanning > dividing else FLAT
-
-    def _build(self, rows: Rows, census: Census, shape: int | None) -> "Finder":
-        from pgknn.search.finder import Finder
-
-        points = distinct_points(census, len(rows.numbers))
-        if shape is None:
-            return Finder(rows, points, blind(self.ruler), FLAT)
-        lens = focus(self.ruler, rows, points, for_tree=shape != FLAT, insist=self._shape is not None)
-        return Finder(rows, points, lens, shape if lens.form.plain else FLAT)
+        return FULL if scanning > dividing else IMAGED
 
     def _lock(self) -> threading.RLock:
         """One for each process, since a fork may catch another thread holding the parent's."""
-        return self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock())
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
 def _pruned_share(ruler: Ruler, rows: Rows, points: int) -> float:
     """The share of rows that a tree would skip, from a sample.
 
-    Whatever the dimension, a walk sees about as many rows as lie within twice the reach of the tenth nearest.
-    That reach is extrapolated from how fast distances grow in the sample.
+    Whatever the dimension, a walk sees about as many rows as lie within 2.5 times the tenth distance.
+    That distance is extrapolated from how fast distances grow in the sample.
     """
     sample = select(rows, np.s_[:: len(rows.numbers) // 512])
-    probes = select(sample, np.s_[::64, None])
-    distances = np.sort(measure(ruler, probes, sample), axis=1)
+    distances = np.sort(measure(ruler, select(sample, np.s_[::64, None]), sample), axis=1)
     near, far = distances[:, 2, None], np.maximum(distances[:, 16, None], 1e-300)
     with np.errstate(invalid="ignore"):
         reach = near * (near / far) ** max(math.log(points / 2560, 8), 0)
-    return float((distances > 2 * reach).mean())
+    return float((distances > 2.5 * reach).mean())

@@ -25,7 +25,10 @@ def rotation(sample: Floats) -> Floats | None:
 
 
 def principal_axes(sample: Floats) -> Floats | None:
-    """Orthonormal axes, widest first, as many as pay; None if the sample spreads evenly in all directions."""
+    """Orthonormal axes, widest first, as many as pay; None if the sample spreads evenly in all directions.
+
+    If some are left out, a column of zeros follows, to make room for the length that lies off the rest.
+    """
     width = sample.shape[1]
     lengths = np.linalg.norm(sample, axis=1, keepdims=True)
     tamed = sample / np.maximum(lengths, max(np.median(lengths), 1e-9))  # outliers get no more say
@@ -50,12 +53,16 @@ def principal_axes(sample: Floats) -> Floats | None:
 
     if passing(LEADING) > 0.5:
         return None
-    counts = [count for count in (31, 47, 63, 95, 127, 159, 191, 255) if count < min(width, axes.shape[1])]
+    counts = [
+        count for count in (31, 47, 63, 95, 127, 159, 191, 255) if count < min(width - 1, axes.shape[1])
+    ]
     costs = {count: count + passing(count) * _measuring(width) for count in counts}
     if axes.shape[1] == width:
         costs[width] = width
     best = min(costs, key=costs.__getitem__)
-    return np.ascontiguousarray(axes[:, :best]) if costs[best] <= width else None
+    if costs[best] > width:
+        return None
+    return np.column_stack((axes[:, :best], np.zeros((width, int(best < width))))).copy(order="C")
 
 
 def grouping(sample: Floats) -> Floats | None:

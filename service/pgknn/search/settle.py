@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.census import Census, crowd_at, headcount, is_dead
+from pgknn.search.census import Census, Positions, crowd_at, headcount, is_dead
 from pgknn.search.compiled import Kernel, bare_kernel
 from pgknn.search.distances import Rows
 from pgknn.search.points import Floats, Integers
@@ -26,7 +26,7 @@ class Question(NamedTuple):
     slots: int  # groups that voters at one distance can form: one a class, or one; 0 to list rows instead
     classes: bool
 
-    def settle(self, which: Integers, pools: Pools, *, compiled: bool = True) -> Settled:
+    def settle(self, which: Positions, pools: Pools, *, compiled: bool = True) -> Settled:
         def run(step: Kernel[..., int], *args: object) -> int:
             return (step if compiled else step.py_func)(pools, self.census, *args)
 
@@ -39,7 +39,7 @@ class Question(NamedTuple):
             return which, lengths, distances, rows
         targets, counts = np.empty(room), np.empty(room)
         filled = run(
-            _group_voters, reach, self.classes, lengths, distances, targets, counts, np.full(slots, -1)
+            _group_voters, reach, self.classes, lengths, distances, targets, counts, np.empty(slots, np.int64)
         )
         return which, lengths, distances[:filled], targets[:filled], counts[:filled]
 
@@ -123,6 +123,8 @@ def _group_voters(
 
     Rows past the k-th place are tied with it, and join its groups. So a query has under k + classes groups.
     """
+    for label in range(len(group_of)):
+        group_of[label] = -1
     filled = 0
     for query in range(len(lengths)):
         near, size, left_out = pools.distances[query], pools.sizes[query], pools.left_out[query]

@@ -1,11 +1,13 @@
 """Images into trees: split in halves down to leaves, then bounded `BLOCK` children to a node."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search import threads
 from pgknn.search.census import Positions
-from pgknn.search.compiled import bare_kernel, helper
+from pgknn.search.compiled import bare_kernel, helper, natural
 from pgknn.search.distances import CHUNK
 from pgknn.search.layout import (
     BALLS,
@@ -27,21 +29,20 @@ SAMPLE = 32
 """How many of its rows decide where a node is split."""
 
 
-def grow(shape: int, form: Form, leaves: Words, points: Positions) -> Tree:
-    """A tree over the images of `points`, in `leaves`. Rearranges both in place."""
-    counts = [len(points), len(leaves)]
+def grow(shape: int, form: Form, leaves: Words, images: int) -> Tree:
+    """A tree over the images in `leaves`, which it rearranges. Its `points` say where each one came from."""
+    counts = [images, len(leaves)]
     while counts[-1] > 1 or len(counts) < 3:
         counts.append(-(-counts[-1] // BLOCK))
     firsts = np.cumsum([0, 0, 0, *counts[2:]])
     nodes = empty_blocks(firsts[-1] * BLOCK, {FLAT: 0, BOXES: 2 * form.plain, BALLS: form.plain + 1}[shape])
+    order = (
+        np.arange(images, dtype=np.int32) if shape == FLAT else arrange(form, leaves, images, shape == BALLS)
+    )
     if shape != FLAT:
-        order = arrange(form, leaves, len(points), shape == BALLS)
-        spare = np.empty(len(order), np.int32)
-        _permute(points.reshape(1, 1, -1), 0, order, spare, 31)
         for column in range(form.words):
-            _permute(leaves.view(np.int32), column, order, spare, BLOCK.bit_length() - 1)
-        del order, spare
-        filled = (len(points) - 1) % BLOCK + 1
+            _permute(leaves.view(np.int32), column, order, np.empty(images, np.int32))
+        filled = (images - 1) % BLOCK + 1
         leaves[-1, :, filled:] = leaves[-1, :, filled - 1, None]
         lows = highs = plain = leaves[:, : form.plain]
         for level in range(2, len(counts)):
@@ -51,7 +52,7 @@ def grow(shape: int, form: Form, leaves: Words, points: Positions) -> Tree:
                 lows, highs = own[:, : form.plain], own[:, form.plain :]
             else:
                 fill_blocks(own, _balls(form, plain, BLOCK ** (level - 2)))
-    return Tree(shape, leaves, points, nodes, np.array(counts), firsts)
+    return Tree(shape, leaves, order, nodes, np.array(counts), firsts)
 
 
 def arrange(form: Form, blocks: Words, rows: int, oblique: bool) -> Positions:
@@ -99,8 +100,8 @@ def _middle(start: int, stop: int) -> int:
 
 
 @helper
-def _at(blocks: Words, row: int, column: int) -> float:
-    return blocks[np.uint32(row) // np.uint32(BLOCK), np.uint32(column), np.uint32(row & (BLOCK - 1))]  # type: ignore[no-any-return]
+def _at(blocks: NDArray[Any], row: int, column: int) -> Any:
+    return blocks[natural(row) // BLOCK, natural(column), natural(row) % BLOCK]
 
 
 @bare_kernel
@@ -202,10 +203,8 @@ def _select(keys: Words, order: Positions, start: int, stop: int, middle: int) -
 
 
 @bare_kernel
-def _permute(blocks: NDArray[np.int32], column: int, order: Positions, spare: Positions, bits: int) -> None:
-    """Put one column in `order`. A block has `2 ** bits` places."""
-    mask = (1 << bits) - 1
+def _permute(blocks: NDArray[np.int32], column: int, order: Positions, spare: Positions) -> None:
     for place in range(len(order)):
-        spare[place] = blocks[order[place] >> bits, column, order[place] & mask]
+        spare[place] = _at(blocks, order[place], column)
     for place in range(len(order)):
-        blocks[place >> bits, column, place & mask] = spare[place]
+        blocks[place // BLOCK, column, place % BLOCK] = spare[place]
