@@ -143,6 +143,11 @@ def test_a_dataset_starts_empty_and_grows(db, nothing):
     assert ds.predict([{"x": 1}, {"x": 9}]).tolist() == ["a", "b"]
 
 
+def test_a_dataset_that_awaits_its_first_rows_says_so(db):
+    with pytest.raises(pgknn.InputError, match="no rows yet"):
+        db.create("growing", [], target="y").predict({"x": 1})
+
+
 def test_a_query_is_copied_and_refreshed(db, sql):
     sql.execute("CREATE TABLE people (id uuid, age numeric, code varchar(2), gone boolean)")
     add = "INSERT INTO people VALUES (gen_random_uuid(), %s, 'ab', %s)"

@@ -57,9 +57,9 @@ def _birds() -> tuple["pa.Table", "pa.Table"]:
     from pyarrow import csv
 
     birds = csv.read_csv(DATA, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-    numbers = np.arange(len(birds)) + 1
-    birds = birds.add_column(0, "bird", [numbers])
-    held_out = numbers % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
+    birds = birds.add_column(0, "bird", [np.arange(len(birds)) + 1])
+    birds = birds.filter(birds[FEATURES[0]].is_valid())  # two were never measured
+    held_out = birds["bird"].to_numpy() % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
     return birds.filter(~held_out), birds.filter(held_out)
 
 

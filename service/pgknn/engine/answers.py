@@ -134,6 +134,8 @@ def neighbors_within(view: View, queries: Asked, radius: float) -> list[tuple[Fl
 
 
 def require_target(view: View) -> str:
+    if "pending" in view.entry.description["options"]:
+        raise InputError(f"Dataset {view.schema.name!r} has no rows yet. Add some with upsert.")
     if view.schema.target is None:
         raise InputError(
             f"Dataset {view.schema.name!r} has no target and only lists neighbours. Create it with target=."

@@ -5,6 +5,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, Self
 
+from pgknn.report.wording import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -48,7 +50,7 @@ class Bar:
         from rich.progress import Progress
 
         shown = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        shown.add_task(escape(self._title))
+        shown.add_task(escape(printable(self._title)))
         shown.start()
         return shown
 
