@@ -1,8 +1,15 @@
-"""Short ways to put small inputs through the readers."""
+"""Short ways to put small inputs through the readers. A file must read alike whole and in blocks."""
 
 import io
+from dataclasses import replace
+from pathlib import Path
 
+import pytest
+
+from pgknn.errors import InputError
 from pgknn.model.schema import Schema
+from pgknn.tables import spool
+from pgknn.tables.long_table import LongTable
 from pgknn.tables.rows import read_queries, read_writes
 from pgknn.tables.training import read_training
 
@@ -14,8 +21,29 @@ def opened(source):
     return io.BytesIO(source) if isinstance(source, bytes) else source
 
 
+def outcome(read, source, block_bytes):
+    """All that a reading gives, in a form that can be compared."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spool, "BLOCK_BYTES", block_bytes)
+        try:
+            found = read(opened(source))
+        except InputError as error:
+            return str(error)
+    plain = {name: value[:] for name, value in vars(found).items() if isinstance(value, LongTable)}
+    if hasattr(found, "retyped"):
+        plain["retyped"] = [(each.column, str(each.error)) for each in found.retyped]
+    return replace(found, **plain)
+
+
+def both_ways(read, source):
+    if isinstance(source, str | bytes) or (isinstance(source, Path) and source.is_file()):
+        size = source.stat().st_size if isinstance(source, Path) else len(source)
+        assert outcome(read, source, size // 7 + 1) == outcome(read, source, spool.BLOCK_BYTES)
+    return read(opened(source))
+
+
 def train(source, **options):
-    return read_training(opened(source), name="d", **options)
+    return both_ways(lambda rows: read_training(rows, name="d", **options), source)
 
 
 def schema_of(source, *, task="classification", **options):
@@ -27,11 +55,11 @@ def schema_of(source, *, task="classification", **options):
 
 
 def query(source, schema, **options):
-    return read_queries(opened(source), schema, **options)
+    return both_ways(lambda rows: read_queries(rows, schema, **options), source)
 
 
 def upsert(source, schema, **options):
-    return read_writes(opened(source), schema, **options)
+    return both_ways(lambda rows: read_writes(rows, schema, **options), source)
 
 
 def values(read, name):

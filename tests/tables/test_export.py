@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import random
 from datetime import UTC, date, datetime
 
@@ -8,6 +9,7 @@ import pytest
 
 from pgknn.errors import InputError
 from pgknn.tables import export
+from pgknn.tables.training import read_training
 from tests.tables.reading import train
 
 TEXTS = [
@@ -68,7 +70,15 @@ def test_any_text_survives_csv(tmp_path):
         export.write(
             table.to_batches(generator.choice([1, 4])), table.schema, tmp_path / "r.csv", target="c0"
         )
-        assert train(tmp_path / "r.csv", target="c0").table.to_pydict() == table.to_pydict()
+        assert read_training(tmp_path / "r.csv", name="d", target="c0").table.to_pydict() == table.to_pydict()
+
+
+def test_any_text_survives_json_lines_and_other_programs_read_the_same(tmp_path):
+    texts = [text for text in TEXTS if text is not None] + ["-Infinity", "\n1\x0b", "\\u0031", "\x01"]
+    table = pa.table({"id": [0, 1], **{f'c"{n}': [text, None] for n, text in enumerate(texts)}})
+    export.write([table], table.schema, tmp_path / "r.jsonl")
+    assert list(map(json.loads, (tmp_path / "r.jsonl").read_bytes().splitlines())) == table.to_pylist()
+    assert read_training(tmp_path / "r.jsonl", name="d").table == table
 
 
 def test_piped_csv_guards_formulas_and_nothing_else():

@@ -58,14 +58,28 @@ def test_a_time_after_a_date_is_not_dropped():
     assert values(read, "at") == [datetime(2024, 1, 1), datetime(2024, 1, 2, 12)]
 
 
-def test_text_in_a_frame_is_parsed_only_where_a_parser_plainly_gave_up():
+def test_text_in_a_frame_is_parsed_where_it_spells_values():
     frame = pd.DataFrame({"power": ["130.0", "?"], "zip": ["10001", None], "day": ["2024-01-31"] * 2})
     read = train(frame)
-    assert types(read) == {"id": "integer", "power": "float", "zip": "text", "day": "date"}
+    assert types(read) == {"id": "integer", "power": "float", "zip": "integer", "day": "date"}
     assert "'power' holds numbers as text" in read.notes[0]
     assert set(types(train(pa.Table.from_pandas(frame))).values()) == {"integer", "text"}
     with pytest.raises(InputError, match=r"row 2 \(counting from 0\): 'x' is not a number"):
         train({"size": [1, 2.5, "x"]})
+
+
+@pytest.mark.parametrize("cells", [["12", "7"], ["3.5", "4"], ["12", ""], [" 1,200.5", "?"], ["007", "12"]])
+@pytest.mark.parametrize("options", [{}, {"exclude": "x"}])
+def test_numbers_held_as_strings_give_what_the_same_csv_gives(cells, options):
+    frame = pd.DataFrame({"x": cells, "z": [5, 9]})
+    expected = train(frame.to_csv(index=False), **options).table
+    assert train(frame, **options).table == expected
+    assert train(frame.to_json(orient="records", lines=True), **options).table == expected
+
+
+def test_digits_in_a_frame_stay_text_as_labels_ids_and_declared_categories():
+    frame = pd.DataFrame(dict.fromkeys(["id", "x", "y"], ("12", "7")))
+    assert set(types(train(frame, target="y", categorical="x")).values()) == {"text"}
 
 
 def test_a_float32_array_is_one_vector_and_is_not_copied():

@@ -49,7 +49,7 @@ def predict(
     matching = conditions(where)
     with opened(name) as dataset:
         found = batch.predictions(dataset, file, **asked, where=matching, header=header, **settings)
-    output.table(found, as_json)
+        output.tables(found, as_json)
 
 
 @with_settings()
@@ -80,7 +80,7 @@ def neighbors(
         found = batch.neighbors(
             dataset, file, ids=id, radius=radius, where=matching, header=header, **settings
         )
-    output.table(found, as_json, keys=2)
+        output.tables(found, as_json, keys=2)
 
 
 @with_settings()

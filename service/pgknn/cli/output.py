@@ -4,8 +4,9 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pgknn.report.wording import printable, rounded
@@ -98,45 +99,63 @@ def _as_text(cell: Any) -> str:
 
 def table(rows: "pa.Table", as_json: bool, *, keys: int = 1, digits: int = 6) -> None:
     """A table on a terminal, CSV in a pipe or a file, or a JSON array with an object on each line."""
+    tables([rows], as_json, keys=keys, digits=digits)
+
+
+def tables(blocks: "Iterable[pa.Table]", as_json: bool, *, keys: int = 1, digits: int = 6) -> None:
+    """As `table`, for rows that come in at least one block. Each is written as soon as it comes."""
+    blocks = iter(blocks)
+    first = next(blocks)  # so that nothing is written for a call that is refused
     if as_json:
-        _write_json(rows)
+        _write_json(chain([first], blocks))
     elif sys.stdout.isatty():
-        _draw(rows, keys, digits)
+        _draw(chain([first], blocks), keys, digits)
     else:
-        _write_csv(rows)
+        _write_csv(chain([first], blocks), first.schema)
 
 
-def _draw(rows: "pa.Table", keys: int, digits: int) -> None:
+def _draw(blocks: "Iterable[pa.Table]", keys: int, digits: int) -> None:
     from pgknn.report.document import Table
     from pgknn.report.terminal import render
 
-    first = [
-        [rounded(cell, digits) if isinstance(cell, float) else cell for cell in column.to_pylist()]
-        for column in rows[:MOST_ROWS_ON_SCREEN].columns
-    ]
-    show(render([Table(rows.column_names, list(zip(*first, strict=True)), total=len(rows), keys=keys)]))
-    if len(rows) > MOST_ROWS_ON_SCREEN:
+    shown: list[tuple[Any, ...]] = []
+    total = 0
+    for rows in blocks:
+        first = [
+            [rounded(cell, digits) if isinstance(cell, float) else cell for cell in column.to_pylist()]
+            for column in rows[: MOST_ROWS_ON_SCREEN - len(shown)].columns
+        ]
+        shown += zip(*first, strict=True)
+        total += len(rows)
+    show(render([Table(rows.column_names, shown, total=total, keys=keys)]))
+    if total > MOST_ROWS_ON_SCREEN:
         say("Pipe or redirect the output to get every row, as CSV.")
 
 
-def _write_csv(rows: "pa.Table") -> None:
-    import pyarrow as pa
-
+def _write_csv(blocks: "Iterable[pa.Table]", schema: "pa.Schema") -> None:
     from pgknn.tables.export import write_csv
+
+    write_csv(map(_with_lists_as_text, blocks), schema, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def _with_lists_as_text(rows: "pa.Table") -> "pa.Table":
+    import pyarrow as pa
 
     for place, field in enumerate(rows.schema):
         if pa.types.is_list(field.type):  # of labels, which may hold commas
             texts = [_as_text(cell) for cell in rows[place].to_pylist()]
             rows = rows.set_column(place, field.name, pa.array(texts, pa.string()))
-    write_csv([rows], rows.schema, sys.stdout.buffer)
-    sys.stdout.flush()
+    return rows
 
 
-def _write_json(rows: "pa.Table") -> None:
+def _write_json(blocks: "Iterable[pa.Table]") -> None:
     sys.stdout.write("[")
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        records = _plain(rows[start : start + ROWS_AT_ONCE].to_pylist())
-        sys.stdout.write((",\n" if start else "\n") + ",\n".join(map(json.dumps, records)))
+    runs = (
+        rows[start : start + ROWS_AT_ONCE] for rows in blocks for start in range(0, len(rows), ROWS_AT_ONCE)
+    )
+    for number, rows in enumerate(runs):
+        sys.stdout.write((",\n" if number else "\n") + ",\n".join(map(json.dumps, _plain(rows.to_pylist()))))
     line("\n]")
 
 

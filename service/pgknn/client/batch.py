@@ -1,6 +1,6 @@
-"""Answers as whole tables, each from one read of the input and one version of the rows."""
+"""Answers as tables, a block of queries at a time, all from one version of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ from pgknn.engine import answers, series
 from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import View
-from pgknn.model.settings import label_text
+from pgknn.model.settings import DEFAULT_K, label_text
+from pgknn.tables.long_table import runs
 from pgknn.tables.rows import read_ids
+
+QUERIES_AT_ONCE = 200_000
 
 
 def predictions(
@@ -25,27 +28,30 @@ def predictions(
     confidence: float | None = None,
     header: bool | None = None,
     **options: Any,
-) -> pa.Table:
+) -> Generator[pa.Table, None, None]:
     """The rows' id if they have one, the `keep` columns, `prediction`, and what else was asked for.
 
     That is `proba_<label>` for each class, and with `confidence` either `set` or `low` and `high`.
     """
     source = Source(rows, {"header": header, "keep": keep})
 
-    def ask(view: View) -> pa.Table:
+    def ask(view: View) -> Iterator[pa.Table]:
         answers.require_target(view)
-        queries = source.read(view.schema)
-        found = _voted(view, queries.table, proba) if proba or confidence is None else {}
-        if confidence is not None:
-            found |= _bounded(view, queries.table, confidence)
-        kept: dict[str, Any] = {}
-        for name, values in zip(queries.kept.column_names, queries.kept.columns, strict=True):
-            while name in found or name in kept:
-                name = f"input_{name}"
-            kept[name] = values
-        return pa.table(kept | found)
+        given = source.read(view)
+        for run in runs(given.table, QUERIES_AT_ONCE):
+            queries = given.table[run]
+            found = _voted(view, queries, proba) if proba or confidence is None else {}
+            if confidence is not None:
+                found |= _bounded(view, queries, confidence)
+            kept: dict[str, Any] = {}
+            for name in given.kept.column_names:
+                values = given.kept[name].slice(run.start, len(queries))
+                while name in found or name in kept:
+                    name = f"input_{name}"
+                kept[name] = values
+            yield pa.table(kept | found)
 
-    return dataset._ask(ask, options)
+    return dataset._stream(ask, options)
 
 
 def _voted(view: View, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
@@ -82,29 +88,35 @@ def neighbors(
     radius: float | None = None,
     header: bool | None = None,
     **options: Any,
-) -> pa.Table:
+) -> Generator[pa.Table, None, None]:
     """`query`, `rank`, `distance` and the stored columns but vectors, for `rows` or for the stored `ids`.
 
     A query goes by its id if it has one, and else by its place from 0.
     """
     source = Source(rows, {"header": header})
 
-    def ask(view: View) -> pa.Table:
+    def ask(view: View) -> Iterator[pa.Table]:
         if ids is None:
-            given = source.read(view.schema)
+            given = source.read(view)
             queries, own = given.table, None
-            names = given.kept.column(0) if given.kept.num_columns else None
+            names = given.kept[given.kept.column_names[0]] if given.kept.column_names else None
         else:
             queries = stored_rows(view, ids, view.schema.columns).select(view.schema.features)
             own = names = read_ids(ids, view.schema)
-        lists = _lists(view, queries, own, radius)
-        sizes = np.array([len(distances) for distances, _ in lists], np.int64)
-        distances, found = (np.concatenate([pair[part] for pair in lists] or [[]]) for part in (0, 1))
         columns = [column for column in view.schema.columns if column.type != "vector"]
-        table = beside(sizes, distances, stored_rows(view, found, columns))
-        return table if names is None else table.set_column(0, table.column_names[0], names.take(table[0]))
+        for run in runs(queries, QUERIES_AT_ONCE // (view.settings.k or DEFAULT_K)):
+            lists = _lists(view, queries[run], None if own is None else own[run], radius)
+            sizes = np.array([len(distances) for distances, _ in lists], np.int64)
+            distances, found = (np.concatenate([pair[part] for pair in lists] or [[]]) for part in (0, 1))
+            table = beside(sizes, distances, stored_rows(view, found, columns))
+            named = (
+                pa.array(np.arange(run.start, run.stop))
+                if names is None
+                else names.slice(run.start, len(lists))
+            )
+            yield table.set_column(0, table.column_names[0], named.take(table[0]))
 
-    return dataset._ask(ask, options)
+    return dataset._stream(ask, options)
 
 
 def _lists(

@@ -1,6 +1,6 @@
 """One dataset: its rows, its settings, and the questions that it answers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -38,6 +38,10 @@ if TYPE_CHECKING:
     from pgknn.report.figure import Destination, Picture
 
 T = TypeVar("T")
+
+
+def _request(options: Mapping[str, Any], bar: Bar) -> Request:
+    return Request(settings_in(options), plain_filter(options.get("where")), bar.expect, bar.advance)
 
 
 class Dataset:
@@ -207,14 +211,19 @@ class Dataset:
 
     def _ask(self, work: Callable[[View], T], options: Mapping[str, Any] = {}) -> T:
         with Bar(f"Searching {self.name}") as bar:
-            request = Request(
-                settings_in(options), plain_filter(options.get("where")), bar.expect, bar.advance
-            )
-            return answer(self._mirror, request, work)
+            return answer(self._mirror, _request(options, bar), work)
+
+    def _stream(
+        self, work: Callable[[View], Iterable[T]], options: Mapping[str, Any]
+    ) -> Generator[T, None, None]:
+        """As `_ask`, for work that hands over part of its answer early and so cannot start again."""
+        self._mirror.calls += 1
+        with Bar(f"Searching {self.name}") as bar, viewing(self._mirror, _request(options, bar)) as view:
+            yield from work(view)
 
     def _about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options) -> T:
         source = Source(rows, {"header": options.get("header")})
-        return self._ask(lambda view: work(view, source.read(view.schema).table), options)
+        return self._ask(lambda view: work(view, source.read(view).table), options)
 
     def _search(self, work: Callable[[View, Asked], T], rows: Any, options: Options) -> T:
         source = Source(rows, {"header": options.get("header")})
@@ -227,7 +236,7 @@ class Dataset:
 
         def ask(view: View) -> T:
             answers.require_target(view)
-            return work(view, None if rows is None else source.read(view.schema).table)
+            return work(view, None if rows is None else source.read(view).table)
 
         return self._ask(ask, options)
 

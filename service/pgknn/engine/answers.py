@@ -18,6 +18,7 @@ from pgknn.model.settings import number
 from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote, weigh_classes
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
+from pgknn.tables.long_table import in_blocks, runs
 
 NEIGHBOURS_AT_ONCE = 4_000_000
 
@@ -72,7 +73,7 @@ def polls(
     path = view.path(len(queries))
     k = k or view.k(voting=True, leaving_out=leave_out is not None)
     reach = max(k, reach)
-    for block in _blocks(len(queries), reach):
+    for block in runs(queries, NEIGHBOURS_AT_ONCE // reach):
         voters, classes = path.voters(queries[block], reach, None if leave_out is None else leave_out[block])
         if len(queries) and not len(voters.distances) and view.request.where is None:
             point_out([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
@@ -113,7 +114,7 @@ def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> 
     k = view.k(voting=False, leaving_out=leave_out is not None)
     distances = ids = None
     width = k
-    for block in _blocks(len(queries), k):
+    for block in runs(queries, NEIGHBOURS_AT_ONCE // k):
         listing = path.nearest(queries[block], k, None if leave_out is None else leave_out[block])
         width = int(listing.sizes.min(initial=width))
         found = _first(listing, width)
@@ -128,9 +129,12 @@ def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> 
 
 
 def neighbors_within(view: View, queries: Asked, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
-    listing = view.path(len(queries)).within(queries, number("radius", radius, least=0))
-    spans = zip(*bounds(listing.sizes), strict=True)
-    return [(listing.distances[start:stop], listing.ids[start:stop]) for start, stop in spans]
+    path, radius = view.path(len(queries)), number("radius", radius, least=0)
+    return [
+        (listing.distances[start:stop], listing.ids[start:stop])
+        for listing in (path.within(block, radius) for block in in_blocks(queries))
+        for start, stop in zip(*bounds(listing.sizes), strict=True)
+    ]
 
 
 def require_target(view: View) -> str:
@@ -151,11 +155,6 @@ def require_classes(view: View) -> pa.Array:
             "If its targets are labels, create it with task='classification'."
         )
     return view.census.classes
-
-
-def _blocks(queries: int, k: int) -> Iterator[slice]:
-    step = max(1, NEIGHBOURS_AT_ONCE // k)
-    return (slice(start, min(start + step, queries)) for start in range(0, max(queries, 1), step))
 
 
 def _first(listing: Listing, width: int) -> tuple[Floats, NDArray[Any]]:

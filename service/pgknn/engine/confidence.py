@@ -1,6 +1,6 @@
 """Sets of labels and intervals that hold the truth as often as the caller asks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -20,7 +20,7 @@ from pgknn.model.conformal import IntervalCalibration, SetCalibration
 from pgknn.model.listing import bounds
 from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote
 from pgknn.search.points import TIE, Floats
-from pgknn.search.threads import spans
+from pgknn.tables.long_table import runs
 
 Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
 
@@ -124,7 +124,7 @@ def _rate(
 ) -> Iterator[tuple[slice, Floats]]:
     """Blocks of queries, each with the plausibility of every class; NaN where no row voted."""
     k = view.k(voting=True)
-    for block in spans(len(queries), NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
+    for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
         left_out = None if leave_out is None else leave_out[block]
         (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
         weights = class_weights(view, poll.classes)
@@ -146,7 +146,7 @@ def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) 
     reach = max(k + 5, conformal.SPREAD_REACH)
     predictions, spreads = np.full(len(queries), np.nan), np.zeros(len(queries))
     path = view.path(len(queries))
-    for block in spans(len(queries), NEIGHBOURS_AT_ONCE // reach):
+    for block in _runs(queries, NEIGHBOURS_AT_ONCE // reach):
         left_out = None if leave_out is None else leave_out[block]
         voters = path.nearest(queries[block], reach, left_out, voting=True).as_voters()
         if not len(voters.distances):
@@ -163,6 +163,10 @@ def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) 
             answers[again] = poll.votes.answers[0]
         predictions[block], spreads[block] = answers, conformal.spread(targets, answers)
     return predictions, spreads
+
+
+def _runs(queries: pa.Table, most: int) -> Iterable[slice]:
+    return runs(queries, most) if len(queries) else ()
 
 
 def _approximate(view: View) -> bool:

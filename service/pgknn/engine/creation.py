@@ -1,5 +1,6 @@
 """Making a dataset, and changing its settings."""
 
+import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,16 @@ from pgknn.errors import InputError, point_out
 from pgknn.model.layout import Layout
 from pgknn.model.schema import Column
 from pgknn.model.settings import LEARNED, check
-from pgknn.model.statistics import Statistics, needed, summarise_feature
+from pgknn.model.statistics import Statistics, Summary, needed, summarise_feature
 from pgknn.model.voting import check_class_weight
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
+from pgknn.tables.spool import Long, Values, whole
 from pgknn.tables.training import Training, read_training
+from pgknn.tables.vectors import axes_of
+
+VECTOR_PARTS = 256
 
 
 @dataclass(frozen=True)
@@ -101,18 +106,30 @@ def _statistics(training: Training, scaling: str) -> Statistics:
     others = {training.id, training.target, *(training.exclude or ())}
     chosen = [each for each in training.columns if each.name in (training.features or ())]
     layout = Layout(tuple(chosen or (each for each in training.columns if each.name not in others)))
-    table = training.table
+    table, labelled = training.table, None
     if training.target and 0 < table[training.target].null_count < len(table):
-        table = table.filter(table[training.target].is_valid())
+        labelled = whole(table[training.target].is_valid())
     statistics = {}
     for column in (*layout.numbers, *layout.vectors):
         if names := needed(column, layout, scaling):
-            values = table[column.name]
-            if column.kind == "vector" and values.null_count:
-                continue  # the catalog will set it aside or refuse it
-            matrix = as_matrix(column, values) if column.kind == "vector" else as_numbers(values)[:, None]
-            statistics[column.name] = summarise_feature(column, matrix, names)
+            values = table[column.name] if labelled is None else table[column.name].filter(labelled)
+            if column.kind != "vector":
+                statistics[column.name] = summarise_feature(column, as_numbers(whole(values))[:, None], names)
+            elif not values.null_count:  # else the catalog will set it aside or refuse it
+                statistics[column.name] = _summarise_vectors(column, values, names)
     return statistics
+
+
+def _summarise_vectors(column: Column, vectors: Values, names: tuple[str, ...]) -> Summary:
+    """Those on disk come a few axes at a time, since a median needs every row."""
+    summary: Summary = {name: [] for name in names}
+    for part in (
+        axes_of(vectors, math.ceil(column.dims / VECTOR_PARTS)) if isinstance(vectors, Long) else [vectors]
+    ):
+        matrix = as_matrix(replace(column, dims=part.type.list_size), pa.chunked_array([whole(part)]))
+        for name, values in summarise_feature(column, matrix, names).items():
+            summary[name] += values
+    return summary
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:

@@ -9,13 +9,17 @@ from numpy.typing import NDArray
 
 from pgknn.engine import creation
 from pgknn.engine.codebook import as_labels, classes_in
+from pgknn.engine.spellings import Looks, are_stored, stored_looks, with_stored_categories
 from pgknn.errors import InputError, point_out
+from pgknn.model.schema import Column
 from pgknn.model.settings import DEFAULTS
 from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
 from pgknn.tables.labels import match_labels
+from pgknn.tables.long_table import Table, with_columns
 from pgknn.tables.rows import Writes, read_ids, read_writes
+from pgknn.tables.spool import whole
 
 
 def upsert(
@@ -50,11 +54,19 @@ def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any]
             raise retype.error
         catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
         entry = catalog.describe(connection, name)
-    table = _with_stored_labels(connection, entry, given.table)
+
+    def looks(column: Column, categories: list[str]) -> Looks:
+        return (
+            {}
+            if are_stored(connection, entry, column, categories)
+            else stored_looks(connection, entry, column)
+        )
+
+    table = with_stored_categories(_with_stored_labels(connection, entry, given.table), entry.schema, looks)
     added = [_write(connection, entry, part) for part in given.split(table)]
     if entry.schema.id in table.column_names:
-        return as_labels(table[entry.schema.id])
-    return np.array([id for part in added for id in part], dtype=np.int64)
+        return as_labels(whole(table[entry.schema.id]))
+    return np.concatenate([as_labels(part) for part in added])
 
 
 def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) -> int:
@@ -86,29 +98,28 @@ def _first_rows(
     recipe = replace(recipe, **given, replace=True, settings=recipe.settings | configured)
     training = recipe.read(name, source, header)
     point_out(creation.load(connection, name, training, recipe).description["notes"])
-    return as_labels(training.table[training.id])
+    return as_labels(whole(training.table[training.id]))
 
 
-def _with_stored_labels(connection: Connection, entry: Entry, table: pa.Table) -> pa.Table:
+def _with_stored_labels(connection: Connection, entry: Entry, table: Table) -> Table:
     """`table` with labels that differ from stored ones only in spelling made the same."""
     target = entry.schema.target
     if target is None or target not in table.column_names or entry.schema.by_name[target].type != "text":
         return table
-    labels, column = table[target].combine_chunks(), entry.schema.by_name[target]
-    given = classes_in(labels).to_pylist()
-    if len(given) <= 10 and rows.has_all(connection, entry, target, given):  # a small write stays quick
+    labels, column = table[target], entry.schema.by_name[target]
+    if are_stored(connection, entry, column, labels.unique().drop_null().to_pylist()):
         return table
     classes = classes_in(rows.count_by(connection, entry, column)[0])
     labels, notes = match_labels(labels, classes, dataset=entry.schema.name)
     point_out(notes)
-    return table.set_column(table.column_names.index(target), target, labels)
+    return with_columns(table, {target: labels})
 
 
-def _write(connection: Connection, entry: Entry, table: pa.Table) -> list[Any]:
+def _write(connection: Connection, entry: Entry, table: Table) -> pa.Array:
     added = writes.upsert(connection, entry, table)
-    if added and not set(entry.schema.features) & set(table.column_names):
+    if len(added) and not set(entry.schema.features) & set(table.column_names):
         raise InputError(
-            f"Dataset {entry.schema.name!r} has no row with id {added[0]!r} to change, "
+            f"Dataset {entry.schema.name!r} has no row with id {added[0].as_py()!r} to change, "
             "and a new row needs features."
         )
     return added

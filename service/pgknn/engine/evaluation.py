@@ -17,6 +17,7 @@ from pgknn.model.voting import Votes
 from pgknn.search.points import Floats
 from pgknn.store import rows
 from pgknn.tables.labels import match_labels
+from pgknn.tables.spool import whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -131,7 +132,7 @@ def _mark(view: View, labelled: pa.Table | None, *, shares: bool) -> _Marked:
         labelled = labelled.filter(labelled[target].is_valid())
     if not len(labelled):
         raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.")
-    labels = labelled[target].combine_chunks()
+    labels = whole(labelled[target])
     if classes is not None and leave_out is None:
         labels, notes = match_labels(labels, classes, dataset=name)
         given = classes_in(labels)

@@ -1,8 +1,9 @@
 """The rows that a call asks about: given by the caller, or stored and named by id."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from pgknn.engine.paths import Asked
 from pgknn.engine.plain import plain_points
+from pgknn.engine.spellings import Looks, are_stored, stored_looks, with_stored_categories
 from pgknn.engine.view import View
 from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
@@ -30,13 +32,26 @@ class Source:
         """The queries alone, by the shortest way."""
         if view.is_warm and (points := plain_points(view.entry.layout, view.snapshot.codebook, self.rows)):
             return points
-        return self.read(view.schema).table
+        return self.read(view).table
 
-    def read(self, schema: Schema) -> Queries:
-        if self._read is None or self._read[0] != schema:
-            self._read = schema, read_queries(self.rows, schema, **self.options)
+    def read(self, view: View) -> Queries:
+        if self._read is None or self._read[0] != view.schema:
+            self._read = view.schema, read_queries(self.rows, view.schema, **self.options)
             point_out(self._read[1].notes)
+        table = with_stored_categories(self._read[1].table, view.schema, partial(_looks, view))
+        self._read = view.schema, replace(self._read[1], table=table)
         return self._read[1]
+
+
+def _looks(view: View, column: Column, given: list[str]) -> Looks:
+    if view.is_warm:
+        if all(view.snapshot.codebook.known(column.name, each) is not None for each in given):
+            return {}
+    elif are_stored(view.connection, view.entry, column, given):
+        return {}
+    return view.remembered(
+        f"looks of {column.name}", None, lambda: stored_looks(view.connection, view.entry, column)
+    )
 
 
 def stored_rows(view: View, ids: Any, columns: Sequence[Column] | None = None) -> pa.Table:

@@ -1,6 +1,6 @@
 """Arrow columns to and from Postgres's binary formats, a whole column at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,12 @@ FIXED: dict[str, tuple[pa.DataType, str, int]] = {
 }
 
 
-def copy_stream(table: pa.Table) -> Iterator[bytes | memoryview]:
+def copy_stream(tables: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
     """The bytes that `COPY ... FROM STDIN (FORMAT binary)` takes, about a megabyte at a time."""
     yield SIGNATURE
-    for batch in table.to_batches(max(1, WRITE_BYTES * len(table) // max(table.nbytes, 1))):
-        if len(batch):
-            yield _encode(batch)
+    for table in tables:
+        batches = table.to_batches(max(1, WRITE_BYTES * len(table) // max(table.nbytes, 1)))
+        yield from (_encode(batch) for batch in batches if len(batch))
     yield END
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
@@ -10,13 +11,14 @@ from pgknn.model.schema import Column
 from pgknn.store import rows
 from pgknn.store.catalog import Entry, call, columns_from, table_of
 from pgknn.store.server import Connection
-from pgknn.store.wire import copy_stream
+from pgknn.store.wire import copy_stream, decode
+from pgknn.tables.long_table import Table, in_blocks
 
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
 
 
-def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.Table) -> dict[str, Any]:
+def stage(connection: Connection, columns: Sequence[Column], id: str, table: Table) -> dict[str, Any]:
     """Load `table` into a new staging table, for the catalog to adopt."""
     described = [{"name": column.name, "type": column.type, "dims": column.dims} for column in columns]
     staged: dict[str, Any] = call(connection, "_stage", described, id)
@@ -24,7 +26,7 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.
     return staged
 
 
-def upsert(connection: Connection, entry: Entry, table: pa.Table) -> list[Any]:
+def upsert(connection: Connection, entry: Entry, table: Table) -> pa.Array:
     """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted."""
     columns = [entry.schema.by_name[name] for name in table.column_names]
     vector, types = _sql_types(connection, entry)
@@ -69,13 +71,14 @@ def upsert(connection: Connection, entry: Entry, table: pa.Table) -> list[Any]:
             " WHERE NOT EXISTS (SELECT FROM {table} AS old WHERE old.{id} = {new_id}) ORDER BY {new_id}"
             " ON CONFLICT ({id}) DO UPDATE SET ({changed}) = ROW({raced})"
         )
-    returned = sql.SQL("int8" if key.type == "integer" else "text")
-    query = f"WITH added AS ({insert} RETURNING {{id}}) SELECT array_agg({{id}}::{{returned}}) FROM added"
-    (added,) = connection.execute(sql.SQL(query).format(**parts, returned=returned), binary=True).fetchall()[
-        0
-    ]
+    # As one run of bytes, since a Python object for each id would outweigh all else that a large write holds.
+    returned = (
+        "int8send({id}::int8), ''" if key.type == "integer" else "textsend({id}::text), decode('00', 'hex')"
+    )
+    query = f"WITH added AS ({insert} RETURNING {{id}}) SELECT count(*), string_agg({returned}) FROM added"
+    ((count, ids),) = connection.execute(sql.SQL(query).format(**parts), binary=True).fetchall()
     connection.execute(sql.SQL("DROP TABLE {}").format(INCOMING))
-    return added or []
+    return decode(key, ids or b"", np.ones(count, bool))
 
 
 def delete(connection: Connection, entry: Entry, where: sql.Composable) -> int:
@@ -88,12 +91,12 @@ def is_all_null(connection: Connection, entry: Entry, name: str) -> bool:
     )
 
 
-def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: pa.Table) -> None:
+def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: Table) -> None:
     names = sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
     # FREEZE suits a table that this transaction made, and spares the first reader a second pass of writes.
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, names)
     with connection.cursor().copy(statement) as copy:
-        for block in copy_stream(table.select([column.name for column in columns])):
+        for block in copy_stream(in_blocks(table.select([column.name for column in columns]))):
             copy.write(block)
 
 

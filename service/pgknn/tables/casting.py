@@ -8,6 +8,7 @@ from pgknn.tables.cells import Cells, attempt, filled, matches
 from pgknn.tables.dates import NOT_A_DATE, read_dates
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
+from pgknn.tables.spool import each
 from pgknn.tables.text import BOOLEAN, read_booleans, read_text, spelled, unmarked
 from pgknn.tables.types import TIMESTAMP, arrow_type, is_list, is_number
 from pgknn.tables.vectors import NOT_A_VECTOR, parse_lists, read_vectors
@@ -15,6 +16,7 @@ from pgknn.tables.vectors import NOT_A_VECTOR, parse_lists, read_vectors
 
 def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = False) -> pa.Array:
     """The values in the column's type, except that an integer column with fractions comes back as floats."""
+    cells = cells.loaded()
     if not filled(cells.values):
         return pa.nulls(len(cells.values), arrow_type(column))
     if column.type == "text":
@@ -49,12 +51,12 @@ def _as_text(cells: Cells) -> Cells:
     if values.type == pa.string():
         return cells
     if is_list(values.type):
-        return cells.holding(as_json(values))
+        return cells.holding(each(as_json, values))
     if values.type == pa.bool_():
         return cells.holding(pc.if_else(values, "True", "False"))
     values = finite(cells, values, bounded=False)
-    if pa.types.is_floating(values.type) and (whole := attempt(values, pa.int64())) is not None:
-        values = whole  # pandas makes floats of integers that have gaps
+    if pa.types.is_floating(values.type) and (integers := attempt(values, pa.int64())) is not None:
+        values = integers  # pandas makes floats of integers that have gaps
     return cells.holding(values.cast(pa.string()))
 
 
@@ -67,8 +69,8 @@ def _as_number(cells: Cells, column: Column) -> pa.Array:
             values = finite(cells, read_numbers(cells), bounded=False)
     elif not is_number(values.type) and values.type != pa.bool_():
         cells.refuse(values.is_valid(), NOT_A_NUMBER)
-    if column.type == "integer" and (whole := attempt(values, pa.int64())) is not None:
-        return whole
+    if column.type == "integer" and (integers := attempt(values, pa.int64())) is not None:
+        return integers
     return values.cast(pa.float64(), safe=False)
 
 

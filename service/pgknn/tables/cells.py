@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.tables.spool import Long, Values, blocks_of, each, is_narrow, whole
 
-# What a string means. "written": any value, spelled out (CSV, Excel). "loose": text, unless it plainly is
-# numbers or dates that nobody parsed (a frame). "json": the same, on more evidence. "typed": text (Arrow).
+# What a string means. "written": any value, spelled out (CSV, Excel). "loose": text, unless it is numbers,
+# dates or vectors that nobody parsed (a frame). "json": the same, but for vectors. "typed": text (Arrow).
 Spelling = Literal["written", "loose", "json", "typed"]
 
 
@@ -26,8 +27,10 @@ class Origin:
     lines: NDArray[np.int64] | None = None  # of each row, in a file that has lines
     decimal: str = ""  # the decimal mark that the file is seen to use, if it shows one
     delimiter: str = ""
+    start: int = 0  # the position of a block's first row in its column
 
     def row(self, position: int) -> str:
+        position += self.start
         if self.lines is not None:
             return f"row {position + 1} (line {self.lines[position]})"
         return f"row {position + 1}" if self.file else f"row {position} (counting from 0)"
@@ -36,13 +39,26 @@ class Origin:
 @dataclass(frozen=True)
 class Cells:
     name: str
-    values: pa.Array
+    values: Values
     spelling: Spelling = "typed"
     origin: Origin = field(default_factory=Origin)
     categorical: bool = False  # the source's own type for the column says so
 
     def holding(self, values: pa.Array) -> "Cells":
         return replace(self, values=values)
+
+    def loaded(self) -> "Cells":
+        """With numbers, dates and booleans in memory. Only text and vectors are too large for that."""
+        is_short = isinstance(self.values, Long) and is_narrow(self.values.type)
+        return self.holding(whole(self.values)) if is_short else self
+
+    def by_block(self, make: Callable[["Cells"], pa.Array]) -> Values:
+        """As `each`, for a function that may have to name a row."""
+        if not isinstance(self.values, Long):
+            return make(self)
+        return self.values.remade(
+            lambda start, block: make(replace(self, values=block, origin=replace(self.origin, start=start)))
+        )
 
     def quiet(self) -> "Cells":
         """The same cells, for a reading whose notes nobody needs."""
@@ -91,23 +107,32 @@ def attempt(values: pa.Array, to: pa.DataType) -> pa.Array | None:
 
 def first_failure(values: pa.Array, passes: Callable[[pa.Array], bool]) -> int:
     """Bisect for the first value that fails a check which only judges whole arrays."""
+    start, values = next((start, block) for start, block in blocks_of(values) if not passes(block))
     low, high = 0, len(values)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if passes(values.slice(low, middle - low)) else (low, middle)
-    return low
+    return start + low
 
 
 def blanked(values: pa.Array, mask: pa.Array) -> pa.Array:
-    return pc.if_else(mask, pa.scalar(None, values.type), values) if mask.true_count else values
+    return each(pc.if_else, mask, pa.scalar(None, values.type), values) if mask.true_count else values
 
 
 def filled(values: pa.Array) -> int:
     return int(len(values) - values.null_count)
 
 
+def starts(text: Values, prefix: str) -> pa.Array:
+    return each(pc.starts_with, text, prefix)
+
+
+def contains(text: Values, part: str) -> pa.Array:
+    return each(pc.match_substring, text, part)
+
+
 def matches(text: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+    return each(pc.match_substring_regex, text, f"^(?:{pattern})$")
 
 
 @contextmanager

@@ -5,7 +5,8 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.tables.cells import Cells, attempt, blanked, filled, first, matches
+from pgknn.tables.cells import Cells, attempt, blanked, contains, filled, first, matches, starts
+from pgknn.tables.spool import Values, each
 from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ
 
 NOT_A_DATE = "is not a date. Write it as 2024-01-31 or 2024-01-31 14:30:00, or leave the cell blank."
@@ -33,7 +34,7 @@ _ZONED = r".*:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)"
 
 
 def iso_dates(text: pa.Array) -> pa.Array | None:
-    if pc.starts_with(text, "0000").true_count:  # a year that only Arrow has
+    if starts(text, "0000").true_count:  # a year that only Arrow has
         return None
     attempts = (attempt(text, to) for to in (pa.date32(), TIMESTAMP, TIMESTAMPTZ))
     return next((dates for dates in attempts if dates is not None), None)
@@ -43,26 +44,24 @@ def read_dates(cells: Cells) -> pa.Array:
     if (dates := iso_dates(cells.values)) is not None:
         return dates
     cells.refuse(matches(cells.values, _SHORT_YEAR), "has a two-digit year. Write dates as 2024-01-31.")
-    lower = pc.utf8_lower(cells.values)
+    lower = each(pc.utf8_lower, cells.values)
     iso = pa.nulls(len(lower), pa.string())
     for form in _FORMS:
-        found = pc.extract_regex(lower, f"^{form}{_TIME}$")
+        found = each(pc.extract_regex, lower, f"^{form}{_TIME}$")
         if filled(found):
-            parts = {field.name: pc.struct_field(found, field.name) for field in found.type}
-            if form is _YEAR_LAST and _month_is_first(cells, parts["day"], parts["month"]):
-                parts["day"], parts["month"] = parts["month"], parts["day"]
-            iso = pc.coalesce(iso, _respelled(parts))
-    cells.refuse(pc.and_(lower.is_valid(), pc.starts_with(iso, "0000").fill_null(True)), NOT_A_DATE)
-    if not pc.match_substring(lower, ":").true_count:
-        return cells.convert(pc.utf8_slice_codeunits(iso, 0, 10), pa.date32(), NOT_A_DATE)
+            swapped = form is _YEAR_LAST and _month_is_first(cells, found)
+            iso = each(pc.coalesce, iso, each(_respelled, found, swapped))
+    cells.refuse(pc.and_(lower.is_valid(), starts(iso, "0000").fill_null(True)), NOT_A_DATE)
+    if not contains(lower, ":").true_count:
+        return cells.convert(each(pc.utf8_slice_codeunits, iso, 0, 10), pa.date32(), NOT_A_DATE)
     zoned = matches(iso, _ZONED)
     if zoned.true_count:
         cells.refuse(pc.invert(zoned), "has no time zone, while other rows do. Give one in all rows or none.")
     return cells.convert(iso, TIMESTAMPTZ if zoned.true_count else TIMESTAMP, NOT_A_DATE)
 
 
-def _month_is_first(cells: Cells, left: pa.Array, right: pa.Array) -> bool:
-    left, right = left.cast(pa.int8()), right.cast(pa.int8())
+def _month_is_first(cells: Cells, found: Values) -> bool:
+    left, right = (each(pc.struct_field, found, name).cast(pa.int8()) for name in ("day", "month"))
     day_first, month_first = pc.greater(left, 12), pc.greater(right, 12)
     if day_first.true_count or month_first.true_count:
         return bool(month_first.true_count > day_first.true_count)  # the others then fail as dates
@@ -75,7 +74,11 @@ def _month_is_first(cells: Cells, left: pa.Array, right: pa.Array) -> bool:
     return False
 
 
-def _respelled(parts: dict[str, pa.Array]) -> pa.Array:
+def _respelled(found: pa.Array, month_first: bool) -> pa.Array:
+    parts = {field.name: pc.struct_field(found, field.name) for field in found.type}
+    if month_first:
+        parts["day"], parts["month"] = parts["month"], parts["day"]
+
     def padded(digits: pa.Array) -> pa.Array:
         return pc.utf8_lpad(digits.cast(pa.string()), 2, "0")
 

@@ -4,23 +4,30 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from pgknn.errors import InputError
+from pgknn.tables import spool
 from pgknn.tables.cells import shown
-from pgknn.tables.grid import Grid
+from pgknn.tables.grid import Grid, holds_text
 from pgknn.tables.names import check_width, numbered
+from pgknn.tables.spool import Long, Values, gathered
 from pgknn.tables.types import MAX_DIMS, contiguous
 
 _DELIMITERS = "\t;|,"  # on a tie the comma loses, since it also turns up inside numbers and prose
 _HEAD_BYTES = 1 << 18
 _HEAD_RECORDS = 200
+_MAX_RECORD_BYTES = 1 << 26
+_UNREADABLE = "The file cannot be read as CSV; look for an unclosed quote."
 
 
 @dataclass(frozen=True)
@@ -33,10 +40,11 @@ class _Record:
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def read_grid(data: bytes) -> Grid:
-    """`data` is valid UTF-8."""
-    head = data[:_HEAD_BYTES].decode(errors="ignore")  # the cut may split a character
-    whole = len(data) <= _HEAD_BYTES
+def read_grid(file: IO[bytes]) -> Grid:
+    """What is left of `file` is valid UTF-8."""
+    offset, top = file.tell(), file.read(_HEAD_BYTES)
+    head = top.decode(errors="ignore")  # the cut may split a character
+    whole = not file.read(1)
     layouts = {delimiter: _records(head, delimiter, whole) for delimiter in _DELIMITERS if delimiter in head}
     delimiter = max(layouts, key=lambda each: _regularity(layouts[each]), default=",")
     if delimiter not in layouts or not _regularity(layouts[delimiter]):
@@ -47,11 +55,14 @@ def read_grid(data: bytes) -> Grid:
     width = _usual_width(records)
     if width > MAX_DIMS + 2:
         check_width(width)
-    if records != _records(head, delimiter, whole, padded=False) and f'{delimiter} "' in head:
-        data = re.sub(rb'(?<![^%b\r\n]) *("(?:[^"]|"")*+")' % delimiter.encode(), rb"\1", data)
+    padded = f'{delimiter} "' in head and records != _records(head, delimiter, whole, padded=False)
 
     start = next(number for number, record in enumerate(records) if len(record.cells) == width)
-    grid = _parse(data, delimiter, width, records[start].line)
+    line = records[start].line
+    file.seek(offset + (sum(map(len, top.splitlines(keepends=True)[: line - 1])) if line > 1 else 0))
+    parser = _Parser(delimiter, width, line)
+    columns = gathered(parser.parse(*block) for block in _blocks(file, delimiter.encode(), padded))
+    grid = Grid(columns, np.concatenate(parser.lines), delimiter, null_lines=parser.null_lines)
     return _under(records[:start], grid, width)
 
 
@@ -85,49 +96,97 @@ def _regularity(records: list[_Record]) -> float:
     return sum(len(record.cells) == width for record in records) / len(records)
 
 
-def _parse(data: bytes, delimiter: str, width: int, first_line: int) -> Grid:
-    skipped: list[int] = []
-    ragged: list[arrow_csv.InvalidRow] = []
+def _blocks(file: IO[bytes], delimiter: bytes, padded: bool) -> Iterator[tuple[bytes, bool]]:
+    """Runs of whole records, without the spaces before quotes if `padded`, and whether each is the last."""
+    opening, quoted = rb' *+"' if padded else b'"', rb'(?:[^"]++|"")*+"'
+    cell = rb"(?:%b%b|(?!%b))[^%b\r\n]*+" % (opening, quoted, opening, delimiter)
+    records = rb"(?:%b(?:[%b]%b)*+(?:\r?\n|\r(?!\Z)))*+" % (cell, delimiter, cell)
 
-    def on_odd_row(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(delimiter + ' \t"\x1a') and not row.text.startswith("# "):
-            ragged.append(row)
-            return "error"
-        skipped.append(row.number)
-        return "skip"
+    def unpadded(data: bytes) -> bytes:
+        return re.sub(rb'(?<![^%b\r\n]) *("%b)' % (delimiter, quoted), rb"\1", data) if padded else data
 
-    names = numbered(width)
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
-            # One thread, because only then does Arrow number the rows that it rejects.
-            arrow_csv.ReadOptions(
-                column_names=names, skip_rows=first_line - 1, use_threads=False, block_size=1 << 26
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_odd_row,
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid as error:
+    data = file.read(spool.BLOCK_BYTES)
+    while more := file.read(spool.BLOCK_BYTES):
+        if b'"' in data and (found := re.match(records, data)):
+            end = found.end()
+        else:
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        if end:
+            yield unpadded(data[:end]), False
+        elif len(data) > _MAX_RECORD_BYTES:
+            raise InputError(f"{_UNREADABLE} This row never ends: {shown(data[:99].decode(errors='ignore'))}")
+        data = data[end:] + more
+    yield unpadded(data), True
+
+
+class _Parser:
+    """Parses one block after another, and keeps count of the lines."""
+
+    def __init__(self, delimiter: str, width: int, first_line: int) -> None:
+        self._delimiter, self._names = delimiter, numbered(width)
+        self._first_line = self._line = first_line
+        self.lines: list[NDArray[np.int64]] = []
+        self.null_lines: list[int] = []
+
+    def parse(self, data: bytes, last: bool) -> list[pa.Array]:
+        table, skipped, ragged = self._read(data)
+        columns = [contiguous(column) for column in table.columns]
+        spans = np.ones(table.num_rows + len(skipped), np.int64)  # how many lines each record takes
+        kept = np.delete(np.arange(len(spans)), np.array(skipped, np.int64))
+        if b'"' in data and data.count(b"\n", 0, -1) + 1 != len(spans):
+            spans[kept] += sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
+        lines = self._line + np.cumsum(spans) - spans
         if ragged:
-            raise _ragged(ragged[0].number, ragged[0].text, ragged[0].actual_columns, width) from None
-        raise InputError(f"The file cannot be read as CSV; look for an unclosed quote. ({error})") from None
-    columns = [contiguous(column) for column in table.columns]
-    lines = np.arange(table.num_rows + len(skipped)) + first_line
-    lines = np.delete(lines, np.array(skipped, np.int64) - first_line)
-    if b'"' in data and data.count(b"\n", 0, -1) >= lines[-1]:  # cells may span lines
-        breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
-        lines += np.cumsum(breaks) - breaks
-    if columns[-1][-1].as_py().endswith("\n") and not data.rstrip().endswith(b'\n"'):
-        raise InputError(f"Line {lines[-1]} opens a quote that is never closed. Close it or remove it.")
-    if width == 1 and b'""' in data:
-        nulls = [number for number, line in enumerate(data.splitlines(), 1) if line == b'""']
-        return Grid(columns, lines, delimiter, null_lines=[line for line in nulls if line > first_line])
-    return Grid(columns, lines, delimiter)
+            raise _ragged(lines[ragged.number - 2], ragged.text, ragged.actual_columns, len(columns))
+        if (
+            last
+            and len(kept)
+            and columns[-1][-1].as_py().endswith("\n")
+            and not data.rstrip().endswith(b'\n"')
+        ):
+            raise InputError(
+                f"Line {lines[kept[-1]]} opens a quote that is never closed. Close it or remove it."
+            )
+        if len(columns) == 1 and b'""' in data:
+            nulls = (number for number, line in enumerate(data.splitlines(), self._line) if line == b'""')
+            self.null_lines += [line for line in nulls if line > self._first_line]
+        self.lines.append(lines[kept])
+        self._line += int(spans.sum())
+        return columns
+
+    def _read(self, data: bytes) -> tuple[pa.Table, list[int], arrow_csv.InvalidRow | None]:
+        """The rows of the usual width, the places of the others, and the first of those that is a fault."""
+        skipped: list[int] = []
+        ragged: list[arrow_csv.InvalidRow] = []
+
+        def on_odd_row(row: arrow_csv.InvalidRow) -> str:
+            if not ragged and row.text.strip(self._delimiter + ' \t"\x1a') and not row.text.startswith("# "):
+                ragged.append(row)
+            skipped.append(row.number - 2)
+            return "skip"
+
+        # Behind a line to skip, a first cell that starts like a byte-order mark stays as it is.
+        data = b"".join((b"\n", data, b"" if data.endswith(b"\n") else b"\n"))
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                # One thread, because only then does Arrow number the rows that it rejects.
+                arrow_csv.ReadOptions(
+                    column_names=self._names, skip_rows=1, use_threads=False, block_size=len(data) + 1
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_odd_row,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(self._names, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{_UNREADABLE} ({error})") from None
+        return table, skipped, ragged[0] if ragged else None
 
 
 def _under(above: list[_Record], grid: Grid, width: int) -> Grid:
@@ -136,18 +195,19 @@ def _under(above: list[_Record], grid: Grid, width: int) -> Grid:
     if not above:
         return grid
     last = above[-1]
-    used = max((number for number, column in enumerate(grid.columns, 1) if _holds_text(column)), default=0)
+    used = max((number for number, column in enumerate(grid.columns, 1) if holds_text(column)), default=0)
     if 1 < used <= last.filled and not any(map(str.strip, last.cells[width:])):  # only end separators differ
         cells = [*last.cells, *[""] * width][:width]
-        columns = [pa.concat_arrays([pa.array([a]), b]) for a, b in zip(cells, grid.columns, strict=True)]
+        columns = [_topped(*pair) for pair in zip(cells, grid.columns, strict=True)]
         return Grid(columns, np.insert(grid.lines, 0, last.line), grid.delimiter)
     if last.filled > max(width / 2, 1) and last.line + 1 == grid.lines[0] and last.filled >= width - 1:
         raise _ragged(last.line, grid.delimiter.join(last.cells), len(last.cells), width)
     return Grid(grid.columns, grid.lines, grid.delimiter, titled=True)
 
 
-def _holds_text(column: pa.Array) -> bool:
-    return bool(pc.max(pc.binary_length(pc.utf8_trim_whitespace(column))).as_py())
+def _topped(cell: str, column: Values) -> Values:
+    top = pa.array([cell])
+    return column.under(top) if isinstance(column, Long) else pa.concat_arrays([top, column])
 
 
 def _ragged(line: int, text: str, found: int, width: int) -> InputError:

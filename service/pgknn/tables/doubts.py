@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.tables.names import folded
+from pgknn.tables.spool import whole
 
 _ROW_NUMBER_NAME = re.compile(
     r"|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|s\.?no|sr\.?no|serial(no|number)?"
@@ -26,7 +27,7 @@ def set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tu
             or len(values) < 2
         ):
             continue
-        numbers = values.to_numpy()
+        numbers = whole(values).to_numpy()
         counts = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
         counts = counts and bool((np.diff(numbers) == 1).all())
         if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (
@@ -57,7 +58,10 @@ def precision_notes(features: dict[str, pa.Array]) -> list[str]:
         f"Column {name!r} has whole numbers beyond 2^53, and some that differ are measured as equal. "
         "Subtract an offset, or name it in categorical= if it holds codes."
         for name, values in features.items()
-        if values.type == pa.int64()
-        and any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
-        and pc.count_distinct(values) != pc.count_distinct(values.cast(pa.float64(), safe=False))
+        if values.type == pa.int64() and _merge_as_floats(whole(values))
     ]
+
+
+def _merge_as_floats(values: pa.Array) -> bool:
+    large = any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
+    return large and pc.count_distinct(values) != pc.count_distinct(values.cast(pa.float64(), safe=False))

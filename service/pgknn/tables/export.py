@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,8 +18,9 @@ import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, filled, matches
+from pgknn.tables.dates import DATE
 from pgknn.tables.inference import infer
-from pgknn.tables.natives import jsonable
+from pgknn.tables.numbers import NUMBER
 from pgknn.tables.text import FORMULA, MARKED, NO_LABEL, PADDED
 from pgknn.tables.types import contiguous, is_list
 from pgknn.tables.vectors import damaged
@@ -103,13 +105,49 @@ def _write_parquet(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> in
 
 
 def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
-    encode = json.JSONEncoder(ensure_ascii=False, default=jsonable).encode
+    keys = [json.dumps(name, ensure_ascii=False) for name in schema.names]
+    keys = [f"{', ' if number else '{'}{key}: " for number, key in enumerate(keys)]
     rows = 0
     for columns in _pieces(batches, schema):
-        records = pa.table(columns, schema.names).to_pylist()
-        stream.write("".join(encode(record) + "\n" for record in records).encode())
-        rows += len(records)
+        values = (_as_json(column).fill_null("null") for column in columns)
+        parts = chain.from_iterable(zip(keys, values, strict=True))
+        rows += _write_lines(pc.binary_join_element_wise(*parts, "}", ""), stream)
     return rows
+
+
+def _as_json(values: pa.Array) -> pa.Array:
+    if values.type in (pa.string(), pa.large_string()):
+        distinct = values.cast(pa.string()).dictionary_encode()
+        return _json_strings(distinct.dictionary).take(distinct.indices)
+    if is_list(values.type):
+        return _bracketed(values)
+    if pa.types.is_temporal(values.type):
+        return pc.binary_join_element_wise('"', pc.replace_substring(_printed(values), " ", "T"), '"', "")
+    if pa.types.is_floating(values.type):  # SQL can store NaN and infinity, which JSON has no way to write
+        return pc.if_else(pc.is_finite(values), _printed(values), None)
+    return values.cast(pa.string())
+
+
+def _json_strings(text: pa.Array) -> pa.Array:
+    """Text that spells a number or a date has a character escaped, which tells pgknn to keep it text."""
+    quoted = pc.binary_join_element_wise('"', text, '"', "")
+    spells = matches(pc.utf8_trim_whitespace(text), f"{NUMBER}|{DATE}")
+    odd = pc.match_substring_regex(text, r'["\\\x00-\x1f]')
+    escaped = [json.dumps(cell, ensure_ascii=False) for cell in text.filter(odd).to_pylist()]
+    quoted = pc.replace_with_mask(quoted, odd, pa.array(escaped, pa.string()))
+    marked = quoted.filter(spells)
+    for character, code in ((r"(\d)", r"3\2"), ("i", "69"), ("I", "49")):  # "inf" has no digit
+        marked = pc.replace_substring_regex(
+            marked, rf"^((?:[^\d\\]|\\[^u]|\\u00[01].)*?){character}", rf"\1\\u00{code}"
+        )
+    return pc.replace_with_mask(quoted, spells, marked)
+
+
+def _write_lines(lines: pa.Array, stream: IO[bytes]) -> int:
+    block = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "\n")
+    stream.write(block[0].as_buffer())
+    stream.write(b"\n")
+    return len(lines)
 
 
 def write_csv(
@@ -138,10 +176,7 @@ def write_csv(
         ]
         gap = '""' if len(texts) == 1 else ""  # or the row would be a blank line
         lines = pc.binary_join_element_wise(*(text.fill_null(gap) for text in texts), delimiter)
-        block = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "\n")
-        stream.write(block[0].as_buffer())
-        stream.write(b"\n")
-        rows += len(lines)
+        rows += _write_lines(lines, stream)
     stream.flush()
     return rows
 
@@ -178,16 +213,19 @@ def _quoted(text: pa.Array) -> pa.Array:
     )
 
 
+def _bracketed(vectors: pa.Array) -> pa.Array:
+    components = vectors.cast(pa.list_(vectors.type.value_type))
+    digits = components.cast(pa.list_(pa.string()))
+    if vectors.type.value_type == pa.float32() and filled(vectors):
+        read_back = digits.flatten().cast(pa.float64()).to_numpy().reshape(filled(vectors), -1)
+        if damaged(read_back):  # the shortest digits would look like more than float32 can hold
+            digits = components.cast(pa.list_(pa.float64())).cast(digits.type)
+    return pc.binary_join_element_wise("[", pc.binary_join(digits, ","), "]", "")
+
+
 def _printed(values: pa.Array) -> pa.Array:
     if is_list(values.type):
-        components = values.cast(pa.list_(values.type.value_type))
-        digits = components.cast(pa.list_(pa.string()))
-        if values.type.value_type == pa.float32() and filled(values):
-            read_back = digits.flatten().cast(pa.float64()).to_numpy().reshape(filled(values), -1)
-            if damaged(read_back):  # the shortest digits would look like more than float32 can hold
-                digits = components.cast(pa.list_(pa.float64())).cast(digits.type)
-        inner = pc.binary_join(digits, ",")
-        return _quoted(pc.binary_join_element_wise("[", inner, "]", ""))
+        return _quoted(_bracketed(values))
     if values.type == pa.bool_():
         return pc.if_else(values, "True", "False")
     text = values.cast(pa.string())

@@ -14,6 +14,7 @@ from pgknn.tables.cells import Origin, matches, shown
 from pgknn.tables.names import folded, numbered
 from pgknn.tables.numbers import decimal_mark
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import Values, blocks_of, cut, each
 from pgknn.tables.text import NO_VALUE, VALUE, trimmed, unmarked, without
 
 _MAX_TITLE_ROWS = 20
@@ -23,7 +24,7 @@ _SAMPLE_CELLS = 20_000
 
 @dataclass(frozen=True)
 class Grid:
-    columns: list[pa.Array]  # of strings, never null
+    columns: list[Values]  # of strings, never null
     lines: NDArray[np.int64]  # of each row
     delimiter: str = ""
     titled: bool = False  # lines above these rows were passed over
@@ -91,35 +92,39 @@ def to_sheet(grid: Grid, expected: Expected) -> Sheet:
     if grid.titled and not header:
         notes.append(f"The text above line {lines[0]} was taken for a title and skipped.")
     start = titles + 1 if header else 0
-    columns, lines = [column.slice(start) for column in columns], lines[start:]
+    columns, lines = [cut(column, start, len(lines)) for column in columns], lines[start:]
     if header:
         given = unmarked(pa.array(sample.text[0], pa.string())).to_pylist()
         named = [
             (name or f"Unnamed: {number}", column)
             for number, (name, column) in enumerate(zip(given, columns, strict=True))
-            if name or not _blank(column).all()
+            if name or holds_text(column)
         ]
         names, columns = [name for name, _ in named], [column for _, column in named]
     else:
-        while len(columns) > 1 and expected.schema is None and _blank(columns[-1]).all():
+        while len(columns) > 1 and expected.schema is None and not holds_text(columns[-1]):
             columns.pop()  # a separator ends each line
         names = numbered(len(columns))
     origin = Origin(notes, True, lines, decimal_mark(cells), grid.delimiter)
     return Sheet(names, columns, len(lines), "written", origin, positional=not header)
 
 
-def _blank(column: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0)
+def _blank(block: pa.Array) -> pa.Array:
+    return pc.equal(pc.binary_length(pc.utf8_trim_whitespace(block)), 0)
 
 
-def _without_blank_rows(grid: Grid) -> tuple[list[pa.Array], NDArray[np.int64]]:
-    blank = np.flatnonzero(~np.isin(grid.lines, list(grid.null_lines)))
+def holds_text(column: Values) -> bool:
+    return any(_blank(block).false_count for _, block in blocks_of(column))
+
+
+def _without_blank_rows(grid: Grid) -> tuple[list[Values], NDArray[np.int64]]:
+    blank = pa.array(~np.isin(grid.lines, list(grid.null_lines)))
     for column in grid.columns:
-        blank = blank[_blank(column if len(blank) == len(column) else column.take(blank))]
-        if not len(blank):
+        blank = pc.and_(blank, each(_blank, column))
+        if not blank.true_count:
             return list(grid.columns), grid.lines
-    kept = np.delete(np.arange(len(grid.lines)), blank)
-    return [column.take(kept) for column in grid.columns], grid.lines[kept]
+    kept = pc.invert(blank)
+    return [column.filter(kept) for column in grid.columns], grid.lines[np.asarray(kept)]
 
 
 def _sample(cells: pa.Array, rows: int) -> _Sample:

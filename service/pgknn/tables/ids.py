@@ -5,11 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.tables.cells import Cells
+from pgknn.tables.spool import whole
 
 _MAX_ID_BYTES = 2_000  # a Postgres index entry holds about 2,700
 
 
 def check_ids(cells: Cells, ids: pa.Array) -> pa.Array:
+    ids = whole(ids)
     cells = cells.holding(ids)
     cells.refuse(ids.is_null(), "is no id. Give every row one.")
     if ids.type == pa.string():

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import Cells, filled, first, matches
+from pgknn.tables.cells import Cells, filled, first, matches, starts
 from pgknn.tables.dates import DATE, iso_dates, read_dates
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import NUMBER, finite, plain_numbers, read_numbers
+from pgknn.tables.spool import Values, blocks_of, each
 from pgknn.tables.text import BOOLEAN, marks, read_booleans, read_text, spelled
 from pgknn.tables.types import is_list
 from pgknn.tables.vectors import VECTOR, parse_lists, read_vectors
@@ -27,6 +28,7 @@ _FEW = 10  # distinct values
 def infer(cells: Cells, role: Role) -> pa.Array:
     """The values in one of the table's types, or of Arrow's null type if nothing tells which."""
     strict = role in ("feature", "target")
+    cells = cells.loaded()
     values = cells.values
     if values.type == pa.string():
         if cells.spelling == "written" and not filled(values):
@@ -44,7 +46,7 @@ def infer(cells: Cells, role: Role) -> pa.Array:
     except InputError:
         if strict or not is_list(values.type):
             raise
-        return read_text(cells.holding(as_json(values)))
+        return read_text(cells.holding(each(as_json, values)))
 
 
 def _checked(cells: Cells, values: pa.Array, role: Role) -> pa.Array:
@@ -59,7 +61,7 @@ def _keeps_apart(cells: Cells, parsed: pa.Array) -> bool:
     """Whether codes that are written differently, like 1.1 and 1.10, still differ."""
     if not pa.types.is_floating(parsed.type):
         return True
-    return bool(pc.count_distinct(parsed) == pc.count_distinct(spelled(cells).values))
+    return bool(pc.count_distinct(parsed).as_py() == filled(spelled(cells).values.unique()))
 
 
 def _parse(cells: Cells, role: Role) -> pa.Array | None:
@@ -69,7 +71,6 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
         return None
     if not written and role in ("category", "label"):
         return None
-    nulls = cells.values.null_count
     cells = spelled(cells)
     text = cells.values
     present = text.drop_null()
@@ -88,9 +89,7 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
         numbers = plain_numbers(cells)
         if numbers is None and not declared and _all_fit(cells, NUMBER, "a number", role):
             numbers = read_numbers(cells)
-        return (
-            None if numbers is None else _unless_meant_as_text(cells, numbers, role, text.null_count > nulls)
-        )
+        return None if numbers is None else _unless_meant_as_text(cells, numbers, role)
     if common(DATE):
         if (dates := iso_dates(text)) is not None:
             return dates
@@ -105,14 +104,18 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
 def _are_codes(cells: Cells, role: Role) -> bool:
     """Whether digits with leading zeros, like 007 or 0x1F, make this a column of codes."""
     text = cells.values
-    zeros = text.filter(pc.starts_with(text, "0"))
+    zeros = text.filter(starts(text, "0"))
     codes = zeros.filter(matches(zeros, r"0\d+|0[xX][[:xdigit:]]+"))
     if not len(codes):
         return False
     fractions = matches(text, r"-?\d*[.,]\d+").true_count
-    if fractions * 2 > filled(text) and not pc.match_substring(codes, "x", ignore_case=True).true_count:
+    if fractions * 2 > filled(text) and not matches(codes, "0[xX].*").true_count:
         return False  # a padded number among measurements
-    if role == "feature" and len(codes) * 20 < filled(text) and len(pc.binary_length(text).unique()) > 1:
+    if (
+        role == "feature"
+        and len(codes) * 20 < filled(text)
+        and len(each(pc.binary_length, text).unique()) > 1
+    ):
         cells.note(f"has codes like {codes[0].as_py()!r}, so it is text. Drop the zeros if it holds amounts.")
     return True
 
@@ -126,9 +129,7 @@ def _all_fit(cells: Cells, pattern: str, what: str, role: Role) -> bool:
     words = cells.values.filter(misfit)
     if fits.false_count > fits.true_count:
         return False
-    if cells.spelling == "json" and len(cells.values.unique()) <= _FEW:
-        return False
-    if fits.false_count * 10 > filled(fits) and len(words.unique()) > _FEW:  # codes, such as ticket numbers
+    if fits.false_count * 10 > filled(fits) and _is_varied(words):  # codes, such as ticket numbers
         if matches(words, r"-?[\d.,]+ ?\pL+").true_count * 2 > len(words):
             cells.note(f"mixes numbers with text like {words[0].as_py()!r}, so all were taken as categories.")
         return False
@@ -140,7 +141,14 @@ def _all_fit(cells: Cells, pattern: str, what: str, role: Role) -> bool:
     )
 
 
-def _unless_meant_as_text(cells: Cells, numbers: pa.Array, role: Role, gap_words: bool) -> pa.Array | None:
+def _is_varied(text: Values) -> bool:
+    seen: set[str] = set()
+    for _, block in blocks_of(text):
+        seen.update(block.unique()[: _FEW + 1].to_pylist())
+    return len(seen) > _FEW
+
+
+def _unless_meant_as_text(cells: Cells, numbers: pa.Array, role: Role) -> pa.Array | None:
     """The numbers, unless the digits are better kept as they are."""
     if pa.types.is_floating(numbers.type):
         large = pc.greater_equal(pc.abs(numbers), 2.0**63)
@@ -148,26 +156,18 @@ def _unless_meant_as_text(cells: Cells, numbers: pa.Array, role: Role, gap_words
             if role == "feature":
                 cells.note("has whole numbers too long to store as numbers, so it was kept as text.")
             return None
-    if cells.spelling == "written":
-        return numbers
-    few = len(numbers.unique()) <= _FEW
-    if role != "feature" or (few and cells.spelling == "json"):
-        return None
-    # Someone may have made digits text on purpose; fractions or a "?" show that a parser gave up instead.
-    if pa.types.is_floating(numbers.type) or gap_words:
+    if cells.spelling != "written" and role == "feature":
         cells.note("holds numbers as text, which were read as numbers. Name it in categorical= if it is not.")
-        return numbers
-    if not few:
-        cells.note("holds digits as text, which were taken as categories. Convert it if they are amounts.")
-    return None
+    return numbers
 
 
 def infer_ids(cells: Cells) -> pa.Array:
     """Integers where every id is one, else text."""
+    cells = cells.loaded()
     values = cells.values
     if values.type == pa.string():
-        whole = cells.spelling == "written" and not matches(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count
-        digits = pc.replace_substring_regex(values, r"\.0+$", "") if whole else None
+        integral = cells.spelling == "written" and not matches(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count
+        digits = each(pc.replace_substring_regex, values, r"\.0+$", "") if integral else None
         numbers = None if digits is None else plain_numbers(cells.holding(digits))
         return numbers if numbers is not None and numbers.type == pa.int64() else read_text(cells)
     if pa.types.is_temporal(values.type):

@@ -2,31 +2,157 @@
 
 import json
 import re
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Schema
-from pgknn.tables.cells import Origin
-from pgknn.tables.memory import from_arrow, from_memory
+from pgknn.tables import spool
+from pgknn.tables.cells import Origin, Spelling
+from pgknn.tables.memory import from_memory
+from pgknn.tables.natives import UNCONVERTIBLE, spelled_out, to_arrow
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import gathered
+from pgknn.tables.types import contiguous
+
+_WHOLE_OBJECTS = re.compile(rb"(?s).*\}\s*[\r\n](?=\s*\{)")
+# Export escapes a character that needs no escape to say that a string of digits is text.
+_ESCAPE = rb"\\u00(?:3\d|[46]9)"
+_KEY_OF_TEXT = re.compile(rb'[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*"(?:[^"\\]|(?!%b)\\.)*+\\' % _ESCAPE)
 
 
-def is_json(data: bytes) -> bool:
-    return re.match(rb'\s*((\[\s*)?\{\s*["}]|\[\s*\[)', data) is not None
+def is_json(head: bytes) -> bool:
+    return re.match(rb'\s*((\[\s*)?\{\s*["}]|\[\s*\[)', head) is not None
 
 
-def read_json(data: bytes, name: str, schema: Schema | None) -> Sheet:
-    table = _uniform_table(data)
+@dataclass(frozen=True)
+class _Block:
+    data: bytes
+    line: int
+    file: str
+
+    @cached_property
+    def records(self) -> list[Any]:
+        text = self.data.decode()
+        if not text.lstrip().startswith("["):
+            text = "[" + re.sub(r"\}(?=\s*[\r\n]\s*\{)", "},", text) + "]"
+        try:
+            return list(json.loads(text))
+        except json.JSONDecodeError as error:
+            problem = f"{error.msg} on line {self.line + error.lineno - 1}"
+        except RecursionError:
+            problem = "it is nested too deeply"
+        raise InputError(f"{self.file} is not valid JSON Lines: {problem}. Give one object a line.")
+
+    @cached_property
+    def table(self) -> pa.Table | None:
+        return _uniform_table(self.data)
+
+    @property
+    def rows(self) -> int:
+        return len(self.records if self.table is None else self.table)
+
+    @cached_property
+    def columns(self) -> dict[str, pa.Array | None]:
+        """None for a key whose values are of several types."""
+        if self.table is not None:
+            return dict(zip(self.table.column_names, map(contiguous, self.table.columns), strict=True))
+        if not all(isinstance(record, dict) for record in self.records):
+            raise InputError(f"{self.file} has rows that are not JSON objects. Give one object a line.")
+        columns: dict[str, pa.Array | None] = dict.fromkeys(key for record in self.records for key in record)
+        for key in columns:
+            values = [record.get(key) for record in self.records]
+            if len(kinds := set(map(type, values)) - {type(None)}) == 1 or bool not in kinds:
+                with suppress(*UNCONVERTIBLE):
+                    columns[key] = to_arrow(values)
+        return columns
+
+    @property
+    def keys_of_text(self) -> set[str]:
+        return set(map(json.loads, _KEY_OF_TEXT.findall(self.data) if re.search(_ESCAPE, self.data) else ()))
+
+    def column(self, key: str, to: pa.DataType | None) -> pa.Array:
+        if to is None:
+            return spelled_out(key, [record.get(key) for record in self.records])
+        values = self.columns.get(key)
+        if values is None or values.type == pa.null():
+            return pa.nulls(self.rows, to)
+        if "struct" in str(to) and values.type != to:  # whose fields may be fewer, or in another order
+            return pa.array(values.to_pylist(), to)
+        return values.cast(to, safe=False)
+
+    def lacks(self, key: str) -> pa.Array:
+        values = self.columns.get(key)
+        if values is not None and not values.null_count:
+            return pa.array(np.zeros(self.rows, bool))
+        return pa.array([key not in record for record in self.records], pa.bool_())
+
+
+def read_json(file: IO[bytes], name: str, schema: Schema | None) -> Sheet:
+    start = file.tell()
+    if not file.read(1 << 16).lstrip().startswith(b"{"):  # an array, which has no lines to be cut at
+        file.seek(start)
+        sheet = from_memory(_Block(file.read(), 1, name).records, schema)
+        return replace(sheet, spelling="json", origin=Origin(file=True))
+    if file.seek(0, 2) <= spool.BLOCK_BYTES:
+        held = list(_blocks(file, start, name))
+        return _to_sheet(lambda: held, schema)
+    return _to_sheet(lambda: _blocks(file, start, name), schema)
+
+
+def _blocks(file: IO[bytes], start: int, name: str) -> Iterator[_Block]:
+    file.seek(start)
+    data, line = file.read(spool.BLOCK_BYTES), 1
+    while more := file.read(max(spool.BLOCK_BYTES, len(data) // 2)):
+        if found := _WHOLE_OBJECTS.match(data):
+            yield _Block(found[0], line, name)
+            line += data.count(b"\n", 0, found.end())
+            data = data[found.end() :]
+        data += more
+    yield _Block(data, line, name)
+
+
+def _to_sheet(blocks: Callable[[], Iterable[_Block]], schema: Schema | None) -> Sheet:
+    """One pass finds the type of each key, and a second brings every block to it."""
+    types: dict[str, pa.DataType | None] = {}
+    texts, rows = set(), 0
+    for block in blocks():
+        for key, values in block.columns.items():
+            types[key] = None if values is None else _common_type(types.get(key, pa.null()), values.type)
+        texts |= block.keys_of_text
+        rows += block.rows
     # Arrow cannot tell an absent key from a null, and a write must.
-    if table is None or (schema and any(column.null_count for column in table.columns)):
-        sheet = from_memory(_records(data.decode(), name), schema)
-    else:
-        sheet = from_arrow(table)
-    return replace(sheet, spelling="json", origin=Origin(file=True))
+    lacking: dict[str, list[pa.Array]] = {key: [] for key in types if schema}
+
+    def conformed(block: _Block) -> list[pa.Array]:
+        for key, masks in lacking.items():
+            masks.append(block.lacks(key))
+        return [block.column(key, to) for key, to in types.items()]
+
+    columns = gathered(map(conformed, blocks()))
+    masks = {key: pa.concat_arrays(parts) for key, parts in lacking.items()}
+    spellings: dict[str, Spelling] = dict.fromkeys(texts, "typed")
+    spellings |= {key: "written" for key, to in types.items() if to is None}
+    absent = {key: mask for key, mask in masks.items() if mask.true_count}
+    return Sheet(list(types), columns, rows, "json", Origin(file=True), absent=absent, spellings=spellings)
+
+
+def _common_type(left: pa.DataType | None, right: pa.DataType) -> pa.DataType | None:
+    if left is None or left == right:
+        return left
+    try:
+        schemas = [pa.schema([("", left)]), pa.schema([("", right)])]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
 
 
 def _uniform_table(data: bytes) -> pa.Table | None:
@@ -43,17 +169,7 @@ def _uniform_table(data: bytes) -> pa.Table | None:
             )
     except pa.ArrowException:
         return None
+    if any("timestamp[" in str(nested) for nested in table.schema.types):
+        return None
     floats = (column for column in table.columns if column.type == pa.float64())
     return None if any((pc.max(pc.abs(column)).as_py() or 0) >= 2**63 for column in floats) else table
-
-
-def _records(text: str, name: str) -> list[object]:
-    if not text.lstrip().startswith("["):
-        text = "[" + re.sub(r"\}(?=\s*[\r\n]\s*\{)", "},", text) + "]"
-    try:
-        return list(json.loads(text))
-    except json.JSONDecodeError as error:
-        problem = f"{error.msg} on line {error.lineno}"
-    except RecursionError:
-        problem = "it is nested too deeply"
-    raise InputError(f"{name} is not valid JSON Lines: {problem}. Give one object a line.")

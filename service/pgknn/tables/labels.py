@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import naming
+from pgknn.tables.cells import first, naming
+from pgknn.tables.spool import Long, Values, each
 from pgknn.tables.types import contiguous
 
 
@@ -20,7 +21,7 @@ def _by_likeness(labels: Iterable[str]) -> dict[str, list[str]]:
     return groups
 
 
-def _examples(pairs: list[str]) -> str:
+def examples(pairs: list[str]) -> str:
     return "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
 
 
@@ -33,7 +34,7 @@ def lookalike_notes(labels: pa.Array) -> tuple[str, ...]:
         return ()
     return (
         f"Some labels differ only by case, spaces or a final dot, and count as separate classes: "
-        f"{_examples(alike)}. Spell them alike if they are one.",
+        f"{examples(alike)}. Spell them alike if they are one.",
     )
 
 
@@ -41,7 +42,7 @@ def match_labels(
     labels: pa.Array | pa.ChunkedArray, classes: Iterable[Any], *, dataset: str
 ) -> tuple[pa.Array, tuple[str, ...]]:
     """The labels, with each new one that looks like a single stored class read as that class; and notes."""
-    labels = contiguous(labels)
+    labels = labels if isinstance(labels, Long) else contiguous(labels)
     if labels.type != pa.string():
         return labels, ()
     stored = {str(label) for label in classes}
@@ -51,7 +52,7 @@ def match_labels(
     for key, group in _by_likeness(label for label in given if label not in stored).items():
         candidates = stored_groups.get(key, [])
         if len(candidates) > 1:
-            row = pc.index(labels, group[0]).as_py()
+            row = first(each(pc.equal, labels, group[0]))
             problem = (
                 f"The label {group[0]!r} in row {row} (counting from 0) could mean the stored class "
                 f"{candidates[0]!r} or {candidates[1]!r}. Spell it as one of them."
@@ -63,9 +64,13 @@ def match_labels(
     notes = lookalike_notes(pa.array(new, pa.string()))
     if not meant:
         return labels, notes
-    respelled = pa.array(meant.values(), pa.string()).take(pc.index_in(labels, pa.array(list(meant))))
     note = (
         "Labels that differ from a stored class only by case, spaces or a final dot were read as that class: "
-        f"{_examples([f'{label!r} as {stored_label!r}' for label, stored_label in meant.items()])}."
+        f"{examples([f'{label!r} as {stored_label!r}' for label, stored_label in meant.items()])}."
     )
-    return pc.coalesce(respelled, labels), (note, *notes)
+    return respelled(labels, meant), (note, *notes)
+
+
+def respelled(text: Values, meant: dict[str, str]) -> Values:
+    given, stored = pa.array(meant.keys(), pa.string()), pa.array(meant.values(), pa.string())
+    return each(lambda block: pc.coalesce(stored.take(pc.index_in(block, given)), block), text)

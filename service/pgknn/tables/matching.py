@@ -6,15 +6,16 @@ from difflib import get_close_matches
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Column, Schema
 from pgknn.tables.casting import cast
-from pgknn.tables.cells import filled
+from pgknn.tables.cells import filled, first, starts
 from pgknn.tables.names import find
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import each
 from pgknn.tables.types import is_list
+from pgknn.tables.vectors import as_lists
 
 
 def aligned(sheet: Sheet, schema: Schema, *, labelled: bool) -> Sheet:
@@ -29,7 +30,9 @@ def aligned(sheet: Sheet, schema: Schema, *, labelled: bool) -> Sheet:
     spare = [name for name in sheet.names if name not in schema.by_name]
     renamed = {find(name, spare): name for name in schema.by_name if spare and name not in given}
     absent = {renamed.get(name, name): rows for name, rows in sheet.absent.items()}
-    return replace(sheet, names=[renamed.get(name, name) for name in sheet.names], absent=absent)
+    spellings = {renamed.get(name, name): spelling for name, spelling in sheet.spellings.items()}
+    names = [renamed.get(name, name) for name in sheet.names]
+    return replace(sheet, names=names, absent=absent, spellings=spellings)
 
 
 def _as_vector(sheet: Sheet, schema: Schema) -> Sheet | None:
@@ -46,16 +49,17 @@ def _as_vector(sheet: Sheet, schema: Schema) -> Sheet | None:
     if sheet.width != vector.dims + len(names) - 1 or _starts_with_vectors(sheet):
         return None
     number = Column("", "float", "number")
-    parts = [cast(sheet.cells(name), number) for name in sheet.names[: vector.dims]]
-    matrix = np.column_stack([part.to_numpy(zero_copy_only=False) for part in parts])
-    return replace(sheet, names=names, columns=[matrix, *sheet.columns[vector.dims :]])
+    parts = [sheet.stow(cast(sheet.cells(name), number)) for name in sheet.names[: vector.dims]]
+    return replace(sheet, names=names, columns=[each(_side_by_side, *parts), *sheet.columns[vector.dims :]])
+
+
+def _side_by_side(*parts: pa.Array) -> pa.Array:
+    return as_lists(np.column_stack([part.to_numpy(zero_copy_only=False) for part in parts]))
 
 
 def _starts_with_vectors(sheet: Sheet) -> bool:
     values = sheet.cells(sheet.names[0]).values
-    return is_list(values.type) or (
-        values.type == pa.string() and bool(pc.starts_with(values, "[").true_count)
-    )
+    return is_list(values.type) or (values.type == pa.string() and bool(starts(values, "[").true_count))
 
 
 def _by_position(sheet: Sheet, schema: Schema, labelled: bool) -> Sheet:
@@ -102,7 +106,7 @@ def require(sheet: Sheet, names: Sequence[str], what: str, schema: Schema) -> No
         )
     for name in names if not sheet.origin.file else ():  # many programs leave nulls out of JSON
         if name in sheet.absent:
-            row = sheet.origin.row(sheet.absent[name][0])
+            row = sheet.origin.row(first(sheet.absent[name]))
             raise InputError(
                 f"Column {name!r} is absent from {row}. Give it, as None if the value is unknown."
             )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
     if isinstance(source, pa.Array | pa.ChunkedArray):
         return _from_sequence(source.to_numpy(zero_copy_only=False), schema)
     if hasattr(source, "__arrow_c_stream__"):
-        return from_arrow(pa.table(source))
+        table = pa.table(source)
+        return from_arrow(table.column_names, table.columns, table.num_rows)
     if hasattr(source, "toarray"):
         raise InputError("A sparse matrix cannot be stored as it is. Pass matrix.toarray().")
     if isinstance(source, np.ma.MaskedArray):
@@ -53,11 +54,9 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
     )
 
 
-def from_arrow(table: pa.Table) -> Sheet:
-    stored_index = "__index_level_0__"  # what pandas calls a nameless index that it saves
-    if stored_index in table.column_names:
-        table = table.drop_columns(stored_index)
-    return Sheet(table.column_names, table.columns, table.num_rows, "typed")
+def from_arrow(names: Sequence[str], columns: Sequence[Any], rows: int) -> Sheet:
+    kept = [name != "__index_level_0__" for name in names]  # what pandas calls a nameless index that it saves
+    return Sheet(list(compress(names, kept)), list(compress(columns, kept)), rows, "typed")
 
 
 def _from_pandas(frame: Any) -> Sheet:
@@ -104,9 +103,9 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> Sheet:
 def _from_records(records: Sequence[Mapping[Any, Any]]) -> Sheet:
     keys = list(dict.fromkeys(chain.from_iterable(records)))
     columns = [[record.get(key) for record in records] for key in keys]
-    short = [(row, record) for row, record in enumerate(records) if len(record) < len(keys)]
-    lacking = {str(key): [row for row, record in short if key not in record] for key in keys}
-    absent = {key: rows for key, rows in lacking.items() if rows}
+    short = [record for record in records if len(record) < len(keys)]
+    lacking = [key for key in keys if any(key not in record for record in short)]
+    absent = {str(key): pa.array([key not in record for record in records]) for key in lacking}
     return Sheet([str(key) for key in keys], columns, len(records), absent=absent)
 
 
@@ -159,11 +158,15 @@ def _from_rows(rows: list[Any]) -> Sheet:
     return Sheet(numbered(len(rows[0])), list(zip(*rows, strict=True)), len(rows), positional=True)
 
 
-def _from_numbers(array: NDArray[Any], schema: Schema | None) -> Sheet:
-    if array.ndim > 2:
+def check_flat(shape: tuple[int, ...]) -> None:
+    if len(shape) > 2:
         raise InputError(
-            f"The array has shape {array.shape}, but rows are 2-D. Flatten each: X.reshape(len(X), -1)."
+            f"The array has shape {shape}, but rows are 2-D. Flatten each: X.reshape(len(X), -1)."
         )
+
+
+def _from_numbers(array: NDArray[Any], schema: Schema | None) -> Sheet:
+    check_flat(array.shape)
     if not array.dtype.isnative or array.dtype.itemsize > 8:
         array = array.astype(np.float64 if array.dtype.kind == "f" else array.dtype.newbyteorder("="))
     if array.ndim == 1:

@@ -12,32 +12,41 @@ import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, Origin, Spelling, attempt
+from pgknn.tables.spool import Long, each, stowed
 from pgknn.tables.text import trimmed
 from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ, contiguous, is_list
 from pgknn.tables.vectors import as_lists, holds_numbers
 
-_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_SIMPLE = (pa.float64(), pa.int64(), pa.string(), pa.bool_(), pa.null())
 
 
 def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cells:
     try:
-        array = _to_arrow(values)
+        array = values if isinstance(values, Long) else to_arrow(values)
     except InputError:
         raise
-    except _UNCONVERTIBLE:  # values of several types: spell them all out, and read them as a file's
-        try:
-            array, spelling = pa.array([_spell(value) for value in values], pa.string()), "written"
-        except UnicodeError as error:
-            raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
+    except UNCONVERTIBLE:
+        array, spelling = spelled_out(name, values), "written"
     if categorical := pa.types.is_dictionary(array.type):
-        array, spelling = array.dictionary_decode(), "typed"
-    cells = _simplified(Cells(name, array, spelling, origin, categorical))
+        array, spelling = each(pa.DictionaryArray.dictionary_decode, array), "typed"
+    cells = Cells(name, array, spelling, origin, categorical)
+    if array.type not in _SIMPLE:
+        cells = _simplified(cells.loaded())
     if cells.spelling == "written" and cells.values.type == pa.string():
-        return cells.holding(trimmed(cells.values))
-    return cells
+        cells = cells.holding(trimmed(cells.values))
+    return cells.holding(stowed(cells.values, values)) if isinstance(values, Long) else cells
 
 
-def _to_arrow(values: Any) -> pa.Array:
+def spelled_out(name: str, values: Any) -> pa.Array:
+    """Values of several types as text, to be read as a file's would be."""
+    try:
+        return pa.array([_spell(value) for value in values], pa.string())
+    except UnicodeError as error:
+        raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
+
+
+def to_arrow(values: Any) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return contiguous(values)
     if hasattr(values, "to_arrow"):  # polars
@@ -89,15 +98,10 @@ def as_json(values: pa.Array) -> pa.Array:
 def _simplified(cells: Cells) -> Cells:
     """To null, bool, int64, float64, string, date32, a microsecond timestamp, or lists of numbers."""
     values, kind, types = cells.values, cells.values.type, pa.types
-    if kind in (pa.float64(), pa.int64(), pa.string(), pa.bool_(), pa.null()):
-        return cells
     if types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0):
-        whole = attempt(values, pa.int64())
-        return (
-            replace(cells, values=values.cast(pa.string()), spelling="written")
-            if whole is None
-            else (cells.holding(whole))
-        )
+        if (integers := attempt(values, pa.int64())) is not None:
+            return cells.holding(integers)
+        return replace(cells, values=values.cast(pa.string()), spelling="written")
     if types.is_floating(kind):
         return cells.holding(values.cast(pa.float64()))
     if types.is_decimal(kind):  # by way of its digits, since the direct cast is not correctly rounded
@@ -113,11 +117,12 @@ def _simplified(cells: Cells) -> Cells:
     if is_list(kind) and holds_numbers(kind):
         return cells
     if isinstance(kind, pa.FixedShapeTensorType):
-        return cells.holding(values.storage)
+        return cells.holding(each(lambda block: block.storage, values))
     if isinstance(kind, pa.BaseExtensionType):
-        return replace(cells, values=pa.array(map(_spell, values.to_pylist()), pa.string()), spelling="typed")
+        text = each(lambda block: spelled_out(cells.name, block.to_pylist()), values)
+        return replace(cells, values=text, spelling="typed")
     if types.is_nested(kind):
-        return replace(cells, values=as_json(values), spelling="typed")
+        return replace(cells, values=each(as_json, values), spelling="typed")
     return cells.holding(
         cells.convert(values, pa.string(), "is not UTF-8 text. Decode it, or drop the column.")
     )

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.tables.cells import Cells, attempt, blanked, filled, first, matches
+from pgknn.tables.cells import Cells, attempt, blanked, contains, filled, first, matches, starts
+from pgknn.tables.spool import each
 from pgknn.tables.types import MAX_MAGNITUDE
 
 NOT_A_NUMBER = "is not a number. Correct it, or leave the cell blank."
@@ -35,10 +36,10 @@ def decimal_mark(sample: pa.Array) -> str:
 def plain_numbers(cells: Cells) -> pa.Array | None:
     """The numbers, if all are written as a program would write them."""
     text = cells.values
-    if pc.starts_with(text, "+").true_count:
-        text = pc.replace_substring_regex(text, r"^\+(\d)", r"\1")
-    if (whole := attempt(text, pa.int64())) is not None:
-        return whole
+    if starts(text, "+").true_count:
+        text = each(pc.replace_substring_regex, text, r"^\+(\d)", r"\1")
+    if (integers := attempt(text, pa.int64())) is not None:
+        return integers
     origin = cells.origin
     point_may_group = origin.decimal == "," or (origin.delimiter == ";" and not origin.decimal)
     return None if point_may_group else attempt(text, pa.float64())
@@ -51,12 +52,12 @@ def read_numbers(cells: Cells) -> pa.Array:
     text = cells.values
     cells.refuse(pc.invert(matches(text, NUMBER)), NOT_A_NUMBER)
     if _uses_comma(cells):
-        text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+        text = each(pc.replace_substring, each(pc.replace_substring, text, ".", ""), ",", ".")
     _check_units(cells)
-    text = pc.replace_substring_regex(text, r"^[(\x{2212}]", "-")
-    text = pc.replace_substring_regex(text, rf"^\+|[,%)]|{_GAP}|{_CURRENCY}", "")
-    whole = attempt(text, pa.int64())
-    return whole if whole is not None else cells.convert(text, pa.float64(), NOT_A_NUMBER)
+    text = each(pc.replace_substring_regex, text, r"^[(\x{2212}]", "-")
+    text = each(pc.replace_substring_regex, text, rf"^\+|[,%)]|{_GAP}|{_CURRENCY}", "")
+    integers = attempt(text, pa.int64())
+    return integers if integers is not None else cells.convert(text, pa.float64(), NOT_A_NUMBER)
 
 
 def _uses_comma(cells: Cells) -> bool:
@@ -68,7 +69,7 @@ def _uses_comma(cells: Cells) -> bool:
         )
     if point.false_count or comma.false_count:
         return bool(point.false_count)
-    doubtful = pc.match_substring(cells.values, ",")
+    doubtful = contains(cells.values, ",")
     if doubtful.true_count and not cells.origin.decimal:
         if cells.origin.delimiter != ",":
             cells.refuse(
@@ -78,7 +79,7 @@ def _uses_comma(cells: Cells) -> bool:
             )
         example = cells.values[first(doubtful)].as_py()
         cells.note(f"has numbers like {example!r}, whose comma was read as a thousands separator.")
-    dotted = pc.match_substring(cells.values, ".")
+    dotted = contains(cells.values, ".")
     if dotted.true_count and not cells.origin.decimal and cells.origin.delimiter == ";":
         example = cells.values[first(dotted)].as_py()
         cells.note(f"has numbers like {example!r}, whose point was read as a decimal point.")
@@ -87,14 +88,16 @@ def _uses_comma(cells: Cells) -> bool:
 
 def _check_units(cells: Cells) -> None:
     """Signs are dropped, which is sound only if they are the same all the way down."""
-    percent = pc.ends_with(cells.values, "%")
+    percent = each(pc.ends_with, cells.values, "%")
     if percent.true_count:
         cells.refuse(pc.invert(percent), "is among percentages but has no % sign. Write them all one way.")
         cells.note("holds percentages, which were read without the sign: 12% is 12.")
-    signs = pc.struct_field(pc.extract_regex(cells.values, f"(?P<sign>{_CURRENCY})"), "sign")
+    signs = each(pc.struct_field, each(pc.extract_regex, cells.values, f"(?P<sign>{_CURRENCY})"), "sign")
     if filled(signs):
-        usual = signs.drop_null()[0]
-        cells.refuse(pc.not_equal(signs, usual), f"is among amounts in {usual}. Convert to one currency.")
+        usual = signs[first(signs.is_valid())]
+        cells.refuse(
+            each(pc.not_equal, signs, usual), f"is among amounts in {usual}. Convert to one currency."
+        )
 
 
 def finite(cells: Cells, numbers: pa.Array, *, bounded: bool) -> pa.Array:

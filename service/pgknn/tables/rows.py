@@ -1,8 +1,7 @@
 """Rows for a dataset that exists: queries, writes and ids, in the types of its columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pgknn.tables.cells import Cells, Origin, about, naming
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
+from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.matching import aligned, empty, require
 from pgknn.tables.names import find, resolve, resolve_all
 from pgknn.tables.natives import to_cells
@@ -26,8 +26,8 @@ from pgknn.tables.types import arrow_type, column_of
 
 @dataclass(frozen=True)
 class Queries:
-    table: pa.Table  # the features, then the target if labelled
-    kept: pa.Table  # the source's id column if it has one, then the columns asked for
+    table: Table  # the features, then the target if labelled
+    kept: Table  # the source's id column if it has one, then the columns asked for
     notes: tuple[str, ...] = ()
 
 
@@ -39,23 +39,23 @@ class Retype:
 
 @dataclass(frozen=True)
 class Writes:
-    table: pa.Table  # the columns given, in the dataset's order
+    table: Table  # the columns given, in the dataset's order
     retyped: tuple[Retype, ...] = ()
     notes: tuple[str, ...] = ()
-    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)  # rows with ids that omit each column
+    absent: Mapping[str, pa.Array] = field(default_factory=dict)  # marks rows with ids that omit each column
 
-    def split(self, table: pa.Table) -> list[pa.Table]:
+    def split(self, table: Table) -> Iterator[Table]:
         """These rows in groups that give the same columns, so that an absent key erases no stored value."""
         if not self.absent:
-            return [table]
-        omits = np.zeros((table.num_rows, len(self.absent)), bool)
-        for number, rows in enumerate(self.absent.values()):
-            omits[rows, number] = True
-        patterns, groups = np.unique(omits, axis=0, return_inverse=True)
-        return [
-            table.filter(groups.ravel() == number).drop_columns(list(compress(self.absent, pattern)))
-            for number, pattern in enumerate(patterns)
-        ]
+            yield table
+            return
+        groups = np.zeros(len(table), np.int64)
+        for omits in self.absent.values():
+            _, examples, groups = np.unique(2 * groups + np.asarray(omits), True, True)
+        for number, row in enumerate(examples.tolist()):
+            omitted = {name for name, omits in self.absent.items() if omits[row].as_py()}
+            given = [name for name in table.column_names if name not in omitted]
+            yield table.select(given).filter(pa.array(groups == number))
 
 
 def read_queries(
@@ -76,7 +76,7 @@ def read_queries(
         sheet, given = _arranged(sheet, schema, labelled, target, None)
         require(sheet, schema.features, "feature", schema)
         arrays = {
-            column.name: _measured(sheet.cells(column.name), column, column.kind == "number")
+            column.name: sheet.stow(_measured(sheet.cells(column.name), column, column.kind == "number"))
             for column in schema.feature_columns
         }
         if labelled:
@@ -85,7 +85,7 @@ def read_queries(
                 require(sheet, [name], "target", schema)
             cells = given.get(name) or sheet.cells(name)
             arrays[name] = _measured(cells, schema.by_name[name], schema.task == "regression", label=True)
-        return Queries(pa.table(arrays), _kept(sheet, schema, keep), tuple(sheet.origin.notes))
+        return Queries(table_of(arrays), _kept(sheet, schema, keep), tuple(sheet.origin.notes))
 
 
 def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
@@ -93,7 +93,7 @@ def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False
     return finite(cells, values, bounded=True)
 
 
-def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> pa.Table:
+def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> Table:
     """Columns to show beside the answers."""
     id = schema.id if schema.id in sheet.names else None
     if id is None and "id" in sheet.names and "id" not in schema.features:
@@ -104,10 +104,10 @@ def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> pa.Table:
         if cells.values.type != pa.string():
             arrays[name] = cells.values
         elif name == id:
-            arrays[name] = infer_ids(cells)
+            arrays[name] = sheet.stow(infer_ids(cells))
         else:
-            arrays[name] = infer(cells.quiet(), "category")
-    return pa.table(arrays)
+            arrays[name] = sheet.stow(infer(cells.quiet(), "category"))
+    return table_of(arrays)
 
 
 def _target_of(schema: Schema) -> str:
@@ -163,12 +163,13 @@ def read_writes(
             if column.name == schema.id:
                 arrays[column.name] = check_ids(cells, _as_ids(cells, column))
                 continue
-            arrays[column.name], error = _fitted(cells, column, schema)
-            if (arrow := arrays[column.name].type) != arrow_type(column):
+            values, error = _fitted(cells, column, schema)
+            arrays[column.name] = sheet.stow(values)
+            if (arrow := values.type) != arrow_type(column):
                 needed = replace(column_of(column.name, arrow), stored=column.stored)
                 retyped.append(Retype(needed, error and naming(schema.name, error)))
         absent = {name: rows for name, rows in sheet.absent.items() if name in arrays and schema.id in arrays}
-        return Writes(pa.table(arrays), tuple(retyped), tuple(sheet.origin.notes), absent)
+        return Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), absent)
 
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, Origin, Spelling
 from pgknn.tables.names import numbered
 from pgknn.tables.natives import to_cells
+from pgknn.tables.spool import Long, Values, stowed, whole
+from pgknn.tables.vectors import axes_of
 
 
 @dataclass(frozen=True)
@@ -21,24 +24,36 @@ class Sheet:
     spelling: Spelling = "loose"
     origin: Origin = field(default_factory=Origin)
     positional: bool = False  # the source named no column
-    matrix: NDArray[Any] | None = None  # the source, if it is a 2-D array of numbers
+    matrix: NDArray[Any] | Long | None = None  # the source, if it is a 2-D array of numbers
     index: str | None = None  # the column that was a frame's named index
-    absent: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the dicts that lack each key
+    absent: Mapping[str, pa.Array] = field(default_factory=dict)  # marks the dicts that lack each key
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)  # of columns that have their own
 
     @property
     def width(self) -> int:
+        if isinstance(self.matrix, Long):
+            return int(self.matrix.type.list_size)
         return len(self.names) if self.matrix is None else int(self.matrix.shape[1])
 
     def in_columns(self) -> "Sheet":
         """A matrix as columns 1, 2, 3 and so on."""
         if self.matrix is None:
             return self
-        return replace(self, names=numbered(self.width), columns=list(self.matrix.T), matrix=None)
+        if isinstance(self.matrix, Long):
+            columns = [stowed(whole(axis).flatten(), axis) for axis in axes_of(self.matrix, 1)]
+        else:
+            columns = list(self.matrix.T)
+        return replace(self, names=numbered(self.width), columns=columns, matrix=None)
 
     def cells(self, name: str) -> Cells:
         if self.names.count(name) > 1:
             raise InputError(f"Two columns are named {name!r}. Rename one.")
-        return to_cells(name, self.columns[self.names.index(name)], self.spelling, self.origin)
+        spelling = self.spellings.get(name, self.spelling)
+        return to_cells(name, self.columns[self.names.index(name)], spelling, self.origin)
+
+    def stow(self, values: Values) -> Values:
+        """A finished column, out of memory if the source's are."""
+        return stowed(values, self.columns[0]) if self.columns else values
 
     def beside(self, name: str, values: Any, option: str) -> Cells:
         """A column given apart from the rows, as in `target=y`."""

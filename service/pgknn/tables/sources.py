@@ -6,22 +6,25 @@ import io
 import os
 import re
 import sys
+import tempfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.tables import spool
+from pgknn.tables.binary import read_npy, read_parquet
 from pgknn.tables.cells import Origin, matches
 from pgknn.tables.dates import DATE
 from pgknn.tables.delimited import read_grid
 from pgknn.tables.grid import Expected, to_sheet
 from pgknn.tables.json_lines import is_json, read_json
-from pgknn.tables.memory import from_arrow, from_memory
+from pgknn.tables.memory import from_memory
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import no_room
 from pgknn.tables.totals import without_totals
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
@@ -30,14 +33,10 @@ _FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
 def load(source: Any, expected: Expected) -> Sheet:
     if isinstance(source, str | os.PathLike):
         if source == "-":
-            return _from_bytes(sys.stdin.buffer.read(), "Standard input", expected)
+            return _from_stream(sys.stdin.buffer, "Standard input", expected)
         return _from_path(source, expected)
     if isinstance(source, io.IOBase) or callable(getattr(type(source), "read", None)) or _wraps_file(source):
-        try:
-            data = source.read()
-        except (OSError, ValueError) as error:
-            raise InputError(f"The open file cannot be read: {error}.") from None
-        return _from_bytes(data.encode() if isinstance(data, str) else data, "The file", expected)
+        return _from_stream(source, "The file", expected)
     return from_memory(source, expected.schema)
 
 
@@ -48,7 +47,7 @@ def _wraps_file(source: object) -> bool:
 def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
     schema = expected.schema
     try:
-        data = Path(source).expanduser().read_bytes()
+        file = Path(source).expanduser().open("rb")
     except (OSError, ValueError) as error:
         if schema and [column.kind for column in schema.feature_columns] == ["date"] and _is_date(source):
             return from_memory([source], schema)
@@ -56,49 +55,87 @@ def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
         raise InputError(
             f"Cannot read {os.fspath(source)[:200]!r}: {reason}. Give the path of a {_FORMATS} file."
         ) from None
-    return _from_bytes(data, repr(os.fspath(source)), expected)
+    with file:
+        read = _from_file if file.seekable() else _from_stream
+        return read(file, repr(os.fspath(source)), expected)
 
 
 def _is_date(source: object) -> bool:
     return isinstance(source, str) and bool(matches(pa.array([source]), DATE).true_count)
 
 
-def _from_bytes(data: bytes, name: str, expected: Expected) -> Sheet:
-    try:
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-        if data.startswith(b"PAR1") and b"\0" in data[:1_000]:
-            from pyarrow import parquet
+def _from_stream(stream: Any, name: str, expected: Expected) -> Sheet:
+    """A file is read more than once, so what cannot be rewound is copied first."""
+    with tempfile.SpooledTemporaryFile(spool.BLOCK_BYTES) as file:
+        while data := _read(stream, name):
+            try:
+                file.write(data)
+                file.flush()
+            except OSError as error:
+                raise no_room(error) from None
+        file.seek(0)
+        return _from_file(file, name, expected)
 
-            sheet = from_arrow(parquet.ParquetFile(pa.BufferReader(data)).read())
-        elif data.startswith(b"\x93NUMPY"):
-            sheet = from_memory(np.load(io.BytesIO(data), allow_pickle=False), expected.schema)
-        elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+
+def _read(stream: Any, name: str) -> bytes:
+    try:
+        data = stream.read(spool.BLOCK_BYTES)
+        return data.encode() if isinstance(data, str) else bytes(data)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        if isinstance(stream, gzip.GzipFile):
+            raise _damaged(name, error) from None
+        raise InputError(f"The open file cannot be read: {error}.") from None
+
+
+def _damaged(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} is damaged, or is not {_FORMATS}: {error}")
+
+
+def _from_file(file: IO[bytes], name: str, expected: Expected) -> Sheet:
+    try:
+        head = file.read(1 << 16)
+        file.seek(0)
+        if head.startswith(b"\x1f\x8b"):
+            return _from_stream(gzip.GzipFile(mode="rb", fileobj=file), name, expected)
+        if head.startswith(b"PAR1") and b"\0" in head[:1_000]:
+            sheet = read_parquet(file)
+        elif head.startswith(b"\x93NUMPY"):
+            sheet = read_npy(file, expected.schema)
+        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             from pgknn.tables.workbook import read_workbook
 
-            return without_totals(read_workbook(data, name, expected))
+            return without_totals(read_workbook(file.read(), name, expected))
         else:
-            return _from_text(data, name, expected)
+            return _from_text(file, head, name, expected)
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, pa.ArrowException) as error:
-        raise InputError(f"{name} is damaged, or is not {_FORMATS}: {error}") from None
+    except (OSError, EOFError, ValueError, pa.ArrowException) as error:
+        raise _damaged(name, error) from None
     return replace(sheet, origin=Origin(file=True))
 
 
-def _from_text(data: bytes, name: str, expected: Expected) -> Sheet:
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{name} is not UTF-8 text: line {line} has the byte {data[error.start]:#04x}. "
-            f"Save it as UTF-8, or give a {_FORMATS} file."
-        ) from None
-    if (nul := data.find(b"\0")) >= 0:
-        line = data.count(b"\n", 0, nul) + 1
-        raise InputError(f"{name} has a NUL byte on line {line}. Remove it, or save the file as UTF-8.")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if is_json(data) or re.search(r"\.(jsonl?|ndjson)(\.gz)?'$", name):
-        return read_json(data, name, expected.schema)
-    return without_totals(to_sheet(read_grid(data), expected))
+def _from_text(file: IO[bytes], head: bytes, name: str, expected: Expected) -> Sheet:
+    _check_text(file, name)
+    start = file.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+    if is_json(head[start:]) or re.search(r"\.(jsonl?|ndjson)(\.gz)?'$", name):
+        return read_json(file, name, expected.schema)
+    return without_totals(to_sheet(read_grid(file), expected))
+
+
+def _check_text(file: IO[bytes], name: str) -> None:
+    decoder, line, nul_line, data = codecs.getincrementaldecoder("utf-8")(), 1, 0, b" "
+    while data:
+        data = file.read(spool.BLOCK_BYTES)
+        try:
+            decoder.decode(data, final=not data)
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise InputError(
+                f"{name} is not UTF-8 text: line {line} has the byte {error.object[error.start]:#04x}. "
+                f"Save it as UTF-8, or give a {_FORMATS} file."
+            ) from None
+        if not nul_line and (nul := data.find(b"\0")) >= 0:
+            nul_line = line + data.count(b"\n", 0, nul)
+        line += data.count(b"\n")
+    if nul_line:
+        raise InputError(f"{name} has a NUL byte on line {nul_line}. Remove it, or save the file as UTF-8.")

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pgknn.errors import InputError
 from pgknn.tables.numbers import read_numbers
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import cut
 from pgknn.tables.text import spelled
 
 _LABEL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
@@ -24,7 +25,7 @@ def without_totals(sheet: Sheet) -> Sheet:
     if not _LABEL.fullmatch(label) or sum(_adds_up(sheet, name) for name, _ in others) * 2 <= len(others):
         return sheet
     sheet.origin.notes.append(f"The totals in {sheet.origin.row(last)} were left out.")
-    return replace(sheet, columns=[column.slice(0, last) for column in sheet.columns], rows=last)
+    return replace(sheet, columns=[cut(column, 0, last) for column in sheet.columns], rows=last)
 
 
 def _adds_up(sheet: Sheet, name: str) -> bool:

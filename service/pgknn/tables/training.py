@@ -15,9 +15,11 @@ from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
 from pgknn.tables.labels import lookalike_notes
+from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.names import check_names, check_width, folded, free_name, resolve, resolve_all
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
+from pgknn.tables.spool import whole
 from pgknn.tables.types import MAX_COLUMNS, column_of
 from pgknn.tables.vectors import DAMAGE, damaged
 
@@ -26,7 +28,7 @@ Names = Iterable[str | int] | str | int | None
 
 @dataclass(frozen=True)
 class Training:
-    table: pa.Table
+    table: Table
     columns: tuple[Column, ...]  # as in the table
     id: str
     generated_id: bool
@@ -69,6 +71,7 @@ def read_training(
         cells = {column: sheet.cells(column) for column in sheet.names}
         target = _place(sheet, cells, target, "target")
         id, ids = _choose_id(sheet, cells, _place(sheet, cells, id, "id"), target, _listed(features))
+        ids = sheet.stow(ids)
         generated = id not in cells
         check_width(len(cells))
         valid = [*cells, id] if generated else list(cells)
@@ -85,10 +88,12 @@ def read_training(
             if column == id:
                 arrays[column] = ids
             elif column == target:
-                arrays[column] = _read_target(values, "classification" if column in classes else task)
+                arrays[column] = sheet.stow(
+                    _read_target(values, "classification" if column in classes else task)
+                )
             else:
                 role: Role = "category" if column in classes else "feature" if column in used else "stored"
-                arrays[column] = infer(values, role)
+                arrays[column] = sheet.stow(infer(values, role))
 
         notes = sheet.origin.notes
         if chosen is None:
@@ -98,7 +103,9 @@ def read_training(
             notes += lookalike_notes(arrays[target])
         untyped = [column for column, values in arrays.items() if values.type == pa.null()]
         for column in untyped:  # integer is the type that a later write widens most easily
-            arrays[column] = arrays[column].cast(pa.string() if column in classes else pa.int64())
+            arrays[column] = sheet.stow(
+                pa.nulls(sheet.rows, pa.string() if column in classes else pa.int64())
+            )
         columns = tuple(
             column_of(key, values.type, categorical=key in classes) for key, values in arrays.items()
         )
@@ -107,7 +114,7 @@ def read_training(
                 raise InputError(f"Column {vector!r} holds vectors, which cannot be categorical.")
         undecided = not sheet.rows and (bool(untyped) or not used)
         return Training(
-            pa.table(arrays), columns, id, generated, target, chosen, excluded, classes, tuple(notes),
+            table_of(arrays), columns, id, generated, target, chosen, excluded, classes, tuple(notes),
             unscaled, undecided,
         )  # fmt: skip
 
@@ -147,7 +154,7 @@ def _place(sheet: Sheet, cells: dict[str, Cells], option: Any, what: str) -> str
     label = getattr(option, "name", None)
     label = label if isinstance(label, str) and label else what
     given = sheet.beside(free_name(label, cells), option, what)
-    if label in cells and _same(cells[label].values, given.values):
+    if label in cells and _same(whole(cells[label].values), given.values):
         return label  # as in target=frame["y"], where the column would otherwise give the answer away
     cells[given.name] = given
     return given.name

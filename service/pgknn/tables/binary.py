@@ -1,0 +1,63 @@
+"""Parquet and .npy files, a block at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from pgknn.model.schema import Schema
+from pgknn.tables import spool
+from pgknn.tables.memory import check_flat, from_arrow, from_memory
+from pgknn.tables.natives import to_arrow
+from pgknn.tables.sheet import Sheet
+from pgknn.tables.spool import gathered
+
+
+def read_parquet(file: IO[bytes]) -> Sheet:
+    from pyarrow import parquet
+
+    reader = parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+    about = reader.metadata
+    groups = map(about.row_group, range(about.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    if size <= spool.BLOCK_BYTES or not about.num_rows:
+        return from_arrow(reader.schema_arrow.names, reader.read(use_threads=False).columns, about.num_rows)
+    batches = reader.iter_batches(max(1, spool.BLOCK_BYTES * about.num_rows // size), use_threads=False)
+    columns = gathered(batch.columns for batch in batches)
+    return from_arrow(reader.schema_arrow.names, columns, about.num_rows)
+
+
+def read_npy(file: IO[bytes], schema: Schema | None) -> Sheet:
+    header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = header(file)
+    size, offset = math.prod(shape) * dtype.itemsize, file.tell()
+    if size <= spool.BLOCK_BYTES or dtype.hasobject or len(shape) < (1 if dtype.names else 2):
+        file.seek(0)
+        return from_memory(np.load(file, allow_pickle=False), schema)
+    rows, step = shape[0], max(1, spool.BLOCK_BYTES * shape[0] // size)
+
+    def read(first: int, count: int) -> NDArray[Any]:
+        file.seek(offset + first * dtype.itemsize)
+        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
+
+    def sheets() -> Iterator[Sheet]:
+        width = math.prod(shape[1:])
+        for start in range(0, rows, step):
+            count = min(step, rows - start)
+            if by_column:
+                block = np.column_stack([read(axis * rows + start, count) for axis in range(width)])
+            else:
+                block = read(start * width, count * width)
+            yield from_memory(block.reshape(count, *shape[1:]), schema)
+
+    check_flat(shape)
+    top = next(sheets())
+    if top.matrix is not None:
+        return replace(top, rows=rows, matrix=gathered([to_arrow(sheet.matrix)] for sheet in sheets())[0])
+    columns = gathered([to_arrow(column) for column in sheet.columns] for sheet in sheets())
+    return replace(top, rows=rows, columns=columns)
