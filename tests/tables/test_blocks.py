@@ -177,6 +177,7 @@ def test_a_wide_file_is_never_held_whole(form, tmp_path, monkeypatch):
         "npy": lambda: as_npy(matrix),
     }[form]()
     (tmp_path / "rows").write_bytes(content)
+    read(opened("x\n1\n2\n3\n"))  # so that what a first reading imports is not counted
     usual = pa.default_memory_pool()
     POOLS.append(pa.proxy_memory_pool(usual))
     pa.set_memory_pool(POOLS[-1])

@@ -20,6 +20,7 @@ from pgknn.tables.text import NO_VALUE, VALUE, trimmed, unmarked, without
 _MAX_TITLE_ROWS = 20
 _MAX_CHANCE_MATCHES = 4
 _SAMPLE_CELLS = 20_000
+_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def to_sheet(grid: Grid, expected: Expected) -> Sheet:
     columns, lines = _without_blank_rows(grid)
     if not len(lines):
         raise InputError("The file is empty. Give one with a header or rows.")
-    top = min(len(lines), max(_SAMPLE_CELLS // len(columns), 2 * _MAX_TITLE_ROWS))
+    top = min(len(lines), _rows_to_sample(columns))
     cells = trimmed(pa.concat_arrays([column.slice(0, top) for column in columns]))
     sample = _sample(cells, top)
     notes: list[str] = []
@@ -125,6 +126,12 @@ def _without_blank_rows(grid: Grid) -> tuple[list[Values], NDArray[np.int64]]:
             return list(grid.columns), grid.lines
     kept = pc.invert(blank)
     return [column.filter(kept) for column in grid.columns], grid.lines[np.asarray(kept)]
+
+
+def _rows_to_sample(columns: list[Values]) -> int:
+    least = 2 * _MAX_TITLE_ROWS
+    size = pc.sum(pc.binary_length(pa.concat_arrays([column.slice(0, least) for column in columns]))).as_py()
+    return int(max(least, min(_SAMPLE_CELLS // len(columns), _SAMPLE_BYTES * least // (size + 1))))
 
 
 def _sample(cells: pa.Array, rows: int) -> _Sample:
