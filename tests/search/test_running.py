@@ -218,3 +218,14 @@ def test_the_thread_count_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("PGKNN_THREADS", "many")
     with pytest.raises(InputError, match="PGKNN_THREADS is 'many'"):
         threads.count()
+
+
+def test_a_category_of_many_values_does_not_take_every_split():
+    rng = np.random.default_rng(8)
+    points = points_of(rng.normal(size=(64_000, 1)), None, rng.integers(50_000, size=(64_000, 1)))
+    index = Index(points, metric_for(points), algorithm="kd_tree")
+    index.nearest(points[:1], 1)
+    leaves = index._planner._finder.tree.points.reshape(-1, 32)
+    for column in (points.numbers[:, 0], points.codes[:, 0]):
+        assert np.median(np.ptp(column[leaves], axis=1)) < 0.1 * np.ptp(column)
+    assert np.median(np.ptp(points.numbers[leaves, 0], axis=1)) < 0.2

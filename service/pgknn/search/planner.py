@@ -11,7 +11,7 @@ import numpy as np
 from pgknn.search import plain
 from pgknn.search.census import Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
-from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, nearest_norm
+from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, SUM, nearest_norm
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.projection import LEADING
 from pgknn.search.settle import Question, Settled
@@ -98,17 +98,17 @@ class Planner:
         scanning = self._asked * (
             4000 + points * (0.35 + (0.018 if packed else 0.04) * smooth + 0.08 * categories)
         )
-        dividing = 3e5 + points * (7 * math.log2(points) + 3 * min(smooth + categories, 64))
+        building = 3e5 + points * (7 * math.log2(points) + 3 * min(smooth + categories, 64))
         if smooth > LEADING:
-            projecting = 2e6 + min(smooth, 2048) * (1.2e5 if packed else 4e5) + points * 8 * smooth
-            return FULL if scanning > projecting + dividing else IMAGED
-        if self._shape == FLAT:
+            each_column = 7e4 if packed else 3e4 + 450 * min(smooth, 2048)
+            building += min(smooth, 2048) * each_column + points * 4 * smooth
+        elif self._shape == FLAT:
             return IMAGED
-        if 5e6 < dividing < scanning < 8 * dividing:  # a close call, and large enough to be worth a probe
+        if points >= 8192 and 5e6 < building < scanning < 8 * building:  # close, and worth a probe
             if self._pruned is None:
                 self._pruned = _pruned_share(self.ruler, rows, points)
-            scanning *= self._pruned
-        return FULL if scanning > dividing else IMAGED
+            scanning *= max(self._pruned, 0.4 * (smooth > LEADING))  # projection may save what a tree cannot
+        return FULL if scanning > building else IMAGED
 
     def _lock(self) -> threading.RLock:
         """One for each process, since a fork may catch another thread holding the parent's."""
@@ -118,12 +118,14 @@ class Planner:
 def _pruned_share(ruler: Ruler, rows: Rows, points: int) -> float:
     """The share of rows that a tree would skip, from a sample.
 
-    Whatever the dimension, a walk sees about as many rows as lie within 2.5 times the tenth distance.
-    That distance is extrapolated from how fast distances grow in the sample.
+    Whatever the dimension, a walk sees about as many rows as lie within a fixed multiple of the tenth
+    distance. That distance is extrapolated from how fast distances grow in the sample.
     """
     sample = select(rows, np.s_[:: len(rows.numbers) // 512])
-    distances = np.sort(measure(ruler, select(sample, np.s_[::64, None]), sample), axis=1)
+    width = len(ruler.factors) + len(ruler.penalties)
+    probes = range(0, 512, 64 if width < 64 else 256)
+    distances = np.sort([measure(ruler, select(sample, np.s_[row : row + 1]), sample) for row in probes])
     near, far = distances[:, 2, None], np.maximum(distances[:, 16, None], 1e-300)
     with np.errstate(invalid="ignore"):
         reach = near * (near / far) ** max(math.log(points / 2560, 8), 0)
-    return float((distances > 2.5 * reach).mean())
+    return float((distances > (3.2 if nearest_norm(ruler)[0] == SUM else 2.5) * reach).mean())

@@ -23,7 +23,7 @@ from pgknn.search.layout import (
     fill_blocks,
     rounding,
 )
-from pgknn.search.points import Integers
+from pgknn.search.points import Floats, Integers
 
 SAMPLE = 32
 """How many of its rows decide where a node is split."""
@@ -59,18 +59,34 @@ def arrange(form: Form, blocks: Words, rows: int, oblique: bool) -> Positions:
     """An order of the first `rows` images that keeps those of each leaf and each node close together."""
     order, keys = np.arange(rows, dtype=np.int32), np.empty(rows, np.float32)
     caps = np.concatenate((np.full(form.smooth, np.inf, np.float32), form.caps))
+    scales = _scales(form, blocks)
     task = CHUNK if rows > 4 * CHUNK else max(rows // threads.count(), CHUNK // 8)
 
     def split(run: tuple[int, int]) -> list[tuple[int, int]]:
         start, stop = run
         whole, middle = stop - start <= task, _middle(start, stop)
-        _divide(blocks, caps, oblique, order, keys, start, stop, whole, np.empty(64, np.int64))
+        _divide(blocks, caps, scales, oblique, order, keys, start, stop, whole, np.empty(64, np.int64))
         return [] if whole else [(start, middle), (middle, stop)]
 
     runs = [(0, rows)] if form.plain else []
     while runs:
         runs = [half for halves in threads.map(split, runs) for half in halves]
     return order
+
+
+def _scales(form: Form, blocks: Words) -> Floats:
+    """What each column's spread counts for in choosing splits.
+
+    A category of many values is as mixed after a split as before, and would win every one. So it is
+    judged as a number whose whole range is a few caps.
+    """
+    scales = np.ones(form.plain)
+    if len(form.caps):
+        sample = blocks[:: -(-len(blocks) // 8), form.smooth : form.plain]
+        steps = np.diff(np.sort(np.hstack(list(sample))))
+        many = np.count_nonzero(steps, axis=1) > steps.shape[1] // 3
+        scales[form.smooth :][many] = 4 * form.caps[many] / steps[many].sum(axis=1)
+    return scales
 
 
 def _balls(form: Form, leaves: Words, each: int) -> Words:
@@ -108,6 +124,7 @@ def _at(blocks: NDArray[Any], row: int, column: int) -> Any:
 def _divide(
     blocks: Words,
     caps: Words,
+    scales: Floats,
     oblique: bool,
     order: Positions,
     keys: Words,
@@ -134,7 +151,7 @@ def _divide(
                     blocks, caps, other, order[place]
                 )
         else:
-            column = _widest(blocks, caps, order, start, step)
+            column = _widest(blocks, caps, scales, order, start, step)
             for place in range(start, stop):
                 keys[np.uint64(place)] = _at(blocks, order[np.uint64(place)], column)
         middle = _middle(start, stop)
@@ -165,14 +182,17 @@ def _furthest(blocks: Words, caps: Words, order: Positions, start: int, step: in
 
 
 @helper
-def _widest(blocks: Words, caps: Words, order: Positions, start: int, step: int) -> int:
+def _widest(blocks: Words, caps: Words, scales: Floats, order: Positions, start: int, step: int) -> int:
     widest, most = 0, -1.0
     for column in range(len(caps)):
         mean = spread = 0.0
         for sample in range(SAMPLE):
             mean += _at(blocks, order[start + sample * step], column) / SAMPLE
         for sample in range(SAMPLE):
-            gap = min(abs(_at(blocks, order[start + sample * step], column) - mean), caps[column] / 2)
+            gap = min(
+                abs(_at(blocks, order[start + sample * step], column) - mean) * scales[column],
+                caps[column] / 2,
+            )
             spread += gap * gap
         if spread > most:
             widest, most = column, spread
