@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -48,6 +49,12 @@ def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, frame, 
     first, second = (each._ask(lambda view: view.entry.statistics) for each in (streamed, held))
     assert first == second
     assert len(first["v"]["median"]) == 300
+
+
+def test_a_taken_name_is_refused_before_the_rows_are_read(db):
+    db.create("d", {"x": [1.5]})
+    with pytest.raises(InputError, match="already exists"):
+        db.create("d", io.BytesIO(b"x\n\xff"))
 
 
 def test_queries_in_blocks_get_the_answers_of_their_frame(db, frame, file):

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import random
+import resource
 import tracemalloc
 from datetime import date, timedelta
 from decimal import Decimal
@@ -80,6 +81,20 @@ def test_the_last_row_settles_how_the_first_is_read(usual, last, kind, first, pa
 def test_a_fault_in_the_last_block_is_named_by_its_place_in_the_file(usual, last, message, small_blocks):
     with pytest.raises(InputError, match=message):
         read_training(opened(as_csv(usual, last)), name="d", id="key")
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_temporary_folder_with_no_room_is_named(piped, tmp_path, small_blocks):
+    content = as_csv("word" * 50, "60,a")
+    (tmp_path / "rows").write_text(content)
+    read(tmp_path / "rows")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, usual[1]))
+    try:
+        with pytest.raises(InputError, match="another folder in TMPDIR"):
+            read(opened(content) if piped else tmp_path / "rows")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def test_messy_csv_reads_alike_wherever_blocks_end():

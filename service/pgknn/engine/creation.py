@@ -23,9 +23,11 @@ from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
 from pgknn.tables.spool import Long, Values, whole
 from pgknn.tables.training import Training, read_training
+from pgknn.tables.types import is_number
 from pgknn.tables.vectors import axes_of
 
 VECTOR_PARTS = 256
+MOST_TARGETS_LISTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
     settings = check(recipe.settings)
     recipe = replace(recipe, settings=_storable(settings))
     migrate.ensure(server)
+    with server.connection() as connection:  # a taken name is refused before a large file is read
+        catalog.call(connection, "_checked_options", name, {"replace": recipe.replace})
     training = None if isinstance(source, Query) else recipe.read(name, source, header)
     with server.transaction() as connection:
         if training is None:
@@ -83,10 +87,11 @@ def load(connection: Connection, name: str, training: Training, recipe: Recipe) 
     settings = ({"scaling": "none"} if training.unscaled else {}) | recipe.settings
     with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
         statistics = pool.submit(_statistics, training, settings.get("scaling", "auto"))
+        census = pool.submit(_census, training)
         staged = writes.stage(connection, training.columns, training.id, training.table)
     resolved = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
     options = vars(recipe) | {each: getattr(training, each) for each in resolved}
-    options |= {"settings": settings, "statistics": statistics.result()}
+    options |= {"settings": settings, "statistics": statistics.result(), "census": census.result()}
     return Entry(catalog.call(connection, "_adopt", name, staged, _given(options)))
 
 
@@ -99,6 +104,24 @@ def _reserve(connection: Connection, name: str, recipe: Recipe) -> Entry:
     )
     options = {"id": "id", "generated_id": True, "replace": recipe.replace, "pending": pending}
     return Entry(catalog.call(connection, "_adopt", name, staged, options))
+
+
+def _census(training: Training) -> dict[str, Any]:
+    """What the catalog would otherwise scan the rows for."""
+    table = training.table
+    if training.target is None:
+        return {"rows": len(table), "labelled": 0}
+    targets = table[training.target]
+    census: dict[str, Any] = {"rows": len(table), "labelled": len(table) - targets.null_count}
+    # The first rows rule out most regressions, whose distinct values would be slow to list.
+    if (
+        is_number(targets.type)
+        and len(targets.slice(0, 2 * MOST_TARGETS_LISTED).unique()) <= MOST_TARGETS_LISTED
+    ):
+        distinct = targets.unique().drop_null()
+        if len(distinct) <= MOST_TARGETS_LISTED:
+            census["targets"] = distinct.to_pylist()
+    return census
 
 
 def _statistics(training: Training, scaling: str) -> Statistics:

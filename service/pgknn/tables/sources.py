@@ -24,7 +24,7 @@ from pgknn.tables.grid import Expected, to_sheet
 from pgknn.tables.json_lines import is_json, read_json
 from pgknn.tables.memory import from_memory
 from pgknn.tables.sheet import Sheet
-from pgknn.tables.spool import no_room
+from pgknn.tables.spool import needing_room
 from pgknn.tables.totals import without_totals
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
@@ -66,13 +66,9 @@ def _is_date(source: object) -> bool:
 
 def _from_stream(stream: Any, name: str, expected: Expected) -> Sheet:
     """A file is read more than once, so what cannot be rewound is copied first."""
-    with tempfile.SpooledTemporaryFile(spool.BLOCK_BYTES) as file:
+    with needing_room(), tempfile.SpooledTemporaryFile(spool.BLOCK_BYTES) as file:
         while data := _read(stream, name):
-            try:
-                file.write(data)
-                file.flush()
-            except OSError as error:
-                raise no_room(error) from None
+            file.write(data)
         file.seek(0)
         return _from_file(file, name, expected)
 

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Any, TypeAlias
@@ -37,7 +38,8 @@ class _Spool:
     """A file with no name, so nothing is left behind however the process ends."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once no column needs it
+        with needing_room():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once no column needs it
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.raw.close)
 
@@ -46,13 +48,10 @@ class _Spool:
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write(batch)
         data = sink.getvalue()
-        try:
-            with self._lock:
-                offset = self._file.seek(0, 2)
-                self._file.write(data)
-                self._file.flush()
-        except OSError as error:
-            raise no_room(error) from None
+        with needing_room(), self._lock:
+            offset = self._file.seek(0, 2)
+            self._file.write(data)
+            self._file.flush()
         return _Piece(offset, data.size, len(block), block.null_count)
 
     def get(self, piece: _Piece) -> pa.Array:
@@ -62,11 +61,15 @@ class _Spool:
         return pa.ipc.open_stream(data).read_next_batch().column(0)
 
 
-def no_room(error: OSError) -> InputError:
-    return InputError(
-        f"A large input is read by way of {tempfile.gettempdir()!r}, which failed: {error.strerror}. "
-        "Make room there, or name another folder in TMPDIR."
-    )
+@contextmanager
+def needing_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"A large input is read by way of {tempfile.gettempdir()!r}, which failed: {error.strerror}. "
+            "Make room there, or name another folder in TMPDIR."
+        ) from None
 
 
 class Long:
