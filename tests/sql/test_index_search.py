@@ -73,7 +73,10 @@ def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql,
         target="y",
         task="regression",
     )
-    assert ask.index(server, recall=0.9)["recall"] >= 0.9
+    measured = ask.index(server, recall=0.9)
+    assert measured["recall"] >= 0.9
+    assert measured["ready"] == (measured["speed_up"] >= 1.2)
+    assert ask.neighbors([0])[0]["exact"] != measured["ready"]
     sql.execute("""SELECT knn.configure('d', '{"algorithm": "hnsw"}')""")
     with ask.scanning_the_index(times=3):
         assert ask.ids([0], filter={"x": {">": 4990}}) == [4991, 4992, 4993, 4994, 4995]

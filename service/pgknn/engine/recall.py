@@ -28,6 +28,8 @@ LEAST_QUERIES, MOST_QUERIES = 1_000, 5_000
 QUERIES_AT_ONCE = 64
 LEAST_K, MOST_K = 10, 100
 MARGIN = 3  # standard errors: other queries, on another graph, must meet the target too
+TIMED_QUERIES, TIMED_SECONDS = 12, 0.5
+LEAST_ROWS = 1_000  # with fewer, either search is nearly all overhead
 LEAST_SPEED_UP = 1.2  # less is within the noise of timing
 
 
@@ -76,12 +78,15 @@ def _search_efforts(
             break
 
     recall = float(1 - misses.mean())
-    speed_up = _seconds_a_query(scan, queries, k) / _seconds_a_query(indexed, queries, k)
+    speed_up = _speed_up(scan, indexed, queries, k)
     reason = None
     if not accurate:
         reason = f"At the widest search its recall was {recall:.4f}, too little to promise {target:g}."
-    elif speed_up < LEAST_SPEED_UP:
-        reason = f"It is no faster than the exact scan (speed-up {speed_up:.2f})."
+    elif speed_up < LEAST_SPEED_UP or view.census.rows < LEAST_ROWS:
+        reason = (
+            f"On {view.census.rows:,} rows it is no faster than the exact scan, "
+            f"or too little to matter (speed-up {speed_up:.2f})."
+        )
     return {
         "k": k,
         "queries": len(misses),
@@ -129,15 +134,19 @@ def _changed(view: View, exact: Path, indexed: Path, queries: pa.Table) -> float
     return float(np.mean(true != found))
 
 
-def _seconds_a_query(path: PostgresPath, queries: pa.Table, k: int) -> float:
-    """The mean over up to a second of single queries, without the slowest, which met a cold cache."""
-    seconds: list[float] = []
-    unwatched = replace(path, progress=lambda _: None)
-    for place in np.arange(50) % len(queries):
+def _speed_up(scan: PostgresPath, indexed: PostgresPath, queries: pa.Table, k: int) -> float:
+    """The paths take turns, and each query counts at its best, since the machine has other work."""
+
+    def seconds(path: PostgresPath, query: pa.Table) -> float:
         start = time.perf_counter()
-        unwatched.nearest(queries[place : place + 1], k)
-        seconds.append(time.perf_counter() - start)
-        path.progress(1)
-        if len(seconds) >= 3 and sum(seconds) > 1:
+        replace(path, progress=lambda _: None).nearest(query, k)
+        return time.perf_counter() - start
+
+    totals = np.zeros(2)
+    for done in range(TIMED_QUERIES):
+        query = queries.slice(done % len(queries), 1)
+        totals += np.min([[seconds(scan, query), seconds(indexed, query)] for _ in range(3)], axis=0)
+        scan.progress(1)
+        if done and totals.sum() > TIMED_SECONDS:
             break
-    return float(np.mean(sorted(seconds)[:-1]))
+    return float(totals[0] / totals[1])

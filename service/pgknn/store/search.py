@@ -16,7 +16,9 @@ from psycopg import postgres, sql
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
+from pgknn.model.schema import Column, Type
 from pgknn.store.server import Connection, Server
+from pgknn.tables.types import arrow_type
 
 Description = dict[str, Any]
 
@@ -24,16 +26,7 @@ MAX_CONNECTIONS = 4
 ROWS_SCANNED_A_TRIP = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C
 QUERIES_A_TRIP = 256
 
-# How each type travels: its name in Postgres and in Arrow.
-TYPES = {
-    "integer": ("bigint", pa.int64()),
-    "float": ("float8", pa.float64()),
-    "boolean": ("boolean", pa.bool_()),
-    "text": ("text", pa.string()),
-    "date": ("date", pa.date32()),
-    "timestamp": ("timestamp", pa.timestamp("us")),
-    "timestamptz": ("timestamptz", pa.timestamp("us", "UTC")),
-}
+SQL_TYPES = {"integer": "bigint", "float": "float8"}  # the other types go by their own names
 
 SEARCH = """
     SELECT array_agg(query + %(first)s), array_agg(id::{id}), array_agg(target::{target}),
@@ -65,12 +58,13 @@ def search(
     """
     types = {column["name"]: column["type"] for column in description["columns"]}
     regression = description["task"] == "regression"
-    id_sql, id_type = TYPES[types[description["id"]]]
-    target_sql, target_type = TYPES["float" if regression else types.get(description["target"], "text")]
+    id: Type = types[description["id"]]
+    target: Type = "float" if regression else types.get(description["target"], "text")
+    id_type, target_type = (arrow_type(Column("", type, "other")) for type in (id, target))
     schema = pa.schema(
         {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
     )
-    statement = SEARCH.format(id=id_sql, target=target_sql)
+    statement = SEARCH.format(id=SQL_TYPES.get(id, id), target=SQL_TYPES.get(target, target))
     features = queries.select(description["features"])
     vectors = [name for name in description["features"] if types[name] == "vector"]
     shared = {

@@ -35,7 +35,7 @@ CREATE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._a
 RETURNS knn._hit[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
-    effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 2 ELSE 1 END);
+    effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 3 ELSE 1 END);
     -- Tables are full of ties, which the rows past the k-th bring to light.
     wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 WHEN ask.sharing OR ask.precise THEN 2 ELSE 0 END;
     keys record := knn._index_keys(space, index);
