@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import psycopg
-from psycopg import sql
+from psycopg import generators, sql
 from psycopg.types.json import Jsonb
 
 from pgknn.errors import InputError
@@ -15,7 +15,9 @@ from pgknn.model.layout import Layout
 from pgknn.model.schema import Column, Schema
 from pgknn.model.settings import Settings
 from pgknn.model.statistics import Statistics
+from pgknn.store.migrate import mismatch
 from pgknn.store.server import Connection
+from pgknn_migrations import REVISION
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,19 @@ def call(connection: Connection, function: str, *arguments: Any) -> Any:
 
 
 def describe(connection: Connection, name: str) -> Entry:
-    return Entry(call(connection, "_describe", name))
+    """Also where a client that was running through an upgrade learns of it."""
+    query = "SELECT knn._describe(%s), version_num FROM knn._version"
+    description, revision = connection.execute(query, [name]).fetchall()[0]
+    if revision != REVISION:
+        raise mismatch(revision, f"database {connection.info.dbname}")
+    return Entry(description)
 
 
 def changes(connection: Connection, name: str, since: str | None) -> Changes:
     """Every call asks this, so it goes straight to libpq: a cursor would double its cost."""
     query = b"SELECT version, snapshot, reload, to_json(ids), secured FROM knn._changes($1, $2)"
-    result = connection.pgconn.exec_params(query, [name.encode(), since.encode() if since else None])
+    connection.pgconn.send_query_params(query, [name.encode(), since.encode() if since else None])
+    result = connection.wait(generators.execute(connection.pgconn))[0]
     if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
         raise psycopg.errors.error_from_result(result)
     version, moment, reload, ids, secured = [result.get_value(0, column) or b"" for column in range(5)]
@@ -109,6 +117,8 @@ def changes(connection: Connection, name: str, since: str | None) -> Changes:
 def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:
     """Call this first in a transaction: a snapshot older than a TRUNCATE would see no rows."""
     try:
+        if mode == "ACCESS EXCLUSIVE":  # in the order that configure and replace take their locks
+            call(connection, "_lock_name", name)
         connection.execute(sql.SQL("LOCK TABLE {} IN {} MODE").format(table_of(name), sql.SQL(mode)))
     except (psycopg.errors.UndefinedTable, psycopg.errors.InsufficientPrivilege):
         connection.rollback()
@@ -130,5 +140,5 @@ def datasets(connection: Connection) -> dict[str, list[Any]]:
 def check_name(name: object) -> str:
     """Postgres would cut a long name short, and so open another dataset."""
     if not isinstance(name, str) or not 0 < len(name.encode()) <= 63 or "\0" in name:
-        raise InputError(f"A dataset's name is text of 1 to 63 bytes, not {name!r}.")
+        raise InputError(f"A dataset's name is text of 1 to 63 bytes, not {name!r:.100}.")
     return name

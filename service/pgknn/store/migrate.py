@@ -43,6 +43,19 @@ def migration_sql(server: Server | None = None) -> str:
     return f"BEGIN;\n{PREAMBLE}{_script(stored, vector)}COMMIT;\n"
 
 
+def mismatch(stored: str, where: str) -> ServerError:
+    """What to tell a client that meets a schema of another version."""
+    found = f"The pgknn schema in {where} is version {stored}"
+    if stored > REVISION:
+        return ServerError(
+            f"{found}, newer than the {REVISION} that this pgknn knows. "
+            "Upgrade pgknn with `pip install --upgrade pgknn`."
+        )
+    return ServerError(
+        f"{found}, older than the {REVISION} that this pgknn needs. Upgrade it with `pgknn migrate`."
+    )
+
+
 def _install(server: Server, *, upgrade: bool) -> bool:
     try:
         # Read committed, so that whoever waited for the lock sees what its holder did.
@@ -76,6 +89,8 @@ def _script(stored: str | None, vector: str | None) -> str:
     config = Config(output_buffer=script, attributes={"vector_schema": vector or DEFAULT_VECTOR_SCHEMA})
     config.set_main_option("script_location", "pgknn_migrations:")
     command.upgrade(config, f"{stored}:head" if stored else "head", sql=True)
+    if stored is not None:  # so that running clients describe their datasets again, and see the version
+        script.write("UPDATE knn._datasets SET revision = revision + 1;\n")
     return script.getvalue()
 
 
@@ -100,18 +115,11 @@ def _require_pgvector(connection: Connection, server: Server) -> None:
 
 
 def _is_current(stored: str | None, server: Server) -> bool:
-    _refuse_newer(stored, server)
-    if stored not in (None, REVISION):
-        raise ServerError(
-            f"The pgknn schema in {server!r} is version {stored}, older than the {REVISION} that this pgknn "
-            "needs. Upgrade it with `pgknn migrate`."
-        )
+    if stored is not None and stored != REVISION:
+        raise mismatch(stored, repr(server))
     return stored is not None
 
 
 def _refuse_newer(stored: str | None, server: Server) -> None:
     if stored is not None and stored > REVISION:
-        raise ServerError(
-            f"The pgknn schema in {server!r} is version {stored}, newer than the {REVISION} that this pgknn "
-            "knows. Upgrade pgknn with `pip install --upgrade pgknn`."
-        )
+        raise mismatch(stored, repr(server))

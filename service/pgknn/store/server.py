@@ -1,6 +1,7 @@
 """Connections to one Postgres database, and the one place where its errors become pgknn's."""
 
 import os
+import re
 import select
 import weakref
 from collections.abc import Callable, Iterator
@@ -13,8 +14,9 @@ import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgknn.errors import Error, InputError, NotFoundError, RightsError, ServerError
+from pgknn.store.connection import Connection as Connection
+from pgknn.store.connection import SilenceError
 
-Connection = psycopg.Connection[tuple[Any, ...]]
 T = TypeVar("T")
 
 # A silent server must become an error within seconds; libpq would wait for minutes.
@@ -27,10 +29,18 @@ PATIENCE = {
     "application_name": "pgknn",
 }
 
+MOST_TRIES = 10
+
+
+class _DeadlockError(ServerError):
+    """Postgres undid the transaction, so that another could go on."""
+
+
 # By SQLSTATE, or else by its two-letter class.
 ERRORS: dict[str, type[Error]] = {
     "42501": RightsError,
     "P0002": NotFoundError,
+    "40P01": _DeadlockError,
     "42710": InputError,
     "2BP01": InputError,
     "0A": InputError,
@@ -38,16 +48,20 @@ ERRORS: dict[str, type[Error]] = {
     "23": InputError,
     "54": InputError,
 }
+ADVICE = {"53100": "Free some space on the server's disk, then try again."}
 
 
 class Server:
-    """A pool of autocommit connections that keep no session state, so PgBouncer may stand in between."""
+    """A pool of autocommit connections that keep no session state, so PgBouncer may stand in between.
 
-    def __init__(self, url: str) -> None:
+    `start` is called when a connection fails, to start a server that is pgknn's own to run.
+    """
+
+    def __init__(self, url: str, start: Callable[[], object] | None = None) -> None:
         self._options = {**PATIENCE, **parse_url(url)}
         self.engine = sqlalchemy.create_engine(
             "postgresql+psycopg://",
-            creator=partial(_connect, self._options),
+            creator=partial(_connect, self._options, start),
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,
             pool_use_lifo=True,
@@ -64,7 +78,7 @@ class Server:
 
     def connect(self) -> Connection:
         """A connection outside the pool, which the caller closes."""
-        return _connect(self._options)
+        return Connection.open(self._options)
 
     def close(self) -> None:
         _close_if_ours(self.engine, self._process)
@@ -79,6 +93,9 @@ class Server:
             connection = cast(Connection, pooled.driver_connection)
             try:
                 yield connection
+            except SilenceError:
+                self.engine.pool.dispose()  # or each idle connection would cost a later call the same wait
+                raise
             finally:
                 if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                     pooled.invalidate()
@@ -87,35 +104,55 @@ class Server:
             raise self.translate(error) from None
 
     @contextmanager
-    def transaction(self, mode: str = "") -> Iterator[Connection]:
+    def transaction(self, mode: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[Connection]:
         with self.connection() as connection:
             connection.execute(f"BEGIN {mode}")
             try:
                 yield connection
-            except BaseException:
+            except Exception:  # Ctrl-C waits for no rollback: the connection is closed instead
                 with suppress(psycopg.Error):
                     connection.rollback()
                 raise
-            connection.commit()
+            try:
+                connection.commit()
+            except psycopg.Error as error:
+                if not connection.closed or "READ ONLY" in mode:
+                    raise
+                raise ServerError(
+                    f"{self.translate(error)} It was committing, so look whether the change was made."
+                ) from None
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """Run `work` on one version of the database."""
         with self.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
             return work(connection)
 
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock."""
+        for _ in range(MOST_TRIES - 1):
+            with suppress(_DeadlockError), self.transaction() as connection:
+                return work(connection)
+        with self.transaction() as connection:
+            return work(connection)
+
     def translate(self, error: psycopg.Error) -> Error:
         state, report = error.sqlstate or "", error.diag
-        parts = (report.message_primary or str(error), report.message_detail, report.message_hint)
+        hint = ADVICE.get(state, report.message_hint)
+        parts = (report.message_primary or str(error), report.message_detail, hint)
         message = " ".join(part.strip().rstrip(".") + "." for part in parts if part)
         if kind := ERRORS.get(state) or ERRORS.get(state[:2]):
             return kind(message)
         return ServerError(f"Postgres ({self!r}): {message}")
 
 
-def _connect(options: dict[str, Any]) -> Connection:
-    return psycopg.connect(
-        make_conninfo(**options), autocommit=True, prepare_threshold=None, client_encoding="utf8"
-    )
+def _connect(options: dict[str, Any], start: Callable[[], object] | None) -> Connection:
+    try:
+        return Connection.open(options)
+    except psycopg.OperationalError as error:
+        if start is None or isinstance(error, psycopg.errors.ConnectionTimeout):
+            raise
+    start()
+    return Connection.open(options)
 
 
 def _refuse_if_hung_up(connection: Connection, *_: object) -> None:
@@ -131,9 +168,14 @@ def _close_if_ours(engine: sqlalchemy.Engine, process: int) -> None:
 
 
 def parse_url(url: str) -> dict[str, Any]:
+    """Refuses a URL in which part of the password would pass for a host, port or database, and be shown."""
     scheme, separator, rest = url.partition("://")
-    try:
-        return conninfo_to_dict(scheme.partition("+")[0] + separator + rest if separator else url)
-    except psycopg.Error:
-        # libpq's message would repeat the URL, password included.
-        raise InputError("The database URL should read postgresql://user:password@host/database.") from None
+    with suppress(psycopg.Error, UnicodeError):  # libpq's message would repeat the URL
+        options = conninfo_to_dict(scheme.partition("+")[0] + separator + rest if separator else url)
+        address = re.sub(r"^[^@/]*@", "", rest).partition("?")[0]
+        if "@" not in address and re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
+            return options
+    raise InputError(
+        "The database URL should read postgresql://user:password@host/database, "
+        "with any @, / or % in those parts written as %40, %2F or %25."
+    )

@@ -75,8 +75,10 @@ DECLARE
     written bigint;
 BEGIN
     snapshot := pg_current_snapshot();
+    -- Recovery from a backend's crash keeps the postmaster and may use transaction ids again. It resets the statistics.
     SELECT r.uuid, r.secured,
-           concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()), ':', r.revision)
+           concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()),
+                  '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), ':', r.revision)
     INTO dataset_id, secured, version FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN
         PERFORM knn._not_found(name);
