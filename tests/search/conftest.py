@@ -6,4 +6,4 @@ from pgknn.search import planner
 @pytest.fixture(autouse=True)
 def compiled(monkeypatch):
     """Small problems go through the kernels too, unless a test says otherwise."""
-    monkeypatch.setattr(planner, "plain_allowance", 0)
+    monkeypatch.setattr(planner.gate, "allowance", 0)

@@ -140,7 +140,7 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
         whole = Index(points, metric, targets=targets, classes=classes, algorithm=algorithm)
         return whole.without(dead) if len(dead) else whole
 
-    with patch.object(planner, "plain_allowance", math.inf):
+    with patch.object(planner.gate, "allowance", math.inf):
         given = {"targets": targets, "classes": classes, "leave_out": leave_out, "dead": dead}
         right = check(index("auto"), points, metric, queries, k, **given)
     paths = [("brute", planner.BARE), ("brute", planner.IMAGED)] + [

@@ -68,14 +68,14 @@ def test_within_lists_rows_inside_the_radius_or_tied_with_it(monkeypatch, name, 
     for radius in (0, np.sort(distances[0])[150] * (1 - 1e-10)):
         right = [contenders(each, range(100, 900), radius=radius) for each in distances]
         for algorithm, allowance in [("auto", np.inf), *((each, 0) for each in ALGORITHMS)]:
-            monkeypatch.setattr(planner, "plain_allowance", allowance)
+            monkeypatch.setattr(planner.gate, "allowance", allowance)
             index = Index(points, metric, algorithm=algorithm).without(np.arange(100))
             assert rows_of(index.within(queries, radius)) == right
 
 
 @pytest.mark.parametrize("allowance", [0, np.inf])
 def test_no_queries_and_no_live_rows_give_empty_answers(monkeypatch, allowance):
-    monkeypatch.setattr(planner, "plain_allowance", allowance)
+    monkeypatch.setattr(planner.gate, "allowance", allowance)
     points = line([1, 1, 2])
     index = Index(points, metric_for(points), targets=np.zeros(3))
     assert rows_of(index.nearest(points[:0], 2)) == rows_of(index.within(points[:0], 1)) == []

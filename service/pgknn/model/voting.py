@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pgknn.errors import InputError, unknown
 from pgknn.model.settings import CHOICES, Settings, label_text
 from pgknn.search.compiled import kernel
+from pgknn.search.gate import Gate
 from pgknn.search.points import TIE, Floats, Integers
 from pgknn.search.results import Voters
 
@@ -17,7 +18,7 @@ UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
 
-_plain_allowance = 20_000
+_gate = Gate(__name__, 1.5e8)
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,16 @@ def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:
     return np.asarray(vote(alone, [k], settings, np.ones(entries), shares=True).shares[0, 0])
 
 
+def warm() -> None:
+    """Compile the count now, or load it from the cache."""
+    _gate.allowance = 0
+    one = Voters(np.array([0]), np.array([1]), np.zeros(1), np.zeros(1), np.ones(1))
+    vote(one, [1], Settings(), REGRESSION)
+
+
 def _counter(entries: int) -> Callable[..., None]:
     """The count as plain Python, until that has cost about as much as loading its compiled form would."""
-    global _plain_allowance
-    _plain_allowance -= entries + 100
-    return _count.py_func if _plain_allowance > 0 and not _count.loaded else _count
+    return _count.py_func if _gate.stays_plain(7500 * (entries + 100)) else _count
 
 
 @kernel

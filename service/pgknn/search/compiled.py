@@ -49,7 +49,7 @@ class Kernel(Generic[P, R]):
             while _helpers:
                 register_jitable(forceinline=True, **_OPTIONS)(_helpers.pop())
             if self._dispatcher is None:
-                folder, usual = _cache_folder(), numba.config.CACHE_DIR
+                folder, usual = cache_folder(), numba.config.CACHE_DIR
                 numba.config.CACHE_DIR = folder
                 try:
                     self._dispatcher = numba.njit(cache=bool(folder), **_OPTIONS, **self._options)(
@@ -88,7 +88,7 @@ def natural(index: Any) -> int:
 
 
 @cache
-def _cache_folder() -> str:
+def cache_folder() -> str:
     """A writable folder named for this package's source, or "".
 
     numba notices edits to a kernel's own file only, and kernels inline helpers from other files.

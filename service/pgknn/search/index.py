@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pgknn.search import planner, threads
 from pgknn.search.census import Census, bury
 from pgknn.search.distances import CHUNK, as_rows
+from pgknn.search.gate import mark_compiled
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Ranking, Voters
 from pgknn.search.settle import Question, Settled
@@ -127,12 +128,13 @@ class Index:
 
 def warm() -> None:
     """Compile every kernel now, or load it from the cache, so that no later call waits."""
-    planner.plain_allowance = 0
+    planner.gate.allowance = 0
     points = Points(np.arange(2.0)[:, None], np.empty((2, 0), np.float32), np.empty((2, 0), np.int32))
     metric = Metric("euclidean", 2, np.zeros(1), np.ones(1), np.empty(0))
     index = Index(points, metric, targets=np.zeros(2), algorithm="kd_tree")
     index.nearest(points, 1)
     index.voters(points, 1)
+    mark_compiled(__name__)
 
 
 def _widths(points: Points) -> tuple[int, int, int]:

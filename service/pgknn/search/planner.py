@@ -11,6 +11,7 @@ import numpy as np
 from pgknn.search import plain
 from pgknn.search.census import Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
+from pgknn.search.gate import Gate
 from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, SUM, nearest_norm
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.projection import LEADING
@@ -24,8 +25,7 @@ SHAPES = {"brute": FLAT, "kd_tree": BOXES, "ball_tree": BALLS, "auto": None}
 BARE, IMAGED, FULL = range(3)
 """Stages: every row is measured; images screen them; images are projected and, unless brute, form a tree."""
 
-plain_allowance = 3e8
-"""Nanoseconds that this process may yet spend in plain numpy: about what loading the kernels takes."""
+gate = Gate("pgknn.search.index", 3e8)
 
 
 class Planner:
@@ -59,18 +59,15 @@ class Planner:
         return self._surveyed
 
     def answer(self, question: Question) -> Generator[Settled, None, None]:
-        global plain_allowance
         if self._stage == FULL and self._finder:
             return self._finder.answer(question)
         rows, census = self.survey()
         points = len(rows.numbers) - len(census.members) + len(census.sizes)
         queries = len(question.left_out)
-        if plain_allowance > 0:
-            measuring = points * (30 + 6 * self._points.width * self._slowness)
-            listed = question.k if question.radius == np.inf else question.k // 10
-            plain_allowance -= queries * (measuring + 5000 * (listed + 4))
-            if plain_allowance > 0:
-                return plain.answer(self.ruler, rows, question)
+        measuring = points * (30 + 6 * self._points.width * self._slowness)
+        listed = question.k if question.radius == np.inf else question.k // 10
+        if gate.stays_plain(queries * (measuring + 5000 * (listed + 4))):
+            return plain.answer(self.ruler, rows, question)
 
         from pgknn.search.finder import Finder
 
