@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.tables.spool import Long, Values, blocks_of, each, is_narrow, whole
+from pgknn.tables.spool import Long, Values, blocks_of, each, whole
 
 # What a string means. "written": any value, spelled out (CSV, Excel). "loose": text, unless it is numbers,
 # dates or vectors that nobody parsed (a frame). "json": the same, but for vectors. "typed": text (Arrow).
@@ -48,9 +48,9 @@ class Cells:
         return replace(self, values=values)
 
     def loaded(self) -> "Cells":
-        """With numbers, dates and booleans in memory. Only text and vectors are too large for that."""
-        is_short = isinstance(self.values, Long) and is_narrow(self.values.type)
-        return self.holding(whole(self.values)) if is_short else self
+        """In memory, unless the column is more than a block of text or vectors."""
+        fits = isinstance(self.values, Long) and self.values.fits
+        return self.holding(whole(self.values)) if fits else self
 
     def by_block(self, make: Callable[["Cells"], pa.Array]) -> Values:
         """As `each`, for a function that may have to name a row."""

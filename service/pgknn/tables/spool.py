@@ -86,6 +86,11 @@ class Long:
     def __getitem__(self, position: int) -> pa.Scalar:
         return self.slice(position % len(self), 1)[0]
 
+    @property
+    def fits(self) -> bool:
+        """Whether this column alone may be held in memory."""
+        return _is_narrow(self.type) or self.nbytes <= BLOCK_BYTES
+
     def blocks(self) -> Iterator[tuple[int, pa.Array]]:
         return zip(self._edges, map(self._spool.get, self._pieces), strict=False)
 
@@ -134,7 +139,7 @@ class Long:
         held, pieces = [], []
         for (start, block), piece in zip(self.blocks(), self._pieces, strict=True):
             made = make(start, block)
-            if is_narrow(made.type):
+            if _is_narrow(made.type):
                 held.append(made)
             else:
                 pieces.append(piece if made.equals(block) else self._spool.put(made))
@@ -149,7 +154,7 @@ class Long:
         return Long(self._spool, self.type, [self._spool.put(top), *self._pieces])
 
 
-def is_narrow(type: pa.DataType) -> bool:
+def _is_narrow(type: pa.DataType) -> bool:
     """Whether a value takes so few bytes that one whole column may be held."""
     return bool(pa.types.is_primitive(type) or pa.types.is_decimal(type) or pa.types.is_null(type))
 
