@@ -31,7 +31,7 @@ class Database:
 
     def __init__(self, url: str, stack: Stack | None = None) -> None:
         self.url = url
-        self._server = Server(url)
+        self._server = Server(url, stack.start_database if stack else None)
         self._stack = stack
         self._mirrors: dict[str, Mirror] = {}
         self._set_up = migrate.check(self._server)

@@ -66,7 +66,8 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
     with server.connection() as connection:  # a taken name is refused before a large file is read
         catalog.call(connection, "_checked_options", name, {"replace": recipe.replace})
     training = None if isinstance(source, Query) else recipe.read(name, source, header)
-    with server.transaction() as connection:
+
+    def store(connection: Connection) -> None:
         if training is None:
             if not all(isinstance(each, str | None) for each in (recipe.target, recipe.id)):
                 raise InputError("With a Query, target= and id= are the names of its columns.")
@@ -78,6 +79,8 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
         point_out(entry.description["notes"])
         if "pending" not in entry.description["options"]:
             _settle(connection, entry, settings)
+
+    server.write(store)
 
 
 def load(connection: Connection, name: str, training: Training, recipe: Recipe) -> Entry:
@@ -158,9 +161,12 @@ def _summarise_vectors(column: Column, vectors: Values, names: tuple[str, ...]) 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     columns = {each: changes[each] for each in ("features", "exclude") if each in changes}
     settings = check({each: value for each, value in changes.items() if each not in columns})
-    with server.transaction() as connection:
+
+    def change(connection: Connection) -> None:
         entry = Entry(catalog.call(connection, "_configure", name, columns | _storable(settings)))
         _settle(connection, entry, settings)
+
+    server.write(change)
 
 
 def _storable(settings: dict[str, Any]) -> dict[str, Any]:

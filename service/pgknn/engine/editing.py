@@ -1,6 +1,8 @@
 """Adding, changing and removing rows. Each call is one transaction."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from pgknn.store.server import Connection, Server
 from pgknn.tables.labels import match_labels
 from pgknn.tables.long_table import Table, with_columns
 from pgknn.tables.rows import Writes, read_ids, read_writes
+from pgknn.tables.sources import is_spent
 from pgknn.tables.spool import whole
 
 
@@ -29,24 +32,34 @@ def upsert(
     while True:
         with server.connection() as connection:
             entry = catalog.describe(connection, name)
+        if pending := entry.description["options"].get("pending"):
+            with server.transaction() as connection:
+                if locked := _locked(connection, entry, "ACCESS EXCLUSIVE"):
+                    recipe = creation.Recipe(**pending)
+                    return _first_rows(connection, locked, recipe, source, target, id, header)
+            continue
         # Reading a file can be slow, so it comes before the lock.
-        pending = entry.description["options"].get("pending")
-        given = None if pending else read_writes(source, entry.schema, header=header, target=target, id=id)
-        with server.transaction() as connection:
-            catalog.lock(
-                connection, name, "ROW EXCLUSIVE" if given and not given.retyped else "ACCESS EXCLUSIVE"
+        given = read_writes(source, entry.schema, header=header, target=target, id=id)
+        if (ids := server.write(partial(_upsert, entry=entry, given=given))) is not None:
+            return ids
+        if is_spent(source) or any(isinstance(each, Iterator) for each in (target, id)):
+            raise InputError(
+                f"Dataset {name!r} got other columns while the rows were being read, and they cannot be "
+                "read twice. Nothing was written: give them again."
             )
-            locked = catalog.describe(connection, name)
-            if locked.schema == entry.schema:
-                if given is None:
-                    return _first_rows(
-                        connection, locked, creation.Recipe(**pending), source, target, id, header
-                    )
-                return _upsert(connection, locked, given)
 
 
-def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any]:
-    name = entry.schema.name
+def _locked(connection: Connection, entry: Entry, mode: str) -> Entry | None:
+    """The dataset as it is once locked, unless rows that were read for `entry` no longer suit it."""
+    catalog.lock(connection, entry.schema.name, mode)
+    locked = catalog.describe(connection, entry.schema.name)
+    return locked if replace(locked.schema, features=entry.schema.features) == entry.schema else None
+
+
+def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any] | None:
+    if not (locked := _locked(connection, entry, "ACCESS EXCLUSIVE" if given.retyped else "ROW EXCLUSIVE")):
+        return None
+    entry, name = locked, entry.schema.name
     point_out(given.notes)
     for retype in given.retyped:
         column = retype.column
@@ -75,12 +88,16 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
         raise InputError(
             "delete takes either ids or a where= that names a column. To remove everything, use drop."
         )
-    with server.transaction() as connection:
+    ids = list(ids) if isinstance(ids, Iterator) else ids  # the write may be made twice
+
+    def remove(connection: Connection) -> int:
         catalog.lock(connection, name, "ROW EXCLUSIVE")
         entry = catalog.describe(connection, name)
         if where:
             return writes.delete(connection, entry, catalog.predicate(connection, entry, where))
         return writes.delete(connection, entry, rows.has_id(entry, read_ids(ids, entry.schema).to_pylist()))
+
+    return server.write(remove)
 
 
 def _first_rows(

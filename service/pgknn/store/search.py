@@ -133,7 +133,12 @@ def _spread(
             finally:
                 idle.put(borrowed)
 
-        yield from stack.enter_context(ThreadPoolExecutor(count)).map(borrow, firsts)
+        try:
+            yield from stack.enter_context(ThreadPoolExecutor(count)).map(borrow, firsts)
+        except BaseException:  # Ctrl-C reaches this thread alone, which would wait for the others
+            for each in connections:
+                each.abandon()
+            raise
 
 
 def _json(value: object) -> str:

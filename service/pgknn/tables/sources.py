@@ -8,6 +8,7 @@ import re
 import sys
 import tempfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -35,9 +36,22 @@ def load(source: Any, expected: Expected) -> Sheet:
         if source == "-":
             return _from_stream(sys.stdin.buffer, "Standard input", expected)
         return _from_path(source, expected)
-    if isinstance(source, io.IOBase) or callable(getattr(type(source), "read", None)) or _wraps_file(source):
+    if _is_stream(source):
         return _from_stream(source, "The file", expected)
     return from_memory(source, expected.schema)
+
+
+def is_spent(source: Any) -> bool:
+    """Whether reading `source` a second time would find it empty."""
+    if isinstance(source, str | os.PathLike):
+        return source == "-" or not Path(source).expanduser().is_file()
+    return isinstance(source, Iterator | pa.RecordBatchReader) or _is_stream(source)
+
+
+def _is_stream(source: object) -> bool:
+    return (
+        isinstance(source, io.IOBase) or callable(getattr(type(source), "read", None)) or _wraps_file(source)
+    )
 
 
 def _wraps_file(source: object) -> bool:
