@@ -106,6 +106,7 @@ def test_the_id_and_chosen_columns_are_kept():
     read = query("tag,ID,mass,island\n007,12,41,Dream\n", BIRDS, keep=["TAG"])
     assert read.kept.to_pydict() == {"id": [12], "tag": ["007"]}
     assert query({"id": 3, "mass": 41, "island": "Dream"}, BIRDS).kept.to_pydict() == {"id": [3]}
+    assert query({"id": 3.0, "mass": 41, "island": "Dream"}, BIRDS).kept == pa.table({"id": [3]})
 
 
 def test_labels_and_categories_take_the_stored_type():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pgknn.errors import InputError, unknown
 from pgknn.model.schema import Column, Schema
 from pgknn.tables.casting import cast, exactly
-from pgknn.tables.cells import Cells, Origin, about, naming
+from pgknn.tables.cells import Cells, Origin, about, attempt, naming
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
@@ -101,7 +101,10 @@ def _kept(sheet: Sheet, schema: Schema, keep: Iterable[str]) -> Table:
     arrays = {}
     for name in dict.fromkeys([*([id] if id else []), *resolve_all(keep, sheet.names, "column to keep")]):
         cells = sheet.cells(name)
-        if cells.values.type != pa.string():
+        if name == id and cells.values.type == pa.float64():  # as pandas and some JSON write whole numbers
+            integers = attempt(cells.values, pa.int64())
+            arrays[name] = cells.values if integers is None else sheet.stow(integers)
+        elif cells.values.type != pa.string():
             arrays[name] = cells.values
         elif name == id:
             arrays[name] = sheet.stow(infer_ids(cells))
