@@ -113,6 +113,11 @@ def test_a_sample_of_validation_rows_is_announced(db, table):
     assert "sample" not in notes_of(dataset.tune(k=1).run())
 
 
+def test_a_large_fold_may_train_on_two_rows(db, table):
+    result = db.create("t", table(rows=4000, classes=0), target="y").tune(k=[1, 2, 3], cv=0.9995).run()
+    assert (result.skipped, result.trials["train_score"][0]) == ([3], 0)
+
+
 def test_the_seed_decides_the_folds(db, table):
     dataset = db.create("t", table(classes=0), target="y")
     first, again, other = (dataset.tune(k=3, seed=seed).run().best_score for seed in (1, 1, 2))

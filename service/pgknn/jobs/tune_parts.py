@@ -38,7 +38,7 @@ def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, shar
     rows = len(plan.split.validation(fold))
     numbers = len(ks) * len(plan.grid.ballots) * max(plan.scoring.classes, 1)
     slices = min(rows // SLICE_ROWS, MOST_SLICES, MOST_TALLIES // numbers) if plan.scoring.adds_up else 1
-    slices = max(slices, 1)
+    slices = max(min(slices, plan.split.fewest_voters), 1)  # each needs a training row to score too
     per_row = len(plan.targets) * plan.layout.width + DIFFERENCES_PER_VOTE * votes_counted(
         plan.grid.ballots, ks
     )

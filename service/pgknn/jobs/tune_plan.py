@@ -18,7 +18,7 @@ from pgknn.jobs.tune_request import Request, check_against_rows, check_request
 from pgknn.model import grid, splits
 from pgknn.model.grid import Grid
 from pgknn.model.layout import Layout
-from pgknn.model.learning import learn_weights
+from pgknn.model.learning import is_worthwhile, learn_weights
 from pgknn.model.rows import Rows
 from pgknn.model.scores import Scoring
 from pgknn.model.settings import LEARNED, Settings, label_text
@@ -140,7 +140,7 @@ def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: Rows) -> 
     if any(result.get("learned") == weights for result in results):
         return True
     afresh = replace(settings, feature_weights=None)
-    return weights == learn_weights(
+    return is_worthwhile(layout, len(rows)) and weights == learn_weights(
         layout, rows, entry.schema.task == "classification", afresh, check=job.check
     )
 
