@@ -1,5 +1,6 @@
 """A database where nobody is a superuser and pgvector lies in a schema of its own, off the search path."""
 
+import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -171,10 +172,92 @@ def test_a_superusers_job_stops_when_the_owner_changes_the_key_function(urls, ow
         running = pool.submit(asker.index, server)
         (name,) = eventually(lambda: owner.connection.execute(trial).fetchone())
         owner.connection.execute(f"""
-            CREATE OR REPLACE FUNCTION knn_data.{name}(float8[], "Ext ras".vector[], text[])
+            CREATE OR REPLACE FUNCTION knn_data.{name}(float8[], "Ext ras".vector[], text[], regclass)
             RETURNS "Ext ras".vector LANGUAGE plpgsql IMMUTABLE
             AS 'BEGIN RAISE ''ran as %'', current_user; END'
         """)
         older.rollback()
         with pytest.raises(pgknn.Error, match="could run the function"):
             running.result()
+
+
+def test_an_index_tells_a_role_with_no_privilege_nothing_of_the_rows(urls, owner):
+    owner.connection.execute("UPDATE knn_data.d SET x = x + 987654")
+    with closing(Server(urls["owner"])) as server:
+        name = owner.index(server)["index"]
+    call = f"SELECT {name}('{{0}}', '{{\"[0,0]\"}}', '{{red}}', 'knn._keys')"
+    ((constants,),) = owner.connection.execute("SELECT constants FROM knn._keys")
+    assert constants[0] == approx(987655.95)
+    assert owner.connection.execute(call).fetchone()[0]
+    reader = conninfo_to_dict(urls["reader"])["user"]
+    for withdrawal in (
+        "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY",
+        f"REVOKE ALL ON knn_data.d FROM {reader}",
+    ):
+        owner.connection.execute(withdrawal)
+        with asking(urls["reader"]) as stranger:
+            ((definitions,),) = stranger.connection.execute(
+                "SELECT pg_get_indexdef(%s::regclass) || pg_get_functiondef(%s::regproc)", [name, name]
+            )
+            assert "98765" not in definitions
+            assert not any(str(int(each)) in definitions for each in constants if abs(each) > 1e9)
+            assert stranger.connection.execute("SELECT * FROM knn._keys").fetchall() == []
+            with refused("42501", "may not compute"):
+                stranger.connection.execute(call)
+    with psycopg.connect(urls["admin"], autocommit=True) as shared:
+        for _ in range(7):  # plans can turn generic after five calls
+            shared.execute(call, prepare=False)
+        shared.execute(f"SET ROLE {reader}")
+        with refused("42501", "may not compute"):
+            shared.execute(call, prepare=False)
+
+
+@pytest.mark.parametrize("table", ["knn_data.d", "knn_data.inbox"])
+def test_a_role_that_may_only_write_keeps_the_index_whole(urls, owner, table):
+    writer = conninfo_to_dict(urls["reader"])["user"]
+    owner.connection.execute(f"""
+        REVOKE ALL ON knn_data.d FROM {writer};
+        CREATE VIEW knn_data.inbox AS TABLE knn_data.d;
+        GRANT INSERT ON {table} TO {writer}
+    """)
+    with psycopg.connect(urls["reader"], autocommit=True) as connection:
+        connection.execute(f"INSERT INTO {table} (id, team, v) VALUES (99, 'red', '[9, 9]')")
+    owner.connection.execute("DROP VIEW knn_data.inbox")
+    with owner.scanning_the_index(times=1):  # a row with no target leaves the statistics as they were
+        assert owner.ids({"x": None, "team": "red", "v": [9, 9]}, k=1) == [99]
+    owner.connection.execute("ANALYZE knn_data.d")
+
+
+def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):
+    owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
+    ready = """
+        SELECT FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation(id)
+        WHERE held_out IS NOT NULL AND indisready
+    """
+    with (
+        closing(Server(urls["owner"])) as server,
+        ThreadPoolExecutor() as pool,
+        asking(urls["owner"]) as asker,
+        psycopg.connect(urls["owner"]) as older,
+    ):
+        older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        running = pool.submit(asker.index, server)
+        eventually(lambda: owner.connection.execute(ready).rowcount)
+        with refused("40001", "again"):
+            older.execute("UPDATE knn_data.d SET x = x + 1")
+        older.rollback()
+        assert running.result()["recall"] == 1
+
+
+def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, stack, tmp_path):
+    dump = tmp_path / "dump"
+    subprocess.run([stack.program("pg_dump"), "-Fc", "-f", dump, urls["admin"]], check=True)
+    with database(stack, "template0") as url, asking(url) as restored:
+        subprocess.run([stack.program("pg_restore"), "-j", "4", "-d", url, dump], check=True)
+        with restored.scanning_the_index(times=1):
+            assert restored.ids(QUERY, k=2) == [0, 2]
+        restored.connection.execute(
+            "ALTER TABLE knn_data.d SET (parallel_workers = 1); REINDEX TABLE knn_data.d"
+        )
+        with restored.scanning_the_index(times=1):
+            assert restored.ids(QUERY, k=2) == [0, 2]

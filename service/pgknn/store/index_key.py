@@ -26,11 +26,24 @@ class Key:
     width: int
     operator: str
     lossy: bool
-    # SQL in $1 numbers, $2 vectors and $3 categories. None if the key is the lone vector itself, or its bits.
+    # SQL in $1 numbers, $2 vectors, $3 categories and `constants`. None for a lone vector or its bits.
     body: str | None = None
-    known: tuple[
-        list[int] | None, ...
-    ] = ()  # for each category column, the codes that have an axis of their own
+    # For each category column, the codes that have an axis of their own.
+    known: tuple[list[int] | None, ...] = ()
+    constants: tuple[float, ...] = ()
+
+
+class _Constants(list[float]):
+    """Whatever a key knows of the rows. Every role can read its SQL, which so holds only places in this."""
+
+    def one(self, value: float) -> str:
+        self.append(float(value))
+        return f"constants[{len(self)}]"
+
+    def many(self, values: Iterable[float]) -> str:
+        first = len(self) + 1
+        self.extend(map(float, values))
+        return f"constants[{first}:{len(self)}]"
 
 
 def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_schema: str) -> Key:
@@ -47,7 +60,11 @@ def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_sch
     # Hamming asks of a number what every metric asks of a category: whether it is the same.
     counted = len(layout.numbers) if metric.name == "hamming" else 0
     measured = len(layout.numbers) - counted
-    columns = [(f"$1[{n}]", known_codes("numbers", n)) for n in range(1, counted + 1)]
+    constants = _Constants()
+    columns = [
+        (f"coalesce($1[{n}], {constants.one(fill)})", known_codes("numbers", n))
+        for n, fill in enumerate(space.fills[:counted], 1)
+    ]
     columns += [(f"$3[{n}]", known_codes("categories", n)) for n in range(1, len(layout.categories) + 1)]
     axes = measured + layout.components + sum(min(len(codes), CATEGORY_AXES) for _, codes in columns)
     if axes > STORED_WIDTH:
@@ -57,23 +74,26 @@ def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_sch
     type = "vector" if axes <= VECTOR_WIDTH else "halfvec"
 
     centers, factors, penalties = _normalised(metric, sample, counted)
-    scalars = [_numbers(centers[:measured], factors[:measured], LARGEST[type])] if measured else []
+    numbers = ", ".join(constants.many(each[:measured]) for each in (space.fills, centers, factors))
+    scalars = [f"knn._key_numbers($1, {numbers}, {LARGEST[type]})"] if measured else []
     scalars += [
-        _category(value, codes, min(penalty, LARGEST[type]), operator)
+        _category(constants, value, codes, min(penalty, LARGEST[type]), operator)
         for (value, codes), penalty in zip(columns, penalties, strict=True)
     ]
     if padding := blocks * width - axes:
-        scalars.append(_array([0.0] * padding))
+        scalars.append(constants.many([0] * padding))
     pieces = [f"({' || '.join(scalars)})::{vector_schema}.vector"] if scalars else []
     for place, column in enumerate(layout.vectors, 1):
         own = layout.axes[column.name]
-        pieces.append(_vector(place, centers[own], factors[own], LARGEST[type]))
+        pieces.append(_vector(constants, place, centers[own], factors[own], LARGEST[type], vector_schema))
     body = f" OPERATOR({vector_schema}.||) ".join(pieces)
     if blocks > 1:
         body = f"knn._key_folded({body}, {width})"
     known = tuple(codes if len(codes) <= CATEGORY_AXES else None for _, codes in columns)
     lossy = not exact or None in known or blocks > 1 or (metric.name == "hamming" and bool(layout.vectors))
-    return Key(type, width, operator, lossy, f"({body})::{vector_schema}.{type}", known[counted:])
+    return Key(
+        type, width, operator, lossy, f"({body})::{vector_schema}.{type}", known[counted:], tuple(constants)
+    )
 
 
 def _operator(metric: Metric) -> tuple[str, bool]:
@@ -99,31 +119,23 @@ def _normalised(metric: Metric, sample: Points, counted: int) -> tuple[Floats, F
         return centers, factors * np.random.default_rng(0).choice([-1, 1], len(factors)), penalties / typical
 
 
-def _numbers(centers: Floats, factors: Floats, largest: float) -> str:
-    return f"knn._key_numbers($1, {_array(centers)}, {_array(factors)}, {largest})"
-
-
-def _category(value: str, codes: list[int], penalty: float, operator: str) -> str:
+def _category(constants: _Constants, value: str, codes: list[int], penalty: float, operator: str) -> str:
     """Axes on which different values lie `penalty` apart, or for cosine that far from the origin."""
     code = f"knn._key_code({value})"
     if len(codes) <= CATEGORY_AXES:
-        length = penalty / {"<->": 2**0.5, "<+>": 2, "<=>": 1}[operator]
-        return f"knn._key_one_hot({code}, '{{{','.join(map(str, sorted(codes)))}}}', '{length:.17g}')"
+        length = constants.one(penalty / {"<->": 2**0.5, "<+>": 2, "<=>": 1}[operator])
+        return f"knn._key_one_hot({code}, {constants.many(sorted(codes))}::bigint[], {length})"
     share = {"<->": (2 * CATEGORY_AXES) ** 0.5, "<+>": CATEGORY_AXES, "<=>": CATEGORY_AXES**0.5}[operator]
-    return f"knn._key_hashed({code}, {CATEGORY_AXES}, '{penalty / share:.17g}')"
+    return f"knn._key_hashed({code}, {CATEGORY_AXES}, {constants.one(penalty / share)})"
 
 
-def _vector(place: int, centers: Floats, factors: Floats, largest: float) -> str:
+def _vector(
+    constants: _Constants, place: int, centers: Floats, factors: Floats, largest: float, schema: str
+) -> str:
     # pgvector refuses a product that underflows. A difference from a centre that is not near 0 is either 0 or
     # not very small, and moving a centre by 1e-10 of a typical key changes no ranking.
     sizes = np.clip(abs(factors), 1e-25, 1e25)
     centers = np.where(abs(centers) < 1e-10 / sizes, 1e-10 / sizes, centers)
-    literals = (
-        "'[" + ",".join(f"{each:.9g}" for each in values) + "]'"
-        for values in (centers, np.sign(factors) * sizes)
-    )
-    return f"knn._key_vector($2[{place}], {', '.join(literals)}, {largest / sizes.max():.17g}, {largest})"
-
-
-def _array(values: Iterable[float]) -> str:
-    return "'{" + ",".join(f"{each:.17g}" for each in values) + "}'::float8[]"
+    vectors = (f"{constants.many(each)}::{schema}.vector" for each in (centers, np.sign(factors) * sizes))
+    safe = constants.one(largest / sizes.max())
+    return f"knn._key_vector($2[{place}], {', '.join(vectors)}, {safe}, {largest})"

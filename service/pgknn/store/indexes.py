@@ -39,6 +39,19 @@ def status(connection: Connection, description: Description) -> dict[str, Any] |
     return dict(row[0]) if row else None
 
 
+def why_unusable(connection: Connection, description: Description) -> str | None:
+    """Why no index answers for the settings described, or None if one does."""
+    query = "SELECT (knn._ready_index(d, knn._space_of(d))).id FROM (SELECT %s::jsonb) AS given (d)"
+    if connection.execute(query, [Jsonb(description)]).fetchall()[0][0] is not None:
+        return None
+    found = status(connection, description)
+    if found is None:
+        return "It has none. Build one with create_index()."
+    if found["status"] in ("ready", "unused") and found["index"]:
+        return "Its index is for the saved metric, scaling and feature weights, and this call has others."
+    return f"Its index is {found['status']}: {found['reason']}"
+
+
 def records(connection: Connection, description: Description) -> list[Record]:
     """Each with `current`, whether it is for the space described, and `built`, whether it is there to use."""
     query = """
@@ -124,7 +137,8 @@ def declare(
         )
         if key.body:
             connection.execute(
-                "SELECT knn._create_key_functions(%s, %s, %s)", [id, Jsonb(description), key.body]
+                "SELECT knn._create_key_functions(%s, %s, %s, %b)",
+                [id, Jsonb(description), key.body, list(key.constants)],
             )
     return int(id)
 

@@ -14,7 +14,8 @@ CREATE TYPE knn._space AS (
     dims int[],          -- of each vector
     fills float8[],      -- of each number
     centers float8[],    -- of each axis: numbers, vector components, then categories twice (see knn._row_axes)
-    factors float8[]
+    factors float8[],
+    unfilled text[]      -- `numbers` with missing values left null, and so with no statistic in it
 );
 
 -- A JSON number or list of numbers as an array, with null as 0.
@@ -91,6 +92,7 @@ DECLARE
     target jsonb;
     features jsonb[] := '{}';
     numbers text[] := '{}';
+    unfilled text[] := '{}';
     vectors text[] := '{}';
     categories text[] := '{}';
     dims int[] := '{}';
@@ -134,7 +136,8 @@ BEGIN
         ELSE
             median := coalesce((summary ->> 'median')::float8, 0);
             fills := fills || median;
-            numbers := numbers || format('coalesce(%s, %L)', knn._stored_number(col), median);
+            unfilled := unfilled || knn._stored_number(col);
+            numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], median);
             IF scaling = 'none' THEN
                 centers := centers || 0::float8;
             ELSE
@@ -152,5 +155,5 @@ BEGIN
         CASE metric WHEN 'minkowski' THEN (settings ->> 'p')::float8 WHEN 'manhattan' THEN 1 ELSE 2 END::float8,
         numbers, vectors, categories, dims, fills,
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
-        factors || vector_factors || penalties || penalties);
+        factors || vector_factors || penalties || penalties, unfilled);
 END $$;

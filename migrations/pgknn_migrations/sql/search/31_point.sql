@@ -140,9 +140,9 @@ BEGIN
 END $$;
 
 -- SQL for a stored row's numbers, vectors and categories, as three arrays.
-CREATE FUNCTION knn._row_point(space knn._space) RETURNS text
+CREATE FUNCTION knn._row_point(space knn._space, numbers text[]) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format('ARRAY[%s]::float8[], ARRAY[%s]::%s[], ARRAY[%s]::text[]', array_to_string(space.numbers, ', '),
+RETURN format('ARRAY[%s]::float8[], ARRAY[%s]::%s[], ARRAY[%s]::text[]', array_to_string(numbers, ', '),
               array_to_string(space.vectors, ', '), $type$@vector@.vector$type$, array_to_string(space.categories, ', '));
 
 CREATE FUNCTION knn._stored_point(space knn._space, id text) RETURNS knn._point
@@ -151,7 +151,8 @@ DECLARE
     point knn._point;
 BEGIN
     BEGIN
-        EXECUTE format('SELECT %s FROM %s WHERE %I = %L', knn._row_point(space), space.relation, space.id ->> 'stored', id)
+        EXECUTE format('SELECT %s FROM %s WHERE %I = %L', knn._row_point(space, space.numbers), space.relation,
+                       space.id ->> 'stored', id)
         INTO point;
     EXCEPTION WHEN data_exception THEN
         NULL;  -- no row has an id of another type

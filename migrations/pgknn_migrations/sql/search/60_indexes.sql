@@ -82,19 +82,21 @@ END $$;
 
 -- SQL for the index key of a stored row, and of the query in knn._hits. A trial's differs from that of the index in
 -- use, if only by a function that changes nothing, so that the planner cannot take one for the other.
+-- Naming knn._keys in the index makes a parallel restore load that table first.
 CREATE FUNCTION knn._index_keys(space knn._space, index knn._indexes, OUT stored text, OUT query text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     key text := CASE index.form
         WHEN 'column' THEN '%s'
         WHEN 'bits' THEN format($f$@vector@.binary_quantize(%%s)::bit(%s)$f$, index.width)
-        ELSE format($f$knn_data.%s(%%s)::@vector@.%s(%s)$f$, knn._index_name(index.id), index.type, index.width) END;
+        ELSE format($f$knn_data.%s(%%s, 'knn._keys')::@vector@.%s(%s)$f$,
+                    knn._index_name(index.id), index.type, index.width) END;
 BEGIN
     IF index.held_out IS NOT NULL AND index.form IN ('column', 'bits') THEN
         key := format(CASE index.form WHEN 'bits' THEN 'substring(%s, 1, %2$s)::bit(%2$s)'
                                       ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END, key, index.width);
     END IF;
-    stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space)
+    stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space, space.unfilled)
                                           WHEN 'row' THEN quote_ident(space.dataset) || '.*' ELSE space.vectors[1] END);
     query := format(key, CASE WHEN index.form IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
 END $$;

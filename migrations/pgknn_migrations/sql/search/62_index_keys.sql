@@ -1,13 +1,67 @@
 -- The pieces of which the index job composes a key. Stored indexes depend on what these return, so a revision that
 -- changes one must drop them. No stored value makes one fail: an index must never refuse a write.
 
-CREATE FUNCTION knn._key_numbers(numbers float8[], centers float8[], factors float8[], most float8) RETURNS float8[]
+-- A key's fills, centres, factors and category codes. They tell of the rows, so they stay out of the definitions of
+-- its function and index, which every role can read. Postgres computes a row's key as whoever writes the row.
+CREATE TABLE knn._keys (
+    index bigint PRIMARY KEY REFERENCES knn._indexes ON DELETE CASCADE,
+    relation regclass NOT NULL,
+    constants float8[] NOT NULL
+);
+ALTER TABLE knn._keys ENABLE ROW LEVEL SECURITY;
+CREATE POLICY users ON knn._keys FOR SELECT USING (
+    has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation)
+    OR has_any_column_privilege(relation, 'INSERT, UPDATE')
+    OR pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation) > 0  -- through a view
+    OR pg_has_role(knn._owner_of(relation), 'USAGE'));
+CREATE POLICY owners_add ON knn._keys FOR INSERT WITH CHECK (EXISTS (
+    SELECT FROM knn._indexes i JOIN knn._job_datasets d ON d.uuid = i.dataset
+    WHERE i.id = index AND d.relation = _keys.relation AND pg_has_role(d.owner, 'USAGE')));
+CREATE POLICY owners_drop ON knn._keys FOR DELETE USING (pg_has_role(knn._owner_of(relation), 'USAGE'));
+GRANT SELECT, INSERT, DELETE ON knn._keys TO PUBLIC;
+
+-- IMMUTABLE, as the row is never updated, so that a statement looks it up once however many keys it computes.
+CREATE FUNCTION knn._key_constants(id bigint) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
+    seen float8[] := (SELECT constants FROM knn._keys WHERE index = id);
+BEGIN
+    IF seen IS NOT NULL THEN
+        RETURN seen[:];  -- a copy in memory, not a pointer into the table
+    ELSIF EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = knn._index_name(id)::name) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" may not compute the key of index %s', current_user, knn._index_name(id)),
+            HINT = 'It needs SELECT, INSERT or UPDATE on the dataset''s table.';
+    END IF;
+    RAISE serialization_failure USING
+        MESSAGE = format('Index %s was begun after this transaction was', knn._index_name(id)), HINT = 'Run it again.';
+END $$;
+
+-- A restore builds an index as the table's owner, before it grants anything. At any other time this is null.
+CREATE FUNCTION knn._key_constants_in_restore(id bigint) RETURNS float8[]
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_table_privilege('public', 'knn._keys'::regclass, 'SELECT') THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT constants[:] FROM knn._keys
+            WHERE index = id AND pg_has_role(knn._session_role(), knn._owner_of(relation), 'USAGE'));
+END $$;
+
+-- Nor can the owner then look up names in a schema, so no PL/pgSQL piece names another function, such as knn._times.
+CREATE FUNCTION knn._key_numbers(numbers float8[], fills float8[], centers float8[], factors float8[], most float8)
+RETURNS float8[] LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
     key float8[] := factors;
+    gap float8;
 BEGIN
     FOR axis IN 1 .. cardinality(key) LOOP
-        key[axis] := greatest(-most, least(most, knn._times(numbers[axis] - centers[axis], factors[axis])));
+        gap := coalesce(numbers[axis], fills[axis]) - centers[axis];
+        key[axis] := CASE WHEN gap = 0 OR factors[axis] = 0 THEN 0
+                          WHEN abs(ln(abs(gap)) + ln(abs(factors[axis]))) < 80
+                          THEN greatest(-most, least(most, gap * factors[axis]))
+                          WHEN ln(abs(gap)) + ln(abs(factors[axis])) < 0 THEN 0
+                          ELSE sign(gap) * sign(factors[axis]) * most END;
     END LOOP;
     RETURN key;
 END $$;
@@ -15,22 +69,20 @@ END $$;
 -- Within `safe` of the centre nothing overflows, and no centre is so near 0 that a product could underflow.
 CREATE FUNCTION knn._key_vector(stored @vector@.vector, centers @vector@.vector, factors @vector@.vector,
                                 safe float8, most float8) RETURNS @vector@.vector
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    IF @vector@.l2_distance(stored, centers) < safe THEN
-        RETURN (stored OPERATOR(@vector@.-) centers) OPERATOR(@vector@.*) factors;
-    END IF;
-    RETURN knn._key_numbers(stored::real[], centers::real[], factors::real[], most)::@vector@.vector;
-END $$;
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN @vector@.l2_distance(stored, centers) < safe
+            THEN (stored OPERATOR(@vector@.-) centers) OPERATOR(@vector@.*) factors
+            WHEN stored IS NOT NULL
+            THEN knn._key_numbers(stored::real[], NULL, centers::real[], factors::real[], most)::@vector@.vector END;
 
--- Keys know categories by code, which keeps their names out of the system catalogs.
+-- Keys know categories by a code of 52 bits, which a float8 holds exactly.
 CREATE FUNCTION knn._key_code(category text) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN coalesce(hashtextextended(category COLLATE "C", 0), 0);
+RETURN coalesce(hashtextextended(category COLLATE "C", 0) >> 12, 0);
 
 CREATE FUNCTION knn._key_code(number float8) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN hashfloat8extended(number, 0);
+RETURN hashfloat8extended(number, 0) >> 12;
 
 -- An axis for each known category. Any other is equally far from them all.
 CREATE FUNCTION knn._key_one_hot(code bigint, known bigint[], length float8) RETURNS float8[]
@@ -59,20 +111,15 @@ END $$;
 
 -- The sum of a key's blocks. Its axes have random signs, which makes this a random projection.
 CREATE FUNCTION knn._key_folded(key @vector@.vector, width int) RETURNS @vector@.vector
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
-DECLARE
-    total @vector@.vector := @vector@.subvector(key, 1, width);
-BEGIN
-    FOR block IN width + 1 .. @vector@.vector_dims(key) BY width LOOP
-        total := total OPERATOR(@vector@.+) @vector@.subvector(key, block, width);
-    END LOOP;
-    RETURN total;
-END $$;
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN (SELECT @vector@.sum(@vector@.subvector(key, block, width))
+        FROM generate_series(1, @vector@.vector_dims(key), width) AS block);
 
 -- Makes the function of a key and, where a row's features cannot be passed as arrays, the one that takes the row.
 -- They are never replaced: the index would stay valid, and wrong. Their SET clause also keeps the planner from
--- inlining them anew for every search.
-CREATE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text) RETURNS void
+-- inlining them anew for every search. A plan holds the constants, and the idle mention of a table under row-level
+-- security keeps Postgres from using that plan for another role.
+CREATE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text, constants float8[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.id = _create_key_functions.id);
@@ -80,14 +127,18 @@ DECLARE
     name text := 'knn_data.' || knn._index_name(id);
     owner regrole := (SELECT relowner FROM pg_class WHERE oid = space.relation::regclass);
     template text := $f$
-        CREATE FUNCTION %1$s(%2$s) RETURNS @vector@.%3$s
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 RETURN %4$s;
-        GRANT EXECUTE ON FUNCTION %1$s(%2$s) TO PUBLIC;
-        ALTER FUNCTION %1$s(%2$s) OWNER TO %5$s$f$;
+        CREATE FUNCTION %1$s(%2$s, regclass) RETURNS @vector@.%3$s
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 BEGIN ATOMIC SELECT %4$s; END;
+        GRANT EXECUTE ON FUNCTION %1$s(%2$s, regclass) TO PUBLIC;
+        ALTER FUNCTION %1$s(%2$s, regclass) OWNER TO %5$s$f$;
 BEGIN
-    EXECUTE format(template, name, $f$float8[], @vector@.vector[], text[]$f$, index.type, body, owner);
+    INSERT INTO knn._keys VALUES (id, space.relation::regclass, constants);
+    EXECUTE format(template, name, $f$float8[], @vector@.vector[], text[]$f$, index.type, format(
+        '%s FROM coalesce(knn._key_constants_in_restore(%2$s), knn._key_constants(%2$s)) AS constants '
+        'WHERE true OR EXISTS (SELECT FROM knn._keys)', body, id), owner);
     IF index.form = 'row' THEN
         EXECUTE format(template, name, space.relation, index.type,
-                       format('(SELECT %s(%s) FROM (SELECT ($1).*) AS stored)', name, knn._row_point(space)), owner);
+                       format('%s(%s, $2) FROM (SELECT ($1).*) AS stored', name, knn._row_point(space, space.unfilled)),
+                       owner);
     END IF;
 END $$;

@@ -38,7 +38,7 @@ BEGIN
     END IF;
 END $$;
 
--- The index itself and the functions that make its key. The row in knn._indexes stays.
+-- The index itself and the functions and constants that make its key. The row in knn._indexes stays.
 CREATE FUNCTION knn._drop_index_objects(id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
@@ -49,6 +49,7 @@ BEGIN
     IF functions IS NOT NULL THEN
         EXECUTE 'DROP FUNCTION ' || functions;
     END IF;
+    DELETE FROM knn._keys WHERE index = id;
 END $$;
 
 -- Before a table is dropped or changed. If the dataset lives on, knn._space_changed finds its index stale.
