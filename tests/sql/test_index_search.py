@@ -1,11 +1,15 @@
 """Searches on an index: that it is really used, and that it returns the rows it should."""
 
 import datetime
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
+
+from pgknn import DataWarning
+from tests.services import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -127,3 +131,31 @@ def test_an_index_refuses_no_write(db, server, sql, ask):
     with ask.scanning_the_index(times=0):  # it has no axis for these categories
         assert ask.ids({"x": 0, "c": None, "v": [0, 0]}, k=1) == [1101]
         assert ask.ids({"x": 1e100, "c": "new", "v": [3e38, -3e38]}, k=1) == [1100]
+
+
+def test_python_says_why_it_scans_when_asked_for_the_index(db, server, ask):
+    points = vectors(np.random.default_rng(0), 4, rows=30)
+    ds = db.create("d", points)
+    with pytest.warns(DataWarning, match="was scanned.*has none"):
+        assert ds.neighbors(points[:2], k=1, algorithm="hnsw").ids.tolist() == [[0], [1]]
+    ask.index(server)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ds.neighbors(points[:2], algorithm="hnsw")
+    with pytest.warns(DataWarning, match="this call has others"):
+        ds.neighbors(points[:2], algorithm="hnsw", metric="cosine")
+    ds.configure(metric="cosine")
+    with pytest.warns(DataWarning, match="is stale"):
+        ds.neighbors(points[:2], algorithm="hnsw")
+
+
+def test_prediction_sets_on_an_index_are_the_exact_ones(db, server, sql, ask):
+    dice = np.random.default_rng(0)
+    points = vectors(dice, 4, rows=180)
+    ds = db.create("d", points[:150], target=np.where(points[:150, 0] > dice.normal(size=150), "p", "q"))
+    index = ask.index(server)["index"]
+    sets = ds.predict_set(points[150:], confidence=0.9, algorithm="hnsw")
+    assert sets == ds.predict_set(points[150:], confidence=0.9, algorithm="brute")
+    assert {len(each) for each in sets} == {1, 2}
+    db.close()  # a backend reports its scans when it ends
+    eventually(lambda: sql.execute("SELECT pg_stat_get_numscans(%s::regclass) >= 180", [index]).fetchone()[0])

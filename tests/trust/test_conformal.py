@@ -13,7 +13,7 @@ import pgknn
 from pgknn.engine import confidence
 from pgknn.model.conformal import cutoff, rows_needed
 
-PATHS = [{"algorithm": "kd_tree"}, {"algorithm": "scan"}, {"algorithm": "hnsw"}, {"memory_limit": 1000}]
+PATHS = [{"algorithm": "kd_tree"}, {"algorithm": "scan"}, {"memory_limit": 1000}]
 
 
 def blobs(rows, seed):

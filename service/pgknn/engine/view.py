@@ -18,6 +18,7 @@ from pgknn.engine.mirror import Mirror, State
 from pgknn.engine.paths import ArrayPath, Path, PostgresPath, Progress
 from pgknn.engine.segment import Segment
 from pgknn.engine.snapshot import Snapshot
+from pgknn.errors import point_out
 from pgknn.model.settings import DEFAULT_K, LEARNED, Settings
 from pgknn.model.space import Space, fit_space
 from pgknn.model.statistics import Statistics, suffice, summarise
@@ -170,6 +171,16 @@ class View:
         status = indexes.status(self.connection, self.entry.description)
         return bool(status and status["ready"])
 
+    @cached_property
+    def _lacks_index(self) -> bool:
+        """Whether `hnsw` has to scan, which is pointed out once a call."""
+        self.space  # noqa: B018 - bad feature weights are refused first
+        reason = indexes.why_unusable(self.connection, self.entry.overridden(self.settings, self.statistics))
+        if reason:
+            reason = "Row-level security rules an index out." if self.secured else reason
+            point_out([f"Dataset {self.schema.name!r} was scanned, though algorithm is 'hnsw'. {reason}"])
+        return reason is not None
+
     def path(self, queries: int) -> Path:
         path = self._choose(queries)
         self.request.expect(queries)
@@ -178,7 +189,7 @@ class View:
     def _choose(self, queries: int) -> Path:
         algorithm = self.settings.algorithm
         if algorithm in ("scan", "hnsw"):
-            return self.postgres(self.request.where, exact=algorithm == "scan")
+            return self.postgres(self.request.where, exact=algorithm == "scan" or self._lacks_index)
         few = algorithm == "auto" and queries <= FEW_QUERIES
         if self.fits_in_memory:
             if not (few and self._mirror.calls == 1):
