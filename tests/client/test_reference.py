@@ -66,7 +66,7 @@ def same(found, expected, task):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_every_exact_path_gives_the_references_answers(db, seed):
+def test_every_exact_path_gives_the_references_answers(db, compiled, seed):
     rows, features, task, queries = draw(seed)
     ds = db.create("drawn", rows, target="y", task=task, features=list(features))
     dice = random.Random(seed)
