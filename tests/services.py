@@ -40,7 +40,7 @@ def running_worker(url, broker_url, *, concurrency=2, module="pgknn_workers", **
     command = [sys.executable, "-m", module, "--concurrency", str(concurrency)]
     process = subprocess.Popen(command, env=environment, start_new_session=True, **options)
     try:
-        with psycopg.connect(url, autocommit=True) as connection:
+        with psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection:
             announced = "SELECT 1 FROM knn.workers WHERE pid = %s"
             eventually(lambda: process.poll() or connection.execute(announced, [process.pid]).fetchone())
         assert process.poll() is None, "the worker did not start"

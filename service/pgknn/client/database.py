@@ -92,8 +92,7 @@ class Database:
     def drop(self, name: str) -> None:
         """Delete a dataset with its rows, index and jobs."""
         self._require(name)
-        with self._server.connection() as connection:
-            catalog.call(connection, "drop", name)
+        self._server.write(lambda connection: catalog.call(connection, "drop", name))
         if mirror := self._mirrors.pop(name, None):
             mirror.state = None
 

@@ -259,7 +259,8 @@ class Dataset:
 
     def _call(self, function: str, *arguments: Any) -> Any:
         """A SQL function of this dataset. It may have queued a job, such as rebuilding the index."""
-        with self._server.connection() as connection:
-            result = catalog.call(connection, function, self.name, *arguments)
+        result = self._server.write(
+            lambda connection: catalog.call(connection, function, self.name, *arguments)
+        )
         job.attend(self._server, self._stack, self.name)
         return result

@@ -35,7 +35,7 @@ def run(job: Assignment, spec: Spec) -> Payload:
     with indexes.turn(job.server, job.uuid, job.check):
         try:
             _persist(job, spec["target"])
-        except BaseException:
+        except Exception:  # Ctrl-C waits for no drop: running the job again, or cancelling it, does that
             with suppress(Error):  # the next attempt tries again
                 _drop(job, lambda record: record["rows"] is None)
             raise

@@ -12,6 +12,7 @@ from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from pgknn.errors import Error, RightsError
+from pgknn.store.connection import CANCEL_SECONDS
 from pgknn.store.index_key import CATEGORY_AXES, Key
 from pgknn.store.server import Connection, Server
 
@@ -232,9 +233,11 @@ def _execute_watched(connection: Connection, statement: sql.Composed, check: Cal
             while wait([running], CHECK_SECONDS).not_done:
                 check()
         finally:
-            while not running.done():
-                connection.cancel_safe()
-                wait([running], CHECK_SECONDS)
+            if not running.done():
+                with suppress(psycopg.Error):
+                    connection.cancel_safe(timeout=CANCEL_SECONDS)
+                if wait([running], CANCEL_SECONDS).not_done:  # the cancel was lost, or the server is frozen
+                    connection.abandon()
         try:
             running.result()
         except (psycopg.errors.QueryCanceled, psycopg.errors.DeadlockDetected) as error:

@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
@@ -16,7 +16,9 @@ from psycopg import postgres, sql
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
+from pgknn.errors import ServerError
 from pgknn.model.schema import Column, Type
+from pgknn.store.catalog import table_of
 from pgknn.store.server import Connection, Server
 from pgknn.tables.types import arrow_type
 
@@ -92,7 +94,9 @@ def search(
 
     firsts = range(0, len(queries), size)
     found = [schema.empty_table()]
-    for first, table in zip(firsts, _spread(server, connection, trip, firsts), strict=True):
+    for first, table in zip(
+        firsts, _spread(server, connection, description["name"], trip, firsts), strict=True
+    ):
         found.append(table)
         if progress:
             progress(min(size, len(queries) - first))
@@ -108,7 +112,11 @@ def _queries_a_trip(description: Description, queries: int, exact: bool) -> int:
 
 
 def _spread(
-    server: Server, connection: Connection, trip: Callable[[Connection, int], pa.Table], firsts: range
+    server: Server,
+    connection: Connection,
+    dataset: str,
+    trip: Callable[[Connection, int], pa.Table],
+    firsts: range,
 ) -> Iterator[pa.Table]:
     """Each trip's result in order, from several connections that see what `connection` sees."""
     count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
@@ -118,10 +126,9 @@ def _spread(
     ((snapshot,),) = connection.execute("SELECT pg_export_snapshot()")
     with ExitStack() as stack:
         connections = [connection]
-        for _ in range(count - 1):
-            other = stack.enter_context(server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY"))
-            other.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot))
-            connections.append(other)
+        with suppress(ServerError):  # the search goes on with the connections that it can get
+            while len(connections) < count:
+                connections.append(stack.enter_context(_joining(server, snapshot, dataset)))
         idle: SimpleQueue[Connection] = SimpleQueue()
         for each in connections:
             idle.put(each)
@@ -134,11 +141,20 @@ def _spread(
                 idle.put(borrowed)
 
         try:
-            yield from stack.enter_context(ThreadPoolExecutor(count)).map(borrow, firsts)
+            yield from stack.enter_context(ThreadPoolExecutor(len(connections))).map(borrow, firsts)
         except BaseException:  # Ctrl-C reaches this thread alone, which would wait for the others
             for each in connections:
                 each.abandon()
             raise
+
+
+@contextmanager
+def _joining(server: Server, snapshot: str, dataset: str) -> Iterator[Connection]:
+    """It never waits for the table: whoever is in the queue for it waits for the connection that it joins."""
+    join = sql.SQL("SET TRANSACTION SNAPSHOT {}; LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT")
+    with server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
+        connection.execute(join.format(snapshot, table_of(dataset)))
+        yield connection
 
 
 def _json(value: object) -> str:

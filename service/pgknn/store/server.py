@@ -48,7 +48,12 @@ ERRORS: dict[str, type[Error]] = {
     "23": InputError,
     "54": InputError,
 }
-ADVICE = {"53100": "Free some space on the server's disk, then try again."}
+
+# By SQLSTATE, or else by the function that raised it: the message is in the server's language.
+ADVICE = {
+    "53100": "Free some space on the server's disk, then try again.",
+    "RelationGetBufferForTuple": "Keep fewer text columns: each takes up to 24 bytes of a row.",
+}
 
 
 class Server:
@@ -137,7 +142,7 @@ class Server:
 
     def translate(self, error: psycopg.Error) -> Error:
         state, report = error.sqlstate or "", error.diag
-        hint = ADVICE.get(state, report.message_hint)
+        hint = ADVICE.get(state) or ADVICE.get(report.source_function or "") or report.message_hint
         parts = (report.message_primary or str(error), report.message_detail, hint)
         message = " ".join(part.strip().rstrip(".") + "." for part in parts if part)
         if kind := ERRORS.get(state) or ERRORS.get(state[:2]):
