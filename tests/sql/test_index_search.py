@@ -10,6 +10,7 @@ from pytest import approx  # noqa: PT013
 
 from pgknn import DataWarning
 from tests.services import eventually
+from tests.sql.asking import refused
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -159,3 +160,37 @@ def test_prediction_sets_on_an_index_are_the_exact_ones(db, server, sql, ask):
     assert {len(each) for each in sets} == {1, 2}
     db.close()  # a backend reports its scans when it ends
     eventually(lambda: sql.execute("SELECT pg_stat_get_numscans(%s::regclass) >= 180", [index]).fetchone()[0])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, sql, ask, metric):
+    points = vectors(np.random.default_rng(0), 80, rows=40)
+    points[7] = points[3]
+    ds = db.create("d", points, target=np.arange(40) % 3, metric=metric, algorithm="hnsw")
+    ask.index(server)
+    query = points[3].tolist()
+
+    def listing(form="%s::real[]", query=query, k=None):
+        return sql.execute(f"SELECT * FROM knn.neighbors('d', {form}, %s)", [query, k]).fetchall()
+
+    def takes_the_shortcut():
+        return sql.execute("SELECT knn._shortcut('d', %s::real[], 5) IS NOT NULL", [query]).fetchone()[0]
+
+    assert takes_the_shortcut()
+    with ask.scanning_the_index(times=1):
+        assert [row[1] for row in listing(k=2)] == ["3", "7"]
+    for k in (None, 10, 30):
+        assert listing(k=k) == listing("to_jsonb(%s::real[])", k=k)
+    with refused("22023", "80 numbers"):
+        listing(query=query[1:])
+    with refused("22023", "k is 0"):
+        listing(k=0)
+    sql.execute("ALTER TABLE knn_data.d RENAME target TO other")
+    with refused("55000", "target"):
+        listing()
+    sql.execute("ALTER TABLE knn_data.d RENAME other TO target")
+    for change in ({"algorithm": "auto"}, {"metric": "manhattan"}, {"scaling": "standard"}):
+        ds.configure(**change)
+        assert listing()[0][-1]  # exact
+        ds.configure(algorithm="hnsw", metric=metric, scaling="auto")
+        assert takes_the_shortcut()

@@ -261,3 +261,25 @@ def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, 
         )
         with restored.scanning_the_index(times=1):
             assert restored.ids(QUERY, k=2) == [0, 2]
+
+
+def test_a_search_by_vector_obeys_grants_and_row_level_security(urls):
+    points = np.float32(np.random.default_rng(0).random((30, 70)))
+    search = "SELECT id, exact FROM knn.neighbors('d', %s::real[], 1)", [points[3].tolist()]
+    with (
+        pgknn.connect(urls["owner"]) as db,
+        asking(urls["owner"]) as owner,
+        asking(urls["reader"]) as reader,
+        closing(Server(urls["owner"])) as server,
+    ):
+        db.create("d", points, algorithm="hnsw")
+        owner.index(server)
+        with refused("42501", "GRANT SELECT"):
+            reader.connection.execute(*search)
+        owner.connection.execute("GRANT SELECT ON knn_data.d TO PUBLIC")
+        assert reader.connection.execute(*search).fetchall() == [("3", False)]
+        owner.connection.execute(
+            "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; CREATE POLICY one ON knn_data.d USING (id = 9)"
+        )
+        assert reader.connection.execute(*search).fetchall() == [("9", True)]
+        db.drop("d")

@@ -126,13 +126,14 @@ def declare(
     """
     insert = """
         INSERT INTO knn._indexes
-            (dataset, signature, job, target, held_out, form, type, width, operator, lossy, known)
-        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
+            (dataset, signature, plain, job, target, held_out, form, type, width, operator, lossy, known)
+        VALUES (%s, knn._signature(knn._space_of(%s)), knn._plain(%s), %s, %s, %s, %s, %s, %s, %s, %s, %s)
+        RETURNING id
     """
     form = _form(description, key)
     with server.transaction() as connection:
         connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(_table(description)))
-        given = [description["uuid"], Jsonb(description), job, target, held_out, form]
+        given = [description["uuid"], Jsonb(description), Jsonb(description), job, target, held_out, form]
         ((id,),) = connection.execute(
             insert, [*given, key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
         )

@@ -44,18 +44,17 @@ BEGIN
 END $$;
 
 -- SQL for the rows that meet a predicate, in the columns that knn._hits reads.
-CREATE FUNCTION knn._measured(space knn._space, exact text, bound text, data text, predicate text)
-RETURNS text
+CREATE FUNCTION knn._measured(space knn._space, exact text, bound text, predicate text) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('SELECT ctid, %I, %s, %s, %s, %s, 1 FROM %s WHERE %s', space.id ->> 'stored',
+RETURN format('SELECT ctid, %I, %s, %s, %s, NULL::jsonb, 1 FROM %s WHERE %s', space.id ->> 'stored',
               coalesce(knn._stored_value(space.target), 'NULL::text'), exact, coalesce(bound, 'NULL::float8'),
-              coalesce(data, 'NULL::jsonb'), space.relation, predicate);
+              space.relation, predicate);
 
 -- SQL for the rows no further than `reach`, as a FROM item.
 CREATE FUNCTION knn._within(space knn._space, exact text, bound text, predicate text, reach float8) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, data, count) WHERE distance <= %3$L',
-              knn._measured(space, exact, NULL, NULL, predicate), coalesce(bound, exact), reach);
+              knn._measured(space, exact, NULL, predicate), coalesce(bound, exact), reach);
 
 -- The first k of hits that come nearest first: by distance, and by id among distances that tie.
 CREATE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
@@ -133,7 +132,7 @@ BEGIN
 
     -- No index matches either ordering. The planner puts off the costly exact distance until after the limit.
     hits := knn._hits(space, point, axes, format(
-        '%s ORDER BY %s LIMIT %s', knn._measured(space, formulas.exact, formulas.bound, NULL, ask.predicate),
+        '%s ORDER BY %s LIMIT %s', knn._measured(space, formulas.exact, formulas.bound, ask.predicate),
         CASE WHEN formulas.bound IS NULL THEN 4 ELSE 5 END, wanted));
     reach := knn._reach(hits[ask.k].distance);
 
@@ -158,16 +157,18 @@ CREATE FUNCTION knn._exact_search(space knn._space, point knn._point, ask knn._a
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hits knn._hit[];
+    hit knn._hit;
 BEGIN
     BEGIN
         hits := knn._scan(space, point, ask, careful => false);
         -- A sum of powers loses digits just before it underflows.
-        IF space.metric <> 'minkowski'
-           OR NOT EXISTS (SELECT FROM unnest(hits) WHERE distance > 0 AND distance < exp(-680 / space.p)) THEN
-            RETURN hits;
-        END IF;
+        FOREACH hit IN ARRAY hits LOOP
+            IF space.metric = 'minkowski' AND hit.distance > 0 AND ln(hit.distance) * space.p < -680 THEN
+                RAISE numeric_value_out_of_range;
+            END IF;
+        END LOOP;
+        RETURN hits;
     EXCEPTION WHEN numeric_value_out_of_range THEN
-        NULL;
+        RETURN knn._scan(space, point, ask, careful => true);
     END;
-    RETURN knn._scan(space, point, ask, careful => true);
 END $$;

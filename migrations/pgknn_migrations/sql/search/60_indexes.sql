@@ -4,6 +4,7 @@ CREATE TABLE knn._indexes (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     dataset uuid NOT NULL REFERENCES knn._datasets (uuid) ON DELETE CASCADE,
     signature bigint NOT NULL,         -- of the space that it was built for
+    plain jsonb,                       -- knn._plain of the description that it was built for
     job bigint NOT NULL,
     target float8 NOT NULL,
     -- The key: the vector column, its bits, or a function of the features (given as arrays, or as the whole row).
@@ -34,7 +35,7 @@ CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.
-GRANT SELECT, DELETE, INSERT (dataset, signature, job, target, form, type, width, operator, lossy, known, held_out),
+GRANT SELECT, DELETE, INSERT (dataset, signature, plain, job, target, form, type, width, operator, lossy, known, held_out),
       UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
 ON knn._indexes TO PUBLIC;
 

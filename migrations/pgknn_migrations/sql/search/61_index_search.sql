@@ -10,25 +10,52 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
                         CASE WHEN space.metric <> 'cosine' AND space.factors[1] <> 1 THEN format(' * %L', space.factors[1]) END)
        END;
 
+-- SQL for the rows whose keys are nearest, in the columns of a knn._hit.
+CREATE FUNCTION knn._index_query(relation text, id jsonb, target jsonb, distance text, data text, predicate text,
+                                 stored_key text, operator text, query_key text, wanted int) RETURNS text
+LANGUAGE sql STABLE
+RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
+                 ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
+              id ->> 'stored', CASE id ->> 'type' WHEN 'integer' THEN quote_ident(id ->> 'stored') ELSE 'NULL' END,
+              coalesce(knn._stored_value(target), 'NULL'), distance, coalesce(data, 'NULL::jsonb'), relation, predicate,
+              stored_key, operator, query_key, wanted);
+
 -- knn._hits under pgvector settings that last no longer than the call. A SET clause will not do: they vary, and a
 -- role that is not a superuser may not name them in one until pgvector's library is loaded.
+-- The rows nearly always come in order, so the plan is spared a sort and an aggregate.
 CREATE FUNCTION knn._hits_under(settings text[], space knn._space, point knn._point, axes float8[], query text)
 RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
     previous text[];
     ignored text;
-    hits knn._hit[];
+    hits knn._hit[] := '{}';
+    hit knn._hit;
+    last float8;
+    unordered boolean;
 BEGIN
     FOR place IN 1 .. array_length(settings, 1) LOOP
         previous[place] := nullif(current_setting(settings[place][1], true), '');
         ignored := set_config(settings[place][1], settings[place][2], true);
     END LOOP;
-    hits := knn._hits(space, point, axes, query);
+    FOR hit IN EXECUTE query USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors LOOP
+        unordered := unordered OR hit.distance < last;
+        last := hit.distance;
+        hits := hits || hit;
+    END LOOP;
+    IF unordered THEN
+        hits := ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
+    END IF;
     FOR place IN 1 .. array_length(settings, 1) LOOP
         ignored := set_config(settings[place][1], previous[place], true);
     END LOOP;
     RETURN hits;
 END $$;
+
+-- Whether an index can vouch for rows up to this distance. Beyond these limits float32 cannot tell rows apart, and
+-- under cosine zero rows lie at 1 and are not in the index.
+CREATE FUNCTION knn._trusted(last float8, operator text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN last = 0 OR last BETWEEN 1e-18 AND CASE operator WHEN '<=>' THEN 0.999::float8 ELSE 1e18 END;
 
 -- Null when the index cannot be trusted with this query, which then goes to the scan.
 CREATE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
@@ -43,7 +70,6 @@ DECLARE
     axes float8[];
     query text;
     hits knn._hit[] := '{}';
-    last float8;
 BEGIN
     -- The first rows of a new category lie apart from the graph, which may have no path to them.
     FOR place IN 1 .. cardinality(point.categories) LOOP
@@ -62,9 +88,8 @@ BEGIN
             axes := knn._query_axes(space, point);
         END IF;
     END IF;
-    query := format($f$%s ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
-                    knn._measured(space, exact, NULL, ask.data, ask.predicate), keys.stored, index.operator,
-                    keys.query, wanted);
+    query := knn._index_query(space.relation, space.id, space.target, exact, ask.data, ask.predicate,
+                              keys.stored, index.operator, keys.query, wanted);
 
     IF wanted < effort AND effort <= 1000 AND NOT ask.filtered THEN  -- one pass is cheaper, and nearly always enough
         hits := knn._hits_under(ARRAY[['hnsw.ef_search', effort::text], ['hnsw.iterative_scan', 'off']],
@@ -77,13 +102,9 @@ BEGIN
                                       ['hnsw.scan_mem_multiplier', '8']], space, point, axes, query);
     END IF;
 
-    last := hits[ask.k].distance;
-    IF cardinality(hits) < wanted                          -- a filter or dead rows used the search up
-       OR space.metric = 'cosine' AND last > 0.999         -- zero rows lie at 1, and are not in the index
-       OR last > 1e18 OR last > 0 AND last < 1e-18 THEN    -- float32 cannot tell such rows apart
-        RETURN NULL;
-    END IF;
-    RETURN knn._kept(hits, ask);
+    -- A filter or dead rows may have used the search up.
+    RETURN CASE WHEN cardinality(hits) >= wanted AND knn._trusted(hits[ask.k].distance, index.operator)
+                THEN knn._kept(hits, ask) END;
 END $$;
 
 CREATE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,

@@ -96,9 +96,16 @@ END $$;
 -- The winning label, or for regression the weighted mean. Null when no row voted.
 CREATE FUNCTION knn._answer(space knn._space, settings jsonb, hits knn._hit[], ask knn._ask) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hit knn._hit;
 BEGIN
     IF ask.averaging THEN
         RETURN (SELECT sum(knn._times(weight, target::float8)) / sum(weight) FROM knn._ballots(hits, ask.k, settings));
     END IF;
-    RETURN (SELECT label FROM knn._tally(space, settings, hits, ask.k) LIMIT 1);
+    FOREACH hit IN ARRAY hits LOOP
+        IF hit.target <> hits[1].target THEN
+            RETURN (SELECT label FROM knn._tally(space, settings, hits, ask.k) LIMIT 1);
+        END IF;
+    END LOOP;
+    RETURN hit.target;  -- most votes are unanimous, and need no count
 END $$;

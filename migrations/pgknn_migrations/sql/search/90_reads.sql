@@ -8,8 +8,22 @@ CREATE FUNCTION knn.neighbors(dataset text, query anycompatible, k int DEFAULT N
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    call knn._call := knn._call_for(knn._described(dataset, settings), k, filter, exact, voting => false);
+    call knn._call;
+    hits knn._hit[];
+    hit knn._hit;
 BEGIN
+    IF pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]') AND exact IS NOT TRUE
+       AND num_nonnulls(filter, settings) = 0 AND num_nonnulls(query) = 1 THEN
+        hits := knn._shortcut(dataset, query, k);
+    END IF;
+    IF hits IS NOT NULL THEN
+        FOR rank IN 1 .. cardinality(hits) LOOP
+            hit := hits[rank];
+            RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, hit.data, false)::knn.neighbor;
+        END LOOP;
+        RETURN;
+    END IF;
+    call := knn._call_for(knn._described(dataset, settings), k, filter, exact, voting => false);
     IF num_nonnulls(query) = 1 THEN
         RETURN QUERY SELECT * FROM knn._neighbor_rows(call, knn._point_of(call.space, query));
     END IF;

@@ -1,0 +1,48 @@
+-- A shortcut for the commonest search: a vector, on the index of a lone wide column that needs no scaling.
+--
+-- Postgres prepares every PL/pgSQL expression anew in each transaction, and the general route has so many that they
+-- cost as much as the search. This one gives the same rows or none, and leaves every refusal to the general route.
+
+-- All that the distances depend on, where that is neither statistics nor weights. Otherwise null.
+CREATE FUNCTION knn._plain(description jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN description @@ '$.features.size() == 1 && $.settings.feature_weights == null
+                                 && ($.settings.scaling == "auto" || $.settings.scaling == "none")'
+            THEN (description -> 'features') || (description #> '{settings,metric}') || (description #> '{settings,p}') END;
+
+CREATE VIEW knn._plain_indexes WITH (security_barrier) AS
+SELECT d.name, d.relation, d.description, i.id, i.operator, i.k, i.ef_search, i.reason
+FROM knn._datasets d JOIN knn._indexes i ON i.dataset = d.uuid
+WHERE i.accurate AND i.form = 'column' AND NOT i.lossy AND i.width > 64 AND i.plain = knn._plain(d.description)
+  AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
+GRANT SELECT ON knn._plain_indexes TO PUBLIC;
+
+CREATE FUNCTION knn._shortcut(dataset text, query anyelement, k int) RETURNS knn._hit[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    index knn._plain_indexes;
+    description jsonb;
+    relation text := knn._table_name(dataset);
+    stored text;
+    hits knn._hit[];
+BEGIN
+    SELECT * INTO index FROM knn._plain_indexes WHERE name = dataset;
+    description := index.description;
+    k := coalesce(k, (description #>> '{settings,k}')::int, 5);
+    IF (k BETWEEN 1 AND index.k AND index.relation = to_regclass(relation) AND knn._index_relation(index.id) IS NOT NULL
+        AND CASE description #>> '{settings,algorithm}' WHEN 'auto' THEN index.reason IS NULL WHEN 'hnsw' THEN true END)
+       IS NOT TRUE THEN
+        RETURN NULL;
+    END IF;
+    stored := quote_ident(knn._named_column(description, description #>> '{features,0}') ->> 'stored');
+    hits := knn._hits_under(
+        ARRAY[['hnsw.ef_search', index.ef_search::text], ['hnsw.iterative_scan', 'off']], NULL,
+        ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
+        knn._index_query(relation, knn._named_column(description, description ->> 'id'),
+                         knn._named_column(description, description ->> 'target'),
+                         format($f$%s OPERATOR(@vector@.%s) $2[1]$f$, stored, index.operator),
+                         knn._row_data(description -> 'columns'), 'true', stored, index.operator, '$2[1]', k));
+    RETURN CASE WHEN knn._trusted(hits[k].distance, index.operator) THEN knn._listed(hits, k) END;
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
+    RETURN NULL;
+END $$;
