@@ -218,14 +218,16 @@ def test_a_role_that_may_only_write_keeps_the_index_whole(urls, owner, table):
     owner.connection.execute(f"""
         REVOKE ALL ON knn_data.d FROM {writer};
         CREATE VIEW knn_data.inbox AS TABLE knn_data.d;
-        GRANT INSERT ON {table} TO {writer}
+        GRANT INSERT, UPDATE (team) ON {table} TO {writer}
     """)
     with psycopg.connect(urls["reader"], autocommit=True) as connection:
         connection.execute(f"INSERT INTO {table} (id, team, v) VALUES (99, 'red', '[9, 9]')")
-    owner.connection.execute("DROP VIEW knn_data.inbox")
     with owner.scanning_the_index(times=1):  # a row with no target leaves the statistics as they were
         assert owner.ids({"x": None, "team": "red", "v": [9, 9]}, k=1) == [99]
     owner.connection.execute("ANALYZE knn_data.d")
+    with psycopg.connect(urls["reader"], autocommit=True) as connection:
+        assert connection.execute(f"UPDATE {table} SET team = 'blue'").rowcount == 41
+    owner.connection.execute("DROP VIEW knn_data.inbox")
 
 
 def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):
@@ -256,9 +258,13 @@ def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, 
         subprocess.run([stack.program("pg_restore"), "-j", "4", "-d", url, dump], check=True)
         with restored.scanning_the_index(times=1):
             assert restored.ids(QUERY, k=2) == [0, 2]
+        notices = []
+        restored.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         restored.connection.execute(
-            "ALTER TABLE knn_data.d SET (parallel_workers = 1); REINDEX TABLE knn_data.d"
+            "ALTER TABLE knn_data.d SET (parallel_workers = 1); SET client_min_messages = debug1;"
+            "REINDEX TABLE knn_data.d"
         )
+        assert "using 1 parallel workers" in notices
         with restored.scanning_the_index(times=1):
             assert restored.ids(QUERY, k=2) == [0, 2]
 
