@@ -140,8 +140,10 @@ def test_a_reader_stops_using_its_copy_once_row_level_security_is_enabled(owner,
     for visible in (20, 10):
         owner.execute(f"ALTER POLICY few ON knn_data.plants USING (id < {visible})")
         assert len(read) == visible
-        for algorithm in ("auto", "brute", "kd_tree", "scan", "hnsw"):
+        for algorithm in ("auto", "brute", "kd_tree", "scan"):
             assert read.neighbors(QUERIES, algorithm=algorithm).ids.max() < visible
+        with pytest.warns(pgknn.DataWarning, match="was scanned"):
+            assert read.neighbors(QUERIES, algorithm="hnsw").ids.max() < visible
         with pytest.raises(pgknn.NotFoundError):
             read.get([visible])
     owner.execute("ALTER TABLE knn_data.plants DISABLE ROW LEVEL SECURITY")

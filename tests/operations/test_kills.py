@@ -108,7 +108,8 @@ def test_an_index_build_outlasts_a_kill_of_postgres(own_stack):
             eventually(lambda: sql.execute(building).rowcount)
             kill_postgres(own_stack)
         eventually(lambda: not own_stack.postgres.daemon.is_running())
-        assert ds.neighbors(points[:50], k=1).ids.ravel().tolist() == list(range(50))
+        with pytest.warns(pgknn.DataWarning, match="was scanned"):
+            assert ds.neighbors(points[:50], k=1).ids.ravel().tolist() == list(range(50))
         job.wait(timeout=120)
         with psycopg.connect(db.url) as sql:
             indexes = "SELECT indisvalid FROM pg_index WHERE indexrelid::regclass::text LIKE '%hnsw%'"
