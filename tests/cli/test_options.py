@@ -42,6 +42,7 @@ def test_conditions_become_a_filter_whose_values_stay_text():
         "income": {"=": ["<=50K"]},
         "tag": {"!=": ["x"]},
     }
+    assert conditions(["code<>1A"]) == {"code": {"!=": ["1A"]}}
     assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
 
 

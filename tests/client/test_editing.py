@@ -203,3 +203,49 @@ def test_an_unreachable_server_is_an_error_without_the_password(tmp_path):
         with pytest.raises(pgknn.Error) as caught:
             pgknn.connect(url)
         assert "hunter2" not in str(caught.value)
+
+
+def test_a_target_given_as_values_does_not_stay_among_the_features(db):
+    table = pd.DataFrame({"x": np.arange(20) % 7, "price": np.arange(20) * 10})
+    for target in (table["price"].to_numpy(float), table[["price"]]):
+        with pytest.warns(pgknn.DataWarning, match="'price' repeats the target"):
+            ds = db.create("leaky", table, target=target, task="regression", replace=True)
+        assert ds.describe().features == ["x"]
+
+
+@pytest.mark.parametrize("text", ["id,mass\n007,5\n", "id,mass\n7,05\n"])
+def test_a_code_with_a_leading_zero_is_not_taken_for_a_stored_number(db, tmp_path, text):
+    ds = db.create("coded", BIRDS, target="kind", categorical="mass")
+    (tmp_path / "codes.csv").write_text(text)
+    with pytest.raises(pgknn.InputError, match="leading zero"):
+        ds.upsert(tmp_path / "codes.csv")
+
+
+def test_a_row_needs_an_id_when_ids_are_the_users_own(birds):
+    with pytest.raises(pgknn.InputError, match="lack the id column 'id'"):
+        birds.upsert({"mass": 1, "isle": "Dream"})
+
+
+def test_a_category_spelled_another_way_is_pointed_out(birds):
+    for _ in ("cold", "warm", "warmer"):
+        with pytest.warns(pgknn.DataWarning, match="'dream ' is not 'Dream'"):
+            birds.predict({"mass": 1, "isle": "dream "})
+    with pytest.warns(pgknn.DataWarning, match="'DREAM' is not 'Dream'"):
+        birds.upsert({"id": 1, "mass": 1, "isle": "DREAM"})
+
+
+def test_a_files_word_for_a_missing_number_is_missing_in_its_text_too(db, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("size,sex,alley\n1,f,NA\nNA,NA,\n3,m,paved\n")
+    ds = db.create("gaps", path, k=1)
+    assert ds.get([0, 1, 2]).isna().to_numpy()[:, 1:].tolist() == [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
+    for sex in (None, "NA"):
+        assert ds.neighbors({"size": 2, "sex": sex, "alley": None}).distances.tolist() == [[0]]
+    path.write_text("size,country\n1,NA\n,ZA\n")
+    assert db.create("kept", path).get([0])["country"].tolist() == ["NA"]
+
+
+def test_a_time_with_no_zone_beside_stored_ones_with_a_zone_is_pointed_out(db):
+    ds = db.create("zoned", pd.DataFrame({"t": pd.date_range("2024-01-01", periods=3, tz="Europe/Berlin")}))
+    with pytest.warns(pgknn.DataWarning, match="taken as UTC"):
+        ds.neighbors({"t": "2024-01-01 00:30"})

@@ -147,11 +147,11 @@ def test_rows_that_omit_a_column_are_written_apart_from_those_that_give_it(form)
 
 
 def test_values_that_do_not_fit_ask_for_another_type():
-    widened, worded = upsert({"mass": 1.5, "note": "ringed"}, BIRDS).retyped
+    widened, worded = upsert({"id": 1, "mass": 1.5, "note": "ringed"}, BIRDS).retyped
     assert (widened.column.name, widened.column.type, widened.error) == ("mass", "float", None)
     assert (worded.column.name, worded.column.type) == ("note", "text")
     assert "Dataset 'd': Column 'note', row 0" in str(worded.error)
-    assert upsert({"mass": 2.0}, BIRDS).retyped == ()
+    assert upsert({"id": 1, "mass": 2.0}, BIRDS).retyped == ()
     assert upsert({"target": 0.5}, VECTORS).retyped[0].error is not None
 
 

@@ -115,12 +115,12 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
         return json_object(texts[0])
     where: dict[str, dict[str, Any]] = {}
     for text in texts:
-        match = re.fullmatch(r"([^{].*?) *(==?|!=|<=|>=|<|>) *(.*)", text, re.DOTALL)
+        match = re.fullmatch(r"([^{].*?) *(==?|!=|<>|<=|>=|<|>) *(.*)", text, re.DOTALL)
         if not match:
             raise typer.BadParameter(
                 f"--where takes such as island=Dream or 'year>=2008', or one JSON object, not {text!r}."
             )
-        column, operator, value = match[1], match[2].replace("==", "="), match[3]
+        column, operator, value = match[1], {"==": "=", "<>": "!="}.get(match[2], match[2]), match[3]
         if not value:  # as when a shell variable is unset, and `delete` must not guess
             raise typer.BadParameter(
                 f"--where {text!r} has no value. For a missing one, write '{json.dumps({column: None})}'."

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from pgknn.engine import creation
 from pgknn.engine.codebook import as_labels, classes_in
-from pgknn.engine.spellings import Looks, are_stored, stored_looks, with_stored_categories
+from pgknn.engine.spellings import are_stored, stored_looks, with_stored_categories
 from pgknn.errors import InputError, point_out
 from pgknn.model.schema import Column
 from pgknn.model.settings import DEFAULTS
 from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
+from pgknn.tables.categories import Category, Looks
 from pgknn.tables.labels import match_labels
 from pgknn.tables.long_table import Table, with_columns
 from pgknn.tables.rows import Writes, read_ids, read_writes
@@ -68,14 +69,16 @@ def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any]
         catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
         entry = catalog.describe(connection, name)
 
-    def looks(column: Column, categories: list[str]) -> Looks:
+    def looks(column: Column, categories: list[Category]) -> Looks:
         return (
             {}
             if are_stored(connection, entry, column, categories)
             else stored_looks(connection, entry, column)
         )
 
-    table = with_stored_categories(_with_stored_labels(connection, entry, given.table), entry.schema, looks)
+    table = with_stored_categories(
+        _with_stored_labels(connection, entry, given.table), entry, looks, asking=False
+    )
     added = [_write(connection, entry, part) for part in given.split(table)]
     if entry.schema.id in table.column_names:
         return as_labels(whole(table[entry.schema.id]))

@@ -27,7 +27,7 @@ def _from_dict(layout: Layout, codebook: Codebook, row: dict[Any, Any]) -> Point
     if len(row) != len(layout.features) or not layout.is_plain:
         return None
     numbers: list[Any] = [row.get(column.name) for column in layout.numbers]
-    codes = [codebook.known(column.name, row.get(column.name)) for column in layout.categories]
+    codes = [codebook.known(column.name, row.get(column.name, ...)) for column in layout.categories]
     if None in codes or not all(
         type(each) in (int, float) and abs(each) <= MAX_MAGNITUDE for each in numbers
     ):

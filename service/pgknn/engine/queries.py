@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from pgknn.engine.paths import Asked
 from pgknn.engine.plain import plain_points
-from pgknn.engine.spellings import Looks, are_stored, stored_looks, with_stored_categories
+from pgknn.engine.spellings import are_stored, stored_looks, with_stored_categories
 from pgknn.engine.view import View
 from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
 from pgknn.store import rows
+from pgknn.tables.categories import Category, Looks
 from pgknn.tables.rows import Queries, read_ids, read_queries
 
 
@@ -38,12 +39,12 @@ class Source:
         if self._read is None or self._read[0] != view.schema:
             self._read = view.schema, read_queries(self.rows, view.schema, **self.options)
             point_out(self._read[1].notes)
-        table = with_stored_categories(self._read[1].table, view.schema, partial(_looks, view))
+        table = with_stored_categories(self._read[1].table, view.entry, partial(_looks, view), asking=True)
         self._read = view.schema, replace(self._read[1], table=table)
         return self._read[1]
 
 
-def _looks(view: View, column: Column, given: list[str]) -> Looks:
+def _looks(view: View, column: Column, given: list[Category]) -> Looks:
     if view.is_warm:
         if all(view.snapshot.codebook.known(column.name, each) is not None for each in given):
             return {}
@@ -78,7 +79,9 @@ def plain_filter(where: Any) -> dict[str, Any] | None:
     if where is None:
         return None
     if not isinstance(where, Mapping):
-        raise InputError(f"where maps columns to values, such as {{'year': 2007}}; {where!r} does not.")
+        raise InputError(
+            f"where maps columns to values, such as {{'year': 2007}}; a {type(where).__name__} does not."
+        )
     return dict(_plain(where))
 
 
@@ -93,6 +96,8 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, float) and not np.isfinite(value):
         return None if np.isnan(value) else str(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()  # as durations are stored
     if isinstance(value, date):
         return value.isoformat()
     return value if value is None or isinstance(value, str | int | float) else str(value)

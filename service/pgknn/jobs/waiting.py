@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from pgknn.errors import JobError, NotFoundError, ServerError
+from pgknn.model.settings import number
 from pgknn.store import jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.listener import Listener
@@ -20,7 +21,7 @@ PATIENCE = 8.0  # seconds that a worker, Redis or Postgres may take to come back
 
 def wait(server: Server, id: int, timeout: float | None = None, progress: Progress | None = None) -> JobState:
     """The job once it is done. Raises if it fails, is cancelled, has no worker or outlasts `timeout`."""
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    deadline = math.inf if timeout is None else time.monotonic() + number("timeout", timeout, least=0)
     attended_at = time.monotonic()
     for state in watch(server, id, progress, deadline):
         now = time.monotonic()

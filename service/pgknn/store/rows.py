@@ -78,10 +78,10 @@ def count(
     return int(connection.execute(query.format(entry.table, where, most)).fetchall()[0][0])
 
 
-def has_all(connection: Connection, entry: Entry, name: str, values: Sequence[str]) -> bool:
+def has_all(connection: Connection, entry: Entry, name: str, values: Sequence[str | None]) -> bool:
     """Whether a column holds each of these few texts. Each look stops at the first row that does."""
     query = sql.SQL(
-        "SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text = _knn_value OFFSET 0)) "
+        "SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text IS NOT DISTINCT FROM _knn_value)) "
         "FROM unnest({}::text[]) AS _knn_value"
     )
     return (

@@ -144,7 +144,7 @@ class Server:
         state, report = error.sqlstate or "", error.diag
         hint = ADVICE.get(state) or ADVICE.get(report.source_function or "") or report.message_hint
         parts = (report.message_primary or str(error), report.message_detail, hint)
-        message = " ".join(part.strip().rstrip(".") + "." for part in parts if part)
+        message = " ".join(re.sub(r"(?<![.?])$", ".", part.strip()) for part in parts if part)
         if kind := ERRORS.get(state) or ERRORS.get(state[:2]):
             return kind(message)
         return ServerError(f"Postgres ({self!r}): {message}")

@@ -40,6 +40,9 @@ def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = Fa
 
 def exactly(cells: Cells, column: Column, *, label: bool = False) -> pa.Array:
     """As `cast`, where a fraction cannot stand for an integer: ids, labels and categories."""
+    if column.type == "integer" and cells.values.type == pa.string():
+        problem = "has a leading zero, but this column holds whole numbers. For codes, create it as text."
+        cells.refuse(matches(cells.values, r"0\d+"), problem)
     values = cast(cells, column, label=label)
     if values.type == arrow_type(column):
         return values
@@ -88,7 +91,11 @@ def _as_date(cells: Cells, column: Column) -> pa.Array:
     values = read_dates(cells) if cells.values.type == pa.string() else cells.values
     if not pa.types.is_temporal(values.type):
         cells.refuse(values.is_valid(), NOT_A_DATE)
-    moments = values.cast(TIMESTAMP)  # in UTC, which is also what a time with no zone is taken to be
+    if (column.type == "timestamptz") != bool(getattr(values.type, "tz", None)):
+        cells.note(
+            "has a time zone either here or in the dataset, but not in both. Times without are taken as UTC."
+        )
+    moments = values.cast(TIMESTAMP)
     if column.type == "date":
         timed = pc.not_equal(moments, pc.floor_temporal(moments, unit="day"))
         cells.refuse(timed, "has a time of day, but the column holds dates. Give only the date.")

@@ -1,4 +1,4 @@
-"""Integer columns that would mislead as features."""
+"""Columns that would mislead as features."""
 
 import re
 from typing import Any
@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.tables.names import folded
-from pgknn.tables.spool import whole
+from pgknn.tables.spool import Values, whole
+from pgknn.tables.types import is_number
 
 _ROW_NUMBER_NAME = re.compile(
     r"|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|s\.?no|sr\.?no|serial(no|number)?"
@@ -44,6 +45,29 @@ def set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tu
                 "Unless their order matters, name it in exclude= or id=."
             )
     return tuple(aside)
+
+
+def set_aside_target(features: dict[str, Values], target: Values, notes: list[str]) -> tuple[str, ...]:
+    """A target given as values may still be among the columns, where it would give the answer away."""
+    copies = tuple(name for name, values in features.items() if _is_copy(values, target))
+    if len(copies) == len(features):  # a line through the origin, which someone is trying out
+        return ()
+    notes += [f"Column {name!r} repeats the target, so it is stored but not used." for name in copies]
+    return copies
+
+
+def _is_copy(values: Values, target: Values) -> bool:
+    if len(values) < 10 or not (
+        values.type == target.type or (is_number(values.type) and is_number(target.type))
+    ):
+        return False
+    shared = pa.float64() if values.type != target.type else target.type
+    return all(
+        whole(values.slice(0, rows))
+        .cast(shared, safe=False)
+        .equals(whole(target.slice(0, rows)).cast(shared, safe=False))
+        for rows in (10, len(values))
+    )
 
 
 def _is_saved_index(name: str, numbers: Any) -> bool:

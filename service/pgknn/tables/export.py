@@ -39,6 +39,10 @@ def write(
 
     "-" is CSV on standard output. `target` names the column in which a bare NA would be read as missing.
     """
+    if not isinstance(destination, str | os.PathLike):
+        raise InputError(
+            f"Export takes a file's path, or - for standard output, not a {type(destination).__name__}."
+        )
     if destination == "-":
         sys.stdout.flush()
         return write_csv(batches, schema, sys.stdout.buffer, restorable=True, target=target)

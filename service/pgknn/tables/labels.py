@@ -14,10 +14,14 @@ from pgknn.tables.spool import Long, Values, each
 from pgknn.tables.types import contiguous
 
 
+def likeness(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
+
+
 def _by_likeness(labels: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for label in labels:
-        groups[unicodedata.normalize("NFKC", label).strip().removesuffix(".").casefold()].append(label)
+        groups[likeness(label)].append(label)
     return groups
 
 

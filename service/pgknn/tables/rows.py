@@ -21,6 +21,7 @@ from pgknn.tables.natives import to_cells
 from pgknn.tables.numbers import finite
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
+from pgknn.tables.text import with_gaps_as_in_numbers
 from pgknn.tables.types import arrow_type, column_of
 
 
@@ -157,8 +158,10 @@ def read_writes(
             given.setdefault(name, sheet.cells(name))
         if sheet.rows and not given:
             raise InputError("The rows have no columns. Give the ones to write.")
-        if sheet.rows and schema.by_name[schema.id].type == "text" and schema.id not in given:
-            require(sheet, [schema.id], "id", schema)
+        if sheet.rows and not schema.generated_id and schema.id not in given:
+            raise InputError(
+                f"The rows lack the id column {schema.id!r}. Its ids are your own, so give one a row."
+            )
 
         arrays, retyped = {}, []
         for column in (column for column in schema.columns if column.name in given):
@@ -171,6 +174,7 @@ def read_writes(
             if (arrow := values.type) != arrow_type(column):
                 needed = replace(column_of(column.name, arrow), stored=column.stored)
                 retyped.append(Retype(needed, error and naming(schema.name, error)))
+        arrays = with_gaps_as_in_numbers({name: given[name] for name in given if name != schema.id}, arrays)
         absent = {name: rows for name, rows in sheet.absent.items() if name in arrays and schema.id in arrays}
         return Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), absent)
 

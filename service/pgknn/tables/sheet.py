@@ -66,7 +66,9 @@ class Sheet:
         if getattr(values, "ndim", 1) != 1 or isinstance(values, set | dict):
             raise InputError(f"{option}= takes a column's name or one value for each row, in order.")
         if len(values) != self.rows:
-            raise InputError(f"{option}= has {len(values):,} values for {self.rows:,} rows. Give one a row.")
+            raise InputError(
+                f"{option}= has {len(values):,} values for {self.rows:,} rows. Give one a row, or a name."
+            )
         return to_cells(name, values, "loose", self.origin)
 
 

@@ -1,5 +1,7 @@
 """Text as files spell it: padding, words for "missing", and the apostrophe that keeps a cell literal."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,7 +9,7 @@ from pgknn.tables.cells import Cells, blanked, contains, matches, starts
 from pgknn.tables.dates import DATE
 from pgknn.tables.numbers import NUMBER
 from pgknn.tables.spool import Values, blocks_of, each
-from pgknn.tables.types import MAX_CELL_BYTES
+from pgknn.tables.types import MAX_CELL_BYTES, is_number
 from pgknn.tables.vectors import VECTOR
 
 # "None" and "-" make good labels, so they stand for a gap only among numbers, dates, booleans and vectors.
@@ -72,6 +74,27 @@ def read_text(cells: Cells, *, label: bool = False) -> pa.Array:
     if nul:
         cells.refuse(contains(text, "\0"), "holds a NUL character, which Postgres cannot store. Remove it.")
     return text
+
+
+def with_gaps_as_in_numbers(cells: Mapping[str, Cells], read: dict[str, Values]) -> dict[str, Values]:
+    """A file that writes NA for a missing number means the same in text, unless that has blanks for gaps."""
+    written = {
+        name: cells[name].values for name in read if name in cells and cells[name].spelling == "written"
+    }
+    words: set[str] = set()
+    for name, text in written.items():
+        if (
+            text.type == pa.string()
+            and is_number(read[name].type)
+            and read[name].null_count > text.null_count
+        ):
+            words.update(text.filter(read[name].is_null()).unique().to_pylist())
+    gaps = tuple(words & set(NO_LABEL))
+    return read | {
+        name: blanked(read[name], _among(text, gaps))
+        for name, text in written.items()
+        if gaps and read[name].type == text.type == pa.string() and not text.null_count
+    }
 
 
 def read_booleans(cells: Cells) -> pa.Array:

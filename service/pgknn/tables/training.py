@@ -10,7 +10,7 @@ import pyarrow as pa
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, about
-from pgknn.tables.doubts import precision_notes, set_aside_row_numbers
+from pgknn.tables.doubts import precision_notes, set_aside_row_numbers, set_aside_target
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
@@ -20,6 +20,7 @@ from pgknn.tables.names import check_names, check_width, folded, free_name, reso
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
 from pgknn.tables.spool import whole
+from pgknn.tables.text import with_gaps_as_in_numbers
 from pgknn.tables.types import MAX_COLUMNS, column_of
 from pgknn.tables.vectors import DAMAGE, damaged
 
@@ -95,8 +96,12 @@ def read_training(
                 role: Role = "category" if column in classes else "feature" if column in used else "stored"
                 arrays[column] = sheet.stow(infer(values, role))
 
+        arrays = with_gaps_as_in_numbers({each: cells[each] for each in cells if each != id}, arrays)
         notes = sheet.origin.notes
         if chosen is None:
+            if target is not None and target not in sheet.names:
+                excluded += set_aside_target({each: arrays[each] for each in used}, arrays[target], notes)
+                used = [each for each in used if each not in excluded]
             excluded += set_aside_row_numbers({each: arrays[each] for each in used}, notes)
         notes += precision_notes({each: arrays[each] for each in used if each not in classes})
         if target is not None:
