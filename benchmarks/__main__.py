@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pgknn
 from pgknn.embedded.stack import Stack
-from pgknn.search.index import warm
+from pgknn.model import voting
+from pgknn.search import index
 
-SUITES = ("published", "search", "sweep", "loading", "startup", "sql", "workers", "scale")
+SUITES = ("published", "search", "sweep", "loading", "startup", "sql", "workers", "scale", "quality", "trust")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES, metavar="SUITE", help=", ".join(SUITES))
@@ -21,7 +22,8 @@ parser.add_argument("--matching", default="", help="only the workloads whose nam
 options = parser.parse_args()
 
 warnings.simplefilter("ignore", pgknn.DataWarning)
-warm()  # the startup suite times compiling
+voting.warm()
+index.warm()  # the startup suite times compiling
 with tempfile.TemporaryDirectory(prefix="pgknn-benchmarks-") as home:
     os.environ["PGKNN_HOME"] = home
     os.environ.pop("PGKNN_DATABASE_URL", None)

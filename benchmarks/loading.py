@@ -11,12 +11,11 @@ from pgvector.psycopg import register_vector
 
 import pgknn
 from benchmarks import data
-from benchmarks.timing import duration, print_table, side_by_side
+from benchmarks.timing import duration, fresh, print_table, side_by_side
 
 
 def copy_row_by_row(connection: psycopg.Connection, points: np.ndarray, labels: np.ndarray) -> None:
     """The bulk load that pgvector-python documents. It builds no primary key, which pgknn does."""
-    connection.execute("DROP TABLE IF EXISTS peer")
     connection.execute(f"CREATE TABLE peer (id bigserial, label bigint, embedding vector({points.shape[1]}))")
     with connection.cursor().copy("COPY peer (label, embedding) FROM STDIN (FORMAT binary)") as copy:
         copy.set_types(["int8", "vector"])
@@ -30,17 +29,17 @@ def measure(
     with psycopg.connect(db.url, autocommit=True) as connection:
         register_vector(connection)
         ours, peer, ratio = side_by_side(
-            lambda: db.create("loaded", rows, target=labels, index=False, replace=True),
+            lambda: db.create("loaded", rows, target=labels, index=False),
             lambda: copy_row_by_row(connection, points, labels),
             repeats,
+            tidy=lambda: connection.execute("SELECT knn.drop('loaded'); DROP TABLE peer"),
         )
-        connection.execute("DROP TABLE peer")
     return [name, f"**{ratio:.1f}x**", duration(ours), duration(peer)]
 
 
 def write_then_predict(db: pgknn.Database) -> float:
     points, labels = data.noise(1_000_000, 8, 0)
-    ds = db.create("loaded", points, target=labels, k=1, index=False, replace=True)
+    ds = fresh(db, "loaded", points, target=labels, k=1)
     ds.predict(points[:5000])
     seconds = []
     for point, label in zip(*data.noise(200, 8, 1), strict=True):

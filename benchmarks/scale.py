@@ -12,7 +12,7 @@ import psycopg
 
 import pgknn
 from benchmarks.startup import python
-from benchmarks.timing import Call, duration, print_table, timed
+from benchmarks.timing import Call, duration, fresh, print_table, timed
 
 QUERIES = 1_000
 
@@ -40,7 +40,7 @@ def actions(
     db: pgknn.Database, table: pd.DataFrame, queries: pd.DataFrame, scratch: Path
 ) -> Iterator[tuple[str, Call]]:
     """In order: each may rely on those before it."""
-    yield "`create`", lambda: db.create("scaled", table, target="y", index=False, replace=True)
+    yield "`create`", lambda: fresh(db, "scaled", table, target="y")
     ds, row, features = db["scaled"], queries[:1], queries.drop(columns="y")
     yield "first `predict`, 1,000 rows", lambda: ds.predict(queries)
     yield "`predict`, 1,000 rows", lambda: ds.predict(queries)

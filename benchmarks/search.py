@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import pgknn
 from benchmarks import data
-from benchmarks.timing import Call, duration, fastest, median_seconds, print_table, side_by_side, timed
+from benchmarks.timing import Call, duration, fastest, fresh, median_seconds, print_table, side_by_side, timed
 
 K = 10
 TREE_WIDTH = 16  # the peers' trees lose to their brute force beyond this
@@ -102,9 +102,7 @@ def peers(work: Workload) -> dict[str, Call]:
 
 
 def measure(db: pgknn.Database, name: str, work: Workload, repeats: int) -> list[str]:
-    ds = db.create(
-        "search", work.rows, target=work.labels, metric=work.metric, k=K, index=False, replace=True
-    )
+    ds = fresh(db, "search", work.rows, target=work.labels, metric=work.metric, k=K)
     cold, (ours, _) = timed(lambda: ds.neighbors(work.queries))
     searches = peers(work)
     best, times, theirs = fastest(searches)
@@ -124,11 +122,11 @@ def single_rows(db: pgknn.Database, repeats: int) -> Iterator[list[str]]:
     rows, labels = data.noise(20_000, 8, 0)
     queries = data.noise(1_000, 8, 1)[0]
     model = KNeighborsClassifier(K).fit(rows, labels)
-    settings = {"target": labels, "k": K, "ties": "first", "scaling": "none", "index": False, "replace": True}
+    settings = {"target": labels, "k": K, "ties": "first", "scaling": "none"}
     forms = {
-        "an array": (db.create("search", rows, **settings), list(queries)),
+        "an array": (fresh(db, "search", rows, **settings), list(queries)),
         "a dict": (
-            db.create("columns", data.as_columns(rows), **settings),
+            fresh(db, "columns", data.as_columns(rows), **settings),
             data.as_columns(queries).to_dict("records"),
         ),
     }

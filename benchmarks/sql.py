@@ -13,7 +13,7 @@ from pgvector.psycopg import register_vector
 import pgknn
 from benchmarks import data
 from benchmarks.loading import copy_row_by_row
-from benchmarks.timing import duration, print_table, side_by_side, timed
+from benchmarks.timing import duration, fresh, print_table, side_by_side, timed
 
 K = 10
 QUERIES = 1_000
@@ -64,7 +64,7 @@ def hand_written(
 
 
 def measure(db: pgknn.Database, name: str, rows: Any, target: Any, queries: Any, repeats: int) -> list[str]:
-    ds = db.create("indexed", rows, target=target, k=K, index=False, replace=True)
+    ds = fresh(db, "indexed", rows, target=target, k=K)
     building, index = timed(lambda: ds.create_index(recall=0.99).wait())
     exact = ds.neighbors(queries, algorithm="brute").distances
     asked = (

@@ -10,7 +10,7 @@ import numpy as np
 
 import pgknn
 from benchmarks import data
-from benchmarks.timing import duration, median_seconds, print_table, timed
+from benchmarks.timing import duration, fresh, median_seconds, print_table, timed
 
 PREDICT = """
 import sys, numpy, pgknn
@@ -27,11 +27,11 @@ def python(db: pgknn.Database, *arguments: str | Path, **variables: str) -> str:
 
 
 def start_up(db: pgknn.Database, folder: Path, scratch: Path, repeats: int) -> list[list[str]]:
-    db.create("penguins", folder / "penguins.csv", target="species", replace=True)
+    fresh(db, "penguins", folder / "penguins.csv", target="species")
     (scratch / "bird.csv").write_text("".join((folder / "penguins.csv").read_text().splitlines(True)[:2]))
     one_row = ("-m", "pgknn", "predict", "penguins", scratch / "bird.csv")
     points, labels = data.noise(100_000, 8, 0)
-    db.create("fresh", points, target=labels, index=False, replace=True)
+    fresh(db, "fresh", points, target=labels)
     np.save(scratch / "queries.npy", data.noise(10_000, 8, 1)[0])
     batch = ("-c", PREDICT, "fresh", scratch / "queries.npy")
     uncompiled = {"NUMBA_CACHE_DIR": str(scratch / "kernels")}
@@ -52,7 +52,7 @@ def memory(db: pgknn.Database, name: str, points: np.ndarray, labels: np.ndarray
     np.save(scratch / "queries.npy", points[:2000] + 0.1)
     peaks = []
     for rows in (len(points) // 20, len(points)):
-        db.create("fresh", points[:rows], target=labels[:rows], index=False, replace=True)
+        fresh(db, "fresh", points[:rows], target=labels[:rows])
         # The lesser of two runs, since the first may compile.
         peaks.append(
             min(int(python(db, "-c", PREDICT, "fresh", scratch / "queries.npy")) for _ in range(2)) * 1024

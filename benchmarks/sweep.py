@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pgknn
-from benchmarks.timing import duration, print_table, side_by_side, timed
+from benchmarks.timing import duration, fresh, print_table, side_by_side, timed
 
 KS = range(1, 51)
 WEIGHTS = ["uniform", "distance"]
@@ -50,7 +50,7 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
     table = pd.read_csv(folder / "letter.csv")
     folds = np.random.default_rng(0).permutation(len(table)) % 5
     arrays = table.drop(columns="lettr").to_numpy(float), pd.factorize(table["lettr"])[0], folds
-    ds = db.create("letter", table.assign(fold=folds), target="lettr", index=False, replace=True)
+    ds = fresh(db, "letter", table.assign(fold=folds), target="lettr")
 
     def ours() -> float:
         return ds.tune(k=KS, weights=WEIGHTS, folds="fold").wait().best_score

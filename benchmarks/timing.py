@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import pgknn
+
 Call = Callable[[], Any]
 
 
@@ -28,9 +30,14 @@ def fastest(peers: Mapping[str, Call]) -> tuple[str, dict[str, float], Any]:
     return best, {name: seconds for name, (seconds, _) in runs.items()}, runs[best][1]
 
 
-def side_by_side(ours: Call, peer: Call, repeats: int) -> tuple[float, float, float]:
+def side_by_side(
+    ours: Call, peer: Call, repeats: int, tidy: Call = lambda: None
+) -> tuple[float, float, float]:
     """Median seconds for us and the peer, taking turns, and the median ratio of the peer's time to ours."""
-    pairs = [(timed(ours)[0], timed(peer)[0]) for _ in range(repeats)]
+    pairs = []
+    for _ in range(repeats):
+        pairs.append((timed(ours)[0], timed(peer)[0]))
+        tidy()
     mine, theirs = zip(*pairs, strict=True)
     return statistics.median(mine), statistics.median(theirs), statistics.median(b / a for a, b in pairs)
 
@@ -46,3 +53,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print("| " + " | ".join(row) + " |")
     for cells in rows:
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def fresh(db: pgknn.Database, name: str, rows: Any, **options: Any) -> pgknn.Dataset:
+    """A new dataset with no index. Replacing one would leave its dead rows behind."""
+    if name in db:
+        db.drop(name)
+    return db.create(name, rows, index=False, **options)

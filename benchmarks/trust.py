@@ -1,7 +1,5 @@
-"""Coverage of sets and intervals, and flipped labels found: `python -m benchmarks.trust --data FOLDER`."""
+"""Coverage of sets and intervals, and flipped labels found: `python -m benchmarks --data FOLDER trust`."""
 
-import runpy
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -108,8 +106,3 @@ def _cleanlab(points: np.ndarray, given: np.ndarray, wrong: np.ndarray) -> Itera
             for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
         )
         yield [wrong[np.argsort(quality, kind="stable")[: wrong.sum()]].mean() for quality in qualities]
-
-
-if __name__ == "__main__":
-    sys.argv.insert(1, "trust")
-    runpy.run_module("benchmarks", run_name="__main__")

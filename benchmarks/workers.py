@@ -11,7 +11,7 @@ import psutil
 
 import pgknn
 from benchmarks import data
-from benchmarks.timing import duration, print_table, timed
+from benchmarks.timing import duration, fresh, print_table, timed
 from pgknn.embedded.stack import Stack
 
 SWEEP = {"k": range(1, 51), "weights": ["uniform", "distance"], "cv": 5}
@@ -65,7 +65,7 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
     stack.start_broker()
     images, garments = data.fashion(folder, "train")
     with pgknn.connect(stack.start_database()) as remote:  # with a URL, no worker is started for us
-        warm_up = remote.create("warm_up", images[:6000], target=garments[:6000], index=False, replace=True)
+        warm_up = fresh(remote, "warm_up", images[:6000], target=garments[:6000])
         flights = {"rows": folder / "nycflights13.csv.gz", "target": "arr_delay"}
         jobs = {
             "Fashion-MNIST, euclidean and manhattan": (
@@ -78,9 +78,7 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
         print_table(
             ["K 1..50, 2 weightings, 5 folds", "one worker", "two", "speed-up", "peak memory", "validation"],
             (
-                measure(
-                    stack, name, remote.create("swept", **source, index=False, replace=True), warm_up, options
-                )
+                measure(stack, name, fresh(remote, "swept", **source), warm_up, options)
                 for name, (source, options) in jobs.items()
                 if matching in name
             ),
