@@ -55,7 +55,7 @@ def actions(
     )
     yield "`upsert` 1,000 rows, then `predict` one", lambda: (ds.upsert(queries), ds.predict(row))
     yield "`delete` 1,000 rows, then `predict` one", lambda: (ds.delete(range(QUERIES)), ds.predict(row))
-    yield "`predict` over `memory_limit`, 1,000 rows", lambda: ds.predict(queries, memory_limit=10**8)
+    yield "`predict` over `memory_limit`, 1,000 rows", lambda: ds.predict(queries, memory_limit="30 MB")
     yield "`describe`", ds.describe
     yield "`refit`", ds.refit
     yield "`export` to Parquet", lambda: ds.export(scratch / "rows.parquet")

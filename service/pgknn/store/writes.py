@@ -51,6 +51,8 @@ def upsert(connection: Connection, entry: Entry, table: Table) -> pa.Array:
     }
     insert = "INSERT INTO {table} ({names}) SELECT {values} FROM {incoming} AS new"
     if key in values:
+        # Or the planner would take a few rows for thousands, and scan the dataset for them.
+        connection.execute(sql.SQL("ANALYZE {incoming} ({id})").format(**parts))
         changed = [column for column in columns if column != key] or [key]
         parts["new_id"] = values[key]
         parts["changed"] = sql.SQL(", ").join(names[column] for column in changed)
