@@ -124,7 +124,7 @@ def test_rows_are_deleted_by_id_or_by_filter_and_never_by_default(birds):
 def test_a_name_is_taken_until_replaced_and_a_failed_replace_keeps_the_old(db, birds):
     with pytest.raises(pgknn.InputError, match="replace"):
         db.create("birds", BIRDS, target="kind")
-    with pytest.raises(pgknn.InputError, match="'large'"):
+    with pytest.raises(pgknn.InputError, match='Did you mean "large"'):
         db.create("birds", BIRDS[1:], target="kind", replace=True, class_weight={"larg": 2})
     assert len(birds) == 3
     db.create("birds", BIRDS[1:], target="kind", replace=True)

@@ -170,6 +170,18 @@ def test_weights_are_learned_from_the_folds_training_rows_alone(db, table):
     assert everything.tune(k=5, folds="fold").run().best_score == result.best_score
 
 
+def test_weights_that_configure_learned_are_learned_again_in_a_tune_after_a_write(db, table):
+    dataset = db.create("t", table(), target="y")
+    dataset.configure(feature_weights="learned")
+    dataset.delete(list(range(10)))
+    honest = dataset.tune(k=5, feature_weights="learned").run().best_score
+    result = dataset.tune(k=5).run()
+    assert (result.best_score, set(result.trials["feature_weights"])) == (honest, {"learned"})
+    own = dict.fromkeys(["a", "b", "c", "fold"], 2)
+    dataset.configure(feature_weights=own)
+    assert dataset.tune(k=5).run().best.get("feature_weights", own) == own
+
+
 def test_weights_that_fitted_noise_do_not_flatter_leave_one_out_or_a_later_tune(db):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 61))).add_prefix("x")
     dataset = db.create("t", frame, target="x60", k=5)

@@ -57,8 +57,8 @@ def test_a_request_from_sql_gives_pythons_trials_and_is_checked_in_the_job(db, s
     dataset = db.create("t", table(), target="y")
     (good,) = sql.execute("SELECT knn.tune('t', k => ARRAY[1, 5], cv => 0.4)").fetchone()
     assert db.job(good).run().trials.equals(dataset.tune(k=[1, 5], cv=0.4).run().trials)
-    (bad,) = sql.execute("SELECT knn.tune('t', metric => '{manhatan}')").fetchone()
-    with pytest.raises(pgknn.InputError, match="Did you mean 'manhattan'"):
+    (bad,) = sql.execute("SELECT knn.tune('t', scoring => 'acuracy')").fetchone()
+    with pytest.raises(pgknn.InputError, match="Did you mean 'accuracy'"):
         db.job(bad).run()
 
 

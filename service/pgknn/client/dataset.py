@@ -19,7 +19,7 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
-from pgknn.errors import InputError
+from pgknn.errors import InputError, point_out
 from pgknn.model.settings import DEFAULT_K, Settings, number
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
@@ -91,6 +91,8 @@ class Dataset:
     def refresh(self) -> None:
         """Run the dataset's source query again, and replace its rows with the result."""
         self._call("refresh")
+        with self._server.connection() as connection:
+            point_out(catalog.describe(connection, self.name).description["notes"])
 
     def upsert(
         self, rows: Any, *, target: Any = None, id: Any = None, header: bool | None = None

@@ -8,8 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.engine.census import take_census
-from pgknn.engine.codebook import as_labels, as_matrix, as_numbers
+from pgknn.engine.codebook import as_matrix, as_numbers
 from pgknn.engine.description import tie_notes
 from pgknn.engine.learning import with_learned_weights
 from pgknn.errors import InputError, point_out
@@ -17,7 +16,6 @@ from pgknn.model.layout import Layout
 from pgknn.model.schema import Column
 from pgknn.model.settings import LEARNED, check
 from pgknn.model.statistics import Statistics, Summary, needed, summarise_feature
-from pgknn.model.voting import check_class_weight
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
@@ -78,6 +76,7 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
             entry = load(connection, name, training, recipe)
         point_out(entry.description["notes"])
         if "pending" not in entry.description["options"]:
+            catalog.call(connection, "_check_weighted_labels", entry.description)
             _settle(connection, entry, settings)
 
     server.write(store)
@@ -164,6 +163,8 @@ def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
 
     def change(connection: Connection) -> None:
         entry = Entry(catalog.call(connection, "_configure", name, columns | _storable(settings)))
+        if side_effect := entry.description.get("side_effect"):
+            point_out([side_effect])
         _settle(connection, entry, settings)
 
     server.write(change)
@@ -176,12 +177,9 @@ def _storable(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _settle(connection: Connection, entry: Entry, changed: Mapping[str, Any]) -> None:
     """Do, before the commit, what the changed settings need the rows for."""
-    if changed.get("class_weight") is not None:
-        classes = take_census(connection, entry).classes
-        check_class_weight(entry.settings, None if classes is None else as_labels(classes))
     if changed.get("feature_weights") == LEARNED:
         learned = with_learned_weights(connection, entry, entry.settings).feature_weights
-        catalog.call(connection, "_configure", entry.schema.name, {"feature_weights": learned})
+        catalog.call(connection, "_configure", entry.schema.name, {"feature_weights": learned}, True)
     point_out(tie_notes(connection, entry))
 
 

@@ -1,6 +1,6 @@
 """The rows that a call asks about: given by the caller, or stored and named by id."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import partial
@@ -17,7 +17,9 @@ from pgknn.engine.view import View
 from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
 from pgknn.store import rows
+from pgknn.tables import spool
 from pgknn.tables.categories import Category, Looks
+from pgknn.tables.long_table import Table, with_columns
 from pgknn.tables.rows import Queries, read_ids, read_queries
 
 
@@ -37,11 +39,33 @@ class Source:
 
     def read(self, view: View) -> Queries:
         if self._read is None or self._read[0] != view.schema:
-            self._read = view.schema, read_queries(self.rows, view.schema, **self.options)
-            point_out(self._read[1].notes)
+            queries = read_queries(self.rows, view.schema, **self.options)
+            self._read = view.schema, replace(queries, table=_as_stored(queries.table, view.schema))
+            point_out(queries.notes)
         table = with_stored_categories(self._read[1].table, view.entry, partial(_looks, view), asking=True)
         self._read = view.schema, replace(self._read[1], table=table)
         return self._read[1]
+
+
+def _as_stored(table: Table, schema: Schema) -> Table:
+    """Values as their columns would hold them: a `real` rounds 0.1, and a `char(4)` ignores its padding."""
+    changes: dict[str, Callable[[pa.Array], pa.Array]] = {
+        "float4": _rounded,
+        "bpchar": partial(pc.utf8_rtrim, characters=" "),
+    }
+    changed = {
+        column.name: spool.each(changes[column.base_type], table[column.name])
+        for column in schema.columns
+        if column.base_type in changes and column.name in table.column_names
+    }
+    return with_columns(table, changed) if changed else table
+
+
+def _rounded(numbers: pa.Array) -> pa.Array:
+    """Those that a `real` cannot hold stay as they are."""
+    size = pc.abs(numbers)
+    fits = pc.and_(pc.greater_equal(size, 1e-44), pc.less_equal(size, 3e38))
+    return pc.if_else(fits, numbers.cast(pa.float32()).cast(pa.float64()), numbers)
 
 
 def _looks(view: View, column: Column, given: list[Category]) -> Looks:

@@ -132,10 +132,12 @@ def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> 
 
 
 def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: Rows) -> bool:
-    """Whether the dataset's weights came from an earlier job, or are just what these rows would teach."""
+    """Whether `configure` or a job learned the weights, or they are just what these rows would teach."""
     settings, weights = entry.settings, entry.settings.feature_weights
     if not isinstance(weights, dict) or set(weights) != set(entry.schema.features):
         return False
+    if entry.description["options"].get("learned"):
+        return True
     results = [each.result for each in jobs.listing(job.server, job.dataset) if each.result]
     if any(result.get("learned") == weights for result in results):
         return True

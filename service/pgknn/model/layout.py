@@ -43,8 +43,10 @@ class Layout:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether there are only numbers and categories."""
-        return all(column.kind in ("number", "category") for column in self.features)
+        """Whether there are only numbers and categories, and no number is rounded when it is stored."""
+        return all(
+            column.kind in ("number", "category") and column.base_type != "float4" for column in self.features
+        )
 
     @cached_property
     def width(self) -> int:

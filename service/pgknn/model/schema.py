@@ -1,6 +1,6 @@
 """A dataset's columns and the part that each plays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,7 @@ class Column:
     kind: Kind  # how values are compared; "other" cannot be a feature
     dims: int = 0  # of a vector
     stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
+    base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
 
 
 @dataclass(frozen=True)

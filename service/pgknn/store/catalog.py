@@ -74,7 +74,9 @@ class Changes:
 
 def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     return tuple(
-        Column(each["name"], each["type"], each["kind"], each.get("dims") or 0, each["stored"])
+        Column(
+            each["name"], each["type"], each["kind"], each.get("dims") or 0, each["stored"], each["base_type"]
+        )
         for each in described
     )
 

@@ -46,7 +46,12 @@ def exactly(cells: Cells, column: Column, *, label: bool = False) -> pa.Array:
     values = cast(cells, column, label=label)
     if values.type == arrow_type(column):
         return values
-    return cells.convert(values, pa.int64(), "is not a whole number, as this column's values are.")
+    advice = (
+        " The dataset is a classification: for amounts, create it again with task='regression'."
+        if label
+        else ""
+    )
+    return cells.convert(values, pa.int64(), f"is not a whole number, as this column's values are.{advice}")
 
 
 def _as_text(cells: Cells) -> Cells:

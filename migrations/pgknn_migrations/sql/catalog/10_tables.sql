@@ -4,6 +4,7 @@ CREATE SCHEMA knn_data;
 COMMENT ON SCHEMA knn IS 'pgknn: k-nearest-neighbour search and prediction. Names that start with _ are internal.';
 COMMENT ON SCHEMA knn_data IS 'The rows of pgknn''s datasets, a table each. A role needs CREATE here to make one.';
 GRANT USAGE ON SCHEMA knn, knn_data TO PUBLIC;
+GRANT CREATE ON SCHEMA knn_data TO pg_database_owner;
 GRANT SELECT ON knn._version TO PUBLIC;
 
 CREATE TABLE knn._datasets (

@@ -16,7 +16,7 @@ CREATE FUNCTION knn._columns_of(relation regclass, names text[]) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
         'name', names[a.attnum], 'stored', a.attname, 'sql_type', format_type(a.atttypid, a.atttypmod),
-        'type', coalesce(known.type, 'text'),
+        'type', coalesce(known.type, 'text'), 'base_type', CASE t.typtype WHEN 'e' THEN 'enum' ELSE t.typname END,
         'kind', CASE WHEN known.type IN ('integer', 'float') THEN 'number'
                      WHEN known.type IN ('date', 'timestamp', 'timestamptz') THEN 'date'
                      WHEN known.type = 'vector' THEN 'vector'

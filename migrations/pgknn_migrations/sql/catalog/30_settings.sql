@@ -133,12 +133,53 @@ BEGIN
     RETURN description || jsonb_build_object('settings', settings);
 END $$;
 
+-- Refuses a class weight that would do nothing, since no row has its label. Each look stops at the first row that does.
+CREATE FUNCTION knn._check_weighted_labels(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    weights jsonb := description #> '{settings,class_weight}';
+    rows text;
+    absent text[];
+    labels text[];
+BEGIN
+    IF jsonb_typeof(weights) <> 'object' OR description ->> 'task' <> 'classification' THEN
+        RETURN;
+    END IF;
+    rows := format('(SELECT %s::text COLLATE "C" AS label FROM %s) r',
+                   knn._stored_value(knn._column_in_role(description, 'target')), knn._table_name(description ->> 'name'));
+    EXECUTE format('SELECT array_agg(key) FROM jsonb_object_keys($1) key
+                    WHERE NOT EXISTS (SELECT FROM %s WHERE label = key OFFSET 0)', rows) INTO absent USING weights;
+    IF absent IS NOT NULL THEN
+        EXECUTE format('SELECT array_agg(DISTINCT label) FROM %s WHERE label IS NOT NULL', rows) INTO labels;
+        PERFORM knn._require_known(description ->> 'name', 'label in class_weight:', absent, labels) WHERE labels IS NOT NULL;
+    END IF;
+END $$;
+
+-- Refuses a k with which every prediction would fail. A dataset that has no row to vote yet takes any.
+CREATE FUNCTION knn._check_k_fits(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    k int := description #>> '{settings,k}';
+    is_search boolean := description ->> 'task' = 'search';
+    rows bigint;
+BEGIN
+    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s LIMIT $1) found', knn._table_name(description ->> 'name'),
+                   CASE WHEN is_search THEN 'true' ELSE knn._has_target(description) END) INTO rows USING coalesce(k, 0);
+    IF rows BETWEEN 1 AND k - 1 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('k cannot be %s, since dataset "%s" has only %s rows%s.', k, description ->> 'name', rows,
+                             CASE WHEN NOT is_search THEN ' with a target' END),
+            HINT = 'Lower k, or add the rows first.';
+    END IF;
+END $$;
+
 -- The description as one call sees it, with statistics from the rows now if its scaling needs more than the fit has.
 CREATE FUNCTION knn._with_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     changed jsonb := knn._change_settings(description, changes);
     scaling text := changed #>> '{settings,scaling}';
 BEGIN
+    IF changes ? 'class_weight' THEN
+        PERFORM knn._check_weighted_labels(changed);
+    END IF;
     IF changes ? 'scaling' AND EXISTS (SELECT FROM jsonb_each(knn._needs(changed, scaling)) need
                                        WHERE NOT knn._meets(changed #> '{fit,statistics}' -> need.key, need.value)) THEN
         RETURN jsonb_set(changed, '{fit,statistics}', knn._summarise(changed, scaling));

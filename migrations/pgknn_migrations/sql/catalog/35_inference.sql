@@ -1,7 +1,7 @@
 -- What a dataset's task and features are when the user does not say.
 
--- The task that a numeric target's values imply, or null.
-CREATE FUNCTION knn._task_of_numbers(target jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- The task that a numeric target's values imply, or null. Where `source` lists each value once, `labelled` counts the rows.
+CREATE FUNCTION knn._task_of_numbers(target jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tally text := 'SELECT count(*) AS kinds, min(y) AS low, max(y) AS high, bool_or(y <> trunc(y)) AS fractions
                    FROM (SELECT y::float8 FROM (SELECT DISTINCT y FROM (
@@ -14,12 +14,21 @@ BEGIN
     ELSIF NOT (seen.kinds > 2 AND (seen.fractions OR (seen.kinds > 100 AND seen.low < 0))) THEN  -- later rows could tell
         EXECUTE format(tally, knn._field(target), source, '') INTO seen;
     END IF;
+    IF seen.kinds = 2 AND (seen.low, seen.high) <> (0, 1) OR seen.kinds = 1 AND seen.low = 0 THEN
+        IF labelled IS NULL THEN
+            EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s IS NOT NULL LIMIT 3) given',
+                           source, knn._field(target)) INTO labelled;
+        END IF;
+        IF labelled = seen.kinds THEN  -- no value repeats, so these may be the first of many amounts
+            RETURN NULL;
+        END IF;
+    END IF;
     RETURN CASE WHEN seen.kinds = 2 OR (NOT seen.fractions AND seen.low = 0 AND seen.high = seen.kinds - 1)
                 THEN 'classification'
                 WHEN seen.fractions OR seen.kinds > 100 THEN 'regression' END;
 END $$;
 
-CREATE FUNCTION knn._choose_task(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION knn._choose_task(description jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     target jsonb := knn._column_in_role(description, 'target');
@@ -41,7 +50,7 @@ BEGIN
             HINT = 'A regression needs numbers; a classification takes text, booleans or numbers.';
     END IF;
     task := coalesce(task, CASE target ->> 'kind' WHEN 'category' THEN 'classification'
-                                                  WHEN 'number' THEN knn._task_of_numbers(target, source) END);
+                                                  WHEN 'number' THEN knn._task_of_numbers(target, source, labelled) END);
     IF task IS NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('%s could hold either classes or amounts.', subject),
@@ -66,6 +75,13 @@ BEGIN
     RETURN kinds >= 45 AND kinds >= 0.9 * present;
 END $$;
 
+-- Why a column is not compared and what to do, if it holds arrays that float32 would damage.
+CREATE FUNCTION knn._precision_note(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN col ? 'too_precise' THEN format(
+    'Column "%1$s" needs more precision than a vector has: float32 keeps about 7 digits, so a cast to vector would damage '
+    'it. In the source, subtract an offset, or select its elements as columns (%1$I[1] AS a), which keep every digit.',
+    col ->> 'name') END;
+
 CREATE FUNCTION knn._check_features(description jsonb, features text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
@@ -78,6 +94,10 @@ BEGIN
                 MESSAGE = format('Column "%s" is the %s of dataset "%s", so it cannot be a feature.', col ->> 'name',
                                  CASE col -> 'name' WHEN description -> 'id' THEN 'id' ELSE 'target' END, dataset),
                 HINT = 'Take it out of features.';
+        ELSIF col ? 'too_precise' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Dataset "%s" cannot have the feature "%s".', dataset, col ->> 'name'),
+                HINT = knn._precision_note(col);
         ELSIF col ->> 'kind' = 'other' THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" of dataset "%s" holds %s values, which have no distance.',
@@ -108,6 +128,7 @@ DECLARE
     categorical text[] := coalesce(knn._names(description #> '{options,categorical}'), '{}');
     free_text text[];
     others text[];
+    latecomers text[];
     col jsonb;
     name text;
 BEGIN
@@ -117,7 +138,10 @@ BEGIN
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
         name := col ->> 'name';
         CONTINUE WHEN name = ANY (excluded) OR name <> ALL (asked) OR col -> 'name' IN (description -> 'id', description -> 'target');
-        IF col ->> 'kind' = 'other' THEN
+        IF col ? 'too_precise' THEN
+            notes := notes || knn._precision_note(col);
+            CONTINUE;
+        ELSIF col ->> 'kind' = 'other' THEN
             others := others || name;
             CONTINUE;
         ELSIF asked IS NULL AND col ->> 'type' = 'text' AND name <> ALL (categorical) THEN
@@ -129,10 +153,16 @@ BEGIN
                 CONTINUE;
             END IF;
         END IF;
-        features := features || name;
+        IF asked IS NULL AND description #> '{options,latecomers}' ? name THEN
+            latecomers := latecomers || name;
+        ELSE
+            features := features || name;
+        END IF;
     END LOOP;
 
-    notes := array_remove(ARRAY[
+    notes := notes || array_remove(ARRAY[
+        'A refresh adds no features, so these columns are stored but not used: ' || knn._quoted_list(latecomers)
+            || '. Name a column in features to use it.',
         'Text that is nearly unique to each row is stored but not used: ' || knn._quoted_list(free_text)
             || '. Name a column in features or categorical to use it.',
         'Columns whose values have no distance are stored but not used: ' || knn._quoted_list(others)

@@ -65,8 +65,8 @@ BEGIN ATOMIC
 END;
 
 -- A client's one round trip: its rights, and what has happened since the snapshot of its last call.
--- `version` ends in ":" and the revision. What comes before differs for a replaced dataset and for a restored or
--- restarted server, where `since` means nothing and no row may be kept.
+-- `version` ends in ":" and the revision. What comes before differs for a replaced dataset, a renamed enum
+-- value, and a restored or restarted server, where `since` means nothing and no row may be kept.
 CREATE FUNCTION knn._changes(name text, since pg_snapshot, OUT version text, OUT snapshot pg_snapshot,
                              OUT reload boolean, OUT ids text[], OUT secured boolean)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
@@ -78,7 +78,12 @@ BEGIN
     -- Recovery from a backend's crash keeps the postmaster and may use transaction ids again. It resets the statistics.
     SELECT r.uuid, r.secured,
            concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()),
-                  '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), ':', r.revision)
+                  '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), '/', (
+                      -- Renaming an enum's value changes rows without writing them.
+                      SELECT sum(hashtextextended(e.enumlabel, e.oid::bigint)) FROM pg_catalog.pg_enum e
+                      WHERE e.enumtypid = ANY (ARRAY(SELECT refobjid FROM pg_catalog.pg_depend
+                                                     WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.relation))
+                  ), ':', r.revision)
     INTO dataset_id, secured, version FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN
         PERFORM knn._not_found(name);

@@ -133,7 +133,7 @@ BEGIN
         CASE WHEN options -> 'census' ? 'targets'
              THEN format('(SELECT jsonb_array_elements_text(%L)::float8 AS %I)', options #> '{census,targets}',
                          knn._column_in_role(description, 'target') ->> 'stored')
-             ELSE source END));
+             ELSE source END, (options #>> '{census,labelled}')::bigint));
     made.description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
     made.uuid := gen_random_uuid();
     made.name := dataset;

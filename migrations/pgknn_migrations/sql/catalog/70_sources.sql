@@ -1,12 +1,21 @@
 -- Datasets copied from a table or query. The source always runs with the caller's rights.
 
--- Copies a query's rows into a scratch table, under stored names. Returns the user's names.
-CREATE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text) RETURNS text[]
+-- The column that is the primary key of the one table that a view reads, if the view uses it.
+CREATE FUNCTION knn._key_behind(view regclass) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT min(a.attname::text)
+    FROM pg_rewrite rule
+    JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, rule.oid, 'pg_class'::regclass)
+    LEFT JOIN pg_constraint c ON c.conrelid = d.refobjid AND c.contype = 'p' AND c.conkey = ARRAY[d.refobjsubid::int2]
+    LEFT JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = c.conkey[1]
+    WHERE rule.ev_class = view AND d.refobjid <> view HAVING count(DISTINCT d.refobjid) = 1
+$$;
+
+-- Copies a query's rows into a scratch table, under stored names. Returns the user's names, and the source's key.
+CREATE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text, OUT names text[], OUT key text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Only a temporary view may read a temporary table.
     view text := CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END || knn._staging_name();
-    names text[];
     problem text;
     advice text;
 BEGIN
@@ -23,11 +32,11 @@ BEGIN
             HINT = coalesce(nullif(advice, ''), 'Give a table, a view or one SELECT whose columns have distinct names.');
     END;
     names := knn._layout_of(view::regclass);
+    key := knn._key_behind(view::regclass);
     PERFORM knn._check_column_names(names);
     EXECUTE format('CREATE UNLOGGED TABLE %s (%s) AS TABLE %s', scratch,
                    (SELECT string_agg(quote_ident(knn._stored_name(name, names)), ', ') FROM unnest(names) name), view);
     EXECUTE 'DROP VIEW ' || view;
-    RETURN names;
 END $$;
 
 -- Whether float32 would blur the rows of a column of arrays, rather than only trim their noise.
@@ -55,7 +64,8 @@ BEGIN
 END $$;
 
 -- SQL that makes a vector(n) of a column of arrays, bits or other pgvector values, or the reason why there is none.
-CREATE FUNCTION knn._as_vector(col jsonb, type name, source text, OUT expression text, OUT obstacle text)
+CREATE FUNCTION knn._as_vector(col jsonb, type name, source text, OUT expression text, OUT obstacle text,
+                               OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     components text := format(CASE WHEN type IN ('bit', 'varbit') THEN 'string_to_array(%s::text, NULL)::real[]'
@@ -72,16 +82,16 @@ BEGIN
         WHEN seen.fewest < seen.most THEN format('has from %s to %s values a row', seen.fewest, seen.most)
         WHEN seen.nested OR seen.most = 0 THEN 'does not hold flat lists of numbers'
         WHEN seen.most > 16000 THEN format('has %s dimensions, and the limit is 16,000', seen.most)
-        WHEN seen.gaps THEN 'has a null, NaN or infinite value inside an array'
-        WHEN type IN ('_float8', '_numeric', '_int4', '_int8') AND knn._is_damaged(components, source)
-        THEN 'holds numbers that a vector''s float32 would damage (it keeps about 7 digits)' END;
-    IF obstacle IS NULL THEN
+        WHEN seen.gaps THEN 'has a null, NaN or infinite value inside an array' END;
+    too_precise := obstacle IS NULL AND type IN ('_float8', '_numeric', '_int4', '_int8') AND knn._is_damaged(components, source);
+    IF obstacle IS NULL AND NOT too_precise THEN
         expression := components || '::' || knn._sql_type('vector', seen.most);
     END IF;
 END $$;
 
 -- SQL for a source column as the dataset stores it. Most keep their type.
-CREATE FUNCTION knn._conversion(dataset text, col jsonb, source regclass, options jsonb, OUT expression text, OUT note text)
+CREATE FUNCTION knn._conversion(dataset text, col jsonb, source regclass, options jsonb, OUT expression text, OUT note text,
+                                OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -90,7 +100,7 @@ DECLARE
     vector record;
     is_whole boolean;
 BEGIN
-    SELECT t.typname AS name, t.typtype = 'e' AS is_enum, t.oid <> a.atttypid AS is_domain INTO type
+    SELECT t.typname AS name, t.typtype = 'e' AS is_enum, t.oid <> a.atttypid AS is_domain, base INTO type
     FROM pg_attribute a, knn._base_type(a.atttypid, a.atttypmod) JOIN pg_type t ON t.oid = base
     WHERE a.attrelid = source AND a.attname = col ->> 'stored';
     expression := knn._field(col);
@@ -100,6 +110,8 @@ BEGIN
         END IF;
         -- Any text can be looked up in a text column, while an enum would refuse what it does not know.
         expression := expression || CASE WHEN is_whole THEN '::bigint' WHEN type.is_enum THEN '::text' ELSE '' END;
+    ELSIF type.is_enum THEN  -- a domain would hide the enum from filters and from knn._changes
+        expression := expression || '::' || type.base;
     ELSIF col ->> 'type' = 'float' AND NOT type.is_domain THEN
         expression := format('nullif(%s, ''NaN'')::%s', expression, col ->> 'sql_type');  -- missing, as in a file
     ELSIF col ->> 'type' = 'vector' THEN
@@ -117,12 +129,13 @@ BEGIN
                 HINT = 'Mend it in the source, or cast it to vector(n) there.';
         END IF;
         expression := coalesce(vector.expression, expression);
+        too_precise := vector.too_precise;
         note := 'Column "' || name || '" ' || vector.obstacle || ', so it is not a vector.';
     END IF;
 END $$;
 
--- Options with the id decided: the one given, else a unique column called id, else a new one.
-CREATE FUNCTION knn._choose_id(columns jsonb, source regclass, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+-- Options with the id decided: the one given, else a unique column called id, else the source's key, else a new one.
+CREATE FUNCTION knn._choose_id(columns jsonb, source regclass, key text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     taken text[] := ARRAY(SELECT lower(name) FROM unnest(knn._column_names(columns)) name);
     col jsonb;
@@ -131,9 +144,15 @@ BEGIN
     IF options ? 'id' THEN
         RETURN options;
     END IF;
+    -- A key stays a feature when it is the only one there could be, as a year is in a table of yearly figures.
+    IF 'id' = ANY (taken) OR key = ANY (knn._names(options -> 'categorical')) OR knn._column_names(columns)
+       <@ (ARRAY[key, options ->> 'target'] || knn._names(options -> 'exclude')) THEN
+        key := NULL;
+    END IF;
     FOR col IN
         SELECT each FROM jsonb_array_elements(columns) each
-        WHERE lower(each ->> 'name') = 'id' AND NOT options ? 'generated_id' AND each ->> 'kind' IN ('number', 'category')
+        WHERE (lower(each ->> 'name') = 'id' OR each ->> 'name' = key AND each ->> 'type' IN ('integer', 'text'))
+            AND NOT options ? 'generated_id' AND each ->> 'kind' IN ('number', 'category')
             AND each ->> 'type' <> 'boolean' AND NOT jsonb_path_query_array(options, '$.features[*]') ? (each ->> 'name')
             AND options -> 'target' IS DISTINCT FROM each -> 'name'
         ORDER BY each ->> 'name' <> 'id'
@@ -159,14 +178,17 @@ LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 SET synchronize_seqscan
 DECLARE
     scratch text := knn._table_name(knn._staging_name());
     staging text := knn._staging_name();
-    names text[] := knn._copy_query(dataset, options ->> 'source', options ->> 'search_path', scratch);
+    copied record := knn._copy_query(dataset, options ->> 'source', options ->> 'search_path', scratch);
+    names text[] := copied.names;
     columns jsonb := knn._columns_of(scratch::regclass, names);
     selected text[];
     notes jsonb;
+    precise text[];
 BEGIN
-    options := knn._choose_id(columns, scratch::regclass, options);
-    SELECT array_agg(format('%s AS %I', expression, col ->> 'stored')), coalesce(jsonb_agg(note) FILTER (WHERE note IS NOT NULL), '[]')
-    INTO selected, notes
+    options := knn._choose_id(columns, scratch::regclass, copied.key, options);
+    SELECT array_agg(format('%s AS %I', expression, col ->> 'stored')), coalesce(jsonb_agg(note) FILTER (WHERE note IS NOT NULL), '[]'),
+           array_agg(col ->> 'name') FILTER (WHERE too_precise)
+    INTO selected, notes, precise
     FROM jsonb_array_elements(columns) col, knn._conversion(dataset, col, scratch::regclass, options);
     options := options || jsonb_build_object('notes', coalesce(options -> 'notes', '[]') || notes);
     IF options -> 'generated_id' = 'true' THEN
@@ -176,7 +198,9 @@ BEGIN
     PERFORM knn._check_column_names(names);
     EXECUTE format('CREATE TABLE %1$s %2$s AS SELECT %3$s FROM %4$s r; DROP TABLE %4$s', knn._table_name(staging),
                    knn._storage(array_to_string(selected, '') LIKE '%.vector(%'), array_to_string(selected, ', '), scratch);
-    staged := jsonb_build_object('table', staging, 'columns', knn._columns_of(knn._table_name(staging)::regclass, names));
+    staged := jsonb_build_object('table', staging, 'columns', (
+        SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (precise) THEN col || '{"too_precise": true}' ELSE col END)
+        FROM jsonb_array_elements(knn._columns_of(knn._table_name(staging)::regclass, names)) col));
 END $$;
 
 -- The schemas that the query's names are looked up in are kept, so that a refresh from any session reads the same tables.

@@ -46,6 +46,9 @@ BEGIN
         owned.description := jsonb_set(owned.description, '{options,pending}', (options -> 'pending') || changes);
     ELSE
         PERFORM knn._check_apart(owned.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
+        IF changes ? 'features' THEN  -- chosen afresh, from all the columns
+            options := options - 'latecomers';
+        END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
             to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
         owned.description := jsonb_set(owned.description, '{options}', knn._without_nulls(options));
@@ -61,12 +64,17 @@ BEGIN
     RETURN owned;
 END $$;
 
--- Takes settings, `features` and `exclude`. A JSON null brings back the default.
-CREATE FUNCTION knn._configure(name text, changes jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+-- Takes settings, `features` and `exclude`. A JSON null brings back the default. The description comes back with
+-- a `side_effect`, a note for the user, if a column that was not named became a feature. `learned` marks
+-- feature weights that came from the rows, which tuning must then learn again in each fold.
+CREATE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false) RETURNS jsonb
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);
     revised knn._datasets := owned;
     settings jsonb;
+    lifted regclass;
+    side_effect text;
 BEGIN
     PERFORM knn._check_table(name, owned.relation, owned.layout), knn._require_keys(name, 'setting', changes,
         ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude}');
@@ -75,10 +83,28 @@ BEGIN
         revised := knn._change_features(owned, changes - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
     revised.description := knn._change_settings(revised.description, settings);
+    IF settings ? 'feature_weights' THEN
+        revised.description := CASE WHEN learned THEN jsonb_set(revised.description, '{options,learned}', 'true')
+                                    ELSE revised.description #- '{options,learned}' END;
+    END IF;
+    IF settings ?| '{k,class_weight}' THEN
+        lifted := knn._lift_policies(owned.relation);
+        PERFORM knn._check_k_fits(revised.description) WHERE settings ? 'k';
+        PERFORM knn._check_weighted_labels(revised.description) WHERE settings ? 'class_weight';
+        PERFORM knn._force_policies(lifted);
+    END IF;
     IF revised <> owned THEN
         PERFORM knn._revise(owned, revised);
     END IF;
-    RETURN knn._describe(name);
+    IF knn._names(changes -> 'exclude') <> '{}' AND NOT changes ? 'features' THEN
+        side_effect := format('exclude replaces the earlier exclude, so dataset "%s" now compares ', name)
+            || knn._quoted_list(knn._names((revised.description -> 'features') - knn._names(owned.description -> 'features')))
+            || '. Name every column to leave out.';
+    END IF;
+    IF side_effect IS NOT NULL THEN
+        RAISE NOTICE '%', side_effect;
+    END IF;
+    RETURN knn._describe(name) || jsonb_strip_nulls(jsonb_build_object('side_effect', side_effect));
 END $$;
 
 -- Widens a column of integers to floats, or gives a column that is all null any type.

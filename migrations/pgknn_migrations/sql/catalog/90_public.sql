@@ -38,10 +38,15 @@ CREATE FUNCTION knn.create(
     dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
     replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL
-) RETURNS text LANGUAGE sql
-RETURN knn._announce(knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
-    'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
-    'replace', replace, 'index', index, 'settings', settings)));
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    description jsonb := knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
+        'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
+        'replace', replace, 'index', index, 'settings', settings));
+BEGIN
+    PERFORM knn._check_weighted_labels(description);
+    RETURN knn._announce(description);
+END $$;
 COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
 
@@ -53,6 +58,7 @@ DECLARE
                               CASE old.description -> 'generated_id' WHEN 'true' THEN 'generated_id' ELSE 'id' END,
                               CASE old.description -> 'generated_id' WHEN 'true' THEN 'true' ELSE old.description -> 'id' END));
     copied record;
+    latecomers jsonb;
     prepared record;
     made knn._datasets;
     is_same boolean;
@@ -65,11 +71,14 @@ BEGIN
     END IF;
     PERFORM knn._check_table(dataset, old.relation, old.layout);
     copied := knn._stage_query(dataset, options);
-    prepared := knn._prepare(dataset, copied.staged, copied.options);
+    -- Callers' queries lack any column that was not a feature until now.
+    latecomers := jsonb_build_object('latecomers', to_jsonb(knn._column_names(copied.staged -> 'columns'))
+        - knn._names(old.description -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'));
+    prepared := knn._prepare(dataset, copied.staged, copied.options || latecomers);
     made := prepared.made;
     made.uuid := old.uuid;
     made.basis := old.basis + 1;
-    made.description := jsonb_set(made.description, '{options}', old.description -> 'options');
+    made.description := jsonb_set(made.description, '{options}', (old.description -> 'options') || latecomers);
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);
@@ -93,7 +102,7 @@ BEGIN
     RETURN knn._announce(knn._describe(dataset));
 END $$;
 COMMENT ON FUNCTION knn.refresh IS
-'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. Settings, grants, policies and views stay.';
+'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. Settings, grants, policies and views stay. New columns are stored, and not compared until knn.configure names them in features.';
 
 CREATE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,

@@ -36,7 +36,15 @@ CREATE FUNCTION knn.tune(
     "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL,
     sample int DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    columns text[] := knn._column_names((knn._require_owner(dataset)).description -> 'columns');
 BEGIN
+    -- The job checks the rest, but a slip of the pen should not wait for a worker.
+    PERFORM knn._require_known(dataset, setting, given, knn._setting_choices(setting))
+    FROM (VALUES ('weights', weights), ('metric', metric), ('scaling', scaling), ('ties', ties)) axis (setting, given);
+    PERFORM knn._require_known(dataset, 'column for ' || splitter || ':', ARRAY[given], columns)
+    FROM (VALUES ('groups', groups), ('order_by', order_by), ('folds', folds)) split (splitter, given)
+    WHERE lower(given) NOT IN (SELECT lower(name) FROM unnest(columns) name);
     RETURN knn._queue(dataset, 'tune', (
         SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(jsonb_build_object(
             'k', k, 'weights', weights, 'metric', metric, 'p', p, 'scaling', scaling, 'ties', ties,

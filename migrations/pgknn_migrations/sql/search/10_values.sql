@@ -17,7 +17,7 @@ RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', j
 -- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
 CREATE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN col ->> 'sql_type' = 'real' AND abs(number) BETWEEN 1e-44 AND 3e38 THEN number::real::float8
+RETURN CASE WHEN col ->> 'base_type' = 'float4' AND abs(number) BETWEEN 1e-44 AND 3e38 THEN number::real::float8
             ELSE number END;
 
 -- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
@@ -37,11 +37,11 @@ BEGIN
                 given := value::boolean::int;
             END IF;
             typed := CASE type
-                WHEN 'text' THEN CASE WHEN col ->> 'sql_type' LIKE 'character(%' THEN rtrim(given) ELSE given END
+                WHEN 'text' THEN CASE col ->> 'base_type' WHEN 'bpchar' THEN rtrim(given) ELSE given END
                 WHEN 'integer' THEN trim_scale(given::numeric)::text
                 WHEN 'float' THEN (knn._as_stored(col, given::float8) + 0)::text  -- adding 0 turns -0 into 0
                 WHEN 'boolean' THEN given::boolean::text
-                WHEN 'date' THEN given::date::text
+                WHEN 'date' THEN given::timestamp::text  -- a bound may fall within a day
                 WHEN 'timestamp' THEN given::timestamp::text
                 WHEN 'timestamptz' THEN given::timestamptz::text
             END;
@@ -65,7 +65,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stored text := knn._stored_value(col);
     -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
-    literal text := CASE col ->> 'type' WHEN 'integer' THEN '%s' ELSE '%L' END;
+    literal text := CASE col ->> 'type' WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END;
     typed text;
     listed text;
     missing boolean;
@@ -76,6 +76,11 @@ BEGIN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, col ->> 'name', dataset),
                 HINT = 'Give the bound a value, or leave it out.';
+        ELSIF col ->> 'base_type' = 'enum' THEN  -- compared in the enum's own order
+            PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[typed], ARRAY(
+                SELECT enumlabel::text FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_enum ON enumtypid = atttypid
+                WHERE attrelid = knn._table_name(dataset)::regclass AND attname = col ->> 'stored' ORDER BY enumsortorder));
+            RETURN format('%I %s %L', col ->> 'stored', operator, typed);
         END IF;
         RETURN concat_ws(' ', stored, CASE col ->> 'type' WHEN 'text' THEN 'COLLATE "C"' END, operator,
                          format(literal, typed));

@@ -113,7 +113,7 @@ BEGIN
             CONTINUE;
         END IF;
         IF components IS NOT NULL THEN
-            col := col - 'sql_type';
+            col := col - 'base_type';
         END IF;
         value := coalesce(query -> (col ->> 'name'), knn._loosely_named(space, query, col ->> 'name'));
         IF col ->> 'kind' = 'vector' THEN
