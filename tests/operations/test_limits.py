@@ -104,4 +104,4 @@ def test_cells_of_a_megabyte(db, tmp_path, suffix):
     assert ds.get([0, 1])["note"].tolist() == rows["note"].tolist()
     for call in (ds.upsert, ds.neighbors, lambda rows: db.create("e", rows)):
         with refused("1 MB"):
-            call(rows.assign(note=text + "ab"))
+            call(rows.assign(id=[0, 1], note=text + "ab"))
