@@ -262,7 +262,7 @@ def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, 
         restored.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         restored.connection.execute(
             "ALTER TABLE knn_data.d SET (parallel_workers = 1); SET client_min_messages = debug1;"
-            "REINDEX TABLE knn_data.d"
+            "SET row_security = off; REINDEX TABLE knn_data.d; RESET row_security"  # as a restore has it
         )
         assert "using 1 parallel workers" in notices
         with restored.scanning_the_index(times=1):

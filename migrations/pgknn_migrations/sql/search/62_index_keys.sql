@@ -116,9 +116,9 @@ RETURN (SELECT @vector@.sum(@vector@.subvector(key, block, width))
         FROM generate_series(1, @vector@.vector_dims(key), width) AS block);
 
 -- Makes the function of a key and, where a row's features cannot be passed as arrays, the one that takes the row.
--- They are never replaced: the index would stay valid, and wrong. Their SET clause also keeps the planner from
--- inlining them anew for every search. A plan holds the constants, and the idle mention of a table under row-level
--- security keeps Postgres from using that plan for another role.
+-- They are never replaced: the index would stay valid, and wrong. A plan holds the constants, and the idle mention
+-- of a table under row-level security keeps Postgres from using that plan for another role. The SET clause lets that
+-- pass in a restore, and keeps the planner from inlining the function anew for every search.
 CREATE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text, constants float8[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -128,7 +128,8 @@ DECLARE
     owner regrole := (SELECT relowner FROM pg_class WHERE oid = space.relation::regclass);
     template text := $f$
         CREATE FUNCTION %1$s(%2$s, regclass) RETURNS @vector@.%3$s
-        LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 BEGIN ATOMIC SELECT %4$s; END;
+        LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 SET row_security = on
+        BEGIN ATOMIC SELECT %4$s; END;
         GRANT EXECUTE ON FUNCTION %1$s(%2$s, regclass) TO PUBLIC;
         ALTER FUNCTION %1$s(%2$s, regclass) OWNER TO %5$s$f$;
 BEGIN
