@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError, unknown
 from pgknn.model.settings import CHOICES, Settings, label_text
-from pgknn.search.compiled import kernel
+from pgknn.search import threads
+from pgknn.search.compiled import helper, kernel
 from pgknn.search.gate import Gate
 from pgknn.search.points import TIE, Floats, Integers
 from pgknn.search.results import Voters
 
 UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
+QUERIES_A_THREAD = 8192
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
 
@@ -33,7 +36,8 @@ def vote(
     """Hold a vote for each of the ascending `ks`, among voters found for the largest."""
     shape = (len(ks), len(voters.starts))
     votes = Votes(np.empty(shape), np.zeros((*shape, len(class_weights) if shares else 0)))
-    _counter(len(voters.distances) * len(ks))(
+    count = partial(
+        _counter(len(voters.distances) * len(ks)),
         voters.starts,
         voters.stops,
         voters.distances,
@@ -46,6 +50,10 @@ def vote(
         votes.answers,
         votes.shares,
     )
+    if shape[1] <= QUERIES_A_THREAD:
+        count(0, shape[1])
+    else:
+        threads.map(lambda span: count(span.start, span.stop), threads.spans(shape[1], QUERIES_A_THREAD))
     return votes
 
 
@@ -103,8 +111,10 @@ def _count(
     class_weights: Floats,
     answers: Floats,
     shares: Floats,
+    first_query: int,
+    end_query: int,
 ) -> None:
-    """Fill `answers` and `shares`.
+    """Fill `answers` and `shares` for a range of queries.
 
     Entries before `inside` are nearer than the k-th place and vote whole. Their totals only grow with k, so
     they are carried from one k to the next, and each k costs no more than its tie and the labels seen.
@@ -116,7 +126,7 @@ def _count(
     weight, moment = np.zeros(slots), np.zeros(slots)
     seen, seen_for = np.empty(slots, np.int64), np.full(slots, -1)
 
-    for query in range(len(starts)):
+    for query in range(first_query, end_query):
         start, stop = starts[query], stops[query]
         if start == stop:
             answers[:, query] = np.nan
@@ -174,22 +184,30 @@ def _count(
             if not classes:
                 answers[place, query] = moment[0] / weight[0]
                 continue
-            total, most = 0.0, 0.0
+            total, most, second, winner = 0.0, 0.0, 0.0, 0
             for slot in range(labels):
-                total += weight[seen[slot]]
-                most = max(most, weight[seen[slot]])
-            closest, winner = np.inf, classes
-            for slot in range(labels):
-                label = seen[slot]
-                if sharing and most - weight[label] <= TIE * most:
-                    closest = min(closest, moment[label] / weight[label])
-            for slot in range(labels):
-                label = seen[slot]
-                if (
-                    most - weight[label] <= TIE * most
-                    and moment[label] / weight[label] * (1 - TIE) <= closest
-                ):
-                    winner = min(winner, label)
-                if shares.shape[2]:
-                    shares[place, query, label] = weight[label] / total
+                own = weight[seen[slot]]
+                winner = seen[slot] if own > most else winner
+                total, most, second = total + own, max(most, own), max(second, min(most, own))
+            if most - second <= TIE * most:
+                winner = _break_tie(seen, labels, weight, moment, most, sharing)
             answers[place, query] = winner
+            for slot in range(labels if shares.shape[2] else 0):
+                shares[place, query, seen[slot]] = weight[seen[slot]] / total
+
+
+@helper
+def _break_tie(
+    seen: Integers, labels: int, weight: Floats, moment: Floats, most: float, sharing: bool
+) -> int:
+    """Of the labels with the most weight: if `sharing`, those whose voters are nearest; then the first."""
+    closest, winner = np.inf, len(weight)
+    for slot in range(labels if sharing else 0):
+        label = seen[slot]
+        if most - weight[label] <= TIE * most:
+            closest = min(closest, moment[label] / weight[label])
+    for slot in range(labels):
+        label = seen[slot]
+        if most - weight[label] <= TIE * most and moment[label] / weight[label] * (1 - TIE) <= closest:
+            winner = min(winner, label)
+    return winner
