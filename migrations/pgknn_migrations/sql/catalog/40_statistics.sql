@@ -55,10 +55,9 @@ DECLARE
     variance float8;
 BEGIN
     WITH blocks AS (
-        SELECT block.* FROM generate_series(1, rows, 1024) start, LATERAL (
-            SELECT count(*) AS size, avg(x - median) AS center, var_pop(x - median) AS spread
-            FROM unnest(ordered[start:start + 1023]) x
-        ) block
+        SELECT count(*) AS size, avg(x - median) AS center, var_pop(x - median) AS spread
+        FROM (SELECT unnest(ordered) AS x, generate_series(0, rows - 1) / 1024 AS block) placed
+        GROUP BY block  -- slicing instead would copy the whole array for each
     ), overall AS (SELECT knn._flushed(sum(size * center), 1e-310) / rows AS shift FROM blocks)
     SELECT median + shift,
            knn._flushed(sum(size * (spread + knn._flushed(center - shift, 1e-160) ^ 2)), 1e-310) / rows
