@@ -63,10 +63,11 @@ def actions(
     command = partial(python, db, "-m", "pgknn")
     features.to_parquet(scratch / "queries.parquet")
     features[:1].to_parquet(scratch / "row.parquet")
-    load = ("create", "copy", scratch / "rows.parquet", "--target", "y", "--no-index", "--replace")
+    load = ("create", "copy", scratch / "rows.parquet", "--target", "y", "--no-index")
     yield "`pgknn create` from Parquet", lambda: command(*load)
     yield "`pgknn predict`, one row", lambda: command("predict", "scaled", scratch / "row.parquet")
     yield "`pgknn predict`, 1,000 rows", lambda: command("predict", "scaled", scratch / "queries.parquet")
+    db.drop("copy")
 
     with psycopg.connect(db.url, autocommit=True) as connection:
         query = json.dumps(json.loads(features[:1].to_json(orient="records"))[0])
@@ -74,7 +75,7 @@ def actions(
         for name, statement, values in (
             (
                 "`knn.create`",
-                "SELECT knn.create('copy', 'knn_data.scaled', 'y', replace => true, index => false)",
+                "SELECT knn.create('copy', 'knn_data.scaled', 'y', index => false)",
                 None,
             ),
             ("`knn.predict`, exact scan", "SELECT knn.predict('scaled', %s::jsonb)", [query]),

@@ -26,7 +26,7 @@ def single_core_workers(stack: Stack, count: int) -> Iterator[list[psutil.Proces
     }
     command = [sys.executable, "-m", "pgknn_workers", "--concurrency", "1"]
     workers = [
-        psutil.Popen(command, env=os.environ | variables, stderr=subprocess.DEVNULL) for _ in range(count)
+        psutil.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL) for _ in range(count)
     ]
     try:
         yield workers
@@ -43,20 +43,20 @@ def peak_bytes(workers: list[psutil.Process]) -> int:
     return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
 
 
-def measure(stack: Stack, name: str, ds: pgknn.Dataset, warm_up: pgknn.Dataset, options: dict) -> list[str]:
+def measure(stack: Stack, name: str, ds: pgknn.Dataset, warm_up: pgknn.Dataset) -> list[str]:
     seconds, trials, peaks = [], [], []
     for count in (1, 2):
         with single_core_workers(stack, count) as workers:
             for _ in range(5):
                 warm_up.tune(**SWEEP).wait()
-            took, result = timed(lambda: ds.tune(**SWEEP, **options).wait())
+            took, result = timed(lambda: ds.tune(**SWEEP).wait())
             seconds.append(took)
             trials.append(result.trials)
             peaks.append(peak_bytes(workers))
     if not trials[0].equals(trials[1]):
         raise AssertionError(f"{name}: one worker and two give different trials")
     speed_up = f"**{seconds[0] / seconds[1]:.2f}x**"
-    return [name, *map(duration, seconds), speed_up, f"{max(peaks) / 1e6:.0f} MB", result.validation]
+    return [name, *map(duration, seconds), speed_up, f"{max(peaks) / 1e6:.0f} MB"]
 
 
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
@@ -66,20 +66,15 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
     images, garments = data.fashion(folder, "train")
     with pgknn.connect(stack.start_database()) as remote:  # with a URL, no worker is started for us
         warm_up = fresh(remote, "warm_up", images[:6000], target=garments[:6000])
-        flights = {"rows": folder / "nycflights13.csv.gz", "target": "arr_delay"}
         jobs = {
-            "Fashion-MNIST, euclidean and manhattan": (
-                {"rows": images, "target": garments},
-                {"metric": ["euclidean", "manhattan"]},
-            ),
-            "Fashion-MNIST": ({"rows": images, "target": garments}, {}),
-            "nycflights13": (flights, {}),
+            "Fashion-MNIST 60,000 x 784": {"rows": images, "target": garments},
+            "nycflights13 336,776 x 18": {"rows": folder / "nycflights13.csv.gz", "target": "arr_delay"},
         }
         print_table(
-            ["K 1..50, 2 weightings, 5 folds", "one worker", "two", "speed-up", "peak memory", "validation"],
+            ["K 1..50, 2 weightings, 5 folds", "one worker", "two", "speed-up", "peak memory"],
             (
-                measure(stack, name, fresh(remote, "swept", **source), warm_up, options)
-                for name, (source, options) in jobs.items()
+                measure(stack, name, fresh(remote, "swept", **source), warm_up)
+                for name, source in jobs.items()
                 if matching in name
             ),
         )
