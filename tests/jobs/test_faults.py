@@ -247,3 +247,13 @@ def test_a_worker_never_prints_its_passwords(stack, url, tmp_path):
             process.terminate()
             process.wait(timeout=30)
         assert secret not in log.read_text()
+
+
+def test_redis_is_started_anew_however_soon_after_it_was_killed(stack):
+    for _ in range(10):
+        stack.start_broker()
+        with closing(client_of(stack)) as client:
+            assert client.ping()
+        os.kill(stack.redis.pid(), signal.SIGKILL)
+        while stack.redis.pid():  # no pause: its last threads are still going
+            pass

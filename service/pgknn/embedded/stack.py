@@ -65,7 +65,8 @@ class Stack:
         if not self._is_broker_ready():
             program = self.program("redis-server")
             with self._locked():
-                if not self.redis.is_running():
+                if not self.redis.pid():
+                    self.redis.stop(signal.SIGTERM, patience=5)  # waits for what is left of a killed one
                     folder = self.home / "redis"
                     folder.mkdir(mode=0o700, exist_ok=True)
                     options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""]
@@ -120,8 +121,9 @@ class Stack:
             return _reads(self.postgres.data / "pgknn.revision", REVISION) and self.postgres.is_ready()
 
     def _is_broker_ready(self) -> bool:
+        # A Redis that was just killed keeps its socket open until its last thread has gone.
         with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self._redis_socket)) == 0
+            return bool(self.redis.pid()) and probe.connect_ex(str(self._redis_socket)) == 0
 
     def _migrate(self) -> None:
         with closing(Server(self.postgres.url("postgres"))) as server, server.connection() as connection:
