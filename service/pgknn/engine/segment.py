@@ -35,9 +35,9 @@ class Segment:
         return len(self.rows) - len(self.gone)
 
     def find(self, ids: NDArray[Any]) -> Integers:
-        """The positions of those `ids` that are here and live."""
-        found = self.rows.find(ids)
-        return np.setdiff1d(found[found >= 0], self.gone)
+        """The ascending positions of those `ids`, all distinct, that are here and live."""
+        found = np.sort(self.rows.find(ids))
+        return found[(found >= 0) & ~np.isin(found, self.gone)]
 
     def without(self, positions: Integers) -> "Segment":
         return (
