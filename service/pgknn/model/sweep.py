@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.model.layout import Layout
+from pgknn.model.listing import Listing
 from pgknn.model.rows import Rows
 from pgknn.model.scores import Scoring
 from pgknn.model.settings import Settings
@@ -96,7 +97,7 @@ class Sweep:
             return self._index.voters(points, k, leave_out=own, progress=lambda _: self._check())
         listed = self._index.nearest(points, k, leave_out=own, progress=lambda _: self._check())
         targets = self._targets[listed.rows]
-        return Voters(listed.starts, listed.stops, listed.distances, targets, np.ones(len(targets)))
+        return Listing(listed.stops - listed.starts, listed.distances, listed.rows, targets).as_voters()
 
     def _mark(self, truth: Floats, polls: list[Votes], bands: list[slice]) -> Tallies:
         terms = []
