@@ -40,13 +40,13 @@ def batches(
     step = max(1, BATCH_BYTES * heap // max(with_toast, 1) // page)
     for first in range(0, heap // page + 1, step):
         pages = sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(f"({first},0)", f"({first + step},0)")
-        yield _select(connection, entry, columns, sql.SQL("{} AND ({})").format(pages, where))
+        yield _aggregate(connection, entry.table, columns, sql.SQL("{} AND ({})").format(pages, where))
 
 
 def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], ids: Sequence[Any]) -> pa.Table:
     """The rows that have these ids, in no promised order."""
     return pa.concat_tables(
-        _select(connection, entry, columns, has_id(entry, ids[start : start + IDS_AT_ONCE]))
+        _aggregate(connection, entry.table, columns, has_id(entry, ids[start : start + IDS_AT_ONCE]))
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
     )
 
@@ -54,7 +54,7 @@ def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], id
 def sample(connection: Connection, entry: Entry, columns: Sequence[Column], rows: int) -> pa.Table:
     """The first few rows in storage order."""
     first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(entry.table, rows)
-    return _select(connection, entry, columns, first)
+    return _aggregate(connection, entry.table, columns, first)
 
 
 def has_id(entry: Entry, ids: Sequence[Any]) -> sql.Composable:
@@ -127,12 +127,6 @@ def missing(connection: Connection, entry: Entry) -> dict[str, int]:
     counts = sql.SQL(", ").join(sql.SQL("count(*) - count({})").format(stored(entry, name)) for name in names)
     found = connection.execute(sql.SQL("SELECT {} FROM {}").format(counts, entry.table)).fetchall()[0]
     return dict(zip(names, found, strict=True))
-
-
-def _select(
-    connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable
-) -> pa.Table:
-    return _aggregate(connection, entry.table, columns, where)
 
 
 def _aggregate(
