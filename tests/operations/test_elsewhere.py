@@ -215,7 +215,8 @@ def test_a_worker_shows_no_password_in_its_log_its_jobs_or_the_process_list(stac
                     lambda: sql.execute("SELECT FROM knn.workers WHERE pid = %s", [worker.pid]).rowcount
                 )
                 theirs.tune(k=[1, 3]).wait()
-                shown = [each.cmdline() for each in psutil.Process().children(recursive=True)]
+                listed = {each.pid: each.info["cmdline"] for each in psutil.process_iter(["cmdline"])}
+                shown = list(listed.values())
                 shown += sql.execute("SELECT * FROM knn.jobs, knn.workers").fetchall()
                 redis.kill()
                 shown.append(worker.stderr.readline())  # its complaint about that
@@ -223,5 +224,5 @@ def test_a_worker_shows_no_password_in_its_log_its_jobs_or_the_process_list(stac
                 shown += worker.communicate(timeout=30)
         finally:
             redis.kill()
-    assert "pgknn_workers" in str(shown)
+    assert "pgknn_workers" in str(listed[worker.pid])
     assert PASSWORD not in str(shown)
