@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,10 @@ import pgknn
 from pgknn.embedded.stack import Stack
 from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
-from tests.services import database, running_worker
+from tests.services import database, running_worker, skip_syncing
+
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,10 +45,7 @@ def programs(pytestconfig):
 @pytest.fixture(scope="session")
 def stack(home):
     stack = Stack(home)
-    stack.postgres.start()
-    with psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as connection:
-        connection.execute("ALTER SYSTEM SET fsync = off")  # matters only if the machine itself goes down
-        connection.execute("SELECT pg_reload_conf()")
+    skip_syncing(stack)
     return stack
 
 

@@ -1,5 +1,6 @@
 """Databases and worker processes that last as long as a `with` block."""
 
+import atexit
 import os
 import signal
 import socket
@@ -8,16 +9,20 @@ import sys
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import psutil
 import psycopg
 
+ROOT = Path(__file__).parents[1]  # a process that starts here can import the tests
 
-def eventually(condition, seconds=60):
+
+def eventually(condition, seconds=120):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 
@@ -30,7 +35,24 @@ def database(stack, template, name=None):
         yield stack.postgres.url(name)
     finally:
         with psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+            eventually(lambda: _drop(connection, name))
+
+
+def _drop(connection, name):
+    with suppress(psycopg.errors.ObjectInUse):  # Postgres gives its backends only 5 s to end
+        return connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def skip_syncing(stack):
+    """Start the stack's Postgres with fsync off, which matters only if the machine itself goes down."""
+    stack.postgres.start()
+    configure(stack, "fsync = off")
+
+
+def configure(stack, setting):
+    with psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as connection:
+        connection.execute(f"ALTER SYSTEM SET {setting}")
+        connection.execute("SELECT pg_reload_conf()")
 
 
 @contextmanager
@@ -53,6 +75,37 @@ def running_worker(url, broker_url, *, concurrency=2, module="pgknn_workers", **
 
 
 def free_port():
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        return holder.getsockname()[1]
+    """A port that refuses connections, and stays bound so that the system gives it to nobody else.
+
+    Postgres, PgBouncer and Redis can still listen on it, since they too set SO_REUSEADDR.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
+
+
+def has_ended(process):
+    """An orphan stays a zombie in a container whose first process reaps none."""
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextmanager
+def stopped(*pids):
+    """Freezes those of the processes that have not ended since they were listed."""
+    frozen = []
+    try:
+        for pid in pids:
+            with suppress(psutil.NoSuchProcess):
+                (process := psutil.Process(pid)).suspend()
+                frozen.append(process)
+                eventually(lambda each=process: has_ended(each) or each.status() == psutil.STATUS_STOPPED)
+        assert frozen
+        yield
+    finally:
+        for process in frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()

@@ -6,6 +6,8 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 import psutil
 import psycopg
@@ -14,7 +16,7 @@ import pytest
 from pgknn import ServerError
 from pgknn.embedded.doctor import examine
 from pgknn.embedded.stack import Stack
-from tests.services import eventually
+from tests.services import eventually, has_ended
 
 
 @pytest.fixture
@@ -66,7 +68,7 @@ def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_
 
     processes += [child for process in processes for child in process.children()]
     stack.down()
-    assert not psutil.wait_procs(processes, timeout=5)[1]
+    eventually(lambda: all(map(has_ended, processes)))
     assert not any(pids(stack).values())
 
 
@@ -132,6 +134,19 @@ def test_after_a_crash_the_rows_are_there_and_a_stranger_with_the_old_pid_is_spa
             assert stranger.poll() is None
         finally:
             stranger.kill()
+
+
+@pytest.mark.faults
+def test_a_server_that_dies_while_a_call_waits_for_it_is_started_anew(own):
+    execute(own, "CREATE TABLE kept AS SELECT 1")
+    first = pids(own)["postgres"]
+    with closing(psycopg.connect(own.database_url)), ThreadPoolExecutor() as pool:
+        os.kill(first, signal.SIGTERM)  # it refuses new clients, and waits for the one it has
+        eventually(lambda: not own.postgres.is_ready())
+        calling = pool.submit(execute, own, "SELECT * FROM kept")
+        assert wait([calling], timeout=0.5).not_done
+        os.kill(first, signal.SIGQUIT)
+        assert calling.result() == [(1,)]
 
 
 @pytest.mark.faults

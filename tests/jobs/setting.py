@@ -1,11 +1,9 @@
 """What the job tests set up and look at."""
 
 import uuid
-from pathlib import Path
 
-from tests.services import running_worker
+from tests.services import ROOT, running_worker
 
-ROOT = Path(__file__).parents[2]
 SUMS = [sum(range(start, 100, 4)) for start in range(4)]  # what a scripted job finds in `add_numbers`
 
 

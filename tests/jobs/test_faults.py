@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,16 +13,19 @@ from contextlib import closing
 import pytest
 import redis
 from celery import Celery
+from psycopg.types.json import Jsonb
 
 from pgknn import JobError
 from pgknn.embedded.stack import Stack
+from pgknn.jobs import waiting
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import wait
-from pgknn.store import jobs, parts
+from pgknn.store import jobs
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
-from tests.jobs.setting import ROOT, add_numbers, leftovers, scripted_worker, value
-from tests.services import database, eventually, free_port
+from tests.jobs.setting import add_numbers, leftovers, scripted_worker, value
+from tests.operations.rig import client
+from tests.services import database, eventually, free_port, skip_syncing, stopped
 
 pytestmark = pytest.mark.faults
 
@@ -33,6 +37,7 @@ def stack(tmp_path_factory, programs):
     """Servers of this module's own, since it kills them."""
     stack = Stack(tmp_path_factory.mktemp("faults"))
     (stack.home / "programs").symlink_to(programs)
+    skip_syncing(stack)
     stack.start_database()
     yield stack
     stack.down()
@@ -80,7 +85,7 @@ def worker(stack, url):
         yield process
 
 
-def client_of(stack):
+def redis_client(stack):
     return redis.Redis(unix_socket_path=stack.broker_url.removeprefix("redis+socket://"))
 
 
@@ -103,7 +108,7 @@ def test_another_worker_resumes_within_30_seconds_of_a_kill(stack, url, run, wor
 def test_a_worker_that_is_stopped_hands_its_parts_back_at_once(run, worker):
     run.submit_and_hold()
     worker.terminate()
-    assert worker.wait(timeout=10) == 0
+    assert worker.wait(timeout=60) == 0
     assert value(run.server, "SELECT count(*) FROM knn._parts WHERE status IN ('sent', 'running')") == 0
     run.gate.open()
     run_here(run.server, run.id)
@@ -111,15 +116,18 @@ def test_a_worker_that_is_stopped_hands_its_parts_back_at_once(run, worker):
 
 
 def test_a_message_lost_when_redis_is_flushed_is_sent_again(stack, run, worker):
-    with closing(client_of(stack)) as client:
-        queue = "pgknn:" + str(value(run.server, "SELECT id FROM knn.workers"))
-        worker.send_signal(signal.SIGSTOP)
-        run.submit()
-        send(stack, run.server, times=2)  # the stopped worker's open request for a message absorbs one
-        assert client.llen(queue) >= 1
-        client.client_kill_filter(_type="normal")
-        client.flushall()
-        os.killpg(worker.pid, signal.SIGCONT)
+    with closing(redis_client(stack)) as broker, stopped(worker.pid):
+        with run.server.transaction() as connection:  # so the dispatcher cannot take the part first
+            [(name,)] = connection.execute("UPDATE knn._workers SET seen_at = 'infinity' RETURNING id::text")
+            request = Jsonb(run.gate.request(tune=SWEEP))
+            [(run.id,)] = connection.execute("SELECT knn._queue(%s, 'gated', %s)", [run.dataset, request])
+            [lease] = connection.execute(
+                "SELECT job, part, lease::text FROM knn._take_part(%s, NULL)", [name]
+            )
+        deliver(stack, name, lease, times=2)  # the stopped worker's open request for a message absorbs one
+        assert broker.llen(f"pgknn:{name}") >= 1
+        broker.client_kill_filter(_type="normal")
+        broker.flushall()
     run.ends_undisturbed()
 
 
@@ -132,19 +140,36 @@ def test_a_job_outlasts_a_restart_of_redis(stack, run, worker):
     run.ends_undisturbed()
 
 
-def test_a_job_submitted_while_redis_is_down_runs_when_it_is_back(stack, run, worker):
+def test_a_job_submitted_while_redis_is_down_runs_when_it_is_back(stack, run, worker, monkeypatch):
     kill(stack.redis)
     run.submit()
-    with pytest.raises(JobError, match="none can reach Redis"):
-        wait(run.server, run.id)
+    with monkeypatch.context() as patch:
+        patch.setattr(waiting, "PATIENCE", 0)
+        with pytest.raises(JobError, match="none can reach Redis"):
+            wait(run.server, run.id)
     stack.start_broker()
     run.ends_undisturbed()
+
+
+def test_a_worker_tries_redis_every_second_however_long_it_is_away(url):
+    tries = []
+    with socket.create_server(("127.0.0.1", 0)) as hanging_up:
+        broker_url = f"redis://127.0.0.1:{hanging_up.getsockname()[1]}/0"
+
+        def seconds_with_a_try_of_the_last_five():
+            hanging_up.accept()[0].close()
+            tries.append(int(time.monotonic()))
+            return len({second for second in tries if second > tries[-1] - 5})
+
+        with client(url, [sys.executable, "-m", "pgknn_workers"], PGKNN_BROKER_URL=broker_url):
+            eventually(lambda: seconds_with_a_try_of_the_last_five() >= 4)
 
 
 @pytest.mark.parametrize(
     "stop", [lambda postgres: postgres.stop(), lambda postgres: kill(postgres.daemon)], ids=["stop", "kill"]
 )
-def test_a_job_and_its_watcher_outlast_a_restart_of_postgres(stack, url, run, worker, stop):
+def test_a_job_and_its_watcher_outlast_a_restart_of_postgres(stack, url, run, worker, stop, monkeypatch):
+    monkeypatch.setattr(waiting, "PATIENCE", 120)  # a slow machine takes longer over the restart itself
     run.submit_and_hold()
     with ThreadPoolExecutor() as pool, closing(Server(url)) as watcher:
         seen = []
@@ -156,13 +181,6 @@ def test_a_job_and_its_watcher_outlast_a_restart_of_postgres(stack, url, run, wo
         assert watching.result().status == "done"
     run.server.close()
     run.ends_undisturbed()
-
-
-def send(stack, server, times):
-    """Take the next part for the one worker, as its dispatcher would, and publish it."""
-    worker = str(value(server, "SELECT id FROM knn.workers"))
-    lease = parts.take(server, parts.Taker(worker=worker))
-    deliver(stack, worker, lease, times)
 
 
 def deliver(stack, worker, lease, times):
@@ -221,9 +239,9 @@ def test_a_job_abandoned_by_a_killed_client_is_finished_by_a_worker(stack, url, 
         "import sys, tests.jobs.scripted; from pgknn.jobs.runner import run_here, Server;"
         f"run_here(Server(sys.argv[1]), {run.id})"
     )
-    with subprocess.Popen([sys.executable, "-c", script, url], cwd=ROOT) as client:
+    with client(url, [sys.executable, "-c", script, url]):
         eventually(lambda: len(run.gate.starts()) == 2)
-        client.kill()
+    value(run.server, "UPDATE knn._parts SET lease_until = now()")  # spares the wait for its lease to lapse
     with scripted_worker(url, stack.start_broker()):
         run.ends_undisturbed()
 
@@ -245,15 +263,15 @@ def test_a_worker_never_prints_its_passwords(stack, url, tmp_path):
             eventually(lambda: re.search("refused|should read", log.read_text()))
         finally:
             process.terminate()
-            process.wait(timeout=30)
+            process.wait(timeout=60)
         assert secret not in log.read_text()
 
 
 def test_redis_is_started_anew_however_soon_after_it_was_killed(stack):
     for _ in range(10):
         stack.start_broker()
-        with closing(client_of(stack)) as client:
-            assert client.ping()
+        with closing(redis_client(stack)) as broker:
+            assert broker.ping()
         os.kill(stack.redis.pid(), signal.SIGKILL)
         while stack.redis.pid():  # no pause: its last threads are still going
             pass

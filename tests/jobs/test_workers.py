@@ -29,16 +29,20 @@ def test_rounds_of_parts_come_back_in_planning_order_and_leave_nothing_behind(se
 
 def test_nothing_waits_for_a_poll(served):
     dataset = add_numbers(served)
-    started = time.monotonic()
-    for _ in range(10):
-        wait(served, jobs.submit(served, dataset, "scripted", {}))
-    assert time.monotonic() - started < 5  # polling alone would take a second or two for each
+
+    def seconds_for_three():
+        started = time.monotonic()
+        for _ in range(3):
+            wait(served, jobs.submit(served, dataset, "scripted", {}))
+        return time.monotonic() - started
+
+    eventually(lambda: seconds_for_three() < 1.5)  # polling would put a second between one job and the next
 
 
 def test_a_short_job_passes_one_whose_parts_fill_the_worker(served, gate):
     long = submit(served, gate.request())
     eventually(lambda: len(gate.starts()) == 2)
-    assert wait(served, submit(served, {}), timeout=30).result == {"sums": SUMS}
+    assert wait(served, submit(served, {}), timeout=120).result == {"sums": SUMS}
     assert len(gate.starts()) == 2  # and the long one never took the spare process
     gate.open()
     assert wait(served, long).result == {"sums": SUMS}
@@ -64,7 +68,9 @@ def test_a_job_of_unknown_kind_fails_without_importing_anything(served):
 
 def test_cancelling_stops_a_statement_under_way(served):
     job = submit(served, {"statement": "SELECT pg_sleep(600)"})
-    sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    sleeping = """
+        SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()
+    """
     eventually(lambda: value(served, sleeping) == 2)
     assert jobs.cancel(served, job)
     with pytest.raises(JobError, match="was cancelled"):

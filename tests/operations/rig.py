@@ -6,13 +6,17 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from threading import Thread
 
 import numpy as np
 import pandas as pd
-import psutil
+import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+import pgknn
+from tests.services import ROOT, eventually, stopped
 
 PGKNN = [sys.executable, "-m", "pgknn"]
 
@@ -57,7 +61,7 @@ def client(url, command, **environment):
     """A process of its own, with its output in pipes. It does not outlive the block."""
     environment = {**os.environ, "PGKNN_DATABASE_URL": url, **environment}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+    with subprocess.Popen(command, env=environment, cwd=ROOT, text=True, **pipes) as process:
         try:
             yield process
         finally:
@@ -71,25 +75,52 @@ def within(seconds):
     assert time.monotonic() - began < seconds
 
 
-@contextmanager
-def stopped(*pids):
-    processes = [psutil.Process(pid) for pid in pids]
-    assert processes
-    for process in processes:
-        process.suspend()
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.resume()
-
-
 def backends(sql, condition="true"):
     """The pids that serve pgknn's clients in this database."""
     query = (
         "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgknn' AND datname = current_database()"
     )
     return [pid for (pid,) in sql.execute(f"{query} AND backend_type = 'client backend' AND {condition}")]
+
+
+@contextmanager
+def stopped_idle(sql, *pids):
+    """Freezes processes of Postgres at a moment when they wait for work, and so hold none of its latches."""
+    busy = """
+        SELECT FROM pg_stat_activity
+        WHERE pid = ANY(%s) AND coalesce(wait_event_type, '') NOT IN ('Client', 'Activity')
+    """
+    while True:
+        eventually(lambda: not sql.execute(busy, [list(pids)]).rowcount)
+        with stopped(*pids):
+            if not sql.execute(busy, [list(pids)]).rowcount:
+                yield
+                return
+
+
+def impatient(url):
+    """A client whose backends look for a deadlock soon after they begin to wait."""
+    return pgknn.connect(make_conninfo(url, options="-c deadlock_timeout=200ms"))
+
+
+def lose_a_deadlock(url, sql, call, first, second, third):
+    """The result of `call`, which takes the three statements' locks in order, and is made to deadlock once.
+
+    It is held at the second until a rival has the third and waits for the first, so its own wait closes the
+    cycle however slow the machine is.
+    """
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
+    with ThreadPoolExecutor() as pool, psycopg.connect(url) as rival, psycopg.connect(url) as gate:
+        gate.execute(second)
+        rival.execute(f"SET deadlock_timeout = '10min'; {third}")
+        calling = pool.submit(call)
+        eventually(lambda: sql.execute(waiting).rowcount == 1)
+        rivalling = pool.submit(rival.execute, first)
+        eventually(lambda: sql.execute(waiting).rowcount == 2)
+        gate.rollback()
+        rivalling.result()
+        rival.commit()
+        return calling.result()
 
 
 class Proxy:

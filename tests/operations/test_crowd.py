@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 import pgknn
 from tests.operations import crowd
-from tests.operations.rig import backends, client, plants
+from tests.operations.rig import backends, client, impatient, lose_a_deadlock, plants
 from tests.services import eventually
 
 TURNS = 50
@@ -48,23 +48,19 @@ def test_eight_clients_at_once_all_succeed_and_get_answers_of_a_current_version(
         ), call
 
 
+IDS = [1, 2, 3]
 WRITES = {
-    "upsert": lambda ds: ds.upsert([{"id": 1, "kind": "tree"}, {"id": 2, "kind": "tree"}]).tolist() == [1, 2],
-    "upsert from an iterator": lambda ds: len(ds.upsert({"id": id, "kind": "tree"} for id in (1, 2))) == 2,
-    "delete": lambda ds: ds.delete([1, 2]) == 2,
+    "upsert": lambda ds: ds.upsert([{"id": id, "kind": "tree"} for id in IDS]).tolist() == IDS,
+    "upsert from an iterator": lambda ds: len(ds.upsert({"id": id, "kind": "tree"} for id in IDS)) == 3,
+    "delete": lambda ds: ds.delete(IDS) == 3,
 }
 
 
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_that_postgres_picks_to_end_a_deadlock_is_made_again(url, sql, ds, write):
-    impatient = make_conninfo(url, options="-c deadlock_timeout=500ms")
-    with pgknn.connect(impatient) as db, ThreadPoolExecutor() as pool, psycopg.connect(url) as rival:
-        rival.execute("SET deadlock_timeout = '1min'; SELECT FROM knn_data.plants WHERE id = 2 FOR UPDATE")
-        writing = pool.submit(WRITES[write], db["plants"])
-        eventually(lambda: backends(sql, "wait_event_type = 'Lock'"))
-        rival.execute("SELECT FROM knn_data.plants WHERE id = 1 FOR UPDATE")
-        rival.commit()
-        assert writing.result()
+    first, second, third = (f"SELECT FROM knn_data.plants WHERE id = {id} FOR UPDATE" for id in IDS)
+    with impatient(url) as db:
+        assert lose_a_deadlock(url, sql, lambda: WRITES[write](db["plants"]), first, second, third)
 
 
 def test_a_database_whose_default_is_serializable_fails_no_write(url, sql, ds):
@@ -95,12 +91,12 @@ def test_a_search_on_several_connections_finishes_while_a_truncate_waits_for_it(
     """Its further connections would queue behind the truncate, in a deadlock that Postgres cannot see."""
     queries = plants(200, seed=1)
     expected = ds.predict(queries).tolist()
-    waiting = "SELECT FROM pg_locks WHERE NOT granted"
+    waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.plants'::regclass"
     with psycopg.connect(url) as rival, ThreadPoolExecutor() as pool, psycopg.connect(url) as gate:
         gate.execute("LOCK TABLE knn_data.plants")
         searching = pool.submit(db["plants"].predict, queries, algorithm="scan")
         eventually(lambda: sql.execute(waiting).rowcount == 1)
-        emptying = pool.submit(rival.execute, "SET lock_timeout = '15s'; TRUNCATE knn_data.plants")
+        emptying = pool.submit(rival.execute, "SET lock_timeout = '2min'; TRUNCATE knn_data.plants")
         eventually(lambda: sql.execute(waiting).rowcount == 2)
         gate.rollback()
         emptying.result()

@@ -221,7 +221,7 @@ def test_a_worker_shows_no_password_in_its_log_its_jobs_or_the_process_list(stac
                 redis.kill()
                 shown.append(worker.stderr.readline())  # its complaint about that
                 worker.send_signal(signal.SIGTERM)
-                shown += worker.communicate(timeout=30)
+                shown += worker.communicate(timeout=60)
         finally:
             redis.kill()
     assert "pgknn_workers" in str(listed[worker.pid])

@@ -1,6 +1,7 @@
 """A small tmpfs, filled by a file that is then removed. Mounting it needs root or sudo."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -64,11 +65,13 @@ def test_postgres_stopped_by_a_full_log_comes_back_with_every_acknowledged_write
                 acknowledged.append(rows["height"].tolist())
 
         # Less than a segment of the write-ahead log, which grows faster than the table.
+        # If the process that writes it in the background fails first, clients hear only of a crash.
         with (
             filled(own_stack.home, leaving=15 << 20),
-            pytest.raises(pgknn.ServerError, match=r"pg_wal.*space"),
+            pytest.raises(pgknn.ServerError, match=r"pg_wal.*space|closed the connection"),
         ):
             rewrite_until_it_fails()
+        assert re.search("PANIC.*pg_wal.*space", own_stack.postgres.daemon.log.read_text())
         assert ds.get(range(2_000))["height"].tolist() == acknowledged[-1]
         assert answers(ds) == answers(ds, algorithm="scan")
 

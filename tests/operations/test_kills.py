@@ -11,8 +11,8 @@ import psycopg
 import pytest
 
 import pgknn
-from tests.operations.rig import PGKNN, Proxy, answers, backends, client, plants
-from tests.services import eventually
+from tests.operations.rig import PGKNN, Proxy, answers, backends, client, plants, stopped_idle
+from tests.services import configure, eventually, stopped
 
 pytestmark = pytest.mark.faults
 
@@ -80,17 +80,17 @@ def test_killing_postgres_loses_no_acknowledged_write_and_splits_none(own_stack)
         ds = db.create("plants", plants(2_000), target="kind")
         writers = [pool.submit(write, ds, first) for first in (200, 201)]
         try:
-            for kills in range(4):
+            for kills in count():
                 enough = len(acknowledged) + 10
                 eventually(lambda enough=enough: len(acknowledged) > enough)
                 answers(ds)
-                if kills < 3:
-                    kill_postgres(own_stack)
+                if kills >= 3 and errors:  # a kill may fall between writes, and go unnoticed
+                    break
+                kill_postgres(own_stack)
         finally:
             finished.set()
         for writer in writers:
             writer.result()
-        assert errors
         with psycopg.connect(db.url) as sql:
             sizes = dict(sql.execute("SELECT id / 10, count(*) FROM knn_data.plants GROUP BY 1").fetchall())
         assert set(acknowledged) <= sizes.keys()
@@ -100,17 +100,23 @@ def test_killing_postgres_loses_no_acknowledged_write_and_splits_none(own_stack)
 
 def test_an_index_build_outlasts_a_kill_of_postgres(own_stack):
     points = np.random.default_rng(0).normal(size=(6_000, 8)).astype(np.float32)
-    building = "SELECT FROM pg_stat_progress_create_index WHERE phase LIKE 'building%' AND tuples_done > 0"
+    building = """
+        SELECT FROM pg_stat_progress_create_index
+        WHERE phase LIKE 'building%' AND tuples_done > 0 OR phase = 'waiting for old snapshots'
+    """
     with pgknn.connect() as db:
         ds = db.create("points", points, index=False, algorithm="hnsw")
-        job = ds.create_index()
-        with psycopg.connect(db.url, autocommit=True) as sql:
+        with psycopg.connect(db.url, autocommit=True) as sql, closing(psycopg.connect(db.url)) as reader:
+            reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")  # no build can end
+            job = ds.create_index()
             eventually(lambda: sql.execute(building).rowcount)
-            kill_postgres(own_stack)
-        eventually(lambda: not own_stack.postgres.daemon.is_running())
-        with pytest.warns(pgknn.DataWarning, match="was scanned"):
-            assert ds.neighbors(points[:50], k=1).ids.ravel().tolist() == list(range(50))
-        job.wait(timeout=120)
+            worker = psutil.Process(own_stack.worker.pid())
+            with stopped(*(process.pid for process in (worker, *worker.children()))):  # nor begin again
+                kill_postgres(own_stack)
+                eventually(lambda: not own_stack.postgres.daemon.is_running())
+                with pytest.warns(pgknn.DataWarning, match="was scanned"):
+                    assert ds.neighbors(points[:50], k=1).ids.ravel().tolist() == list(range(50))
+        job.wait()
         with psycopg.connect(db.url) as sql:
             indexes = "SELECT indisvalid FROM pg_index WHERE indexrelid::regclass::text LIKE '%hnsw%'"
             assert sql.execute(indexes).fetchall() == [(True,)]
@@ -135,17 +141,18 @@ def test_the_next_call_reconnects_after_a_restart(own_stack):
 def test_rows_in_memory_are_not_trusted_after_a_backend_crashes(own_stack):
     """Recovery undoes commits that were not yet on disk, and gives their transaction ids to others."""
     with pgknn.connect() as db:
+        configure(own_stack, "autovacuum = off")  # its commits would put the others on disk
         ds = db.create("plants", plants(2_000), target="kind")
         with psycopg.connect(db.url, autocommit=True) as sql:
             answers(ds), answers(ds)
             [(writer,)] = sql.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
-            psutil.Process(writer).suspend()
-            sql.execute("SET synchronous_commit = off")
-            sql.execute("DELETE FROM knn_data.plants WHERE id = 0")
-            assert len(ds) == 1_999
-            psutil.Process(writer).kill()
+            with stopped_idle(sql, writer):
+                sql.execute("SET synchronous_commit = off")
+                sql.execute("DELETE FROM knn_data.plants WHERE id = 0")
+                assert len(ds) == 1_999
+                psutil.Process(writer).kill()
             with pytest.raises(psycopg.OperationalError):
-                sql.execute("SELECT pg_sleep(30)")
+                sql.execute("SELECT pg_sleep(120)")
         with psycopg.connect(own_stack.start_database(), autocommit=True) as sql:
             sql.execute("DELETE FROM knn_data.plants WHERE id IN (1, 2)")
         assert len(ds) == 1_998

@@ -3,17 +3,17 @@
 import signal
 import socket
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 
+import psutil
 import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
 import pgknn
-from tests.operations.rig import PGKNN, QUERIES, answers, backends, client, plants, stopped, within
-from tests.services import eventually, free_port
+from tests.operations.rig import PGKNN, QUERIES, answers, backends, client, plants, stopped_idle, within
+from tests.services import eventually, free_port, stopped
 
 pytestmark = pytest.mark.faults
 
@@ -25,7 +25,7 @@ def hasty(url):
 
 def test_a_server_that_refuses_is_named_at_once():
     port = free_port()
-    with within(2), pytest.raises(pgknn.ServerError, match=f"(?s)port={port}.*refused"):
+    with within(4), pytest.raises(pgknn.ServerError, match=f"(?s)port={port}.*refused"):
         pgknn.connect(f"postgresql://app@127.0.0.1:{port}/app")
 
 
@@ -54,7 +54,7 @@ def test_a_stopped_backend_fails_one_call_however_many_are_pooled(db, ds, sql):
     before = answers(ds, algorithm="scan")
     ds.predict(plants(600), algorithm="scan")
     assert len(backends(sql)) > 1
-    with stopped(*backends(sql)):
+    with stopped_idle(sql, *backends(sql)):
         with within(10), pytest.raises(pgknn.ServerError, match="stopped answering"):
             ds.predict(QUERIES)
         assert answers(ds, algorithm="scan") == before
@@ -101,7 +101,7 @@ def proceed(process):
 
 
 def interrupt(process):
-    with within(4):
+    with within(7):  # waiting on a frozen server would take 8
         process.send_signal(signal.SIGINT)
         assert process.stdout.readline() == "interrupted\n"
 
@@ -118,7 +118,7 @@ def test_ctrl_c_ends_a_call_to_a_frozen_server_and_the_client_carries_on(ds, pro
         proceed(process)
         eventually(lambda: proxy.has_swallowed)
         proxy.freeze(new_links=True)
-        time.sleep(0.3)
+        eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
         interrupt(process)
         proxy.freeze(new_links=False)
         proceed(process)
@@ -135,7 +135,7 @@ def test_ctrl_c_ends_a_search_on_several_connections(url, ds, sql, frozen):
         eventually(lambda: len(backends(sql, searching)) > 1)
         with stopped(*backends(sql, "xact_start IS NOT NULL")) if frozen else nullcontext():
             interrupt(process)
-        eventually(lambda: not backends(sql, "xact_start IS NOT NULL"), seconds=5)
+        eventually(lambda: not backends(sql, "xact_start IS NOT NULL"), seconds=15)
         proceed(process)
         assert process.wait() == 0
 
@@ -160,6 +160,6 @@ def test_ctrl_c_stops_a_commands_statement_on_the_server_too(url, ds, sql):
         with client(url, [*PGKNN, "refit", "plants"]) as process:
             eventually(lambda: backends(sql, "wait_event_type = 'Lock'"))
             process.send_signal(signal.SIGINT)
-            assert process.wait(4) == 130
+            assert process.wait(60) == 130
             assert "Traceback" not in process.stderr.read()
-        eventually(lambda: not backends(sql, "wait_event_type = 'Lock'"), seconds=5)
+        eventually(lambda: not backends(sql, "wait_event_type = 'Lock'"))

@@ -5,10 +5,13 @@ import os
 import weakref
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import psycopg
 import sqlalchemy
 from celery import Celery
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 
 from pgknn.errors import Error
 from pgknn.jobs.broker import TRANSPORT_OPTIONS
@@ -27,11 +30,26 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_proc_alive_timeout=60,
     broker_connection_retry_on_startup=True,
-    broker_connection_max_retries=None,
     worker_cancel_long_running_tasks_on_connection_loss=False,
     worker_enable_prefetch_count_reduction=False,
     broker_transport_options=TRANSPORT_OPTIONS,
 )
+
+
+class SteadyConsumer(Consumer):  # type: ignore[misc]
+    """Tries Redis every second. Celery backs off to half a minute, while the worker's parts lapse unheard."""
+
+    def ensure_connected(self, conn: Any) -> Any:
+        @cache
+        def complain_once(trouble: str) -> None:
+            log.warning("Cannot reach Redis at %s, and will keep trying. %s", conn.as_uri(), trouble)
+
+        return conn.ensure_connection(
+            lambda error, _: complain_once(str(error)),
+            interval_start=1,
+            interval_step=0,
+            callback=maybe_shutdown,
+        )
 
 
 class InterruptibleServer(Server):

@@ -12,7 +12,7 @@ from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
 from pgknn.search import threads
 from pgknn.store.server import Server
-from pgknn_workers.app import app
+from pgknn_workers.app import SteadyConsumer, app
 from pgknn_workers.dispatcher import Dispatcher
 
 MOST_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
@@ -47,6 +47,7 @@ def serve(concurrency: int | None) -> int:
             concurrency=processes + 1,  # the spare lets a new job start while long parts fill the others
             loglevel="WARNING",
             quiet=True,
+            consumer_cls=SteadyConsumer,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,

@@ -18,6 +18,8 @@ import psutil
 from pgknn.errors import ServerError
 
 LARGEST_LOG = 10_000_000
+POLL_SECONDS = 0.02
+KILL_SECONDS = 30  # a killed process still has to free its memory and finish any write to disk
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Daemon:
 
     def pid(self) -> int | None:
         """The process's id, unless it has ended: the number may then be a stranger's."""
-        with suppress(FileNotFoundError, ValueError, psutil.NoSuchProcess):
+        with suppress(FileNotFoundError, ValueError, psutil.Error):
             pid, birth = json.loads(self._pid_file.read_text())
             process = psutil.Process(pid)
             if self.is_running() and process.status() != psutil.STATUS_ZOMBIE and _birth(process) == birth:
@@ -76,8 +78,17 @@ class Daemon:
             json.dump([process.pid, _birth(psutil.Process(process.pid))], record)
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
 
+    def gets_ready(self, is_ready: Callable[[], bool], patience: float) -> bool:
+        """False if the process ends first, as one does that was killed a moment ago or fails to recover."""
+        deadline = time.monotonic() + patience
+        while not is_ready():
+            if not self.pid() or time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
+
     def wait_until(self, is_ready: Callable[[], bool], patience: float) -> None:
-        if not _wait(lambda: is_ready() or not self.is_running(), patience) or not is_ready():
+        if not self.gets_ready(is_ready, patience):
             ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
             raise ServerError(f"The embedded {self.name} did not start. {self.log} ends:\n{ending}")
 
@@ -89,13 +100,21 @@ class Daemon:
                 leader = psutil.Process(pid)
                 family = [leader, *leader.children(recursive=True)]
                 leader.send_signal(request)
-        if _wait(lambda: not self.is_running(), patience):
+        if self._ends(patience):
             return
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()  # psutil checks that the pid has not been reused
-        if not _wait(lambda: not self.is_running(), 5):
+        if not self._ends(KILL_SECONDS):
             raise ServerError(f"The embedded {self.name} has not stopped yet. See {self.log}, and try again.")
+
+    def _ends(self, patience: float) -> bool:
+        deadline = time.monotonic() + patience
+        while self.is_running():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
 
 
 def _birth(process: psutil.Process) -> float:
@@ -105,12 +124,3 @@ def _birth(process: psutil.Process) -> float:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _wait(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True

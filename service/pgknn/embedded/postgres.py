@@ -40,23 +40,22 @@ class Postgres:
         return f"postgresql://pgknn@/{database}?host={socket_folder(self.data)}&port=5432"
 
     def is_ready(self) -> bool:
-        return self._ping() == pq.Ping.OK
+        return pq.PGconn.ping(f"{self.url('postgres')}&connect_timeout=4".encode()) == pq.Ping.OK
 
     def start(self) -> None:
-        if self._ping() == pq.Ping.NO_RESPONSE and not self.daemon.pid():
-            self.daemon.stop(signal.SIGINT, patience=60)  # the backends of a killed server take a moment
-            programs.install(self.prefix)
-            if not self.data.exists():
-                self._initialise()
-            self._remove_stale_locks()
-            self.daemon.start(**self._invocation("postgres", self.data, "-k", ".", "-h", "", "-p", "5432"))
-        self.daemon.wait_until(self.is_ready, patience=math.inf)  # crash recovery takes what it takes
+        """Waits for as long as crash recovery takes."""
+        if self.daemon.gets_ready(self.is_ready, patience=math.inf):
+            return
+        self.daemon.stop(signal.SIGINT, patience=60)  # the backends of a killed server take a moment
+        programs.install(self.prefix)
+        if not self.data.exists():
+            self._initialise()
+        self._remove_stale_locks()
+        self.daemon.start(**self._invocation("postgres", self.data, "-k", ".", "-h", "", "-p", "5432"))
+        self.daemon.wait_until(self.is_ready, patience=math.inf)
 
     def stop(self) -> None:
         self.daemon.stop(signal.SIGINT, patience=120)
-
-    def _ping(self) -> int:
-        return pq.PGconn.ping(f"{self.url('postgres')}&connect_timeout=4".encode())
 
     def _initialise(self) -> None:
         """The data folder takes its name only when whole, so one of that name is never written over."""

@@ -65,13 +65,13 @@ class Stack:
         if not self._is_broker_ready():
             program = self.program("redis-server")
             with self._locked():
-                if not self.redis.pid():
+                if not self.redis.gets_ready(self._is_broker_ready, patience=30):
                     self.redis.stop(signal.SIGTERM, patience=5)  # waits for what is left of a killed one
                     folder = self.home / "redis"
                     folder.mkdir(mode=0o700, exist_ok=True)
                     options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""]
                     self.redis.start([program, *options], cwd=folder, env={"LC_ALL": "C"})
-                self.redis.wait_until(self._is_broker_ready, patience=30)
+                    self.redis.wait_until(self._is_broker_ready, patience=30)
         return self.broker_url
 
     def start_worker(self) -> None:
