@@ -47,3 +47,10 @@ def role(url, sql):
             yield name, server
 
     return make
+
+
+@pytest.fixture
+def owner(role):
+    """The server of a role that is no superuser, and a dataset of its own."""
+    with role("GRANT CREATE ON SCHEMA knn_data, public") as (_, server):
+        yield server, add_numbers(server)

@@ -1,5 +1,7 @@
 """Jobs with no worker: running them here, their leases, and their SQL."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,9 @@ from pgknn import InputError, JobError, NotFoundError
 from pgknn.jobs import payloads, waiting
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
+from pgknn.store.server import Server
 from tests.jobs.setting import SUMS, leftovers, value
+from tests.operations.rig import impatient, lose_a_deadlock
 
 
 def finished(server, dataset, **request):
@@ -98,6 +102,18 @@ def test_apply_changes_what_the_job_chose_and_restore_undoes_it(server, numbers)
         jobs.restore(server, job)
 
 
+def test_apply_and_restore_are_made_again_after_a_deadlock(url, server, sql, numbers):
+    job = finished(server, numbers, result={"apply": {"k": 9}})
+    locks = (
+        f"SELECT knn._lock_name('{numbers}')",
+        "SELECT FROM knn._datasets FOR NO KEY UPDATE",
+        "SELECT FROM knn._jobs FOR NO KEY UPDATE",
+    )
+    with closing(Server(impatient(url))) as hasty:
+        assert lose_a_deadlock(url, sql, lambda: jobs.apply(hasty, job), *locks) == {"k": 9}
+        assert lose_a_deadlock(url, sql, lambda: jobs.restore(hasty, job), *locks) == {"k": None}
+
+
 def test_apply_is_all_or_nothing(server, numbers):
     before = description(server, numbers)
     job = finished(server, numbers, result={"apply": {"k": 9, "features": ["gone"]}})
@@ -140,6 +156,18 @@ def test_trials_and_findings_are_rows_in_sql(server, sql, numbers):
             ", k => ARRAY[1, 3], weights => '{distance}', cv => 5",
             {"k": [1, 3], "weights": ["distance"], "cv": 5},
         ),
+        (", k => 3, p => 1.5, metric => 'minkowski'", {"k": [3], "p": [1.5], "metric": ["minkowski"]}),
+        (
+            "::text, k => 3::smallint, p => 3::float8, ties => 'first'::text",
+            {"k": [3], "p": [3], "ties": ["first"]},
+        ),
+        (", '{1,3}', ARRAY['uniform', 'distance']", {"k": [1, 3], "weights": ["uniform", "distance"]}),
+        ("::text, k => 3, scaling => ARRAY['none'], cv => 3", {"k": [3], "scaling": ["none"], "cv": 3}),
+        (
+            ", class_weight => 'balanced', feature_weights => 'learned'",
+            {"class_weight": ["balanced"], "feature_weights": ["learned"]},
+        ),
+        (", class_weight => jsonb_build_object('true', 2)", {"class_weight": [{"true": 2}]}),
         (", cv => 0.4, seed => 7, p => ARRAY[1.5]", {"cv": 0.4, "seed": 7, "p": [1.5]}),
         (""", cv => 'loo', "select" => 'one_se'""", {"cv": "loo", "select": "one_se"}),
         (""", class_weight => '[null, "balanced"]'""", {"class_weight": [None, "balanced"]}),

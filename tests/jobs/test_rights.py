@@ -5,7 +5,7 @@ import pytest
 from pgknn import NotFoundError, RightsError
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
-from tests.jobs.setting import SUMS, add_numbers, value
+from tests.jobs.setting import SUMS, value
 
 KEPT = {"result": {"apply": {"k": 3}}, "trials": [{"score": 1}], "findings": [{"id": 1}]}
 VIEWS = ("jobs", "trials", "findings")
@@ -14,13 +14,6 @@ VIEWS = ("jobs", "trials", "findings")
 @pytest.fixture
 def job(server, numbers):
     return run_here(server, jobs.submit(server, numbers, "scripted", KEPT)).id
-
-
-@pytest.fixture
-def owner(role):
-    """The server of a role that is no superuser, and a dataset of its own."""
-    with role("GRANT CREATE ON SCHEMA knn_data, public") as (_, server):
-        yield server, add_numbers(server)
 
 
 def visible(server):
@@ -92,32 +85,3 @@ def test_a_job_that_another_role_abandoned_starts_afresh(owner, server):
     value(server, "UPDATE knn._parts SET lease_until = now()")
     parts.reclaim(server)
     assert parts.take(server, parts.Taker(job=job)).part == 0
-
-
-OWN_FUNCTION = "CREATE FUNCTION own() RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1; END';"
-
-
-@pytest.mark.parametrize(
-    "attachment",
-    [
-        "CREATE INDEX ON {table} ((x + own()))",
-        "CREATE INDEX ON {table} (x) WHERE x > own()",
-        "CREATE STATISTICS extra ON (x + own()) FROM {table}",
-        "CREATE FUNCTION via() RETURNS int IMMUTABLE RETURN own(); CREATE INDEX ON {table} ((x + via()))",
-        "CREATE TABLE heir () INHERITS ({table})",
-    ],
-)
-def test_an_owners_code_is_not_run_with_a_superusers_rights(owner, server, attachment):
-    own_server, dataset = owner
-    value(own_server, OWN_FUNCTION + attachment.format(table=f"knn_data.{dataset}"))
-    with pytest.raises(RightsError, match=r"could run the \w+ public\.(own|heir).*job\.run"):
-        run_here(server, jobs.submit(own_server, dataset, "scripted", {}))
-    assert run_here(own_server, jobs.submit(own_server, dataset, "scripted", {})).result == {"sums": SUMS}
-
-
-def test_a_superuser_runs_an_ordinary_owners_job(owner, server):
-    own_server, dataset = owner
-    value(own_server, f"CREATE INDEX ON knn_data.{dataset} (abs(x))")
-    run_here(own_server, jobs.submit(own_server, dataset, "index", {}))
-    assert value(server, "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'") == 1
-    assert run_here(server, jobs.submit(own_server, dataset, "scripted", {})).result == {"sums": SUMS}

@@ -15,7 +15,6 @@ import pandas as pd
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-import pgknn
 from tests.services import ROOT, eventually, stopped
 
 PGKNN = [sys.executable, "-m", "pgknn"]
@@ -99,8 +98,8 @@ def stopped_idle(sql, *pids):
 
 
 def impatient(url):
-    """A client whose backends look for a deadlock soon after they begin to wait."""
-    return pgknn.connect(make_conninfo(url, options="-c deadlock_timeout=200ms"))
+    """A URL whose backends look for a deadlock soon after they begin to wait."""
+    return make_conninfo(url, options="-c deadlock_timeout=200ms")
 
 
 def lose_a_deadlock(url, sql, call, first, second, third):

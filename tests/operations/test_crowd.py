@@ -59,7 +59,7 @@ WRITES = {
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_that_postgres_picks_to_end_a_deadlock_is_made_again(url, sql, ds, write):
     first, second, third = (f"SELECT FROM knn_data.plants WHERE id = {id} FOR UPDATE" for id in IDS)
-    with impatient(url) as db:
+    with pgknn.connect(impatient(url)) as db:
         assert lose_a_deadlock(url, sql, lambda: WRITES[write](db["plants"]), first, second, third)
 
 

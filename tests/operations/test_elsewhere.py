@@ -86,6 +86,15 @@ def test_an_owner_creates_writes_predicts_tunes_and_indexes(stack, port, theirs,
         assert [row for _ in range(20) for row in sql.execute(left)] == []  # a pooler would pass these on
 
 
+@directly
+def test_a_superusers_worker_serves_an_owner_through_a_role_that_it_then_drops(stack, port, theirs):
+    url = address(port, "admin")
+    with running_worker(url, stack.start_broker()), session(url) as sql:
+        assert theirs.tune(k=[1, 7]).wait().trials["k"].tolist() == [1, 7]
+        assert theirs.create_index().wait().recall >= 0.99
+        eventually(lambda: not sql.execute("SELECT FROM pg_roles WHERE rolname ~ '^pgknn_deputy'").rowcount)
+
+
 @pytest.mark.parametrize("port", ["18 behind pgbouncer"], indirect=True)
 def test_a_long_query_behind_a_pooler_is_not_taken_for_a_frozen_server(port):
     slow = pgknn.Query("SELECT x, x % 2 AS y FROM pg_sleep(5), generate_series(1, 10) x")

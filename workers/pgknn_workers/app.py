@@ -2,13 +2,9 @@
 
 import logging
 import os
-import weakref
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import psycopg
-import sqlalchemy
 from celery import Celery
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
@@ -16,8 +12,8 @@ from celery.worker.state import maybe_shutdown
 from pgknn.errors import Error
 from pgknn.jobs.broker import TRANSPORT_OPTIONS
 from pgknn.jobs.runner import run_parts
+from pgknn.store.interruptible import InterruptibleServer
 from pgknn.store.parts import Lease, Taker
-from pgknn.store.server import Connection, Server
 
 log = logging.getLogger(__name__)
 
@@ -52,35 +48,14 @@ class SteadyConsumer(Consumer):  # type: ignore[misc]
         )
 
 
-class InterruptibleServer(Server):
-    """Can stop the statements of a part that is no longer wanted, such as a long index build."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-        sqlalchemy.event.listen(self.engine, "connect", lambda pooled, _: self._connections.add(pooled))
-
-    def connect(self) -> Connection:
-        connection = super().connect()
-        self._connections.add(connection)
-        return connection
-
-    def interrupt(self) -> None:
-        for connection in list(self._connections):
-            with suppress(psycopg.Error):
-                if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
-                    connection.cancel_safe(timeout=4)
-
-
 @cache
 def database() -> InterruptibleServer:
     return InterruptibleServer(os.environ["PGKNN_DATABASE_URL"])
 
 
 def _run_part(worker: str, job: int, part: int, token: str) -> None:
-    server = database()
     try:
-        run_parts(server, Lease(job, part, token), Taker(worker=worker), interrupt=server.interrupt)
+        run_parts(database(), Lease(job, part, token), Taker(worker=worker))
     except Error as error:
         log.warning("A part will be run again when its lease lapses: %s", error)
 

@@ -11,7 +11,7 @@ import psutil
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs.broker import client_of
-from pgknn.store import migrate, parts
+from pgknn.store import deputies, migrate, parts
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
@@ -49,6 +49,7 @@ class Dispatcher(threading.Thread):
                     listener.sleep(ROUND_SECONDS)
         with suppress(Error):
             parts.retire_worker(self._server, self._worker)
+            deputies.dismiss_idle(self._server)
 
     def _dispatch(self) -> None:
         if time.monotonic() - self._reported_at >= ROUND_SECONDS:
@@ -66,4 +67,5 @@ class Dispatcher(threading.Thread):
         about = parts.Worker(socket.gethostname(), os.getpid(), self._slots)
         parts.report_worker(self._server, self._worker, about, children)
         parts.reclaim(self._server)
+        deputies.dismiss_idle(self._server)
         self._reported_at = time.monotonic()

@@ -60,9 +60,6 @@ def _persist(job: Assignment, target: float) -> None:
 
 def _check(job: Assignment) -> None:
     job.check()
-    indexes.refuse_untrusted(
-        job.server, job.uuid
-    )  # the job is long, and its owner may change the key's functions
     if indexes.is_awaited(job.server, job.dataset):
         raise indexes.GaveWayError
 

@@ -2,11 +2,11 @@
 
 import importlib
 from dataclasses import dataclass, field
-from threading import Event
 from typing import Any, NamedTuple, Protocol, cast
 
 from pgknn.errors import JobError, unknown
 from pgknn.jobs import payloads
+from pgknn.jobs.hold import Hold
 from pgknn.store import parts
 from pgknn.store.server import Server
 
@@ -34,31 +34,34 @@ class Outcome:
 class Assignment:
     """A job, as seen by the process that holds the lease on one of its parts."""
 
-    server: Server
     id: int
     dataset: str
     uuid: str
     request: dict[str, Any]  # as the user gave it: the kind checks it
     workers: int  # processes that may share the job
-    _lease: parts.Lease
-    _lost: Event
+    _hold: Hold
     _thawed: dict[str, Payload]
+
+    @property
+    def server(self) -> Server:
+        """The only way to the dataset: on a worker, it has no more rights than the dataset's owner."""
+        return self._hold.dataset_server
 
     def freeze(self, key: str, payload: Payload) -> None:
         """Keep `payload` for later parts, on any machine, until the job ends."""
         packed = payloads.pack(payload)
-        parts.freeze(self.server, self._lease, key, packed)
+        parts.freeze(self._hold.server, self._hold.lease, key, packed)
         self._thawed[key] = payloads.unpack(packed)
 
     def frozen(self, key: str) -> Payload:
         """What was frozen under `key`. Parts that follow in this process share it: do not change it."""
         if key not in self._thawed:
-            self._thawed[key] = payloads.unpack(parts.thaw(self.server, self._lease, key))
+            self._thawed[key] = payloads.unpack(parts.thaw(self._hold.server, self._hold.lease, key))
         return self._thawed[key]
 
     def check(self) -> None:
         """Raise if this part is no longer wanted. It costs nothing, so call it between blocks of work."""
-        if self._lost.is_set():
+        if self._hold.lost.is_set():
             raise JobError(f"Job {self.id} was cancelled, or this part of it has passed to another process.")
 
 

@@ -2,20 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from threading import Event, Thread
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs import kinds, payloads, waiting
+from pgknn.jobs.hold import Hold
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload
 from pgknn.store import parts
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import Lease, Part, Taker
 from pgknn.store.server import Server
-
-HEARTBEAT_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -46,25 +44,18 @@ def run_here(server: Server, id: int, progress: waiting.Progress | None = None) 
 
 
 def run_parts(
-    server: Server,
-    lease: Lease | None,
-    taker: Taker,
-    *,
-    between: Callable[[], None] = lambda: None,
-    interrupt: Callable[[], None] = lambda: None,
+    server: Server, lease: Lease | None, taker: Taker, *, between: Callable[[], None] = lambda: None
 ) -> None:
-    """Run the leased part, then each next one that is due. `interrupt` is called if a lease is lost."""
+    """Run the leased part, then each next one that is due."""
     thawed: dict[str, Payload] = {}
     while lease and (part := waiting.patiently(partial(parts.begin, server, lease, os.getpid()))):
-        lost = Event()
-        job = Assignment(
-            server, lease.job, part.dataset, part.uuid, part.request, part.workers, lease, lost, thawed
-        )
+        hold = Hold(server, lease, part.deputy)
+        job = Assignment(lease.job, part.dataset, part.uuid, part.request, part.workers, hold, thawed)
         try:
-            with _heartbeat(server, lease, lost, interrupt):
-                following = waiting.patiently(_perform(job, part, lease, taker))
+            with hold:
+                following = waiting.patiently(_perform(server, lease, job, part, taker))
         except Exception as error:
-            if not lost.is_set():
+            if not hold.lost.is_set():
                 _record(server, lease, error)
             return
         except BaseException:
@@ -77,18 +68,20 @@ def run_parts(
         between()
 
 
-def _perform(job: Assignment, part: Part, lease: Lease, taker: Taker) -> Callable[[], Lease | None]:
+def _perform(
+    server: Server, lease: Lease, job: Assignment, part: Part, taker: Taker
+) -> Callable[[], Lease | None]:
     """Do the work, and return the call that commits it."""
     kind = kinds.find(part.kind)
     if part.spec is not None:
-        return partial(parts.finish, job.server, lease, payloads.pack(kind.run(job, part.spec)), taker)
-    done = [Done(spec, payloads.unpack(packed)) for spec, packed in parts.done(job.server, lease)]
+        return partial(parts.finish, server, lease, payloads.pack(kind.run(job, part.spec)), taker)
+    done = [Done(spec, payloads.unpack(packed)) for spec, packed in parts.done(server, lease)]
     step = kind.advance(job, done)
     if isinstance(step, Outcome):
-        return partial(parts.conclude, job.server, lease, [step.result, step.trials, step.findings], taker)
+        return partial(parts.conclude, server, lease, [step.result, step.trials, step.findings], taker)
     if not step:
         raise ValueError(f"A {part.kind} job planned a round with no parts.")
-    return partial(parts.plan, job.server, lease, step, taker)
+    return partial(parts.plan, server, lease, step, taker)
 
 
 def _record(server: Server, lease: Lease, error: Exception) -> None:
@@ -99,23 +92,3 @@ def _record(server: Server, lease: Lease, error: Exception) -> None:
     cause = str(error) if isinstance(error, Error) else f"{name}: {error}"
     retry = isinstance(error, ServerError | MemoryError)
     waiting.patiently(lambda: parts.fail(server, lease, cause, name, retry=retry))
-
-
-@contextmanager
-def _heartbeat(server: Server, lease: Lease, lost: Event, interrupt: Callable[[], None]) -> Iterator[None]:
-    finished = Event()
-
-    def beat() -> None:
-        while not finished.wait(HEARTBEAT_SECONDS):
-            with suppress(Error):  # the lease outlasts a short outage
-                if not parts.renew(server, lease) and not finished.is_set():
-                    lost.set()
-                    interrupt()
-
-    thread = Thread(target=beat, name="pgknn-heartbeat", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()

@@ -32,7 +32,7 @@ def wait(server: Server, id: int, timeout: float | None = None, progress: Progre
         elif now > min(attended_at + PATIENCE, deadline):
             raise JobError(
                 f"No worker is alive to run job {id}, or none can reach Redis. The job stays queued: "
-                "start `pgknn worker`, or run it in this process with job.run()."
+                "start `pgknn worker` as the dataset's owner, or run it in this process with job.run()."
             )
         if now > deadline:
             raise JobError(f"Job {id} is still {state.status} after {timeout:g} s. It goes on: wait again.")

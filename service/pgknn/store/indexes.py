@@ -11,7 +11,7 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
-from pgknn.errors import Error, RightsError
+from pgknn.errors import Error
 from pgknn.store.connection import CANCEL_SECONDS
 from pgknn.store.index_key import CATEGORY_AXES, Key
 from pgknn.store.server import Connection, Server
@@ -155,15 +155,6 @@ def is_awaited(server: Server, name: str) -> bool:
     """
     with server.connection() as connection:
         return bool(connection.execute(query, [name]).fetchall()[0][0])
-
-
-def refuse_untrusted(server: Server, uuid: str) -> None:
-    """Raise if reading the table could now run its owner's code with this role's wider rights."""
-    query = "SELECT knn._job_refusal(d) FROM knn._job_datasets d WHERE uuid = %s"
-    with server.connection() as connection:
-        for (refusal,) in connection.execute(query, [uuid]):
-            if refusal:
-                raise RightsError(refusal)
 
 
 def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:

@@ -75,17 +75,17 @@ def listing(server: Server, dataset: str | None = None) -> list[JobState]:
 
 def cancel(server: Server, id: int) -> bool:
     """False if the job had already ended."""
-    return bool(_value(server, "SELECT knn.cancel(%s)", id))
+    return bool(_written(server, "SELECT knn.cancel(%s)", id))
 
 
 def apply(server: Server, id: int) -> dict[str, Any]:
     """Give the dataset the settings that the job chose, and return them."""
-    return dict(_value(server, "SELECT knn.apply(%s)", id))
+    return dict(_written(server, "SELECT knn.apply(%s)", id))
 
 
 def restore(server: Server, id: int) -> dict[str, Any]:
     """Give the dataset back the settings that `apply` replaced, and return them."""
-    return dict(_value(server, "SELECT knn.restore(%s)", id))
+    return dict(_written(server, "SELECT knn.restore(%s)", id))
 
 
 def trials(server: Server, id: int) -> list[dict[str, Any]]:
@@ -108,3 +108,7 @@ def plain(value: Any) -> Any:
 def _value(server: Server, query: str, *arguments: object) -> Any:
     with server.connection() as connection:
         return connection.execute(query, arguments).fetchall()[0][0]
+
+
+def _written(server: Server, query: str, id: int) -> Any:
+    return server.write(lambda connection: connection.execute(query, [id]).fetchall()[0][0])

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pgknn.store.deputies import Deputy
 from pgknn.store.jobs import plain
 from pgknn.store.server import Server
 
@@ -20,14 +21,13 @@ class Lease(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """`spec` is None for the step that plans a round."""
-
     kind: str
     dataset: str
     uuid: str
     request: dict[str, Any]
     workers: int
-    spec: dict[str, Any] | None
+    deputy: Deputy | None  # None if the dataset's owner has nothing to gain from this role's rights
+    spec: dict[str, Any] | None  # None for the step that plans a round
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,13 @@ def take(server: Server, taker: Taker) -> Lease | None:
 
 def begin(server: Server, lease: Lease, pid: int) -> Part | None:
     """None if the lease has lapsed or was used already."""
-    for *job, spec in _rows(server, "SELECT * FROM knn._begin_part(%s, %s, %s, %s)", *lease, pid):
-        kind, dataset, uuid, request, workers = job
-        return Part(kind, dataset, uuid, request, workers, spec and json.loads(spec))
-    return None
+    rows = _rows(server, "SELECT * FROM knn._begin_part(%s, %s, %s, %s)", *lease, pid)
+    if not rows:
+        return None
+    kind, dataset, uuid, request, workers, owner, deputy, spec = rows[0]
+    return Part(
+        kind, dataset, uuid, request, workers, deputy and Deputy(deputy, owner), spec and json.loads(spec)
+    )
 
 
 def renew(server: Server, lease: Lease) -> bool:

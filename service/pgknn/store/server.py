@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import psycopg
 import sqlalchemy
@@ -84,6 +84,10 @@ class Server:
     def connect(self) -> Connection:
         """A connection outside the pool, which the caller closes."""
         return Connection.open(self._options)
+
+    def logged_in(self, **login: str) -> Self:
+        """The same server, as another role."""
+        return type(self)(make_conninfo(**self._options | login))
 
     def close(self) -> None:
         _close_if_ours(self.engine, self._process)

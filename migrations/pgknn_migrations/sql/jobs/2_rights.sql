@@ -27,7 +27,7 @@ RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
 
 -- The unfinished jobs that this session may run: those of the datasets it owns.
 CREATE VIEW knn._runnable_jobs AS
-SELECT j.id, j.runner, j.spent
+SELECT j.id, j.runner, j.spent, d.owner
 FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset
 WHERE j.status IN ('queued', 'running') AND pg_has_role(knn._session_role(), d.owner, 'USAGE');
 
@@ -77,16 +77,5 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     LIMIT 1
 $$;
 
--- Why this session must not read the dataset for a job, if there is a reason.
-CREATE FUNCTION knn._job_refusal(dataset knn._job_datasets) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF dataset.secured THEN
-        RETURN format('Dataset "%s" is under row-level security, which a job would bypass.', dataset.name);
-    ELSIF pg_has_role(dataset.owner, knn._session_role(), 'USAGE') THEN
-        RETURN NULL;  -- the owner has nothing to gain
-    END IF;
-    RETURN format('Reading dataset "%s" could run ', dataset.name)
-        || knn._untrusted_code(dataset.relation, knn._session_role())
-        || format(' with the rights of role "%s". Run the job as its owner, with job.run().', knn._session_role());
-END $$;
+CREATE FUNCTION knn._secured_refusal(dataset text) RETURNS text LANGUAGE sql STABLE
+RETURN format('Dataset "%s" is under row-level security, which a job would bypass.', dataset);

@@ -20,44 +20,12 @@ BEGIN
     PERFORM knn._require_owner(dataset);
     SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
     IF source.secured THEN
-        RAISE '%', knn._job_refusal(source)
+        RAISE '%', knn._secured_refusal(dataset)
             USING ERRCODE = '42501', HINT = 'Make a dataset of the rows that you may read, and use that.';
     END IF;
     INSERT INTO knn._jobs (dataset, kind, request) VALUES (source.uuid, kind, request) RETURNING id INTO job;
     RETURN job;
 END $$;
-
--- A null leaves an axis out. An array may be given as ARRAY[...] or as a literal such as '{1,3,5}'.
-CREATE FUNCTION knn.tune(
-    dataset text, k int[] DEFAULT NULL, weights text[] DEFAULT NULL, metric text[] DEFAULT NULL,
-    p float8[] DEFAULT NULL, scaling text[] DEFAULT NULL, ties text[] DEFAULT NULL,
-    class_weight jsonb DEFAULT NULL, feature_weights jsonb DEFAULT NULL,
-    cv anycompatible DEFAULT NULL::unknown, seed bigint DEFAULT NULL, scoring text DEFAULT NULL,
-    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL,
-    sample int DEFAULT NULL
-) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    columns text[] := knn._column_names((knn._require_owner(dataset)).description -> 'columns');
-BEGIN
-    -- The job checks the rest, but a slip of the pen should not wait for a worker.
-    PERFORM knn._require_known(dataset, setting, given, knn._setting_choices(setting))
-    FROM (VALUES ('weights', weights), ('metric', metric), ('scaling', scaling), ('ties', ties)) axis (setting, given);
-    PERFORM knn._require_known(dataset, 'column for ' || splitter || ':', ARRAY[given], columns)
-    FROM (VALUES ('groups', groups), ('order_by', order_by), ('folds', folds)) split (splitter, given)
-    WHERE lower(given) NOT IN (SELECT lower(name) FROM unnest(columns) name);
-    RETURN knn._queue(dataset, 'tune', (
-        SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(jsonb_build_object(
-            'k', k, 'weights', weights, 'metric', metric, 'p', p, 'scaling', scaling, 'ties', ties,
-            'class_weight', jsonb_path_query_array(class_weight, 'lax $[*]'),
-            'feature_weights', jsonb_path_query_array(feature_weights, 'lax $[*]'),
-            'cv', CASE WHEN cv::text ~ '^\d*\.?\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
-            'seed', seed, 'scoring', scoring, 'select', "select",
-            'groups', groups, 'order_by', order_by, 'folds', folds, 'sample', sample
-        )) WHERE value <> 'null'
-    ));
-END $$;
-COMMENT ON FUNCTION knn.tune IS
-'Queues a search for the best settings and returns the job''s id. Each setting takes an array of candidates (class_weight and feature_weights: a JSON value or list); cv is a number of folds, a hold-out share or ''loo''. Read knn.jobs and knn.trials, then call knn.apply.';
 
 CREATE FUNCTION knn.audit(dataset text, min_score float8 DEFAULT NULL, "limit" int DEFAULT NULL) RETURNS bigint
 LANGUAGE sql

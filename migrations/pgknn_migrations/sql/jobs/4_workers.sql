@@ -2,7 +2,7 @@
 
 CREATE VIEW knn.workers AS
 SELECT id, role, host, pid, concurrency, seen_at FROM knn._workers WHERE seen_at > clock_timestamp() - interval '5 s';
-COMMENT ON VIEW knn.workers IS 'Workers that are alive and reach Redis. Each serves the datasets that its role owns.';
+COMMENT ON VIEW knn.workers IS 'Workers that are alive and reach Redis. knn.jobs.attended says whether one can run a job.';
 GRANT SELECT ON knn.workers TO PUBLIC;
 
 -- `children` are the processes of its pool: a part that ran in any other has died, and need not wait out its lease.
@@ -37,8 +37,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp A
 BEGIN
     RETURN EXISTS (
         SELECT FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset, knn.workers w
-        JOIN pg_roles r ON r.rolname = w.role
-        WHERE j.id = job AND pg_has_role(r.oid, d.owner, 'USAGE')
+        WHERE j.id = job AND knn._may_serve(w.role, d.owner)
     ) OR EXISTS (
         SELECT FROM knn._parts p
         WHERE p.job = _is_attended.job AND p.status = 'running' AND p.lease_until > clock_timestamp()

@@ -25,6 +25,7 @@ BEGIN
             SELECT count(*) AS parts FROM knn._parts p WHERE p.job = j.id AND p.status IN ('sent', 'running')
         ) busy
         WHERE j.id = coalesce(only_job, j.id) AND coalesce(j.runner = knn._session_role(), true)
+            AND (only_job IS NOT NULL OR knn._may_serve(knn._session_role(), j.owner))
             AND (free > 0 OR free = 0 AND busy.parts = 0)
         ORDER BY busy.parts, j.spent, j.id
     LOOP
@@ -43,13 +44,13 @@ END $$;
 
 -- Starts a part that was sent. A message that comes late or twice finds nothing here.
 CREATE FUNCTION knn._begin_part(job bigint, part int, lease uuid, pid int)
-RETURNS TABLE (kind text, dataset text, uuid text, request jsonb, workers int, spec text)
+RETURNS TABLE (kind text, dataset text, uuid text, request jsonb, workers int, owner name, deputy name, spec text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET synchronous_commit = off AS $$
 #variable_conflict use_variable
 DECLARE
     held knn._jobs;
     source knn._job_datasets;
-    refusal text;
+    by_worker boolean;
 BEGIN
     SELECT * INTO held FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
     UPDATE knn._parts p
@@ -57,21 +58,26 @@ BEGIN
         started_at = clock_timestamp(), lease_until = knn._lease_end()
     WHERE (p.job, p.number, p.lease, p.status) = (job, part, lease, 'sent')
         AND coalesce(held.runner = knn._session_role(), true)
-    RETURNING p.spec INTO spec;
+    RETURNING p.spec, p.worker IS NOT NULL INTO spec, by_worker;
     IF NOT FOUND THEN
         RETURN;
     END IF;
     SELECT * INTO source FROM knn._job_datasets d WHERE d.uuid = held.dataset;
-    refusal := knn._job_refusal(source);
-    IF refusal IS NOT NULL THEN
-        PERFORM knn._end_job(job, 'failed', refusal, 'RightsError');
+    IF source.secured THEN
+        PERFORM knn._end_job(job, 'failed', knn._secured_refusal(source.name), 'RightsError');
         RETURN;
+    ELSIF source.owner IS NULL THEN
+        PERFORM knn._end_job(job, 'failed', 'Its table was renamed or moved.', 'NotFoundError');
+        RETURN;
+    ELSIF by_worker AND knn._outranks(knn._session_role(), source.owner) THEN
+        deputy := knn._deputy_name(lease);
     END IF;
     UPDATE knn._jobs j
     SET status = 'running', runner = knn._session_role(), started_at = coalesce(j.started_at, clock_timestamp())
     WHERE j.id = job AND j.runner IS NULL;
     RETURN QUERY
-    SELECT held.kind, source.name::text, source.uuid::text, held.request, greatest(sum(w.concurrency), 1)::int, spec
+    SELECT held.kind, source.name::text, source.uuid::text, held.request, greatest(sum(w.concurrency), 1)::int,
+        pg_get_userbyid(source.owner), deputy, spec
     FROM knn.workers w WHERE w.role = knn._session_role();
 END $$;
 

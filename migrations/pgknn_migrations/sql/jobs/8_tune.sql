@@ -1,0 +1,72 @@
+-- knn.tune, in which each setting takes one value or several.
+
+-- A cast needs a type of our own. With these, k => 3 is as good as k => ARRAY[3].
+CREATE DOMAIN knn._candidate AS float8;
+CREATE FUNCTION knn._sole_candidate(number anyelement) RETURNS knn._candidate[]
+LANGUAGE sql IMMUTABLE AS 'SELECT ARRAY[number::pg_catalog.float8]';
+CREATE CAST (smallint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (int AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (bigint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (numeric AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (float8 AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+
+-- A word, or an array literal of words.
+CREATE FUNCTION knn._words(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
+RETURN CASE WHEN given ~ '^\s*\{' THEN given::text[] ELSE ARRAY[given] END;
+
+-- A word, a JSON value or a JSON list, as a list.
+CREATE FUNCTION knn._json_candidates(given text) RETURNS jsonb LANGUAGE sql STABLE STRICT
+RETURN jsonb_path_query_array(
+    CASE WHEN given ~ '^\w+$' AND given <> 'null' THEN to_jsonb(given) ELSE given::jsonb END, 'lax $[*]');
+
+-- A null leaves an axis out.
+CREATE FUNCTION knn.tune(
+    dataset text, k knn._candidate[] DEFAULT NULL, weights text DEFAULT NULL, metric text DEFAULT NULL,
+    p knn._candidate[] DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
+    class_weight text DEFAULT NULL, feature_weights text DEFAULT NULL,
+    cv anycompatible DEFAULT NULL::unknown, seed bigint DEFAULT NULL, scoring text DEFAULT NULL,
+    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL,
+    sample int DEFAULT NULL
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    columns text[] := knn._column_names((knn._require_owner(dataset)).description -> 'columns');
+BEGIN
+    -- The job checks the rest, but a slip of the pen should not wait for a worker.
+    PERFORM knn._require_known(dataset, setting, knn._words(given), knn._setting_choices(setting))
+    FROM (VALUES ('weights', weights), ('metric', metric), ('scaling', scaling), ('ties', ties)) axis (setting, given);
+    PERFORM knn._require_known(dataset, 'column for ' || splitter || ':', ARRAY[given], columns)
+    FROM (VALUES ('groups', groups), ('order_by', order_by), ('folds', folds)) split (splitter, given)
+    WHERE lower(given) NOT IN (SELECT lower(name) FROM unnest(columns) name);
+    RETURN knn._queue(dataset, 'tune', (
+        SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(jsonb_build_object(
+            'k', k, 'p', p, 'weights', knn._words(weights), 'metric', knn._words(metric),
+            'scaling', knn._words(scaling), 'ties', knn._words(ties),
+            'class_weight', knn._json_candidates(class_weight),
+            'feature_weights', knn._json_candidates(feature_weights),
+            'cv', CASE WHEN cv::text ~ '^\d*\.?\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
+            'seed', seed, 'scoring', scoring, 'select', "select",
+            'groups', groups, 'order_by', order_by, 'folds', folds, 'sample', sample
+        )) WHERE value <> 'null'
+    ));
+END $$;
+
+-- For a call that gives any setting as text[] or jsonb. Its dataset is varchar so that, when both fit, Postgres
+-- prefers the one above.
+CREATE FUNCTION knn.tune(
+    dataset varchar, k knn._candidate[] DEFAULT NULL, weights text[] DEFAULT NULL, metric text[] DEFAULT NULL,
+    p knn._candidate[] DEFAULT NULL, scaling text[] DEFAULT NULL, ties text[] DEFAULT NULL,
+    class_weight jsonb DEFAULT NULL, feature_weights jsonb DEFAULT NULL,
+    cv anycompatible DEFAULT NULL::unknown, seed bigint DEFAULT NULL, scoring text DEFAULT NULL,
+    "select" text DEFAULT NULL, groups text DEFAULT NULL, order_by text DEFAULT NULL, folds text DEFAULT NULL,
+    sample int DEFAULT NULL
+) RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT knn.tune(dataset::text, k, weights::text, metric::text, p, scaling::text, ties::text, class_weight::text,
+        feature_weights::text, cv, seed, scoring, "select", groups, order_by, folds, sample)
+$$;
+
+COMMENT ON FUNCTION knn.tune(text, knn._candidate[], text, text, knn._candidate[], text, text, text, text,
+    anycompatible, bigint, text, text, text, text, text, int) IS
+'Queues a search for the best settings and returns the job''s id. Each setting takes one value or an array of them (class_weight and feature_weights: a JSON list); cv is a number of folds, a hold-out share or ''loo''. Read knn.jobs and knn.trials, then call knn.apply.';
+COMMENT ON FUNCTION knn.tune(varchar, knn._candidate[], text[], text[], knn._candidate[], text[], text[], jsonb, jsonb,
+    anycompatible, bigint, text, text, text, text, text, int) IS
+'The same, with settings as text[] and jsonb.';
