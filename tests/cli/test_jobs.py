@@ -37,9 +37,9 @@ def test_a_detached_job_is_listed_run_applied_and_restored(cli, line):
     assert [(job["id"], job["status"]) for job in cli("jobs", "--json").json] == [(id, "queued")]
     assert "still queued" in cli("jobs", "apply", id, status=1).err
     assert cli("jobs", "run", id, "--json").json == cli("jobs", "watch", id, "--json").json
-    cli("jobs", "apply", id)
+    assert "Applied to line: k=3, " in cli("jobs", "apply", id).err
     assert line.settings.k == 3
-    cli("jobs", "restore", id)
+    assert "Restored to line: k=5, " in cli("jobs", "restore", id).err
     assert line.settings.k == 5
     assert [job["status"] for job in cli("jobs", "list", "line").rows] == ["done"]
 

@@ -29,7 +29,7 @@ def imported_by(monkeypatch, *arguments, stdin=""):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     ran = run(*arguments, stdin=stdin)
     assert ran.returncode == 0, ran.stderr
-    return set(re.findall(r"\| +(\w+)$", ran.stderr, re.MULTILINE))
+    return set(re.findall(r"\| +(\w+)\.\S+$", ran.stderr, re.MULTILINE))  # a refused import has no submodule
 
 
 def test_version():
@@ -42,10 +42,11 @@ def test_help_waits_for_no_heavy_library(monkeypatch):
     assert not modules & {"numpy", "pyarrow", "pandas", "psycopg", "sqlalchemy"}
 
 
-def test_one_prediction_waits_for_no_compiler_or_plotter(monkeypatch, towels):
-    modules = imported_by(monkeypatch, "predict", "towels", "-", stdin="acid,strength\n3,7\n")
+@pytest.mark.parametrize("arguments", ["predict towels -", "describe towels"])
+def test_a_short_command_waits_for_no_compiler_plotter_or_frames(monkeypatch, towels, arguments):
+    modules = imported_by(monkeypatch, *arguments.split(), stdin="acid,strength\n3,7\n")
     assert "psycopg" in modules
-    assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery"}
+    assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery", "pandas"}
 
 
 def test_an_unreachable_server_is_a_message_without_the_password(monkeypatch, tmp_path):

@@ -15,6 +15,7 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     column_list,
+    connected,
     either,
     opened,
     split,
@@ -48,7 +49,7 @@ def create(
 ) -> None:
     """Store a file or the rows of a query as a dataset."""
     either(FILE=file, query=query)
-    with pgknn.connect() as database:
+    with connected() as database:
         dataset = database.create(
             name,
             file if query is None else pgknn.Query(query),
@@ -69,7 +70,7 @@ def create(
 
 def datasets(as_json: Json = False) -> None:
     """List the datasets that you may read."""
-    with pgknn.connect() as database:
+    with connected() as database:
         listing = database.datasets()
     brief = sys.stdout.isatty() and not as_json
     output.frame(listing.filter(["name", "task", "target", "rows", "owner"]) if brief else listing, as_json)
@@ -123,6 +124,6 @@ def refresh(name: Name) -> None:
 
 def drop(name: Name) -> None:
     """Delete a dataset with its rows, index and jobs."""
-    with pgknn.connect() as database:
+    with connected() as database:
         database.drop(name)
     output.say(f"Dropped {name}.")

@@ -2,13 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, number
+from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, connected, number
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.errors import InputError
 from pgknn.report.wording import assignments
@@ -16,6 +16,7 @@ from pgknn.report.wording import assignments
 if TYPE_CHECKING:
     from pgknn.client.database import Database
     from pgknn.client.job import Job
+    from pgknn.client.tuning import TuneResult
 
 TABLES = {"tune": "trials", "audit": "findings"}  # what a pipe gets of each kind of result
 
@@ -65,7 +66,7 @@ def tune(
         **splits,
     }
     check_picture(plot)
-    with _connected(run) as database:
+    with _connected_for(run) as database:
         job = database[name].tune(
             **settings, **{key: each for key, each in options.items() if each is not None}
         )
@@ -88,7 +89,7 @@ def index(
 ) -> None:
     """Build a pgvector HNSW index and measure its recall."""
     _check_detach(detach, run=run)
-    with _connected(run) as database:
+    with _connected_for(run) as database:
         job = database[name].create_index(recall=recall)
         _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
 
@@ -108,7 +109,7 @@ def audit(
     """Find suspect labels, conflicting duplicates and outliers."""
     _check_detach(detach, run=run)
     options: dict[str, Any] = {"min_score": min_score, "limit": limit}
-    with _connected(run) as database:
+    with _connected_for(run) as database:
         job = database[name].audit(**{key: each for key, each in options.items() if each is not None})
         _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
 
@@ -126,7 +127,7 @@ def list_jobs(
     as_json: Json = False,
 ) -> None:
     """List jobs, oldest first."""
-    with pgknn.connect() as database:
+    with connected() as database:
         listing = database.jobs(name and database[name].name)
     if sys.stdout.isatty() and not as_json:  # `watch` shows an error in full
         listing = listing.drop(columns=["finished_at", "error"], errors="ignore")
@@ -148,7 +149,7 @@ def run_job(id: Id, plot: Plot = None, as_json: Json = False) -> None:
 @app.command()
 def cancel(id: Id) -> None:
     """Stop a job."""
-    with pgknn.connect() as database:
+    with connected() as database:
         job = database.job(id)
         output.say(f"Cancelled job {id}." if job.cancel() else f"Job {id} had already ended: {job.status}.")
 
@@ -156,17 +157,13 @@ def cancel(id: Id) -> None:
 @app.command("apply")
 def apply_job(id: Id) -> None:
     """Give the dataset the settings that a tuning job chose."""
-    with pgknn.connect() as database:
-        job = database.job(id)
-        output.say(f"Applied to {job.dataset}: {assignments(_tuned(job).apply())}.")
+    _change_settings(id, "Applied", lambda result: result.apply())
 
 
 @app.command()
 def restore(id: Id) -> None:
     """Bring back the settings that applying a job replaced."""
-    with pgknn.connect() as database:
-        job = database.job(id)
-        output.say(f"Restored to {job.dataset}: {assignments(_tuned(job).restore())}.")
+    _change_settings(id, "Restored", lambda result: result.restore())
 
 
 def _check_detach(detach: bool, **needing_result: Any) -> None:
@@ -175,13 +172,13 @@ def _check_detach(detach: bool, **needing_result: Any) -> None:
             raise typer.BadParameter(f"--detach does not wait for the result, so it cannot go with --{name}.")
 
 
-def _connected(run: bool) -> "Database":
+def _connected_for(run: bool) -> "Database":
     """Reached by its URL, the embedded database does not start a worker."""
     if run and not os.environ.get("PGKNN_DATABASE_URL"):
         from pgknn.embedded.stack import Stack
 
-        return pgknn.connect(Stack().start_database())
-    return pgknn.connect()
+        return connected(Stack().start_database())
+    return connected()
 
 
 def _leave(job: "Job", as_json: bool) -> None:
@@ -212,18 +209,24 @@ def _present(job: "Job", result: Any, as_json: bool, plot: str | None = None) ->
 
 def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
     check_picture(plot)
-    with _connected(run) as database:
+    with _connected_for(run) as database:
         job = database.job(id)
         if plot:
             _require_tuning(job)
         _present(job, _finish(job, run), as_json, plot)
 
 
-def _tuned(job: "Job") -> Any:
-    _require_tuning(job)
-    if (status := job.status) in ("queued", "running"):
-        raise InputError(f"Job {job.id} is still {status}. Wait for it with `pgknn jobs watch {job.id}`.")
-    return job.wait()
+def _change_settings(id: int, done: str, change: Callable[["TuneResult"], dict[str, Any]]) -> None:
+    with connected() as database:
+        job = database.job(id)
+        _require_tuning(job)
+        if (status := job.status) in ("queued", "running"):
+            raise InputError(f"Job {id} is still {status}. Wait for it with `pgknn jobs watch {id}`.")
+        changes = change(job.wait())
+        now = database[job.dataset].settings  # a default is None among the changes, and a value here
+    settings = {name: now[name] for name in now if name in changes}
+    columns = {name: changes[name] for name in changes if name not in now}
+    output.say(f"{done} to {job.dataset}: {assignments(settings | columns)}.")
 
 
 def _require_tuning(job: "Job") -> None:

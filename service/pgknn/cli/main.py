@@ -1,7 +1,5 @@
 """The `pgknn` command. Its modules import the client only once a verb runs, so that help is instant."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -11,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers
+from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers, startup
 from pgknn.errors import DataWarning, Error
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
@@ -94,8 +92,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _prepare_process() -> None:
-    # Imports make many objects and little garbage. Looking for it took a fifth of a short run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    startup.collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # bars and rules, in a locale that has none

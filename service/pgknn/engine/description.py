@@ -1,6 +1,6 @@
 """What a dataset holds, and what pgknn took each part of it for."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Description:
     id: str
     target: str | None
     features: list[str]
-    columns: "pd.DataFrame"  # name, role, kind, type, missing, and with feature weights: weight, importance
+    records: list[dict[str, Any]]  # the rows of `columns`
     classes: dict[Any, int]  # rows of each class
     settings: dict[str, Any]
     fitted_rows: int | None  # the rows that the statistics were taken from
@@ -37,9 +37,15 @@ class Description:
     source: str | None
     notes: list[str]
 
+    @property
+    def columns(self) -> "pd.DataFrame":
+        """name, role, kind, type and missing; with feature weights, also weight and importance."""
+        import pandas as pd
+
+        return pd.DataFrame(self.records)
+
     def to_dict(self) -> dict[str, Any]:
-        columns = self.columns.astype(object).where(self.columns.notna(), None)
-        return {**vars(self), "columns": columns.to_dict("records")}
+        return {"columns" if name == "records" else name: value for name, value in asdict(self).items()}
 
 
 def describe(view: View) -> Description:
@@ -52,7 +58,7 @@ def describe(view: View) -> Description:
         id=schema.id,
         target=schema.target,
         features=list(schema.features),
-        columns=_columns(view),
+        records=_columns(view),
         classes=dict(zip(labels, census.counts.tolist(), strict=False)),
         settings={**view.settings, "k": view.settings.k or DEFAULT_K},
         fitted_rows=entry.description["fit"]["rows"],
@@ -82,23 +88,27 @@ def tie_notes(connection: Connection, entry: Entry) -> list[str]:
     return []
 
 
-def _columns(view: View) -> "pd.DataFrame":
-    import pandas as pd
-
+def _columns(view: View) -> list[dict[str, Any]]:
     schema, missing = view.schema, rows.missing(view.connection, view.entry)
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
-    table = pd.DataFrame(
-        [
-            (each.name, roles.get(each.name, "stored"), each.kind, _type(each), missing[each.name])
-            for each in schema.columns
-        ],
-        columns=["name", "role", "kind", "type", "missing"],
-    )
+    records: list[dict[str, Any]] = [
+        {
+            "name": each.name,
+            "role": roles.get(each.name, "stored"),
+            "kind": each.kind,
+            "type": _type(each),
+            "missing": missing[each.name],
+        }
+        for each in schema.columns
+    ]
     if view.settings.feature_weights:
-        weights, axes = axis_weights(view.entry.layout, view.settings), view.entry.layout.axes
-        table["weight"] = table["name"].map({name: weights[own].mean() for name, own in axes.items()})
-        table["importance"] = table["weight"] / table["weight"].sum()
-    return table
+        by_axis, axes = axis_weights(view.entry.layout, view.settings), view.entry.layout.axes
+        weights = {name: float(by_axis[own].mean()) for name, own in axes.items()}
+        total = sum(weights.values()) or 1
+        for record in records:
+            weight = record["weight"] = weights.get(record["name"])
+            record["importance"] = None if weight is None else weight / total
+    return records
 
 
 def _type(column: Column) -> str:

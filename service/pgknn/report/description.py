@@ -27,12 +27,10 @@ class Description(Viewable, description.Description):
         return f"{self.name}: {counted(self.rows, 'row')}, {task} by {counted(len(self.features), 'feature')}"
 
     def _facts(self) -> Facts:
-        size = self.settings["memory_limit"]
-        limit = f"{size / 1e9:g} GB" if size >= 1e9 else f"{size / 1e6:g} MB"
         stale = self.fitted_rows not in (None, self.rows)
         return Facts(
             {
-                "settings": assignments({**self.settings, "memory_limit": limit}),
+                "settings": assignments(self.settings),
                 "scaling": f"fitted on {counted(self.fitted_rows or 0, 'row')}" if stale else None,
                 "search": self.search,
                 "index": index.summary(self.index) if self.index else None,
@@ -46,7 +44,7 @@ class Description(Viewable, description.Description):
             if column["role"] in ("id", "target"):  # a kind says how values are compared, and these are not
                 column["kind"] = ""
         header = ["name", "role", "kind", "type", "missing"]
-        if weighted := "importance" in self.columns:
+        if weighted := "importance" in columns[0]:
             columns.sort(key=lambda column: -(column["importance"] or 0))
         rows = [
             [*(column[name] for name in header), *(_weighing(column) if weighted else ())]

@@ -33,8 +33,8 @@ def rounded(value: float, digits: int = 4) -> float:
     return float(f"{value:.{digits}g}" if abs(value) < 10**digits else f"{value:.0f}")
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(values: Sequence[Any], most: int = 8) -> str:
@@ -46,10 +46,14 @@ def assignments(settings: Mapping[str, Any]) -> str:
     """Settings as `k=5, metric=euclidean`, without those that are unset or have no effect."""
     idle = {"p"} if settings.get("metric", "minkowski") != "minkowski" else set()
     return ", ".join(
-        f"{name}={shown(value, 200)}"
+        f"{name}={_size(value) if name == 'memory_limit' else shown(value, 200)}"
         for name, value in settings.items()
         if value is not None and name not in idle
     )
+
+
+def _size(bytes: int) -> str:
+    return f"{bytes / 1e9:g} GB" if bytes >= 1e9 else f"{bytes / 1e6:g} MB"
 
 
 def _spelled(value: Any) -> str:
