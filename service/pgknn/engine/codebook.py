@@ -37,8 +37,8 @@ class Codebook:
         return Points(numbers, vectors, codes)
 
     def known(self, feature: str, value: object) -> int | None:
-        """The code of a text, or of the missing value, that some row has had."""
-        return self._codes[feature].get(value) if value is None or type(value) is str else None
+        """The code of a category, or of the missing value, that some row has had."""
+        return self._codes[feature].get(value)
 
     @staticmethod
     def _encode(codes: dict[object, int], values: pa.ChunkedArray, learn: bool) -> Any:

@@ -1,5 +1,6 @@
-"""Queries that need no reading go straight to `Points`: for one row, Arrow costs more than the search."""
+"""Queries that need no reading go straight to `Points`: for a few rows, Arrow costs more than the search."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,36 +8,67 @@ from numpy.typing import NDArray
 
 from pgknn.engine.codebook import Codebook
 from pgknn.model.layout import Layout
+from pgknn.model.schema import MAX_MAGNITUDE, Column
 from pgknn.search.points import Points
-from pgknn.tables.types import MAX_MAGNITUDE
+from pgknn.tables.memory import few_records
 from pgknn.tables.vectors import damaged
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+FEW_CELLS = 1_000
+NUMBERS = {int, float, np.int64, np.float64, type(None)}
+CATEGORIES = {"text": str, "integer": int, "boolean": bool}
 
 
 def plain_points(layout: Layout, codebook: Codebook, rows: Any) -> Points | None:
-    """`rows` as points; None unless the full reader would have nothing to convert, refuse or say."""
-    if type(rows) is dict:
-        return _from_dict(layout, codebook, rows)
-    if type(rows) is np.ndarray and rows.dtype in (np.float32, np.float64) and rows.size:
+    """`rows` as points, gaps unfilled; None unless the full reader has nothing to convert, refuse or say."""
+    if type(rows) is np.ndarray:
         return _from_array(layout, rows[None] if rows.ndim == 1 else rows)
-    return None
+    if not layout.width or not (layout.is_plain or layout.is_lone_vector):
+        return None
+    records = few_records(rows, layout.axes.keys(), max(1, FEW_CELLS // layout.width))
+    if not records:
+        return None
+    if layout.is_plain:
+        return _from_scalars(layout, codebook, records)
+    (vector,) = layout.vectors
+    cells = [record[vector.name] for record in records]
+    return _from_array(layout, np.array(cells)) if all(_is_vector(cell, vector) for cell in cells) else None
 
 
-def _from_dict(layout: Layout, codebook: Codebook, row: dict[Any, Any]) -> Points | None:
-    if len(row) != len(layout.features) or not layout.is_plain:
+def _is_vector(cell: Any, column: Column) -> bool:
+    if type(cell) is list:
+        return len(cell) == column.dims and set(map(type, cell)) == {float}
+    return type(cell) is np.ndarray and cell.shape == (column.dims,)
+
+
+def _from_scalars(layout: Layout, codebook: Codebook, records: list[dict[str, Any]]) -> Points | None:
+    numbers = [record[column.name] for record in records for column in layout.numbers]
+    codes = [
+        _code(codebook, column, record[column.name]) for record in records for column in layout.categories
+    ]
+    if None in codes or not NUMBERS.issuperset(map(type, numbers)):
         return None
-    numbers: list[Any] = [row.get(column.name) for column in layout.numbers]
-    codes = [codebook.known(column.name, row.get(column.name, ...)) for column in layout.categories]
-    if None in codes or not all(
-        type(each) in (int, float) and abs(each) <= MAX_MAGNITUDE for each in numbers
-    ):
+    if any(abs(number) > MAX_MAGNITUDE for number in numbers if number):
         return None
-    return Points(np.array([numbers], np.float64), np.empty((1, 0), np.float32), np.array([codes], np.int32))
+    rows = len(records)
+    return Points(
+        np.array(numbers, np.float64).reshape(rows, -1),
+        np.empty((rows, 0), np.float32),
+        np.array(codes, np.int32).reshape(rows, -1),
+    )
+
+
+def _code(codebook: Codebook, column: Column, value: object) -> int | None:
+    if type(value) is CATEGORIES.get(column.type):  # to a dict, True and 1 are one key
+        return codebook.known(column.name, value)
+    is_missing = value is None or (type(value) is float and math.isnan(value))
+    return codebook.known(column.name, None) if is_missing else None
 
 
 def _from_array(layout: Layout, matrix: NDArray[Any]) -> Points | None:
-    if matrix.ndim != 2 or matrix.shape[1] != layout.width or layout.categories:
+    if matrix.dtype not in (np.float32, np.float64) or not matrix.size:
+        return None
+    if matrix.shape[1:] != (layout.width,) or layout.categories:
         return None
     rows, largest = len(matrix), max(float(matrix.max()), -float(matrix.min()))
     no_codes = np.empty((rows, 0), np.int32)

@@ -34,7 +34,7 @@ class Source:
     def asked(self, view: View) -> Asked:
         """The queries alone, by the shortest way."""
         if view.is_warm and (points := plain_points(view.entry.layout, view.snapshot.codebook, self.rows)):
-            return points
+            return view.space.fill(points)
         return self.read(view).table
 
     def read(self, view: View) -> Queries:

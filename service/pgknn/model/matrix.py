@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.model.schema import MAX_MAGNITUDE
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.results import Ranking
@@ -23,7 +24,6 @@ METRICS = {
     "hamming": "hamming",
 }
 METRIC_PARAMS = {"minkowski": {"p", "w"}, "p": {"p", "w"}, "seuclidean": {"V"}}
-LARGEST = 1e100
 NEIGHBOURS_AT_ONCE = 4_000_000
 
 
@@ -93,6 +93,6 @@ def _points(rows: NDArray[Any], precision: np.dtype[Any]) -> Points:
 
 
 def in_range(rows: NDArray[Any]) -> NDArray[Any]:
-    if rows.dtype == np.float64 and max(rows.max(), -rows.min()) > LARGEST:
-        raise InputError(f"X holds a value beyond ±{LARGEST:g}. Scale it down.")
+    if rows.dtype == np.float64 and max(rows.max(), -rows.min()) > MAX_MAGNITUDE:
+        raise InputError(f"X holds a value beyond ±{MAX_MAGNITUDE:g}. Scale it down.")
     return rows

@@ -8,6 +8,8 @@ Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "time
 Kind = Literal["number", "date", "category", "vector", "other"]
 Task = Literal["classification", "regression", "search"]
 
+MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
+
 
 @dataclass(frozen=True)
 class Column:

@@ -45,7 +45,7 @@ class Cells:
     categorical: bool = False  # the source's own type for the column says so
 
     def holding(self, values: pa.Array) -> "Cells":
-        return replace(self, values=values)
+        return Cells(self.name, values, self.spelling, self.origin, self.categorical)
 
     def loaded(self) -> "Cells":
         """In memory, unless the column is more than a block of text or vectors."""

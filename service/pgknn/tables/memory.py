@@ -1,7 +1,7 @@
 """Sheets from frames, Arrow tables, dicts, lists and arrays."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain, compress
 from typing import Any
 
@@ -13,6 +13,7 @@ from pgknn.errors import InputError
 from pgknn.model.schema import Schema
 from pgknn.tables.names import find, numbered
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.types import MAX_COLUMNS
 
 
 def from_memory(source: Any, schema: Schema | None) -> Sheet:
@@ -28,7 +29,7 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
         return _from_sequence(source.to_numpy(), schema)
     if isinstance(source, Mapping):
         return _from_mapping(source, schema)
-    if type(source).__module__.startswith("polars"):
+    if _is_polars(source):
         source = source.collect() if hasattr(source, "collect") else source
         if hasattr(source, "columns"):
             return Sheet(source.columns, source.get_columns(), source.height)
@@ -52,6 +53,37 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
         f"Rows cannot be read from {type(source).__name__}. "
         "Give a path, an open file, a data frame, an Arrow table, a list of dicts or an array."
     )
+
+
+def _is_polars(source: object) -> bool:
+    return type(source).__module__.startswith("polars")
+
+
+def few_records(source: Any, names: Set[str], most: int) -> list[dict[str, Any]] | None:
+    """Up to `most` rows as dicts of Python values, if they are in memory and give each of `names` once."""
+    records = [source] if type(source) is dict else source
+    if type(records) is list:
+        fits = len(records) <= most and all(type(each) is dict and names <= each.keys() for each in records)
+        return records if fits else None
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame) and len(source) <= most:
+        given = source.columns.tolist()
+        if _has_once(given, names):
+            return [dict(zip(given, row, strict=True)) for row in source.to_numpy(object).tolist()]
+    elif pandas and isinstance(source, pandas.Series) and len(source) <= MAX_COLUMNS:
+        if _has_once(source.index.tolist(), names):
+            return [source.to_dict()]
+    elif _is_polars(source) and hasattr(source, "to_dicts") and len(source) <= most:
+        if _has_once(source.columns, names):
+            columns = (source.get_column(name).to_list() for name in names)
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    elif isinstance(source, pa.Table) and len(source) <= most and _has_once(source.column_names, names):
+        return list(source.select(names).to_pylist())
+    return None
+
+
+def _has_once(given: list[Any], names: Set[str]) -> bool:
+    return names <= set(given) and len(set(given)) == len(given)
 
 
 def from_arrow(names: Sequence[str], columns: Sequence[Any], rows: int) -> Sheet:

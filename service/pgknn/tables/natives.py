@@ -49,19 +49,19 @@ def spelled_out(name: str, values: Any) -> pa.Array:
 def to_arrow(values: Any) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return contiguous(values)
-    if hasattr(values, "to_arrow"):  # polars
-        return contiguous(values.to_arrow())
     dtype = getattr(values, "dtype", None)
-    if str(dtype).startswith("period"):
+    if isinstance(dtype, np.dtype):
+        if dtype.kind == "c":
+            raise InputError("Complex numbers cannot be stored. Give their two parts as separate columns.")
+        if dtype.kind in "fiub":
+            numbers = values if isinstance(values, np.ndarray) else values.to_numpy()
+            return as_lists(np.ascontiguousarray(numbers)) if numbers.ndim == 2 else pa.array(numbers)
+    elif hasattr(type(values), "to_arrow"):  # polars
+        return contiguous(values.to_arrow())
+    elif str(dtype).startswith("period"):
         return pa.array(values.dt.to_timestamp())
-    if str(dtype).startswith("Sparse"):
+    elif str(dtype).startswith("Sparse"):
         return pa.array(np.asarray(values))
-    if getattr(dtype, "kind", "") == "c":
-        raise InputError("Complex numbers cannot be stored. Give their two parts as separate columns.")
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        if np.ndim(values) == 2:
-            return as_lists(np.ascontiguousarray(values))
-        return pa.array(values if isinstance(values, np.ndarray) else values.to_numpy())
     array = contiguous(pa.array(values, from_pandas=True))
     if pa.types.is_temporal(array.type) and getattr(dtype, "kind", "O") == "O":
         moments = (value for value in values if isinstance(value, date) and value == value)  # NaT is unequal

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.model.schema import MAX_MAGNITUDE
 from pgknn.tables.cells import Cells, attempt, blanked, contains, filled, first, matches, starts
 from pgknn.tables.spool import each
-from pgknn.tables.types import MAX_MAGNITUDE
 
 NOT_A_NUMBER = "is not a number. Correct it, or leave the cell blank."
 

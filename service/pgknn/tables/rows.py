@@ -21,6 +21,7 @@ from pgknn.tables.natives import to_cells
 from pgknn.tables.numbers import finite
 from pgknn.tables.sheet import Sheet, is_name
 from pgknn.tables.sources import load
+from pgknn.tables.spool import whole
 from pgknn.tables.text import with_gaps_as_in_numbers
 from pgknn.tables.types import arrow_type, column_of
 
@@ -90,7 +91,9 @@ def read_queries(
 
 
 def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False) -> pa.Array:
-    values = exactly(cells, replace(column, type="float") if number else column, label=label)
+    is_ready = number and cells.values.type == pa.float64()
+    column = Column(column.name, "float", "number") if number else column
+    values = whole(cells.values) if is_ready else exactly(cells, column, label=label)
     return finite(cells, values, bounded=True)
 
 
