@@ -36,6 +36,8 @@ FORMS = {
     "separator ends every line": CLEAN.replace("\n", ",\n"),
     "separator ends the rows": "size,town,label\n1.5,Oslo,a,\n2500.25,Bern,b,\n,Oslo,a,\n",
     "separator ends the header": CLEAN.replace("label", "label,"),
+    "units": CLEAN.replace("label\n", "label\nmm,,\n"),
+    "units under a title": "Report\n" + CLEAN.replace("label\n", "label\n(kg/m²),-,[name]\n"),
     "question mark": CLEAN.replace("\n,Oslo", "\n?,Oslo"),
     "NA": CLEAN.replace("\n,Oslo", "\nNA,Oslo"),
     "json lines": (
@@ -144,6 +146,19 @@ def test_a_last_row_called_total_is_left_out_only_if_it_is_the_sum():
     assert values(train("brand,sales\nShell,5\nEsso,6\nTotal,7\n"), "sales") == [5, 6, 7]
     read = train("brand,sales\nShell,5\nEsso,6\nTotal,11\n")
     assert (values(read, "sales"), read.notes) == ([5, 6], ("The totals in row 3 (line 4) were left out.",))
+
+
+@pytest.mark.parametrize("options", [{}, {"exclude": "width"}, {"categorical": ["width", "mass"]}])
+def test_a_row_of_units_is_left_out_whatever_part_its_columns_play(options):
+    read = train("width,mass,day\nmm,g,UTC\n5,7.5,2024-01-31\n", **options)
+    assert read.table == train("width,mass,day\n5,7.5,2024-01-31\n", **options).table
+    assert read.notes == ("Line 2 was taken for units and skipped: 'mm, g, UTC'.",)
+
+
+@pytest.mark.parametrize("first", ["oops,7,", "oops,,a", "oops,?,a"])
+def test_a_first_row_with_any_data_is_not_taken_for_units(first):
+    with pytest.raises(InputError, match=r"row 1 \(line 2\): 'oops' is not a number"):
+        train(f"width,mass,label\n{first}\n5,6,a\n7,8,b\n")
 
 
 @pytest.mark.parametrize("content", ["1.5,2,a\n2.5,3,b\n", "?,2,a\n2.5,3,b\n", "p,x,s\ne,x,y\np,b,s\n"])

@@ -98,8 +98,8 @@ def first(mask: pa.Array) -> int:
 def attempt(values: pa.Array, to: pa.DataType) -> pa.Array | None:
     """The values cast without loss, or None."""
     try:
-        if len(values) > 1_000:
-            values.slice(0, 100).cast(to)  # Arrow is slow to fail on a long column
+        if len(values) > 100:
+            values.slice(0, 10).cast(to)  # Arrow is slow to fail on a long column
         return values.cast(to)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None

@@ -17,10 +17,11 @@ from pyarrow import csv as arrow_csv
 
 from pgknn.errors import InputError
 from pgknn.tables import spool
-from pgknn.tables.cells import shown
-from pgknn.tables.grid import Grid, holds_text
+from pgknn.tables.cells import filled, shown
+from pgknn.tables.grid import Grid
 from pgknn.tables.names import check_width, numbered
 from pgknn.tables.spool import Long, Values, gathered
+from pgknn.tables.text import trimmed
 from pgknn.tables.types import MAX_DIMS, contiguous
 
 _DELIMITERS = "\t;|,"  # on a tie the comma loses, since it also turns up inside numbers and prose
@@ -37,7 +38,7 @@ class _Record:
 
     @property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 def read_grid(file: IO[bytes]) -> Grid:
@@ -152,7 +153,7 @@ class _Parser:
             self.null_lines += [line for line in nulls if line > self._first_line]
         self.lines.append(lines[kept])
         self._line += int(spans.sum())
-        return columns
+        return list(map(trimmed, columns))
 
     def _read(self, data: bytes) -> tuple[pa.Table, list[int], arrow_csv.InvalidRow | None]:
         """The rows of the usual width, the places of the others, and the first of those that is a fault."""
@@ -195,7 +196,7 @@ def _under(above: list[_Record], grid: Grid, width: int) -> Grid:
     if not above:
         return grid
     last = above[-1]
-    used = max((number for number, column in enumerate(grid.columns, 1) if holds_text(column)), default=0)
+    used = max((number for number, column in enumerate(grid.columns, 1) if filled(column)), default=0)
     if 1 < used <= last.filled and not any(map(str.strip, last.cells[width:])):  # only end separators differ
         cells = [*last.cells, *[""] * width][:width]
         columns = [_topped(*pair) for pair in zip(cells, grid.columns, strict=True)]
@@ -206,7 +207,7 @@ def _under(above: list[_Record], grid: Grid, width: int) -> Grid:
 
 
 def _topped(cell: str, column: Values) -> Values:
-    top = pa.array([cell])
+    top = trimmed(pa.array([cell]))
     return column.under(top) if isinstance(column, Long) else pa.concat_arrays([top, column])
 
 

@@ -1,7 +1,6 @@
 """Columns that would mislead as features."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,18 +27,14 @@ def set_aside_row_numbers(features: dict[str, pa.Array], notes: list[str]) -> tu
             or len(values) < 2
         ):
             continue
-        numbers = whole(values).to_numpy()
-        counts = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1
-        counts = counts and bool((np.diff(numbers) == 1).all())
-        if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (
-            counts or _is_saved_index(name, numbers)
-        ):
+        counts = _counts_rows(values)
+        if _ROW_NUMBER_NAME.fullmatch(folded(name).rstrip(".")) and (counts or _is_saved_index(name, values)):
             aside.append(name)
             notes.append(
                 f"Column {name!r} only numbers the rows, so it is stored but not used. "
                 "Name it in features= to use it."
             )
-        elif counts and len(numbers) >= 10:
+        elif counts and len(values) >= 10:
             notes.append(
                 f"Column {name!r} only numbers the rows, yet it is used as a feature. "
                 "Unless their order matters, name it in exclude= or id=."
@@ -70,8 +65,13 @@ def _is_copy(values: Values, target: Values) -> bool:
     )
 
 
-def _is_saved_index(name: str, numbers: Any) -> bool:
+def _counts_rows(values: Values) -> bool:
+    return values.slice(0, 2).to_pylist() in ([0, 1], [1, 2]) and bool((np.diff(whole(values)) == 1).all())
+
+
+def _is_saved_index(name: str, values: Values) -> bool:
     """Row numbers stay row numbers once the rows are shuffled or sampled."""
+    numbers = whole(values).to_numpy()
     unique = len(np.unique(numbers)) == len(numbers)
     complete = len(numbers) >= 10 and numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
     return unique and (complete or name.startswith("Unnamed: 0"))

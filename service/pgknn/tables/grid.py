@@ -1,5 +1,6 @@
 """From a grid of text to a sheet: blank rows and titles go, and the header is found or found missing."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -10,22 +11,23 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Schema
-from pgknn.tables.cells import Origin, matches, shown
+from pgknn.tables.cells import Origin, filled, matches, shown
 from pgknn.tables.names import folded, numbered
 from pgknn.tables.numbers import decimal_mark
 from pgknn.tables.sheet import Sheet
-from pgknn.tables.spool import Values, blocks_of, cut, each
-from pgknn.tables.text import NO_VALUE, VALUE, trimmed, unmarked, without
+from pgknn.tables.spool import Values, cut
+from pgknn.tables.text import NO_VALUE, VALUE, unmarked, without
 
 _MAX_TITLE_ROWS = 20
 _MAX_CHANCE_MATCHES = 4
 _SAMPLE_CELLS = 20_000
 _SAMPLE_BYTES = 1 << 20
+_BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 
 
 @dataclass(frozen=True)
 class Grid:
-    columns: list[Values]  # of strings, never null
+    columns: list[Values]  # of trimmed strings, null where blank
     lines: NDArray[np.int64]  # of each row
     delimiter: str = ""
     titled: bool = False  # lines above these rows were passed over
@@ -34,11 +36,12 @@ class Grid:
 
 @dataclass(frozen=True)
 class Expected:
-    """What the caller knows about a file's header."""
+    """What the caller knows about a file."""
 
     header: bool | None = None
     names: Collection[str] = ()  # that the caller has used for its columns
     schema: Schema | None = None  # of the dataset that is queried or written
+    writing: bool = False  # so a key that a row lacks must be told from a null
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,15 @@ class _Sample:
             return False
         return bool(self.values[0].any() or self.recurs.sum() * 2 >= max(self.words[0].sum(), 1))
 
+    @property
+    def starts_with_units(self) -> bool:
+        """Whether the first row has words above columns of values, and nothing that could be data."""
+        if len(self.text) < 2 or len(self.text[0]) < 2 or self.values[0].any():
+            return False
+        measured = self.values[1:].any(axis=0) & ~self.words[1:].any(axis=0)
+        others = self.text[0][self.words[0] & ~measured]
+        return bool((self.words[0] & measured).any()) and all(map(_BRACKETED.fullmatch, others))
+
 
 def _is_run(cells: list[str]) -> bool:
     """Whether values rise or fall throughout, as years, dates or wavelengths in a header do."""
@@ -83,7 +95,7 @@ def to_sheet(grid: Grid, expected: Expected) -> Sheet:
     if not len(lines):
         raise InputError("The file is empty. Give one with a header or rows.")
     top = min(len(lines), _rows_to_sample(columns))
-    cells = trimmed(pa.concat_arrays([column.slice(0, top) for column in columns]))
+    cells = pa.concat_arrays([column.slice(0, top) for column in columns])
     sample = _sample(cells, top)
     notes: list[str] = []
 
@@ -93,35 +105,31 @@ def to_sheet(grid: Grid, expected: Expected) -> Sheet:
     if grid.titled and not header:
         notes.append(f"The text above line {lines[0]} was taken for a title and skipped.")
     start = titles + 1 if header else 0
+    if header and sample.below(1).starts_with_units:
+        units = shown(", ".join(filter(None, sample.text[1])))
+        notes.append(f"Line {lines[start]} was taken for units and skipped: {units}.")
+        start += 1
     columns, lines = [cut(column, start, len(lines)) for column in columns], lines[start:]
     if header:
         given = unmarked(pa.array(sample.text[0], pa.string())).to_pylist()
         named = [
             (name or f"Unnamed: {number}", column)
             for number, (name, column) in enumerate(zip(given, columns, strict=True))
-            if name or holds_text(column)
+            if name or filled(column)
         ]
         names, columns = [name for name, _ in named], [column for _, column in named]
     else:
-        while len(columns) > 1 and expected.schema is None and not holds_text(columns[-1]):
+        while len(columns) > 1 and expected.schema is None and not filled(columns[-1]):
             columns.pop()  # a separator ends each line
         names = numbered(len(columns))
     origin = Origin(notes, True, lines, decimal_mark(cells), grid.delimiter)
     return Sheet(names, columns, len(lines), "written", origin, positional=not header)
 
 
-def _blank(block: pa.Array) -> pa.Array:
-    return pc.equal(pc.binary_length(pc.utf8_trim_whitespace(block)), 0)
-
-
-def holds_text(column: Values) -> bool:
-    return any(_blank(block).false_count for _, block in blocks_of(column))
-
-
 def _without_blank_rows(grid: Grid) -> tuple[list[Values], NDArray[np.int64]]:
     blank = pa.array(~np.isin(grid.lines, list(grid.null_lines)))
     for column in grid.columns:
-        blank = pc.and_(blank, each(_blank, column))
+        blank = pc.and_(blank, column.is_null())
         if not blank.true_count:
             return list(grid.columns), grid.lines
     kept = pc.invert(blank)
@@ -130,7 +138,10 @@ def _without_blank_rows(grid: Grid) -> tuple[list[Values], NDArray[np.int64]]:
 
 def _rows_to_sample(columns: list[Values]) -> int:
     least = 2 * _MAX_TITLE_ROWS
-    size = pc.sum(pc.binary_length(pa.concat_arrays([column.slice(0, least) for column in columns]))).as_py()
+    size = (
+        pc.sum(pc.binary_length(pa.concat_arrays([column.slice(0, least) for column in columns]))).as_py()
+        or 0
+    )
     return int(max(least, min(_SAMPLE_CELLS // len(columns), _SAMPLE_BYTES * least // (size + 1))))
 
 
@@ -150,11 +161,11 @@ def _sample(cells: pa.Array, rows: int) -> _Sample:
 
 def _count_titles(sample: _Sample) -> int:
     """Sparse rows at the top are titles if the first full row after them reads as a header."""
-    filled = sample.text.astype(bool)
-    used = int(filled.any(axis=0).sum())
-    for row in range(min(_MAX_TITLE_ROWS, len(filled))):
-        index_header = used == 2 and not filled[row, 0] and row == 0  # pandas leaves its index unnamed
-        if filled[row].sum() * 2 > used or index_header:
+    given = sample.text.astype(bool)
+    used = int(given.any(axis=0).sum())
+    for row in range(min(_MAX_TITLE_ROWS, len(given))):
+        index_header = used == 2 and not given[row, 0] and row == 0  # pandas leaves its index unnamed
+        if given[row].sum() * 2 > used or index_header:
             return row if row and not sample.below(row).starts_with_data else 0
     return 0
 

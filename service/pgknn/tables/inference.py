@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import Cells, filled, first, matches, starts
+from pgknn.tables.cells import Cells, filled, first, matches
 from pgknn.tables.dates import DATE, iso_dates, read_dates
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import NUMBER, finite, plain_numbers, read_numbers
@@ -73,9 +73,12 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
         return None
     cells = spelled(cells)
     text = cells.values
-    present = text.drop_null()
-    if not len(present):
+    if not filled(text):
         return None
+    numbers = plain_numbers(cells)
+    if numbers is not None and pc.is_nan(numbers).false_count:  # Nan alone is a name
+        return None if _are_codes(cells, role) else _unless_meant_as_text(cells, numbers, role)
+    present = text.drop_null()
     sample = present.take(np.arange(0, len(present), max(1, len(present) // _SAMPLE)))
 
     def common(pattern: str) -> bool:
@@ -84,12 +87,9 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
     # Declared classes are taken for numbers or dates only in their plainest spelling.
     declared = role in ("category", "label")
     if common(NUMBER):
-        if _are_codes(cells, role):
+        if _are_codes(cells, role) or declared or not _all_fit(cells, NUMBER, "a number", role):
             return None
-        numbers = plain_numbers(cells)
-        if numbers is None and not declared and _all_fit(cells, NUMBER, "a number", role):
-            numbers = read_numbers(cells)
-        return None if numbers is None else _unless_meant_as_text(cells, numbers, role)
+        return _unless_meant_as_text(cells, read_numbers(cells), role)
     if common(DATE):
         if (dates := iso_dates(text)) is not None:
             return dates
@@ -104,8 +104,8 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
 def _are_codes(cells: Cells, role: Role) -> bool:
     """Whether digits with leading zeros, like 007 or 0x1F, make this a column of codes."""
     text = cells.values
-    zeros = text.filter(starts(text, "0"))
-    codes = zeros.filter(matches(zeros, r"0\d+|0[xX][[:xdigit:]]+"))
+    zeros = text.filter(each(_leads_with_zero, text))
+    codes = zeros.filter(matches(zeros, r"0\d+|0[xX][[:xdigit:]]+")) if len(zeros) else zeros
     if not len(codes):
         return False
     fractions = matches(text, r"-?\d*[.,]\d+").true_count
@@ -118,6 +118,11 @@ def _are_codes(cells: Cells, role: Role) -> bool:
     ):
         cells.note(f"has codes like {codes[0].as_py()!r}, so it is text. Drop the zeros if it holds amounts.")
     return True
+
+
+def _leads_with_zero(text: pa.Array) -> pa.Array:
+    """A quick sieve, which 0, 0.5 and 0,5 do not pass."""
+    return pc.and_(pc.starts_with(text, "0"), pc.greater_equal(text, pa.scalar("00", pa.string())))
 
 
 def _all_fit(cells: Cells, pattern: str, what: str, role: Role) -> bool:

@@ -2,26 +2,29 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.cells import Origin, Spelling
+from pgknn.tables.grid import Expected
 from pgknn.tables.memory import from_memory
 from pgknn.tables.natives import UNCONVERTIBLE, spelled_out, to_arrow
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.spool import gathered
 from pgknn.tables.types import contiguous
+
+Types = dict[str, pa.DataType | None]
+"""The type of each key: None where its values are of several."""
 
 _WHOLE_OBJECTS = re.compile(rb"(?s).*\}\s*[\r\n](?=\s*\{)")
 # Export escapes a character that needs no escape to say that a string of digits is text.
@@ -77,7 +80,8 @@ class _Block:
 
     @property
     def keys_of_text(self) -> set[str]:
-        return set(map(json.loads, _KEY_OF_TEXT.findall(self.data) if re.search(_ESCAPE, self.data) else ()))
+        has_escapes = b"\\" in self.data and re.search(_ESCAPE, self.data)
+        return set(map(json.loads, _KEY_OF_TEXT.findall(self.data) if has_escapes else ()))
 
     def column(self, key: str, to: pa.DataType | None) -> pa.Array:
         if to is None:
@@ -90,22 +94,20 @@ class _Block:
         return values.cast(to, safe=False)
 
     def lacks(self, key: str) -> pa.Array:
+        """Arrow cannot tell an absent key from a null, but most blocks have only one or the other."""
         values = self.columns.get(key)
-        if values is not None and not values.null_count:
-            return pa.array(np.zeros(self.rows, bool))
+        if values is not None and (not values.null_count or b"null" not in self.data):
+            return values.is_null()
         return pa.array([key not in record for record in self.records], pa.bool_())
 
 
-def read_json(file: IO[bytes], name: str, schema: Schema | None) -> Sheet:
+def read_json(file: IO[bytes], name: str, expected: Expected) -> Sheet:
     start = file.tell()
     if not file.read(1 << 16).lstrip().startswith(b"{"):  # an array, which has no lines to be cut at
         file.seek(start)
-        sheet = from_memory(_Block(file.read(), 1, name).records, schema)
+        sheet = from_memory(_Block(file.read(), 1, name).records, expected.schema)
         return replace(sheet, spelling="json", origin=Origin(file=True))
-    if file.seek(0, 2) <= spool.BLOCK_BYTES:
-        held = list(_blocks(file, start, name))
-        return _to_sheet(lambda: held, schema)
-    return _to_sheet(lambda: _blocks(file, start, name), schema)
+    return _to_sheet(partial(_blocks, file, start, name), {}, expected.writing)
 
 
 def _blocks(file: IO[bytes], start: int, name: str) -> Iterator[_Block]:
@@ -120,24 +122,29 @@ def _blocks(file: IO[bytes], start: int, name: str) -> Iterator[_Block]:
     yield _Block(data, line, name)
 
 
-def _to_sheet(blocks: Callable[[], Iterable[_Block]], schema: Schema | None) -> Sheet:
-    """One pass finds the type of each key, and a second brings every block to it."""
-    types: dict[str, pa.DataType | None] = {}
-    texts, rows = set(), 0
-    for block in blocks():
-        for key, values in block.columns.items():
-            types[key] = None if values is None else _common_type(types.get(key, pa.null()), values.type)
-        texts |= block.keys_of_text
-        rows += block.rows
-    # Arrow cannot tell an absent key from a null, and a write must.
-    lacking: dict[str, list[pa.Array]] = {key: [] for key in types if schema}
+def _to_sheet(blocks: Callable[[], Iterable[_Block]], types: Types, writing: bool) -> Sheet:
+    """The file is read a second time only if a later block widens the `types` that the first was given."""
+    texts: set[str] = set()
+    lacking: dict[str, list[pa.Array]] = defaultdict(list)
+    used: Types = {}
+    rows = 0
 
-    def conformed(block: _Block) -> list[pa.Array]:
-        for key, masks in lacking.items():
-            masks.append(block.lacks(key))
-        return [block.column(key, to) for key, to in types.items()]
+    def conformed() -> Iterator[list[pa.Array]]:
+        nonlocal used, rows
+        for number, block in enumerate(blocks()):
+            for key, values in block.columns.items():
+                types[key] = None if values is None else _common_type(types.get(key, pa.null()), values.type)
+            used = used if number else dict(types)
+            if types == used:
+                texts.update(block.keys_of_text)
+                rows += block.rows
+                for key in types if writing else ():
+                    lacking[key].append(block.lacks(key))
+                yield [block.column(key, to) for key, to in types.items()]
 
-    columns = gathered(map(conformed, blocks()))
+    columns = gathered(conformed())
+    if types != used:
+        return _to_sheet(blocks, types, writing)
     masks = {key: pa.concat_arrays(parts) for key, parts in lacking.items()}
     spellings: dict[str, Spelling] = dict.fromkeys(texts, "typed")
     spellings |= {key: "written" for key, to in types.items() if to is None}

@@ -33,15 +33,13 @@ def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cell
     cells = Cells(name, array, spelling, origin, categorical)
     if array.type not in _SIMPLE:
         cells = _simplified(cells.loaded())
-    if cells.spelling == "written" and cells.values.type == pa.string():
-        cells = cells.holding(trimmed(cells.values))
     return cells.holding(stowed(cells.values, values)) if isinstance(values, Long) else cells
 
 
 def spelled_out(name: str, values: Any) -> pa.Array:
     """Values of several types as text, to be read as a file's would be."""
     try:
-        return pa.array([_spell(value) for value in values], pa.string())
+        return trimmed(pa.array([_spell(value) for value in values], pa.string()))
     except UnicodeError as error:
         raise InputError(f"Column {name!r} holds text that is not valid Unicode: {error}.") from None
 

@@ -153,7 +153,7 @@ def read_writes(
 ) -> Writes:
     """Read rows to upsert. Only the columns given are returned."""
     with about(schema.name):
-        sheet = load(source, Expected(header, schema=schema))
+        sheet = load(source, Expected(header, schema=schema, writing=True))
         sheet, given = _arranged(sheet, schema, True, target, id)
         for name in sheet.names:
             if name not in schema.by_name:

@@ -128,7 +128,7 @@ def _from_text(file: IO[bytes], head: bytes, name: str, expected: Expected) -> S
     _check_text(file, name)
     start = file.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     if is_json(head[start:]) or re.search(r"\.(jsonl?|ndjson)(\.gz)?'$", name):
-        return read_json(file, name, expected.schema)
+        return read_json(file, name, expected)
     return without_totals(to_sheet(read_grid(file), expected))
 
 

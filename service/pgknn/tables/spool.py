@@ -7,10 +7,11 @@ So a rule is written once, for a whole column, and no result depends on where a 
 import tempfile
 import threading
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -76,12 +77,12 @@ class Long:
     def __init__(self, spool: _Spool, type: pa.DataType, pieces: Sequence[_Piece]) -> None:
         self._spool, self.type = spool, type
         self._pieces = [piece for piece in pieces if piece.rows]
-        self._edges = np.cumsum([0, *(piece.rows for piece in self._pieces)]).tolist()
+        self._edges = [0, *accumulate(piece.rows for piece in self._pieces)]
         self.null_count = sum(piece.nulls for piece in pieces)
         self.nbytes = sum(piece.size for piece in pieces)
 
     def __len__(self) -> int:
-        return int(self._edges[-1])
+        return self._edges[-1]
 
     def __getitem__(self, position: int) -> pa.Scalar:
         return self.slice(position % len(self), 1)[0]
@@ -96,7 +97,7 @@ class Long:
 
     def slice(self, start: int, length: int) -> pa.Array:
         """These rows in memory."""
-        first, last = (np.searchsorted(self._edges, row, "right") - 1 for row in (start, start + length - 1))
+        first, last = (bisect_right(self._edges, row) - 1 for row in (start, start + length - 1))
         blocks = pa.chunked_array(map(self._spool.get, self._pieces[first : last + 1]), self.type)
         return contiguous(blocks.slice(start - self._edges[first], length))
 

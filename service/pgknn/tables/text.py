@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,10 +28,13 @@ MARKED = f"'+(?:{FORMULA}|{PADDED}|{_GAP}|{VALUE})"
 
 def trimmed(text: pa.Array) -> pa.Array:
     """Cells without the spaces around them, blank ones null. Marked cells are left as they are."""
-    bare = each(pc.utf8_trim_whitespace, text)
-    if (marked := marks(text)) is not None:
-        bare = each(pc.if_else, marked, text, bare)
-    return blanked(bare, pc.equal(each(pc.binary_length, bare), 0))
+    bare = text
+    # Spaces, the mark and, as signed bytes, all beyond ASCII come before "(": most columns have none.
+    if np.frombuffer(text.buffers()[2] or b"", np.int8).min(initial=127) < ord("("):
+        bare = pc.utf8_trim_whitespace(text)
+        if (marked := marks(text)) is not None:
+            bare = pc.if_else(marked, text, bare)
+    return blanked(bare, pc.invert(pc.binary_length(bare).cast(pa.bool_())))
 
 
 def marks(text: pa.Array) -> pa.Array | None:
@@ -47,7 +51,7 @@ def unmarked(text: pa.Array) -> pa.Array:
 
 
 def _among(text: Values, words: tuple[str, ...]) -> pa.Array:
-    return each(lambda block: pc.is_in(block, pa.array(words)), text)
+    return each(lambda block: pc.is_in(block, pa.array(words, pa.string())), text)
 
 
 def without(text: pa.Array, words: tuple[str, ...]) -> pa.Array:

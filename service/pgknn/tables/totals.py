@@ -12,7 +12,7 @@ from pgknn.tables.sheet import Sheet
 from pgknn.tables.spool import cut
 from pgknn.tables.text import spelled
 
-_LABEL = re.compile(r"\s*(grand )?(totals?|sum):?\s*", re.IGNORECASE)
+_LABEL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 def without_totals(sheet: Sheet) -> Sheet:
@@ -21,8 +21,10 @@ def without_totals(sheet: Sheet) -> Sheet:
     if last < 2:
         return sheet
     cells = [(name, column[last].as_py()) for name, column in zip(sheet.names, sheet.columns, strict=True)]
-    (_, label), *others = [(name, text) for name, text in cells if text.strip()] or cells
-    if not _LABEL.fullmatch(label) or sum(_adds_up(sheet, name) for name, _ in others) * 2 <= len(others):
+    (_, label), *others = [(name, text) for name, text in cells if text] or cells
+    if not _LABEL.fullmatch(label or "") or sum(_adds_up(sheet, name) for name, _ in others) * 2 <= len(
+        others
+    ):
         return sheet
     sheet.origin.notes.append(f"The totals in {sheet.origin.row(last)} were left out.")
     return replace(sheet, columns=[cut(column, 0, last) for column in sheet.columns], rows=last)

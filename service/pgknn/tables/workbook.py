@@ -9,6 +9,7 @@ from pgknn.errors import InputError
 from pgknn.tables.cells import blanked, matches
 from pgknn.tables.grid import Expected, Grid, to_sheet
 from pgknn.tables.sheet import Sheet
+from pgknn.tables.text import trimmed
 
 
 def read_workbook(data: bytes, name: str, expected: Expected) -> Sheet:
@@ -44,4 +45,4 @@ def _cell_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
     text = pc.if_else(pc.not_equal(printed, numbers).fill_null(False), numbers.cast(pa.string()), text)
     if not matches(text, r"[\d-]{10} [\d:.]*[1-9][\d:.]*").true_count:  # a date is stored as its midnight
         text = pc.replace_substring_regex(text, r"^([\d-]{10}) 00:00:00$", r"\1")
-    return text.fill_null("")
+    return trimmed(text)
