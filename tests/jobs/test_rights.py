@@ -59,6 +59,16 @@ def test_row_level_security_refuses_jobs_and_hides_old_ones(role, server, sql, n
         assert visible(reader) == [0, 0, 0]
 
 
+def test_a_job_whose_table_is_renamed_reads_no_other_of_that_name(server, sql, numbers):
+    taker = parts.Taker(job=jobs.submit(server, numbers, "scripted", {}))
+    lease = parts.take(server, taker)
+    sql.execute(
+        f"ALTER TABLE knn_data.{numbers} RENAME TO moved; CREATE TABLE knn_data.{numbers} (id int, x int)"
+    )
+    run_parts(server, lease, taker)
+    assert value(server, "SELECT error FROM knn._jobs") == "Its table was renamed or moved."
+
+
 def test_an_ordinary_owner_queues_runs_and_applies(owner):
     server, dataset = owner
     job = jobs.submit(server, dataset, "scripted", KEPT)

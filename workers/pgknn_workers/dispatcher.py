@@ -63,9 +63,18 @@ class Dispatcher(threading.Thread):
             raise ServerError(f"pgknn is not set up in {self._server!r} yet: run `pgknn migrate`.")
         with app.pool.acquire(block=True) as broker:
             client_of(broker).ping()
-        children = [child.pid for child in psutil.Process().children()]
         about = parts.Worker(socket.gethostname(), os.getpid(), self._slots)
-        parts.report_worker(self._server, self._worker, about, children)
+        parts.report_worker(self._server, self._worker, about, _living_children())
         parts.reclaim(self._server)
         deputies.dismiss_idle(self._server)
         self._reported_at = time.monotonic()
+
+
+def _living_children() -> list[int]:
+    """Celery can take seconds to reap a process that died."""
+    living = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if child.status() != psutil.STATUS_ZOMBIE:
+                living.append(child.pid)
+    return living

@@ -27,9 +27,7 @@ ENTRIES_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True)
 class Options:
-    min_score: float = (
-        0.5  # for suspect labels and outliers; a conflict is a fact, and is listed whatever its score
-    )
+    min_score: float = 0.5  # for suspect labels and outliers; a conflict is listed whatever its score
     limit: int = 50_000  # findings of each kind
 
 

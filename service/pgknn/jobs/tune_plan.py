@@ -93,9 +93,7 @@ def prepare(job: Assignment) -> None:
         entry.settings, feature_weights=request.without_withheld(entry.settings.feature_weights)
     )
     if "feature_weights" not in request.axes and _were_learned(job, entry, layout, rows):
-        settings = replace(
-            settings, feature_weights=LEARNED
-        )  # as numbers, they have seen the validation rows
+        settings = replace(settings, feature_weights=LEARNED)  # the numbers have seen the validation rows
     try:
         split = _split(request, settings, layout, strata, keys)
         candidates = _grid(request, settings, layout, split)
@@ -156,9 +154,8 @@ def _split(request: Request, settings: Settings, layout: Layout, strata: Integer
         folds = splits.grouped(keys - keys.min(), strata, cv, random)
     elif isinstance(cv, str):
         # Learning weights once a row would take too long, so each fifth of the rows shares its weights.
-        learns = not request.axes or LEARNED in request.axes.get(
-            "feature_weights", [settings.feature_weights]
-        )
+        weights_tried = request.axes.get("feature_weights", [settings.feature_weights])
+        learns = not request.axes or LEARNED in weights_tried
         parts = min(splits.DEFAULT_FOLDS, len(keys))
         folds, leaves_one_out = splits.shuffled(strata, parts, random) if learns else keys, True
     elif request.splitter == "order_by":

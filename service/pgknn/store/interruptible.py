@@ -1,23 +1,22 @@
-"""A server that one part has to itself, so that its statements can be stopped when it is no longer wanted."""
+"""A server that one part has to itself, whose statements can be stopped when the part is not wanted."""
 
 import weakref
 from contextlib import suppress
 
 import psycopg
-import sqlalchemy
+from sqlalchemy import event
 
 from pgknn.store.server import Connection, Server
 
 
 class InterruptibleServer(Server):
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._connections = connections
-        sqlalchemy.event.listen(self.engine, "connect", lambda pooled, _: connections.add(pooled))
-
     def interrupt(self) -> None:
         for connection in list(self._connections):
             with suppress(psycopg.Error):
                 if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
                     connection.cancel_safe(timeout=4)
+
+    def _open_pool(self) -> None:
+        super()._open_pool()
+        self._connections = connections = weakref.WeakSet[Connection]()
+        event.listen(self._pool, "connect", lambda pooled, _: connections.add(pooled))

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 import psycopg
-import sqlalchemy
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from sqlalchemy import QueuePool, event
+from sqlalchemy.exc import InvalidatePoolError
 
 from pgknn.errors import Error, InputError, NotFoundError, RightsError, ServerError
 from pgknn.store.connection import Connection as Connection
@@ -64,17 +65,8 @@ class Server:
 
     def __init__(self, url: str, start: Callable[[], object] | None = None) -> None:
         self._options = {**PATIENCE, **parse_url(url)}
-        self.engine = sqlalchemy.create_engine(
-            "postgresql+psycopg://",
-            creator=partial(_connect, self._options, start),
-            isolation_level="AUTOCOMMIT",
-            pool_reset_on_return=None,
-            pool_use_lifo=True,
-            max_overflow=-1,
-        )
-        self._process = os.getpid()
-        sqlalchemy.event.listen(self.engine, "checkout", _refuse_if_hung_up)
-        weakref.finalize(self, _close_if_ours, self.engine, self._process)
+        self._start = start
+        self._open_pool()
 
     def __repr__(self) -> str:
         return make_conninfo(
@@ -90,20 +82,19 @@ class Server:
         return type(self)(make_conninfo(**self._options | login))
 
     def close(self) -> None:
-        _close_if_ours(self.engine, self._process)
+        _close_if_ours(self._pool, self._process)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         if self._process != os.getpid():  # the pooled sockets belong to the parent
-            self.engine.dispose(close=False)
-            self._process = os.getpid()
+            self._open_pool()
         try:
-            pooled = self.engine.raw_connection()
+            pooled = self._pool.connect()
             connection = cast(Connection, pooled.driver_connection)
             try:
                 yield connection
             except SilenceError:
-                self.engine.pool.dispose()  # or each idle connection would cost a later call the same wait
+                self._pool.dispose()  # or each idle connection would cost a later call the same wait
                 raise
             finally:
                 if connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
@@ -153,6 +144,14 @@ class Server:
             return kind(message)
         return ServerError(f"Postgres ({self!r}): {message}")
 
+    def _open_pool(self) -> None:
+        """A pool with no engine, whose dialect would add questions of its own to every start."""
+        creator: Callable[[], Any] = partial(_connect, self._options, self._start)
+        self._pool = QueuePool(creator, max_overflow=-1, use_lifo=True, reset_on_return=None)
+        self._process = os.getpid()
+        event.listen(self._pool, "checkout", _refuse_if_hung_up)
+        weakref.finalize(self, _close_if_ours, self._pool, self._process)
+
 
 def _connect(options: dict[str, Any], start: Callable[[], object] | None) -> Connection:
     try:
@@ -169,11 +168,12 @@ def _refuse_if_hung_up(connection: Connection, *_: object) -> None:
     watcher = select.poll()
     watcher.register(connection.fileno(), select.POLLIN)
     if watcher.poll(0):
-        raise sqlalchemy.exc.InvalidatePoolError
+        raise InvalidatePoolError
 
 
-def _close_if_ours(engine: sqlalchemy.Engine, process: int) -> None:
-    engine.dispose(close=process == os.getpid())
+def _close_if_ours(pool: QueuePool, process: int) -> None:
+    if process == os.getpid():
+        pool.dispose()
 
 
 def parse_url(url: str) -> dict[str, Any]:
