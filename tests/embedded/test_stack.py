@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -94,10 +95,13 @@ def test_a_home_that_cannot_be_made_is_a_clear_error(tmp_path):
         Stack(tmp_path / "file" / "home").start_database()
 
 
-def test_a_data_folder_that_postgres_refuses_is_reported_and_left_alone(own):
-    own.postgres.start()
-    own.down()
-    (own.postgres.data / "global" / "pg_control").unlink()
+def test_a_data_folder_that_postgres_refuses_is_reported_and_left_alone(own, stack):
+    """It has a real one's settings, but no control file."""
+    own.postgres.data.mkdir(mode=0o700)
+    for name in ("PG_VERSION", "postgresql.conf"):
+        shutil.copy(stack.postgres.data / name, own.postgres.data)
+    for path in (own.postgres.data, *own.postgres.data.iterdir()):
+        os.chown(path, stack.postgres.data.stat().st_uid, -1)
     files = sorted(own.postgres.data.rglob("*"))
     with pytest.raises(ServerError, match=r"(?s)did not start.*pg_control"):
         own.start_database()

@@ -64,7 +64,8 @@ def test_a_lapsed_lease_can_commit_nothing(server, numbers):
     assert jobs.state(server, job).result == {"sums": SUMS}
 
 
-def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, gate):
+def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, gate, monkeypatch):
+    monkeypatch.setattr(waiting, "LOOK_SECONDS", 0.05)
     with pytest.raises(JobError, match=r"tried 3 times\. k is too large"):
         finished(server, numbers, **gate.request(parts=1, hold=1, **{"raise": "ServerError"}))
     assert len(gate.starts()) == 3

@@ -68,10 +68,10 @@ def client(url, command, **environment):
 
 
 @contextmanager
-def within(seconds):
-    began = time.monotonic()
+def within(seconds, clock=time.monotonic):
+    began = clock()
     yield
-    assert time.monotonic() - began < seconds
+    assert clock() - began < seconds
 
 
 def backends(sql, condition="true"):

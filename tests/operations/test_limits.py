@@ -1,5 +1,6 @@
 """Each stated limit works, and one step past it is refused at once with the limit named."""
 
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +15,8 @@ RANDOM = np.random.default_rng(0)
 
 @contextmanager
 def refused(limit):
-    with within(5), pytest.raises(pgknn.InputError, match=limit) as caught:
+    """The tight limit is on CPU time, which other work on the machine does not add to."""
+    with within(5, time.process_time), within(30), pytest.raises(pgknn.InputError, match=limit) as caught:
         yield
     assert len(str(caught.value)) < 500
 

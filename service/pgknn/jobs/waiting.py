@@ -17,6 +17,7 @@ T = TypeVar("T")
 Progress = Callable[[int, int], object]  # parts done, parts planned so far
 
 PATIENCE = 8.0  # seconds that a worker, Redis or Postgres may take to come back
+LOOK_SECONDS = 1.0  # nothing announces that a lease has lapsed or a worker has died
 
 
 def wait(server: Server, id: int, timeout: float | None = None, progress: Progress | None = None) -> JobState:
@@ -50,7 +51,7 @@ def watch(
             if progress:
                 progress(state.parts_done, state.parts_total)
             yield state
-            listener.sleep(max(0, min(1, deadline - time.monotonic())))
+            listener.sleep(max(0, min(LOOK_SECONDS, deadline - time.monotonic())))
             state = look_again(server, id)
 
 
