@@ -65,9 +65,12 @@ def _widened(plan: Plan, candidates: list[Candidate]) -> dict[int, list[int]]:
 
 def _scoring(job: Assignment, plan: Plan, learned: Learned, ks: dict[int, list[int]]) -> list[Spec]:
     folds = [(space, fold) for space in ks for fold in range(plan.split.count)]
+    # Each part builds its fold's search anew, so only the folds that would leave workers idle are shared.
+    workers = max(job.workers, 1)
+    dealt_whole = len(folds) - len(folds) % workers
     specs = []
-    for space, fold in folds:
+    for place, (space, fold) in enumerate(folds):
         weights = learned.get((space, fold), plan.grid.spaces[space]["feature_weights"])
-        share = job.workers / len(folds) if job.workers > 1 else 0
-        specs += tune_parts.scoring(plan, space, fold, ks[space], weights, share)
+        sharers = 1 if place < dealt_whole else workers
+        specs += tune_parts.scoring(plan, space, fold, ks[space], weights, sharers)
     return specs

@@ -18,7 +18,6 @@ from pgknn.search.points import Integers
 SLICE_ROWS = 1_000
 MOST_SLICES = 32
 MOST_TALLIES = 1 << 22  # numbers that one fold may send back
-PARTS_PER_WORKER = 4
 DIFFERENCES_PER_PART = 3e11  # some seconds of work, so that another job soon gets its turn
 DIFFERENCES_PER_VOTE = 200
 
@@ -33,17 +32,17 @@ def learning(space: int, fold: int | None) -> Spec:
     return {"task": "learn", "space": space, "fold": fold}
 
 
-def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, share: float) -> list[Spec]:
-    """The parts that score one fold, which has `share` of the workers to itself."""
+def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, sharers: int) -> list[Spec]:
+    """The parts that score one fold, at least one for each of `sharers` where it has the rows."""
     rows = len(plan.split.validation(fold))
     numbers = len(ks) * len(plan.grid.ballots) * max(plan.scoring.classes, 1)
     slices = min(rows // SLICE_ROWS, MOST_SLICES, MOST_TALLIES // numbers) if plan.scoring.adds_up else 1
-    slices = max(min(slices, plan.split.fewest_voters), 1)  # each needs a training row to score too
+    slices = max(slices, 1)
     per_row = len(plan.targets) * plan.layout.width + DIFFERENCES_PER_VOTE * votes_counted(
         plan.grid.ballots, ks
     )
-    wanted = max(share * PARTS_PER_WORKER, rows * per_row / DIFFERENCES_PER_PART)
-    runs = np.array_split(np.arange(slices), min(max(math.ceil(wanted), 1), slices))
+    wanted = max(sharers, rows * per_row / DIFFERENCES_PER_PART)
+    runs = np.array_split(np.arange(slices), min(math.ceil(wanted), slices))
     spec = {"task": "score", "space": space, "fold": fold, "ks": ks, "weights": weights, "slices": slices}
     return [{**spec, "run": run.tolist()} for run in runs]
 
@@ -71,12 +70,13 @@ def score(job: Assignment, plan: Plan, spec: Spec) -> Payload:
     sweep = Sweep(plan.layout, known, ballots, plan.labels, plan.scoring, job.check)
 
     validated = np.array_split(split.validation(spec["fold"]), slices)
-    rehearsed = np.array_split(_rehearsed(plan, training, spec["fold"]), slices)
     tallies = []
     for place in spec["run"]:
         unseen = sweep.tally(rows[validated[place]], ks, bands(plan), leave_out=split.leaves_one_out)
-        seen = sweep.tally(rows[rehearsed[place]], ks, [WHOLE])
-        tallies.append({"terms": unseen.terms, "right": unseen.right, "train_terms": seen.terms})
+        tallies.append({"terms": unseen.terms, "right": unseen.right, "train_terms": 0})
+        if place == 0:  # all at once: a search of a few rows costs nearly as much
+            rehearsed = rows[_rehearsed(plan, training, spec["fold"])]
+            tallies[-1]["train_terms"] = sweep.tally(rehearsed, ks, [WHOLE]).terms
     return {"slices": tallies}
 
 
