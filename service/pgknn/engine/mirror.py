@@ -29,9 +29,7 @@ class State:
     derived: dict[str, Any] = field(default_factory=dict)  # results that hold until the next write
 
     def holds_after(self, changes: Changes) -> bool:
-        return self.version == changes.version and not (
-            changes.reload or changes.ids or changes.secured or self.secured
-        )
+        return not self.secured and changes.are_none_since(self.version)
 
 
 class Mirror:

@@ -71,6 +71,9 @@ class Changes:
     ids: list[str] | None
     secured: bool  # row-level security applies, so no copy of the rows may be kept
 
+    def are_none_since(self, version: str) -> bool:
+        return self.version == version and not (self.reload or self.ids or self.secured)
+
 
 def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     return tuple(

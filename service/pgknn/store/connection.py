@@ -44,6 +44,10 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         connection._options = options
         return connection
 
+    def another(self) -> Self:
+        """A new connection like this one, which the caller closes."""
+        return self.open(self._options)
+
     def abandon(self) -> None:
         """From any thread: end the statement under way and the connection, even if the server is frozen."""
         self._ended_by = psycopg.errors.QueryCanceled("the statement was abandoned")

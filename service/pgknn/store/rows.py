@@ -1,46 +1,67 @@
-"""Reading a dataset's rows. Postgres joins each column into one value: row by row is far slower."""
+"""Reading a dataset's rows, and counts of them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
 from pgknn.model.schema import Column
+from pgknn.store import aggregates, twin
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
-from pgknn.store.wire import decode
 
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 2 << 20
+PIECES = 16  # to a batch: for a larger value Postgres maps fresh memory, which triples its work
+BATCHES_ALONE = 8  # no more than these are read before a second connection would be of use
 IDS_AT_ONCE = 2_000
 EVERY_ROW = sql.SQL("true")
 
-SEND = {
-    "integer": "int8send({}::int8)",
-    "float": "float8send({}::float8)",
-    "boolean": "boolsend({}::boolean)",
-    "text": "textsend({}::text)",
-    "date": "date_send({}::date)",
-    "timestamp": "timestamp_send({}::timestamp)",
-    "timestamptz": "timestamptz_send({}::timestamptz)",
-    "vector": "knn._vector_bytes({})",
-}
+# The planner takes a range of pages for a share of the table, and would compile each batch's query.
+SIZES = """
+    SELECT pg_relation_size(found), pg_table_size(found), current_setting('block_size')::int,
+        set_config('jit', 'off', true)
+    FROM to_regclass(%s) AS found
+"""
+
+# IS TRUE keeps an index on a filtered column from being scanned once for each piece.
+BATCH = """
+    SELECT piece.* FROM generate_series({first}, {last}, {pages}) AS _knn_page, LATERAL (
+        SELECT {joined} FROM {table}
+        WHERE ctid >= format('(%s,0)', _knn_page)::tid AND ctid < format('(%s,0)', _knn_page + {pages})::tid
+            AND ({where}) IS TRUE
+    ) AS piece
+"""
 
 
 def batches(
     connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable = EVERY_ROW
 ) -> Iterator[pa.Table]:
     """The rows that match, in storage order, in at least one batch. Needs a REPEATABLE READ transaction."""
-    sizes = """
-        SELECT pg_relation_size(found), pg_table_size(found), current_setting('block_size')::int
-        FROM to_regclass(%s) AS found
-    """
-    heap, with_toast, page = connection.execute(sizes, (entry.table.as_string(connection),)).fetchall()[0]
-    step = max(1, BATCH_BYTES * heap // max(with_toast, 1) // page)
-    for first in range(0, heap // page + 1, step):
-        pages = sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(f"({first},0)", f"({first + step},0)")
-        yield _aggregate(connection, entry.table, columns, sql.SQL("{} AND ({})").format(pages, where))
+    heap, with_toast, page, _ = connection.execute(SIZES, (entry.table.as_string(connection),)).fetchall()[0]
+    pages, end = max(1, BATCH_BYTES // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
+    starts = range(0, end, pages * PIECES)
+    gappy: set[Column] = set()  # most columns have no null, and marking them costs half as much as sending
+
+    def read(connection: Connection, first: int) -> pa.Table:
+        marked = gappy.copy()
+        query = sql.SQL(BATCH).format(
+            first=first,
+            last=min(first + starts.step, end) - 1,
+            pages=pages,
+            joined=aggregates.select_list(columns, marked),
+            table=entry.table,
+            where=where,
+        )
+        try:
+            return aggregates.fetch(connection, query, columns, marked)
+        except aggregates.UnmarkedNullsError as error:
+            gappy.update(error.columns)
+            return read(connection, first)
+
+    if len(starts) <= BATCHES_ALONE:
+        return (read(connection, first) for first in starts)
+    return twin.shared(connection, entry.schema.name, read, starts)
 
 
 def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], ids: Sequence[Any]) -> pa.Table:
@@ -132,20 +153,7 @@ def missing(connection: Connection, entry: Entry) -> dict[str, int]:
 def _aggregate(
     connection: Connection, source: sql.Composable, columns: Sequence[Column], where: sql.Composable
 ) -> pa.Table:
-    # One array, because a select list takes fewer entries than two for each column.
-    query = sql.SQL("SELECT count(*), ARRAY[{}] FROM {} WHERE {}").format(
-        sql.SQL(", ").join(map(_joined, columns)), source, where
+    query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
+        aggregates.select_list(columns, columns), source, where
     )
-    rows, joined = connection.execute(query, binary=True).fetchall()[0]
-    arrays = []
-    for column, values, flags in zip(columns, joined[::2], joined[1::2], strict=True):
-        arrays.append(decode(column, values or b"", np.frombuffer(flags or b"", np.bool_, rows)))
-    return pa.table(arrays, names=[column.name for column in columns])
-
-
-def _joined(column: Column) -> sql.Composable:
-    """The values that are not null, end to end, and a byte for each row that says whether it has one."""
-    name = sql.Identifier(column.stored)
-    return sql.SQL(
-        r"string_agg({}, {}::bytea), string_agg(CASE WHEN {} IS NULL THEN '\x00'::bytea ELSE '\x01' END, '')"
-    ).format(sql.SQL(SEND[column.type]).format(name), b"\0" if column.type == "text" else b"", name)
+    return aggregates.fetch(connection, query, columns, columns)

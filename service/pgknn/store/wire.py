@@ -81,15 +81,20 @@ def _as_binary(matrix: NDArray[np.uint8]) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(width), rows, [None, pa.py_buffer(matrix)]).cast(pa.binary())
 
 
-def decode(column: Column, joined: bytes, present: NDArray[np.bool_]) -> pa.Array:
-    """A column from the binary forms of its values that are not null, end to end (text: NUL between)."""
+def decode(column: Column, runs: list[bytes]) -> pa.Array:
+    """A column from runs of its values in binary form, each end to end (text: with NUL between)."""
     if column.type == "text":
-        values = pc.split_pattern(pa.array([joined]), b"\0").values.cast(pa.string())[: present.sum()]
-    elif column.type == "vector":
-        components = np.frombuffer(joined, ">f4").reshape(-1, column.dims + 1)[:, 1:]
-        values = pa.FixedSizeListArray.from_arrays(components.astype(np.float32).reshape(-1), column.dims)
-    else:
-        arrow, wire, zero = FIXED[column.type]
-        plain = np.frombuffer(joined, wire).astype(np.dtype(wire).newbyteorder("="))
-        values = pa.array(plain + zero if zero else plain).view(arrow)
+        return pc.split_pattern(pa.array(runs, pa.binary()), b"\0").values.cast(pa.string())
+    if column.type == "vector":
+        components = [np.frombuffer(run, ">f4").reshape(-1, column.dims + 1)[:, 1:] for run in runs or [b""]]
+        return pa.FixedSizeListArray.from_arrays(
+            np.concatenate(components, dtype=np.float32).ravel(), column.dims
+        )
+    arrow, wire, zero = FIXED[column.type]
+    plain = np.frombuffer(b"".join(runs), wire).astype(np.dtype(wire).newbyteorder("="))
+    return pa.array(plain + zero if zero else plain).view(arrow)
+
+
+def with_nulls(values: pa.Array, present: NDArray[np.bool_]) -> pa.Array:
+    """`values` spread over the places that are `present`."""
     return values if present.all() else values.take(pa.array(np.cumsum(present) - 1, mask=~present))

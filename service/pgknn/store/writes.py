@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
@@ -80,7 +79,7 @@ def upsert(connection: Connection, entry: Entry, table: Table) -> pa.Array:
     query = f"WITH added AS ({insert} RETURNING {{id}}) SELECT count(*), string_agg({returned}) FROM added"
     ((count, ids),) = connection.execute(sql.SQL(query).format(**parts), binary=True).fetchall()
     connection.execute(sql.SQL("DROP TABLE {}").format(INCOMING))
-    return decode(key, ids or b"", np.ones(count, bool))
+    return decode(key, [ids] if count else [])
 
 
 def delete(connection: Connection, entry: Entry, where: sql.Composable) -> int:

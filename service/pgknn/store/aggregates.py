@@ -1,0 +1,66 @@
+"""Rows as one joined value for each column: row by row is far slower."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+from psycopg import sql
+
+from pgknn.model.schema import Column
+from pgknn.store.server import Connection
+from pgknn.store.wire import decode, with_nulls
+
+SEND = {
+    "integer": "int8send({}::int8)",
+    "float": "float8send({}::float8)",
+    "boolean": "boolsend({}::boolean)",
+    "text": "textsend({}::text)",
+    "date": "date_send({}::date)",
+    "timestamp": "timestamp_send({}::timestamp)",
+    "timestamptz": "timestamptz_send({}::timestamptz)",
+    "vector": "knn._vector_bytes({})",
+}
+MARKS = r"string_agg(CASE WHEN {} IS NULL THEN '\x00'::bytea ELSE '\x01' END, '')"
+
+
+class UnmarkedNullsError(Exception):
+    """These columns have fewer values than there are rows, and nothing says which rows lack one."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns = columns
+
+
+def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Composable:
+    """The count of rows; for each `marked` column, a byte a row that says if it has a value; the values."""
+    marks = (sql.SQL(MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
+    values = (
+        sql.SQL(f"string_agg({SEND[each.type]}, {{}}::bytea)").format(
+            sql.Identifier(each.stored), _between(each)
+        )
+        for each in columns
+    )
+    # An array, because a select list takes fewer entries than two for each column.
+    return sql.SQL("count(*), ARRAY[{}]::bytea[], {}").format(
+        sql.SQL(", ").join(marks), sql.SQL(", ").join(values)
+    )
+
+
+def fetch(
+    connection: Connection, query: sql.Composed, columns: Sequence[Column], marked: Collection[Column]
+) -> pa.Table:
+    """The rows of a query that returns a `select_list` for each of one or more runs of them."""
+    counts, marks, *joined = zip(*connection.execute(query, binary=True).fetchall(), strict=True)
+    marks_of = zip(*marks, strict=True)
+    arrays = []
+    for column, runs in zip(columns, joined, strict=True):
+        values = decode(column, [run for run in runs if run is not None])
+        if column in marked:
+            values = with_nulls(values, np.frombuffer(b"".join(filter(None, next(marks_of))), np.bool_))
+        arrays.append(values)
+    if short := [column for column, values in zip(columns, arrays, strict=True) if len(values) < sum(counts)]:
+        raise UnmarkedNullsError(short)
+    return pa.table(arrays, names=[column.name for column in columns])
+
+
+def _between(column: Column) -> bytes:
+    return b"\0" if column.type == "text" else b""

@@ -1,0 +1,83 @@
+"""Rows read in many batches, on one connection or two, are the rows of one version."""
+
+import threading
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pgknn.engine.view import Request, viewing
+from pgknn.store import rows, twin
+
+ROWS = 3000
+
+
+@pytest.fixture
+def frame():
+    """Nulls that first appear late, and a stretch of text that is all empty."""
+    dice = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"id": np.arange(ROWS), "x": dice.normal(size=ROWS), "c": dice.choice([*"pqr"], ROWS)}
+    )
+    frame.loc[2500, "x"] = frame.loc[1000:1999, "c"] = None
+    return frame.assign(y=dice.choice([*"ab"], ROWS))
+
+
+@pytest.fixture
+def ds(db, frame, monkeypatch):
+    monkeypatch.setattr(rows, "BATCH_BYTES", 1)
+    monkeypatch.setattr(rows, "PIECES", 2)
+    return db.create("long", frame, target="y", k=1)
+
+
+@pytest.fixture
+def verdict(monkeypatch):
+    """Gives whether the twin joined, once it has tried."""
+    tried, found, join = threading.Event(), [], twin._join
+
+    def watched(*arguments):
+        try:
+            found.append(join(*arguments))
+            return found[0]
+        finally:
+            tried.set()
+
+    monkeypatch.setattr(twin, "_join", watched)
+    return lambda: tried.wait(60) and found == [True]
+
+
+def read_all(view):
+    return rows.batches(view.connection, view.entry, view.schema.columns)
+
+
+def test_batches_give_every_value_in_its_place(ds, frame, sql, verdict):
+    sql.execute("UPDATE knn_data.long SET c = '' WHERE id >= 2600")
+    frame.loc[2600:, "c"] = ""
+    with viewing(ds._mirror, Request()) as view:
+        batches = read_all(view)
+        first = next(batches)
+        assert verdict()
+        found = pd.concat(each.to_pandas() for each in [first, *batches])
+    pd.testing.assert_frame_equal(found.sort_values("id", ignore_index=True), frame)
+
+
+def test_a_write_during_a_read_is_not_mixed_into_it(ds, frame, sql, verdict):
+    with viewing(ds._mirror, Request()) as view:
+        sql.execute("UPDATE knn_data.long SET y = 'later' WHERE id % 2 = 0")
+        batches = read_all(view)
+        first = next(batches)
+        assert not verdict()
+        assert [label for each in [first, *batches] for label in each["y"].to_pylist()] == frame["y"].tolist()
+
+
+def test_a_read_goes_on_alone_while_a_writer_waits_for_the_table(ds, server, sql, verdict):
+    waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.long'::regclass"
+    with closing(server.connect()) as writer, viewing(ds._mirror, Request()) as view:
+        writer.pgconn.send_query(b"TRUNCATE knn_data.long")
+        while not sql.execute(waiting).rowcount:
+            sql.execute("SELECT pg_sleep(0.005)")
+        batches = read_all(view)
+        first = next(batches)
+        assert not verdict()
+        assert len(first) + sum(map(len, batches)) == ROWS
