@@ -89,7 +89,7 @@ class Mirror:
             state.least_rows = old.least_rows - len(changes.ids or ())
         state.census, state.snapshot = (old.census, old.snapshot) if not changes.ids else (None, None)
         if old.snapshot and changes.ids:
-            ids = np.array(changes.ids, dtype=old.snapshot.main.rows.ids.dtype)
+            ids = np.array(changes.ids, dtype=old.snapshot.tail.rows.ids.dtype)
             written = rows.with_ids(connection, entry, searched_columns(entry), sorted(set(changes.ids)))
             state.snapshot = old.snapshot.patched(entry, ids, written)
             state.census = state.snapshot.census if state.snapshot else None

@@ -99,8 +99,8 @@ def _find(part: Searchable, ids: pa.Array | None) -> Integers | None:
 
 
 def _listing(part: Searchable, ranking: Ranking, voting: bool) -> Listing:
-    targets = part.rows.targets[ranking.rows] if voting else None
-    return Listing(ranking.stops - ranking.starts, ranking.distances, part.rows.ids[ranking.rows], targets)
+    targets = part.rows.targets.take(ranking.rows).astype(np.float64, copy=False) if voting else None
+    return Listing(ranking.stops - ranking.starts, ranking.distances, part.rows.ids_at(ranking.rows), targets)
 
 
 @dataclass(frozen=True)

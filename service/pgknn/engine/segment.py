@@ -54,7 +54,7 @@ class Segment:
         if current is None or current.algorithm != algorithm or current.space != space:
             current = self._whole(space, algorithm, voting)
             if len(self.gone):
-                gone = current.rows.find(self.rows.ids[self.gone])
+                gone = current.rows.find(self.rows.ids_at(self.gone))
                 current = replace(current, index=current.index.without(gone[gone >= 0]))
             self._current[voting] = current
         return current

@@ -1,6 +1,6 @@
 """A dataset's rows in memory at one moment. A small write makes a new one that shares most of the old."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,16 @@ class Snapshot:
     @classmethod
     def _of(cls, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":
         has_classes = census.classes is not None
-        return cls(codebook, census, Segment(rows, has_classes), Segment(rows.blank(0), has_classes))
+        main = rows.packed(len(census.counts) if has_classes else None)
+        return cls(codebook, census, Segment(main, has_classes), Segment(rows.blank(0), has_classes))
 
     @property
     def segments(self) -> list[Segment]:
         return [self.main, self.tail] if len(self.tail) else [self.main]
 
     def rows(self) -> Rows:
-        return self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()
+        rows = self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()
+        return replace(rows, targets=rows.targets.astype(np.float64, copy=False))
 
     def patched(self, entry: Entry, ids: NDArray[Any], written: pa.Table) -> "Snapshot | None":
         """The snapshot once the rows with `ids` are as in `written`, or gone if they are not in it.

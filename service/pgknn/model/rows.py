@@ -6,22 +6,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.points import Floats, Integers, Points
+from pgknn.search.points import Integers, Points
+
+SORTED_IN_PARTS = 4
 
 
 @dataclass(frozen=True)
 class Rows:
     """Rows in id order, so that "the lowest id" and "the first row" agree."""
 
-    ids: NDArray[Any]  # int64, or str objects
+    _ids: NDArray[Any] | range
     points: Points  # a missing number is NaN
-    targets: Floats  # class numbers or values; NaN where there is none
+    targets: NDArray[Any]  # class numbers or values, NaN where there is none; float64 unless `packed`
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self._ids)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Rows":
-        return Rows(self.ids[rows], self.points[rows], self.targets[rows])
+        if isinstance(rows, slice):
+            return Rows(self._ids[rows], self.points[rows], self.targets[rows])
+        positions = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        points = Points(*(block.take(positions, axis=0) for block in vars(self.points).values()))
+        return Rows(self.ids_at(positions), points, self.targets.take(positions))
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        """As int64 or str objects, however they are kept."""
+        return (
+            np.arange(self._ids.start, self._ids.stop)
+            if isinstance(self._ids, range)
+            else _widened(self._ids)
+        )
+
+    def ids_at(self, positions: Integers) -> NDArray[Any]:
+        if isinstance(self._ids, range):
+            return positions + self._ids.start if self._ids.start else positions
+        return _widened(self._ids.take(positions))
 
     def labelled(self) -> "Rows":
         missing = np.isnan(self.targets)
@@ -31,12 +51,35 @@ class Rows:
         """The position of each id, or -1."""
         if not len(self):
             return np.full(len(ids), -1)
-        places = np.minimum(np.searchsorted(self.ids, ids), len(self) - 1)
-        return np.where(self.ids[places] == ids, places, -1)
+        if isinstance(self._ids, range):
+            places = ids - self._ids.start
+        else:  # in the type of those kept, or numpy would convert them all
+            places = np.searchsorted(self._ids, ids.astype(self._ids.dtype))
+        places = places.clip(0, len(self) - 1)
+        return np.where(self.ids_at(places) == ids, places, -1)
+
+    def packed(self, classes: int | None) -> "Rows":
+        """The same rows in less memory. Ids that count up one by one take none."""
+        ids, targets = self._ids, self.targets
+        if len(self) and isinstance(ids, np.ndarray) and not ids.dtype.hasobject:
+            first, last = int(ids[0]), int(ids[-1])
+            if max(-first, last) < 2**31:
+                ids = range(first, last + 1) if last - first < len(self) else ids.astype(np.int32)
+        if classes is not None and not np.isnan(targets).any():
+            targets = targets.astype(np.min_scalar_type(classes))
+        return Rows(ids, self.points, targets)
 
     def by_id(self) -> "Rows":
-        in_order = (self.ids[:-1] < self.ids[1:]).all()
-        return self if in_order else self[np.argsort(self.ids, kind="stable")]
+        """Put rows that were just read in order. Their arrays are reused, so that none is held twice."""
+        ids = self.ids
+        if (ids[:-1] < ids[1:]).all():
+            return self
+        order = np.argsort(ids, kind="stable")
+        ids, targets, *blocks = (np.require(array, requirements="W") for array in self.arrays())
+        for block in (ids[:, None], targets[:, None], *blocks):
+            for part in np.array_split(block, SORTED_IN_PARTS, axis=1):
+                part[:] = part[order]
+        return Rows(ids, Points(*blocks), targets)
 
     def joined(self, other: "Rows") -> "Rows":
         ids, targets, *blocks = map(np.concatenate, zip(self.arrays(), other.arrays(), strict=True))
@@ -44,8 +87,14 @@ class Rows:
 
     def blank(self, rows: int) -> "Rows":
         """Room for `rows` rows of this shape."""
-        ids, targets, *blocks = (np.empty((rows, *array.shape[1:]), array.dtype) for array in self.arrays())
+        ids, targets, *blocks = (
+            np.empty((rows, *array.shape[1:]), array.dtype) for array in self[:0].arrays()
+        )
         return Rows(ids, Points(*blocks), targets)
 
     def arrays(self) -> tuple[NDArray[Any], ...]:
         return self.ids, self.targets, self.points.numbers, self.points.vectors, self.points.codes
+
+
+def _widened(ids: NDArray[Any]) -> NDArray[Any]:
+    return ids.astype(np.int64) if ids.dtype == np.int32 else ids

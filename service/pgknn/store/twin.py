@@ -42,7 +42,7 @@ def shared(
         while waiting:
             yield waiting.popleft().result()
     finally:
-        twin.add_done_callback(lambda opened: opened.exception() or opened.result().abandon())
+        twin.add_done_callback(lambda opened: None if opened.exception() else opened.result().abandon())
         thread.submit(lambda: twin.result().close())
         thread.shutdown(wait=False)
 
