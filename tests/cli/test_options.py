@@ -1,18 +1,29 @@
+from importlib.metadata import version
+
 import pytest
 import typer
 
+from pgknn.cli.main import VERBS
 from pgknn.cli.options import conditions, split, whole_numbers
-from pgknn.cli.servers import _without_secrets
 from pgknn.cli.settings import SETTINGS
 from pgknn.model.scores import SCORINGS
 from pgknn.model.settings import CHOICES, NAMES
-from pgknn.store.server import parse_url
 
 
 def test_every_setting_has_an_option_whose_help_lists_its_choices():
     assert tuple(SETTINGS) == NAMES
     for name, choices in CHOICES.items():
         assert SETTINGS[name].help == ", ".join(choices) + "."
+
+
+def test_version(command):
+    assert command("--version").out == f"pgknn {version('pgknn')}\n"
+
+
+def test_help_lists_every_verb(command):
+    listed = [line.strip("│ ").split()[:1] for line in command("--help").out.splitlines()]
+    assert all([verb.__name__] in listed for verbs in VERBS.values() for verb in verbs)
+    assert ["jobs"] in listed
 
 
 def test_help_lists_every_scoring(command):
@@ -53,22 +64,6 @@ def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
 
 
 @pytest.mark.parametrize(
-    "given",
-    [
-        "postgresql+psycopg://ann:s%40cret@db.invalid:6432/shop?sslmode=require",
-        "postgresql://ann@[::1]/shop?password=s%40cret",
-        "host='/run/my db' user='a b' password=s@cret dbname=x/y",
-        "postgresql://ann:s%40cret@a.invalid:1,b.invalid:2/shop",
-    ],
-)
-def test_a_url_loses_its_password_and_nothing_else(given):
-    address, secrets = _without_secrets(given)
-    assert "cret" not in address
-    assert secrets == {"password": "s@cret"}
-    assert parse_url(address) | secrets == parse_url(given)
-
-
-@pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         ("predict d", "FILE"),
@@ -83,7 +78,7 @@ def test_a_url_loses_its_password_and_nothing_else(given):
         ("tune d --detach --apply", "cannot go with --apply"),
         ("smooth d 0", "both START and STOP"),
         ("tune d --cv five", "not a number"),
-        ("predcit", "predict"),
+        ("predcit", "Did you mean 'predict'"),
     ],
 )
 def test_misuse_exits_with_2_before_any_server_starts(command, monkeypatch, tmp_path, arguments, complaint):

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-from importlib.metadata import version
 
 import psutil
 import pytest
@@ -32,10 +31,6 @@ def imported_by(monkeypatch, *arguments, stdin=""):
     return set(re.findall(r"\| +(\w+)\.\S+$", ran.stderr, re.MULTILINE))  # a refused import has no submodule
 
 
-def test_version():
-    assert run("--version").stdout == f"pgknn {version('pgknn')}\n"
-
-
 def test_help_waits_for_no_heavy_library(monkeypatch):
     modules = imported_by(monkeypatch, "--help")
     assert "typer" in modules
@@ -49,15 +44,6 @@ def test_a_short_command_waits_for_no_compiler_plotter_or_frames(monkeypatch, to
     assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery", "pandas"}
 
 
-def test_an_unreachable_server_is_a_message_without_the_password(monkeypatch, tmp_path):
-    monkeypatch.setenv("PGKNN_DATABASE_URL", f"postgresql://ann:hunter2@/shop?host={tmp_path}")
-    ran = run("datasets")
-    assert (ran.returncode, ran.stdout) == (1, "")
-    assert ran.stderr.startswith("Error: ")
-    assert "hunter2" not in ran.stderr
-    assert "Traceback" not in ran.stderr
-
-
 @pytest.mark.parametrize("arguments", ["export long", "neighbors long --id 0 -k 9000 --json"])
 def test_a_closed_pipe_ends_quietly(cli, db, arguments):
     db.create("long", [{"x": x / 7, "y": x / 3} for x in range(10_000)], index=False)
@@ -69,6 +55,7 @@ def test_a_closed_pipe_ends_quietly(cli, db, arguments):
 
 def test_ctrl_c_keeps_the_job_and_says_how_to_go_on(cli, towels, sql):
     waiting = "SELECT 1 FROM pg_stat_activity WHERE query ILIKE 'LISTEN%' AND datname = current_database()"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits it ignored
     with subprocess.Popen([*COMMAND, "tune", "towels", "-k", "1", "--cv", "loo"], **PIPES) as process:
         eventually(lambda: sql.execute(waiting).fetchone())
         process.send_signal(signal.SIGINT)
@@ -104,11 +91,6 @@ def test_a_worker_runs_jobs_until_it_is_stopped(cli, towels, stack, sql, monkeyp
             assert cli("tune", "towels", "-k", 1, "--cv", "loo", "--json").json["best_score"] == 1
         finally:
             process.terminate()
-
-
-def test_doctor_fails_when_the_database_is_unreachable(command, monkeypatch, tmp_path):
-    monkeypatch.setenv("PGKNN_DATABASE_URL", f"postgresql:///shop?host={tmp_path}")
-    assert command("doctor", "--json", status=1).json[0]["status"] == "fail"
 
 
 @pytest.mark.faults

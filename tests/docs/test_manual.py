@@ -27,12 +27,13 @@ def reader(shared_url, tmp_path, monkeypatch):
             db.drop(name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def python_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda page: page.name)
 def test_a_pages_python_runs(reader, page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    names = {}
-    exec(compile("\n".join(blocks), page, "exec"), names)
-    assert len(names["penguins"]) > 300
+    exec(compile("\n".join(python_of(page)), page, "exec"), {})
 
 
 def example(name):

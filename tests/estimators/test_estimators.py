@@ -39,9 +39,8 @@ OPTIONS = [
 
 
 def fitted(options, y, *kinds):
-    return [
-        kind(**copy.deepcopy(options)).fit(X, y) for kind in kinds
-    ]  # scikit-learn writes to metric_params
+    """Each gets a copy of `options`, since scikit-learn writes to metric_params."""
+    return [kind(**copy.deepcopy(options)).fit(X, y) for kind in kinds]
 
 
 @pytest.mark.parametrize("estimator", [KNNClassifier(), KNNRegressor()], ids=str)

@@ -1,6 +1,5 @@
 """Tuning as a job: on workers, from another client, and while rows change."""
 
-import threading
 import time
 
 import pandas as pd
@@ -8,10 +7,11 @@ import pytest
 
 import pgknn
 from pgknn.jobs import runner
-from tests.services import eventually, running_worker
+from pgknn.model import sweep
+from tests.services import running_worker
 
 
-def test_one_worker_and_three_give_identical_trials(db, url, stack, table):
+def test_one_process_and_three_give_identical_trials(db, url, stack, table):
     dataset = db.create("t", table(rows=6000, classes=0), target="y")
     options = {
         "k": [1, 8],
@@ -19,12 +19,11 @@ def test_one_worker_and_three_give_identical_trials(db, url, stack, table):
         "feature_weights": [None, "learned"],
         "cv": 2,
     }
-    results = []
-    for processes in (1, 3):
-        with running_worker(url, stack.start_broker(), concurrency=processes):
-            results.append(dataset.tune(**options).wait(timeout=200))
-    pd.testing.assert_frame_equal(results[0].trials, results[1].trials, check_exact=True)
-    assert results[0].best == results[1].best
+    here = dataset.tune(**options).run()
+    with running_worker(url, stack.start_broker(), concurrency=3):
+        there = dataset.tune(**options).wait()
+    pd.testing.assert_frame_equal(here.trials, there.trials, check_exact=True)
+    assert here.best == there.best
     alone, shared = db.jobs()["parts_total"]
     assert alone < shared
 
@@ -57,23 +56,18 @@ def test_a_job_is_listed_and_found_again_by_another_client(db, url, table):
     assert (job.status, job.wait().best, job.cancel()) == ("done", best, False)
 
 
-def test_cancelling_stops_a_long_part_promptly(db, table):
-    dataset = db.create("t", table(rows=6000), target="y")
-    dataset.tune(k=range(1, 50)).run()  # compiling cannot be interrupted
-    job = dataset.tune(k=range(1, 3000), weights="gaussian", cv="loo")
-    cancelled_at = []
+def test_cancelling_stops_a_long_part_promptly(db, table, monkeypatch):
+    """Left alone, the part takes minutes. Time is the processor's, which other programs do not stretch."""
+    job = db.create("t", table(rows=6000), target="y").tune(k=range(1, 3000), weights="gaussian", cv="loo")
+    vote, cancelled_at = sweep.vote, []
 
-    def cancel():
-        try:
-            eventually(lambda: db.jobs()["parts_total"].iloc[-1] > 1)
-            time.sleep(0.5)
-        finally:
-            job.cancel()
-            cancelled_at.append(time.monotonic())
+    def vote_then_cancel(*arguments, **options):
+        votes = vote(*arguments, **options)  # by now all is compiled, which cannot be interrupted
+        if job.cancel():
+            cancelled_at.append(time.process_time())
+        return votes
 
-    thread = threading.Thread(target=cancel)
-    thread.start()
+    monkeypatch.setattr(sweep, "vote", vote_then_cancel)
     with pytest.raises(pgknn.JobError, match="cancelled"):
         job.run()
-    thread.join()
-    assert time.monotonic() - cancelled_at[0] < 10
+    assert time.process_time() - cancelled_at[0] < 10

@@ -34,22 +34,37 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.plot,
     ],
     "Jobs": [jobs.tune, jobs.index, jobs.audit],
-    "Servers": [servers.up, servers.down, servers.doctor, servers.url, servers.migrate, servers.worker],
+    "Servers": [
+        servers.up,
+        servers.down,
+        servers.doctor,
+        servers.url,
+        servers.sql,
+        servers.migrate,
+        servers.worker,
+    ],
 }
 
-app = typer.Typer(
-    name="pgknn",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-for family, verbs in VERBS.items():
-    for verb in verbs:
-        app.command(rich_help_panel=family)(verb)
-PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
-app.command(rich_help_panel="Servers", context_settings=PASSED_ON)(servers.sql)
-app.add_typer(jobs.app, name="jobs", rich_help_panel="Jobs")
+PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # to psql
+
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """Typer inspects every verb that it is given, so it gets only the one that is called for, if any is."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.callback()(_pgknn)
+    families = {verb: family for family, verbs in VERBS.items() for verb in verbs}
+    called = [verb for verb in families if verb.__name__ in arguments[:1]]
+    for verb in called or families:
+        settings = PASSED_ON if verb is servers.sql else None
+        app.command(rich_help_panel=families[verb], context_settings=settings)(verb)
+    if not called:
+        app.add_typer(jobs.app, name="jobs", rich_help_panel="Jobs")
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,7 +75,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _pgknn(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -76,11 +90,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 on a failure, 2 on misuse and 130 on Ctrl-C, and shows no traceback."""
     if arguments is None:
         _prepare_process()
+        arguments = sys.argv[1:]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)
             warnings.showwarning = lambda message, *details, **more: output.remark("Note", str(message))
-            app(arguments, prog_name="pgknn")
+            _app(arguments)(arguments, prog_name="pgknn")
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

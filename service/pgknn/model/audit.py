@@ -90,9 +90,8 @@ class Inspector:
         targets = self.targets[self._labelled[found.rows]]
         values = targets.reshape(len(rows), -1)
         medians = np.median(values, axis=1)
-        spreads = np.quantile(
-            abs(values - medians[:, None]), 0.75, axis=1
-        )  # a few wrong values do not move it
+        # A quartile, which a few wrong values do not move.
+        spreads = np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
         return (
             Listing(found.stops - found.starts, found.distances, found.rows, targets).as_voters(),
             medians,
