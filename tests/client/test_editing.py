@@ -1,6 +1,7 @@
 """Creating datasets and changing their rows and settings."""
 
 import datetime as dt
+import io
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
+from pgknn.engine import spellings
+from pgknn.store import rows
+from pgknn.store.connection import Connection
 
 BIRDS = [
     {"id": 3, "mass": 10, "isle": "Dream", "kind": "small"},
@@ -62,6 +66,57 @@ def test_an_upsert_changes_only_the_columns_that_each_row_gives(birds):
     birds.upsert([{"id": 3, "kind": "large"}, {"id": 7, "mass": 25}, {"id": 11, "mass": 1, "kind": "small"}])
     assert stored(birds, 3, 7) == [BIRDS[0] | {"kind": "large"}, BIRDS[1] | {"mass": 25}]
     assert len(birds) == 4
+
+
+def test_a_null_erases_a_value_where_an_omitted_key_keeps_it(birds):
+    birds.upsert([{"id": 3, "mass": None}, {"id": 7, "isle": None}, {"id": 9, "kind": None}])
+    assert birds.get([3, 7, 9]).isna().to_numpy()[:, 1:].tolist() == np.eye(3).tolist()
+    with pytest.raises(pgknn.InputError, match="no row with id 33"):
+        birds.upsert([{"id": 4, "mass": 1}, {"id": 33, "kind": "large"}])
+
+
+def test_a_blank_cell_erases_a_stored_value_only_when_told_to(birds):
+    def gaps_after(content, **options):
+        birds.upsert(io.StringIO("id,mass,kind\n" + content), **options)
+        return birds.get([3, 7, 9])["mass"].isna().tolist()
+
+    corrections = "3,,large\n7,NA,\n11,,\n"
+    with pytest.raises(pgknn.InputError, match=r"'mass' is blank for id 3.*blanks='keep'"):
+        gaps_after(corrections)
+    with pytest.raises(pgknn.InputError, match="Did you mean 'keep'"):
+        gaps_after(corrections, blanks="kept")
+    assert (stored(birds, 3, 7, 9), len(birds)) == (BIRDS, 3)
+    assert gaps_after(corrections, blanks="keep") == [False, True, False]
+    assert birds.get([3, 7])["kind"].tolist() == ["large", "small"]
+    assert gaps_after("7,,small\n12,,\n") == [False, True, False]
+    assert gaps_after("9,,large\n", blanks="erase") == [False, True, True]
+
+
+def test_a_row_committed_during_an_upsert_is_updated_by_it(birds, sql, monkeypatch):
+    def execute(connection, query, *values, **options):
+        found = usual(connection, query, *values, **options)
+        if "AS locked" in str(query):
+            sql.execute("INSERT INTO knn_data.birds VALUES (11, 0, 'Dream', 'small')")
+        return found
+
+    usual = Connection.execute
+    monkeypatch.setattr(Connection, "execute", execute)
+    birds.upsert([{"id": 3, "mass": 1, "isle": "Dream"}, {"id": 11, "mass": 2}])
+    assert stored(birds, 11) == [{"id": 11, "mass": 2, "isle": "Dream", "kind": "small"}]
+
+
+def test_a_large_dataset_is_listed_once_for_its_spellings(db, monkeypatch):
+    monkeypatch.setattr(spellings, "MOST_ROWS_LISTED", 20)
+    towns = [f"New\xa0Town {number % 12}" for number in range(24)]
+    ds = db.create("towns", {"town": towns})
+    listed, usual = [], rows.count_by
+    monkeypatch.setattr(rows, "count_by", lambda *arguments: listed.append(1) or usual(*arguments))
+    ds.upsert({"town": towns})
+    ds.upsert({"town": towns})
+    assert len(listed) == 1
+    db.create("towns", {"town": [town.replace("\xa0", " ") for town in towns]}, replace=True)
+    with pytest.warns(pgknn.DataWarning, match="non-breaking"):
+        ds.upsert({"town": towns})
 
 
 def test_a_label_can_be_corrected_without_its_vector(db):

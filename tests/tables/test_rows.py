@@ -140,10 +140,10 @@ def test_a_bad_write_is_refused_with_its_cause(source, message):
 
 
 @pytest.mark.parametrize("form", [list, iter, lambda rows: "\n".join(map(json.dumps, rows))])
-def test_rows_that_omit_a_column_are_written_apart_from_those_that_give_it(form):
+def test_a_write_tells_an_omitted_column_from_a_null(form):
     rows = [{"id": 1, "mass": 2}, {"id": 2, "species": "a"}, {"id": 3, "mass": None}]
-    read = upsert(form(rows), BIRDS)
-    assert [part.to_pylist() for part in read.split(read.table)] == [[rows[0], rows[2]], [rows[1]]]
+    absent = {name: mask.to_pylist() for name, mask in upsert(form(rows), BIRDS).absent.items()}
+    assert absent == {"mass": [False, True, False], "species": [True, False, True]}
 
 
 def test_values_that_do_not_fit_ask_for_another_type():

@@ -1,7 +1,7 @@
 """Verbs that write and read stored rows."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -18,11 +18,14 @@ def upsert(
         str | None, typer.Option(metavar="COL", help="The file's id column, if named otherwise.")
     ] = None,
     header: Header = None,
+    blanks: Annotated[
+        str | None, typer.Option(metavar="keep|erase", help="What a blank cell does to a stored value.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows' ids as JSON.")] = False,
 ) -> None:
     """Insert rows, or change the given columns of stored ones."""
     with opened(name) as dataset:
-        ids = dataset.upsert(file, target=target, id=id, header=header)
+        ids = dataset.upsert(file, target=target, id=id, header=header, blanks=cast(Any, blanks))
     output.say(f"Wrote {counted(len(ids), 'row')} to {name}.")
     if as_json:
         output.document(ids)

@@ -18,6 +18,7 @@ from pgknn.engine.codebook import as_labels
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
+from pgknn.engine.spellings import Spellings
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.errors import InputError, point_out
 from pgknn.model.settings import DEFAULT_K, Settings, number
@@ -56,6 +57,7 @@ class Dataset:
         self._stack = stack
         self._mirror = mirror
         self._server = mirror.server
+        self._spellings = Spellings()
         self.name = mirror.name
 
     def __repr__(self) -> str:
@@ -95,10 +97,20 @@ class Dataset:
             point_out(catalog.describe(connection, self.name).description["notes"])
 
     def upsert(
-        self, rows: Any, *, target: Any = None, id: Any = None, header: bool | None = None
+        self,
+        rows: Any,
+        *,
+        target: Any = None,
+        id: Any = None,
+        header: bool | None = None,
+        blanks: editing.Blanks | None = None,
     ) -> NDArray[Any]:
-        """Insert rows, or change the given columns of those whose id is stored. Returns the rows' ids."""
-        return editing.upsert(self._server, self.name, rows, target=target, id=id, header=header)
+        """Insert rows, or change the given columns of those whose id is stored. Returns the rows' ids.
+
+        A file's blank cell over a stored value is an error, unless `blanks` is "keep" or "erase".
+        """
+        asked = editing.Upsert(rows, target, id, header, blanks)
+        return editing.upsert(self._server, self.name, asked, self._spellings)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
         """Delete rows by id or by filter. Returns how many there were."""

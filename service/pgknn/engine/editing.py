@@ -1,49 +1,60 @@
 """Adding, changing and removing rows. Each call is one transaction."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Literal, get_args
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine import creation
-from pgknn.engine.codebook import as_labels, classes_in
-from pgknn.engine.spellings import are_stored, stored_looks, with_stored_categories
-from pgknn.errors import InputError, point_out
-from pgknn.model.schema import Column
+from pgknn.engine.codebook import as_labels
+from pgknn.engine.spellings import Spellings
+from pgknn.errors import InputError, point_out, unknown
 from pgknn.model.settings import DEFAULTS
 from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
-from pgknn.tables.categories import Category, Looks
-from pgknn.tables.labels import match_labels
-from pgknn.tables.long_table import Table, with_columns
+from pgknn.tables.long_table import Table
 from pgknn.tables.rows import Writes, read_ids, read_writes
 from pgknn.tables.sources import is_spent
 from pgknn.tables.spool import whole
 
+Blanks = Literal["keep", "erase"]
+"""What a file's blank cell does to a stored value."""
 
-def upsert(
-    server: Server, name: str, source: Any, *, target: Any, id: Any, header: bool | None
-) -> NDArray[Any]:
+
+@dataclass(frozen=True)
+class Upsert:
+    """The arguments of `upsert`."""
+
+    rows: Any
+    target: Any
+    id: Any
+    header: bool | None
+    blanks: Blanks | None
+
+
+def upsert(server: Server, name: str, asked: Upsert, spellings: Spellings) -> NDArray[Any]:
     """Returns each row's id, generated ones included."""
+    if asked.blanks not in (None, *get_args(Blanks)):
+        raise unknown("value of blanks", asked.blanks, get_args(Blanks))
     while True:
         with server.connection() as connection:
             entry = catalog.describe(connection, name)
         if pending := entry.description["options"].get("pending"):
             with server.transaction() as connection:
                 if locked := _locked(connection, entry, "ACCESS EXCLUSIVE"):
-                    recipe = creation.Recipe(**pending)
-                    return _first_rows(connection, locked, recipe, source, target, id, header)
+                    return _first_rows(connection, locked, creation.Recipe(**pending), asked)
             continue
         # Reading a file can be slow, so it comes before the lock.
-        given = read_writes(source, entry.schema, header=header, target=target, id=id)
-        if (ids := server.write(partial(_upsert, entry=entry, given=given))) is not None:
+        given = read_writes(asked.rows, entry.schema, header=asked.header, target=asked.target, id=asked.id)
+        write = partial(_upsert, entry=entry, given=given, blanks=asked.blanks, spellings=spellings)
+        if (ids := server.write(write)) is not None:
             return ids
-        if is_spent(source) or any(isinstance(each, Iterator) for each in (target, id)):
+        if is_spent(asked.rows) or any(isinstance(each, Iterator) for each in (asked.target, asked.id)):
             raise InputError(
                 f"Dataset {name!r} got other columns while the rows were being read, and they cannot be "
                 "read twice. Nothing was written: give them again."
@@ -57,7 +68,9 @@ def _locked(connection: Connection, entry: Entry, mode: str) -> Entry | None:
     return locked if replace(locked.schema, features=entry.schema.features) == entry.schema else None
 
 
-def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any] | None:
+def _upsert(
+    connection: Connection, entry: Entry, given: Writes, blanks: Blanks | None, spellings: Spellings
+) -> NDArray[Any] | None:
     if not (locked := _locked(connection, entry, "ACCESS EXCLUSIVE" if given.retyped else "ROW EXCLUSIVE")):
         return None
     entry, name = locked, entry.schema.name
@@ -68,21 +81,58 @@ def _upsert(connection: Connection, entry: Entry, given: Writes) -> NDArray[Any]
             raise retype.error
         catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
         entry = catalog.describe(connection, name)
+    table = spellings.as_stored(connection, entry, given.table)
+    kept = given.absent if blanks == "erase" else {**given.absent, **given.blank}
+    added = [_write(connection, entry, part, kept) for part in _by_having_features(entry, table, given)]
+    if entry.schema.id not in table.column_names:
+        return as_labels(added[0])
 
-    def looks(column: Column, categories: list[Category]) -> Looks:
-        return (
-            {}
-            if are_stored(connection, entry, column, categories)
-            else stored_looks(connection, entry, column)
+    ids = whole(table[entry.schema.id])
+    for column_name, keeps in kept.items():  # the write took every null in these columns for one that keeps
+        if erased := ids.filter(pc.and_not(whole(table[column_name].is_null()), keeps)).to_pylist():
+            writes.erase(connection, entry, column_name, erased)
+    if blanks is None:
+        _refuse_blanks_over_values(connection, entry, given.blank, ids, pa.concat_arrays(added))
+    return as_labels(ids)
+
+
+def _by_having_features(entry: Entry, table: Table, given: Writes) -> list[Table]:
+    """Rows that give no feature, apart from the others and without the features' columns."""
+    features = [name for name in entry.schema.features if name in table.column_names]
+    if not features or not given.absent.keys() >= set(features):
+        return [table]
+    featureless = reduce(pc.and_, (given.absent[name] for name in features))
+    if not featureless.true_count:
+        return [table]
+    others = [name for name in table.column_names if name not in features]
+    return [table.select(others).filter(featureless), table.filter(pc.invert(featureless))]
+
+
+def _write(connection: Connection, entry: Entry, table: Table, keeping: Collection[str]) -> pa.Array:
+    added = writes.upsert(connection, entry, table, keeping)
+    if len(added) and not set(entry.schema.features) & set(table.column_names):
+        raise InputError(
+            f"Dataset {entry.schema.name!r} has no row with id {added[0].as_py()!r} to change, "
+            "and a new row needs features."
         )
+    return added
 
-    table = with_stored_categories(
-        _with_stored_labels(connection, entry, given.table), entry, looks, asking=False
-    )
-    added = [_write(connection, entry, part) for part in given.split(table)]
-    if entry.schema.id in table.column_names:
-        return as_labels(whole(table[entry.schema.id]))
-    return np.concatenate([as_labels(part) for part in added])
+
+def _refuse_blanks_over_values(
+    connection: Connection, entry: Entry, blank: Mapping[str, pa.Array], ids: pa.Array, added: pa.Array
+) -> None:
+    """A blank may mean "no change" or "no value", and either guess would lose something."""
+    if not blank:
+        return
+    is_new = pc.is_in(ids, added)
+    for name, is_blank in blank.items():
+        doubtful = ids.filter(pc.and_not(is_blank, is_new)).to_pylist()
+        if doubtful and (id := writes.first_with_value(connection, entry, name, doubtful)) is not None:
+            raise InputError(
+                f"Dataset {entry.schema.name!r}: Column {name!r} is blank for id {id!r}, which has a value "
+                "stored there. Say what blank cells mean: blanks='keep' (--blanks keep) leaves stored values "
+                "as they are, and blanks='erase' makes them missing."
+            )
 
 
 def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) -> int:
@@ -103,43 +153,12 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
     return server.write(remove)
 
 
-def _first_rows(
-    connection: Connection,
-    entry: Entry,
-    recipe: creation.Recipe,
-    source: Any,
-    target: Any,
-    id: Any,
-    header: bool | None,
-) -> NDArray[Any]:
+def _first_rows(connection: Connection, entry: Entry, recipe: creation.Recipe, asked: Upsert) -> NDArray[Any]:
     name = entry.schema.name
     configured = {each: value for each, value in entry.settings.items() if value != DEFAULTS[each]}
-    given = {role: value for role, value in {"target": target, "id": id}.items() if value is not None}
+    roles = {"target": asked.target, "id": asked.id}
+    given = {role: value for role, value in roles.items() if value is not None}
     recipe = replace(recipe, **given, replace=True, settings=recipe.settings | configured)
-    training = recipe.read(name, source, header)
+    training = recipe.read(name, asked.rows, asked.header)
     point_out(creation.load(connection, name, training, recipe).description["notes"])
     return as_labels(whole(training.table[training.id]))
-
-
-def _with_stored_labels(connection: Connection, entry: Entry, table: Table) -> Table:
-    """`table` with labels that differ from stored ones only in spelling made the same."""
-    target = entry.schema.target
-    if target is None or target not in table.column_names or entry.schema.by_name[target].type != "text":
-        return table
-    labels, column = table[target], entry.schema.by_name[target]
-    if are_stored(connection, entry, column, labels.unique().drop_null().to_pylist()):
-        return table
-    classes = classes_in(rows.count_by(connection, entry, column)[0])
-    labels, notes = match_labels(labels, classes, dataset=entry.schema.name)
-    point_out(notes)
-    return with_columns(table, {target: labels})
-
-
-def _write(connection: Connection, entry: Entry, table: Table) -> pa.Array:
-    added = writes.upsert(connection, entry, table)
-    if len(added) and not set(entry.schema.features) & set(table.column_names):
-        raise InputError(
-            f"Dataset {entry.schema.name!r} has no row with id {added[0].as_py()!r} to change, "
-            "and a new row needs features."
-        )
-    return added

@@ -8,18 +8,60 @@ from pgknn.store import rows
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 from pgknn.tables.categories import Category, Looks, by_look, match_categories, respellable
+from pgknn.tables.labels import match_labels
 from pgknn.tables.long_table import Table, with_columns
 
 FEW = 10
 MOST_ROWS_LISTED = 100_000
-"""Beyond this, listing a column's categories costs too much to do for a mere warning."""
+"""Beyond this, listing a column's categories costs too much to do for a mere warning, or for every write."""
+
+
+class Spellings:
+    """Respells what a client writes to one dataset. Of a large one it remembers the categories it has met."""
+
+    def __init__(self) -> None:
+        self._met: dict[str, tuple[str, frozenset[Category]]] = {}  # by column, beside the dataset's uuid
+
+    def as_stored(self, connection: Connection, entry: Entry, table: Table) -> Table:
+        schema = entry.schema
+        target = schema.by_name.get(schema.target or "")
+        if target and target.type == "text" and target.name in table.column_names:
+            labels = table[target.name]
+            stored = self._stored(connection, entry, target, labels.unique().drop_null().to_pylist())
+            if stored is not None:
+                labels, notes = match_labels(labels, stored - {None}, dataset=schema.name)
+                point_out(notes)
+                table = with_columns(table, {target.name: labels})
+
+        def looks(column: Column, given: list[Category]) -> Looks:
+            return by_look(self._stored(connection, entry, column, given) or ())
+
+        return with_stored_categories(table, entry, looks, asking=False)
+
+    def _stored(
+        self, connection: Connection, entry: Entry, column: Column, given: list[Category]
+    ) -> frozenset[Category] | None:
+        """All of a column's categories, or None if those given are among them."""
+        uuid, met = self._met.get(column.name, ("", frozenset()))
+        if uuid == entry.description["uuid"] and met.issuperset(given):
+            return None
+        if are_stored(connection, entry, column, given):
+            return None
+        stored = frozenset(rows.count_by(connection, entry, column)[0].to_pylist())
+        if _is_large(entry) and len(stored) <= MOST_ROWS_LISTED:
+            self._met[column.name] = entry.description["uuid"], stored
+        return stored
+
+
+def _is_large(entry: Entry) -> bool:
+    return bool((entry.description["fit"]["rows"] or 0) > MOST_ROWS_LISTED)
 
 
 def with_stored_categories(
     table: Table, entry: Entry, looks: Callable[[Column, list[Category]], Looks], *, asking: bool
 ) -> Table:
     """`looks` gives a column's stored categories, or none if all those asked about are stored."""
-    is_large = (entry.description["fit"]["rows"] or 0) > MOST_ROWS_LISTED
+    is_large = _is_large(entry)
     for column in entry.layout.categories:
         name = column.name
         if column.type == "text" and name in table.column_names:

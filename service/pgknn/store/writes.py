@@ -1,6 +1,6 @@
 """Writing a dataset's rows. Callers hold a transaction, so a write is all or nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,24 @@ from pgknn.tables.long_table import Table, in_blocks
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
 
+# Or the planner would take a few rows for thousands, and scan the dataset for them.
+ANALYZE = "ANALYZE {incoming} ({id})"
+# In id order, so two upserts wait for each other and never deadlock.
+LOCK = """
+    SELECT count(*) FROM (SELECT FROM {table} AS old JOIN {incoming} AS new ON {matches}
+                          ORDER BY old.{id} FOR NO KEY UPDATE OF old) AS locked
+"""
+# Updating apart from inserting lets a row leave out columns that a new row must have.
+UPDATE = "UPDATE {table} AS old SET {updated} FROM {incoming} AS new WHERE {matches}"
+INSERT = "INSERT INTO {table} AS old ({names}) SELECT {values} FROM {incoming} AS new"
+IF_NEW = "WHERE NOT EXISTS (SELECT FROM {table} AS old WHERE {matches})"
+OR_UPDATE = "ORDER BY {key} ON CONFLICT ({id}) DO UPDATE SET {raced}"
+# One run of bytes, since a Python object for each id would outweigh all else that a large write holds.
+JOINED_IDS = {
+    "integer": "string_agg(int8send({id}::int8), '')",
+    "text": "string_agg(textsend({id}::text), decode('00', 'hex'))",
+}
+
 
 def stage(connection: Connection, columns: Sequence[Column], id: str, table: Table) -> dict[str, Any]:
     """Load `table` into a new staging table, for the catalog to adopt."""
@@ -25,9 +43,57 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: Tab
     return staged
 
 
-def upsert(connection: Connection, entry: Entry, table: Table) -> pa.Array:
-    """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted."""
+def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collection[str] = ()) -> pa.Array:
+    """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted.
+
+    A null in one of the columns in `keeping` leaves the stored value as it is.
+    """
     columns = [entry.schema.by_name[name] for name in table.column_names]
+    key = entry.schema.by_name[entry.schema.id]
+    values = _receive(connection, entry, columns, table)
+    parts: dict[str, sql.Composable] = {
+        "table": entry.table,
+        "incoming": INCOMING,
+        "id": sql.Identifier(key.stored),
+        "names": _names(columns),
+        "values": sql.SQL(", ").join(values.values()),
+    }
+
+    def run(statement: str) -> Any:
+        return connection.execute(sql.SQL(statement).format(**parts), binary=True)
+
+    def added(insert: str, beside: str = "") -> pa.Array:
+        steps = f"WITH {beside} added AS ({insert} RETURNING {{id}})"
+        (ids,) = run(f"{steps} SELECT {JOINED_IDS[key.type]} FROM added").fetchone()
+        return decode(key, [] if ids is None else [ids])
+
+    if key not in values:
+        ids = added(INSERT)
+    else:
+        changed = [column for column in columns if column != key] or [key]
+        parts["key"] = values[key]
+        parts["matches"] = sql.SQL("old.{id} = {key}").format(**parts)
+        parts["updated"] = _assignments({each: values[each] for each in changed}, keeping)
+        parts["raced"] = _assignments(
+            {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping
+        )
+        run(ANALYZE)
+        (stored,) = run(LOCK).fetchone()
+        if stored == len(table):
+            run(UPDATE)
+            ids = decode(key, [])
+        elif stored:  # in one statement, or a row committed between the two would be missed by both
+            ids = added(f"{INSERT} {IF_NEW} {OR_UPDATE}", beside=f"updated AS ({UPDATE}),")
+        else:
+            ids = added(f"{INSERT} {OR_UPDATE}")
+    run("DROP TABLE {incoming}")
+    return ids
+
+
+def _receive(
+    connection: Connection, entry: Entry, columns: Sequence[Column], table: Table
+) -> dict[Column, sql.Composable]:
+    """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
     vector, types = _sql_types(connection, entry)
     names = {column: sql.Identifier(column.stored) for column in columns}
     definitions = (
@@ -36,50 +102,36 @@ def upsert(connection: Connection, entry: Entry, table: Table) -> pa.Array:
     )
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(INCOMING, sql.SQL(", ").join(definitions)))
     _copy(connection, INCOMING, columns, table)
-
-    values = {
+    return {
         column: sql.SQL("new.{}::{}").format(name, types[column.stored]) for column, name in names.items()
     }
-    key = entry.schema.by_name[entry.schema.id]
-    parts: dict[str, sql.Composable] = {
-        "table": entry.table,
-        "incoming": INCOMING,
-        "id": sql.Identifier(key.stored),
-        "names": sql.SQL(", ").join(names.values()),
-        "values": sql.SQL(", ").join(values.values()),
-    }
-    insert = "INSERT INTO {table} ({names}) SELECT {values} FROM {incoming} AS new"
-    if key in values:
-        # Or the planner would take a few rows for thousands, and scan the dataset for them.
-        connection.execute(sql.SQL("ANALYZE {incoming} ({id})").format(**parts))
-        changed = [column for column in columns if column != key] or [key]
-        parts["new_id"] = values[key]
-        parts["changed"] = sql.SQL(", ").join(names[column] for column in changed)
-        parts["updated"] = sql.SQL(", ").join(values[column] for column in changed)
-        parts["raced"] = sql.SQL(", ").join(
-            sql.SQL("excluded.{}").format(names[column]) for column in changed
+
+
+def _assignments(values: Mapping[Column, sql.Composable], keeping: Collection[str]) -> sql.Composable:
+    return sql.SQL(", ").join(
+        sql.SQL("{0} = coalesce({1}, old.{0})" if column.name in keeping else "{0} = {1}").format(
+            sql.Identifier(column.stored), value
         )
-        # Updating apart from inserting lets a row leave out columns that a new row must have.
-        # Locks are taken in id order, so two upserts wait for each other and never deadlock.
-        for statement in (
-            "SELECT count(*) FROM (SELECT FROM {table} AS old JOIN {incoming} AS new ON old.{id} = {new_id} "
-            "ORDER BY old.{id} FOR NO KEY UPDATE OF old) AS locked",
-            "UPDATE {table} AS old SET ({changed}) = ROW({updated}) FROM {incoming} AS new "
-            "WHERE old.{id} = {new_id}",
-        ):
-            connection.execute(sql.SQL(statement).format(**parts))
-        insert += (
-            " WHERE NOT EXISTS (SELECT FROM {table} AS old WHERE old.{id} = {new_id}) ORDER BY {new_id}"
-            " ON CONFLICT ({id}) DO UPDATE SET ({changed}) = ROW({raced})"
-        )
-    # As one run of bytes, since a Python object for each id would outweigh all else that a large write holds.
-    returned = (
-        "int8send({id}::int8), ''" if key.type == "integer" else "textsend({id}::text), decode('00', 'hex')"
+        for column, value in values.items()
     )
-    query = f"WITH added AS ({insert} RETURNING {{id}}) SELECT count(*), string_agg({returned}) FROM added"
-    ((count, ids),) = connection.execute(sql.SQL(query).format(**parts), binary=True).fetchall()
-    connection.execute(sql.SQL("DROP TABLE {}").format(INCOMING))
-    return decode(key, [ids] if count else [])
+
+
+def _names(columns: Sequence[Column]) -> sql.Composable:
+    return sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
+
+
+def erase(connection: Connection, entry: Entry, name: str, ids: Sequence[Any]) -> None:
+    statement = sql.SQL("UPDATE {0} SET {1} = NULL WHERE {1} IS NOT NULL AND {2}")
+    connection.execute(statement.format(entry.table, rows.stored(entry, name), rows.has_id(entry, ids)))
+
+
+def first_with_value(connection: Connection, entry: Entry, name: str, ids: Sequence[Any]) -> Any:
+    """The least of these ids whose row has a value in the column, or None."""
+    query = sql.SQL("SELECT {0} FROM {1} WHERE {2} IS NOT NULL AND {3} ORDER BY 1 LIMIT 1").format(
+        rows.stored(entry, entry.schema.id), entry.table, rows.stored(entry, name), rows.has_id(entry, ids)
+    )
+    found = connection.execute(query).fetchone()
+    return found[0] if found else None
 
 
 def delete(connection: Connection, entry: Entry, where: sql.Composable) -> int:
@@ -93,9 +145,8 @@ def is_all_null(connection: Connection, entry: Entry, name: str) -> bool:
 
 
 def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: Table) -> None:
-    names = sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
     # FREEZE suits a table that this transaction made, and spares the first reader a second pass of writes.
-    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, names)
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, _names(columns))
     with connection.cursor().copy(statement) as copy:
         for block in copy_stream(in_blocks(table.select([column.name for column in columns]))):
             copy.write(block)

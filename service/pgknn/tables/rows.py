@@ -1,10 +1,9 @@
 """Rows for a dataset that exists: queries, writes and ids, in the types of its columns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError, unknown
@@ -44,20 +43,9 @@ class Writes:
     table: Table  # the columns given, in the dataset's order
     retyped: tuple[Retype, ...] = ()
     notes: tuple[str, ...] = ()
-    absent: Mapping[str, pa.Array] = field(default_factory=dict)  # marks rows with ids that omit each column
-
-    def split(self, table: Table) -> Iterator[Table]:
-        """These rows in groups that give the same columns, so that an absent key erases no stored value."""
-        if not self.absent:
-            yield table
-            return
-        groups = np.zeros(len(table), np.int64)
-        for omits in self.absent.values():
-            _, examples, groups = np.unique(2 * groups + np.asarray(omits), True, True)
-        for number, row in enumerate(examples.tolist()):
-            omitted = {name for name, omits in self.absent.items() if omits[row].as_py()}
-            given = [name for name in table.column_names if name not in omitted]
-            yield table.select(given).filter(pa.array(groups == number))
+    # Of rows with ids, for each column that has any: those that omit it, and those whose cell is blank.
+    absent: Mapping[str, pa.Array] = field(default_factory=dict)
+    blank: Mapping[str, pa.Array] = field(default_factory=dict)
 
 
 def read_queries(
@@ -178,8 +166,13 @@ def read_writes(
                 needed = replace(column_of(column.name, arrow), stored=column.stored)
                 retyped.append(Retype(needed, error and naming(schema.name, error)))
         arrays = with_gaps_as_in_numbers({name: given[name] for name in given if name != schema.id}, arrays)
-        absent = {name: rows for name, rows in sheet.absent.items() if name in arrays and schema.id in arrays}
-        return Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), absent)
+        writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes))
+        if schema.id not in arrays:
+            return writes
+        absent = {name: rows for name, rows in sheet.absent.items() if name in arrays}
+        written = {name: cells.values for name, cells in given.items() if name in sheet.names}
+        blank = {name: values.is_null() for name, values in written.items() if values.null_count}
+        return replace(writes, absent=absent, blank=blank if sheet.spelling == "written" else {})
 
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:
