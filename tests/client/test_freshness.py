@@ -66,6 +66,18 @@ def test_a_transaction_that_commits_late_is_seen(line, url):
     assert line.predict({"x": -5}).tolist() == ["b"]
 
 
+def test_neither_an_error_nor_a_warning_comes_from_rows_that_are_past(db, sql):
+    ds = db.create("few", {"x": [0.5, 1.5], "y": ["a", "b"]}, target="y", algorithm="brute")
+    assert ds.predict({"x": 0}, k=1).tolist() == ["a"]
+    sql.execute("INSERT INTO knn_data.few (x, y) VALUES (2.5, 'b')")
+    assert ds.predict({"x": 0}, k=3).tolist() == ["b"]
+    sql.execute("UPDATE knn_data.few SET y = NULL")
+    with pytest.warns(pgknn.DataWarning, match="no row that could vote"):
+        assert ds.predict({"x": 0}).tolist() == [None]
+    sql.execute("UPDATE knn_data.few SET y = 'c'")
+    assert ds.predict({"x": 0}).tolist() == ["c"]
+
+
 def test_classes_come_and_go_with_their_rows(line):
     (id,) = line.upsert({"x": -1, "y": "A first"})
     assert line.classes.tolist() == ["A first", "a", "b"]

@@ -46,7 +46,7 @@ def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, frame, 
     pd.testing.assert_frame_equal(streamed.get(range(2 * ROWS)), held.get(range(2 * ROWS)))
     db.create("s", file, target="y", scaling="robust", replace=True)
     db.create("h", frame, target="y", scaling="robust", replace=True)
-    first, second = (each._ask(lambda view: view.entry.statistics) for each in (streamed, held))
+    first, second = (each._asker.ask(lambda view: view.entry.statistics) for each in (streamed, held))
     assert first == second
     assert len(first["v"]["median"]) == 300
 

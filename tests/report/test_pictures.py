@@ -9,7 +9,7 @@ from pgknn.engine import surface
 
 
 def surface_of(dataset, k=None, **options):
-    return dataset._ask(lambda view: surface.surface(view, k), options)
+    return dataset._asker.ask(lambda view: surface.surface(view, k), options)
 
 
 @pytest.fixture

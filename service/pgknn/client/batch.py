@@ -51,7 +51,7 @@ def predictions(
                 kept[name] = values
             yield pa.table(kept | found)
 
-    return dataset._stream(ask, options)
+    return dataset._asker.stream(ask, options)
 
 
 def _voted(view: View, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
@@ -116,7 +116,7 @@ def neighbors(
             )
             yield table.set_column(0, table.column_names[0], named.take(table[0]))
 
-    return dataset._stream(ask, options)
+    return dataset._asker.stream(ask, options)
 
 
 def _lists(
@@ -136,7 +136,7 @@ def _lists(
 
 def get(dataset: Dataset, ids: Any) -> pa.Table:
     """As `Dataset.get`, in the stored types."""
-    return dataset._ask(lambda view: stored_rows(view, ids))
+    return dataset._asker.ask(lambda view: stored_rows(view, ids))
 
 
 def smooth(dataset: Dataset, start: Any, stop: Any, step: Any, **options: Any) -> pa.Table:
@@ -148,4 +148,4 @@ def smooth(dataset: Dataset, start: Any, stop: Any, step: Any, **options: Any) -
         is_date = view.schema.feature_columns[0].type == "date"
         return pa.table([along.cast(pa.date32()) if is_date else along, predicted], names=list(curve))
 
-    return dataset._ask(ask, options)
+    return dataset._asker.ask(ask, options)

@@ -1,31 +1,30 @@
 """One dataset: its rows, its settings, and the questions that it answers."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.client import job, tuning
+from pgknn.client.asker import Asker
 from pgknn.client.neighbors import Neighbors
-from pgknn.client.options import Options, Where, names, settings_in
+from pgknn.client.options import Options, Where, names
 from pgknn.embedded.stack import Stack
 from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series, surface
 from pgknn.engine import confidence as conformal
 from pgknn.engine.codebook import as_labels
 from pgknn.engine.mirror import Mirror
-from pgknn.engine.paths import Asked
-from pgknn.engine.queries import Source, look_up, plain_filter, stored_rows
+from pgknn.engine.queries import look_up, plain_filter, stored_rows
 from pgknn.engine.spellings import Spellings
-from pgknn.engine.view import Request, View, answer, viewing
+from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import InputError, point_out
 from pgknn.model.settings import DEFAULT_K, Settings, number
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
 from pgknn.report.explanation import Explanation
-from pgknn.report.progress import Bar
 from pgknn.search.points import Floats
 from pgknn.store import catalog
 from pgknn.store import rows as stored
@@ -37,12 +36,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pgknn.report.figure import Destination, Picture
-
-T = TypeVar("T")
-
-
-def _request(options: Mapping[str, Any], bar: Bar) -> Request:
-    return Request(settings_in(options), plain_filter(options.get("where")), bar.expect, bar.advance)
 
 
 class Dataset:
@@ -58,27 +51,28 @@ class Dataset:
         self._mirror = mirror
         self._server = mirror.server
         self._spellings = Spellings()
+        self._asker = Asker(mirror)
         self.name = mirror.name
 
     def __repr__(self) -> str:
         return f"<pgknn.Dataset {self.name!r}>"
 
     def __len__(self) -> int:
-        return self._ask(lambda view: view.census.rows)
+        return self._asker.ask(lambda view: view.census.rows)
 
     @property
     def settings(self) -> Settings:
-        settings = self._ask(lambda view: view.settings)
+        settings = self._asker.ask(lambda view: view.settings)
         return settings.changed({"k": settings.k or DEFAULT_K})
 
     @property
     def classes(self) -> NDArray[Any]:
         """The labels, in the order of `predict_proba`'s columns."""
-        return as_labels(self._ask(answers.require_classes))
+        return as_labels(self._asker.ask(answers.require_classes))
 
     def describe(self) -> Description:
         """What each column was taken for, missing counts, class balance, settings and index."""
-        return Description.of(self._ask(description.describe))
+        return Description.of(self._asker.ask(description.describe))
 
     def configure(self, **changes: Any) -> None:
         """Change settings, `features=` or `exclude=` for every client. None restores a default."""
@@ -118,7 +112,7 @@ class Dataset:
 
     def get(self, ids: Any) -> "pd.DataFrame":
         """The stored rows with these ids, in the order asked for."""
-        return to_frame(self._ask(lambda view: stored_rows(view, ids)))
+        return to_frame(self._asker.ask(lambda view: stored_rows(view, ids)))
 
     def export(self, destination: str | PathLike[str], *, where: Where = None) -> None:
         """Write the rows as CSV, TSV, Parquet or JSON Lines, by the file's extension."""
@@ -138,60 +132,60 @@ class Dataset:
         >>> penguins.predict({"island": "Dream", "bill_length_mm": 39.1}, k=7)
         array(['Adelie'], dtype=object)
         """
-        return self._search(answers.predict, rows, options)
+        return self._asker.search(answers.predict, rows, options)
 
     def predict_proba(self, rows: Any, **options: Unpack[Options]) -> Floats:
         """Each class's share of the vote, as (rows, classes) in the order of `classes`."""
-        return self._search(answers.predict_proba, rows, options)
+        return self._asker.search(answers.predict_proba, rows, options)
 
     def predict_set(self, rows: Any, confidence: float = 0.9, **options: Unpack[Options]) -> list[list[Any]]:
         """For each row, labels among which the true one lies with this confidence. The likeliest is first."""
-        return self._about(partial(conformal.predict_set, confidence=confidence), rows, options).sets
+        return self._asker.about(partial(conformal.predict_set, confidence=confidence), rows, options).sets
 
     def predict_interval(
         self, rows: Any, confidence: float = 0.9, **options: Unpack[Options]
     ) -> tuple[Floats, Floats]:
         """`(low, high)`, between which each row's true value lies with this confidence."""
-        found = self._about(partial(conformal.predict_interval, confidence=confidence), rows, options)
+        found = self._asker.about(partial(conformal.predict_interval, confidence=confidence), rows, options)
         return found.low, found.high
 
     def neighbors(self, rows: Any, **options: Unpack[Options]) -> Neighbors:
         """The k nearest stored rows, as `(distances, ids)`. `.to_frame()` adds their stored columns."""
-        return Neighbors(*self._search(answers.neighbors, rows, options), self._look_up)
+        return Neighbors(*self._asker.search(answers.neighbors, rows, options), self._look_up)
 
     def neighbors_of(self, ids: Any, **options: Unpack[Options]) -> Neighbors:
         """The neighbours of one stored row or several, each left out of its own list."""
-        return Neighbors(*self._about_stored(answers.neighbors, ids, options), self._look_up)
+        return Neighbors(*self._asker.about_stored(answers.neighbors, ids, options), self._look_up)
 
     def neighbors_within(
         self, rows: Any, radius: float, **options: Unpack[Options]
     ) -> list[tuple[Floats, NDArray[Any]]]:
         """For each row, `(distances, ids)` of all stored rows no farther than `radius`."""
-        return self._search(partial(answers.neighbors_within, radius=radius), rows, options)
+        return self._asker.search(partial(answers.neighbors_within, radius=radius), rows, options)
 
     def explain(self, row: Any = None, *, id: Any = None, **options: Unpack[Options]) -> Explanation:
         """The vote on one row, or on a stored row that is itself left out, and the rows behind it."""
         if (row is None) == (id is None):
             raise InputError("explain takes either a row or id=.")
         if id is not None:
-            return Explanation.of(self._about_stored(explanation.explain, id, options))
-        return Explanation.of(self._about(explanation.explain, row, options))
+            return Explanation.of(self._asker.about_stored(explanation.explain, id, options))
+        return Explanation.of(self._asker.about(explanation.explain, row, options))
 
     def score(
         self, rows: Any = None, target: Any = None, *, scoring: str | None = None, **options: Unpack[Options]
     ) -> float:
         """Accuracy or RMSE, unless `scoring` says otherwise. With no rows, leave-one-out."""
-        return self._about_labelled(partial(evaluation.score, scoring=scoring), rows, target, options)
+        return self._asker.about_labelled(partial(evaluation.score, scoring=scoring), rows, target, options)
 
     def evaluate(self, rows: Any = None, target: Any = None, **options: Unpack[Options]) -> Evaluation:
         """Scores, a do-nothing baseline, and a confusion matrix or residuals. With no rows, leave-one-out."""
-        return Evaluation.of(self._about_labelled(evaluation.evaluate, rows, target, options))
+        return Evaluation.of(self._asker.about_labelled(evaluation.evaluate, rows, target, options))
 
     def smooth(
         self, start: Any = None, stop: Any = None, step: Any = None, **options: Unpack[Options]
     ) -> "pd.DataFrame":
         """The fitted curve of a one-feature regression, both ends included. Dates step by "7D" or so."""
-        return self._ask(lambda view: series.smooth(view, start, stop, step), options)
+        return self._asker.ask(lambda view: series.smooth(view, start, stop, step), options)
 
     def plot(
         self, path: "Destination" = None, *, k: int | Iterable[int] | None = None, **options: Any
@@ -199,7 +193,7 @@ class Dataset:
         """The fitted curve for one feature, or decision regions for two, with a panel for each `k`."""
         from pgknn.report.surface_picture import draw
 
-        return draw(self._ask(lambda view: surface.surface(view, k), options)).saved(path)
+        return draw(self._asker.ask(lambda view: surface.surface(view, k), options)).saved(path)
 
     def tune(self, **options: Any) -> job.Job:
         """Queue a cross-validated search over settings, each given as one value or a list.
@@ -223,44 +217,6 @@ class Dataset:
         request = vars(check({"min_score": min_score, "limit": limit}))
         return job.submit(self._server, self._stack, self.name, "audit", request)
 
-    def _ask(self, work: Callable[[View], T], options: Mapping[str, Any] = {}) -> T:
-        with Bar(f"Searching {self.name}") as bar:
-            return answer(self._mirror, _request(options, bar), work)
-
-    def _stream(
-        self, work: Callable[[View], Iterable[T]], options: Mapping[str, Any]
-    ) -> Generator[T, None, None]:
-        """As `_ask`, for work that hands over part of its answer early and so cannot start again."""
-        self._mirror.calls += 1
-        with Bar(f"Searching {self.name}") as bar, viewing(self._mirror, _request(options, bar)) as view:
-            yield from work(view)
-
-    def _about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options) -> T:
-        source = Source(rows, {"header": options.get("header")})
-        return self._ask(lambda view: work(view, source.read(view).table), options)
-
-    def _search(self, work: Callable[[View, Asked], T], rows: Any, options: Options) -> T:
-        source = Source(rows, {"header": options.get("header")})
-        return self._ask(lambda view: work(view, source.asked(view)), options)
-
-    def _about_labelled(
-        self, work: Callable[[View, pa.Table | None], T], rows: Any, target: Any, options: Options
-    ) -> T:
-        source = Source(rows, {"header": options.get("header"), "labelled": True, "target": target})
-
-        def ask(view: View) -> T:
-            answers.require_target(view)
-            return work(view, None if rows is None else source.read(view).table)
-
-        return self._ask(ask, options)
-
-    def _about_stored(self, work: Callable[[View, pa.Table, pa.Array], T], ids: Any, options: Options) -> T:
-        def ask(view: View) -> T:
-            wanted = read_ids(ids, view.schema)
-            return work(view, stored_rows(view, wanted).select(view.schema.features), wanted)
-
-        return self._ask(ask, options)
-
     def _look_up(self, ids: NDArray[Any]) -> pa.Table:
         """Stored rows by id. One deleted since it was found keeps its id and nothing else."""
 
@@ -269,7 +225,7 @@ class Dataset:
             table, places = look_up(view, wanted)
             return table.take(places).drop_columns(view.schema.id).add_column(0, view.schema.id, wanted)
 
-        return self._ask(ask)
+        return self._asker.ask(ask)
 
     def _call(self, function: str, *arguments: Any) -> Any:
         """A SQL function of this dataset. It may have queued a job, such as rebuilding the index."""

@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 
 from pgknn.engine.codebook import as_labels
 from pgknn.engine.paths import Asked
+from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
-from pgknn.model.listing import Listing, bounds
+from pgknn.model.listing import NEIGHBOURS_AT_ONCE, Listing, bounds
 from pgknn.model.settings import number
 from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote, weigh_classes
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 from pgknn.tables.long_table import in_blocks, runs
-
-NEIGHBOURS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def polls(
     if "class_weight" in view.request.overrides:
         classes = view.census.classes
         check_class_weight(view.settings, None if classes is None else as_labels(classes))
-    path = view.path(len(queries))
+    path = path_for(view, len(queries))
     k = k or view.k(voting=True, leaving_out=leave_out is not None)
     reach = max(k, reach)
     for block in runs(queries, NEIGHBOURS_AT_ONCE // reach):
@@ -110,7 +109,7 @@ def predict_proba(view: View, queries: Asked) -> Floats:
 
 def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> tuple[Floats, NDArray[Any]]:
     """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
-    path = view.path(len(queries))
+    path = path_for(view, len(queries))
     k = view.k(voting=False, leaving_out=leave_out is not None)
     distances = ids = None
     width = k
@@ -129,7 +128,7 @@ def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> 
 
 
 def neighbors_within(view: View, queries: Asked, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
-    path, radius = view.path(len(queries)), number("radius", radius, least=0)
+    path, radius = path_for(view, len(queries)), number("radius", radius, least=0)
     return [
         (listing.distances[start:stop], listing.ids[start:stop])
         for listing in (path.within(block, radius) for block in in_blocks(queries))

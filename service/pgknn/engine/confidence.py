@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgknn.engine.answers import NEIGHBOURS_AT_ONCE, class_weights, polls, require_target
+from pgknn.engine.answers import class_weights, polls, require_target
 from pgknn.engine.calibration import Sample, calibrated
 from pgknn.engine.codebook import as_labels, as_numbers, as_targets
+from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
 from pgknn.model import conformal
 from pgknn.model.conformal import IntervalCalibration, SetCalibration
-from pgknn.model.listing import bounds
+from pgknn.model.listing import NEIGHBOURS_AT_ONCE, bounds
 from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote
 from pgknn.search.points import TIE, Floats
 from pgknn.tables.long_table import runs
@@ -145,7 +146,7 @@ def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) 
     k = view.k(voting=True)
     reach = max(k + 5, conformal.SPREAD_REACH)
     predictions, spreads = np.full(len(queries), np.nan), np.zeros(len(queries))
-    path = view.path(len(queries))
+    path = path_for(view, len(queries))
     for block in _runs(queries, NEIGHBOURS_AT_ONCE // reach):
         left_out = None if leave_out is None else leave_out[block]
         voters = path.nearest(queries[block], reach, left_out, voting=True).as_voters()

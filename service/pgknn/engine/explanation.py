@@ -10,6 +10,7 @@ from pgknn.engine.answers import Poll, class_weights, polls
 from pgknn.engine.codebook import Codebook, as_targets, as_value
 from pgknn.engine.queries import plain_filter, stored_rows
 from pgknn.engine.remoteness import far_notes
+from pgknn.engine.routes import in_postgres, path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError
 from pgknn.model.differences import differences, feature_shares, flatten
@@ -62,7 +63,7 @@ def explain(view: View, query: pa.Table, leave_out: pa.Array | None = None) -> E
     poll = next(polls(view, query, shares=True, leave_out=leave_out)) if voting else None
     voter_count = round(poll.voters.counts.sum()) if poll else k
     listed = min(voter_count, max(k, MOST_LISTED))
-    listing = view.path(1).nearest(query, listed + ONLOOKERS, leave_out, voting=voting)
+    listing = path_for(view, 1).nearest(query, listed + ONLOOKERS, leave_out, voting=voting)
     table = stored_rows(view, listing.ids)
     listed = min(listed, len(table))
 
@@ -141,7 +142,7 @@ def _rival(
     labels, _ = rows.count_by(view.connection, view.entry, view.schema.by_name[target], view.matching)
     others = [label for label in labels.drop_null().to_pylist() if label != prediction]
     where = plain_filter({**(view.request.where or {}), target: others})
-    listing = view.postgres(where, exact=True).nearest(query, 1, leave_out, voting=True)
+    listing = in_postgres(view, where, exact=True).nearest(query, 1, leave_out, voting=True)
     if not len(listing.ids):
         return None
     return _neighbour(

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +15,10 @@ from pgknn.engine.snapshot import Snapshot
 from pgknn.store import catalog, rows
 from pgknn.store.catalog import Changes, Entry
 from pgknn.store.server import Connection, Server
+
+
+class StaleError(Exception):
+    """A write has overtaken the state that a call began on."""
 
 
 @dataclass
@@ -31,6 +37,11 @@ class State:
     def holds_after(self, changes: Changes) -> bool:
         return not self.secured and changes.are_none_since(self.version)
 
+    def confirm(self, changes: Changes) -> None:
+        if not self.holds_after(changes):
+            raise StaleError
+        self.moment = changes.moment
+
 
 class Mirror:
     def __init__(self, server: Server, name: str) -> None:
@@ -40,17 +51,17 @@ class Mirror:
         self.calls = 0
         self._locks: dict[int, threading.RLock] = {}
 
-    def current(self) -> State | None:
-        """The state, if one round trip shows that it still holds."""
-        state = self.state
-        if state is None:
-            return None
+    @contextmanager
+    def confirming(self, state: State) -> Iterator[None]:
+        """Postgres is asked whether `state` still holds while the block runs. If not, its outcome is void."""
         with self.server.connection() as connection:
-            changes = catalog.changes(connection, self.name, state.moment)
-        if not state.holds_after(changes):
-            return None
-        state.moment = changes.moment
-        return state
+            catalog.ask_for_changes(connection, self.name, state.moment)
+            try:
+                yield
+            except Exception:  # Ctrl-C waits for no reply
+                state.confirm(catalog.receive_changes(connection))
+                raise
+            state.confirm(catalog.receive_changes(connection))
 
     def catch_up(self, connection: Connection) -> State:
         """The state as `connection` sees it. Call this first in a REPEATABLE READ transaction."""

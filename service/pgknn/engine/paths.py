@@ -11,6 +11,7 @@ import pyarrow as pa
 from pgknn.engine.codebook import Codebook, as_labels, as_numbers, as_targets, classes_in
 from pgknn.engine.segment import Searchable, Segment
 from pgknn.model.listing import Listing, bounds, merge_listings, merge_voters
+from pgknn.model.settings import Settings
 from pgknn.model.space import Space
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
@@ -50,8 +51,7 @@ class ArrayPath:
     streamed: bool
     classes: pa.Array | None
     space: Space
-    algorithm: str
-    ties: str
+    settings: Settings
     progress: Progress
 
     def nearest(
@@ -75,7 +75,7 @@ class ArrayPath:
     def voters(
         self, queries: Asked, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
-        if self.ties == "first":
+        if self.settings.ties == "first":
             return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
         found = (
             part.index.voters(points, k, leave_out=_find(part, leave_out), progress=tell)
@@ -91,7 +91,7 @@ class ArrayPath:
         for segment in self.segments():
             share = len(segment) / max(self.rows, 1)
             tell = partial(lambda share, done: self.progress(share * done), share)
-            yield segment.searchable(self.space, self.algorithm, voting=voting), points, tell
+            yield segment.searchable(self.space, self.settings.algorithm, voting=voting), points, tell
 
 
 def _find(part: Searchable, ids: pa.Array | None) -> Integers | None:

@@ -16,11 +16,15 @@ from pgknn.engine.spellings import are_stored, stored_looks, with_stored_categor
 from pgknn.engine.view import View
 from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
+from pgknn.search.points import Points
 from pgknn.store import rows
 from pgknn.tables import spool
 from pgknn.tables.categories import Category, Looks
 from pgknn.tables.long_table import Table, with_columns
 from pgknn.tables.rows import Queries, read_ids, read_queries
+
+BRIEF_QUERIES = 8
+BRIEF_VALUES = 10_000_000  # in the stored rows
 
 
 @dataclass
@@ -30,12 +34,23 @@ class Source:
     rows: Any
     options: dict[str, Any] = field(default_factory=dict)  # those of `read_queries`
     _read: tuple[Schema, Queries] | None = None
+    _points: Points | None = None  # in the codes of the warm view, of which a call has at most one
 
     def asked(self, view: View) -> Asked:
         """The queries alone, by the shortest way."""
-        if view.is_warm and (points := plain_points(view.entry.layout, view.snapshot.codebook, self.rows)):
-            return view.space.fill(points)
+        if view.is_warm and self._points is not None:
+            return view.space.fill(self._points)
         return self.read(view).table
+
+    def prepare(self, view: View) -> bool:
+        """Take the short way if there is one. Tells whether the search will be brief and silent."""
+        self._points = points = plain_points(view.entry.layout, view.snapshot.codebook, self.rows)
+        return (
+            points is not None
+            and len(points) <= BRIEF_QUERIES
+            and view.census.rows * points.width <= BRIEF_VALUES
+            and (view.census.labelled > 0 or view.schema.target is None)
+        )
 
     def read(self, view: View) -> Queries:
         if self._read is None or self._read[0] != view.schema:

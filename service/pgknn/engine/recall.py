@@ -16,6 +16,7 @@ import pyarrow as pa
 from pgknn.engine.answers import Poll, class_weights
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Path, PostgresPath
+from pgknn.engine.routes import path_for
 from pgknn.engine.view import Request, View
 from pgknn.model.settings import DEFAULT_K
 from pgknn.model.voting import vote
@@ -65,7 +66,7 @@ def _search_efforts(
     view: View, scan: PostgresPath, trial: indexes.Record, queries: pa.Table, target: float
 ) -> dict[str, Any]:
     k = min(max(view.settings.k or DEFAULT_K, LEAST_K), MOST_K, trial["rows"])
-    exact = view.path(len(queries))
+    exact = path_for(view, len(queries))
     reach = exact.nearest(queries, k).distances[k - 1 :: k]
     allowed, widest = 1 - target, min(EFFORTS[-1], trial["rows"])
     provable = _most_missed(np.zeros(len(queries))) <= allowed

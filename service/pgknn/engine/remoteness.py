@@ -2,6 +2,7 @@
 
 from pgknn.engine.calibration import Sample, calibrated
 from pgknn.engine.codebook import Codebook
+from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 
 SAMPLED_ROWS = 300
@@ -14,7 +15,7 @@ def far_notes(view: View, nearest: float, *, voting: bool) -> list[str]:
     def measure(sample: Sample) -> float:
         from pgknn.model.remoteness import fence
 
-        gaps = view.path(len(sample.ids)).nearest(sample.queries, 1, sample.ids, voting=voting).distances
+        gaps = path_for(view, len(sample.ids)).nearest(sample.queries, 1, sample.ids, voting=voting).distances
         space = view.space
         return fence(
             gaps, space.fill(Codebook().points(space.layout, sample.queries, learn=True)), space.metric

@@ -10,10 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from psycopg import sql
 
-from pgknn.engine.answers import NEIGHBOURS_AT_ONCE, Poll, class_weights, require_target
+from pgknn.engine.answers import Poll, class_weights, require_target
 from pgknn.engine.codebook import as_matrix, as_numbers, as_targets
+from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError
+from pgknn.model.listing import NEIGHBOURS_AT_ONCE
 from pgknn.model.schema import Column
 from pgknn.model.voting import Votes, vote
 from pgknn.search.points import Floats
@@ -150,7 +152,7 @@ def _queries(features: Sequence[Column], points: Floats) -> pa.Table:
 
 
 def _votes(view: View, queries: pa.Table, ks: list[int], *, shares: bool) -> Votes:
-    path, step, found = view.path(len(queries)), max(1, NEIGHBOURS_AT_ONCE // ks[-1]), []
+    path, step, found = path_for(view, len(queries)), max(1, NEIGHBOURS_AT_ONCE // ks[-1]), []
     for start in range(0, len(queries), step):
         block = slice(start, start + step)
         voters, classes = path.voters(queries[block], ks[-1])

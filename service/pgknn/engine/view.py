@@ -1,37 +1,30 @@
-"""One call's view of a dataset: one version of its rows and settings, and the cheapest way to search them."""
+"""One call's view of a dataset: one version of its rows and settings, and what follows from them."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
-import pyarrow as pa
 from psycopg import sql
 
 from pgknn.engine.census import Census, memory_needed
-from pgknn.engine.codebook import Codebook, as_labels
 from pgknn.engine.learning import with_learned_weights
-from pgknn.engine.loading import searched_columns, to_rows
-from pgknn.engine.mirror import Mirror, State
-from pgknn.engine.paths import ArrayPath, Path, PostgresPath, Progress
-from pgknn.engine.segment import Segment
+from pgknn.engine.mirror import Mirror, StaleError, State
+from pgknn.engine.paths import Progress
 from pgknn.engine.snapshot import Snapshot
 from pgknn.errors import point_out
 from pgknn.model.settings import DEFAULT_K, LEARNED, Settings
-from pgknn.model.space import Space, fit_space
+from pgknn.model.space import Space, axis_weights, fit_space
 from pgknn.model.statistics import Statistics, suffice, summarise
 from pgknn.store import catalog, indexes, rows
-from pgknn.store.server import Connection
+from pgknn.store.server import Connection, Server
 
 T = TypeVar("T")
 
-FEW_QUERIES = 2
-"""For so few, a scan in Postgres is quicker than fetching the rows."""
-
-STREAMED_BYTES = 256 << 20
-SPACE_SETTINGS = ("metric", "p", "scaling", "feature_weights")
+_shaping = attrgetter("metric", "p", "scaling", "feature_weights")
+"""The settings that shape the feature space."""
 
 
 def _silent(queries: float) -> None:
@@ -52,14 +45,26 @@ class _NeedsTransaction(Exception):
     """A call that began on the snapshot alone turned out to need Postgres."""
 
 
-def answer(mirror: Mirror, request: Request, work: Callable[["View"], T]) -> T:
-    """Run `work`, which may start again once. With a warm snapshot this costs one round trip."""
+def answer(
+    mirror: Mirror,
+    request: Request,
+    work: Callable[["View"], T],
+    prepare: Callable[["View"], bool] = lambda view: False,
+) -> T:
+    """Run `work`, which may start again once. With a warm snapshot this costs one round trip.
+
+    `prepare` runs during that round trip, and tells whether `work` may too: it must then be brief and
+    silent, since the reply may void it.
+    """
     mirror.calls += 1
-    if mirror.state is not None and mirror.state.snapshot is not None and (state := mirror.current()):
-        try:
-            return work(View(mirror, state, request, None))
-        except _NeedsTransaction:
-            pass
+    state = mirror.state
+    if state is not None and state.snapshot is not None:
+        with suppress(StaleError, _NeedsTransaction):
+            with mirror.confirming(state):
+                view = View(mirror, state, request, None)
+                if prepare(view):
+                    return work(view)
+            return work(view)
     with viewing(mirror, request) as view:
         return work(view)
 
@@ -80,9 +85,10 @@ class View:
         self.secured = state.secured
         self.settings: Settings = state.entry.settings.changed(request.overrides)
         if self.settings.feature_weights == LEARNED:
-            key = [self.settings[name] for name in SPACE_SETTINGS]
             learned = self.remembered(
-                LEARNED, key, lambda: with_learned_weights(self.connection, self.entry, self.settings)
+                LEARNED,
+                _shaping(self.settings),
+                lambda: with_learned_weights(self.connection, self.entry, self.settings),
             )
             self.settings = replace(self.settings, feature_weights=learned.feature_weights)
 
@@ -91,6 +97,15 @@ class View:
         if self._connection is None:
             raise _NeedsTransaction
         return self._connection
+
+    @property
+    def server(self) -> Server:
+        return self._mirror.server
+
+    @property
+    def is_first_call(self) -> bool:
+        """Whether the client has asked nothing of this dataset before, and so may never again."""
+        return self._mirror.calls == 1
 
     @property
     def is_warm(self) -> bool:
@@ -141,10 +156,17 @@ class View:
 
     @property
     def space(self) -> Space:
-        key = [self.settings[name] for name in SPACE_SETTINGS]
         return self.remembered(
-            "space", key, lambda: fit_space(self.entry.layout, self.statistics, self.settings)
+            "space",
+            _shaping(self.settings),
+            lambda: fit_space(self.entry.layout, self.statistics, self.settings),
         )
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The dataset with this call's settings, as the SQL functions take it."""
+        axis_weights(self.entry.layout, self.settings)  # refuses bad ones, as a search in memory would
+        return self.entry.overridden(self.settings, self.statistics)
 
     @property
     def fits_in_memory(self) -> bool:
@@ -164,94 +186,16 @@ class View:
     @property
     def uses_index(self) -> bool:
         """Whether `auto` answers from the pgvector index, and so not exactly."""
-        if self.fits_in_memory or any(
-            self.settings[each] != self.entry.settings[each] for each in SPACE_SETTINGS
-        ):
+        if self.fits_in_memory or _shaping(self.settings) != _shaping(self.entry.settings):
             return False
         status = indexes.status(self.connection, self.entry.description)
         return bool(status and status["ready"])
 
     @cached_property
-    def _lacks_index(self) -> bool:
+    def lacks_index(self) -> bool:
         """Whether `hnsw` has to scan, which is pointed out once a call."""
-        self.space  # noqa: B018 - bad feature weights are refused first
-        reason = indexes.why_unusable(self.connection, self.entry.overridden(self.settings, self.statistics))
+        reason = indexes.why_unusable(self.connection, self.description)
         if reason:
             reason = "Row-level security rules an index out." if self.secured else reason
             point_out([f"Dataset {self.schema.name!r} was scanned, though algorithm is 'hnsw'. {reason}"])
         return reason is not None
-
-    def path(self, queries: int) -> Path:
-        path = self._choose(queries)
-        self.request.expect(queries)
-        return path
-
-    def _choose(self, queries: int) -> Path:
-        algorithm = self.settings.algorithm
-        if algorithm in ("scan", "hnsw"):
-            return self.postgres(self.request.where, exact=algorithm == "scan" or self._lacks_index)
-        few = algorithm == "auto" and queries <= FEW_QUERIES
-        if self.fits_in_memory:
-            if not (few and self._mirror.calls == 1):
-                return self._in_memory()
-        elif algorithm == "auto" and self.uses_index:
-            return self.postgres(self.request.where, exact=False)
-        elif not (few or self.secured):
-            return self._streaming()
-        return self.postgres(self.request.where, exact=True)
-
-    def postgres(self, where: dict[str, Any] | None, *, exact: bool) -> Path:
-        connection = self.connection
-        self.space  # noqa: B018 - so that bad feature weights are refused as on the other paths
-        description = self.entry.overridden(self.settings, self.statistics)
-        return PostgresPath(self._mirror.server, connection, description, where, exact, self.request.advance)
-
-    def _in_memory(self) -> Path:
-        segments = self.snapshot.segments
-        if self.request.where is not None:
-            segments = [self.remembered("filtered", json.dumps(self.request.where), self._filtered)]
-        return self._arrays(lambda: segments, sum(map(len, segments)), self.snapshot.codebook, False)
-
-    def _filtered(self) -> Segment:
-        id_column = self.schema.by_name[self.schema.id]
-        found = rows.batches(self.connection, self.entry, [id_column], self.matching)
-        return self.snapshot.only(as_labels(pa.concat_tables(found).column(0)))
-
-    def _streaming(self) -> Path:
-        connection, census, codebook = self.connection, self.census, Codebook()
-        room = min(STREAMED_BYTES, self.settings.memory_limit)
-
-        def segment(tables: list[pa.Table]) -> Segment:
-            read = to_rows(self.entry, pa.concat_tables(tables), codebook, census.classes)
-            return Segment(read.by_id(), census.classes is not None)
-
-        def segments() -> Iterator[Segment]:
-            waiting: list[pa.Table] = []
-            for table in rows.batches(connection, self.entry, searched_columns(self.entry), self.matching):
-                if 2 * memory_needed(self.entry, sum(map(len, waiting))) > room:
-                    yield segment(waiting)
-                    waiting = []
-                waiting.append(table)
-            yield segment(waiting)
-
-        return self._arrays(segments, census.rows, codebook, True)
-
-    def _arrays(
-        self,
-        segments: Callable[[], Iterable[Segment]],
-        size: int,
-        codebook: Codebook,
-        streamed: bool,
-    ) -> Path:
-        classes, settings = self.census.classes, self.settings
-        return ArrayPath(
-            segments,
-            size,
-            codebook,
-            streamed,
-            classes,
-            self.space,
-            settings.algorithm,
-            settings.ties,
-            self.request.advance,
-        )

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from pgknn.search.points import TIE, Floats, Integers
 from pgknn.search.results import Voters
 
+NEIGHBOURS_AT_ONCE = 4_000_000
+"""Queries are searched in blocks whose results hold no more."""
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -26,7 +29,7 @@ class Listing:
 
 
 def bounds(sizes: Integers) -> tuple[Integers, Integers]:
-    stops = np.cumsum(sizes)
+    stops = sizes.cumsum()
     return stops - sizes, stops
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.model.listing import NEIGHBOURS_AT_ONCE
 from pgknn.model.schema import MAX_MAGNITUDE
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
@@ -24,7 +25,6 @@ METRICS = {
     "hamming": "hamming",
 }
 METRIC_PARAMS = {"minkowski": {"p", "w"}, "p": {"p", "w"}, "seuclidean": {"V"}}
-NEIGHBOURS_AT_ONCE = 4_000_000
 
 
 @dataclass

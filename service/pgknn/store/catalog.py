@@ -107,9 +107,17 @@ def describe(connection: Connection, name: str) -> Entry:
 
 
 def changes(connection: Connection, name: str, since: str | None) -> Changes:
-    """Every call asks this, so it goes straight to libpq: a cursor would double its cost."""
+    ask_for_changes(connection, name, since)
+    return receive_changes(connection)
+
+
+def ask_for_changes(connection: Connection, name: str, since: str | None) -> None:
+    """Every call asks this, so it goes straight to libpq: a cursor would double its cost, and wait."""
     query = b"SELECT version, snapshot, reload, to_json(ids), secured FROM knn._changes($1, $2)"
     connection.pgconn.send_query_params(query, [name.encode(), since.encode() if since else None])
+
+
+def receive_changes(connection: Connection) -> Changes:
     result = connection.wait(generators.execute(connection.pgconn))[0]
     if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
         raise psycopg.errors.error_from_result(result)

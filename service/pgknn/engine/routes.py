@@ -1,0 +1,86 @@
+"""The cheapest way to search a view: in memory, streamed through memory, or in Postgres."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from pgknn.engine.census import memory_needed
+from pgknn.engine.codebook import Codebook, as_labels
+from pgknn.engine.loading import searched_columns, to_rows
+from pgknn.engine.paths import ArrayPath, Path, PostgresPath
+from pgknn.engine.segment import Segment
+from pgknn.engine.view import View
+from pgknn.store import rows
+
+FEW_QUERIES = 2
+"""For so few, a scan in Postgres is quicker than fetching the rows."""
+
+STREAMED_BYTES = 256 << 20
+
+
+def path_for(view: View, queries: int) -> Path:
+    path = _choose(view, queries)
+    view.request.expect(queries)
+    return path
+
+
+def in_postgres(view: View, where: dict[str, Any] | None, *, exact: bool) -> Path:
+    return PostgresPath(view.server, view.connection, view.description, where, exact, view.request.advance)
+
+
+def _choose(view: View, queries: int) -> Path:
+    algorithm, where = view.settings.algorithm, view.request.where
+    if algorithm in ("scan", "hnsw"):
+        return in_postgres(view, where, exact=algorithm == "scan" or view.lacks_index)
+    few = algorithm == "auto" and queries <= FEW_QUERIES
+    if view.fits_in_memory:
+        if not (few and view.is_first_call):
+            return _in_memory(view)
+    elif algorithm == "auto" and view.uses_index:
+        return in_postgres(view, where, exact=False)
+    elif not (few or view.secured):
+        return _streamed(view)
+    return in_postgres(view, where, exact=True)
+
+
+def _in_memory(view: View) -> Path:
+    snapshot = view.snapshot
+    segments, size = snapshot.segments, snapshot.census.rows
+    if view.request.where is not None:
+        segments = [view.remembered("filtered", json.dumps(view.request.where), lambda: _filtered(view))]
+        size = len(segments[0])
+    return _over(view, lambda: segments, size, snapshot.codebook, streamed=False)
+
+
+def _filtered(view: View) -> Segment:
+    found = rows.batches(view.connection, view.entry, [view.schema.by_name[view.schema.id]], view.matching)
+    return view.snapshot.only(as_labels(pa.concat_tables(found).column(0)))
+
+
+def _streamed(view: View) -> Path:
+    connection, entry, census, codebook = view.connection, view.entry, view.census, Codebook()
+    room = min(STREAMED_BYTES, view.settings.memory_limit)
+
+    def segment(tables: list[pa.Table]) -> Segment:
+        read = to_rows(entry, pa.concat_tables(tables), codebook, census.classes)
+        return Segment(read.by_id(), census.classes is not None)
+
+    def segments() -> Iterator[Segment]:
+        waiting: list[pa.Table] = []
+        for table in rows.batches(connection, entry, searched_columns(entry), view.matching):
+            if 2 * memory_needed(entry, sum(map(len, waiting))) > room:
+                yield segment(waiting)
+                waiting = []
+            waiting.append(table)
+        yield segment(waiting)
+
+    return _over(view, segments, census.rows, codebook, streamed=True)
+
+
+def _over(
+    view: View, segments: Callable[[], Iterable[Segment]], size: int, codebook: Codebook, *, streamed: bool
+) -> Path:
+    classes, settings, progress = view.census.classes, view.settings, view.request.advance
+    return ArrayPath(segments, size, codebook, streamed, classes, view.space, settings, progress)
