@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.model.listing import one_vote_each
 from pgknn.model.matrix import Matrix, in_range, named_metric
 from pgknn.model.settings import Settings
 from pgknn.model.voting import REGRESSION, Votes, vote
 from pgknn.model.weighted_voting import weighted_vote
 from pgknn.search.points import Floats
-from pgknn.search.results import Ranking, Voters
+from pgknn.search.results import Ranking
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
@@ -121,9 +122,7 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
             )
             held = []
             for targets, class_weights in self._outputs:
-                voters = Voters(
-                    found.starts, found.stops, found.distances, targets[found.rows], np.ones(len(found.rows))
-                )
+                voters = one_vote_each(found, targets[found.rows])
                 held.append(
                     vote(voters, [k], settings, class_weights, shares=shares)
                     if custom is None

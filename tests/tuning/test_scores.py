@@ -12,6 +12,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from pgknn.jobs import tune_parts
 from pgknn.model import sweep
+from pgknn.model.scores import Scoring, baseline
 
 THEIR_SCORING = {
     "accuracy": "accuracy",
@@ -114,3 +115,9 @@ def test_scaling_is_fitted_inside_the_fold(db):
     rows = {"x": [0, 10, 3, 0], "z": [0, 1, 0.9, 100], "y": list("abbb"), "fold": [None, None, 1, 1]}
     dataset = db.create("t", pd.DataFrame(rows), target="y")
     assert dataset.tune(k=1, scaling="minmax", folds="fold").run().best_score == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_answering_the_mean_explains_exactly_nothing(seed):
+    truth = np.random.default_rng(seed).normal(35, 17, size=1030)
+    assert Scoring("r2", center=30).score(truth, baseline(len(truth), mean=truth.mean())) == [0]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pgknn.model.listing import Listing
+from pgknn.model.listing import one_vote_each
 from pgknn.model.settings import Settings
 from pgknn.model.voting import REGRESSION, vote
 from pgknn.model.weighted_voting import soft_shares
@@ -65,9 +65,7 @@ class Inspector:
             voters, evidence.suggested[labelled], evidence.strength[labelled] = ask(rows[labelled])
         if voters is None or len(self._labelled) < len(self.points):
             found = self._everyone.nearest(self.points[rows], GAP_REACH, leave_out=rows)
-            voters = Listing(
-                found.stops - found.starts, found.distances, found.rows, found.distances
-            ).as_voters()
+            voters = one_vote_each(found, found.distances)
         by_distance = replace(voters, targets=voters.distances)
         evidence.gaps[:] = vote(by_distance, [GAP_REACH], Settings(), REGRESSION).answers[0]
         return evidence
@@ -92,11 +90,7 @@ class Inspector:
         medians = np.median(values, axis=1)
         # A quartile, which a few wrong values do not move.
         spreads = np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
-        return (
-            Listing(found.stops - found.starts, found.distances, found.rows, targets).as_voters(),
-            medians,
-            spreads,
-        )
+        return one_vote_each(found, targets), medians, spreads
 
     @cached_property
     def _labelled(self) -> Integers:

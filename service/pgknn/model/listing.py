@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.points import TIE, Floats, Integers
-from pgknn.search.results import Voters
+from pgknn.search.results import Ranking, Voters
 
 NEIGHBOURS_AT_ONCE = 4_000_000
 """Queries are searched in blocks whose results hold no more."""
@@ -26,6 +26,11 @@ class Listing:
         """Every row with one vote, which is who votes under `ties="first"`."""
         assert self.targets is not None
         return Voters(*bounds(self.sizes), self.distances, self.targets, np.ones(len(self.ids)))
+
+
+def one_vote_each(found: Ranking, targets: Floats) -> Voters:
+    """As `Listing.as_voters`. `targets` has one for each entry of `found`."""
+    return Voters(found.starts, found.stops, found.distances, targets, np.ones(len(targets)))
 
 
 def bounds(sizes: Integers) -> tuple[Integers, Integers]:

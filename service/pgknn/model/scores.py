@@ -16,6 +16,7 @@ SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
     "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc"),
     "regression": ("rmse", "mae", "r2"),
 }
+ROUNDING = 1e-12
 BARELY = 0.85
 """A model that keeps this share of the baseline's error barely beats it."""
 
@@ -70,8 +71,9 @@ class Scoring:
         summed, rows, first, second = np.moveaxis(tally, -1, 0)
         if self.name == "r2":
             spread = second - first**2 / rows
-            varies = spread > 1e-12 * second
-            return np.asarray(np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0))
+            varies = spread > ROUNDING * second
+            explained = np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0)
+            return np.where(abs(explained) < ROUNDING, 0.0, explained)
         return np.asarray(np.sqrt(summed / rows) if self.name == "rmse" else summed / rows)
 
     def _by_class(self, truth: Floats, answers: Floats) -> Floats:
@@ -117,13 +119,18 @@ def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[An
 
 def _area_under_curve(truth: Floats, shares: Floats) -> float:
     """Each class against the rest, averaged over the classes present; NaN with only one."""
-    present = np.unique(truth).astype(np.int64)
+    labels = truth.astype(np.int64)
+    counts = np.bincount(labels)
+    present = np.flatnonzero(counts)
     if len(present) < 2:
         return np.nan
-    areas = []
-    for label in present:
-        given = shares[:, label].round(12)  # equal shares may differ by rounding
-        own, others = given[truth == label], np.sort(given[truth != label])
-        below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-        areas.append(below.mean() / 2 / len(others))
-    return float(np.mean(areas))
+    given = shares.round(12)  # equal shares may differ by rounding
+    owns = np.split(given[np.arange(len(labels)), labels][np.argsort(labels)], np.cumsum(counts))
+    ordered = np.sort(given.T[present])
+    # Twice the pairs in which a class's row has the higher share, a tie counting half. Among its own, n².
+    wins = [
+        every.searchsorted(owns[label], "left").sum() + every.searchsorted(owns[label], "right").sum()
+        for label, every in zip(present, ordered, strict=True)
+    ]
+    rows = counts[present]
+    return float(np.mean((wins - rows**2) / (2 * rows * (len(labels) - rows))))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.model.layout import Layout
-from pgknn.model.listing import Listing
+from pgknn.model.listing import one_vote_each
 from pgknn.model.rows import Rows
 from pgknn.model.scores import Scoring
 from pgknn.model.settings import Settings
@@ -96,8 +96,7 @@ class Sweep:
         if ties == "share":
             return self._index.voters(points, k, leave_out=own, progress=lambda _: self._check())
         listed = self._index.nearest(points, k, leave_out=own, progress=lambda _: self._check())
-        targets = self._targets[listed.rows]
-        return Listing(listed.stops - listed.starts, listed.distances, listed.rows, targets).as_voters()
+        return one_vote_each(listed, self._targets[listed.rows])
 
     def _mark(self, truth: Floats, polls: list[Votes], bands: list[slice]) -> Tallies:
         terms = []

@@ -51,10 +51,10 @@ def _draw_rows(picture: Picture, axes: Axes, why: Explanation) -> None:
     if why.task == "classification" and rows:
         met = [*why.votes, *(name for name, _ in Counter(row.target for row in rows).most_common())]
         classes = list(dict.fromkeys(met))
-        marks = []
+        marks = []  # where rows coincide, the class with the most votes lies on top
         for number, (name, colour) in enumerate(zip(classes, class_colours(len(classes)), strict=True)):
             if (own := np.array([row.target == name for row in rows])).any():
-                scatter(own, color=colour, marker=class_marker(number))
+                scatter(own, color=colour, marker=class_marker(number), zorder=2 + 1 / (1 + number))
             marks.append(Line2D([], [], linestyle="", color=colour, marker=class_marker(number)))
         picture.name_marks(marks, [_with_share(name, why.votes) for name in classes], why.target, "left")
     elif why.task == "regression" and rows:
