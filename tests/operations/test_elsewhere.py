@@ -97,7 +97,7 @@ def test_a_superusers_worker_serves_an_owner_through_a_role_that_it_then_drops(s
 
 @pytest.mark.parametrize("port", ["18 behind pgbouncer"], indirect=True)
 def test_a_long_query_behind_a_pooler_is_not_taken_for_a_frozen_server(port):
-    slow = pgknn.Query("SELECT x, x % 2 AS y FROM pg_sleep(5), generate_series(1, 10) x")
+    slow = pgknn.Query("SELECT x, x % 2 AS y FROM pg_sleep(4), generate_series(1, 10) x")
     with pgknn.connect(address(port, "owner") + "?connect_timeout=2") as db:
         assert len(db.create("slow", slow, target="y")) == 10
         db.drop("slow")

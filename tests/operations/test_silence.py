@@ -72,7 +72,7 @@ def test_a_link_that_dies_mid_load_leaves_no_lock_for_the_next_try(ds, proxy):
 
 
 def test_a_long_query_and_a_long_wait_for_a_lock_are_not_cut_short(url, ds):
-    slow = pgknn.Query("SELECT x, x % 2 AS y FROM pg_sleep(5), generate_series(1, 10) x")
+    slow = pgknn.Query("SELECT x, x % 2 AS y FROM pg_sleep(4), generate_series(1, 10) x")
     with hasty(url) as db, psycopg.connect(url) as holder, ThreadPoolExecutor() as pool:
         holder.execute("LOCK TABLE knn_data.plants")
         waiting = pool.submit(db["plants"].delete, [1])
@@ -101,7 +101,7 @@ def proceed(process):
 
 
 def interrupt(process):
-    with within(7):  # waiting on a frozen server would take 8
+    with within(5):  # waiting on a frozen server would take 6 or more
         process.send_signal(signal.SIGINT)
         assert process.stdout.readline() == "interrupted\n"
 

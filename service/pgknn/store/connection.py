@@ -12,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 T = TypeVar("T")
 
 TICK_SECONDS = 0.1
+SILENCE = 0.75  # of connect_timeout: two silences, or one and a failed connection, are well within 10 s
 CANCEL_SECONDS = 1.0
 PROBE_SECONDS = 1.0  # a pooler with nothing free to lend leaves the probe's question unanswered
 
@@ -31,7 +32,7 @@ class SilenceError(psycopg.OperationalError):
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
-    """After each `connect_timeout` of silence, a second connection asks what has become of this one."""
+    """After each few seconds of silence, a second connection asks what has become of this one."""
 
     _options: dict[str, Any]
     _ended_by: BaseException | None = None
@@ -84,7 +85,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def _sit_out(self, awaited: waiting.Wait) -> PQGen[int]:
         """Wait until the socket is ready, for as long as there is hope."""
-        patience = float(self._options["connect_timeout"])
+        patience = SILENCE * float(self._options["connect_timeout"])
         asked_at, stall, is_lost = time.monotonic(), None, False
         while not (ready := (yield awaited)):
             if is_lost:  # a tick after the verdict, since an answer may have come meanwhile
