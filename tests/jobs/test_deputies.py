@@ -107,6 +107,25 @@ def test_a_deputy_lasts_as_long_as_its_lease_whatever_it_is_given(owner, server)
             value(confined, "SELECT 1")
 
 
+def test_a_deputy_that_cannot_log_in_is_an_error_that_says_what_to_do(owner, server, sql):
+    own_server, dataset = owner
+    jobs.submit(own_server, dataset, "scripted", {})
+    sql.execute(f"REVOKE CONNECT ON DATABASE {sql.info.dbname} FROM PUBLIC")
+    deputy = parts.begin(server, parts.take(server, announce(server)), pid=1).deputy
+    with pytest.raises(ServerError, match=r"(?s)could not log in.*CONNECT.*logs in as the owner"):
+        deputies.appoint(server, deputy)
+
+
+def test_a_part_loses_its_lease_when_the_dataset_passes_to_another_owner(server, sql, role, numbers):
+    jobs.submit(server, numbers, "scripted", {})
+    lease = parts.take(server, announce(server))
+    assert parts.begin(server, lease, pid=1).deputy is None
+    assert parts.renew(server, lease)
+    with role() as (heir, _):
+        sql.execute(f"ALTER TABLE knn_data.{numbers} OWNER TO {heir}")
+    assert not parts.renew(server, lease)
+
+
 @pytest.mark.parametrize(
     ("more", "is_served", "deputy"),
     [

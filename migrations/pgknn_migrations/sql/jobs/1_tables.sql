@@ -36,6 +36,7 @@ CREATE TABLE knn._parts (
     lease_until timestamptz,
     worker uuid,  -- null in a client's process
     pid int,
+    owner oid,  -- of the dataset when the part began, which decided the rights that it runs with
     started_at timestamptz,
     payload bytea,
     PRIMARY KEY (job, number)

@@ -53,8 +53,9 @@ DECLARE
     by_worker boolean;
 BEGIN
     SELECT * INTO held FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
+    SELECT * INTO source FROM knn._job_datasets d WHERE d.uuid = held.dataset;
     UPDATE knn._parts p
-    SET status = 'running', attempts = p.attempts + 1, error = NULL, pid = pid,
+    SET status = 'running', attempts = p.attempts + 1, error = NULL, pid = pid, owner = source.owner,
         started_at = clock_timestamp(), lease_until = knn._lease_end()
     WHERE (p.job, p.number, p.lease, p.status) = (job, part, lease, 'sent')
         AND coalesce(held.runner = knn._session_role(), true)
@@ -62,7 +63,6 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    SELECT * INTO source FROM knn._job_datasets d WHERE d.uuid = held.dataset;
     IF source.secured THEN
         PERFORM knn._end_job(job, 'failed', knn._secured_refusal(source.name), 'RightsError');
         RETURN;
@@ -85,6 +85,7 @@ CREATE FUNCTION knn._renew_part(job bigint, part int, lease uuid) RETURNS boolea
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE knn._parts p SET lease_until = knn._lease_end()
     WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
+        AND p.owner = (SELECT j.owner FROM knn._runnable_jobs j WHERE j.id = $1)
     RETURNING true
 $$;
 
