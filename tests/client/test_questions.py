@@ -10,6 +10,8 @@ from pytest import approx  # noqa: PT013
 from sklearn import metrics
 
 import pgknn
+from pgknn.client import batch
+from pgknn.search.index import Index
 
 HOUSES = pd.DataFrame(
     {
@@ -92,6 +94,55 @@ def test_the_nearest_row_with_another_label_is_found_however_far(db):
     ds = db.create("far", rows, target="y", scaling="none")
     assert (ds.explain(id=0).rival.id, ds.explain(id=0).rival.distance) == (498, 249)
     assert ds.explain(id=0, where={"y": ["near", "farther"]}).rival.id == 499
+
+
+def test_an_id_in_place_of_a_row_is_met_with_the_call_that_takes_it(db):
+    numbered, named = db.create("numbered", np.eye(3)), db.create("named", HOUSES)
+    with pytest.raises(pgknn.InputError, match=r"call explain\(id=2\)"):
+        numbered.explain(np.int64(2))
+    with pytest.raises(pgknn.InputError, match=r"call neighbors_of\('b'\)"):
+        named.neighbors("b")
+    with pytest.raises(pgknn.InputError, match=r"file\.$"):
+        named.neighbors("absent.csv")
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of queries in each search for voters."""
+    sizes, voters = [], Index.voters
+
+    def counted(index, queries, *arguments, **options):
+        sizes.append(len(queries))
+        return voters(index, queries, *arguments, **options)
+
+    monkeypatch.setattr(Index, "voters", counted)
+    return sizes
+
+
+def test_a_warm_call_that_also_reads_from_postgres_searches_once(db, searches):
+    points = np.arange(40.0).reshape(20, 2)
+    ds = db.create("plane", points, target=points[:, 0] / 4)
+    ds.predict(points)
+    ds.evaluate(points[:7], points[:7, 0])
+    ds.explain(points[0])
+    assert searches == [20, 7, 1]
+
+
+def test_shares_and_sets_come_from_one_search(db, searches):
+    points = np.random.default_rng(0).normal(size=(80, 2))
+    ds = db.create("blobs", points, target=[*"abcd"] * 20, weights="distance")
+    (table,) = batch.predictions(ds, points[:7] + 0.1, proba=True, confidence=0.8)
+    assert searches == [80, 7]
+    assert table.column_names == ["prediction", "proba_a", "proba_b", "proba_c", "proba_d", "set"]
+    assert np.column_stack(table.columns[1:5]) == approx(ds.predict_proba(points[:7] + 0.1))
+    assert table["set"].to_pylist() == ds.predict_set(points[:7] + 0.1, 0.8)
+
+
+def test_filters_used_in_turn_are_kept_while_they_hold_no_more_than_the_dataset(db):
+    ds = db.create("line", {"x": np.arange(1000.0)}, k=1, algorithm="brute")
+    for least in (900, 800, 900, 300):
+        assert ds.neighbors({"x": 0}, where={"x": {">=": least}}).ids.tolist() == [[least]]
+    assert [len(copy) for copy in ds._mirror.state.derived["filtered"][1].values()] == [100, 700]
 
 
 def test_a_dataset_with_no_target_lists_neighbours_and_does_not_predict(db):

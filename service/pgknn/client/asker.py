@@ -36,13 +36,13 @@ class Asker:
         with Bar(self._title) as bar, viewing(self._mirror, _request(options, bar)) as view:
             yield from work(view)
 
-    def about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options) -> T:
-        source = Source(rows, {"header": options.get("header")})
+    def about(self, work: Callable[[View, pa.Table], T], rows: Any, options: Options, by_id: str = "") -> T:
+        source = Source(rows, {"header": options.get("header")}, by_id)
         return self.ask(lambda view: work(view, source.read(view).table), options)
 
-    def search(self, work: Callable[[View, Asked], T], rows: Any, options: Options) -> T:
+    def search(self, work: Callable[[View, Asked], T], rows: Any, options: Options, by_id: str = "") -> T:
         """As `about`, for work that only searches, and so needs no table of the rows."""
-        source = Source(rows, {"header": options.get("header")})
+        source = Source(rows, {"header": options.get("header")}, by_id)
         with Bar(self._title) as bar:
             return answer(
                 self._mirror,

@@ -13,6 +13,7 @@ from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import View
 from pgknn.model.settings import DEFAULT_K, label_text
+from pgknn.search.points import Floats
 from pgknn.tables.long_table import runs
 from pgknn.tables.rows import read_ids
 
@@ -40,9 +41,11 @@ def predictions(
         given = source.read(view)
         for run in runs(given.table, QUERIES_AT_ONCE):
             queries = given.table[run]
-            found = _voted(view, queries, proba) if proba or confidence is None else {}
-            if confidence is not None:
-                found |= _bounded(view, queries, confidence)
+            found = (
+                _voted(view, queries, proba)
+                if confidence is None
+                else _bounded(view, queries, proba, confidence)
+            )
             kept: dict[str, Any] = {}
             for name in given.kept.column_names:
                 values = given.kept[name].slice(run.start, len(queries))
@@ -60,20 +63,28 @@ def _voted(view: View, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
     for poll in answers.polls(view, queries, shares=proba):
         predicted.append(poll.predictions())
         shares.append(poll.among(classes).shares[0])
-    found = {"prediction": _column(np.concatenate(predicted))}
-    if classes is not None:
-        for label, column in zip(classes.to_pylist(), np.vstack(shares).T, strict=True):
-            found[f"proba_{label_text(label)}"] = _column(column)
-    return found
+    return {"prediction": _column(np.concatenate(predicted)), **_by_label(classes, np.vstack(shares))}
 
 
-def _bounded(view: View, queries: pa.Table, level: float) -> dict[str, pa.Array]:
+def _bounded(view: View, queries: pa.Table, proba: bool, level: float) -> dict[str, pa.Array]:
+    classes = answers.require_classes(view) if proba else None
     if view.schema.task == "classification":
-        sets = predict_set(view, queries, level)
-        return {"prediction": _column(sets.predictions), "set": pa.array(sets.sets)}
+        found = predict_set(view, queries, level, shares=proba)
+        return {
+            "prediction": _column(found.predictions),
+            **_by_label(classes, found.shares),
+            "set": pa.array(found.sets),
+        }
     intervals = predict_interval(view, queries, level)
     columns = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
     return {name: _column(values) for name, values in columns.items()}
+
+
+def _by_label(classes: pa.Array | None, shares: Floats) -> dict[str, pa.Array]:
+    labels = [] if classes is None else classes.to_pylist()
+    return {
+        f"proba_{label_text(label)}": _column(column) for label, column in zip(labels, shares.T, strict=True)
+    }
 
 
 def _column(values: Any) -> pa.Array:

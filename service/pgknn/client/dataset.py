@@ -151,7 +151,9 @@ class Dataset:
 
     def neighbors(self, rows: Any, **options: Unpack[Options]) -> Neighbors:
         """The k nearest stored rows, as `(distances, ids)`. `.to_frame()` adds their stored columns."""
-        return Neighbors(*self._asker.search(answers.neighbors, rows, options), self._look_up)
+        return Neighbors(
+            *self._asker.search(answers.neighbors, rows, options, "neighbors_of({})"), self._look_up
+        )
 
     def neighbors_of(self, ids: Any, **options: Unpack[Options]) -> Neighbors:
         """The neighbours of one stored row or several, each left out of its own list."""
@@ -169,7 +171,7 @@ class Dataset:
             raise InputError("explain takes either a row or id=.")
         if id is not None:
             return Explanation.of(self._asker.about_stored(explanation.explain, id, options))
-        return Explanation.of(self._asker.about(explanation.explain, row, options))
+        return Explanation.of(self._asker.about(explanation.explain, row, options, "explain(id={})"))
 
     def score(
         self, rows: Any = None, target: Any = None, *, scoring: str | None = None, **options: Unpack[Options]

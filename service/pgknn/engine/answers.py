@@ -91,7 +91,13 @@ def class_weights(view: View, classes: pa.Array | None) -> Floats:
         return np.ones(len(classes))
     census = view.census
     assert census.classes is not None
-    weights = weigh_classes(view.settings, as_labels(census.classes), census.counts)
+    weights = view.remembered(
+        "class weights",
+        view.settings.class_weight,
+        lambda: weigh_classes(view.settings, as_labels(census.classes), census.counts),
+    )
+    if classes is census.classes:
+        return weights
     return np.asarray(weights[pc.index_in(classes, value_set=census.classes).to_numpy()])
 
 

@@ -35,6 +35,7 @@ MISSES = 10  # a sample grows until about so many of its rows fall outside the c
 class Sets:
     predictions: NDArray[Any]
     sets: list[list[Any]]  # likeliest first; empty where no row voted
+    shares: Floats  # as `predict_proba` gives them, if asked for
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Intervals:
     high: Floats
 
 
-def predict_set(view: View, queries: pa.Table, confidence: float) -> Sets:
+def predict_set(view: View, queries: pa.Table, confidence: float, *, shares: bool = False) -> Sets:
     classes = _classes(view)
     if classes is None:
         raise InputError(
@@ -54,13 +55,15 @@ def predict_set(view: View, queries: pa.Table, confidence: float) -> Sets:
         view, confidence, partial(_calibrate_sets, view, classes), "each set holds every label"
     )
     labels, sets = as_labels(classes), []
-    for _, ratings in _rate(view, classes, queries):
+    kept = np.empty((len(queries), len(classes) if shares else 0))
+    for block, ratings, voted in _rate(view, classes, queries):
+        kept[block] = voted[:, : kept.shape[1]]
         owners, chosen = np.nonzero(calibration.admits(ratings, confidence))
         listed = labels[chosen[np.lexsort((-ratings[owners, chosen], owners))]].tolist()
         starts, stops = bounds(np.bincount(owners, minlength=len(ratings)))
         sets += [listed[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
     predictions = [each[0] if each else None for each in sets]
-    return Sets(np.array(predictions, dtype=labels.dtype if all(sets) else object), sets)
+    return Sets(np.array(predictions, dtype=labels.dtype if all(sets) else object), sets, kept)
 
 
 def predict_interval(view: View, queries: pa.Table, confidence: float) -> Intervals:
@@ -108,7 +111,7 @@ def _calibrate_sets(view: View, classes: pa.Array, sample: Sample) -> SetCalibra
     if len(sample.ids) < 2:  # a lone row has nobody to predict it
         return SetCalibration(np.empty(0))
     truth, own = as_targets(sample.targets, classes).astype(np.int64), np.empty(len(sample.ids))
-    for block, ratings in _rate(view, classes, sample.queries, sample.ids):
+    for block, ratings, _ in _rate(view, classes, sample.queries, sample.ids):
         own[block] = ratings[np.arange(len(ratings)), truth[block]]
     return SetCalibration(own)
 
@@ -122,19 +125,19 @@ def _calibrate_intervals(view: View, sample: Sample) -> IntervalCalibration:
 
 def _rate(
     view: View, classes: pa.Array, queries: pa.Table, leave_out: pa.Array | None = None
-) -> Iterator[tuple[slice, Floats]]:
-    """Blocks of queries, each with the plausibility of every class; NaN where no row voted."""
+) -> Iterator[tuple[slice, Floats, Floats]]:
+    """Blocks of queries, each with the plausibility and the share of every class; NaN where no row voted."""
     k = view.k(voting=True)
     for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
         left_out = None if leave_out is None else leave_out[block]
         (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
         weights = class_weights(view, poll.classes)
         rated = conformal.plausibility(poll.voters, poll.votes, view.settings.metric, weights)
-        votes = replace(poll, votes=Votes(poll.votes.answers, rated[None])).among(classes)
+        ratings = replace(poll, votes=Votes(poll.votes.answers, rated[None])).among(classes).shares[0]
         if _approximate(view):
-            (poll,) = polls(view, queries[block], leave_out=left_out, k=k)
-            votes = replace(votes, answers=poll.among(classes).answers)
-        yield block, conformal.with_predictions(votes.shares[0], votes.answers[0])
+            (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k)
+        votes = poll.among(classes)
+        yield block, conformal.with_predictions(ratings, votes.answers[0]), votes.shares[0]
 
 
 def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) -> tuple[Floats, Floats]:

@@ -89,7 +89,10 @@ def tie_notes(connection: Connection, entry: Entry) -> list[str]:
 
 
 def _columns(view: View) -> list[dict[str, Any]]:
-    schema, missing = view.schema, rows.missing(view.connection, view.entry)
+    schema, missing = (
+        view.schema,
+        view.remembered("missing", None, lambda: rows.missing(view.connection, view.entry)),
+    )
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
     records: list[dict[str, Any]] = [
         {

@@ -72,6 +72,8 @@ def evaluate(view: View, labelled: pa.Table | None) -> Evaluation:
 
     target, census = require_target(view), view.census
     with_shares = census.classes is not None and len(census.classes) <= MOST_CLASSES_WITH_SHARES
+    if census.classes is None:
+        view.require_transaction()  # for the mean
     marked = _mark(view, labelled, shares=with_shares)
     truth, answers = marked.truth, marked.votes.answers[0]
     if marked.classes is None:

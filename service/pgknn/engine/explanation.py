@@ -58,6 +58,7 @@ class Explanation:
 def explain(view: View, query: pa.Table, leave_out: pa.Array | None = None) -> Explanation:
     if len(query) != 1:
         raise InputError(f"explain takes one row, and was given {len(query):,}.")
+    view.require_transaction()
     schema, voting = view.schema, view.schema.target is not None
     k = view.k(voting=voting, leaving_out=leave_out is not None)
     poll = next(polls(view, query, shares=True, leave_out=leave_out)) if voting else None

@@ -33,6 +33,7 @@ class Source:
 
     rows: Any
     options: dict[str, Any] = field(default_factory=dict)  # those of `read_queries`
+    by_id: str = ""  # the call that takes an id in place of a row, such as "explain(id={})"
     _read: tuple[Schema, Queries] | None = None
     _points: Points | None = None  # in the codes of the warm view, of which a call has at most one
 
@@ -54,12 +55,24 @@ class Source:
 
     def read(self, view: View) -> Queries:
         if self._read is None or self._read[0] != view.schema:
-            queries = read_queries(self.rows, view.schema, **self.options)
+            try:
+                queries = read_queries(self.rows, view.schema, **self.options)
+            except InputError as error:
+                if not (self.by_id and _looks_like_id(self.rows, view.schema)):
+                    raise
+                call = self.by_id.format(repr(_plain(self.rows)))
+                raise InputError(f"{error} For the stored row with that id, call {call}.") from None
             self._read = view.schema, replace(queries, table=_as_stored(queries.table, view.schema))
             point_out(queries.notes)
         table = with_stored_categories(self._read[1].table, view.entry, partial(_looks, view), asking=True)
         self._read = view.schema, replace(self._read[1], table=table)
         return self._read[1]
+
+
+def _looks_like_id(value: Any, schema: Schema) -> bool:
+    if schema.by_name[schema.id].type == "integer":
+        return isinstance(value, int | np.integer)
+    return isinstance(value, str) and not {".", "/"} & set(value)  # or it is meant for a path
 
 
 def _as_stored(table: Table, schema: Schema) -> Table:
@@ -108,7 +121,7 @@ def stored_rows(view: View, ids: Any, columns: Sequence[Column] | None = None) -
 def look_up(view: View, ids: pa.Array, columns: Sequence[Column] | None = None) -> tuple[pa.Table, pa.Array]:
     """The stored rows among `ids`, and the place of each id in them (null if it has none)."""
     table = rows.with_ids(
-        view.connection, view.entry, columns or view.schema.columns, pc.unique(ids).to_pylist()
+        view.connection, view.entry, columns or view.schema.columns, pc.unique(ids).sort().to_pylist()
     )
     return table, pc.index_in(ids, value_set=table[view.schema.id].combine_chunks())
 

@@ -18,6 +18,7 @@ FEW_QUERIES = 2
 """For so few, a scan in Postgres is quicker than fetching the rows."""
 
 STREAMED_BYTES = 256 << 20
+ROWS_A_COPY = 100  # what an empty one weighs
 
 
 def path_for(view: View, queries: int) -> Path:
@@ -49,14 +50,26 @@ def _in_memory(view: View) -> Path:
     snapshot = view.snapshot
     segments, size = snapshot.segments, snapshot.census.rows
     if view.request.where is not None:
-        segments = [view.remembered("filtered", json.dumps(view.request.where), lambda: _filtered(view))]
+        segments = [_filtered(view)]
         size = len(segments[0])
     return _over(view, lambda: segments, size, snapshot.codebook, streamed=False)
 
 
 def _filtered(view: View) -> Segment:
-    found = rows.batches(view.connection, view.entry, [view.schema.by_name[view.schema.id]], view.matching)
-    return view.snapshot.only(as_labels(pa.concat_tables(found).column(0)))
+    """A copy of the matching rows. The latest copies are kept, while they hold no more than the dataset."""
+    key = json.dumps(view.request.where)
+    kept: dict[str, Segment] = view.remembered("filtered", None, dict)
+    segment = kept.pop(key, None)
+    if segment is None:
+        ids = rows.ids(view.connection, view.entry, view.matching, among=view.census.rows)
+        segment = view.snapshot.only(as_labels(ids))
+    kept[key] = segment
+    room = view.census.rows
+    for older, copy in reversed(kept.copy().items()):  # other threads change it too
+        room -= len(copy) + ROWS_A_COPY
+        if room < 0 and older != key:
+            kept.pop(older, None)
+    return segment
 
 
 def _streamed(view: View) -> Path:

@@ -92,11 +92,15 @@ class View:
             )
             self.settings = replace(self.settings, feature_weights=learned.feature_weights)
 
-    @property
-    def connection(self) -> Connection:
+    def require_transaction(self) -> Connection:
+        """A warm call starts again here, so one that will read from Postgres says so before it searches."""
         if self._connection is None:
             raise _NeedsTransaction
         return self._connection
+
+    @property
+    def connection(self) -> Connection:
+        return self.require_transaction()
 
     @property
     def server(self) -> Server:

@@ -48,8 +48,11 @@ def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Co
 def fetch(
     connection: Connection, query: sql.Composed, columns: Sequence[Column], marked: Collection[Column]
 ) -> pa.Table:
-    """The rows of a query that returns a `select_list` for each of one or more runs of them."""
-    counts, marks, *joined = zip(*connection.execute(query, binary=True).fetchall(), strict=True)
+    """The rows of a query that returns a `select_list` for each run of them."""
+    found = connection.execute(query, binary=True).fetchall() or [
+        (0, [None] * len(marked), *[None] * len(columns))
+    ]
+    counts, marks, *joined = zip(*found, strict=True)
     marks_of = zip(*marks, strict=True)
     arrays = []
     for column, runs in zip(columns, joined, strict=True):

@@ -15,6 +15,8 @@ BATCH_BYTES = 2 << 20
 PIECES = 16  # to a batch: for a larger value Postgres maps fresh memory, which triples its work
 BATCHES_ALONE = 8  # no more than these are read before a second connection would be of use
 IDS_AT_ONCE = 2_000
+LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no more
+LONGEST_VALUE = 10**9  # that Postgres sends
 EVERY_ROW = sql.SQL("true")
 
 # The planner takes a range of pages for a share of the table, and would compile each batch's query.
@@ -72,6 +74,17 @@ def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], id
     )
 
 
+def ids(connection: Connection, entry: Entry, where: sql.Composable, among: int) -> pa.ChunkedArray:
+    """Those of the rows that match, `among` so many. As one query, it may use an index or several cores."""
+    key = entry.schema.by_name[entry.schema.id]
+    query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
+        aggregates.select_list([key], ()), entry.table, where
+    )
+    if among * LONGEST_ID[key.type] > LONGEST_VALUE:
+        query += sql.SQL(" GROUP BY hashtext({}::text) & 63").format(sql.Identifier(key.stored))
+    return aggregates.fetch(connection, query, [key], ()).column(0)
+
+
 def sample(connection: Connection, entry: Entry, columns: Sequence[Column], rows: int) -> pa.Table:
     """The first few rows in storage order."""
     first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(entry.table, rows)
@@ -79,8 +92,11 @@ def sample(connection: Connection, entry: Entry, columns: Sequence[Column], rows
 
 
 def has_id(entry: Entry, ids: Sequence[Any]) -> sql.Composable:
+    texts = list(map(str, ids))
+    # psycopg would look at each element for what to quote, and numbers need none.
+    array = f"{{{','.join(texts)}}}" if entry.schema.by_name[entry.schema.id].type == "integer" else texts
     # An untyped literal takes the column's own type, so the primary key serves.
-    return sql.SQL("{} = ANY({})").format(stored(entry, entry.schema.id), [str(each) for each in ids])
+    return sql.SQL("{} = ANY({})").format(stored(entry, entry.schema.id), array)
 
 
 def has_target(entry: Entry) -> sql.Composable:

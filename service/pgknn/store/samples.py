@@ -8,15 +8,18 @@ from pgknn.store import rows
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
-SEED = 0
+HASHES = {"integer": "hashint8extended({}::int8, 0)", "text": "hashtextextended({}::text, 0)"}
 
 
 def draw(
     connection: Connection, entry: Entry, columns: list[Column], where: sql.Composable, most: int
 ) -> pa.Table:
     """The matching rows whose ids hash lowest. Storage order plays no part, and a write changes few."""
-    query = sql.SQL("SELECT {0}::text FROM {1} WHERE {2} ORDER BY hashtextextended({0}::text, {3}) LIMIT {4}")
-    found = connection.execute(
-        query.format(rows.stored(entry, entry.schema.id), entry.table, where, SEED, most)
+    key = entry.schema.by_name[entry.schema.id]
+    id = sql.Identifier(key.stored)
+    hashed = sql.SQL(HASHES[key.type]).format(id)
+    query = sql.SQL(
+        "SELECT {0}::text FROM (SELECT {0} FROM {1} WHERE {2} ORDER BY {3}, {0} LIMIT {4}) AS drawn"
     )
+    found = connection.execute(query.format(id, entry.table, where, hashed, most))
     return rows.with_ids(connection, entry, columns, [id for (id,) in found.fetchall()])
