@@ -7,6 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 from pgknn.search import planner
+from pgknn.search.finder import Finder
 from pgknn.search.index import Index
 from pgknn.search.points import Metric, Points
 
@@ -147,9 +148,13 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
         (name, planner.FULL) for name in ALGORITHMS[1:]
     ]
     for algorithm, stage in paths:
-        with patch.object(planner.Planner, "_worthwhile", return_value=stage):
-            forced = index(algorithm)
-            voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
-            found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
-        for ours, theirs in zip(found, right, strict=True):
-            np.testing.assert_array_equal(ours, theirs, err_msg=f"{algorithm} at stage {stage}")
+        forced = index(algorithm)
+        for guessing in (False, True):  # even through a lens that makes every guess wrong
+            with (
+                patch.object(planner.Planner, "_worthwhile", return_value=stage),
+                patch.object(Finder, "trusts_images", guessing),
+            ):
+                voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
+                found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
+            for ours, theirs in zip(found, right, strict=True):
+                np.testing.assert_array_equal(ours, theirs, f"{algorithm}, stage {stage}, {guessing=}")

@@ -117,3 +117,18 @@ def test_progress_counts_every_query_once():
     Index(points, metric_for(points)).nearest(points, 3, progress=told.append)
     assert sum(told) == 3000
     assert len(told) > 1
+
+
+@pytest.mark.parametrize(("dtype", "classes"), [(np.uint8, True), (np.int16, False), (np.float32, False)])
+def test_targets_of_a_narrow_type_vote_as_float64_would(dtype, classes):
+    rng = np.random.default_rng(5)
+    points, targets = random_points(rng, 900, (2, 0, 0), 4), rng.integers(250, 256, 900)
+    metric, left_out = metric_for(points), np.arange(40)
+    narrow, wide = (
+        Index(points, metric, targets=targets.astype(each), classes=classes).without([50, 60])
+        for each in (dtype, np.float64)
+    )
+    found = (each.voters(points[:40], 70, leave_out=left_out) for each in (narrow, wide))
+    ours, theirs = ([each.stops, each.targets, each.counts] for each in found)
+    for column, right in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(column, right)

@@ -15,7 +15,8 @@ from pgknn.errors import InputError, JobError, RightsError, unknown
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.model import audit
 from pgknn.model.audit import Doubts, Evidence, Inspector
-from pgknn.model.remoteness import fence, twins
+from pgknn.model.remoteness import fence
+from pgknn.search.census import first_twins
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
 
@@ -88,7 +89,7 @@ def _freeze(job: Assignment) -> int:
         {
             "task": schema.task,
             "ids": rows.ids.tolist() if rows.ids.dtype.hasobject else rows.ids,
-            "twins": twins(rows.points),  # before filling: a missing value is not the median
+            "twins": first_twins(rows.points),  # before filling: a missing value is not the median
             "labels": [] if classes is None else list(map(_plain, classes.to_pylist())),
         },
     )

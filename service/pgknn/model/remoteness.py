@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from pgknn.search.census import take_census
-from pgknn.search.distances import as_rows, as_ruler
+from pgknn.search.census import first_twins
 from pgknn.search.index import Index
-from pgknn.search.points import TIE, Floats, Integers, Metric, Points
+from pgknn.search.points import TIE, Floats, Metric, Points
 
 MOST_DISTINCT = 2_000
 
@@ -25,25 +24,13 @@ def fence(gaps: Floats, points: Points, metric: Metric) -> float:
     return max(high + 1.5 * (high - middle), high * (1.25 + 5 / len(gaps)))
 
 
-def twins(points: Points) -> Integers:
-    """For each row, the first row with the very same values, which may be itself."""
-    measured = points.width - points.codes.shape[1]
-    ruler = as_ruler(
-        Metric("euclidean", 2, np.zeros(measured), np.ones(measured), np.ones(points.codes.shape[1]))
-    )
-    census = take_census(as_rows(points, ruler), ruler, None, classes=False)
-    first = np.arange(len(points))
-    first[census.members] = np.repeat(census.members[census.first_member[:-1]], np.diff(census.first_member))
-    return first
-
-
 def _percentiles(gaps: Floats) -> tuple[float, float]:
     middle, high = np.percentile(gaps, [50, 95], method="lower")
     return float(middle), float(high)
 
 
 def _distinct_gaps(points: Points, metric: Metric) -> Floats:
-    distinct = np.unique(twins(points))
+    distinct = np.unique(first_twins(points))
     asked = np.arange(0, len(distinct), len(distinct) // MOST_DISTINCT + 1)
     gaps = Index(points[distinct], metric).nearest(points[distinct[asked]], 1, leave_out=asked).distances
     return np.asarray(gaps[gaps > 0])

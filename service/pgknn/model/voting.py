@@ -16,7 +16,7 @@ from pgknn.search.gate import Gate
 from pgknn.search.points import TIE, Floats, Integers
 from pgknn.search.results import Voters
 
-UNIFORM, DISTANCE, GAUSSIAN = range(len(CHOICES["weights"]))
+DISTANCE, GAUSSIAN = map(CHOICES["weights"].index, ("distance", "gaussian"))
 QUERIES_A_THREAD = 8192
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
@@ -51,9 +51,10 @@ def vote(
         votes.shares,
     )
     if shape[1] <= QUERIES_A_THREAD:
-        count(0, shape[1])
-    else:
-        threads.map(lambda span: count(span.start, span.stop), threads.spans(shape[1], QUERIES_A_THREAD))
+        count(np.arange(shape[1]))
+    else:  # read entries in the order in which they lie, unless there are more answers to write
+        order = np.argsort(voters.starts) if len(ks) < 4 else np.arange(shape[1])
+        threads.map(lambda span: count(order[span]), threads.spans(shape[1], QUERIES_A_THREAD))
     return votes
 
 
@@ -111,10 +112,9 @@ def _count(
     class_weights: Floats,
     answers: Floats,
     shares: Floats,
-    first_query: int,
-    end_query: int,
+    queries: Integers,
 ) -> None:
-    """Fill `answers` and `shares` for a range of queries.
+    """Fill `answers` and `shares` for some queries.
 
     Entries before `inside` are nearer than the k-th place and vote whole. Their totals only grow with k, so
     they are carried from one k to the next, and each k costs no more than its tie and the labels seen.
@@ -126,7 +126,7 @@ def _count(
     weight, moment = np.zeros(slots), np.zeros(slots)
     seen, seen_for = np.empty(slots, np.int64), np.full(slots, -1)
 
-    for query in range(first_query, end_query):
+    for query in queries:
         start, stop = starts[query], stops[query]
         if start == stop:
             answers[:, query] = np.nan

@@ -10,13 +10,20 @@ from numpy.typing import NDArray
 
 from pgknn.search import threads
 from pgknn.search.compiled import helper
-from pgknn.search.distances import CHUNK, Rows, Ruler, frozen
-from pgknn.search.points import Floats, Integers
+from pgknn.search.distances import CHUNK, Rows, Ruler, as_rows, as_ruler
+from pgknn.search.points import Floats, Integers, Metric, Points
 
 Positions = NDArray[np.int32]
 
 MAGNITUDES = 272
 """Bands of eight binary exponents cover every float64."""
+
+
+class Ballot(NamedTuple):
+    """What rows vote for. Kernels never see it, so targets may stay in whatever type they came."""
+
+    targets: NDArray[Any]
+    classes: int  # 0 if the targets are values
 
 
 class Census(NamedTuple):
@@ -26,7 +33,6 @@ class Census(NamedTuple):
     """
 
     dead: NDArray[np.bool_]  # for each row; empty while all are live
-    targets: Floats  # for each row; empty if there are none
     tally_of: Positions  # for each row, or -1 if it stands alone; empty if all do
     members: Positions  # the rows of each crowd in turn, ascending
     first_member: Integers  # for each crowd, and one more
@@ -59,20 +65,21 @@ def headcount(census: Census, point: int, left_out: int) -> int:
     return int(census.sizes[crowd]) - (1 if left_out >= 0 and crowd_at(census, left_out) == crowd else 0)
 
 
-def take_census(rows: Rows, ruler: Ruler, targets: Floats | None, classes: bool) -> Census:
+def take_census(rows: Rows, ruler: Ruler, ballot: Ballot | None) -> Census:
     members, opens = _crowds(rows, ruler)
     first_member = np.append(np.flatnonzero(opens), len(members))
     crowds = len(first_member) - 1
     tally_of = np.full(len(rows.numbers) if crowds else 0, -1, np.int32)
     spans = threads.spans(len(members), CHUNK)
-    kinds = int(targets.max()) + 1 if targets is not None and classes and crowds else MAGNITUDES
+    kinds = ballot.classes if ballot and ballot.classes else MAGNITUDES
 
     def keys(span: slice) -> Integers:
         crowd: Integers = opens[span].cumsum() + (np.searchsorted(first_member, span.start) - 1)
-        if targets is None:
+        if not ballot:
             return crowd * kinds
-        own = targets[members[span]]
-        return crowd * kinds + (own.astype(np.int64) if classes else np.frexp(own)[1] // 8 + MAGNITUDES // 2)
+        own = ballot.targets[members[span]]
+        kind: Integers = own.astype(np.int64) if ballot.classes else np.frexp(own)[1] // 8 + MAGNITUDES // 2
+        return crowd * kinds + kind
 
     distinct = _distinct(np.concatenate([np.empty(0, np.int64), *(_distinct(keys(span)) for span in spans)]))
     for span in spans:
@@ -80,7 +87,6 @@ def take_census(rows: Rows, ruler: Ruler, targets: Floats | None, classes: bool)
     crowd_of = distinct // kinds
     blank = Census(
         dead=np.zeros(0, np.bool_),
-        targets=frozen(np.empty(0) if targets is None else targets, np.float64),
         tally_of=tally_of,
         members=members,
         first_member=first_member,
@@ -90,17 +96,28 @@ def take_census(rows: Rows, ruler: Ruler, targets: Floats | None, classes: bool)
         counts=np.zeros(len(distinct), np.int64),
         totals=np.zeros(len(distinct)),
     )
-    return _recount(blank, 0, crowds)
+    return _recount(blank, ballot, 0, crowds)
 
 
-def bury(census: Census, dead: NDArray[np.bool_]) -> Census:
+def bury(census: Census, dead: NDArray[np.bool_], ballot: Ballot | None) -> Census:
     """The census once the rows marked in `dead` are gone. They include all that were gone before."""
     before, census = census.dead, census._replace(dead=dead)
     if not len(census.members):
         return census
     tallies = census.tally_of[np.flatnonzero(dead != before if len(before) else dead)]
     crowds = census.crowd_of[tallies[tallies >= 0]]
-    return _recount(census, crowds.min(), crowds.max() + 1) if len(crowds) else census
+    return _recount(census, ballot, crowds.min(), crowds.max() + 1) if len(crowds) else census
+
+
+def first_twins(points: Points) -> Integers:
+    """For each row, the first row with the very same values, which may be itself."""
+    measured = points.width - points.codes.shape[1]
+    everything = np.ones(measured), np.ones(points.codes.shape[1])
+    ruler = as_ruler(Metric("euclidean", 2, np.zeros(measured), *everything))
+    members, opens = _crowds(as_rows(points, ruler), ruler)
+    first = np.arange(len(points))
+    first[members] = members[opens][opens.cumsum() - 1]
+    return first
 
 
 def distinct_points(census: Census, rows: int) -> Positions:
@@ -127,7 +144,7 @@ def _distinct(keys: Integers) -> Integers:
     return keys.compress(np.diff(keys, prepend=-1) != 0)
 
 
-def _recount(census: Census, start: int, stop: int) -> Census:
+def _recount(census: Census, ballot: Ballot | None, start: int, stop: int) -> Census:
     """Count the crowds from `start` to `stop` afresh."""
     if start == stop:
         return census
@@ -139,8 +156,8 @@ def _recount(census: Census, start: int, stop: int) -> Census:
         live = members[span][~census.dead[members[span]]] if len(census.dead) else members[span]
         tallies = census.tally_of[live]
         np.add.at(counts, tallies, 1)
-        if len(census.targets):
-            np.add.at(totals, tallies, census.targets[live])
+        if ballot:
+            np.add.at(totals, tallies, ballot.targets[live].astype(np.float64))
     sizes[start:stop] = np.add.reduceat(counts[:high], census.first_tally[start:stop])
     return census._replace(sizes=sizes, counts=counts, totals=totals)
 

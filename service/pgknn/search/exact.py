@@ -21,8 +21,15 @@ from pgknn.search.distances import (
     power,
     term,
 )
-from pgknn.search.lanes import greater, item, largest_of, stripes, sum_of, zeros
+from pgknn.search.lanes import greater, item, largest_of, prefetch, stripes, sum_of, zeros
 from pgknn.search.points import COSINE_ZERO
+
+
+@helper
+def send_for_row(rows: Rows, row: int) -> None:
+    """Start fetching a row, or the head of a wide one, ahead of measuring it."""
+    prefetch(rows.numbers, row * rows.numbers.shape[1])
+    prefetch(rows.vectors, row * rows.vectors.shape[1])
 
 
 @helper

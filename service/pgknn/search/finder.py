@@ -7,25 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search import threads
-from pgknn.search.census import Census, Positions, distinct_points
+from pgknn.search.census import Ballot, Census, Positions, distinct_points
 from pgknn.search.distances import Rows, Ruler
 from pgknn.search.layout import BALLS, BOXES, FLAT, Batch, empty_blocks, fill_blocks
 from pgknn.search.lens import blind, focus
 from pgknn.search.pools import Pools, Spills
-from pgknn.search.settle import Question, Settled
+from pgknn.search.settle import Question, Settled, settle
+from pgknn.search.shortlists import MOST_PLACES, confirm, new_shortlists
 from pgknn.search.trees import arrange, grow
 from pgknn.search.walk import new_trail, walk
 
 ROUND = 1 << 22
 """Words of query images held at once."""
 
-ROOM = 1 << 19
+ROOM = 1 << 18
 """Points that one thread's pools hold at once, unless a single query needs more."""
+
+MOST_QUERIES = 2048
+"""In one thread's block."""
 
 PACKET = 64
 """Queries that walk together, unless each visits so few leaves that its own order of them matters more."""
 
-FEW_WORDS = 2500
+NARROW_PACKET = 256
+"""The same in a tree of narrow images, more of which fit in the cache."""
+
+FEW_WORDS = 350
 """The leaves that a query visits, times the words of an image, below which it walks alone."""
 
 SCOUTS = 12
@@ -47,16 +54,20 @@ class Finder:
         self.rows, self.lens, self.tree = rows, lens, grow(shape, lens.form, leaves, count)
         if len(census.members):
             self.tree.points[:] = distinct_points(census, len(rows.numbers))[self.tree.points]
+        self._credit = 16 if lens.keeps_axes else 0
 
     @property
-    def nbytes(self) -> int:
-        basis = 0 if self.lens.basis is None else self.lens.basis.nbytes
-        return basis + self.tree.leaves.nbytes + self.tree.points.nbytes + self.tree.nodes.nbytes
+    def trusts_images(self) -> bool:
+        """Whether to walk for shortlists. One that cannot be confirmed wastes about what five others save."""
+        return self._credit > 0
 
-    def answer(self, question: Question) -> Generator[Settled, None, None]:
+    def record_shortlists(self, confirmed: int, failed: int) -> None:
+        self._credit = min(self._credit + confirmed - 5 * failed, MOST_QUERIES)
+
+    def answer(self, question: Question, ballot: Ballot | None) -> Generator[Settled, None, None]:
         alone = self.tree.shape != FLAT and not self.lens.form.pairs
         capacity = 64 if question.radius < np.inf else 2 * min(question.k, len(self.tree.points)) + 32
-        run = _Run(self, question, 1 if alone else PACKET, capacity, np.zeros(1, np.bool_))
+        run = _Run(self, question, ballot, 1 if alone else PACKET, capacity, np.zeros(1, np.bool_))
         try:
             for span in threads.spans(len(question.left_out), ROUND // (self.lens.form.words + 8)):
                 yield from run.round(span)
@@ -68,6 +79,7 @@ class Finder:
 class _Run:
     finder: Finder
     question: Question
+    ballot: Ballot | None
     packet: int
     capacity: int
     stop: NDArray[np.bool_]
@@ -79,7 +91,7 @@ class _Run:
         images, slacks = lens.images(self.question.queries, which)
         batch = Batch(which, images, slacks, np.array([self.question.radius]).repeat(count))
         if count == 1:
-            yield from self._settle(batch, self.capacity)
+            yield from self._settle(batch, self.capacity, guessing=False)
             return
         order = np.arange(count, dtype=np.int32)
         if self.finder.tree.shape != FLAT and count > PACKET:
@@ -91,7 +103,7 @@ class _Run:
                 self.visits = 0
                 yield from self._spread(batch, order[scouting])
                 if self.visits * lens.form.words > FEW_WORDS * SCOUTS:
-                    self.packet = PACKET
+                    self.packet = NARROW_PACKET
                 order = np.delete(order, scouting)
         yield from self._spread(batch, order)
 
@@ -101,37 +113,48 @@ class _Run:
             while start < len(order):  # smaller toward the end, so that the threads finish together
                 share = -(-(len(order) - start) // (2 * threads.count() * PACKET)) * PACKET
                 capacity = self.capacity  # read once: other threads raise it when they meet large ties
-                size = max(min(share, fair, ROOM // capacity, 32 * PACKET), 1)
+                size = max(min(share, fair, ROOM // capacity, MOST_QUERIES), 1)
                 yield _some(batch, order[start : start + size]), capacity
                 start += size
 
-        for parts in threads.stream(lambda block: self._settle(*block), blocks()):
+        for parts in threads.stream(lambda block: self._settle(*block, guessing=self._may_guess()), blocks()):
             yield from parts
 
-    def _settle(self, batch: Batch, capacity: int) -> list[Settled]:
+    def _may_guess(self) -> bool:
+        finder, question = self.finder, self.question
+        few = question.k <= min(MOST_PLACES, len(finder.tree.points))
+        return few and question.radius == np.inf and finder.trusts_images
+
+    def _settle(self, batch: Batch, capacity: int, *, guessing: bool) -> list[Settled]:
         finder, question, count = self.finder, self.question, len(batch.which)
         room = np.empty((count, capacity)), np.empty((count, capacity), np.int32)
         pools = Pools(*room, np.empty(count, np.int64), question.left_out.take(batch.which))
         spills = Spills(np.empty(count, np.int64), np.empty(count))
         trail = new_trail(finder.tree, min(self.packet, count), count)
         lens, rows, tree = finder.lens, finder.rows, finder.tree
+        shortlists = new_shortlists(count * guessing, question.k)
         spilled, visits = walk(
-            lens.ruler, rows, lens.form, tree, question, batch, pools, spills, trail, self.stop
+            lens.ruler, rows, lens.form, tree, question, batch, pools, spills, shortlists, trail, self.stop
         )
         self.visits += visits
         if self.stop[0]:
             return []
+        if guessing:
+            spilled = confirm(lens.ruler, rows, lens.form, question, batch, shortlists, pools, spills)
+            finder.record_shortlists(count - spilled, spilled)
         if not spilled:
-            return [question.settle(batch.which, pools)]
+            return [settle(question, self.ballot, batch.which, pools)]
 
         # Walk again for those that spilled. Their reach is known now, and so is the room that they need.
         done, again = np.flatnonzero(spills.counts == 0), np.flatnonzero(spills.counts)
-        parts = [question.settle(batch.which[done], Pools._make(array[done] for array in pools))]
+        parts = [
+            settle(question, self.ballot, batch.which[done], Pools._make(array[done] for array in pools))
+        ]
         capacity = min(capacity + int(spills.counts.max()), len(tree.points) + 1)
-        if spilled > count // 4:
+        if spilled > count // 4 and not guessing:
             self.capacity = max(self.capacity, capacity)
         for block in threads.spans(len(again), ROOM // capacity):
-            parts += self._settle(_some(batch, again[block]), capacity)
+            parts += self._settle(_some(batch, again[block]), capacity, guessing=False)
         return parts
 
 

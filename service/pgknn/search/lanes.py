@@ -65,6 +65,33 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) 
 
 
 @_instruction
+def with_sorted(_: Any, lanes: Any, value: Any) -> Any:
+    """Ascending lanes with `value` in its place among them, and the greatest, which no longer fits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, count = args[0], lanes.count
+        new = _splat(builder, args[1], count)
+        order = ir.Constant(ir.VectorType(_INT, count), [count, *range(count - 1)])
+        moved = _greater(builder, builder.shuffle_vector(old, new, order), new)
+        left = _greater(builder, builder.extract_element(old, _INT(count - 1)), args[1])
+        return context.make_tuple(builder, signature.return_type, (_lesser(builder, old, moved), left))
+
+    return types.Tuple((lanes, lanes.dtype))(lanes, lanes.dtype), emit
+
+
+def _as_bits(builder: Any, marks: Any) -> Any:
+    return builder.zext(builder.bitcast(marks, ir.IntType(BLOCK)), ir.IntType(64))
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_instruction
 def load(_: Any, array: Any, offset: Any) -> Any:
     """One block's worth of an array."""
 
@@ -77,9 +104,9 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @_instruction
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, BLOCK), align=4)
+        builder.store(args[2], _address(context, builder, signature, args, lanes.count), align=4)
 
-    return types.none(array, types.int64, Lanes(array.dtype, BLOCK)), emit
+    return types.none(array, types.int64, Lanes(array.dtype, lanes.count)), emit
 
 
 @_instruction
@@ -157,8 +184,7 @@ _operator(operator.add, ir.IRBuilder.fadd)
 _operator(operator.sub, ir.IRBuilder.fsub)
 _operator(operator.mul, ir.IRBuilder.fmul)
 _operator(operator.ne, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("!=", a, b), a.type))
-lesser = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-greater = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+lesser, greater = _lanewise(_lesser), _lanewise(_greater)
 plus_square = _lanewise(lambda builder, total, gap: _call(builder, "fmuladd", gap, gap, total))
 
 
@@ -187,7 +213,7 @@ def _folding(operate: Callable[..., Any]) -> Any:
 
 
 sum_of = _folding(ir.IRBuilder.fadd)
-largest_of = _folding(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+largest_of = _folding(_greater)
 
 
 @_instruction
@@ -195,10 +221,20 @@ def within(_: Any, lanes: Any, limit: Any) -> Any:
     """A bit for each lane that is no greater than `limit`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        marks = builder.fcmp_ordered("<=", args[0], _splat(builder, args[1], BLOCK))
-        return builder.zext(builder.bitcast(marks, ir.IntType(BLOCK)), ir.IntType(64))
+        return _as_bits(builder, builder.fcmp_ordered("<=", args[0], _splat(builder, args[1], BLOCK)))
 
     return types.int64(_FLOATS, types.float32), emit
+
+
+@_instruction
+def having(_: Any, lanes: Any, bit: Any) -> Any:
+    """A bit for each lane of integers that has this `bit` set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        signs = builder.shl(args[0], _splat(builder, builder.sub(_INT(31), args[1]), BLOCK))
+        return _as_bits(builder, builder.icmp_signed("<", signs, signs.type(None)))
+
+    return types.int64(_INTS, types.int32), emit
 
 
 @_instruction

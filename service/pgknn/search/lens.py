@@ -41,6 +41,11 @@ class Lens:
     basis: Floats | None = None  # what to project on; where SQUARES loses axes, a column of zeros is last
     error: float = 2.0**-23
 
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether images have something for every column, so that their distances may be nearly true."""
+        return self.form.words > 0 and (self.basis is None or self.basis.shape[1] == len(self.basis))
+
     def leaves(self, rows: Rows, points: Positions) -> Words:
         leaves = empty_blocks(len(points), self.form.words)
 

@@ -4,20 +4,24 @@ from collections.abc import Generator
 
 import numpy as np
 
-from pgknn.search.census import Positions, live_points
+from pgknn.search.census import Ballot, Positions, live_points
 from pgknn.search.distances import CHUNK, Rows, Ruler, measure, select
 from pgknn.search.points import Integers
 from pgknn.search.pools import Pools, reaches
-from pgknn.search.settle import Question, Settled
+from pgknn.search.settle import Question, Settled, settle
 from pgknn.search.threads import spans
 
 
-def answer(ruler: Ruler, rows: Rows, question: Question) -> Generator[Settled, None, None]:
+def answer(
+    ruler: Ruler, rows: Rows, question: Question, ballot: Ballot | None
+) -> Generator[Settled, None, None]:
     points = live_points(question.census, len(rows.numbers))
     for span in spans(len(question.left_out), min(4 * CHUNK // max(len(points), 1), 1024)):
         queries, left_out = select(question.queries, span), question.left_out[span]
         pools = _gather(ruler, rows, points, queries, left_out, question.k, question.radius)
-        yield question.settle(np.arange(span.start, span.stop, dtype=np.int32), pools, compiled=False)
+        yield settle(
+            question, ballot, np.arange(span.start, span.stop, dtype=np.int32), pools, compiled=False
+        )
 
 
 def _gather(

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pgknn.search import plain
-from pgknn.search.census import Census, take_census
+from pgknn.search.census import Ballot, Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
 from pgknn.search.gate import Gate
 from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, SUM, nearest_norm
-from pgknn.search.points import Floats, Metric, Points
+from pgknn.search.points import Metric, Points
 from pgknn.search.projection import LEADING
 from pgknn.search.settle import Question, Settled
 
@@ -31,11 +31,9 @@ gate = Gate("pgknn.search.index", 3e8)
 class Planner:
     """Shared by an index and all that `without` derives from it. Costs are rough nanoseconds."""
 
-    def __init__(
-        self, points: Points, metric: Metric, targets: Floats | None, classes: bool, algorithm: str
-    ) -> None:
+    def __init__(self, points: Points, metric: Metric, ballot: Ballot | None, algorithm: str) -> None:
         self.ruler = as_ruler(metric)
-        self._points, self._targets, self._classes = points, targets, classes
+        self._points, self._ballot = points, ballot
         self._shape = SHAPES[algorithm]
         self._slowness = 10 if self.ruler.kind == MINKOWSKI else 1
         self._surveyed: tuple[Rows, Census] | None = None
@@ -45,29 +43,25 @@ class Planner:
         self._pruned: float | None = None
         self._locks: dict[int, threading.RLock] = {}
 
-    @property
-    def nbytes(self) -> int:
-        finder, surveyed = self._finder, self._surveyed
-        return (finder.nbytes if finder else 0) + (surveyed[0].shrinks.nbytes if surveyed else 0)
-
     def survey(self) -> tuple[Rows, Census]:
         if self._surveyed is None:
             with self._lock():
                 if self._surveyed is None:
                     rows = as_rows(self._points, self.ruler)
-                    self._surveyed = rows, take_census(rows, self.ruler, self._targets, self._classes)
+                    self._surveyed = rows, take_census(rows, self.ruler, self._ballot)
         return self._surveyed
 
-    def answer(self, question: Question) -> Generator[Settled, None, None]:
+    def answer(self, question: Question, ballot: Ballot | None) -> Generator[Settled, None, None]:
+        """Voters if there is a `ballot`, and otherwise listed rows."""
         if self._stage == FULL and self._finder:
-            return self._finder.answer(question)
+            return self._finder.answer(question, ballot)
         rows, census = self.survey()
         points = len(rows.numbers) - len(census.members) + len(census.sizes)
         queries = len(question.left_out)
         measuring = points * (30 + 6 * self._points.width * self._slowness)
         listed = question.k if question.radius == np.inf else question.k // 10
         if gate.stays_plain(queries * (measuring + 5000 * (listed + 4))):
-            return plain.answer(self.ruler, rows, question)
+            return plain.answer(self.ruler, rows, question, ballot)
 
         from pgknn.search.finder import Finder
 
@@ -81,7 +75,7 @@ class Planner:
                     self.ruler, rows, census, shape, imaged=stage > BARE, projected=stage == FULL
                 )
                 self._stage = stage
-            return self._finder.answer(question)
+            return self._finder.answer(question, ballot)
 
     def _worthwhile(self, rows: Rows, points: int) -> int:
         """The last stage that costs less to reach than it would have saved all the queries so far."""

@@ -36,10 +36,29 @@ def reaches(reach: Any, distance: Any) -> Any:
 
 
 @helper
-def admit(
+def offer(
+    pools: Pools,
+    spills: Spills,
+    query: int,
+    census: Census,
+    k: int,
+    reach: float,
+    point: int,
+    distance: float,
+) -> float:
+    """Add a point if it has a live row and is within `reach`. Returns the reach from now on."""
+    heads = headcount(census, point, pools.left_out[query])
+    if heads and reaches(reach, distance):
+        reach = min(reach, _admit(pools, spills, query, census, k, point, distance))
+        return min(reach, distance) if heads >= k else reach
+    return reach
+
+
+@helper
+def _admit(
     pools: Pools, spills: Spills, query: int, census: Census, k: int, point: int, distance: float
 ) -> float:
-    """Add a point that has a live row. Returns a distance that k rows are known to be within, or infinity."""
+    """Returns a distance that k rows are known to be within, or infinity."""
     distances, points, capacity = pools.distances[query], pools.points[query], pools.distances.shape[1]
     place, one = np.uint64(pools.sizes[query]), np.uint64(1)  # unsigned, so numba checks no signs
     size, reach = pools.sizes[query] + 1, np.inf

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.census import Census, Positions, crowd_at, headcount, is_dead
+from pgknn.search.census import Ballot, Census, Positions, crowd_at, headcount, is_dead
 from pgknn.search.compiled import Kernel, bare_kernel
 from pgknn.search.distances import Rows
 from pgknn.search.points import Floats, Integers
@@ -23,25 +23,30 @@ class Question(NamedTuple):
     k: int
     radius: float
     census: Census
-    slots: int  # groups that voters at one distance can form: one a class, or one; 0 to list rows instead
-    classes: bool
 
-    def settle(self, which: Positions, pools: Pools, *, compiled: bool = True) -> Settled:
-        def run(step: Kernel[..., int], *args: object) -> int:
-            return (step if compiled else step.py_func)(pools, self.census, *args)
 
-        lengths, reach, slots = np.empty(len(which), np.int64), np.empty(len(which)), self.slots
-        room = run(_trim, self.k, slots, lengths, reach)
-        distances = np.empty(room)
-        if not slots:
-            rows, ties = np.empty(room, np.int64), 2 * min(self.k, room)
-            run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
-            return which, lengths, distances, rows
-        targets, counts = np.empty(room), np.empty(room)
-        filled = run(
-            _group_voters, reach, self.classes, lengths, distances, targets, counts, np.empty(slots, np.int64)
-        )
-        return which, lengths, distances[:filled], targets[:filled], counts[:filled]
+def settle(
+    question: Question, ballot: Ballot | None, which: Positions, pools: Pools, *, compiled: bool = True
+) -> Settled:
+    def run(step: Kernel[..., int], *args: object) -> int:
+        return (step if compiled else step.py_func)(pools, question.census, *args)
+
+    lengths, reach = np.empty(len(which), np.int64), np.empty(len(which))
+    slots = max(ballot.classes, 1) if ballot else 0
+    room = run(_trim, question.k, slots, lengths, reach)
+    distances = np.empty(room)
+    if not ballot:
+        rows, ties = np.empty(room, np.int64), 2 * min(question.k, room)
+        run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
+        return which, lengths, distances, rows
+    votes = (
+        ballot.targets.take(each, mode="clip").astype(np.float64, copy=False)  # unused places hold anything
+        for each in (pools.points[:, : pools.sizes.max(initial=0)], pools.left_out)
+    )
+    targets, counts = np.empty(room), np.empty(room)
+    groups = lengths, distances, targets, counts, np.empty(slots, np.int64)
+    filled = run(_group_voters, reach, ballot.classes > 0, *votes, *groups)
+    return which, lengths, distances[:filled], targets[:filled], counts[:filled]
 
 
 @bare_kernel
@@ -113,6 +118,8 @@ def _group_voters(
     census: Census,
     reach: Floats,
     classes: bool,
+    votes: Floats,
+    own_votes: Floats,
     lengths: Integers,
     distances: Floats,
     targets: Floats,
@@ -122,6 +129,7 @@ def _group_voters(
     """Group the rows at each distance by class, and return the number of groups.
 
     Rows past the k-th place are tied with it, and join its groups. So a query has under k + classes groups.
+    `votes` has the target of each point in the pools, and `own_votes` that of each row left out.
     """
     for label in range(len(group_of)):
         group_of[label] = -1
@@ -140,11 +148,11 @@ def _group_voters(
                 )
                 for tally in range(start, end):
                     if crowd < 0:
-                        count, amount = headcount(census, point, left_out), census.targets[point]
+                        count, amount = headcount(census, point, left_out), votes[query, entry]
                     else:
                         count, amount = census.counts[tally], census.totals[tally]
                         if tally == own_tally:
-                            count, amount = count - 1, amount - census.targets[left_out]
+                            count, amount = count - 1, amount - own_votes[query]
                     if count == 0:
                         continue
                     label = int(amount if count == 1 else amount / count) if classes else 0

@@ -9,12 +9,25 @@ from pgknn.search.bounds import GLANCE, cutoff, over_pairs, to_children, to_imag
 from pgknn.search.census import headcount
 from pgknn.search.compiled import bare_kernel, helper, natural
 from pgknn.search.distances import Rows, Ruler
-from pgknn.search.exact import distance
-from pgknn.search.lanes import item, last_turn, load, lowest_bit, next_turn, prefetch, store, within, zeros
-from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree, Words
+from pgknn.search.exact import distance, send_for_row
+from pgknn.search.lanes import (
+    having,
+    item,
+    last_turn,
+    load,
+    lowest_bit,
+    next_turn,
+    prefetch,
+    store,
+    stripes,
+    within,
+    zeros,
+)
+from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree, Words, empty_blocks
 from pgknn.search.points import Floats, Integers
-from pgknn.search.pools import SORTED, Pools, Spills, admit, reaches, tidy
+from pgknn.search.pools import SORTED, Pools, Spills, offer, reaches, tidy
 from pgknn.search.settle import Question
+from pgknn.search.shortlists import clear, enlist, guessed_cutoff
 
 
 class Trail(NamedTuple):
@@ -22,6 +35,7 @@ class Trail(NamedTuple):
 
     active: Integers  # (levels, packet): the queries that entered what is being visited on each level
     bounds: Words  # (levels, packet + 1, BLOCK): from each of them to each child, then the sum over them
+    marks: NDArray[np.int32]  # (levels, packet and more): for each of them, a bit for each child within reach
     state: Integers  # (levels, 3): the node, how many queries entered it, and whose turn is next
     cutoffs: Words  # for each query, the bound beyond which nothing can be within its reach
     points: Integers  # those of a leaf that are being measured
@@ -32,7 +46,8 @@ def new_trail(tree: Tree, packet: int, queries: int) -> Trail:
     levels = len(tree.counts)
     return Trail(
         np.empty((levels, packet), np.int64),
-        np.empty((levels, packet + 1, BLOCK), np.float32),
+        empty_blocks(levels * BLOCK, packet + 1),
+        np.empty((levels, packet + BLOCK), np.int32),
         np.empty((levels, 3), np.int64),
         np.empty(queries, np.float32),
         np.empty(BLOCK, np.int64),
@@ -50,10 +65,13 @@ def walk(
     batch: Batch,
     pools: Pools,
     spills: Spills,
+    shortlists: Floats,
     trail: Trail,
     stop: NDArray[np.bool_],
 ) -> tuple[int, int]:
     """Fill `pools`. Returns how many spilled a point that counts, and how often a query met a leaf.
+
+    Given any `shortlists`, it fills those instead, and measures nothing.
 
     Queries descend in packets, nearest child first, so that a leaf fetched once serves all that need it.
     A query skips only what is bounded beyond its cutoff, and its reach never falls below its k-th distance.
@@ -67,6 +85,8 @@ def walk(
             query = active[top, slot] = natural(first + slot)
             pools.sizes[query], spills.counts[query], spills.nearest[query] = 0, 0, np.inf
             cutoffs[query] = cutoff(ruler.kind, form, batch.reaches[query], batch.slacks[query])
+            if len(shortlists):
+                clear(shortlists, query)
 
         level, node, entering = top, 0, size
         while level <= top and not stop[0]:
@@ -90,9 +110,7 @@ def walk(
                 _send_for(tree, node - lane + (turn & (BLOCK - 1)))
             if node >= tree.counts[below]:
                 continue
-            for slot in range(present):
-                query = active[below, natural(entering)] = active[level, slot]
-                entering += bounds[level, slot, lane] <= item(cutoffs, query)
+            entering = _follow(trail, level, present, lane)
             if below > 1:
                 level -= entering > 0
                 continue
@@ -103,9 +121,11 @@ def walk(
             else:
                 entering = _screen(form.norm, form, tree, batch, trail, node, entering)
             for each in range(entering):
-                _measure(
-                    ruler, rows, form, tree, question, batch, pools, spills, trail, node, active[0, each]
-                )
+                slot = natural(item(active, each))
+                if len(shortlists):
+                    _list(form, tree, question, batch, pools, shortlists, trail, node, slot)
+                else:
+                    _measure(ruler, rows, form, tree, question, batch, pools, spills, trail, node, slot)
             entering = 0
 
         for query in range(first, first + size):
@@ -123,13 +143,35 @@ def _enter(
     """Bound the children of a node for the queries that enter it."""
     overall, packet = zeros(np.float32, BLOCK), trail.active.shape[1]
     for slot in range(count):
-        lanes = to_children(
-            norm, form, tree, tree.firsts[level] + node, batch.images, trail.active[level, slot]
-        )
+        query = item(trail.active, level * packet + slot)
+        lanes = to_children(norm, form, tree, tree.firsts[level] + node, batch.images, query)
+        trail.marks[level, natural(slot)] = within(lanes, item(trail.cutoffs, query))
         store(trail.bounds, (level * (packet + 1) + slot) * BLOCK, lanes)
         overall = overall + lanes
     store(trail.bounds, (level * (packet + 1) + packet) * BLOCK, overall)
     trail.state[level, 0], trail.state[level, 1], trail.state[level, 2] = node, count, next_turn(overall, 0)
+
+
+@helper
+def _follow(trail: Trail, level: int, present: int, lane: int) -> int:
+    """List on the level below those of the queries present that still reach a child. Returns how many."""
+    packet, below, count = trail.active.shape[1], natural(level - 1), 0
+    for first in range(0, present, BLOCK):
+        marked = 1
+        if present > 1:
+            marked = having(load(trail.marks, level * trail.marks.shape[1] + first), lane)
+            marked &= _first_lanes(present - first)
+        while marked:
+            slot, marked = first + lowest_bit(marked), marked & (marked - 1)
+            query = trail.active[below, natural(count)] = item(trail.active, level * packet + slot)
+            bound = item(trail.bounds, (level * (packet + 1) + slot) * BLOCK + lane)
+            count += bound <= item(trail.cutoffs, query)
+    return count
+
+
+@helper
+def _first_lanes(count: int) -> int:
+    return (1 << min(count, BLOCK)) - 1
 
 
 @helper
@@ -172,6 +214,33 @@ def _screen(norm: int, form: Form, tree: Tree, batch: Batch, trail: Trail, leaf:
 
 
 @helper
+def _list(
+    form: Form,
+    tree: Tree,
+    question: Question,
+    batch: Batch,
+    pools: Pools,
+    shortlists: Floats,
+    trail: Trail,
+    leaf: int,
+    slot: int,
+) -> None:
+    """Put on one query's shortlist the live points of a leaf that its bounds leave open."""
+    query = natural(trail.active[1, slot])
+    wanted = within(load(trail.bounds, slot * BLOCK), trail.cutoffs[query])
+    wanted &= _first_lanes(len(tree.points) - leaf * BLOCK)
+    head, left_out = stripes(shortlists, query * shortlists.shape[1]), pools.left_out[query]
+    all_count = left_out < 0 and not len(question.census.dead)
+    while wanted:
+        lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)
+        point = natural(item(tree.points, leaf * BLOCK + lane))
+        if all_count or headcount(question.census, point, left_out):
+            head = enlist(shortlists, query, head, item(trail.bounds, slot * BLOCK + lane), point)
+    store(shortlists, query * shortlists.shape[1], head)
+    trail.cutoffs[query] = guessed_cutoff(form, shortlists, query, question.k, batch.slacks[query])
+
+
+@helper
 def _measure(
     ruler: Ruler,
     rows: Rows,
@@ -189,8 +258,8 @@ def _measure(
 
     Each step is a loop of its own, so that the processor overlaps the fetches and the roots of several rows.
     """
-    query, lanes = natural(trail.active[1, natural(slot)]), load(trail.bounds, slot * BLOCK)
-    unseen = (1 << min(len(tree.points) - leaf * BLOCK, BLOCK)) - 1
+    query, lanes = natural(trail.active[1, slot]), load(trail.bounds, slot * BLOCK)
+    unseen = _first_lanes(len(tree.points) - leaf * BLOCK)
     census, k, turn, reach = question.census, question.k, 0, batch.reaches[query]
     while unseen & within(lanes, trail.cutoffs[query]):
         wanted, count = unseen & within(lanes, trail.cutoffs[query]), 0
@@ -204,8 +273,7 @@ def _measure(
                     wanted &= 1 << lane
             if unseen >> lane & 1:
                 point = trail.points[natural(count)] = item(tree.points, leaf * BLOCK + lane)
-                prefetch(rows.numbers, point * rows.numbers.shape[1])
-                prefetch(rows.vectors, point * rows.vectors.shape[1])
+                send_for_row(rows, point)
                 count += 1
             unseen, wanted = unseen & ~(1 << lane), wanted & ~(1 << lane)
         asked = natural(batch.which[query])
@@ -215,9 +283,6 @@ def _measure(
             )
         for each in range(count):
             point, apart = natural(trail.points[each]), trail.distances[each]
-            heads = headcount(census, point, pools.left_out[query])
-            if heads and reaches(reach, apart):
-                reach = min(reach, admit(pools, spills, query, census, k, point, apart))
-                reach = min(reach, apart) if heads >= k else reach
+            reach = offer(pools, spills, query, census, k, reach, point, apart)
         batch.reaches[query] = reach
         trail.cutoffs[query] = cutoff(ruler.kind, form, reach, batch.slacks[query])
