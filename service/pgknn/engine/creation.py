@@ -111,10 +111,13 @@ def _reserve(connection: Connection, name: str, recipe: Recipe) -> Entry:
 def _census(training: Training) -> dict[str, Any]:
     """What the catalog would otherwise scan the rows for."""
     table = training.table
+    # Reading refused numbers that cannot be measured. A null vector is a fault only in a feature.
+    usable = not any(table[column.name].null_count for column in training.columns if column.kind == "vector")
+    census: dict[str, Any] = {"rows": len(table), "labelled": 0, "usable": usable}
     if training.target is None:
-        return {"rows": len(table), "labelled": 0}
+        return census
     targets = table[training.target]
-    census: dict[str, Any] = {"rows": len(table), "labelled": len(table) - targets.null_count}
+    census["labelled"] = len(table) - targets.null_count
     # The first rows rule out most regressions, whose distinct values would be slow to list.
     if (
         is_number(targets.type)

@@ -116,8 +116,8 @@ BEGIN
 END $$;
 
 -- Checks and describes staged rows. Returns the catalog row that they would have, and their fit. A caller that has
--- the rows at hand can spare every scan but the key's, with `statistics` and with `census`: {rows, labelled, and
--- targets, the distinct values of a numeric target}.
+-- the rows at hand can spare every scan but the key's, with `statistics` and with `census`: {rows, labelled,
+-- targets: the distinct values of a numeric target, usable: whether every value is known to be fit to measure}.
 CREATE FUNCTION knn._prepare(dataset text, staged jsonb, options jsonb, OUT made knn._datasets, OUT fit knn._fits)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -126,9 +126,9 @@ DECLARE
     chosen record := knn._choose_features(description, source, (options #>> '{census,rows}')::bigint);
     features jsonb := to_jsonb(chosen.features);
 BEGIN
-    -- A caller that brings a feature's statistics has checked its numbers.
-    PERFORM knn._check_values(description || jsonb_build_object('features', features - ARRAY(
-        SELECT key FROM jsonb_each(options -> 'statistics') WHERE jsonb_typeof(value -> 'min') <> 'array')), source);
+    IF options #> '{census,usable}' IS DISTINCT FROM 'true' THEN
+        PERFORM knn._check_values(description || jsonb_build_object('features', features), source);
+    END IF;
     description := description || jsonb_build_object('features', features, 'task', knn._choose_task(description,
         CASE WHEN options -> 'census' ? 'targets'
              THEN format('(SELECT jsonb_array_elements_text(%L)::float8 AS %I)', options #> '{census,targets}',
