@@ -1,6 +1,5 @@
 """Making a dataset, and changing its settings."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -8,24 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.engine.codebook import as_matrix, as_numbers
 from pgknn.engine.description import tie_notes
+from pgknn.engine.first_fit import census_of, statistics_of
 from pgknn.engine.learning import with_learned_weights
 from pgknn.errors import InputError, point_out
-from pgknn.model.layout import Layout
 from pgknn.model.schema import Column
 from pgknn.model.settings import LEARNED, check
-from pgknn.model.statistics import Statistics, Summary, needed, summarise_feature
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
-from pgknn.tables.spool import Long, Values, whole
 from pgknn.tables.training import Training, read_training
-from pgknn.tables.types import is_number
-from pgknn.tables.vectors import axes_of
-
-VECTOR_PARTS = 256
-MOST_TARGETS_LISTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -88,8 +79,8 @@ def load(connection: Connection, name: str, training: Training, recipe: Recipe) 
         return _reserve(connection, name, recipe)
     settings = ({"scaling": "none"} if training.unscaled else {}) | recipe.settings
     with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
-        statistics = pool.submit(_statistics, training, settings.get("scaling", "auto"))
-        census = pool.submit(_census, training)
+        statistics = pool.submit(statistics_of, training, settings.get("scaling", "auto"))
+        census = pool.submit(census_of, training)
         staged = writes.stage(connection, training.columns, training.id, training.table)
     resolved = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
     options = vars(recipe) | {each: getattr(training, each) for each in resolved}
@@ -106,58 +97,6 @@ def _reserve(connection: Connection, name: str, recipe: Recipe) -> Entry:
     )
     options = {"id": "id", "generated_id": True, "replace": recipe.replace, "pending": pending}
     return Entry(catalog.call(connection, "_adopt", name, staged, options))
-
-
-def _census(training: Training) -> dict[str, Any]:
-    """What the catalog would otherwise scan the rows for."""
-    table = training.table
-    # Reading refused numbers that cannot be measured. A null vector is a fault only in a feature.
-    usable = not any(table[column.name].null_count for column in training.columns if column.kind == "vector")
-    census: dict[str, Any] = {"rows": len(table), "labelled": 0, "usable": usable}
-    if training.target is None:
-        return census
-    targets = table[training.target]
-    census["labelled"] = len(table) - targets.null_count
-    # The first rows rule out most regressions, whose distinct values would be slow to list.
-    if (
-        is_number(targets.type)
-        and len(targets.slice(0, 2 * MOST_TARGETS_LISTED).unique()) <= MOST_TARGETS_LISTED
-    ):
-        distinct = targets.unique().drop_null()
-        if len(distinct) <= MOST_TARGETS_LISTED:
-            census["targets"] = distinct.to_pylist()
-    return census
-
-
-def _statistics(training: Training, scaling: str) -> Statistics:
-    """Of every column that might become a feature. numpy takes a twentieth of the time that SQL would."""
-    others = {training.id, training.target, *(training.exclude or ())}
-    chosen = [each for each in training.columns if each.name in (training.features or ())]
-    layout = Layout(tuple(chosen or (each for each in training.columns if each.name not in others)))
-    table, labelled = training.table, None
-    if training.target and 0 < table[training.target].null_count < len(table):
-        labelled = whole(table[training.target].is_valid())
-    statistics = {}
-    for column in (*layout.numbers, *layout.vectors):
-        if names := needed(column, layout, scaling):
-            values = table[column.name] if labelled is None else table[column.name].filter(labelled)
-            if column.kind != "vector":
-                statistics[column.name] = summarise_feature(column, as_numbers(whole(values))[:, None], names)
-            elif not values.null_count:  # else the catalog will set it aside or refuse it
-                statistics[column.name] = _summarise_vectors(column, values, names)
-    return statistics
-
-
-def _summarise_vectors(column: Column, vectors: Values, names: tuple[str, ...]) -> Summary:
-    """Those on disk come a few axes at a time, since a median needs every row."""
-    summary: Summary = {name: [] for name in names}
-    for part in (
-        axes_of(vectors, math.ceil(column.dims / VECTOR_PARTS)) if isinstance(vectors, Long) else [vectors]
-    ):
-        matrix = as_matrix(replace(column, dims=part.type.list_size), pa.chunked_array([whole(part)]))
-        for name, values in summarise_feature(column, matrix, names).items():
-            summary[name] += values
-    return summary
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
