@@ -144,19 +144,19 @@ def test_a_fraction_widens_a_column_of_whole_numbers(birds):
     assert birds.get([3, 7])["mass"].tolist() == [10.5, 20]
 
 
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ([{"id": 1, "mass": 5}, {"id": 1, "mass": 6}], "1"),
-        ([{"id": 1, "masss": 5}], "'mass'"),
-        ([{"id": 1, "mass": 5}, {"id": 2, "mass": "heavy"}], "heavy"),
-        ([{"id": 1, "mass": 5.5}, {"id": 2, "mass": np.inf}], "inf"),
-    ],
-)
-def test_a_bad_write_changes_nothing(birds, rows, message):
-    with pytest.raises(ValueError, match=message):
-        birds.upsert(rows)
-    assert len(birds) == 3
+BAD_WRITES = [
+    ([{"id": 1, "mass": 5}, {"id": 1, "mass": 6}], "1 is a duplicate id"),
+    ([{"id": 1, "masss": 5}], "'mass'"),
+    ([{"id": 1, "mass": 5}, {"id": 2, "mass": "heavy"}], "heavy"),
+    ([{"id": 1, "mass": 5.5}, {"id": 2, "mass": np.inf}], "inf"),
+]
+
+
+def test_a_bad_write_changes_nothing(birds):
+    for given, message in BAD_WRITES:
+        with pytest.raises(ValueError, match=message):
+            birds.upsert(given)
+        assert len(birds) == 3
 
 
 def test_a_label_spelled_another_way_does_not_become_a_class(birds):
@@ -268,12 +268,11 @@ def test_a_target_given_as_values_does_not_stay_among_the_features(db):
         assert ds.describe().features == ["x"]
 
 
-@pytest.mark.parametrize("text", ["id,mass\n007,5\n", "id,mass\n7,05\n"])
-def test_a_code_with_a_leading_zero_is_not_taken_for_a_stored_number(db, tmp_path, text):
+def test_a_code_with_a_leading_zero_is_not_taken_for_a_stored_number(db):
     ds = db.create("coded", BIRDS, target="kind", categorical="mass")
-    (tmp_path / "codes.csv").write_text(text)
-    with pytest.raises(pgknn.InputError, match="leading zero"):
-        ds.upsert(tmp_path / "codes.csv")
+    for text in ("id,mass\n007,5\n", "id,mass\n7,05\n"):
+        with pytest.raises(pgknn.InputError, match="leading zero"):
+            ds.upsert(io.StringIO(text))
 
 
 def test_a_row_needs_an_id_when_ids_are_the_users_own(birds):

@@ -60,44 +60,45 @@ def test_a_real_and_a_padded_char_are_at_zero_from_what_was_stored(db, sql, metr
     assert ds.neighbors({"r": 1e60, "c": "AB"}).distances[0, 0] == pytest.approx(1e60)
 
 
-@pytest.mark.parametrize(
-    ("bounds", "days"),
-    [
-        ({">=": "2024-06-01T12:00"}, [2, 3]),
-        ({"<": "2024-06-02T12:00"}, [1, 2]),
-        ({"=": ["2024-06-01T12:00", "2024-06-03"]}, [3]),
-        ({">=": "2024-06-01"}, [1, 2, 3]),
-    ],
-)
-def test_a_time_of_day_is_not_dropped_from_a_filter_on_dates(db, sql, bounds, days):
+DAYS_WITHIN = [
+    ({">=": "2024-06-01T12:00"}, [2, 3]),
+    ({"<": "2024-06-02T12:00"}, [1, 2]),
+    ({"=": ["2024-06-01T12:00", "2024-06-03"]}, [3]),
+    ({">=": "2024-06-01"}, [1, 2, 3]),
+]
+
+
+def test_a_time_of_day_is_not_dropped_from_a_filter_on_dates(db, sql):
     source = "SELECT id, id AS x, date '2024-05-31' + id AS day FROM generate_series(1, 3) id"
     db.create("d", pgknn.Query(source), features=["x"])
     found = "SELECT array_agg(id::int ORDER BY rank) FROM knn.neighbors('d', '[0]', filter => %s)"
-    assert value(sql, found, Jsonb({"day": bounds})) == days
+    for bounds, days in DAYS_WITHIN:
+        assert value(sql, found, Jsonb({"day": bounds})) == days, bounds
+
+
+TASKS = [
+    ([250000, 310000], None),
+    ([0], None),
+    ([0, 1], "classification"),
+    ([0, 1, 2], "classification"),
+    ([0, 0], "classification"),
+    ([2, 4, 2], "classification"),
+]
 
 
 @pytest.mark.parametrize("from_sql", [False, True])
-@pytest.mark.parametrize(
-    ("targets", "task"),
-    [
-        ([250000, 310000], None),
-        ([0], None),
-        ([0, 1], "classification"),
-        ([0, 1, 2], "classification"),
-        ([0, 0], "classification"),
-        ([2, 4, 2], "classification"),
-    ],
-)
-def test_too_few_numbers_to_repeat_do_not_decide_the_task(db, sql, targets, task, from_sql):
-    rows = [{"x": x, "y": y} for x, y in enumerate(targets)]
-    if from_sql:
-        rows = pgknn.Query(f"SELECT * FROM unnest(ARRAY{targets}) WITH ORDINALITY given (y, x)")
-    if task:
-        db.create("d", rows, target="y")
-        assert value(sql, "SELECT task FROM knn.datasets") == task
-    else:
-        with pytest.raises(pgknn.InputError, match="task="):
+def test_too_few_numbers_to_repeat_do_not_decide_the_task(db, sql, from_sql):
+    for targets, task in TASKS:
+        rows = [{"x": x, "y": y} for x, y in enumerate(targets)]
+        if from_sql:
+            rows = pgknn.Query(f"SELECT * FROM unnest(ARRAY{targets}) WITH ORDINALITY given (y, x)")
+        if task:
             db.create("d", rows, target="y")
+            assert value(sql, "SELECT task FROM knn.datasets") == task, targets
+            db.drop("d")
+        else:
+            with pytest.raises(pgknn.InputError, match="task="):
+                db.create("d", rows, target="y")
 
 
 def test_a_fraction_among_classes_names_the_task(db):
@@ -114,23 +115,23 @@ def test_arrays_too_precise_for_a_vector_are_refused_for_that_reason(db, options
     assert "Cast" not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    ("source", "options", "id"),
-    [
-        ("SELECT * FROM shop", {}, "cust_no"),
-        ("SELECT cust_no, age, pet FROM shop WHERE age > 3", {}, "cust_no"),
-        ("SELECT * FROM shop", {"features": ["cust_no"]}, "id"),
-        ("SELECT cust_no, pet FROM shop", {}, "id"),
-        ("SELECT *, -cust_no AS id FROM shop", {}, "id"),
-        ("SELECT shop.* FROM shop, generate_series(1, 2)", {}, "id"),
-    ],
-)
+IDS = [
+    ("SELECT * FROM shop", {}, "cust_no"),
+    ("SELECT cust_no, age, pet FROM shop WHERE age > 3", {}, "cust_no"),
+    ("SELECT * FROM shop", {"features": ["cust_no"]}, "id"),
+    ("SELECT cust_no, pet FROM shop", {}, "id"),
+    ("SELECT *, -cust_no AS id FROM shop", {}, "id"),
+    ("SELECT shop.* FROM shop, generate_series(1, 2)", {}, "id"),
+]
+
+
 @pytest.mark.filterwarnings("ignore:Rows were given new ids")
-def test_a_tables_primary_key_is_the_id(db, sql, shop, source, options, id):
-    db.create("d", pgknn.Query(source), target="pet", **options).refresh()
-    described = value(sql, "SELECT knn._describe('d')")
-    assert described["id"] == id
-    assert ("cust_no" in described["features"]) == (id != "cust_no")
+def test_a_tables_primary_key_is_the_id(db, sql, shop):
+    for source, options, id in IDS:
+        db.create("d", pgknn.Query(source), target="pet", **options).refresh()
+        described = value(sql, "SELECT knn._describe('d')")
+        assert (described["id"], "cust_no" in described["features"]) == (id, id != "cust_no"), source
+        db.drop("d")
 
 
 def test_a_refresh_stores_new_columns_without_comparing_them(shop, sql):
@@ -159,25 +160,25 @@ def test_a_column_that_comes_back_into_the_features_is_pointed_out(shop, sql):
     assert 'now compares "sex"' in notices[0]
 
 
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        ("""configure('shop', class_weight => '{"Dog": 5}')""", 'Did you mean "dog"'),
-        ("""create('d', 'shop', 'pet', settings => '{"class_weight": {"Dog": 5}}')""", 'Did you mean "dog"'),
-        (
-            """predict('shop', '{"age": 1, "sex": "1"}', settings => '{"class_weight": {"Dog": 5}}')""",
-            '"dog"',
-        ),
-        ("configure('shop', k => 31)", "k cannot be 31.*only 30 rows"),
-        ("tune('shop', metric => '{manhatan}')", 'Did you mean "manhattan"'),
-        ("tune('shop', weights => '{distanse}')", 'Did you mean "distance"'),
-        ("tune('shop', groups => 'yeer')", 'Did you mean "year"'),
-    ],
-)
-def test_sql_refuses_at_once_what_could_not_work(shop, sql, call, words):
+REFUSED = [
+    ("""configure('shop', class_weight => '{"Dog": 5}')""", 'Did you mean "dog"'),
+    ("""create('d', 'shop', 'pet', settings => '{"class_weight": {"Dog": 5}}')""", 'Did you mean "dog"'),
+    (
+        """predict('shop', '{"age": 1, "sex": "1"}', settings => '{"class_weight": {"Dog": 5}}')""",
+        '"dog"',
+    ),
+    ("configure('shop', k => 31)", "k cannot be 31.*only 30 rows"),
+    ("tune('shop', metric => '{manhatan}')", 'Did you mean "manhattan"'),
+    ("tune('shop', weights => '{distanse}')", 'Did you mean "distance"'),
+    ("tune('shop', groups => 'yeer')", 'Did you mean "year"'),
+]
+
+
+def test_sql_refuses_at_once_what_could_not_work(shop, sql):
     sql.execute("""SELECT knn.configure('shop', k => 30, class_weight => '{"dog": 5}')""")
-    with pytest.raises(psycopg.errors.InvalidParameterValue, match=words):
-        sql.execute(f"SELECT knn.{call}")
+    for call, words in REFUSED:
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match=words):
+            sql.execute(f"SELECT knn.{call}")
 
 
 def test_the_databases_owner_may_create_datasets(sql):
