@@ -13,24 +13,8 @@ from pgknn.tables.training import read_training
 from tests.tables.reading import train
 
 TEXTS = [
-    *(
-        "007",
-        "1",
-        "1.5",
-        "-3",
-        "NA",
-        "?",
-        "",
-        " ",
-        " padded ",
-        "\xa0x",
-        "=1+1",
-        "'=x",
-        "''=x",
-        "'",
-        "'1",
-        "'tis",
-    ),
+    *("007", "1", "1.5", "-3", "NA", "?", "", " ", " padded ", "\xa0x"),
+    *("=1+1", "'=x", "''=x", "'", "'1", "'tis", "5 mm", "'5 mm", "+1.2.3"),
     *("+", "-", "@a", "true", "inf", "2024-01-31", "Mon, 5 Jan 2024", "1/2/24", "[1, 2]", "1,5", "$3", "5%"),
     *('a"b', '"', "a;b", "a\tb", "a\nb", "a\r\nb", "a\n", "#x", "é", "word", "Total", "9" * 25, None),
 ]
@@ -58,19 +42,16 @@ def test_export_then_create_gives_the_same_rows_and_types(name, tmp_path):
     assert train(tmp_path / name, target="=name, odd").table == TYPED
 
 
-def test_any_text_survives_csv(tmp_path):
-    generator = random.Random(0)
-    for _ in range(6):
-        columns = {f"c{n}": generator.choices(generator.sample(TEXTS, 2), k=4) for n in range(40)}
-        columns |= {f"alone{n}": [text, text, None, text] for n, text in enumerate(TEXTS)}
-        columns = {name: texts for name, texts in columns.items() if any(text is not None for text in texts)}
-        table = pa.table({"id": range(4), **columns}).cast(
-            pa.schema([("id", pa.int64()), *((name, pa.string()) for name in columns)])
-        )
-        export.write(
-            table.to_batches(generator.choice([1, 4])), table.schema, tmp_path / "r.csv", target="c0"
-        )
-        assert read_training(tmp_path / "r.csv", name="d", target="c0").table.to_pydict() == table.to_pydict()
+@pytest.mark.parametrize("batch_rows", [1, 4])
+def test_any_text_survives_csv(batch_rows, tmp_path):
+    generator = random.Random(batch_rows)
+    columns = {f"c{n}": generator.choices(generator.sample(TEXTS, 2), k=4) for n in range(120)}
+    columns |= {f"alone{n}": [text, text, None, text] for n, text in enumerate(TEXTS)}
+    columns = {name: texts for name, texts in columns.items() if any(text is not None for text in texts)}
+    table = pa.table({"id": range(4), **columns, "label": ["NA", "?", None, "word"]})
+    for rows, target in [(table, "label"), *((table.select(["id", f"c{n}"]), f"c{n}") for n in range(3))]:
+        export.write(rows.to_batches(batch_rows), rows.schema, tmp_path / "r.csv", target=target)
+        assert read_training(tmp_path / "r.csv", name="d", target=target).table == rows
 
 
 def test_any_text_survives_json_lines_and_other_programs_read_the_same(tmp_path):
@@ -79,6 +60,13 @@ def test_any_text_survives_json_lines_and_other_programs_read_the_same(tmp_path)
     export.write([table], table.schema, tmp_path / "r.jsonl")
     assert list(map(json.loads, (tmp_path / "r.jsonl").read_bytes().splitlines())) == table.to_pylist()
     assert read_training(tmp_path / "r.jsonl", name="d").table == table
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.jsonl"])
+def test_text_that_reads_as_amounts_with_a_unit_survives(name, tmp_path):
+    table = pa.table({"id": range(12), "size": [f"{number} mm" for number in range(12)]})
+    export.write([table], table.schema, tmp_path / name)
+    assert train(tmp_path / name).table == table
 
 
 def test_piped_csv_guards_formulas_and_nothing_else():

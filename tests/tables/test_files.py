@@ -1,10 +1,12 @@
 import gzip
 import io
 import sys
+import tempfile
 from datetime import date, datetime
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from pyarrow import parquet
 
@@ -66,6 +68,14 @@ def test_paths_standard_input_and_text_streams_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
     for source in (tmp_path / "rows.csv", str(tmp_path / "rows.parquet"), "-", io.StringIO(CLEAN)):
         assert read_training(source, name="d").table == clean
+
+
+def test_a_temporary_file_is_read_and_a_frame_with_a_column_called_read_is_no_file(tmp_path):
+    with tempfile.NamedTemporaryFile("w+", dir=tmp_path) as file:
+        file.write(CLEAN)
+        file.seek(0)
+        assert read_training(file, name="d").table == train(CLEAN).table
+    assert values(train(pd.DataFrame({"read": [5, 9]})), "read") == [5, 9]
 
 
 def test_npy_is_an_array_and_never_unpickled(tmp_path):
@@ -130,6 +140,13 @@ def test_json_keeps_long_integers_dates_and_zones():
 def test_a_broken_file_is_refused_with_its_cause(content, message):
     with pytest.raises(InputError, match=f"Dataset 'd': .*{message}"):
         train(content)
+
+
+def test_an_empty_json_file_makes_no_dataset_and_asks_nothing(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n")
+    with pytest.raises(InputError, match="empty"):
+        train(tmp_path / "rows.jsonl")
+    assert len(query(tmp_path / "rows.jsonl", schema_of(CLEAN)).table) == 0
 
 
 def test_a_missing_file_is_named(tmp_path):

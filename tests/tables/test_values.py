@@ -59,6 +59,7 @@ def test_cells_are_read_as_what_they_spell(cells, expected):
         (["1", "1e101"], "row 2.*1e100"),
         (["1.5", "2.5", "3,5"], "row 3.*decimal point"),
         (["$1", "€2"], "row 2.*one currency"),
+        ([f"{number}.5 mm" for number in range(11)], r"row 1.*'0.5 mm' has a unit.*categorical=\['x'\]"),
         (["5%", "0.1"], "row 2.*percentages"),
         (["01/02/2024", "03/04/2024"], "row 1.*ambiguous"),
         (["0000-01-01"], "not a date"),
@@ -89,6 +90,11 @@ def test_a_word_among_numbers_is_text_where_nothing_is_measured(option):
 def test_codes_that_are_often_plain_digits_are_text():
     tickets = [*range(1000, 1060), *(f"PC {number}" for number in range(20))]
     assert types(train(column(*tickets)))["x"] == "text"
+
+
+def test_a_few_amounts_with_a_unit_and_codes_that_end_in_letters_are_categories():
+    for cells in (["36 months", "60 months"], [f"{row}{seat}" for row in range(1, 9) for seat in "AB"]):
+        assert values(train(column(*cells)), "x") == cells
 
 
 def test_declared_categories_that_differ_only_as_text_stay_apart():

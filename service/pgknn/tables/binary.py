@@ -1,13 +1,11 @@
 """Parquet and .npy files, a block at a time."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from pgknn.model.schema import Schema
 from pgknn.tables import spool
@@ -39,25 +37,15 @@ def read_npy(file: IO[bytes], schema: Schema | None) -> Sheet:
     if size <= spool.BLOCK_BYTES or dtype.hasobject or len(shape) < (1 if dtype.names else 2):
         file.seek(0)
         return from_memory(np.load(file, allow_pickle=False), schema)
+    check_flat(shape)
     rows, step = shape[0], max(1, spool.BLOCK_BYTES * shape[0] // size)
 
-    def read(first: int, count: int) -> NDArray[Any]:
-        file.seek(offset + first * dtype.itemsize)
-        return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
+    def block(start: int) -> Sheet:
+        # Mapped anew each time, so that the pages already read do not stay in this process's memory.
+        mapped = np.memmap(file, dtype, "r", offset, shape, "F" if by_column else "C")
+        return from_memory(np.array(mapped[start : start + step]), schema)
 
-    def sheets() -> Iterator[Sheet]:
-        width = math.prod(shape[1:])
-        for start in range(0, rows, step):
-            count = min(step, rows - start)
-            if by_column:
-                block = np.column_stack([read(axis * rows + start, count) for axis in range(width)])
-            else:
-                block = read(start * width, count * width)
-            yield from_memory(block.reshape(count, *shape[1:]), schema)
-
-    check_flat(shape)
-    top = next(sheets())
+    top, sheets = block(0), map(block, range(0, rows, step))
     if top.matrix is not None:
-        return replace(top, rows=rows, matrix=gathered([to_arrow(sheet.matrix)] for sheet in sheets())[0])
-    columns = gathered([to_arrow(column) for column in sheet.columns] for sheet in sheets())
-    return replace(top, rows=rows, columns=columns)
+        return replace(top, rows=rows, matrix=gathered([to_arrow(sheet.matrix)] for sheet in sheets)[0])
+    return replace(top, rows=rows, columns=gathered(list(map(to_arrow, sheet.columns)) for sheet in sheets))

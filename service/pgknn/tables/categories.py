@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from pgknn.tables.cells import shown
 from pgknn.tables.labels import examples, likeness, respelled
-from pgknn.tables.spool import Long, Values
+from pgknn.tables.spool import Values
 from pgknn.tables.text import NO_LABEL, without
-from pgknn.tables.types import contiguous
 
 Category = str | None
 Looks = Mapping[Category, list[Category]]
@@ -62,7 +61,7 @@ def match_categories(
             doubtful[new] = alike[0]
     notes = []
     if gaps:
-        text = without(text if isinstance(text, Long) else contiguous(text), tuple(gaps))
+        text = without(text, tuple(gaps))
     if meant:
         text = respelled(text, meant)
         pairs = examples([f"{new!a} as {old!a}" for new, old in meant.items()])

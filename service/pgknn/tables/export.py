@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -20,8 +20,8 @@ from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, filled, matches
 from pgknn.tables.dates import DATE
 from pgknn.tables.inference import infer
-from pgknn.tables.numbers import NUMBER
-from pgknn.tables.text import FORMULA, MARKED, NO_LABEL, PADDED
+from pgknn.tables.numbers import MEASURE, NUMBER
+from pgknn.tables.text import FORMULA, GAP, PADDED, VALUE, marks
 from pgknn.tables.types import contiguous, is_list
 from pgknn.tables.vectors import damaged
 
@@ -29,6 +29,7 @@ Batches = Iterable[pa.RecordBatch | pa.Table]
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _JSON_LINES = (".jsonl", ".ndjson")
+_TEXT = (pa.string(), pa.large_string())
 _CELLS_AT_ONCE = 1_000_000
 
 
@@ -101,7 +102,9 @@ def _write_parquet(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> in
     from pyarrow import parquet
 
     rows = 0
-    with parquet.ParquetWriter(stream, schema) as writer:
+    # Trying a dictionary on measurements, which seldom repeat, takes longer than writing them.
+    repeating = [field.name for field in schema if not (is_list(field.type) or field.type == pa.float64())]
+    with parquet.ParquetWriter(stream, schema, use_dictionary=repeating) as writer:
         for batch in batches:
             writer.write(batch)
             rows += batch.num_rows
@@ -120,9 +123,8 @@ def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) ->
 
 
 def _as_json(values: pa.Array) -> pa.Array:
-    if values.type in (pa.string(), pa.large_string()):
-        distinct = values.cast(pa.string()).dictionary_encode()
-        return _json_strings(distinct.dictionary).take(distinct.indices)
+    if values.type in _TEXT:
+        return _by_distinct(values, _json_strings)
     if is_list(values.type):
         return _bracketed(values)
     if pa.types.is_temporal(values.type):
@@ -132,10 +134,15 @@ def _as_json(values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
+def _by_distinct(text: pa.Array, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    encoded = text.cast(pa.string()).dictionary_encode()
+    return spell(encoded.dictionary).take(encoded.indices)
+
+
 def _json_strings(text: pa.Array) -> pa.Array:
     """Text that spells a number or a date has a character escaped, which tells pgknn to keep it text."""
     quoted = pc.binary_join_element_wise('"', text, '"', "")
-    spells = matches(pc.utf8_trim_whitespace(text), f"{NUMBER}|{DATE}")
+    spells = matches(pc.utf8_trim_whitespace(text), f"{NUMBER}|{DATE}|{MEASURE}")
     odd = pc.match_substring_regex(text, r'["\\\x00-\x1f]')
     escaped = [json.dumps(cell, ensure_ascii=False) for cell in text.filter(odd).to_pylist()]
     quoted = pc.replace_with_mask(quoted, odd, pa.array(escaped, pa.string()))
@@ -168,13 +175,13 @@ def write_csv(
     An apostrophe goes before text that a spreadsheet would run. If `restorable`, it also goes before text
     that would be read back as something else: a number, a date, a blank, or itself without its padding.
     """
-    names = _quoted(_guarded(pa.array(schema.names, pa.string()), restorable))
+    names = _csv_text(pa.array(schema.names, pa.string()), PADDED if restorable else "")
     stream.write((delimiter.join(names.to_pylist()) + "\n").encode())
     rows = 0
     for columns in _pieces(batches, schema):
         texts = [
-            _quoted(_guarded(values, restorable, _mistaken(values, name == target) if restorable else None))
-            if values.type in (pa.string(), pa.large_string())
+            _csv_text(values, _mistaken(values, name == target) if restorable else "")
+            if values.type in _TEXT
             else _printed(values)
             for name, values in zip(schema.names, columns, strict=True)
         ]
@@ -185,26 +192,28 @@ def write_csv(
     return rows
 
 
-def _guarded(text: pa.Array, restorable: bool, mistaken: pa.Array | None = None) -> pa.Array:
-    text = text.cast(pa.string())
-    marked = pc.and_not(matches(text, FORMULA), matches(text, r"[+-][\d.]+"))
-    marked = pc.or_(marked, matches(text, f"{MARKED}|{PADDED}" if restorable else MARKED))
-    if mistaken is not None:
-        marked = pc.or_(marked, mistaken)
-    return pc.if_else(marked, pc.binary_join_element_wise("'", text, ""), text) if marked.true_count else text
+def _csv_text(text: pa.Array, also: str = "") -> pa.Array:
+    """Marked where it is a formula, looks marked already or matches the pattern `also`; and quoted."""
+
+    def spell(distinct: pa.Array) -> pa.Array:
+        marked = pc.and_not(matches(distinct, FORMULA), matches(distinct, r"[+-][\d.]+"))
+        if (like_marked := marks(distinct)) is not None:
+            marked = pc.or_(marked, like_marked)
+        if also:
+            marked = pc.or_(marked, matches(distinct, also))
+        return _quoted(pc.if_else(marked, pc.binary_join_element_wise("'", distinct, ""), distinct))
+
+    return _by_distinct(text, spell)
 
 
-def _mistaken(text: pa.Array, label: bool) -> pa.Array:
-    """Which cells would not come back as text. One mark is enough to keep a whole column text."""
-    text = text.cast(pa.string())
-    gaps = pc.is_in(text, pa.array(NO_LABEL if label else (), pa.string()))
-    cells = Cells("", text, "written")
+def _mistaken(text: pa.Array, label: bool) -> str:
+    """A pattern for the cells that would not come back as text. One mark keeps a whole column text."""
+    cells = Cells("", text.cast(pa.string()), "written")
     with suppress(InputError):
         # A note means a close call, which the rows of other batches could turn.
         if not filled(text) or (infer(cells, "feature").type == pa.string() and not cells.origin.notes):
-            return gaps
-    markable = matches(pc.binary_join_element_wise("'", text, ""), MARKED)
-    return pc.or_(gaps, markable)
+            return f"{PADDED}|{GAP}" if label else PADDED
+    return f"{PADDED}|{GAP}|{VALUE}|{MEASURE}"
 
 
 def _quoted(text: pa.Array) -> pa.Array:
@@ -218,7 +227,8 @@ def _quoted(text: pa.Array) -> pa.Array:
 
 
 def _bracketed(vectors: pa.Array) -> pa.Array:
-    components = vectors.cast(pa.list_(vectors.type.value_type))
+    # Copied, since casting a slice of lists would cast all that it was cut from.
+    components = pa.concat_arrays([vectors]).cast(pa.list_(vectors.type.value_type))
     digits = components.cast(pa.list_(pa.string()))
     if vectors.type.value_type == pa.float32() and filled(vectors):
         read_back = digits.flatten().cast(pa.float64()).to_numpy().reshape(filled(vectors), -1)
@@ -229,12 +239,13 @@ def _bracketed(vectors: pa.Array) -> pa.Array:
 
 def _printed(values: pa.Array) -> pa.Array:
     if is_list(values.type):
-        return _quoted(_bracketed(values))
+        return pc.binary_join_element_wise('"', _bracketed(values), '"', "")
     if values.type == pa.bool_():
         return pc.if_else(values, "True", "False")
     text = values.cast(pa.string())
     if pa.types.is_floating(values.type):
-        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+        has_whole = pc.equal(pc.floor(values), values).true_count
+        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0") if has_whole else text
     if pa.types.is_timestamp(values.type):
         return pc.replace_substring_regex(text, r"\.0+(Z?)$", r"\1")
-    return _quoted(_guarded(text, False)) if pa.types.is_dictionary(values.type) else text
+    return _csv_text(text) if pa.types.is_dictionary(values.type) else text

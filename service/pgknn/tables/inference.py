@@ -11,7 +11,7 @@ from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, filled, first, matches
 from pgknn.tables.dates import DATE, iso_dates, read_dates
 from pgknn.tables.natives import as_json
-from pgknn.tables.numbers import NUMBER, finite, plain_numbers, read_numbers
+from pgknn.tables.numbers import MEASURE, NUMBER, finite, plain_numbers, read_numbers
 from pgknn.tables.spool import Values, blocks_of, each
 from pgknn.tables.text import BOOLEAN, marks, read_booleans, read_text, spelled
 from pgknn.tables.types import is_list
@@ -98,7 +98,22 @@ def _parse(cells: Cells, role: Role) -> pa.Array | None:
         return parse_lists(cells) if _all_fit(cells, VECTOR, "a vector", role) else None
     if written and not matches(sample, BOOLEAN).false_count and not matches(text, BOOLEAN).false_count:
         return read_booleans(cells)
+    if role == "feature" and common(MEASURE):
+        _refuse_measures(cells)
     return None
+
+
+def _refuse_measures(cells: Cells) -> None:
+    """Amounts with a unit would pass for categories. Dropping it is unsafe, as a query may use another."""
+    found = each(pc.extract_regex, cells.values, f"^{MEASURE}$")
+    if filled(found) < filled(cells.values) or not _is_varied(cells.values.drop_null()):
+        return
+    if len(each(pc.struct_field, found, "unit").unique().drop_null()) == 1:
+        cells.refuse(
+            cells.values.is_valid(),
+            "has a unit, as the column's other values do. Remove the units, or if the column holds "
+            f"categories, pass categorical=[{cells.name!r}].",
+        )
 
 
 def _are_codes(cells: Cells, role: Role) -> bool:
@@ -135,7 +150,7 @@ def _all_fit(cells: Cells, pattern: str, what: str, role: Role) -> bool:
     if fits.false_count > fits.true_count:
         return False
     if fits.false_count * 10 > filled(fits) and _is_varied(words):  # codes, such as ticket numbers
-        if matches(words, r"-?[\d.,]+ ?\pL+").true_count * 2 > len(words):
+        if matches(words, MEASURE).true_count * 2 > len(words):
             cells.note(f"mixes numbers with text like {words[0].as_py()!r}, so all were taken as categories.")
         return False
     remedy = "task='classification'" if role == "target" else f"categorical=[{cells.name!r}]"

@@ -102,8 +102,10 @@ class _Block:
 
 
 def read_json(file: IO[bytes], name: str, expected: Expected) -> Sheet:
-    start = file.tell()
-    if not file.read(1 << 16).lstrip().startswith(b"{"):  # an array, which has no lines to be cut at
+    start, head = file.tell(), file.read(1 << 16).lstrip()
+    if not head and expected.schema is None and not file.read(1):
+        raise InputError("The file is empty. Give one with rows.")
+    if not head.startswith(b"{"):  # an array, which has no lines to be cut at
         file.seek(start)
         sheet = from_memory(_Block(file.read(), 1, name).records, expected.schema)
         return replace(sheet, spelling="json", origin=Origin(file=True))

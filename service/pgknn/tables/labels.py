@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.tables.cells import first, naming
-from pgknn.tables.spool import Long, Values, each
-from pgknn.tables.types import contiguous
+from pgknn.tables.spool import Values, each
 
 
 def likeness(text: str) -> str:
@@ -42,11 +41,8 @@ def lookalike_notes(labels: pa.Array) -> tuple[str, ...]:
     )
 
 
-def match_labels(
-    labels: pa.Array | pa.ChunkedArray, classes: Iterable[Any], *, dataset: str
-) -> tuple[pa.Array, tuple[str, ...]]:
+def match_labels(labels: Values, classes: Iterable[Any], *, dataset: str) -> tuple[Values, tuple[str, ...]]:
     """The labels, with each new one that looks like a single stored class read as that class; and notes."""
-    labels = labels if isinstance(labels, Long) else contiguous(labels)
     if labels.type != pa.string():
         return labels, ()
     stored = {str(label) for label in classes}

@@ -76,8 +76,7 @@ def _by_position(sheet: Sheet, schema: Schema, labelled: bool) -> Sheet:
             return replace(sheet.in_columns(), names=names)
     lined = sheet.origin.lines is not None
     if lined and sheet.width > 1 and not filled(sheet.cells(sheet.names[-1]).values):  # ends in a separator
-        shorter = replace(sheet, names=sheet.names[:-1], columns=sheet.columns[:-1])
-        return _by_position(shorter, schema, labelled)
+        return _by_position(sheet.without(sheet.names[-1]), schema, labelled)
     raise InputError(
         f"The rows have {sheet.width:,} unnamed values each, but the dataset has {len(features):,} features "
         f"({_listing(features)}) among {len(own):,} columns. Give those in order, or name the columns."
@@ -110,7 +109,3 @@ def require(sheet: Sheet, names: Sequence[str], what: str, schema: Schema) -> No
             raise InputError(
                 f"Column {name!r} is absent from {row}. Give it, as None if the value is unknown."
             )
-
-
-def empty(names: Sequence[str]) -> Sheet:
-    return Sheet(names, [pa.nulls(0)] * len(names), 0)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,8 @@ def _has_once(given: list[Any], names: Set[str]) -> bool:
 
 
 def from_arrow(names: Sequence[str], columns: Sequence[Any], rows: int) -> Sheet:
-    kept = [name != "__index_level_0__" for name in names]  # what pandas calls a nameless index that it saves
-    return Sheet(list(compress(names, kept)), list(compress(columns, kept)), rows, "typed")
+    # That is what pandas calls a nameless index that it saves.
+    return Sheet(names, columns, rows, "typed").without("__index_level_0__")
 
 
 def _from_pandas(frame: Any) -> Sheet:

@@ -33,9 +33,8 @@ def resolve(name: object, valid: Collection[str], what: str = "column") -> str:
     return found
 
 
-def resolve_all(names: Iterable[object] | str | int, valid: Collection[str], what: str) -> tuple[str, ...]:
-    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-    return tuple(dict.fromkeys(resolve(name, valid, what) for name in listed))
+def resolve_all(names: Iterable[str], valid: Collection[str], what: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(resolve(name, valid, what) for name in names))
 
 
 def free_name(wanted: str, taken: Iterable[str]) -> str:

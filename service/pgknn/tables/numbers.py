@@ -24,6 +24,8 @@ def _form(point: str, group: str) -> str:
 _WITH_POINT = _form(r"\.", ",")
 _WITH_COMMA = _form(",", r"\.")
 NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
+# As in 39.1 mm. Letters are all past "@", and the class of them would be slow to compile.
+MEASURE = r"-?\d[\d.,]*[ \x{a0}\x{202f}]?(?P<unit>[^\x00-@]+(?:/[^\x00-@]+)?)"
 
 
 def decimal_mark(sample: pa.Array) -> str:

@@ -14,11 +14,11 @@ from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
 from pgknn.tables.long_table import Table, table_of
-from pgknn.tables.matching import aligned, empty, require
+from pgknn.tables.matching import aligned, require
 from pgknn.tables.names import find, resolve, resolve_all
 from pgknn.tables.natives import to_cells
 from pgknn.tables.numbers import finite
-from pgknn.tables.sheet import Sheet, is_name
+from pgknn.tables.sheet import Sheet, empty, is_name
 from pgknn.tables.sources import load
 from pgknn.tables.spool import whole
 from pgknn.tables.text import with_gaps_as_in_numbers
@@ -125,12 +125,7 @@ def _arranged(
             source_name = resolve(option, sheet.names, f"{what} column")
             given[name] = sheet.cells(source_name)
             if source_name not in schema.by_name:
-                others = [
-                    pair for pair in zip(sheet.names, sheet.columns, strict=True) if pair[0] != source_name
-                ]
-                sheet = replace(
-                    sheet, names=[pair[0] for pair in others], columns=[pair[1] for pair in others]
-                )
+                sheet = sheet.without(source_name)
         else:
             given[name] = sheet.beside(name, option, what)
     return sheet, given

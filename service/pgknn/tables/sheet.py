@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,12 @@ class Sheet:
             columns = list(self.matrix.T)
         return replace(self, names=numbered(self.width), columns=columns, matrix=None)
 
+    def without(self, name: str) -> "Sheet":
+        kept = [each != name for each in self.names]
+        return replace(
+            self, names=list(compress(self.names, kept)), columns=list(compress(self.columns, kept))
+        )
+
     def cells(self, name: str) -> Cells:
         if self.names.count(name) > 1:
             raise InputError(f"Two columns are named {name!r}. Rename one.")
@@ -70,6 +77,10 @@ class Sheet:
                 f"{option}= has {len(values):,} values for {self.rows:,} rows. Give one a row, or a name."
             )
         return to_cells(name, values, "loose", self.origin)
+
+
+def empty(names: Sequence[str]) -> Sheet:
+    return Sheet(names, [pa.nulls(0)] * len(names), 0)
 
 
 def is_name(option: object) -> bool:

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import io
 import os
 import re
 import sys
@@ -49,13 +48,7 @@ def is_spent(source: Any) -> bool:
 
 
 def _is_stream(source: object) -> bool:
-    return (
-        isinstance(source, io.IOBase) or callable(getattr(type(source), "read", None)) or _wraps_file(source)
-    )
-
-
-def _wraps_file(source: object) -> bool:
-    return isinstance(getattr(source, "__dict__", {}).get("file"), io.IOBase)  # as tempfile's objects do
+    return callable(getattr(source, "read", None))
 
 
 def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
@@ -133,7 +126,7 @@ def _from_text(file: IO[bytes], head: bytes, name: str, expected: Expected) -> S
 
 
 def _check_text(file: IO[bytes], name: str) -> None:
-    decoder, line, nul_line, data = codecs.getincrementaldecoder("utf-8")(), 1, 0, b" "
+    decoder, line, data = codecs.getincrementaldecoder("utf-8")(), 1, b" "
     while data:
         data = file.read(spool.BLOCK_BYTES)
         try:
@@ -144,8 +137,7 @@ def _check_text(file: IO[bytes], name: str) -> None:
                 f"{name} is not UTF-8 text: line {line} has the byte {error.object[error.start]:#04x}. "
                 f"Save it as UTF-8, or give a {_FORMATS} file."
             ) from None
-        if not nul_line and (nul := data.find(b"\0")) >= 0:
-            nul_line = line + data.count(b"\n", 0, nul)
+        if (nul := data.find(b"\0")) >= 0:
+            line += data.count(b"\n", 0, nul)
+            raise InputError(f"{name} has a NUL byte on line {line}. Remove it, or save the file as UTF-8.")
         line += data.count(b"\n")
-    if nul_line:
-        raise InputError(f"{name} has a NUL byte on line {nul_line}. Remove it, or save the file as UTF-8.")

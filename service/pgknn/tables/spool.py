@@ -184,7 +184,7 @@ def each(function: Callable[..., pa.Array], *arguments: Any) -> Values:
         if isinstance(long, Long):
             break
     else:
-        return function(*arguments)
+        return contiguous(function(*arguments))
 
     def call(start: int, block: pa.Array) -> pa.Array:
         def part(argument: Any) -> Any:

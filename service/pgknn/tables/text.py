@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from pgknn.tables.cells import Cells, blanked, contains, matches, starts
 from pgknn.tables.dates import DATE
-from pgknn.tables.numbers import NUMBER
+from pgknn.tables.numbers import MEASURE, NUMBER
 from pgknn.tables.spool import Values, blocks_of, each
 from pgknn.tables.types import MAX_CELL_BYTES, is_number
 from pgknn.tables.vectors import VECTOR
@@ -20,10 +20,10 @@ NO_VALUE = (*NO_LABEL, "", "na", "n.a.", "NAN", "NaT", "None", "none", "Null", "
 BOOLEAN = "(?i:true|false)"
 FORMULA = r"(?s:[=+\-@\t\r].+)"
 PADDED = r"(?s:|[\s\pZ\v\x1c-\x1f\x85].*|.*[\s\pZ\v\x1c-\x1f\x85])"
-_GAP = "|".join(rf"\Q{word}\E" for word in NO_LABEL)
+GAP = "|".join(rf"\Q{word}\E" for word in NO_LABEL)
 VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}"
 # An apostrophe is a mark only before text that needs one, so 'tis and 'quoted' keep theirs.
-MARKED = f"'+(?:{FORMULA}|{PADDED}|{_GAP}|{VALUE})"
+_MARKED = f"'+(?:{FORMULA}|{PADDED}|{GAP}|{VALUE}|{MEASURE})"
 
 
 def trimmed(text: pa.Array) -> pa.Array:
@@ -41,7 +41,7 @@ def marks(text: pa.Array) -> pa.Array | None:
     """Which cells are marked as literal text, or None if none is."""
     if not starts(text, "'").true_count:
         return None
-    marked = matches(text, MARKED)
+    marked = matches(text, _MARKED)
     return marked if marked.true_count else None
 
 

@@ -17,9 +17,9 @@ from pgknn.tables.inference import Role, as_written, infer, infer_ids
 from pgknn.tables.labels import lookalike_notes
 from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.names import check_names, check_width, folded, free_name, resolve, resolve_all
-from pgknn.tables.sheet import Sheet, is_name
+from pgknn.tables.sheet import Sheet, empty, is_name
 from pgknn.tables.sources import load
-from pgknn.tables.spool import whole
+from pgknn.tables.spool import Values, whole
 from pgknn.tables.text import with_gaps_as_in_numbers
 from pgknn.tables.types import MAX_COLUMNS, column_of
 from pgknn.tables.vectors import DAMAGE, damaged
@@ -60,19 +60,11 @@ def read_training(
         exclude, categorical = _listed(exclude), _listed(categorical)
         named = [str(option) for option in (target, id) if is_name(option)]
         sheet = load(source, Expected(header, named))
-        mentioned = [*named, *_listed(features), *exclude, *categorical]
-        sheet, unscaled = _with_array_named(sheet, by_column=any(map(str.isdecimal, mentioned)))
-        check_names(sheet.names)
-        if not sheet.names and not sheet.rows:  # all that is known of the columns is what the options say
-            names = list(dict.fromkeys(mentioned))
-            sheet = replace(sheet, names=names, columns=[pa.nulls(0)] * len(names))
-        if not sheet.names and sheet.rows:
-            raise InputError("The rows have no columns. Give at least one feature.")
+        sheet, unscaled = _with_named_columns(sheet, [*named, *_listed(features), *exclude, *categorical])
 
         cells = {column: sheet.cells(column) for column in sheet.names}
         target = _place(sheet, cells, target, "target")
         id, ids = _choose_id(sheet, cells, _place(sheet, cells, id, "id"), target, _listed(features))
-        ids = sheet.stow(ids)
         generated = id not in cells
         check_width(len(cells))
         valid = [*cells, id] if generated else list(cells)
@@ -84,18 +76,18 @@ def read_training(
         used = [each for each in chosen or cells if each not in (id, target, *excluded)]
         coded = [each for each in used if cells[each].categorical and cells[each].values.type != pa.string()]
         classes += tuple(each for each in coded if each not in classes)
-        arrays = {id: ids} if generated else {}
-        for column, values in cells.items():
-            if column == id:
-                arrays[column] = ids
-            elif column == target:
-                arrays[column] = sheet.stow(
-                    _read_target(values, "classification" if column in classes else task)
-                )
-            else:
-                role: Role = "category" if column in classes else "feature" if column in used else "stored"
-                arrays[column] = sheet.stow(infer(values, role))
+        task = "classification" if target in classes else task
 
+        def read(column: str) -> Values:
+            if column == id:
+                return ids
+            if column == target:
+                return _read_target(cells[column], task)
+            role: Role = "category" if column in classes else "feature" if column in used else "stored"
+            return infer(cells[column], role)
+
+        order = [id, *cells] if generated else cells
+        arrays = {column: sheet.stow(read(column)) for column in order}
         arrays = with_gaps_as_in_numbers({each: cells[each] for each in cells if each != id}, arrays)
         notes = sheet.origin.notes
         if chosen is None:
@@ -106,30 +98,46 @@ def read_training(
         notes += precision_notes({each: arrays[each] for each in used if each not in classes})
         if target is not None:
             notes += lookalike_notes(arrays[target])
+
         untyped = [column for column, values in arrays.items() if values.type == pa.null()]
         for column in untyped:  # integer is the type that a later write widens most easily
-            arrays[column] = sheet.stow(
-                pa.nulls(sheet.rows, pa.string() if column in classes else pa.int64())
-            )
-        columns = tuple(
-            column_of(key, values.type, categorical=key in classes) for key, values in arrays.items()
-        )
-        for vector in (column.name for column in columns if column.type == "vector"):
-            if vector in classes:
-                raise InputError(f"Column {vector!r} holds vectors, which cannot be categorical.")
-        undecided = not sheet.rows and (bool(untyped) or not used)
+            blank = pa.nulls(sheet.rows, pa.string() if column in classes else pa.int64())
+            arrays[column] = sheet.stow(blank)
         return Training(
-            table_of(arrays), columns, id, generated, target, chosen, excluded, classes, tuple(notes),
-            unscaled, undecided,
-        )  # fmt: skip
+            table=table_of(arrays),
+            columns=tuple(_described(key, values, key in classes) for key, values in arrays.items()),
+            id=id,
+            generated_id=generated,
+            target=target,
+            features=chosen,
+            exclude=excluded,
+            categorical=classes,
+            notes=tuple(notes),
+            unscaled=unscaled,
+            undecided=not sheet.rows and (bool(untyped) or not used),
+        )
+
+
+def _described(name: str, values: Values, categorical: bool) -> Column:
+    column = column_of(name, values.type, categorical=categorical)
+    if categorical and column.type == "vector":
+        raise InputError(f"Column {name!r} holds vectors, which cannot be categorical.")
+    return column
 
 
 def _listed(names: Names) -> list[str]:
-    if names is None:
-        return []
-    return (
-        [str(names)] if isinstance(names, str) or not isinstance(names, Iterable) else list(map(str, names))
-    )
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [] if names is None else [str(names)]
+    return list(map(str, names))
+
+
+def _with_named_columns(sheet: Sheet, mentioned: list[str]) -> tuple[Sheet, bool]:
+    """Also whether an array had to become columns. `mentioned` are the columns that the options name."""
+    sheet, unscaled = _with_array_named(sheet, by_column=any(map(str.isdecimal, mentioned)))
+    check_names(sheet.names)
+    if not sheet.names and sheet.rows:
+        raise InputError("The rows have no columns. Give at least one feature.")
+    return sheet if sheet.names else empty(list(dict.fromkeys(mentioned))), unscaled
 
 
 def _with_array_named(sheet: Sheet, by_column: bool) -> tuple[Sheet, bool]:
