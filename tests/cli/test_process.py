@@ -55,7 +55,6 @@ def test_a_closed_pipe_ends_quietly(cli, db, arguments):
 
 def test_ctrl_c_keeps_the_job_and_says_how_to_go_on(cli, towels, sql):
     waiting = "SELECT 1 FROM pg_stat_activity WHERE query ILIKE 'LISTEN%' AND datname = current_database()"
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits it ignored
     with subprocess.Popen([*COMMAND, "tune", "towels", "-k", "1", "--cv", "loo"], **PIPES) as process:
         eventually(lambda: sql.execute(waiting).fetchone())
         process.send_signal(signal.SIGINT)

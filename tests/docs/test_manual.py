@@ -31,9 +31,20 @@ def python_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
+LEAVES_BEHIND = {
+    "README.md": lambda names: len(names["penguins"]) == 344,
+    "python.md": lambda names: len(names["penguins"]) > 300,
+    "tuning.md": lambda names: names["result"].best_score > 0.95 and names["ds"].settings.k == 5,
+    "trust.md": lambda names: names["sets"][0] == ["heavy"] and "far from" in names["notes"][0],
+    "estimators.md": lambda names: names["search"].best_score_ > 0.9,
+}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda page: page.name)
 def test_a_pages_python_runs(reader, page):
-    exec(compile("\n".join(python_of(page)), page, "exec"), {})
+    names = {}
+    exec(compile("\n".join(python_of(page)), page, "exec"), names)
+    assert LEAVES_BEHIND[page.name](names)
 
 
 def example(name):

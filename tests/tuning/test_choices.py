@@ -139,6 +139,7 @@ def test_a_bare_tune_keeps_learned_weights_where_they_gain_and_applies_numbers(d
     dataset = db.create("t", frame, target="y")
     result = dataset.tune().run()
     assert result.tuning.chosen.settings["feature_weights"] == "learned"
+    assert result.best_score == result.trials["score"].min()
     result.apply()
     weights = dataset.settings.feature_weights
     assert weights == result.best["feature_weights"]
@@ -157,6 +158,7 @@ def test_a_bare_tune_drops_learned_weights_that_gain_nothing(db):
     result = db.create("t", frame, target="y").tune().run()
     assert "learned" in set(result.trials["feature_weights"])
     assert result.best["feature_weights"] is None
+    assert "they scored no better" in notes_of(result)
 
 
 def test_weights_are_learned_from_the_folds_training_rows_alone(db, table):

@@ -28,7 +28,7 @@ def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
     if specs := _scoring(job, plan, learned, _widened(plan, candidates)):
         return specs
     classes, is_bare = plan.scoring.classes, not plan.request.axes
-    finalists = selection.without_idle_learning(candidates, classes) if is_bare else candidates
+    finalists = selection.without_idle_learning(candidates) if is_bare else candidates
     chosen = selection.choose(finalists, classes, plan.request.select)
     if chosen.is_learned and (chosen.space, None) not in learned:
         return [tune_parts.learning(chosen.space, None)]

@@ -61,7 +61,7 @@ def _about_choice(plan: Plan, candidates: list[Candidate], chosen: Candidate) ->
     if len(ks) > 1 and chosen.k == max(ks) < voters and not skipped:
         yield f"The chosen k, {chosen.k}, is the largest tried. A larger one may do better."
     if not plan.request.axes and not chosen.is_learned and any(each.is_learned for each in candidates):
-        yield "Learned feature weights were tried and not kept: they gained too little to be sure of."
+        yield "Learned feature weights were tried and not kept: they scored no better."
 
 
 def _about_rows(plan: Plan) -> Iterator[str]:

@@ -29,7 +29,8 @@ MOST_ROWS = 40_000
 FEWEST_QUERIES = 400
 DIFFERENCES = 4e9  # queries x rows x axes: the cost of one round's search
 TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
-NEIGHBOURS = 48
+NEIGHBOURS = 24
+FEW_ROWS = 2_000  # below this, twice the neighbours steady the vote and cost little
 ROUNDS = (1_500, 2_000, 4_000, 10_000)  # the most queries in each: early rounds need only a direction
 DIGITS = 3
 
@@ -83,7 +84,7 @@ def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    neighbours = min(NEIGHBOURS, len(rows) - 1)
+    neighbours = min(NEIGHBOURS * (2 if len(rows) < FEW_ROWS else 1), len(rows) - 1)
     affordable = min(TERMS / (neighbours * len(starts)), DIFFERENCES / (len(rows) * width))
     targets = (
         rows.targets if has_classes else (rows.targets - rows.targets.mean()) / (rows.targets.std() or 1)

@@ -66,12 +66,11 @@ def choose(candidates: Sequence[Candidate], classes: int, rule: str) -> Candidat
     return best([each for each in near if each.k == largest], classes)
 
 
-def without_idle_learning(candidates: Sequence[Candidate], classes: int) -> Sequence[Candidate]:
-    """Leave out learned weights unless they gain more than the folds' disagreement can explain."""
+def without_idle_learning(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    """Leave out learned weights unless they score better than all else, and not merely as well."""
     learned = [each for each in candidates if each.is_learned]
     plain = [each for each in candidates if not each.is_learned]
     if not learned or not plain:
         return candidates
-    challenger, holder = best(learned, classes), best(plain, classes)
-    margin = standard_error(challenger.merits - holder.merits) + TIE * abs(holder.merit)
-    return learned if challenger.merit - holder.merit > margin else plain
+    holder = max(each.merit for each in plain)
+    return learned if max(each.merit for each in learned) - holder > TIE * abs(holder) else plain
