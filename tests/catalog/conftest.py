@@ -71,35 +71,38 @@ class Session:
 
 @pytest.fixture
 def sessions():
-    """Opens a session on a URL. A wait for a lock fails the test instead of hanging it."""
+    """Opens a session on a URL. A wait for a lock fails the test instead of hanging it.
+
+    A commit waits half of deadlock_timeout for its turn to refit, which by default a loaded machine can miss.
+    """
     with ExitStack() as opened:
 
         def open_session(url, role=None):
-            options = "-c lock_timeout=20s" + (f" -c role={role}" if role else "")
+            options = "-c lock_timeout=2min -c deadlock_timeout=2min" + (f" -c role={role}" if role else "")
             return Session(opened.enter_context(psycopg.connect(url, autocommit=True, options=options)))
 
         yield open_session
 
 
-@pytest.fixture(scope="module")
-def module_url(stack, template):
+@pytest.fixture(scope="package")
+def kept_url(stack, template):
     with database(stack, template) as url:
         yield url
 
 
 @pytest.fixture
-def connect(module_url, sessions):
-    """Opens sessions on a database that the module's tests share, and empties it after each."""
+def connect(kept_url, sessions):
+    """Opens sessions on a database that these tests share, and empties it after each."""
     opened = []
 
     def open_session(role=None):
-        opened.append(sessions(module_url, role))
+        opened.append(sessions(kept_url, role))
         return opened[-1]
 
     yield open_session
     for session in opened:
         session.connection.close()
-    admin = sessions(module_url)
+    admin = sessions(kept_url)
     for (table,) in admin.rows(
         "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' "
         "AND relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace)"

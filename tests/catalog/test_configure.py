@@ -105,3 +105,21 @@ def test_integers_widen_and_empty_columns_take_any_type(owner):
     assert (statistics["a"]["max"], statistics["b"]["max"]) == (2.5, 2)
     assert "losing values" in owner.refused("22023", "SELECT knn._retype('d', 'a', 'text', 0)")
     assert "9007199254740993" in owner.refused("22023", "SELECT knn._retype('d', 'big', 'float', 0)")
+
+
+def test_class_weights_follow_an_enums_renamed_values(owner):
+    def weights():
+        listed = owner("SELECT settings FROM knn.datasets")["class_weight"]
+        assert listed == owner.describe()["settings"]["class_weight"]
+        return listed
+
+    owner("CREATE TYPE grade AS ENUM ('low', 'high')")
+    source = "SELECT x, y FROM unnest(enum_range(NULL::grade)) WITH ORDINALITY v (y, x)"
+    owner.create(source, target="y", settings={"class_weight": {"low": 3}})
+    owner("ALTER TYPE grade ADD VALUE 'none' BEFORE 'low'")
+    assert weights() == {"low": 3}
+    owner("ALTER TYPE grade RENAME VALUE 'low' TO 'poor'; ALTER TYPE grade RENAME VALUE 'high' TO 'low'")
+    assert owner.rows("SELECT * FROM knn.votes('d', '[2]')") == [("poor", 0.75), ("low", 0.25)]
+    for change in ("SELECT 1", "SELECT knn.configure('d', k => 1)", "SELECT knn.refresh('d')"):
+        owner(change)
+        assert weights() == {"poor": 3}

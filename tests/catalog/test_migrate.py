@@ -74,12 +74,12 @@ def test_another_schema_version_is_refused_with_advice(server, sql, version, adv
             call(server)
 
 
-def test_checking_does_not_import_alembic(module_url):
+def test_checking_does_not_import_alembic(kept_url):
     code = (
         "import sys; from pgknn.store import migrate, server; migrate.ensure(server.Server(sys.argv[1]));"
         "sys.exit('alembic' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code, module_url], check=True)
+    subprocess.run([sys.executable, "-c", code, kept_url], check=True)
 
 
 def test_a_restored_dump_answers_the_same_and_is_another_version(stack, url, bare_url, sessions):

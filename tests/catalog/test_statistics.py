@@ -34,6 +34,14 @@ def test_numbers_are_summarised_as_numpy_does(owner, name):
     assert_summarises(owner.create("TABLE given")["fit"]["statistics"]["x"], NUMBERS[name])
 
 
+def test_the_order_of_the_rows_changes_no_digit(owner):
+    owner("CREATE TABLE given AS SELECT unnest(%b::float8[]) AS x", NUMBERS["normal"].tolist())
+    one, other = (
+        owner.create(f"TABLE given ORDER BY {order}", name=order)["fit"] for order in ("x", "abs(x)")
+    )
+    assert one["statistics"] == other["statistics"]
+
+
 def test_vectors_are_summarised_as_numpy_does(owner):
     sizes, offsets = np.array([1, 1, 1e30, 1e-30, 0]), np.array([0, 1e6, 0, 0, 7])
     values = (RANDOM.normal(size=(1500, 5)) * sizes + offsets).astype(np.float32).astype(float)

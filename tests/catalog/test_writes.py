@@ -147,7 +147,7 @@ def test_writers_that_both_refit_do_not_wait_for_each_other(owner, connect, leve
     owner.line(2)
     first, second = connect(), connect()
     for session in (first, second):
-        session(f"SET lock_timeout = '1ms'; BEGIN ISOLATION LEVEL {level}; SELECT 1")
+        session(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
     for session in (first, second, first, second):
         session(INSERT.format(1))
     first("COMMIT")

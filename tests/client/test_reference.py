@@ -9,54 +9,10 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
-from pgknn.model.settings import CHOICES
+from tests.drawn import draw, draw_settings
 from tests.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
-
-VALUES = {
-    "coarse": ("number", lambda dice: dice.choice([0.0, 1.0, 2.0, 3.0, None])),
-    "fine": ("number", lambda dice: 1e6 + dice.gauss(0, 3)),
-    "flat": ("number", lambda dice: 0.1),
-    "colour": ("category", lambda dice: dice.choice(["red", "green", "blue", None])),
-    "flag": ("category", lambda dice: dice.random() < 0.5),
-    "shape": ("vector", lambda dice: [float(dice.randint(-2, 2)) for _ in range(3)]),
-}
-
-
-def draw(seed):
-    """Rows, their features, the task, and queries."""
-    dice = random.Random(seed)
-    names = dice.sample(sorted(VALUES), dice.randint(1, 4))
-    task = dice.choice(["classification", "regression"])
-    labels = ["a", "B2", "c", None] if task == "classification" else [0.5, 2.0, -7.25, None]
-    ids = (
-        dice.sample(range(-50, 50), 40)
-        if dice.random() < 0.5
-        else dice.sample([*"aBcDéZ", *map(str, range(99))], 40)
-    )
-    rows = [
-        {
-            "id": id,
-            **{name: VALUES[name][1](dice) for name in names},
-            "y": dice.choice(labels),
-            "part": id == ids[0] or dice.random() < 0.3,
-        }
-        for id in ids
-    ]
-    queries = [{name: VALUES[name][1](dice) for name in names} for _ in range(5)]
-    queries[0] |= {name: new for name, new in {"colour": "unseen", "flat": 5.0}.items() if name in names}
-    return rows, {name: VALUES[name][0] for name in names}, task, queries
-
-
-def draw_settings(dice, features, task):
-    settings = {name: dice.choice(CHOICES[name]) for name in ("metric", "weights", "scaling", "ties")}
-    settings |= {"k": dice.randint(1, 12), "p": dice.choice([1, 1.5, 3])}
-    if dice.random() < 0.4:
-        settings["feature_weights"] = {name: dice.choice([0, 0.5, 2]) for name in features}
-    if task == "classification":
-        settings["class_weight"] = dice.choice([None, "balanced", {"a": 2.0}])
-    return settings
 
 
 def same(found, expected, task):
@@ -77,7 +33,7 @@ def test_every_exact_path_gives_the_references_answers(db, compiled, seed):
         settings = draw_settings(dice, features, task)
         reference = Reference(rows, features, "y", task, **settings)
         where, keep = (
-            ({"part": True}, lambda row: row["part"]) if dice.random() < 0.3 else (None, lambda row: True)
+            ({"part": 0}, lambda row: row["part"] == 0) if dice.random() < 0.3 else (None, lambda row: True)
         )
         predictions = [reference.predict(query, keep) for query in queries]
         distances, ids = zip(*(reference.neighbors(query, keep) for query in queries), strict=True)

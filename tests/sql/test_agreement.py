@@ -11,64 +11,38 @@ from pytest import approx  # noqa: PT013
 from pgknn.model.settings import CHOICES
 from pgknn.store import catalog
 from pgknn.store.search import search
+from tests.drawn import VALUES, draw, draw_settings
 from tests.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
-VALUES = {
-    "coarse": ("number", lambda dice: dice.choice([0.0, 1.0, 2.0, 3.0, None])),
-    "offset": ("number", lambda dice: 1e6 + dice.gauss(0, 3)),
-    "flat": ("number", lambda dice: 0.1),
-    "colour": ("category", lambda dice: dice.choice(["red", "Red", "it's", None])),
-    "flag": ("category", lambda dice: dice.random() < 0.5),
-    "bits": ("vector", lambda dice: [float(dice.randint(0, 1)) for _ in range(4)]),
-    "far": ("vector", lambda dice: [1000 + dice.gauss(0, size) for size in (0.01, 1, 30)]),
-}
 ROWS = 130  # more than a short list holds, so that the later passes run
-FILTERS = [
-    (None, lambda row: True),
-    (None, lambda row: True),
-    ({"part": [0, 2]}, lambda row: row["part"] in (0, 2)),
-    ({"part": {"!=": 1}, "id": {"<": 9}}, lambda row: row["part"] != 1 and row["id"] < 9),
-]
 
 
-def draw_settings(dice, metric, features, task):
-    settings = {name: dice.choice(CHOICES[name]) for name in ("weights", "scaling", "ties")}
-    settings |= {"metric": metric, "k": dice.choice([1, 2, 5, 12]), "p": dice.choice([1, 1.5, 3])}
-    if dice.random() < 0.5:
-        weights = {name: dice.choice([0, 0.5, 2]) for name in features}
-        settings["feature_weights"] = weights | ({"far": [1, 0, 0.25]} if "far" in features else {})
-    if task == "classification":
-        settings["class_weight"] = dice.choice([None, "balanced", {"a": 2.0}])
-    return settings
+def filters(rows):
+    few = [row["id"] for row in rows[:9]]
+    return [
+        (None, lambda row: True),
+        (None, lambda row: True),
+        ({"part": [0, 2]}, lambda row: row["part"] in (0, 2)),
+        ({"part": {"!=": 1}, "id": few}, lambda row: row["part"] != 1 and row["id"] in few),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_sql_gives_the_references_answers_and_the_clients(db, ask, seed):
+    rows, features, task, queries = draw(seed, ROWS)
     dice = random.Random(seed)
-    features = {name: VALUES[name][0] for name in dice.sample(sorted(VALUES), 1 + seed % 4)}
-    task = dice.choice(["classification", "regression"])
-    labels = ["a", "B2", "c", None] if task == "classification" else [0.5, 2.0, -7.25, None]
-
-    def point():
-        return {name: VALUES[name][1](dice) for name in features}
-
-    ids = dice.sample(range(ROWS), ROWS)
-    rows = [
-        {"id": id, **point(), "y": dice.choice(labels), "part": dice.choice([0, 1, 2, None])} for id in ids
-    ]
     ds = db.create("d", rows, target="y", task=task, features=list(features))
     for metric in CHOICES["metric"]:
-        settings = draw_settings(dice, metric, features, task)
+        settings = draw_settings(dice, features, task) | {"metric": metric}
         reference = Reference(rows, features, "y", task, **settings)
-        filter, keep = dice.choice(FILTERS)
+        filter, keep = dice.choice(filters(rows))
         call = {**settings, "filter": filter}
-        unseen = {name: new for name, new in {"colour": "unseen", "flat": 5.0}.items() if name in features}
-        for query in (point() | unseen, {name: rows[0][name] for name in features}):
+        for query in (queries[0], {name: rows[0][name] for name in features}):
             distances, ids = reference.neighbors(query, keep)
             listed = ask.neighbors(query, **call)
-            assert [int(row["id"]) for row in listed] == ids, call
+            assert [row["id"] for row in listed] == list(map(str, ids)), call
             assert [row["distance"] for row in listed] == approx(distances, rel=1e-7, abs=1e-12), call
             (in_memory,) = ds.predict(query, algorithm="brute", where=filter, **settings)
             if task == "classification":
@@ -78,6 +52,20 @@ def test_sql_gives_the_references_answers_and_the_clients(db, ask, seed):
                 assert [ask.value(query, **call)] * 2 == approx(
                     [reference.predict(query, keep), in_memory]
                 ), call
+
+
+@pytest.mark.parametrize("features", [["coarse", "colour"], ["coarse", "fine", "colour"]])
+def test_a_scan_that_screens_a_large_table_loses_no_row_and_no_tie(db, features):
+    dice = random.Random(0)
+    rows = [{name: VALUES[name][1](dice) for name in features} | {"y": dice.random()} for _ in range(6003)]
+    queries = [*rows[:2], rows[2] | {"coarse": 40.0, "colour": "unseen"}]
+    ds = db.create("d", rows[3:], target="y")
+    for metric, where in zip(CHOICES["metric"], [None, {"y": {"<": 0.5}}, {"id": [1, 2]}] * 2, strict=True):
+        scan, brute = ({"metric": metric, "p": 3, "algorithm": name} for name in ("scan", "brute"))
+        assert ds.predict(queries, where=where, **scan) == approx(ds.predict(queries, where=where, **brute))
+        assert ds.neighbors(queries, **scan).ids.tolist() == ds.neighbors(queries, **brute).ids.tolist()
+        found, expected = (ds.neighbors_within(queries[0], radius=0.01, **call)[0] for call in (scan, brute))
+        assert found[1].tolist() == expected[1].tolist()
 
 
 @pytest.mark.parametrize("metric", CHOICES["metric"])

@@ -159,6 +159,28 @@ def test_labels_come_back_as_they_were_given(make, ask):
     assert [ask.predict([x]) for x in (0, 1)] == ["01", "1"]
 
 
+@pytest.mark.parametrize(
+    ("type", "labels"),
+    [("numeric(3, 1)", ["1.0", "2.5"]), ("real", ["0.1", "0.7"]), ("float8", ["1e+15", "1e-05"])],
+)
+def test_a_number_as_a_label_is_spelled_as_its_column_spells_it(db, sql, ask, type, labels):
+    rows = f"SELECT x, y::{type} FROM (VALUES (0, {labels[0]}), (1, {labels[1]}), (2, {labels[1]})) v (x, y)"
+    sql.execute("SELECT knn.create('d', %s, target => 'y', task => 'classification')", [rows])
+    assert ask.predict([0], k=1) == ask.neighbors([0])[0]["target"] == labels[0]
+    assert ask.votes([0], class_weight="balanced") == approx(dict.fromkeys(labels, 0.5))
+    ds, weights = db["d"], {labels[0]: 6}
+    for_one_call = ds.predict_proba({"x": 0}, class_weight=weights)
+    ds.configure(class_weight=weights)
+    assert ask.votes([0]) == approx({labels[0]: 0.75, labels[1]: 0.25})
+    assert for_one_call.max() == ds.predict_proba({"x": 0}).max() == approx(0.75)
+
+
+def test_two_spellings_of_a_number_are_one_label(sql, ask):
+    rows = "SELECT * FROM (VALUES (0, 2), (1, 1.0), (2, 1.00)) v (x, y)"
+    sql.execute("SELECT knn.create('d', %s, target => 'y')", [rows])
+    assert ask.votes([0]) == approx({"1.0": 2 / 3, "2": 1 / 3})
+
+
 def test_too_large_a_k_is_an_error_only_for_an_unfiltered_vote(make, ask):
     make([(y, y) for y in range(1, 6)])
     assert ask.value([0], k=5) == 3

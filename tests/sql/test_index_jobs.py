@@ -99,6 +99,25 @@ def test_a_stale_index_is_never_used_and_is_rebuilt(db, server, sql, ask):
         assert before.isdisjoint(objects(sql))
 
 
+def test_renaming_an_enums_values_makes_an_index_stale_and_adding_one_does_not(server, sql, ask):
+    sql.execute("""
+        CREATE TYPE side AS ENUM ('left', 'right');
+        SELECT knn.create('d', $$SELECT n AS x, (enum_range(NULL::side))[1 + n % 2] AS side
+                                 FROM generate_series(0, 29) n$$, settings => '{"algorithm": "hnsw"}')
+    """)
+    ask.index(server)
+    sql.execute("ALTER TYPE side ADD VALUE 'middle' BEFORE 'right'")
+    assert not ask.neighbors({"x": 0, "side": "left"})[0]["exact"]
+    for old, new in (("left", "spare"), ("right", "left"), ("spare", "right")):
+        sql.execute(f"ALTER TYPE side RENAME VALUE '{old}' TO '{new}'")
+    (nearest,) = ask.neighbors({"x": 0, "side": "left"}, k=1)
+    assert (nearest["id"], nearest["exact"]) == ("1", True)
+    assert '"side" was renamed' in ask.status()["reason"]
+    ask.index(server)
+    with ask.scanning_the_index(times=1):
+        assert ask.ids({"x": 0, "side": "left"}, k=1) == [1]
+
+
 def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, ask):
     points = np.random.default_rng(0).normal(size=(25_000, 2))
     db.create("small", points[:4000])
@@ -119,13 +138,20 @@ def test_a_dataset_that_doubles_is_measured_again_and_keeps_its_index(db, server
     assert (second["index"], second["rows"]) == (first["index"], 90)
 
 
-def test_the_effort_chosen_meets_the_target_on_new_queries(db, server, ask):
+def test_the_effort_chosen_meets_the_target_on_new_queries_filtered_or_not(db, server, ask):
     points = np.float32(np.random.default_rng(0).normal(size=(2300, 40)))
-    ds = db.create("d", points[:2000])
+    ds = db.create("d", points[:2000], target=points[:2000, 0] > 0)
     measured = ask.index(server, recall=0.96)
     assert 20 < measured["ef_search"] < 200
-    exact, found = (ds.neighbors(points[2000:], k=10, algorithm=name).distances for name in ("brute", "hnsw"))
-    assert 0.96 <= np.mean(found <= exact[:, -1:] * (1 + 1e-9)) < 1
+
+    def recall(queries, where=None):
+        exact, found = (
+            ds.neighbors(queries, k=10, algorithm=name, where=where) for name in ("brute", "hnsw")
+        )
+        return np.mean(found.distances <= exact.distances[:, -1:] * (1 + 1e-9))
+
+    assert 0.96 <= recall(points[2000:]) < 1
+    assert recall(points[2000:2060], where={"target": True}) >= 0.96
 
 
 def test_an_index_dropped_by_hand_is_reported_and_not_relied_on(db, server, sql, ask):
@@ -167,7 +193,7 @@ def test_a_cancelled_build_leaves_nothing_and_blocks_no_write(db, server, sql, w
         eventually(lambda: building(sql))
         ds.upsert([{"id": 1, "y": "p"}])
         sql.execute("SELECT knn.cancel(%s)", [job])
-        eventually(lambda: not building(sql), seconds=10)
+        eventually(lambda: not building(sql))
         writer.rollback()
         with pytest.raises(JobError, match="cancelled"):
             running.result()
@@ -187,13 +213,11 @@ def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
     db.create("d", table(30), target="y")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
     with psycopg.connect(url) as reader, ThreadPoolExecutor() as pool:
-        reader.execute(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1"
-        )  # the build waits for this
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for it
         running = pool.submit(run_here, server, job)
         eventually(lambda: building(sql))
         try:
-            sql.execute("SET statement_timeout = '20s'; SELECT knn.drop('d')")
+            sql.execute("SET statement_timeout = '2min'; SELECT knn.drop('d')")
         finally:
             reader.rollback()
         with pytest.raises(Error):
@@ -215,6 +239,7 @@ def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, writer, ask,
     abandoned = set(objects(sql))
     assert abandoned
     if then == "retried":
+        sql.execute("UPDATE knn._parts SET lease_until = now()")  # rather than wait for it to lapse
         assert run_here(server, job).result["recall"] == 1
         assert abandoned.isdisjoint(objects(sql))
     else:

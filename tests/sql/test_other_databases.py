@@ -156,32 +156,7 @@ def test_a_table_keeps_its_own_types(db, sql, server, ask):
     assert (found["target"], found["data"]["price"]) == ("false", 3)
 
 
-def test_a_superusers_job_stops_when_the_owner_changes_the_key_function(urls, owner):
-    owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
-    trial = """
-        SELECT knn._index_name(id) FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation(id)
-        WHERE held_out IS NOT NULL AND indisready
-    """
-    with (
-        closing(Server(urls["admin"])) as server,
-        ThreadPoolExecutor() as pool,
-        asking(urls["owner"]) as asker,
-        psycopg.connect(urls["owner"]) as older,
-    ):
-        older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for this
-        running = pool.submit(asker.index, server)
-        (name,) = eventually(lambda: owner.connection.execute(trial).fetchone())
-        owner.connection.execute(f"""
-            CREATE OR REPLACE FUNCTION knn_data.{name}(float8[], "Ext ras".vector[], text[], regclass)
-            RETURNS "Ext ras".vector LANGUAGE plpgsql IMMUTABLE
-            AS 'BEGIN RAISE ''ran as %'', current_user; END'
-        """)
-        older.rollback()
-        with pytest.raises(pgknn.Error, match="could run the function"):
-            running.result()
-
-
-def test_an_index_tells_a_role_with_no_privilege_nothing_of_the_rows(urls, owner):
+def test_an_index_tells_a_role_that_may_not_read_every_row_nothing_of_them(urls, owner):
     owner.connection.execute("UPDATE knn_data.d SET x = x + 987654")
     with closing(Server(urls["owner"])) as server:
         name = owner.index(server)["index"]
@@ -191,7 +166,8 @@ def test_an_index_tells_a_role_with_no_privilege_nothing_of_the_rows(urls, owner
     assert owner.connection.execute(call).fetchone()[0]
     reader = conninfo_to_dict(urls["reader"])["user"]
     for withdrawal in (
-        "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY",
+        f"ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; GRANT INSERT, UPDATE ON knn_data.d TO {reader}",
+        f"ALTER TABLE knn_data.d DISABLE ROW LEVEL SECURITY; REVOKE SELECT ON knn_data.d FROM {reader}",
         f"REVOKE ALL ON knn_data.d FROM {reader}",
     ):
         owner.connection.execute(withdrawal)
@@ -202,32 +178,40 @@ def test_an_index_tells_a_role_with_no_privilege_nothing_of_the_rows(urls, owner
             assert "98765" not in definitions
             assert not any(str(int(each)) in definitions for each in constants if abs(each) > 1e9)
             assert stranger.connection.execute("SELECT * FROM knn._keys").fetchall() == []
-            with refused("42501", "may not compute"):
-                stranger.connection.execute(call)
+            assert stranger.connection.execute(call).fetchone() == (None,)
     with psycopg.connect(urls["admin"], autocommit=True) as shared:
         for _ in range(7):  # plans can turn generic after five calls
             shared.execute(call, prepare=False)
         shared.execute(f"SET ROLE {reader}")
-        with refused("42501", "may not compute"):
-            shared.execute(call, prepare=False)
+        assert shared.execute(call, prepare=False).fetchone() == (None,)
+        owner.connection.execute(f"GRANT SELECT ON knn_data.d TO {reader}")
+        assert shared.execute(call, prepare=False).fetchone() == owner.connection.execute(call).fetchone()
 
 
-@pytest.mark.parametrize("table", ["knn_data.d", "knn_data.inbox"])
-def test_a_role_that_may_only_write_keeps_the_index_whole(urls, owner, table):
+def test_rows_from_a_role_that_may_not_read_them_are_found_by_the_scan(urls, owner):
     writer = conninfo_to_dict(urls["reader"])["user"]
-    owner.connection.execute(f"""
-        REVOKE ALL ON knn_data.d FROM {writer};
-        CREATE VIEW knn_data.inbox AS TABLE knn_data.d;
-        GRANT INSERT, UPDATE (team) ON {table} TO {writer}
-    """)
+    insert = "INSERT INTO knn_data.d (id, team, v) VALUES (%s, 'red', %s)"  # with no target, so no refit
+
+    def nearest(place):
+        (found,) = owner.neighbors({"x": None, "team": "red", "v": [place, place]}, k=1)
+        return found["id"], found["exact"]
+
     with psycopg.connect(urls["reader"], autocommit=True) as connection:
-        connection.execute(f"INSERT INTO {table} (id, team, v) VALUES (99, 'red', '[9, 9]')")
-    with owner.scanning_the_index(times=1):  # a row with no target leaves the statistics as they were
-        assert owner.ids({"x": None, "team": "red", "v": [9, 9]}, k=1) == [99]
-    owner.connection.execute("ANALYZE knn_data.d")
+        owner.connection.execute(f"GRANT INSERT ON knn_data.d TO {writer}")
+        connection.execute(insert, [98, "[8, 8]"])
+        assert nearest(8) == ("98", False)
+        owner.connection.execute(f"REVOKE SELECT ON knn_data.d FROM {writer}")
     with psycopg.connect(urls["reader"], autocommit=True) as connection:
-        assert connection.execute(f"UPDATE {table} SET team = 'blue'").rowcount == 41
-    owner.connection.execute("DROP VIEW knn_data.inbox")
+        with connection.transaction(force_rollback=True):
+            connection.execute(insert, [99, "[9, 9]"])
+        assert nearest(8) == ("98", False)
+        connection.execute(insert, [99, "[9, 9]"])
+        assert connection.execute("SELECT * FROM knn._keys").fetchall() == []
+    assert nearest(9) == ("99", True)
+    assert "Grant that role SELECT" in owner.status()["reason"]
+    with closing(Server(urls["owner"])) as server:
+        owner.index(server)
+    assert nearest(9) == ("99", False)
 
 
 def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):

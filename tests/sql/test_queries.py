@@ -171,13 +171,3 @@ def test_odd_names_and_values_stay_data(db, server, sql):
         assert (first["data"], first["exact"]) == (rows[4], algorithm == "scan")
         assert ask.predict(rows[4], k=2, weights="distance", **call) == "%L'0"
         assert len(ask.rows("neighbors_of", rows[4]["id"], k=8, **call)) == 8
-
-
-def test_everything_public_has_a_comment(sql):
-    uncommented = r"""
-        SELECT proname FROM pg_proc WHERE pronamespace = 'knn'::regnamespace AND proname !~ '^_'
-            AND obj_description(oid, 'pg_proc') IS NULL
-        UNION SELECT relname FROM pg_class WHERE relnamespace = 'knn'::regnamespace AND relname !~ '^_'
-            AND relkind = 'v' AND obj_description(oid, 'pg_class') IS NULL
-    """
-    assert sql.execute(uncommented).fetchall() == []

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from pgknn.client import job
 from pgknn.embedded.stack import Stack
 from pgknn.engine.census import take_census
-from pgknn.engine.codebook import as_labels
 from pgknn.jobs.tune_request import check_against_rows, check_request
 from pgknn.model.scores import Scoring
 from pgknn.model.trials import Trial, Tuning
@@ -30,9 +29,7 @@ def submit(server: Server, stack: Stack | None, dataset: str, **options: Any) ->
     with server.connection() as connection:
         entry = catalog.describe(connection, dataset)
         request = check_request(entry, options)
-        census = take_census(connection, entry)
-    labels = None if census.classes is None else as_labels(census.classes)
-    check_against_rows(request, dataset, census.labelled, labels)
+        check_against_rows(connection, entry, request, take_census(connection, entry).labelled)
     given = {name: value for name, value in options.items() if value is not None}
     return job.submit(server, stack, dataset, "tune", given | request.axes)
 

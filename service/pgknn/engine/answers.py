@@ -16,7 +16,7 @@ from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, Listing, bounds
 from pgknn.model.settings import number
-from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote, weigh_classes
+from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 from pgknn.tables.long_table import in_blocks, runs
@@ -66,9 +66,6 @@ def polls(
 ) -> Iterator[Poll]:
     """Vote on every query, a block at a time. `reach` asks for more rows than vote."""
     require_target(view)
-    if "class_weight" in view.request.overrides:
-        classes = view.census.classes
-        check_class_weight(view.settings, None if classes is None else as_labels(classes))
     path = path_for(view, len(queries))
     k = k or view.k(voting=True, leaving_out=leave_out is not None)
     reach = max(k, reach)

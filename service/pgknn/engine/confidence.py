@@ -19,7 +19,7 @@ from pgknn.errors import InputError, point_out
 from pgknn.model import conformal
 from pgknn.model.conformal import IntervalCalibration, SetCalibration
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, bounds
-from pgknn.model.voting import REGRESSION, Votes, check_class_weight, vote
+from pgknn.model.voting import REGRESSION, Votes, vote
 from pgknn.search.points import TIE, Floats
 from pgknn.tables.long_table import runs
 
@@ -81,8 +81,6 @@ def predict_interval(view: View, queries: pa.Table, confidence: float) -> Interv
 
 def _classes(view: View) -> pa.Array | None:
     require_target(view)
-    if view.census.classes is None:
-        check_class_weight(view.settings, None)
     return view.census.classes
 
 

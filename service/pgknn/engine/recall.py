@@ -79,15 +79,13 @@ def _search_efforts(
             break
 
     recall = float(1 - misses.mean())
-    speed_up = _speed_up(scan, indexed, queries, k)
-    reason = None
+    speed_up, reason = None, None
     if not accurate:
         reason = f"At the widest search its recall was {recall:.4f}, too little to promise {target:g}."
-    elif speed_up < LEAST_SPEED_UP or view.census.rows < LEAST_ROWS:
-        reason = (
-            f"On {view.census.rows:,} rows it is no faster than the exact scan, "
-            f"or too little to matter (speed-up {speed_up:.2f})."
-        )
+    elif view.census.rows < LEAST_ROWS:
+        reason = f"On {view.census.rows:,} rows it is no faster than the exact scan."
+    elif (speed_up := _speed_up(scan, indexed, queries, k)) < LEAST_SPEED_UP:
+        reason = f"It is no faster than the exact scan, or too little to matter (speed-up {speed_up:.2f})."
     return {
         "k": k,
         "queries": len(misses),

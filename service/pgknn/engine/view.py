@@ -84,6 +84,11 @@ class View:
         self.schema = state.entry.schema
         self.secured = state.secured
         self.settings: Settings = state.entry.settings.changed(request.overrides)
+        if "class_weight" in request.overrides and (given := self.settings.class_weight) is not None:
+            checked = self.remembered(
+                "class_weight", given, lambda: catalog.class_weight(self.connection, self.entry, given)
+            )
+            self.settings = replace(self.settings, class_weight=checked)
         if self.settings.feature_weights == LEARNED:
             learned = self.remembered(
                 LEARNED,

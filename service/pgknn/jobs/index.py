@@ -12,8 +12,9 @@ from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import Error, InputError, JobError, unknown
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.model.settings import number
-from pgknn.store import catalog, indexes, rows
+from pgknn.store import catalog, index_build, indexes, rows
 from pgknn.store.index_key import Key, design_key
+from pgknn.store.migrate import vector_schema
 
 DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
@@ -32,7 +33,7 @@ def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
 
 
 def run(job: Assignment, spec: Spec) -> Payload:
-    with indexes.turn(job.server, job.uuid, job.check):
+    with index_build.turn(job.server, job.uuid, job.check):
         try:
             _persist(job, spec["target"])
         except Exception:  # Ctrl-C waits for no drop: running the job again, or cancelling it, does that
@@ -47,11 +48,11 @@ def run(job: Assignment, spec: Spec) -> Payload:
 def _persist(job: Assignment, target: float) -> None:
     for _ in range(MOST_STARTS):
         job.check()
-        with suppress(indexes.GaveWayError):
+        with suppress(index_build.GaveWayError):
             return _provide(job, target)
-        while indexes.is_awaited(job.server, job.dataset):
+        while index_build.is_awaited(job.server, job.dataset):
             job.check()
-            time.sleep(indexes.CHECK_SECONDS)
+            time.sleep(index_build.CHECK_SECONDS)
     raise JobError(
         f"The index on dataset {job.dataset!r} was interrupted {MOST_STARTS} times, by changes to its table "
         "or by a statement timeout. Create it again at a quieter time."
@@ -60,8 +61,8 @@ def _persist(job: Assignment, target: float) -> None:
 
 def _check(job: Assignment) -> None:
     job.check()
-    if indexes.is_awaited(job.server, job.dataset):
-        raise indexes.GaveWayError
+    if index_build.is_awaited(job.server, job.dataset):
+        raise index_build.GaveWayError
 
 
 def _provide(job: Assignment, target: float) -> None:
@@ -82,12 +83,12 @@ def _provide(job: Assignment, target: float) -> None:
     declare = partial(indexes.declare, server, description, key, job=job.id, target=target)
     id = kept["id"] if kept else declare()
     trial = declare(held_out=max(draws.values()))
-    indexes.build(server, description, trial, size, check)
+    index_build.build(server, description, trial, size, check)
     check()
     measured = measure(server, job.dataset, trial, target, check)
     indexes.drop(server, trial, forget=True)
     if measured["accurate"] and not kept:
-        indexes.build(server, description, id, size, check)
+        index_build.build(server, description, id, size, check)
     job.check()
     indexes.save(server, id, {**measured, "target": target})
     if not measured["accurate"]:  # it would only slow writes down
@@ -101,7 +102,7 @@ def _key(view: View) -> Key:
         space.layout, rows.with_ids(connection, view.entry, space.layout.features, ids)
     )
     known_codes = partial(indexes.known_codes, connection, description)
-    return design_key(space, space.fill(sample), known_codes, indexes.vector_schema(connection))
+    return design_key(space, space.fill(sample), known_codes, vector_schema(connection))
 
 
 def _drop(job: Assignment, unwanted: Callable[[indexes.Record], bool]) -> None:
@@ -114,7 +115,7 @@ def _records(job: Assignment) -> list[indexes.Record]:
         return indexes.records(connection, _description(job, catalog.describe(connection, job.dataset)))
 
 
-def _description(job: Assignment, entry: catalog.Entry) -> indexes.Description:
+def _description(job: Assignment, entry: catalog.Entry) -> catalog.Description:
     if entry.description["uuid"] != job.uuid:
         raise JobError(f"Dataset {job.dataset!r} was replaced while its index was being built.")
     return entry.description

@@ -75,7 +75,7 @@ def prepare(job: Assignment) -> None:
         request = check_request(entry, job.request)
         census, layout = take_census(connection, entry), request.layout(entry.schema)
         labels = None if census.classes is None else as_labels(census.classes)
-        check_against_rows(request, job.dataset, census.labelled, labels)
+        request = check_against_rows(connection, entry, request, census.labelled)
         narrowed = Entry({**entry.description, "features": [each.name for each in layout.features]})
         rows = load_rows(connection, narrowed, census, Codebook())
         usable = ~np.isnan(rows.targets)

@@ -1,12 +1,11 @@
 """A tuning request, checked against its dataset: by the client before queueing, and again by the job."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgknn.errors import InputError, unknown
 from pgknn.model import splits
@@ -17,8 +16,8 @@ from pgknn.model.scores import scoring_name
 from pgknn.model.selection import RULES
 from pgknn.model.settings import LEARNED, NAMES, Settings
 from pgknn.model.space import axis_weights
-from pgknn.model.voting import check_class_weight
-from pgknn.store.catalog import Entry
+from pgknn.store.catalog import Entry, class_weight
+from pgknn.store.server import Connection
 from pgknn.tables.names import resolve
 
 SPLITTERS = ("groups", "order_by", "folds")
@@ -75,10 +74,9 @@ def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
     return Request(axes, scoring, select, cv, seed, sample, splitter, column, column if is_withheld else None)
 
 
-def check_against_rows(request: Request, dataset: str, rows: int, labels: NDArray[Any] | None) -> None:
-    """`rows` have a target, and `labels` are their classes, if they have any."""
-    for class_weight in request.axes.get("class_weight", ()):
-        check_class_weight(Settings(class_weight=class_weight), labels)
+def check_against_rows(connection: Connection, entry: Entry, request: Request, rows: int) -> Request:
+    """`rows` have a target. Class weights come back with their labels spelled as votes spell them."""
+    dataset = entry.schema.name
     needed = request.cv if isinstance(request.cv, int) and request.splitter != "folds" else 2
     if rows < needed:
         raise InputError(
@@ -90,6 +88,10 @@ def check_against_rows(request: Request, dataset: str, rows: int, labels: NDArra
             f"The smallest k is {least}, but dataset {dataset!r} has only {rows} rows with a target, "
             "and a fold has fewer. Lower k or add rows."
         )
+    if "class_weight" not in request.axes:
+        return request
+    weights = [class_weight(connection, entry, each) for each in request.axes["class_weight"]]
+    return replace(request, axes={**request.axes, "class_weight": weights})
 
 
 def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[str | None, str | None]:

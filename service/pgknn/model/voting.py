@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.errors import InputError, unknown
 from pgknn.model.settings import CHOICES, Settings, label_text
 from pgknn.search import threads
 from pgknn.search.compiled import helper, kernel
@@ -67,17 +66,6 @@ def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any
     return np.array(
         [settings.class_weight.get(label_text(label), 1.0) for label in classes], dtype=np.float64
     )
-
-
-def check_class_weight(settings: Settings, classes: NDArray[Any] | None) -> None:
-    """Refuse weights that would silently do nothing. `classes` is None when the task has none."""
-    if settings.class_weight is not None and classes is None:
-        raise InputError("class_weight applies to classification only. Leave it out.")
-    if isinstance(settings.class_weight, dict) and classes is not None and len(classes):
-        labels = {label_text(label): None for label in classes}
-        for label in settings.class_weight:
-            if label not in labels:
-                raise unknown("label in class_weight:", label, labels)
 
 
 def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:

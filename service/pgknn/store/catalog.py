@@ -19,12 +19,15 @@ from pgknn.store.migrate import mismatch
 from pgknn.store.server import Connection
 from pgknn_migrations import REVISION
 
+Description = dict[str, Any]
+"""The document that knn._describe returns."""
+
 
 @dataclass(frozen=True)
 class Entry:
     """One revision of a dataset's description."""
 
-    description: dict[str, Any]
+    description: Description
 
     @cached_property
     def schema(self) -> Schema:
@@ -55,7 +58,7 @@ class Entry:
     def table(self) -> sql.Identifier:
         return table_of(self.schema.name)
 
-    def overridden(self, settings: Settings, statistics: Statistics) -> dict[str, Any]:
+    def overridden(self, settings: Settings, statistics: Statistics) -> Description:
         """The description as one call sees it."""
         fit = {**self.description["fit"], "statistics": statistics}
         return {**self.description, "settings": dict(settings), "fit": fit}
@@ -141,6 +144,12 @@ def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:
 
 def predicate(connection: Connection, entry: Entry, where: Mapping[str, Any] | None) -> sql.SQL:
     return sql.SQL("true" if where is None else call(connection, "_where", entry.description, dict(where)))
+
+
+def class_weight(connection: Connection, entry: Entry, given: Any) -> Any:
+    """The setting as it would be stored. Refuses a weight that would do nothing."""
+    changed = call(connection, "_with_settings", entry.description, {"class_weight": given})
+    return changed["settings"]["class_weight"]
 
 
 def datasets(connection: Connection) -> dict[str, list[Any]]:

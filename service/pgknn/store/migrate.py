@@ -36,11 +36,16 @@ def migration_sql(server: Server | None = None) -> str:
     stored, vector = None, None
     if server is not None:
         with server.connection() as connection:
-            stored, vector = _stored_revision(connection), _vector_schema(connection)
+            stored, vector = _stored_revision(connection), _installed_in(connection)
         _refuse_newer(stored, server)
     if stored == REVISION:
         return f"-- The pgknn schema is up to date, at version {REVISION}.\n"
     return f"BEGIN;\n{PREAMBLE}{_script(stored, vector)}COMMIT;\n"
+
+
+def vector_schema(connection: Connection) -> str:
+    """Where pgvector is, or is to be installed, quoted for SQL."""
+    return _installed_in(connection) or DEFAULT_VECTOR_SCHEMA
 
 
 def mismatch(stored: str, where: str) -> ServerError:
@@ -65,7 +70,7 @@ def _install(server: Server, *, upgrade: bool) -> bool:
             _refuse_newer(stored, server)
             if stored == REVISION or (not upgrade and _is_current(stored, server)):
                 return False
-            vector = _vector_schema(connection)
+            vector = _installed_in(connection)
             if vector is None:
                 _require_pgvector(connection, server)
             connection.execute(_script(stored, vector).encode())
@@ -101,8 +106,8 @@ def _stored_revision(connection: Connection) -> str | None:
     return str(connection.execute("SELECT version_num FROM knn._version").fetchall()[0][0])
 
 
-def _vector_schema(connection: Connection) -> str | None:
-    """Quoted for SQL. None if the extension is not installed."""
+def _installed_in(connection: Connection) -> str | None:
+    """pgvector's schema, or None if it is not installed."""
     query = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
     return next((schema for (schema,) in connection.execute(query)), None)
 

@@ -18,11 +18,9 @@ from psycopg.pq import Format
 
 from pgknn.errors import ServerError
 from pgknn.model.schema import Column, Type
-from pgknn.store.catalog import table_of
+from pgknn.store.catalog import Description, table_of
 from pgknn.store.server import Connection, Server
 from pgknn.tables.types import arrow_type
-
-Description = dict[str, Any]
 
 MAX_CONNECTIONS = 4
 ROWS_SCANNED_A_TRIP = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C

@@ -68,6 +68,9 @@ BEGIN
             PERFORM knn._replaced_meanwhile(name) FROM pg_catalog.pg_class WHERE relname = seen.key::name;
         END IF;
     END IF;
+    IF seen.description ? 'labels' THEN
+        seen.description := knn._with_present_labels(seen.description, seen.relation);
+    END IF;
     IF seen.secured THEN  -- the stored statistics would tell of hidden rows
         SELECT rows INTO seen.rows FROM knn._count_rows(seen.description, knn._table_name(name));
         seen.statistics := knn._summarise(seen.description, seen.description #>> '{settings,scaling}');

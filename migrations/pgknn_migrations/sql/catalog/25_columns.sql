@@ -39,10 +39,12 @@ $$;
 CREATE FUNCTION knn._column_names(columns jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._names(jsonb_path_query_array(columns, '$[*].name'));
 
+CREATE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', jsonb_build_object('name', name));
+
 -- The column that is the 'id' or the 'target'.
 CREATE FUNCTION knn._column_in_role(description jsonb, role text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)',
-                              jsonb_build_object('name', description -> role));
+RETURN knn._named_column(description, description ->> role);
 
 CREATE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT col FROM jsonb_array_elements(description -> 'columns') col
@@ -53,12 +55,12 @@ $$;
 CREATE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'r.' || quote_ident(col ->> 'stored');
 
--- SQL for a number or date of the row `r`, as the float that is measured.
-CREATE FUNCTION knn._measure(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%s - date ''1970-01-01'')::float8'
-                                  WHEN 'timestamp' THEN 'date_part(''epoch'', %s)'
-                                  WHEN 'timestamptz' THEN 'date_part(''epoch'', %s)'
-                                  ELSE '%s::float8' END, knn._field(col));
+-- SQL for a number or date as the float that is measured. A date counts days since 1970, and a timestamp seconds.
+CREATE FUNCTION knn._stored_number(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'
+                                  WHEN 'timestamp' THEN 'date_part(''epoch'', %I)'
+                                  WHEN 'timestamptz' THEN 'date_part(''epoch'', timezone(interval ''0'', %I))'
+                                  ELSE '%I::float8' END, col ->> 'stored');
 
 CREATE FUNCTION knn._vector_bytes(vector @vector@.vector) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN @vector@.vector_send(vector);

@@ -65,8 +65,9 @@ BEGIN
             MESSAGE = format('class_weight is for classification, and dataset "%s" is a %s.', dataset, description ->> 'task'),
             HINT = 'Leave class_weight out.';
     ELSIF jsonb_typeof(value) = 'object' THEN
-        PERFORM knn._checked_number(dataset, format('the weight of class "%s"', label), weight, 1e-12)
-        FROM jsonb_each(value) given (label, weight);
+        SELECT coalesce(jsonb_object_agg(knn._class_name(knn._column_in_role(description, 'target'), label),
+                        knn._checked_number(dataset, format('the weight of class "%s"', label), weight, 1e-12)), '{}')
+        INTO value FROM jsonb_each(value) given (label, weight);
     ELSIF value <> '"balanced"' THEN
         RETURN knn._bad_setting(dataset, 'class_weight', value, '"balanced", or a mapping from label to weight');
     END IF;
@@ -137,6 +138,7 @@ END $$;
 CREATE FUNCTION knn._check_weighted_labels(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := description #> '{settings,class_weight}';
+    target jsonb := knn._column_in_role(description, 'target');
     rows text;
     absent text[];
     labels text[];
@@ -144,8 +146,8 @@ BEGIN
     IF jsonb_typeof(weights) <> 'object' OR description ->> 'task' <> 'classification' THEN
         RETURN;
     END IF;
-    rows := format('(SELECT %s::text COLLATE "C" AS label FROM %s) r',
-                   knn._stored_value(knn._column_in_role(description, 'target')), knn._table_name(description ->> 'name'));
+    rows := format('(SELECT knn._class_name(%L, %s) COLLATE "C" AS label FROM %s) r',
+                   target, knn._label(target), knn._table_name(description ->> 'name'));
     EXECUTE format('SELECT array_agg(key) FROM jsonb_object_keys($1) key
                     WHERE NOT EXISTS (SELECT FROM %s WHERE label = key OFFSET 0)', rows) INTO absent USING weights;
     IF absent IS NOT NULL THEN

@@ -33,37 +33,36 @@ BEGIN
     rows := CASE WHEN labelled THEN rows ELSE total END;
 END $$;
 
--- Postgres raises where a product or quotient underflows, so what would is first made 0.
-CREATE FUNCTION knn._flushed(value float8, below float8) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN abs(value) < below THEN 0 ELSE value END;
-
-CREATE FUNCTION knn._quantile(ordered float8[], share float8) RETURNS float8 LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    place float8 := 1 + share * (cardinality(ordered) - 1);
-    below float8 := ordered[floor(place)];
+-- `mean` and `square` are those of the rows' distances from the median, in steps of this size.
+CREATE FUNCTION knn._number_summary(quartiles float8[], step float8, mean float8, square float8) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN below + knn._flushed(ordered[ceil(place)] - below, 2e-323) * (place - floor(place));
+    RETURN jsonb_build_object('mean', quartiles[3] + mean * step, 'std', sqrt(abs(square - mean * mean)) * step,
+                              'min', quartiles[1], 'max', quartiles[5],
+                              'median', quartiles[3], 'iqr', quartiles[4] - quartiles[2]);
 END $$;
 
--- Sums are taken around the median and block by block, which keeps rounding as low as numpy's pairwise sums do.
-CREATE FUNCTION knn._number_summary(numbers float8[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+-- One pass takes quartiles, and a second takes moments around the median. Those are summed as integers of 62 bits,
+-- which is exact, so that neither the number of rows nor their order adds to the rounding.
+CREATE FUNCTION knn._number_summaries(columns jsonb[], training text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ordered float8[] := ARRAY(SELECT x FROM (SELECT unnest(numbers) AS x) given WHERE x IS NOT NULL ORDER BY x);
-    rows int := cardinality(ordered);
-    median float8 := knn._quantile(ordered, 0.5);
-    mean float8;
-    variance float8;
+    quartiles text[];
+    pairs text;
+    summaries jsonb;
 BEGIN
-    WITH blocks AS (
-        SELECT count(*) AS size, avg(x - median) AS center, var_pop(x - median) AS spread
-        FROM (SELECT unnest(ordered) AS x, generate_series(0, rows - 1) / 1024 AS block) placed
-        GROUP BY block  -- slicing instead would copy the whole array for each
-    ), overall AS (SELECT knn._flushed(sum(size * center), 1e-310) / rows AS shift FROM blocks)
-    SELECT median + shift,
-           knn._flushed(sum(size * (spread + knn._flushed(center - shift, 1e-160) ^ 2)), 1e-310) / rows
-    INTO mean, variance FROM blocks, overall GROUP BY shift;
-    RETURN jsonb_build_object('mean', mean, 'std', sqrt(variance), 'min', ordered[1], 'max', ordered[rows],
-                              'median', median, 'iqr', knn._quantile(ordered, 0.75) - knn._quantile(ordered, 0.25));
+    EXECUTE format('SELECT ARRAY[%s] FROM %s', (
+        SELECT string_agg(format('percentile_cont(''{0,0.25,0.5,0.75,1}''::float8[]) WITHIN GROUP (ORDER BY %s)::text',
+                                 knn._stored_number(col)), ', ')
+        FROM unnest(columns) col), training) INTO quartiles;
+    SELECT string_agg(format('%L, knn._number_summary(%L, %L, avg((%s * 2147483648)::bigint) / 2147483648, avg((%4$s * %4$s)::bigint))',
+                             col ->> 'name', five, step, steps), ', ')
+    INTO pairs
+    FROM unnest(columns, quartiles) given (col, listed), CAST(listed AS float8[]) five,
+        power(2, ceil(ln(greatest(five[5] - five[1], 1e-280)) / ln(2::float8)) - 31) step,
+        -- The term added is too small to count, and swallows differences that would underflow, which Postgres refuses.
+        format('((%s - %L + %L) / %L)', knn._stored_number(col), five[3], step / 1e12, step) steps;
+    EXECUTE format('SELECT jsonb_build_object(%s) FROM %s', pairs, training) INTO summaries;
+    RETURN summaries;
 END $$;
 
 -- Components are float32, so their differences from the first row's are exact, and neither overflow nor underflow.
@@ -99,23 +98,21 @@ LANGUAGE plpgsql STABLE SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
     needs jsonb := knn._needs(description, scaling);
     training text;
-    pass record;
-    summaries jsonb;
+    batch jsonb[];
 BEGIN
     SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, census);
     training := source || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO statistics
     FROM jsonb_each(known) WHERE knn._meets(value, needs -> key);
 
-    -- One pass gathers as many columns as fit in about 64 MB.
-    FOR pass IN
-        SELECT string_agg(format('%L, knn._number_summary(array_agg(%s))', col ->> 'name', knn._measure(col)), ', ') AS pairs
-        FROM (SELECT col, row_number() OVER () AS place FROM knn._feature_columns(description) col
+    -- Each column in a batch has a sort of its own, so together they hold no more than about 100 MB.
+    FOR batch IN
+        SELECT array_agg(col)
+        FROM (SELECT col, row_number() OVER () - 1 AS place FROM knn._feature_columns(description) col
               WHERE col ->> 'kind' IN ('number', 'date') AND NOT statistics ? (col ->> 'name')) lacking
-        GROUP BY place / least(50, 1 + 8000000 / (rows + 1))
+        GROUP BY place / least(50, 1 + 4000000 / (rows + 1))
     LOOP
-        EXECUTE format('SELECT jsonb_build_object(%s) FROM %s', pass.pairs, training) INTO summaries;
-        statistics := statistics || summaries;
+        statistics := statistics || knn._number_summaries(batch, training);
     END LOOP;
     SELECT statistics || coalesce(jsonb_object_agg(col ->> 'name', knn._vector_summary(col, training, scaling = 'robust')), '{}')
     INTO statistics FROM knn._feature_columns(description) col

@@ -73,8 +73,9 @@ BEGIN
 END $$;
 
 -- Transactions that refit side by side each miss the other's rows. So they take turns as they commit, and the
--- later one fits again. The wait is short and bounded: no write fails or deadlocks for the sake of a fit.
-CREATE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+-- later one fits again. The wait ends before Postgres would look for a deadlock, so
+-- that no write fails for the sake of a fit.
+CREATE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 DECLARE
     ours knn._fits;
     owned knn._datasets;
@@ -84,6 +85,7 @@ BEGIN
     IF ours.snapshot IS NULL THEN
         RETURN;
     END IF;
+    PERFORM set_config('lock_timeout', ceil(date_part('epoch', current_setting('deadlock_timeout')::interval) * 500)::text, true);
     PERFORM pg_advisory_xact_lock(hashtextextended('pgknn fit ' || dataset_id, 0));
     SELECT * INTO owned FROM knn._datasets WHERE uuid = dataset_id;
     IF (knn._current_fit(owned.uuid)).id <> ours.id OR (ours.small AND EXISTS (

@@ -36,7 +36,7 @@ END $$;
 
 -- How many rows have changed since a fit. Every 50th entry carries the sum so far, so only a few are read.
 -- This and pruning skip the log's policy, which costs more than they do. Such counts are public in pg_stat_user_tables.
-CREATE FUNCTION knn._tally(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
+CREATE FUNCTION knn._changed_rows(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_bitmapscan = off AS $$
 BEGIN
@@ -48,7 +48,7 @@ END $$;
 -- Logs a write, and returns how many rows have changed since the fit.
 CREATE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    before record := knn._tally(fit.dataset, fit.counted_from);
+    before record := knn._changed_rows(fit.dataset, fit.counted_from);
 BEGIN
     INSERT INTO knn._log (dataset, ids, written, changed, summed)
     VALUES (fit.dataset, ids, coalesce(cardinality(ids), 0),

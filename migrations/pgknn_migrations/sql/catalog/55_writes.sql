@@ -4,6 +4,19 @@
 
 CREATE TYPE knn._write AS (rows bigint, ids text[], last_id bigint, changed bigint, varied boolean, culprit text[]);
 
+-- A subscription's worker is the one writer that runs no statement.
+CREATE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
+RETURN current_query() IS NULL;
+
+-- After its first COPY, a subscription writes row by row and fires no statement trigger.
+CREATE FUNCTION knn._is_applying_rows() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT knn._in_subscription() THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM pg_catalog.pg_stat_progress_copy WHERE pid = pg_catalog.pg_backend_pid());
+END $$;
+
 -- ALTER TABLE ... OWNER leaves the functions with the former owner, who may have too few rights or too many.
 CREATE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -34,7 +47,7 @@ BEGIN
     RETURN (
         SELECT string_agg(CASE
             WHEN axes -> '1' = 'null' THEN knn._field(col) || ' IS NOT NULL'
-            WHEN col ->> 'kind' <> 'vector' THEN format('knn._varies(%s, %L)', knn._measure(col), axes ->> '1')
+            WHEN col ->> 'kind' <> 'vector' THEN format('knn._varies(%s, %L)', knn._stored_number(col), axes ->> '1')
             ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, was) WHERE knn._varies(x, was))',
                         knn._field(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, dims) axis))
         END, ' OR ')
@@ -46,7 +59,8 @@ BEGIN
 END $$;
 
 -- SQL that sums a statement up as a knn._write. Only the trigger's own function can see old_rows and new_rows.
-CREATE FUNCTION knn._write_query(owned knn._datasets, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- At the level of a row, they are made of $1 and $2.
+CREATE FUNCTION knn._write_query(owned knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := owned.description;
     fit knn._fits := knn._current_fit(owned.uuid);
@@ -76,7 +90,8 @@ BEGIN
         END IF;
     END IF;
     RETURN format(
-        'SELECT count(*), CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END, %s, %s, %s, %s FROM %s r',
+        '%s SELECT count(*), CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END, %s, %s, %s, %s FROM %s r',
+        CASE level WHEN 'ROW' THEN 'WITH new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*)' END,
         ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
         changed,
         -- Values are measured only once all are known to be measurable.
@@ -121,13 +136,14 @@ BEGIN
     IF write.rows = 0 THEN
         RETURN;
     END IF;
-    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned.description, write.last_id);
+    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned.description, write.last_id),
+            knn._mark_incomplete(owned.uuid);
     changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
     is_due := operation = 'TRUNCATE' OR fit.small OR changed > fit.rows OR write.varied IS TRUE;
     IF NOT is_due AND operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(owned.relation) THEN
         EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', owned.relation) INTO is_due;
     END IF;
-    IF is_due THEN
-        PERFORM knn._refit_in_passing(owned, is_final => false);
+    IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits
+        PERFORM knn._refit_in_passing(owned, is_final => knn._in_subscription());
     END IF;
 END $$;

@@ -1,12 +1,13 @@
 -- Attaching a table to the catalog, and taking it off again.
 
-CREATE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, transitions text)
+CREATE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, clauses text, firing text)
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 BEGIN ATOMIC
-    VALUES ('_knn_insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows'),
-           ('_knn_update', 'UPDATE', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows'),
-           ('_knn_delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows'),
-           ('_knn_truncate', 'TRUNCATE', '');
+    VALUES ('_knn_insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows', 'ALWAYS'),
+           ('_knn_update', 'UPDATE', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows', 'ALWAYS'),
+           ('_knn_delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows', 'ALWAYS'),
+           ('_knn_truncate', 'TRUNCATE', '', 'ALWAYS'),
+           ('_knn_apply', 'INSERT OR UPDATE OR DELETE', 'FOR EACH ROW WHEN (knn._is_applying_rows())', 'REPLICA');
 END;
 
 -- A trigger that never fires. Postgres refuses to drop or retype the columns that it lists, and quotes its name.
@@ -20,7 +21,7 @@ END $$;
 CREATE FUNCTION knn._switch_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('ALTER TABLE %s ', relation) || (
-        SELECT string_agg(format('%s TRIGGER %I', CASE WHEN enabled THEN 'ENABLE ALWAYS' ELSE 'DISABLE' END, name), ', ')
+        SELECT string_agg(format('%s TRIGGER %I', CASE WHEN enabled THEN 'ENABLE ' || firing ELSE 'DISABLE' END, name), ', ')
         FROM knn._write_triggers());
 END $$;
 
@@ -37,7 +38,7 @@ BEGIN
             owned knn._datasets := knn._written_dataset(TG_RELID);
             write knn._write;
         BEGIN
-            EXECUTE knn._write_query(owned, TG_OP) INTO write;
+            EXECUTE knn._write_query(owned, TG_OP, TG_LEVEL) INTO write USING NEW, OLD;
             PERFORM knn._after_write(owned, TG_OP, write);
             RETURN NULL;
         END $$;
@@ -50,7 +51,7 @@ BEGIN
 
     FOR trigger IN SELECT * FROM knn._write_triggers() LOOP
         EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION %s',
-                       trigger.name, trigger.event, owned.relation, trigger.transitions, write);
+                       trigger.name, trigger.event, owned.relation, trigger.clauses, write);
     END LOOP;
     PERFORM knn._switch_triggers(owned.relation, true), knn._guard(owned.relation, owned.layout);
 END $attach$;
@@ -76,9 +77,9 @@ END $$;
 -- Whether the triggers are all there, enabled, and run as the table's owner.
 CREATE FUNCTION knn._is_attached(relation regclass) RETURNS boolean LANGUAGE sql STABLE
 RETURN NOT EXISTS (
-    SELECT name FROM knn._write_triggers()
-    EXCEPT SELECT t.tgname::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-    WHERE t.tgrelid = relation AND t.tgenabled = 'A' AND p.proowner = knn._owner_of(relation));
+    SELECT name, left(firing, 1) FROM knn._write_triggers()
+    EXCEPT SELECT t.tgname::text, t.tgenabled::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+    WHERE t.tgrelid = relation AND p.proowner = knn._owner_of(relation));
 
 -- Forgets a dataset whose table is gone, and says whether there was one. It has no owner left, so anyone may.
 CREATE FUNCTION knn._forget(dataset text) RETURNS boolean

@@ -134,7 +134,8 @@ BEGIN
              THEN format('(SELECT jsonb_array_elements_text(%L)::float8 AS %I)', options #> '{census,targets}',
                          knn._column_in_role(description, 'target') ->> 'stored')
              ELSE source END, (options #>> '{census,labelled}')::bigint));
-    made.description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
+    description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
+    made.description := knn._with_present_labels(description, source::regclass);
     made.uuid := gen_random_uuid();
     made.name := dataset;
     made.relation := source;

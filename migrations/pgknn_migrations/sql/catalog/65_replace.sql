@@ -95,7 +95,8 @@ BEGIN
     EXECUTE format($merge$
         DELETE FROM %1$s old WHERE NOT EXISTS (SELECT FROM %2$s new WHERE new.%3$I = old.%3$I);
         UPDATE %1$s old SET (%4$s) = ROW(%6$s) FROM %2$s new WHERE new.%3$I = old.%3$I AND record_image_ne(ROW(%5$s), ROW(%6$s));
-        INSERT INTO %1$s (%4$s) SELECT %6$s FROM %2$s new WHERE NOT EXISTS (SELECT FROM %1$s old WHERE new.%3$I = old.%3$I);
+        INSERT INTO %1$s (%4$s) SELECT %6$s FROM %2$s new WHERE NOT EXISTS (SELECT FROM %1$s old WHERE new.%3$I = old.%3$I)
+            AND (SELECT count(*) FROM ONLY %1$s) < (SELECT count(*) FROM %2$s);  -- counting is quicker than the join
         DROP TABLE %2$s;
     $merge$, relation, made.relation, knn._column_in_role(made.description, 'id') ->> 'stored', names, olds, news);
 END $$;

@@ -172,7 +172,8 @@ END $$;
 
 CREATE VIEW knn.datasets WITH (security_invoker) AS
 SELECT name, description ->> 'task' AS task, description ->> 'target' AS target, knn._row_count(relation) AS rows,
-    knn._names(description -> 'features') AS features, description ->> 'id' AS id, description -> 'settings' AS settings,
+    knn._names(description -> 'features') AS features, description ->> 'id' AS id,
+    knn._with_present_labels(description, relation) -> 'settings' AS settings,
     pg_get_userbyid(knn._owner_of(relation))::text AS owner, origin ->> 'source' AS source,
     coalesce(knn._names((origin -> 'notes') || (origin -> 'feature_notes')), '{}') AS notes
 FROM knn._readable;

@@ -48,34 +48,5 @@ BEGIN
     END IF;
 END $$;
 
--- Postgres runs some code that is attached to a table (casts, and functions in its indexes, constraints and
--- statistics) as whoever reads the table. This names such code if the reader has no reason to trust it.
-CREATE FUNCTION knn._untrusted_code(relation oid, reader name) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH RECURSIVE types (oid) AS (
-        SELECT atttypid FROM pg_attribute WHERE attrelid = relation AND attnum > 0
-        UNION SELECT reltype FROM pg_class WHERE oid = relation
-        UNION SELECT unnest(ARRAY[t.typbasetype, t.typelem]) FROM types JOIN pg_type t USING (oid)
-    ), expressions (tree) AS (
-        SELECT concat(indexprs, indpred) FROM pg_index WHERE indrelid = relation
-        UNION ALL SELECT conbin::text FROM pg_constraint
-            WHERE conrelid = relation OR contypid IN (SELECT oid FROM types WHERE oid <> 0)
-        UNION ALL SELECT stxexprs::text FROM pg_statistic_ext WHERE stxrelid = relation
-        UNION ALL SELECT ':funcid ' || castfunc FROM pg_cast WHERE castsource IN (SELECT oid FROM types)
-    ), called (oid) AS (
-        SELECT found[1]::oid FROM expressions, regexp_matches(tree, 'funcid (\d+)', 'g') found
-        UNION SELECT found[1]::oid
-        FROM called JOIN pg_proc p USING (oid), regexp_matches(concat(p.prosqlbody, p.proargdefaults), 'funcid (\d+)', 'g') found
-    )
-    SELECT 'the function ' || p.oid::regprocedure
-    FROM called JOIN pg_proc p USING (oid)
-    WHERE p.provolatile = 'v' OR p.prosqlbody IS NULL AND NOT pg_has_role(p.proowner, reader, 'USAGE')
-        AND p.proowner <> (SELECT nspowner FROM pg_namespace WHERE nspname = 'knn')
-    UNION ALL
-    SELECT 'the relation ' || oid::regclass FROM pg_class
-    WHERE oid = relation AND relkind <> 'r' OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = relation)
-    LIMIT 1
-$$;
-
 CREATE FUNCTION knn._secured_refusal(dataset text) RETURNS text LANGUAGE sql STABLE
 RETURN format('Dataset "%s" is under row-level security, which a job would bypass.', dataset);

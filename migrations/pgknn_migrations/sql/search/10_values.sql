@@ -10,15 +10,26 @@ CREATE FUNCTION knn._stored_value(col jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN quote_ident(col ->> 'stored') || '::' || knn._search_type(col);
 
-CREATE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb
+-- SQL for a row's target, if there is one, as its column prints it: a numeric 1.0 is not shown as 1.
+CREATE FUNCTION knn._label(target jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', jsonb_build_object('name', name));
+RETURN coalesce(quote_ident(target ->> 'stored'), 'NULL') || '::text';
 
 -- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
 CREATE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN col ->> 'base_type' = 'float4' AND abs(number) BETWEEN 1e-44 AND 3e38 THEN number::real::float8
             ELSE number END;
+
+CREATE FUNCTION knn._number_name(number float8) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1
+RETURN CASE WHEN number = trunc(number) AND abs(number) < 9e18 THEN number::bigint::text ELSE number::text END;
+
+-- The name of a label in class_weight, which all spellings of one number share. It equals label_text in Python.
+CREATE FUNCTION knn._class_name(target jsonb, label text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN target ->> 'type' = 'float' AND label ~ '^-?\d{1,101}(\.\d{0,200})?(e[-+]?\d\d?)?$'
+            THEN knn._number_name(knn._as_stored(target, label::float8)) ELSE label END;
 
 -- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
 CREATE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
@@ -77,9 +88,8 @@ BEGIN
                 MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, col ->> 'name', dataset),
                 HINT = 'Give the bound a value, or leave it out.';
         ELSIF col ->> 'base_type' = 'enum' THEN  -- compared in the enum's own order
-            PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[typed], ARRAY(
-                SELECT enumlabel::text FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_enum ON enumtypid = atttypid
-                WHERE attrelid = knn._table_name(dataset)::regclass AND attname = col ->> 'stored' ORDER BY enumsortorder));
+            PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[typed],
+                                       knn._enum_labels(knn._table_name(dataset)::regclass, col ->> 'stored'));
             RETURN format('%I %s %L', col ->> 'stored', operator, typed);
         END IF;
         RETURN concat_ws(' ', stored, CASE col ->> 'type' WHEN 'text' THEN 'COLLATE "C"' END, operator,
@@ -120,8 +130,7 @@ BEGIN
     FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
         col := knn._named_column(description, name);
         IF col IS NULL THEN
-            PERFORM knn._require_known(dataset, 'filter column', ARRAY[name],
-                                       knn._names(jsonb_path_query_array(description, '$.columns[*].name')));
+            PERFORM knn._require_known(dataset, 'filter column', ARRAY[name], knn._column_names(description -> 'columns'));
         ELSIF condition = '{}' THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('The filter on column %L of dataset %L has no bounds', name, dataset),

@@ -3,6 +3,7 @@
 CREATE TYPE knn._space AS (
     dataset text,
     relation text,
+    rows bigint,         -- as last fitted
     id jsonb,            -- columns, as the description has them
     target jsonb,
     features jsonb[],
@@ -23,14 +24,6 @@ CREATE FUNCTION knn._float_list(value jsonb) RETURNS float8[]
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN array_replace(translate(('[]'::jsonb || value)::text, '[]', '{}')::float8[], NULL, 0);
 
--- SQL for a stored value as a number. A date counts days since 1970, and a timestamp seconds.
-CREATE FUNCTION knn._stored_number(col jsonb) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'
-                                  WHEN 'timestamp' THEN 'date_part(''epoch'', %I)'
-                                  WHEN 'timestamptz' THEN 'date_part(''epoch'', timezone(interval ''0'', %I))'
-                                  ELSE '%I::float8' END, col ->> 'stored');
-
 CREATE FUNCTION knn._center(scaling text, mean float8, low float8, median float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(CASE scaling WHEN 'minmax' THEN low WHEN 'robust' THEN median ELSE mean END, 0);
@@ -38,7 +31,7 @@ RETURN coalesce(CASE scaling WHEN 'minmax' THEN low WHEN 'robust' THEN median EL
 -- 0 marks an axis that is constant to within rounding, or all missing.
 CREATE FUNCTION knn._scale(scaling text, std float8, low float8, high float8, median float8, iqr float8)
 RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN ((high - low) * 1e14 > greatest(abs(low), abs(high))) IS NOT TRUE THEN 0
+RETURN CASE WHEN knn._varies(low, high) IS NOT TRUE THEN 0
             WHEN scaling = 'minmax' THEN high - low
             WHEN scaling = 'robust' AND iqr * 1e14 > abs(median) THEN iqr
             ELSE std END;
@@ -150,7 +143,8 @@ BEGIN
     END LOOP;
 
     RETURN ROW(
-        description ->> 'name', knn._table_name(description ->> 'name'), id, target, features,
+        description ->> 'name', knn._table_name(description ->> 'name'), (description #>> '{fit,rows}')::bigint,
+        id, target, features,
         CASE WHEN metric IN ('euclidean', 'manhattan') THEN 'minkowski' ELSE metric END,
         CASE metric WHEN 'minkowski' THEN (settings ->> 'p')::float8 WHEN 'manhattan' THEN 1 ELSE 2 END::float8,
         numbers, vectors, categories, dims, fills,

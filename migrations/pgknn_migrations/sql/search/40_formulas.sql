@@ -89,18 +89,15 @@ BEGIN
                   CASE WHEN summing THEN 'l1_distance' ELSE 'l2_distance' END, stored, query, factor);
 END $$;
 
--- Any metric but cosine: the exact distance where there are no vectors, and otherwise a lower bound on it.
-CREATE FUNCTION knn._inline_formula(space knn._space) RETURNS text
+-- SQL for what each feature adds to a distance other than cosine. `power` is a format that raises it to one.
+CREATE FUNCTION knn._terms(space knn._space, power text DEFAULT '%s') RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     factors float8[] := space.factors;
     numbers text[] := space.numbers;
-    power text := CASE WHEN space.metric = 'minkowski' AND space.p <> 1 THEN format('(%%s) ^ %L::float8', space.p)
-                       ELSE '%s' END;
-    term text := CASE WHEN space.metric = 'hamming' THEN 'CASE WHEN %s = $1[%s] THEN 0 ELSE %L::float8 END'
-                      WHEN space.metric = 'minkowski' AND space.p = 2 THEN '(%s - $1[%s]) * %L'
-                      ELSE 'abs(%s - $1[%s]) * %L' END;
-    terms text[] := '{0::float8}';
+    term text := CASE space.metric WHEN 'hamming' THEN 'CASE WHEN %s = $1[%s] THEN 0 ELSE %L::float8 END'
+                                   ELSE 'abs(%s - $1[%s]) * %L' END;
+    terms text[] := '{}';
     axis int := cardinality(numbers);
 BEGIN
     FOR place IN 1 .. axis LOOP
@@ -115,7 +112,16 @@ BEGIN
         terms := terms || format('CASE WHEN %s THEN %s ELSE 0 END', knn._differs(space, place),
                                  format(power, format('%L::float8', factors[axis + place])));
     END LOOP;
+    RETURN terms;
+END $$;
 
+-- Any metric but cosine: the exact distance where there are no vectors, and otherwise a lower bound on it.
+CREATE FUNCTION knn._inline_formula(space knn._space) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    power text := CASE WHEN space.metric = 'minkowski' AND space.p <> 1 THEN format('(%%s) ^ %L', space.p) ELSE '%s' END;
+    terms text[] := coalesce(nullif(knn._terms(space, power), '{}'), '{0::float8}');
+BEGIN
     RETURN CASE WHEN space.metric = 'chebyshev' THEN format('greatest(%s)', array_to_string(terms, ', '))
                 ELSE format(CASE WHEN power = '%s' THEN '(%s)' WHEN space.p = 2 THEN 'sqrt(%s)'
                                  ELSE '(%s) ^ (1 / %L::float8)' END, array_to_string(terms, ' + '), space.p) END;

@@ -16,6 +16,7 @@ CREATE TYPE knn._ask AS (
     k int,
     radius float8,     -- if set, every row within it, and k is not read
     predicate text,
+    target text,       -- SQL for a row's target
     data text,         -- SQL for what to bring of each row, if that is cheap where it is found
     filtered boolean,  -- by the caller
     precise boolean,   -- wants float64 distances even from an index on a wide vector
@@ -43,18 +44,17 @@ BEGIN
     RETURN coalesce(hits, '{}');
 END $$;
 
--- SQL for the rows that meet a predicate, in the columns that knn._hits reads.
-CREATE FUNCTION knn._measured(space knn._space, exact text, bound text, predicate text) RETURNS text
+-- SQL for the rows that are asked for, in the columns that knn._hits reads.
+CREATE FUNCTION knn._measured(space knn._space, ask knn._ask, exact text, bound text) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('SELECT ctid, %I, %s, %s, %s, NULL::jsonb, 1 FROM %s WHERE %s', space.id ->> 'stored',
-              coalesce(knn._stored_value(space.target), 'NULL::text'), exact, coalesce(bound, 'NULL::float8'),
-              space.relation, predicate);
+              ask.target, exact, coalesce(bound, 'NULL::float8'), space.relation, ask.predicate);
 
 -- SQL for the rows no further than `reach`, as a FROM item.
-CREATE FUNCTION knn._within(space knn._space, exact text, bound text, predicate text, reach float8) RETURNS text
+CREATE FUNCTION knn._within(space knn._space, ask knn._ask, exact text, bound text, reach float8) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, data, count) WHERE distance <= %3$L',
-              knn._measured(space, exact, NULL, predicate), coalesce(bound, exact), reach);
+              knn._measured(space, ask, exact, NULL), coalesce(bound, exact), reach);
 
 -- The first k of hits that come nearest first: by distance, and by id among distances that tie.
 CREATE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
@@ -114,25 +114,57 @@ BEGIN
                              ORDER BY hit.distance, hit.place), ask.k);
 END $$;
 
+-- The predicate, between tests that set most rows aside cheaply. The k-th distance in a sample is no less than the
+-- true one, and no single feature of a row within it adds more. The features that rule out most rows come first.
+CREATE FUNCTION knn._screened(space knn._space, point knn._point, ask knn._ask, exact text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    sample knn._space := space;
+    reach float8 := ask.radius;
+    tests text[];
+    passing float8[];
+BEGIN
+    sample.relation := format('%s TABLESAMPLE SYSTEM (%s) REPEATABLE (0)', space.relation, 1500 / sqrt(space.rows));
+    IF reach IS NULL THEN
+        reach := (knn._hits(space, point, NULL, format('%s ORDER BY 4 LIMIT %s', knn._measured(sample, ask, exact, NULL),
+                                                       ask.k)))[ask.k].distance;
+    END IF;
+    reach := knn._reach(knn._reach(reach));  -- once for ties, and once for rounding
+    tests := ARRAY(SELECT format('%s <= %L', term, reach) FROM unnest(knn._terms(space)) AS term);
+    IF reach IS NULL OR tests = '{}' THEN
+        RETURN ask.predicate;
+    END IF;
+    EXECUTE format('SELECT ARRAY[avg((%s)::int)] FROM (SELECT * FROM %s LIMIT 300) AS few',
+                   array_to_string(tests, ')::int), avg(('), sample.relation)
+    INTO passing USING point.numbers, point.vectors, point.categories;
+    RETURN array_to_string(ARRAY(SELECT test FROM unnest(tests, passing) AS tried (test, share) WHERE share < 0.85 ORDER BY share)
+                           || ask.predicate || format('%s <= %L', exact, reach), ' AND ');
+END $$;
+
 CREATE FUNCTION knn._scan(space knn._space, point knn._point, ask knn._ask, careful boolean) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     formulas record := knn._formulas(space, careful);
     axes float8[] := knn._query_axes(space, point);
-    -- Rows past the k-th show that no tie runs on. With vectors each costs a slow float64 distance.
-    wanted int := ask.k + CASE cardinality(space.vectors) WHEN 0 THEN ask.k + 60 ELSE ask.k / 8 + 6 END;
+    -- Rows past the k-th show that no tie runs on, which spares a second scan. That is worth less on a small table, and
+    -- with vectors each costs a slow float64 distance.
+    wanted int := ask.k + CASE cardinality(space.vectors) WHEN 0 THEN ask.k + least(space.rows / 100 + 2, 60)
+                                                          ELSE ask.k / 8 + 6 END;
     hits knn._hit[];
     reach float8;
 BEGIN
+    IF space.rows >= 5000 AND formulas.bound IS NULL AND NOT careful THEN
+        ask.predicate := knn._screened(space, point, ask, formulas.exact);
+    END IF;
     IF ask.radius IS NOT NULL THEN
         hits := knn._hits(space, point, axes, 'SELECT * FROM '
-                          || knn._within(space, formulas.exact, formulas.bound, ask.predicate, knn._reach(ask.radius)));
+                          || knn._within(space, ask, formulas.exact, formulas.bound, knn._reach(ask.radius)));
         RETURN knn._listed(hits, cardinality(hits));
     END IF;
 
     -- No index matches either ordering. The planner puts off the costly exact distance until after the limit.
     hits := knn._hits(space, point, axes, format(
-        '%s ORDER BY %s LIMIT %s', knn._measured(space, formulas.exact, formulas.bound, ask.predicate),
+        '%s ORDER BY %s LIMIT %s', knn._measured(space, ask, formulas.exact, formulas.bound),
         CASE WHEN formulas.bound IS NULL THEN 4 ELSE 5 END, wanted));
     reach := knn._reach(hits[ask.k].distance);
 
@@ -142,13 +174,13 @@ BEGIN
         END IF;
         hits := knn._hits(space, point, axes, format(
             'SELECT * FROM %s ORDER BY distance LIMIT %s',
-            knn._within(space, formulas.exact, formulas.bound, ask.predicate, reach), wanted));
+            knn._within(space, ask, formulas.exact, formulas.bound, reach), wanted));
         reach := knn._reach(hits[ask.k].distance);
     END IF;
 
     IF hits[wanted].distance <= reach THEN
         RETURN knn._with_all_ties(space, point, axes, ask, hits,
-                                  knn._within(space, formulas.exact, formulas.bound, ask.predicate, reach));
+                                  knn._within(space, ask, formulas.exact, formulas.bound, reach));
     END IF;
     RETURN knn._kept(hits, ask);
 END $$;

@@ -14,6 +14,7 @@ CREATE TABLE knn._indexes (
     operator text NOT NULL CHECK (operator IN ('<->', '<+>', '<=>', '<~>')),
     lossy boolean NOT NULL,            -- the key's distance only resembles the true one
     known jsonb NOT NULL,              -- for each category column, the codes that have an axis; null if it is hashed
+    enums jsonb,                       -- for each feature that is an enum, its values
     held_out int,                      -- set for a trial index, which lacks the rows whose knn._draw is at most this
     -- Null until it has been measured.
     rows bigint,
@@ -35,9 +36,18 @@ CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.
-GRANT SELECT, DELETE, INSERT (dataset, signature, plain, job, target, form, type, width, operator, lossy, known, held_out),
+GRANT SELECT, DELETE, INSERT (dataset, signature, plain, job, target, form, type, width, operator, lossy, known, enums, held_out),
       UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
 ON knn._indexes TO PUBLIC;
+
+-- Indexes that lack rows, since a role that may not compute their key wrote some. Writers add to this and update
+-- nothing, so that none waits for another.
+CREATE TABLE knn._incomplete (index bigint NOT NULL REFERENCES knn._indexes ON DELETE CASCADE);
+ALTER TABLE knn._incomplete ENABLE ROW LEVEL SECURITY;
+CREATE POLICY readers ON knn._incomplete FOR SELECT USING (true);
+CREATE POLICY owners ON knn._incomplete FOR INSERT WITH CHECK (EXISTS (
+    SELECT FROM knn._indexes i JOIN knn._datasets d ON d.uuid = i.dataset WHERE i.id = index));
+GRANT SELECT, INSERT ON knn._incomplete TO PUBLIC;
 
 -- The name of the index in knn_data, and of the functions that make its key.
 CREATE FUNCTION knn._index_name(id bigint) RETURNS text
@@ -50,6 +60,30 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hash_array_extended(space.factors, hash_array_extended(
     CASE space.metric WHEN 'cosine' THEN space.centers ELSE '{}' END || space.p, hash_array_extended(
         space.numbers || space.vectors || space.categories || space.dims::text[] || space.metric, 0)));
+
+CREATE FUNCTION knn._enum_features(space knn._space) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN (SELECT jsonb_object_agg(col ->> 'stored', knn._enum_labels(space.relation::regclass, col ->> 'stored'))
+        FROM unnest(space.features) AS col WHERE col ->> 'base_type' = 'enum');
+
+-- Why an index no longer stands for the rows in this space, or null if it does.
+CREATE FUNCTION knn._why_stale(index knn._indexes, space knn._space) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF index.signature <> knn._signature(space) THEN
+        RETURN 'The settings or scaling have changed since it was built.';
+    ELSIF index.form IN ('column', 'bits') THEN
+        RETURN NULL;
+    ELSIF EXISTS (SELECT FROM knn._incomplete i WHERE i.index = _why_stale.index.id) THEN
+        RETURN 'It lacks rows written by a role that may not read every row, and so may not compute its key. '
+               'Grant that role SELECT, or have it write through a SECURITY DEFINER function, and create the index again.';
+    ELSIF index.enums IS NOT NULL THEN
+        RETURN (SELECT format('A value of column "%s" was renamed since it was built. Create it again.', key)
+                FROM jsonb_each(index.enums)
+                WHERE knn._renamed_labels(space.relation::regclass, key, knn._names(value)) IS NOT NULL LIMIT 1);
+    END IF;
+    RETURN NULL;
+END $$;
 
 CREATE FUNCTION knn._index_relation(id bigint) RETURNS regclass
 LANGUAGE sql STABLE PARALLEL SAFE
@@ -72,7 +106,7 @@ BEGIN
         RETURN jsonb_populate_record(NULL::knn._indexes, description -> 'trial');
     ELSIF algorithm IN ('auto', 'hnsw') THEN
         FOR index IN SELECT * FROM knn._indexes WHERE dataset = uuid AND accurate LOOP
-            IF (index.reason IS NULL OR algorithm = 'hnsw') AND index.signature = knn._signature(space)
+            IF (index.reason IS NULL OR algorithm = 'hnsw') AND knn._why_stale(index, space) IS NULL
                AND knn._index_relation(index.id) IS NOT NULL THEN
                 RETURN index;
             END IF;
@@ -81,7 +115,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- SQL for the index key of a stored row, and of the query in knn._hits. A trial's differs from that of the index in
+-- SQL for the index key of a stored row, and of the query in knn._walk. A trial's differs from that of the index in
 -- use, if only by a function that changes nothing, so that the planner cannot take one for the other.
 -- Naming knn._keys in the index makes a parallel restore load that table first.
 CREATE FUNCTION knn._index_keys(space knn._space, index knn._indexes, OUT stored text, OUT query text)

@@ -11,44 +11,61 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
        END;
 
 -- SQL for the rows whose keys are nearest, in the columns of a knn._hit.
-CREATE FUNCTION knn._index_query(relation text, id jsonb, target jsonb, distance text, data text, predicate text,
+CREATE FUNCTION knn._index_query(relation text, id jsonb, target text, distance text, data text, predicate text,
                                  stored_key text, operator text, query_key text, wanted int) RETURNS text
 LANGUAGE sql STABLE
 RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
                  ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
               id ->> 'stored', CASE id ->> 'type' WHEN 'integer' THEN quote_ident(id ->> 'stored') ELSE 'NULL' END,
-              coalesce(knn._stored_value(target), 'NULL'), distance, coalesce(data, 'NULL::jsonb'), relation, predicate,
+              target, distance, coalesce(data, 'NULL::jsonb'), relation, predicate,
               stored_key, operator, query_key, wanted);
 
--- knn._hits under pgvector settings that last no longer than the call. A SET clause will not do: they vary, and a
--- role that is not a superuser may not name them in one until pgvector's library is loaded.
--- The rows nearly always come in order, so the plan is spared a sort and an aggregate.
-CREATE FUNCTION knn._hits_under(settings text[], space knn._space, point knn._point, axes float8[], query text)
-RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+-- Sets each {name, value} until the transaction ends, and returns the pairs that undo it. A SET clause will not do:
+-- pgvector's settings vary, and only a superuser may name them in one before its library is loaded.
+CREATE FUNCTION knn._swap_settings(settings text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    previous text[];
+    previous text[] := settings;
     ignored text;
-    hits knn._hit[] := '{}';
-    hit knn._hit;
-    last float8;
-    unordered boolean;
 BEGIN
     FOR place IN 1 .. array_length(settings, 1) LOOP
-        previous[place] := nullif(current_setting(settings[place][1], true), '');
+        previous[place][2] := nullif(current_setting(settings[place][1], true), '');
         ignored := set_config(settings[place][1], settings[place][2], true);
     END LOOP;
-    FOR hit IN EXECUTE query USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors LOOP
-        unordered := unordered OR hit.distance < last;
+    RETURN previous;
+END $$;
+
+-- The first `wanted` rows of a query on an index, nearest first, or null if it runs out of them. Each row costs a key,
+-- so while they come in order, this stops at the first that lies beyond the `enough`-th.
+CREATE FUNCTION knn._walk(settings text[], space knn._space, point knn._point, axes float8[], query text,
+                          enough int, wanted int)
+RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    previous text[] := knn._swap_settings(settings);
+    candidates refcursor;
+    hits knn._hit[] := '{}';
+    hit knn._hit;
+    last float8 := 0;
+    ordered boolean := true;
+BEGIN
+    OPEN candidates NO SCROLL FOR EXECUTE query
+    USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors;
+    FOR place IN 1 .. wanted LOOP
+        FETCH candidates INTO hit;
+        EXIT WHEN NOT FOUND;
+        hits[place] := hit;
+        ordered := ordered AND hit.distance >= last;
+        EXIT WHEN place > enough AND ordered AND hit.distance > knn._reach(last);
         last := hit.distance;
-        hits := hits || hit;
     END LOOP;
-    IF unordered THEN
-        hits := ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
+    CLOSE candidates;
+    previous := knn._swap_settings(previous);
+    IF hit.place IS NULL THEN
+        RETURN NULL;
+    ELSIF ordered THEN
+        RETURN hits;
     END IF;
-    FOR place IN 1 .. array_length(settings, 1) LOOP
-        ignored := set_config(settings[place][1], previous[place], true);
-    END LOOP;
-    RETURN hits;
+    RETURN ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
 END $$;
 
 -- Whether an index can vouch for rows up to this distance. Beyond these limits float32 cannot tell rows apart, and
@@ -69,7 +86,7 @@ DECLARE
     exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
     axes float8[];
     query text;
-    hits knn._hit[] := '{}';
+    hits knn._hit[];
 BEGIN
     -- The first rows of a new category lie apart from the graph, which may have no path to them.
     FOR place IN 1 .. cardinality(point.categories) LOOP
@@ -77,8 +94,10 @@ BEGIN
             RETURN NULL;
         END IF;
     END LOOP;
-    IF index.lossy OR ask.filtered THEN
-        wanted := greatest(wanted, CASE WHEN index.lossy THEN effort ELSE 2 * ask.k END);
+    IF index.lossy THEN
+        wanted := greatest(wanted, effort);
+    ELSIF ask.filtered THEN  -- the rows that match may be far off, where the graph yields them out of order
+        wanted := greatest(wanted, 6 * greatest(ask.k, index.k));
     END IF;
     -- Wanting more than one pass yields would search further than ef_search says. It yields a row left out too.
     wanted := greatest(ask.k, least(wanted, effort - 1, index.rows / 2));
@@ -88,23 +107,22 @@ BEGIN
             axes := knn._query_axes(space, point);
         END IF;
     END IF;
-    query := knn._index_query(space.relation, space.id, space.target, exact, ask.data, ask.predicate,
+    query := knn._index_query(space.relation, space.id, ask.target, exact, ask.data, ask.predicate,
                               keys.stored, index.operator, keys.query, wanted);
 
     IF wanted < effort AND effort <= 1000 AND NOT ask.filtered THEN  -- one pass is cheaper, and nearly always enough
-        hits := knn._hits_under(ARRAY[['hnsw.ef_search', effort::text], ['hnsw.iterative_scan', 'off']],
-                                space, point, axes, query);
+        hits := knn._walk(ARRAY[['hnsw.ef_search', effort::text], ['hnsw.iterative_scan', 'off']],
+                          space, point, axes, query, CASE WHEN index.lossy THEN wanted ELSE ask.k END, wanted);
     END IF;
-    IF cardinality(hits) < wanted THEN  -- past a twentieth of the rows, walking the graph costs more than the scan
-        hits := knn._hits_under(ARRAY[['hnsw.ef_search', least(effort, 1000)::text],
-                                      ['hnsw.iterative_scan', 'relaxed_order'],
-                                      ['hnsw.max_scan_tuples', greatest(index.rows / 20, 20 * wanted, 1000)::text],
-                                      ['hnsw.scan_mem_multiplier', '8']], space, point, axes, query);
+    IF hits IS NULL THEN  -- past a twentieth of the rows, walking the graph costs more than the scan
+        hits := knn._walk(ARRAY[['hnsw.ef_search', least(effort, 1000)::text],
+                                ['hnsw.iterative_scan', 'relaxed_order'],
+                                ['hnsw.max_scan_tuples', greatest(index.rows / 20, 20 * wanted, 1000)::text],
+                                ['hnsw.scan_mem_multiplier', '8']], space, point, axes, query, wanted, wanted);
     END IF;
 
     -- A filter or dead rows may have used the search up.
-    RETURN CASE WHEN cardinality(hits) >= wanted AND knn._trusted(hits[ask.k].distance, index.operator)
-                THEN knn._kept(hits, ask) END;
+    RETURN CASE WHEN knn._trusted(hits[ask.k].distance, index.operator) THEN knn._kept(hits, ask) END;
 END $$;
 
 CREATE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,

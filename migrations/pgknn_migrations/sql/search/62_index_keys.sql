@@ -2,7 +2,8 @@
 -- changes one must drop them. No stored value makes one fail: an index must never refuse a write.
 
 -- A key's fills, centres, factors and category codes. They tell of the rows, so they stay out of the definitions of
--- its function and index, which every role can read. Postgres computes a row's key as whoever writes the row.
+-- its function and index, which every role can read. Postgres computes a row's key as whoever writes the row, and a key
+-- gives these away. So a writer who may not read every row gets a null key, and the index is marked as incomplete.
 CREATE TABLE knn._keys (
     index bigint PRIMARY KEY REFERENCES knn._indexes ON DELETE CASCADE,
     relation regclass NOT NULL,
@@ -10,10 +11,7 @@ CREATE TABLE knn._keys (
 );
 ALTER TABLE knn._keys ENABLE ROW LEVEL SECURITY;
 CREATE POLICY users ON knn._keys FOR SELECT USING (
-    has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation)
-    OR has_any_column_privilege(relation, 'INSERT, UPDATE')
-    OR pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation) > 0  -- through a view
-    OR pg_has_role(knn._owner_of(relation), 'USAGE'));
+    has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation) OR pg_has_role(knn._owner_of(relation), 'USAGE'));
 CREATE POLICY owners_add ON knn._keys FOR INSERT WITH CHECK (EXISTS (
     SELECT FROM knn._indexes i JOIN knn._job_datasets d ON d.uuid = i.dataset
     WHERE i.id = index AND d.relation = _keys.relation AND pg_has_role(d.owner, 'USAGE')));
@@ -29,12 +27,31 @@ BEGIN
     IF seen IS NOT NULL THEN
         RETURN seen[:];  -- a copy in memory, not a pointer into the table
     ELSIF EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = knn._index_name(id)::name) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('Role "%s" may not compute the key of index %s', current_user, knn._index_name(id)),
-            HINT = 'It needs SELECT, INSERT or UPDATE on the dataset''s table.';
+        RETURN NULL;
     END IF;
     RAISE serialization_failure USING
         MESSAGE = format('Index %s was begun after this transaction was', knn._index_name(id)), HINT = 'Run it again.';
+END $$;
+
+-- For a plan that was made without the constants. The role may have been granted them since. If not, this leaves a
+-- note for knn._mark_incomplete.
+CREATE FUNCTION knn._key_constants_or_note(id bigint) RETURNS float8[]
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    seen float8[] := knn._key_constants(id);
+BEGIN
+    IF seen IS NULL THEN
+        PERFORM pg_catalog.set_config('knn.unkeyed_' || id, 'on', true);
+    END IF;
+    RETURN seen;
+END $$;
+
+CREATE FUNCTION knn._mark_incomplete(dataset_id uuid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO knn._incomplete SELECT id FROM knn._indexes
+    WHERE dataset = dataset_id AND current_setting('knn.unkeyed_' || id, true) = 'on'
+        AND NOT EXISTS (SELECT FROM knn._incomplete WHERE index = id);
 END $$;
 
 -- A restore builds an index as the table's owner, before it grants anything. At any other time this is null.
@@ -135,8 +152,8 @@ DECLARE
 BEGIN
     INSERT INTO knn._keys VALUES (id, space.relation::regclass, constants);
     EXECUTE format(template, name, $f$float8[], @vector@.vector[], text[]$f$, index.type, format(
-        '%s FROM coalesce(knn._key_constants_in_restore(%2$s), knn._key_constants(%2$s)) AS constants '
-        'WHERE true OR EXISTS (SELECT FROM knn._keys)', body, id), owner);
+        '%s FROM coalesce(knn._key_constants_in_restore(%2$s), knn._key_constants(%2$s), knn._key_constants_or_note(%2$s)) '
+        'AS constants WHERE constants IS NOT NULL AND (true OR EXISTS (SELECT FROM knn._keys))', body, id), owner);
     IF index.form = 'row' THEN
         EXECUTE format(template, name, space.relation, index.type,
                        format('%s(%s, $2) FROM (SELECT ($1).*) AS stored', name, knn._row_point(space, space.unfilled)),

@@ -33,7 +33,8 @@ BEGIN
     space := knn._space_of(description);
     -- Below these sizes a scan takes a few milliseconds.
     IF index.id IS NULL AND (algorithm = 'hnsw' OR rows >= 25000 OR rows * cardinality(space.factors) >= 2000000)
-       OR index.signature <> knn._signature(space) OR rows >= 2 * greatest(index.rows, 1) AND index.rows IS NOT NULL THEN
+       OR index.id IS NOT NULL AND knn._why_stale(index, space) IS NOT NULL
+       OR index.rows IS NOT NULL AND rows >= 2 * greatest(index.rows, 1) THEN
         PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target, 0.99), 'automatic', true));
     END IF;
 END $$;
@@ -87,7 +88,7 @@ CREATE VIEW knn.indexes WITH (security_invoker) AS
 SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target, i.ef_search, i.changed,
        i.speed_up,
        CASE state.status
-           WHEN 'stale' THEN 'The settings or scaling have changed since it was built.'
+           WHEN 'stale' THEN stale.reason
            WHEN 'missing' THEN 'It was dropped, or its build was cut short. Create it again.'
            WHEN 'building' THEN 'It is being built and measured.'
            WHEN 'queued' THEN 'Its job is waiting for a worker.'
@@ -100,9 +101,11 @@ LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
                    WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
                    ORDER BY id LIMIT 1) pending ON true,
 knn._index_relation(i.id) AS built (relation),
+LATERAL (SELECT CASE WHEN i.rows IS NOT NULL THEN knn._why_stale(i, knn._space_of(knn._describe(d.name))) END AS reason
+         OFFSET 0) stale,
 LATERAL (SELECT CASE
     WHEN i.rows IS NULL THEN CASE pending.status WHEN 'running' THEN 'building' WHEN 'queued' THEN 'queued' ELSE 'missing' END
-    WHEN i.signature <> knn._signature(knn._space_of(knn._describe(d.name))) THEN 'stale'
+    WHEN stale.reason IS NOT NULL THEN 'stale'
     WHEN i.accurate AND built.relation IS NULL THEN 'missing'
     WHEN i.reason IS NOT NULL THEN 'unused'
     ELSE 'ready' END AS status OFFSET 0) state

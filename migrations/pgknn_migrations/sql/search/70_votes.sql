@@ -44,20 +44,21 @@ BEGIN
     END LOOP;
 END $$;
 
--- Class weights by label. Shares are normalised, so `balanced` needs only the sizes of the classes that voted.
+-- Class weights by knn._class_name. Shares are normalised, so `balanced` needs only the sizes of the classes that voted.
 CREATE FUNCTION knn._class_weights(space knn._space, settings jsonb, hits knn._hit[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := settings -> 'class_weight';
-    labels text[];
+    classes text[];
 BEGIN
     IF weights = '"balanced"' THEN
-        labels := ARRAY(SELECT DISTINCT target FROM unnest(hits));
-        IF cardinality(labels) > 1 THEN
-            EXECUTE format('SELECT jsonb_object_agg(label::text, 1 / size::float8) FROM ('
-                           'SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) GROUP BY 1) AS class (label, size)',
+        classes := ARRAY(SELECT DISTINCT knn._class_name(space.target, target) FROM unnest(hits));
+        IF cardinality(classes) > 1 THEN
+            EXECUTE format('SELECT jsonb_object_agg(name, 1 / size::float8) FROM unnest($1) AS name '
+                           'JOIN (SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) GROUP BY 1) AS class (label, size) '
+                           'ON label = name::%3$s',
                            knn._stored_value(space.target), space.relation, knn._search_type(space.target))
-            INTO weights USING labels;
+            INTO weights USING classes;
         END IF;
     END IF;
     RETURN weights;
@@ -74,16 +75,17 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH labels AS MATERIALIZED (
-        SELECT target, sum(weight) AS weight, sum(knn._times(weight, distance)) AS moment
-        FROM knn._ballots(hits, k, settings) WHERE weight > 0 GROUP BY target
+        SELECT knn._class_name(space.target, target) AS class, min(target COLLATE "C") AS target,
+               sum(weight) AS weight, sum(knn._times(weight, distance)) AS moment
+        FROM knn._ballots(hits, k, settings) WHERE weight > 0 GROUP BY class
     ), totals AS MATERIALIZED (
-        SELECT target, knn._times(weight, coalesce((class_weights ->> target)::float8, 1)) AS total,
+        SELECT target, knn._times(weight, coalesce((class_weights ->> class)::float8, 1)) AS total,
                CASE WHEN sharing THEN knn._over(moment, weight) ELSE 0 END AS mean_distance
         FROM labels
     ), standings AS (
         SELECT *, sum(total) OVER () AS cast_in_all, knn._reach(total) >= max(total) OVER () AS leads FROM totals
     )
-    SELECT target, knn._over(total, cast_in_all)
+    SELECT target COLLATE "default", knn._over(total, cast_in_all)
     FROM standings
     ORDER BY leads DESC,
              CASE WHEN leads THEN (mean_distance > knn._reach(min(mean_distance) OVER (PARTITION BY leads)))::int

@@ -9,6 +9,8 @@ DECLARE
     space knn._space := knn._space_of(description);
     predicate text := knn._where(description, filter);
     filtered boolean := predicate <> 'true';
+    averaging boolean := voting AND description ->> 'task' = 'regression';
+    target text := CASE WHEN averaging THEN knn._stored_value(space.target) ELSE knn._label(space.target) END;
     index knn._indexes;
 BEGIN
     k := coalesce(k, (settings ->> 'k')::int, 5);
@@ -35,8 +37,8 @@ BEGIN
         END IF;
     END IF;
     RETURN ROW(description, settings, space,
-               ROW(k, NULL, predicate, NULL, filtered, false, voting AND settings ->> 'ties' = 'share',
-                   description ->> 'task' = 'regression')::knn._ask,
+               ROW(k, NULL, predicate, target, NULL, filtered, false, voting AND settings ->> 'ties' = 'share',
+                   averaging)::knn._ask,
                index);
 END $$;
 
@@ -138,6 +140,7 @@ DECLARE
 BEGIN
     ask.radius := radius;
     ask.precise := true;
+    ask.target := coalesce(knn._stored_value((call.space).target), ask.target);
     FOR place IN 0 .. jsonb_array_length(queries) - 1 LOOP
         query := place;
         point := knn._point_from(call.space, queries -> place, components[place * width + 1 : (place + 1) * width]);

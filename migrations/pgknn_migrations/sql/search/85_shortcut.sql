@@ -35,13 +35,14 @@ BEGIN
         RETURN NULL;
     END IF;
     stored := quote_ident(knn._named_column(description, description #>> '{features,0}') ->> 'stored');
-    hits := knn._hits_under(
+    hits := knn._walk(
         ARRAY[['hnsw.ef_search', index.ef_search::text], ['hnsw.iterative_scan', 'off']], NULL,
         ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
-        knn._index_query(relation, knn._named_column(description, description ->> 'id'),
-                         knn._named_column(description, description ->> 'target'),
+        knn._index_query(relation, knn._column_in_role(description, 'id'),
+                         knn._label(knn._column_in_role(description, 'target')),
                          format($f$%s OPERATOR(@vector@.%s) $2[1]$f$, stored, index.operator),
-                         knn._row_data(description -> 'columns'), 'true', stored, index.operator, '$2[1]', k));
+                         knn._row_data(description -> 'columns'), 'true', stored, index.operator, '$2[1]', k),
+        k, k);
     RETURN CASE WHEN knn._trusted(hits[k].distance, index.operator) THEN knn._listed(hits, k) END;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
     RETURN NULL;

@@ -1,0 +1,132 @@
+"""Building an HNSW index while its table is in use: one job at a time, and giving way to whoever waits."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, nullcontext, suppress
+
+import psycopg
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from pgknn.errors import Error
+from pgknn.store.catalog import Description, table_of
+from pgknn.store.connection import CANCEL_SECONDS
+from pgknn.store.migrate import vector_schema
+from pgknn.store.server import Connection, Server
+
+OPERATOR_CLASSES = {"<->": "l2_ops", "<+>": "l1_ops", "<=>": "cosine_ops", "<~>": "hamming_ops"}
+AXIS_BYTES = {"vector": 4, "halfvec": 2, "bit": 1 / 8}
+LINK_BYTES = 1_000  # what the graph keeps for a row beside its key
+MOST_BUILD_MEMORY = 2 << 30
+CHECK_SECONDS = 0.2  # well within deadlock_timeout, or a drop that waits for a build could be the victim
+SAFE_IN_PARALLEL = (0, 8, 2)  # earlier pgvector can overflow a buffer in a parallel build
+
+
+class GaveWayError(Error):
+    """The work stopped for a drop, replace or TRUNCATE, behind which every reader would have waited."""
+
+
+@contextmanager
+def turn(server: Server, uuid: str, check: Callable[[], None]) -> Iterator[None]:
+    """Be the only job at work on this dataset's index.
+
+    The lock is a transaction's, so a pooler keeps it and a crash frees it. That transaction holds no snapshot
+    and waits for no lock, either of which would keep a concurrent build from finishing.
+    """
+    lock = sql.SQL("SELECT pg_try_advisory_xact_lock(hashtextextended({}, 0))").format(f"pgknn index {uuid}")
+    with server.transaction("ISOLATION LEVEL READ COMMITTED") as connection:
+        connection.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        while not connection.execute(lock).fetchall()[0][0]:
+            check()
+            time.sleep(CHECK_SECONDS)
+        yield
+
+
+def is_awaited(server: Server, name: str) -> bool:
+    """Whether something waits to drop, empty or alter the table. All who come after it wait too."""
+    query = """
+        SELECT EXISTS (
+            SELECT FROM pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
+            WHERE relation = to_regclass(knn._table_name(%s)) AND NOT granted
+              AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))
+    """
+    with server.connection() as connection:
+        return bool(connection.execute(query, [name]).fetchall()[0][0])
+
+
+def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:
+    """Build a declared index while reads and writes go on. The build stops as soon as `check` raises."""
+    facts = """
+        SELECT (SELECT string_to_array(extversion, '.')::int[] FROM pg_extension WHERE extname = 'vector'),
+               pg_size_bytes(current_setting('maintenance_work_mem')), pg_backend_pid()
+    """
+    with server.connection() as connection:
+        create, key_bytes = _definition(connection, description, id)
+        ((version, memory, backend),) = connection.execute(facts)
+        serial = tuple(version) < SAFE_IN_PARALLEL
+        if backend != connection.info.backend_pid:  # a pooler would pass session settings on to other clients
+            with _no_workers(connection, description) if serial else nullcontext():
+                _execute_watched(connection, create, check)
+            return
+        # A graph that outgrows this memory is built many times more slowly.
+        memory = max(memory, min(rows * (LINK_BYTES + key_bytes), MOST_BUILD_MEMORY))
+        with closing(connection):  # and its settings with it
+            _prepare_session(connection, int(memory), serial)
+            _execute_watched(connection, create, check)
+
+
+def _definition(connection: Connection, description: Description, id: int) -> tuple[sql.Composed, float]:
+    """The statement that creates the index, and the size of one key."""
+    parts = """
+        SELECT knn._index_name(i.id), (knn._index_keys(space, i)).stored, type, width, operator,
+               coalesce('WHERE ' || knn._draw(space) || ' > ' || held_out, '')
+        FROM knn._space_of(%s) AS space, knn._indexes i WHERE i.id = %s
+    """
+    ((name, key, type, width, operator, where),) = connection.execute(parts, [Jsonb(description), id])
+    create = sql.SQL("CREATE INDEX CONCURRENTLY {} ON {} USING hnsw (({}) {}.{}) {}").format(
+        sql.Identifier(name),
+        table_of(description["name"]),
+        sql.SQL(key),
+        sql.SQL(vector_schema(connection)),
+        sql.Identifier(f"{type}_{OPERATOR_CLASSES[operator]}"),
+        sql.SQL(where),
+    )
+    return create, width * AXIS_BYTES[type]
+
+
+def _prepare_session(connection: Connection, memory: int, serial: bool) -> None:
+    connection.execute(f"SET maintenance_work_mem = '{memory // 1024}kB'; SET statement_timeout = 0")
+    if serial:
+        connection.execute("SET max_parallel_maintenance_workers = 0")
+    # Or the build would outlive a killed worker. Not every platform can check a connection.
+    with suppress(psycopg.errors.InvalidParameterValue):
+        connection.execute("SET client_connection_check_interval = '1s'")
+
+
+def _execute_watched(connection: Connection, statement: sql.Composed, check: Callable[[], None]) -> None:
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(connection.execute, statement)
+        try:
+            while wait([running], CHECK_SECONDS).not_done:
+                check()
+        finally:
+            if not running.done():
+                with suppress(psycopg.Error):
+                    connection.cancel_safe(timeout=CANCEL_SECONDS)
+                if wait([running], CANCEL_SECONDS).not_done:  # the cancel was lost, or the server is frozen
+                    connection.abandon()
+        try:
+            running.result()
+        except (psycopg.errors.QueryCanceled, psycopg.errors.DeadlockDetected) as error:
+            raise GaveWayError(str(error)) from None
+
+
+@contextmanager
+def _no_workers(connection: Connection, description: Description) -> Iterator[None]:
+    table = table_of(description["name"])
+    connection.execute(sql.SQL("ALTER TABLE {} SET (parallel_workers = 0)").format(table))
+    try:
+        yield
+    finally:
+        connection.execute(sql.SQL("ALTER TABLE {} RESET (parallel_workers)").format(table))
