@@ -49,6 +49,20 @@ def test_a_patched_snapshot_answers_as_a_fresh_scan_does(db, seed, task):
         ).all()
 
 
+@pytest.mark.parametrize("ties", ["share", "first"])
+def test_rows_written_since_the_load_reach_only_the_queries_near_them(db, url, ties):
+    dice = np.random.default_rng(0)
+    points, labels = dice.integers(40, size=(2020, 2)).astype(np.float32), dice.integers(3, size=2020)
+    ds = db.create("grid", points[:2000], target=labels[:2000], k=4, ties=ties)
+    ds.predict(points[:3])
+    ds.upsert(points[2000:], target=labels[2000:])
+    with pgknn.connect(url) as other:
+        reloaded = other["grid"]
+        np.testing.assert_equal(ds.neighbors(points[-300:]), reloaded.neighbors(points[-300:]))
+        assert ds.predict_proba(points[-300:]) == approx(reloaded.predict_proba(points[-300:]))
+    assert len(ds._mirror.state.snapshot.tail) == 20
+
+
 def test_a_small_write_does_not_reload_the_rows(line):
     before = line._mirror.state.snapshot.main.rows
     line.upsert({"x": 0.2, "y": "b"})

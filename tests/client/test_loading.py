@@ -107,3 +107,17 @@ def test_ids_too_many_for_one_value_still_filter(db, monkeypatch):
         [f"r{n}" for n in range(100, 200)]
     ]
     assert ds.neighbors({"x": 0}, where={"x": -1}).ids.shape == (1, 0)
+
+
+def test_gaps_are_filled_in_place_and_anew_after_a_refit(db):
+    ds = db.create("d", {"x": [0.0, 2.0, None] * 400}, k=1, scaling="none", algorithm="brute")
+    assert ds.neighbors({"x": 1}).distances.tolist() == [[0]]
+    main = ds._mirror.state.snapshot.main
+    assert np.shares_memory(
+        main.rows.filled(ds._mirror.state.derived["space"][1]).numbers, main.rows._points.numbers
+    )
+    ds.upsert({"x": 2.0})
+    ds.refit()
+    assert ds.neighbors({"x": 1}).distances.tolist() == [[1]]
+    assert ds.neighbors({"x": 2}, k=3).ids.tolist() == [[1, 2, 4]]
+    assert ds._mirror.state.snapshot.main.rows is main.rows

@@ -67,7 +67,7 @@ class Segment:
         all_labelled = not np.isnan(rows.targets).any()
         targets = rows.targets if all_labelled else None
         index = Index(
-            space.fill(rows.points),
+            rows.filled(space),
             space.metric,
             targets=targets,
             classes=self.has_classes,

@@ -1,6 +1,6 @@
 """A dataset's rows in memory at one moment. A small write makes a new one that shares most of the old."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pgknn.engine.codebook import Codebook
 from pgknn.engine.loading import load_rows, to_rows
 from pgknn.engine.segment import Segment
 from pgknn.model.rows import Rows
+from pgknn.model.space import fill_values
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
@@ -28,12 +29,14 @@ class Snapshot:
     @classmethod
     def load(cls, connection: Connection, entry: Entry, census: Census) -> "Snapshot":
         codebook = Codebook()
-        return cls._of(codebook, census, load_rows(connection, entry, census, codebook))
+        return cls._of(entry, codebook, census, load_rows(connection, entry, census, codebook))
 
     @classmethod
-    def _of(cls, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":
+    def _of(cls, entry: Entry, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":
         has_classes = census.classes is not None
-        main = rows.packed(len(census.counts) if has_classes else None)
+        main = rows.packed(
+            len(census.counts) if has_classes else None, fill_values(entry.layout, entry.statistics)
+        )
         return cls(codebook, census, Segment(main, has_classes), Segment(rows.blank(0), has_classes))
 
     @property
@@ -41,8 +44,7 @@ class Snapshot:
         return [self.main, self.tail] if len(self.tail) else [self.main]
 
     def rows(self) -> Rows:
-        rows = self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()
-        return replace(rows, targets=rows.targets.astype(np.float64, copy=False))
+        return (self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()).unpacked()
 
     def patched(self, entry: Entry, ids: NDArray[Any], written: pa.Table) -> "Snapshot | None":
         """The snapshot once the rows with `ids` are as in `written`, or gone if they are not in it.
@@ -62,7 +64,7 @@ class Snapshot:
         tail = Segment(self.tail.without(in_tail).live().joined(added), main.has_classes)
         patched = Snapshot(self.codebook, census, main, tail)
         if len(main.gone) + len(tail) > min(MOST_PATCHED, len(main) // 16):
-            return self._of(self.codebook, census, patched.rows())
+            return self._of(entry, self.codebook, census, patched.rows())
         return patched
 
     def only(self, ids: NDArray[Any]) -> Segment:

@@ -1,12 +1,15 @@
 """Stored rows as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.search.points import Integers, Points
+from pgknn.model.space import Space
+from pgknn.search.points import Floats, Integers, Points
 
 SORTED_IN_PARTS = 4
 
@@ -16,18 +19,36 @@ class Rows:
     """Rows in id order, so that "the lowest id" and "the first row" agree."""
 
     _ids: NDArray[Any] | range
-    points: Points  # a missing number is NaN
+    _points: Points
     targets: NDArray[Any]  # class numbers or values, NaN where there is none; float64 unless `packed`
+    _gaps: NDArray[np.bool_] | None = None  # the missing numbers, if `packed` has filled them
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Rows":
         if isinstance(rows, slice):
-            return Rows(self._ids[rows], self.points[rows], self.targets[rows])
+            gaps = None if self._gaps is None else self._gaps[rows]
+            return Rows(self._ids[rows], self._points[rows], self.targets[rows], gaps)
         positions = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
-        points = Points(*(block.take(positions, axis=0) for block in vars(self.points).values()))
-        return Rows(self.ids_at(positions), points, self.targets.take(positions))
+        points = Points(*(block.take(positions, axis=0) for block in vars(self._points).values()))
+        gaps = None if self._gaps is None else self._gaps.take(positions, axis=0)
+        return Rows(self.ids_at(positions), points, self.targets.take(positions), gaps)
+
+    @property
+    def points(self) -> Points:
+        """A missing number is NaN."""
+        if self._gaps is None:
+            return self._points
+        return replace(self._points, numbers=np.where(self._gaps, np.nan, self._points.numbers))
+
+    def filled(self, space: Space) -> Points:
+        """The points with nothing missing. They are no copy if they were packed with the same fills."""
+        if self._gaps is None:
+            return space.fill(self._points)
+        numbers = self._points.numbers
+        is_filled = (numbers[self._gaps] == np.broadcast_to(space.fills, numbers.shape)[self._gaps]).all()
+        return self._points if is_filled else space.fill(self.points)
 
     @property
     def ids(self) -> NDArray[Any]:
@@ -58,23 +79,29 @@ class Rows:
         places = places.clip(0, len(self) - 1)
         return np.where(self.ids_at(places) == ids, places, -1)
 
-    def packed(self, classes: int | None) -> "Rows":
-        """The same rows in less memory. Ids that count up one by one take none."""
-        ids, targets = self._ids, self.targets
+    def packed(self, classes: int | None, fills: Floats) -> "Rows":
+        """Rows that were just read, in less memory and ready to search. Their arrays are reused."""
+        ids, points, targets = self._ids, self.points, self.targets
         if len(self) and isinstance(ids, np.ndarray) and not ids.dtype.hasobject:
             first, last = int(ids[0]), int(ids[-1])
             if max(-first, last) < 2**31:
                 ids = range(first, last + 1) if last - first < len(self) else ids.astype(np.int32)
         if classes is not None and not np.isnan(targets).any():
             targets = targets.astype(np.min_scalar_type(classes))
-        return Rows(ids, self.points, targets)
+        gaps = np.isnan(points.numbers)
+        np.copyto(points.numbers, fills, where=gaps)
+        return Rows(ids, points, targets, gaps if gaps.any() else None)
+
+    def unpacked(self) -> "Rows":
+        return Rows(self.ids, self.points, self.targets.astype(np.float64, copy=False))
 
     def by_id(self) -> "Rows":
         """Put rows that were just read in order. Their arrays are reused, so that none is held twice."""
         ids = self.ids
         if (ids[:-1] < ids[1:]).all():
             return self
-        order = np.argsort(ids, kind="stable")
+        # Arrow orders text by code point too, and far faster than numpy orders objects.
+        order = pc.sort_indices(pa.array(ids)).to_numpy() if ids.dtype.hasobject else ids.argsort()
         ids, targets, *blocks = (np.require(array, requirements="W") for array in self.arrays())
         for block in (ids[:, None], targets[:, None], *blocks):
             for part in np.array_split(block, SORTED_IN_PARTS, axis=1):
@@ -93,7 +120,7 @@ class Rows:
         return Rows(ids, Points(*blocks), targets)
 
     def arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.ids, self.targets, self.points.numbers, self.points.vectors, self.points.codes
+        return self.ids, self.targets, *vars(self.points).values()
 
 
 def _widened(ids: NDArray[Any]) -> NDArray[Any]:

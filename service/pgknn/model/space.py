@@ -51,12 +51,13 @@ def fit_space(layout: Layout, statistics: Statistics, settings: Settings) -> Spa
     if settings.metric == "hamming":  # it counts differences, whatever their size
         scales = np.sign(scales)
     factors = np.divide(weights[:measured], scales, out=np.zeros(measured), where=scales > 0)
-    fills = np.array(
-        [statistics[column.name]["median"] or 0.0 for column in layout.numbers], dtype=np.float64
-    )
-    return Space(
-        layout, fills, Metric(settings.metric, float(settings.p), centers, factors, weights[measured:])
-    )
+    metric = Metric(settings.metric, float(settings.p), centers, factors, weights[measured:])
+    return Space(layout, fill_values(layout, statistics), metric)
+
+
+def fill_values(layout: Layout, statistics: Statistics) -> Floats:
+    medians = [statistics.get(column.name, {}).get("median") or 0.0 for column in layout.numbers]
+    return np.array(medians, dtype=np.float64)
 
 
 def axis_weights(layout: Layout, settings: Settings) -> Floats:
