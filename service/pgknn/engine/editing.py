@@ -98,8 +98,8 @@ def _upsert(
 
 def _by_having_features(entry: Entry, table: Table, given: Writes) -> list[Table]:
     """Rows that give no feature, apart from the others and without the features' columns."""
-    features = [name for name in entry.schema.features if name in table.column_names]
-    if not features or not given.absent.keys() >= set(features):
+    features = set(entry.schema.features).intersection(table.column_names)
+    if not features or not features <= given.absent.keys():
         return [table]
     featureless = reduce(pc.and_, (given.absent[name] for name in features))
     if not featureless.true_count:

@@ -61,10 +61,10 @@ def with_stored_categories(
     table: Table, entry: Entry, looks: Callable[[Column, list[Category]], Looks], *, asking: bool
 ) -> Table:
     """`looks` gives a column's stored categories, or none if all those asked about are stored."""
-    is_large = _is_large(entry)
+    is_large, names = _is_large(entry), set(table.column_names)
     for column in entry.layout.categories:
         name = column.name
-        if column.type == "text" and name in table.column_names:
+        if column.type == "text" and name in names:
             values = table[name]
             if given := (respellable(values.unique()) if is_large else values.unique()).to_pylist():
                 text, notes = match_categories(name, values, given, looks(column, given), asking=asking)

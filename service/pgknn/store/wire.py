@@ -14,6 +14,7 @@ SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 END = b"\xff\xff"
 NULL = b"\xff\xff\xff\xff"
 WRITE_BYTES = 1 << 20
+COLUMN_BYTES = 1 << 14  # with less of each column in a write, the calls cost more than the copying
 
 DAYS_TO_2000 = 10_957  # Postgres counts time from then
 MICROSECONDS_TO_2000 = DAYS_TO_2000 * 86_400_000_000
@@ -30,10 +31,11 @@ FIXED: dict[str, tuple[pa.DataType, str, int]] = {
 
 
 def copy_stream(tables: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
-    """The bytes that `COPY ... FROM STDIN (FORMAT binary)` takes, about a megabyte at a time."""
+    """The bytes that `COPY ... FROM STDIN (FORMAT binary)` takes, a megabyte or so at a time."""
     yield SIGNATURE
     for table in tables:
-        batches = table.to_batches(max(1, WRITE_BYTES * len(table) // max(table.nbytes, 1)))
+        size = max(WRITE_BYTES, COLUMN_BYTES * table.num_columns)
+        batches = table.to_batches(max(1, size * len(table) // max(table.nbytes, 1)))
         yield from (_encode(batch) for batch in batches if len(batch))
     yield END
 
