@@ -94,10 +94,9 @@ def test_a_blank_cell_erases_a_stored_value_only_when_told_to(birds):
 
 def test_a_row_committed_during_an_upsert_is_updated_by_it(birds, sql, monkeypatch):
     def execute(connection, query, *values, **options):
-        found = usual(connection, query, *values, **options)
-        if "AS locked" in str(query):
+        if "INSERT INTO" in str(query):
             sql.execute("INSERT INTO knn_data.birds VALUES (11, 0, 'Dream', 'small')")
-        return found
+        return usual(connection, query, *values, **options)
 
     usual = Connection.execute
     monkeypatch.setattr(Connection, "execute", execute)

@@ -146,6 +146,12 @@ def test_a_write_tells_an_omitted_column_from_a_null(form):
     assert absent == {"mass": [False, True, False], "species": [True, False, True]}
 
 
+def test_a_target_under_another_name_keeps_its_blank_and_omitted_cells():
+    blank = upsert("id,label\n1,a\n2,\n", BIRDS, target="label").blank
+    absent = upsert([{"id": 1, "label": "a"}, {"id": 2}], BIRDS, target="label").absent
+    assert blank == absent == {"species": pa.array([False, True])}
+
+
 def test_values_that_do_not_fit_ask_for_another_type():
     widened, worded = upsert({"id": 1, "mass": 1.5, "note": "ringed"}, BIRDS).retyped
     assert (widened.column.name, widened.column.type, widened.error) == ("mass", "float", None)

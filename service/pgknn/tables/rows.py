@@ -164,10 +164,16 @@ def read_writes(
         writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes))
         if schema.id not in arrays:
             return writes
-        absent = {name: rows for name, rows in sheet.absent.items() if name in arrays}
-        written = {name: cells.values for name, cells in given.items() if name in sheet.names}
-        blank = {name: values.is_null() for name, values in written.items() if values.null_count}
-        return replace(writes, absent=absent, blank=blank if sheet.spelling == "written" else {})
+        # By the cells' own names, since target= may name a column that the dataset calls otherwise.
+        absent = {
+            name: sheet.absent[cells.name] for name, cells in given.items() if cells.name in sheet.absent
+        }
+        blank = {
+            name: cells.values.is_null()
+            for name, cells in given.items()
+            if sheet.spelling == cells.spelling == "written" and cells.values.null_count
+        }
+        return replace(writes, absent=absent, blank=blank)
 
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:
