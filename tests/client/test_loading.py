@@ -1,14 +1,16 @@
 """Rows read in many batches, on one connection or two, are the rows of one version."""
 
-import threading
+import queue
 from contextlib import closing
 
 import numpy as np
 import pandas as pd
+import psycopg
 import pytest
 
 from pgknn.engine.view import Request, viewing
 from pgknn.store import rows, twin
+from tests.services import eventually
 
 ROWS = 3000
 
@@ -34,21 +36,21 @@ def ds(db, frame, monkeypatch):
 @pytest.fixture
 def verdict(monkeypatch):
     """Gives whether the twin joined, once it has tried."""
-    tried, found, join = threading.Event(), [], twin._join
+    verdicts, join = queue.Queue(), twin._join
 
     def watched(*arguments):
+        joined = False
         try:
-            found.append(join(*arguments))
-            return found[0]
+            return (joined := join(*arguments))
         finally:
-            tried.set()
+            verdicts.put(joined)
 
     monkeypatch.setattr(twin, "_join", watched)
-    return lambda: tried.wait(60) and found == [True]
+    return lambda: verdicts.get(timeout=120)
 
 
 def read_all(view):
-    return rows.batches(view.connection, view.entry, view.schema.columns)
+    return view.batches(view.schema.columns)
 
 
 def test_batches_give_every_value_in_its_place(ds, frame, sql, verdict):
@@ -71,12 +73,32 @@ def test_a_write_during_a_read_is_not_mixed_into_it(ds, frame, sql, verdict):
         assert [label for each in [first, *batches] for label in each["y"].to_pylist()] == frame["y"].tolist()
 
 
+def test_a_read_that_is_given_up_leaves_no_lock(ds, sql, verdict):
+    with viewing(ds._mirror, Request()) as view:
+        batches = read_all(view)
+        next(batches)
+        assert verdict()
+    sql.execute("SET lock_timeout = '120s'; TRUNCATE knn_data.long")
+    assert len(ds) == 0
+
+
+def test_a_read_goes_on_alone_when_the_server_has_no_connection_to_spare(ds, sql, stack):
+    with (
+        viewing(ds._mirror, Request()) as view,
+        psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as admin,
+    ):
+        admin.execute(f"ALTER DATABASE {sql.info.dbname} ALLOW_CONNECTIONS false")
+        try:
+            assert sum(map(len, read_all(view))) == ROWS
+        finally:
+            admin.execute(f"ALTER DATABASE {sql.info.dbname} ALLOW_CONNECTIONS true")
+
+
 def test_a_read_goes_on_alone_while_a_writer_waits_for_the_table(ds, server, sql, verdict):
     waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.long'::regclass"
     with closing(server.connect()) as writer, viewing(ds._mirror, Request()) as view:
         writer.pgconn.send_query(b"TRUNCATE knn_data.long")
-        while not sql.execute(waiting).rowcount:
-            sql.execute("SELECT pg_sleep(0.005)")
+        eventually(lambda: sql.execute(waiting).rowcount)
         batches = read_all(view)
         first = next(batches)
         assert not verdict()

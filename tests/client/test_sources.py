@@ -5,12 +5,20 @@ import pytest
 from psycopg.types.json import Jsonb
 
 import pgknn
+from tests.services import database
 
 PATHS = ("brute", "scan")
 
 
 def value(sql, query, *values):
     return sql.execute(query, values or None).fetchone()[0]
+
+
+@pytest.fixture
+def db(stack, template):
+    """A database for each test, since these make tables and types beside the datasets."""
+    with database(stack, template) as url, pgknn.connect(url) as db:
+        yield db
 
 
 @pytest.fixture

@@ -73,7 +73,8 @@ def _filtered(view: View) -> Segment:
 
 
 def _streamed(view: View) -> Path:
-    connection, entry, census, codebook = view.connection, view.entry, view.census, Codebook()
+    view.require_transaction()
+    entry, census, codebook = view.entry, view.census, Codebook()
     room = min(STREAMED_BYTES, view.settings.memory_limit)
 
     def segment(tables: list[pa.Table]) -> Segment:
@@ -82,7 +83,7 @@ def _streamed(view: View) -> Path:
 
     def segments() -> Iterator[Segment]:
         waiting: list[pa.Table] = []
-        for table in rows.batches(connection, entry, searched_columns(entry), view.matching):
+        for table in view.batches(searched_columns(entry)):
             if 2 * memory_needed(entry, sum(map(len, waiting))) > room:
                 yield segment(waiting)
                 waiting = []

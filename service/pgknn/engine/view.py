@@ -1,12 +1,13 @@
 """One call's view of a dataset: one version of its rows and settings, and what follows from them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from psycopg import sql
 
 from pgknn.engine.census import Census, memory_needed
@@ -15,6 +16,7 @@ from pgknn.engine.mirror import Mirror, StaleError, State
 from pgknn.engine.paths import Progress
 from pgknn.engine.snapshot import Snapshot
 from pgknn.errors import point_out
+from pgknn.model.schema import Column
 from pgknn.model.settings import DEFAULT_K, LEARNED, Settings
 from pgknn.model.space import Space, axis_weights, fit_space
 from pgknn.model.statistics import Statistics, suffice, summarise
@@ -73,12 +75,15 @@ def answer(
 def viewing(mirror: Mirror, request: Request) -> Iterator["View"]:
     """A view with a transaction of its own."""
     with mirror.server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-        yield View(mirror, mirror.catch_up(connection), request, connection)
+        view = View(mirror, mirror.catch_up(connection), request, connection)
+        with view.reads:
+            yield view
 
 
 class View:
     def __init__(self, mirror: Mirror, state: State, request: Request, connection: Connection | None) -> None:
         self._mirror, self._state, self._connection = mirror, state, connection
+        self.reads = ExitStack()  # an error's traceback would keep them open
         self.request = request
         self.entry = state.entry
         self.schema = state.entry.schema
@@ -129,6 +134,12 @@ class View:
     def matching(self) -> sql.Composable:
         """The call's filter as a predicate."""
         return catalog.predicate(self.connection, self.entry, self.request.where)
+
+    def batches(self, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        """The rows that match the call's filter."""
+        return self.reads.enter_context(
+            closing(rows.batches(self.connection, self.entry, columns, self.matching))
+        )
 
     def k(self, *, voting: bool, leaving_out: bool = False) -> int:
         """The k of this call, checked against the dataset's size."""

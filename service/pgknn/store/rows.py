@@ -1,6 +1,6 @@
 """Reading a dataset's rows, and counts of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -38,8 +38,11 @@ BATCH = """
 
 def batches(
     connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable = EVERY_ROW
-) -> Iterator[pa.Table]:
-    """The rows that match, in storage order, in at least one batch. Needs a REPEATABLE READ transaction."""
+) -> Generator[pa.Table, None, None]:
+    """The rows that match, in storage order, in at least one batch. Needs a REPEATABLE READ transaction.
+
+    Until it is spent or closed, a second connection may hold a lock on the table.
+    """
     heap, with_toast, page, _ = connection.execute(SIZES, (entry.table.as_string(connection),)).fetchall()[0]
     pages, end = max(1, BATCH_BYTES // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)

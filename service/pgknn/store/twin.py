@@ -1,7 +1,7 @@
 """A second connection that shares a long read. Postgres gives each connection one core."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ MOST_WAITING = 6
 
 def shared(
     connection: Connection, dataset: str, read: Callable[[Connection, T], R], items: Iterable[T]
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """`read` of each item, in order, as the REPEATABLE READ transaction on `connection` sees the dataset.
 
     The twin is never waited for until it has joined: a server or pooler may have no connection to spare.
