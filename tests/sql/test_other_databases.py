@@ -214,6 +214,21 @@ def test_rows_from_a_role_that_may_not_read_them_are_found_by_the_scan(urls, own
     assert nearest(9) == ("99", False)
 
 
+def test_an_update_through_a_view_by_such_a_role_is_found_too(urls, owner):
+    writer = conninfo_to_dict(urls["reader"])["user"]
+    owner.connection.execute(f"""
+        INSERT INTO knn_data.d (id, team, v) VALUES (99, 'red', '[0, 0]');
+        CREATE VIEW knn_data.inbox AS SELECT * FROM knn_data.d WHERE id = 99;
+        REVOKE ALL ON knn_data.d FROM {writer};
+        GRANT UPDATE (v) ON knn_data.inbox TO {writer}
+    """)
+    with psycopg.connect(urls["reader"], autocommit=True) as connection:
+        connection.execute("UPDATE knn_data.inbox SET v = '[9, 9]'")
+    owner.connection.execute("DROP VIEW knn_data.inbox")
+    assert "Grant that role SELECT" in owner.status()["reason"]
+    assert owner.ids({"x": None, "team": "red", "v": [9, 9]}, k=1) == [99]
+
+
 def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):
     owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
     ready = """
@@ -246,6 +261,7 @@ def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, 
         restored.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
         restored.connection.execute(
             "ALTER TABLE knn_data.d SET (parallel_workers = 1); SET client_min_messages = debug1;"
+            "SET maintenance_work_mem = '4MB';"  # a parallel build claims all of it at the start
             "SET row_security = off; REINDEX TABLE knn_data.d; RESET row_security"  # as a restore has it
         )
         assert "using 1 parallel workers" in notices

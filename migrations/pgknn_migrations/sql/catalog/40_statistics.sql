@@ -54,10 +54,12 @@ BEGIN
         SELECT string_agg(format('percentile_cont(''{0,0.25,0.5,0.75,1}''::float8[]) WITHIN GROUP (ORDER BY %s)::text',
                                  knn._stored_number(col)), ', ')
         FROM unnest(columns) col), training) INTO quartiles;
-    SELECT string_agg(format('%L, knn._number_summary(%L, %L, avg((%s * 2147483648)::bigint) / 2147483648, avg((%4$s * %4$s)::bigint))',
-                             col ->> 'name', five, step, steps), ', ')
+    SELECT string_agg(format(
+        '%L, knn._number_summary(%L, %L, avg((%s * 2147483648)::bigint) / 2147483648, avg((%4$s * %4$s)::bigint))',
+        col ->> 'name', five, step, steps), ', ')
     INTO pairs
     FROM unnest(columns, quartiles) given (col, listed), CAST(listed AS float8[]) five,
+        -- A power of two, so dividing by it is exact. The range spans up to 2^31 of them.
         power(2, ceil(ln(greatest(five[5] - five[1], 1e-280)) / ln(2::float8)) - 31) step,
         -- The term added is too small to count, and swallows differences that would underflow, which Postgres refuses.
         format('((%s - %L + %L) / %L)', knn._stored_number(col), five[3], step / 1e12, step) steps;

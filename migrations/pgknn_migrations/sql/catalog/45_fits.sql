@@ -73,8 +73,8 @@ BEGIN
 END $$;
 
 -- Transactions that refit side by side each miss the other's rows. So they take turns as they commit, and the
--- later one fits again. The wait ends before Postgres would look for a deadlock, so
--- that no write fails for the sake of a fit.
+-- later one fits again. The wait ends before Postgres would look for a deadlock, so no write fails for the sake
+-- of a fit. The SET clause undoes the timeout on return.
 CREATE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 DECLARE
     ours knn._fits;
