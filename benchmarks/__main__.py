@@ -12,7 +12,19 @@ from pgknn.embedded.stack import Stack
 from pgknn.model import voting
 from pgknn.search import index
 
-SUITES = ("published", "search", "sweep", "loading", "startup", "sql", "workers", "scale", "quality", "trust")
+SUITES = (
+    "published",
+    "search",
+    "algorithms",
+    "sweep",
+    "loading",
+    "startup",
+    "sql",
+    "workers",
+    "scale",
+    "quality",
+    "trust",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES, metavar="SUITE", help=", ".join(SUITES))

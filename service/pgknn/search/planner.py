@@ -86,9 +86,8 @@ class Planner:
         if measuring < 2e5 + points * (10 + 3 * (smooth + categories)):
             return BARE
         packed = smooth > LEADING and nearest_norm(self.ruler)[0] == SQUARES
-        scanning = self._asked * (
-            4000 + points * (0.35 + (0.018 if packed else 0.04) * smooth + 0.08 * categories)
-        )
+        each_point = (0.35 + 0.018 * smooth if packed else 0.23 + 0.03 * smooth) + 0.06 * categories
+        scanning = self._asked * (2500 + points * each_point)
         building = 3e5 + points * (7 * math.log2(points) + 3 * min(smooth + categories, 64))
         if smooth > LEADING:
             each_column = 7e4 if packed else 3e4 + 450 * min(smooth, 2048)
@@ -98,7 +97,9 @@ class Planner:
         if points >= 8192 and 5e6 < building < scanning < 8 * building:  # close, and worth a probe
             if self._pruned is None:
                 self._pruned = _pruned_share(self.ruler, rows, points)
-            scanning *= max(self._pruned, 0.4 * (smooth > LEADING))  # projection may save what a tree cannot
+            by_tree = 1 - 1.6 * (1 - self._pruned)  # a row that a walk does see costs more than in a scan
+            by_projection = 0.4 * (1 - LEADING / max(smooth, LEADING))
+            scanning *= max(by_tree, by_projection)
         return FULL if scanning > building else IMAGED
 
     def _lock(self) -> threading.RLock:
