@@ -18,10 +18,10 @@ from pgknn.search.lanes import (
     plus_pair_products,
     plus_square,
     root,
-    within,
     zeros,
 )
 from pgknn.search.layout import BLOCK, BOXES, FLAT, SQUARES, SUM, Form, Tree, Words, rounding
+from pgknn.search.picking import any_within
 from pgknn.search.points import COSINE_ZERO, TIE
 
 GLANCE = 16
@@ -58,7 +58,7 @@ def to_images(norm: int, form: Form, blocks: Words, block: int, images: Words, q
         for column in range(first, min(first + GLANCE, form.smooth)):
             total = _combine(norm, total, item(images, own + column) - load(blocks, start + column * BLOCK))
         first += GLANCE
-        if first >= form.smooth or not within(total, limit):
+        if first >= form.smooth or not any_within(total, limit):
             break
     return total
 

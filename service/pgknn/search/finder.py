@@ -14,8 +14,9 @@ from pgknn.search.lens import blind, focus
 from pgknn.search.pools import Pools, Spills
 from pgknn.search.settle import Question, Settled, settle
 from pgknn.search.shortlists import MOST_PLACES, confirm, new_shortlists
+from pgknn.search.trail import new_trail
 from pgknn.search.trees import arrange, grow
-from pgknn.search.walk import new_trail, walk
+from pgknn.search.walk import walk
 
 ROUND = 1 << 22
 """Words of query images held at once."""

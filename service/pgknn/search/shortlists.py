@@ -14,8 +14,9 @@ from pgknn.search.bounds import cutoff
 from pgknn.search.compiled import bare_kernel, helper, natural
 from pgknn.search.distances import EUCLIDEAN, STRIPES, Rows, Ruler
 from pgknn.search.exact import distance, send_for_row
-from pgknn.search.lanes import item, store, stripes, with_sorted, zeros
+from pgknn.search.lanes import item, store, stripes, zeros
 from pgknn.search.layout import Batch, Form
+from pgknn.search.picking import with_sorted
 from pgknn.search.points import Floats
 from pgknn.search.pools import Pools, Spills, offer, sort_pairs
 from pgknn.search.settle import Question
@@ -73,36 +74,55 @@ def confirm(
     pools: Pools,
     spills: Spills,
 ) -> int:
-    """Fill `pools` from shortlists. Returns how many cannot be proved whole, and marks those as spilled.
+    """Fill `pools` from shortlists. Returns how many cannot be proved whole, and marks those as spilled."""
+    count, unproved = len(batch.which), 0
+    for query in range(count):
+        _send_for(rows, question, batch, shortlists, min(query + 2, count - 1))
+        if not _prove(ruler, rows, form, question, batch, shortlists, pools, spills, natural(query)):
+            spills.counts[query] = 1
+            unproved += 1
+    return unproved
+
+
+@helper
+def _send_for(rows: Rows, question: Question, batch: Batch, shortlists: Floats, query: int) -> None:
+    send_for_row(question.queries, natural(item(batch.which, query)))
+    for place in range(question.k):
+        send_for_row(rows, _unpack(item(shortlists, query * shortlists.shape[1] + place))[1])
+
+
+@helper
+def _prove(
+    ruler: Ruler,
+    rows: Rows,
+    form: Form,
+    question: Question,
+    batch: Batch,
+    shortlists: Floats,
+    pools: Pools,
+    spills: Spills,
+    query: int,
+) -> bool:
+    """Measure as much of one shortlist as may count, and tell whether nothing else can.
 
     A live point that is not listed was bounded beyond the guessed cutoff, or no nearer than the last entry.
     So none is missing if the true cutoff falls short of both.
     """
-    k, width, count, unproved = question.k, shortlists.shape[1], len(batch.which), 0
-    for query in range(count):
-        ahead = min(query + 2, count - 1)
-        send_for_row(question.queries, item(batch.which, ahead))
-        for place in range(k):
-            send_for_row(rows, _unpack(item(shortlists, ahead * width + place))[1])
+    k, asked, slack = question.k, natural(batch.which[query]), batch.slacks[query]
+    entries, distances, points, size = shortlists[query], pools.distances[query], pools.points[query], k
+    while size and entries[size - 1] == np.inf:
+        size -= 1
+    for place in range(size):
+        point = points[place] = _unpack(entries[place])[1]
+        distances[place] = distance(ruler, question.queries, asked, rows, point)
+    sort_pairs(distances, points, size)
+    pools.sizes[query], reach = size, distances[k - 1] if size == k else np.inf
 
-        asked, entries, size = natural(batch.which[query]), shortlists[query], k
-        while size and entries[size - 1] == np.inf:
-            size -= 1
-        distances, points = pools.distances[query], pools.points[query]
-        for place in range(size):
-            point = points[place] = _unpack(entries[place])[1]
-            distances[place] = distance(ruler, question.queries, asked, rows, point)
-        sort_pairs(distances, points, size)
-        pools.sizes[query], reach = size, distances[k - 1] if size == k else np.inf
-
-        limit = np.float32(cutoff(ruler.kind, form, reach, batch.slacks[query]))
-        while size < width and entries[size] < np.inf and _unpack(entries[size])[0] <= limit:
-            point = _unpack(entries[size])[1]
-            apart = distance(ruler, question.queries, asked, rows, point)
-            reach = offer(pools, spills, query, question.census, k, reach, point, apart)
-            size += 1
-        batch.reaches[query] = reach
-        if size == width or limit > guessed_cutoff(form, shortlists, query, k, batch.slacks[query]):
-            spills.counts[query] = 1
-            unproved += 1
-    return unproved
+    limit = np.float32(cutoff(ruler.kind, form, reach, slack))
+    while size < len(entries) and entries[size] < np.inf and _unpack(entries[size])[0] <= limit:
+        point = _unpack(entries[size])[1]
+        apart = distance(ruler, question.queries, asked, rows, point)
+        reach = offer(pools, spills, query, question.census, k, reach, point, apart)
+        size += 1
+    batch.reaches[query] = reach
+    return bool(size < len(entries) and limit <= guessed_cutoff(form, shortlists, query, k, slack))

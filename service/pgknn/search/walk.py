@@ -1,58 +1,20 @@
 """The one search kernel. Brute force is a walk of a tree whose nodes bound nothing."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.bounds import GLANCE, cutoff, over_pairs, to_children, to_images
-from pgknn.search.census import headcount
+from pgknn.search.bounds import cutoff, to_children
 from pgknn.search.compiled import bare_kernel, helper, natural
 from pgknn.search.distances import Rows, Ruler
-from pgknn.search.exact import distance, send_for_row
-from pgknn.search.lanes import (
-    having,
-    item,
-    last_turn,
-    load,
-    lowest_bit,
-    next_turn,
-    prefetch,
-    store,
-    stripes,
-    within,
-    zeros,
-)
-from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree, Words, empty_blocks
-from pgknn.search.points import Floats, Integers
-from pgknn.search.pools import SORTED, Pools, Spills, offer, reaches, tidy
+from pgknn.search.lanes import item, load, store, zeros
+from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree
+from pgknn.search.leaves import measure, screen, send_for, shortlist
+from pgknn.search.picking import first_lanes, having, last_turn, lowest_bit, next_turn, within
+from pgknn.search.points import Floats
+from pgknn.search.pools import SORTED, Pools, Spills, reaches, tidy
 from pgknn.search.settle import Question
-from pgknn.search.shortlists import clear, enlist, guessed_cutoff
-
-
-class Trail(NamedTuple):
-    """A walk's working memory. Level 0 is that of rows, level 1 of leaves, and the rest of nodes."""
-
-    active: Integers  # (levels, packet): the queries that entered what is being visited on each level
-    bounds: Words  # (levels, packet + 1, BLOCK): from each of them to each child, then the sum over them
-    marks: NDArray[np.int32]  # (levels, packet and more): for each of them, a bit for each child within reach
-    state: Integers  # (levels, 3): the node, how many queries entered it, and whose turn is next
-    cutoffs: Words  # for each query, the bound beyond which nothing can be within its reach
-    points: Integers  # those of a leaf that are being measured
-    distances: Floats  # and how far they are
-
-
-def new_trail(tree: Tree, packet: int, queries: int) -> Trail:
-    levels = len(tree.counts)
-    return Trail(
-        np.empty((levels, packet), np.int64),
-        empty_blocks(levels * BLOCK, packet + 1),
-        np.empty((levels, packet + BLOCK), np.int32),
-        np.empty((levels, 3), np.int64),
-        np.empty(queries, np.float32),
-        np.empty(BLOCK, np.int64),
-        np.empty(BLOCK),
-    )
+from pgknn.search.shortlists import clear
+from pgknn.search.trail import Trail
 
 
 @bare_kernel
@@ -107,7 +69,7 @@ def walk(
                 load(bounds, (level * (packet + 1) + packet) * BLOCK), turn + 1
             )
             if below == 1 and turn <= last:
-                _send_for(tree, node - lane + (turn & (BLOCK - 1)))
+                send_for(tree, node - lane + (turn & (BLOCK - 1)))
             if node >= tree.counts[below]:
                 continue
             entering = _follow(trail, level, present, lane)
@@ -117,15 +79,15 @@ def walk(
 
             visits += entering
             if form.norm == SQUARES:
-                entering = _screen(SQUARES, form, tree, batch, trail, node, entering)
+                entering = screen(SQUARES, form, tree, batch, trail, node, entering)
             else:
-                entering = _screen(form.norm, form, tree, batch, trail, node, entering)
+                entering = screen(form.norm, form, tree, batch, trail, node, entering)
             for each in range(entering):
                 slot = natural(item(active, each))
                 if len(shortlists):
-                    _list(form, tree, question, batch, pools, shortlists, trail, node, slot)
+                    shortlist(form, tree, question, batch, pools, shortlists, trail, node, slot)
                 else:
-                    _measure(ruler, rows, form, tree, question, batch, pools, spills, trail, node, slot)
+                    measure(ruler, rows, form, tree, question, batch, pools, spills, trail, node, slot)
             entering = 0
 
         for query in range(first, first + size):
@@ -160,129 +122,10 @@ def _follow(trail: Trail, level: int, present: int, lane: int) -> int:
         marked = 1
         if present > 1:
             marked = having(load(trail.marks, level * trail.marks.shape[1] + first), lane)
-            marked &= _first_lanes(present - first)
+            marked &= first_lanes(present - first)
         while marked:
             slot, marked = first + lowest_bit(marked), marked & (marked - 1)
             query = trail.active[below, natural(count)] = item(trail.active, level * packet + slot)
             bound = item(trail.bounds, (level * (packet + 1) + slot) * BLOCK + lane)
             count += bound <= item(trail.cutoffs, query)
     return count
-
-
-@helper
-def _first_lanes(count: int) -> int:
-    return (1 << min(count, BLOCK)) - 1
-
-
-@helper
-def _send_for(tree: Tree, leaf: int) -> None:
-    """Start fetching the next leaf, or the head of a wide one, while this one is screened."""
-    words = tree.leaves.shape[1]
-    prefetch(tree.points, leaf * BLOCK)
-    prefetch(tree.points, leaf * BLOCK + BLOCK // 2)
-    for column in range(min(words, GLANCE)):
-        prefetch(tree.leaves, (leaf * words + column) * BLOCK)
-        prefetch(tree.leaves, (leaf * words + column) * BLOCK + BLOCK // 2)
-
-
-@helper
-def _screen(norm: int, form: Form, tree: Tree, batch: Batch, trail: Trail, leaf: int, count: int) -> int:
-    """Bound the rows of a leaf for the queries in `active[1]`. Lists in `active[0]` the slots that pass."""
-    entered, passed, bounds, kept = trail.active[1], trail.active[0], trail.bounds, 0
-    for slot in range(count):
-        limit = item(trail.cutoffs, entered[slot])
-        lanes = to_images(norm, form, tree.leaves, leaf, batch.images, entered[slot], limit)
-        store(bounds, slot * BLOCK, lanes)
-        passed[natural(kept)] = slot
-        kept += within(lanes, limit) != 0
-    if norm != SQUARES or not form.pairs:
-        return kept
-    count, kept = kept, 0
-    for each in range(0, count, 2):
-        one, other = item(passed, each), item(passed, min(each + 1, count - 1))
-        first, second = over_pairs(
-            form, tree.leaves, leaf, batch.images, item(entered, one), item(entered, other)
-        )
-        first, second = first + load(bounds, one * BLOCK), second + load(bounds, other * BLOCK)
-        if within(first, item(trail.cutoffs, item(entered, one))):
-            store(bounds, one * BLOCK, first)
-            passed[kept], kept = one, kept + 1
-        if other != one and within(second, item(trail.cutoffs, item(entered, other))):
-            store(bounds, other * BLOCK, second)
-            passed[kept], kept = other, kept + 1
-    return kept
-
-
-@helper
-def _list(
-    form: Form,
-    tree: Tree,
-    question: Question,
-    batch: Batch,
-    pools: Pools,
-    shortlists: Floats,
-    trail: Trail,
-    leaf: int,
-    slot: int,
-) -> None:
-    """Put on one query's shortlist the live points of a leaf that its bounds leave open."""
-    query = natural(trail.active[1, slot])
-    wanted = within(load(trail.bounds, slot * BLOCK), trail.cutoffs[query])
-    wanted &= _first_lanes(len(tree.points) - leaf * BLOCK)
-    head, left_out = stripes(shortlists, query * shortlists.shape[1]), pools.left_out[query]
-    all_count = left_out < 0 and not len(question.census.dead)
-    while wanted:
-        lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)
-        point = natural(item(tree.points, leaf * BLOCK + lane))
-        if all_count or headcount(question.census, point, left_out):
-            head = enlist(shortlists, query, head, item(trail.bounds, slot * BLOCK + lane), point)
-    store(shortlists, query * shortlists.shape[1], head)
-    trail.cutoffs[query] = guessed_cutoff(form, shortlists, query, question.k, batch.slacks[query])
-
-
-@helper
-def _measure(
-    ruler: Ruler,
-    rows: Rows,
-    form: Form,
-    tree: Tree,
-    question: Question,
-    batch: Batch,
-    pools: Pools,
-    spills: Spills,
-    trail: Trail,
-    leaf: int,
-    slot: int,
-) -> None:
-    """Measure from one query to the rows of a leaf that its bounds leave open.
-
-    Each step is a loop of its own, so that the processor overlaps the fetches and the roots of several rows.
-    """
-    query, lanes = natural(trail.active[1, slot]), load(trail.bounds, slot * BLOCK)
-    unseen = _first_lanes(len(tree.points) - leaf * BLOCK)
-    census, k, turn, reach = question.census, question.k, 0, batch.reaches[query]
-    while unseen & within(lanes, trail.cutoffs[query]):
-        wanted, count = unseen & within(lanes, trail.cutoffs[query]), 0
-        while wanted:
-            if reach < np.inf:
-                lane = lowest_bit(wanted)
-            else:  # nothing is ruled out yet, so take just enough of the most promising to set a reach
-                turn = next_turn(lanes, turn) + 1
-                lane = (turn - 1) & (BLOCK - 1)
-                if pools.sizes[query] + count + 1 >= k:
-                    wanted &= 1 << lane
-            if unseen >> lane & 1:
-                point = trail.points[natural(count)] = item(tree.points, leaf * BLOCK + lane)
-                send_for_row(rows, point)
-                count += 1
-            unseen, wanted = unseen & ~(1 << lane), wanted & ~(1 << lane)
-        asked = natural(batch.which[query])
-        for each in range(count):
-            trail.distances[each] = distance(
-                ruler, question.queries, asked, rows, natural(trail.points[each])
-            )
-        for each in range(count):
-            point, apart = natural(trail.points[each]), trail.distances[each]
-            reach = offer(pools, spills, query, census, k, reach, point, apart)
-        batch.reaches[query] = reach
-        trail.cutoffs[query] = cutoff(ruler.kind, form, reach, batch.slacks[query])
