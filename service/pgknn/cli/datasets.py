@@ -48,6 +48,9 @@ def create(
     settings: dict[str, Any],
 ) -> None:
     """Store a file or the rows of a query as a dataset."""
+    from pgknn.client import batch
+    from pgknn.report.description import headline
+
     either(FILE=file, query=query)
     with connected() as database:
         dataset = database.create(
@@ -64,8 +67,9 @@ def create(
             replace=replace,
             **settings,
         )
-        made = dataset.describe()
-    output.say(f"Created {made.headline}" + (f": {listed(made.features)}." if made.features else "."))
+        schema, rows = batch.outline(dataset)
+    names = f": {listed(schema.features)}" if schema.features else ""
+    output.say(f"Created {headline(schema, rows)}{names}.")
 
 
 def datasets(as_json: Json = False) -> None:

@@ -12,6 +12,7 @@ from pgknn.engine import answers, series
 from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import View
+from pgknn.model.schema import Schema
 from pgknn.model.settings import DEFAULT_K, label_text
 from pgknn.search.points import Floats
 from pgknn.tables.long_table import runs
@@ -143,6 +144,11 @@ def _lists(
         (distances[ids != itself], ids[ids != itself])
         for (distances, ids), itself in zip(lists, own.to_pylist(), strict=True)
     ]
+
+
+def outline(dataset: Dataset) -> tuple[Schema, int]:
+    """The columns and the number of rows, without `describe`'s scan for missing values."""
+    return dataset._asker.ask(lambda view: (view.schema, view.census.rows))
 
 
 def get(dataset: Dataset, ids: Any) -> pa.Table:

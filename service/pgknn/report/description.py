@@ -3,6 +3,7 @@
 from typing import Any
 
 from pgknn.engine import description
+from pgknn.model.schema import Schema
 from pgknn.report import index
 from pgknn.report.document import Block, Facts, Line, Share, Table, Viewable, notes
 from pgknn.report.wording import assignments, counted, rounded, shown
@@ -13,18 +14,11 @@ MOST_CLASSES = 15
 
 class Description(Viewable, description.Description):
     def _blocks(self) -> list[Block]:
-        blocks: list[Block] = [Line(self.headline, "title"), self._facts(), self._column_table()]
+        title = headline(self, self.rows)
+        blocks: list[Block] = [Line(title, "title"), self._facts(), self._column_table()]
         if self.classes:
             blocks.append(self._class_table())
         return [*blocks, *notes(self.notes)]
-
-    @property
-    def headline(self) -> str:
-        if not self.features:
-            return f"{self.name}: empty, so its first rows will decide its columns"
-        target = "column " * str(self.target).isdecimal() + shown(self.target)
-        task = "similarity search" if self.target is None else f"{self.task} of {target}"
-        return f"{self.name}: {counted(self.rows, 'row')}, {task} by {counted(len(self.features), 'feature')}"
 
     def _facts(self) -> Facts:
         stale = self.fitted_rows not in (None, self.rows)
@@ -59,6 +53,14 @@ class Description(Viewable, description.Description):
         commonest = sorted(self.classes.items(), key=lambda pair: -pair[1])[:MOST_CLASSES]
         rows = [(label, count, Share(count / total)) for label, count in commonest]
         return Table((self.target, "rows", "share"), rows, "Classes", len(self.classes))
+
+
+def headline(dataset: Description | Schema, rows: int) -> str:
+    if not dataset.features:
+        return f"{dataset.name}: empty, so its first rows will decide its columns"
+    target = "column " * str(dataset.target).isdecimal() + shown(dataset.target)
+    task = "similarity search" if dataset.target is None else f"{dataset.task} of {target}"
+    return f"{dataset.name}: {counted(rows, 'row')}, {task} by {counted(len(dataset.features), 'feature')}"
 
 
 def _weighing(column: dict[str, Any]) -> tuple[Any, Any]:
