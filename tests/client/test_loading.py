@@ -143,3 +143,13 @@ def test_gaps_are_filled_in_place_and_anew_after_a_refit(db):
     assert ds.neighbors({"x": 1}).distances.tolist() == [[1]]
     assert ds.neighbors({"x": 2}, k=3).ids.tolist() == [[1, 2, 4]]
     assert ds._mirror.state.snapshot.main.rows is main.rows
+
+
+def test_nulls_scattered_over_many_columns_are_all_found(db, monkeypatch):
+    monkeypatch.setattr(rows, "BATCH_BYTES", 1)
+    monkeypatch.setattr(rows, "PIECES", 1)
+    values = np.arange(6000.0).reshape(1000, 6)
+    values[np.arange(6) * 150, np.arange(6)] = np.nan
+    ds = db.create("d", pd.DataFrame(values).add_prefix("x"))
+    with viewing(ds._mirror, Request()) as view:
+        np.testing.assert_equal(view.snapshot.rows().points.numbers, values)

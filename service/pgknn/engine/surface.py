@@ -20,6 +20,7 @@ from pgknn.model.schema import Column
 from pgknn.model.voting import Votes, vote
 from pgknn.search.points import Floats
 from pgknn.store import rows, samples
+from pgknn.tables.long_table import runs
 from pgknn.tables.types import arrow_type
 
 MOST_PANELS = 12
@@ -152,9 +153,8 @@ def _queries(features: Sequence[Column], points: Floats) -> pa.Table:
 
 
 def _votes(view: View, queries: pa.Table, ks: list[int], *, shares: bool) -> Votes:
-    path, step, found = path_for(view, len(queries)), max(1, NEIGHBOURS_AT_ONCE // ks[-1]), []
-    for start in range(0, len(queries), step):
-        block = slice(start, start + step)
+    path, found = path_for(view, len(queries)), []
+    for block in runs(queries, NEIGHBOURS_AT_ONCE // ks[-1]):
         voters, classes = path.voters(queries[block], ks[-1])
         votes = vote(voters, ks, view.settings, class_weights(view, classes), shares=shares)
         found.append(Poll(block, voters, classes, votes).among(view.census.classes))

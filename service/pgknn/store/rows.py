@@ -1,5 +1,7 @@
 """Reading a dataset's rows, and counts of them."""
 
+import itertools
+import math
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -12,8 +14,10 @@ from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
 BATCH_BYTES = 2 << 20
+COLUMNS_A_BATCH = 128  # more make it larger, since planning its query takes longer
 PIECES = 16  # to a batch: for a larger value Postgres maps fresh memory, which triples its work
 BATCHES_ALONE = 8  # no more than these are read before a second connection would be of use
+MOST_SURPRISES = 3  # batches read again for an unmarked null, before every column is marked
 IDS_AT_ONCE = 2_000
 LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no more
 LONGEST_VALUE = 10**9  # that Postgres sends
@@ -44,9 +48,11 @@ def batches(
     Until it is spent or closed, a second connection may hold a lock on the table.
     """
     heap, with_toast, page, _ = connection.execute(SIZES, (entry.table.as_string(connection),)).fetchall()[0]
-    pages, end = max(1, BATCH_BYTES // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
+    size = BATCH_BYTES * math.ceil(len(columns) / COLUMNS_A_BATCH)
+    pages, end = max(1, size // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)
     gappy: set[Column] = set()  # most columns have no null, and marking them costs half as much as sending
+    surprises = itertools.count(1)
 
     def read(connection: Connection, first: int) -> pa.Table:
         marked = gappy.copy()
@@ -61,7 +67,7 @@ def batches(
         try:
             return aggregates.fetch(connection, query, columns, marked)
         except aggregates.UnmarkedNullsError as error:
-            gappy.update(error.columns)
+            gappy.update(columns if next(surprises) >= MOST_SURPRISES else error.columns)
             return read(connection, first)
 
     if len(starts) <= BATCHES_ALONE:
