@@ -129,7 +129,7 @@ def test_a_close_call_goes_by_how_the_rows_spread_not_by_their_width(dimensions,
         rng.normal(size=(100_000, dimensions)) @ np.linalg.qr(rng.normal(size=(16, 16)))[0][:dimensions]
     )
     index = Index(points, metric_for(points))
-    index.nearest(points[:220], 10)
+    index.nearest(points[:500], 10)
     assert index._planner._finder.tree.shape == shape
 
 
