@@ -32,6 +32,8 @@ def install(prefix: Path) -> None:
         return
     from filelock import FileLock
 
+    from pgknn.search.gate import SEARCH, compile_elsewhere
+
     make_folder(prefix.parent)
     with FileLock(prefix.with_suffix(".lock")):
         if is_installed(prefix):
@@ -41,6 +43,7 @@ def install(prefix: Path) -> None:
             f"Downloading Postgres {prefix.name}, pgvector and Redis from conda-forge into {prefix} (once).",
             file=sys.stderr,
         )
+        compile_elsewhere(SEARCH)  # the other wait of a first use, so let them overlap
         shutil.rmtree(prefix, ignore_errors=True)
         # A process of its own has its own umask and event loop, and leaves no threads in the caller's.
         command = [sys.executable, "-P", "-m", __name__, str(prefix), *wanted]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pgknn.search.compiled import cache_folder
 
+SEARCH = "pgknn.search.index"
+
 SMALL = 1e9
 """Nanoseconds of plain work up to which a call would rather not wait for the compiler."""
 
@@ -28,30 +30,31 @@ class Gate:
         if cost < self.allowance:
             self.allowance -= cost
             return True
-        if (
-            self.allowance
-            and cost < min(SMALL, self._patience)
-            and cache_folder()
-            and not _mark(self._module).exists()
-        ):
+        if self.allowance and cost < min(SMALL, self._patience) and _awaits_compiling(self._module):
             if self._patience == PATIENCE:
-                threading.Thread(target=self._compile_elsewhere, daemon=True).start()
+                compile_elsewhere(self._module)
             self._patience -= max(cost, 1)
             return True
         self.allowance = 0
         return False
 
-    def _compile_elsewhere(self) -> None:
-        """In a session of its own, so that a short-lived command still leaves a full cache behind."""
-        subprocess.run(
-            [sys.executable, "-P", "-m", __name__, self._module],
+
+def compile_elsewhere(module: str) -> None:
+    """In a session of its own, so that a short-lived command still leaves a full cache behind."""
+    if _awaits_compiling(module):
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, module],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
-            check=False,
         )
+        threading.Thread(target=process.wait, daemon=True).start()
+
+
+def _awaits_compiling(module: str) -> bool:
+    return bool(cache_folder()) and not _mark(module).exists()
 
 
 def mark_compiled(module: str) -> None:

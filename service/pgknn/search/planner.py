@@ -11,7 +11,7 @@ import numpy as np
 from pgknn.search import plain
 from pgknn.search.census import Ballot, Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
-from pgknn.search.gate import Gate
+from pgknn.search.gate import SEARCH, Gate
 from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, SUM, nearest_norm
 from pgknn.search.points import Metric, Points
 from pgknn.search.projection import LEADING
@@ -25,7 +25,7 @@ SHAPES = {"brute": FLAT, "kd_tree": BOXES, "ball_tree": BALLS, "auto": None}
 BARE, IMAGED, FULL = range(3)
 """Stages: every row is measured; images screen them; images are projected and, unless brute, form a tree."""
 
-gate = Gate("pgknn.search.index", 3e8)
+gate = Gate(SEARCH, 3e8)
 
 
 class Planner:

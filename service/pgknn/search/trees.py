@@ -48,7 +48,8 @@ def grow(shape: int, form: Form, leaves: Words, images: int) -> Tree:
         for level in range(2, len(counts)):
             own = nodes[firsts[level] : firsts[level + 1]]
             if shape == BOXES:
-                fill_blocks(own, np.hstack((lows.min(axis=2), highs.max(axis=2))))
+                fill_blocks(own[:, : form.plain], lows.min(axis=2))
+                fill_blocks(own[:, form.plain :], highs.max(axis=2))
                 lows, highs = own[:, : form.plain], own[:, form.plain :]
             else:
                 fill_blocks(own, _balls(form, plain, BLOCK ** (level - 2)))
