@@ -1,5 +1,6 @@
 """What only a process of its own can show: imports, pipes, signals and the programs it hands over to."""
 
+import csv
 import re
 import signal
 import subprocess
@@ -42,6 +43,15 @@ def test_a_short_command_waits_for_no_compiler_plotter_or_frames(monkeypatch, to
     modules = imported_by(monkeypatch, *arguments.split(), stdin="acid,strength\n3,7\n")
     assert "psycopg" in modules
     assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery", "pandas"}
+
+
+def test_a_verb_that_prints_a_frame_shows_its_missing_times(cli, towels):
+    cli("jobs", "cancel", int(cli("audit", "towels", "--detach").out))
+    cli("audit", "towels", "--detach")
+    ran = run("jobs")
+    assert [bool(job["finished_at"]) for job in csv.DictReader(ran.stdout.splitlines())] == [True, False], (
+        ran.stderr
+    )
 
 
 @pytest.mark.parametrize("arguments", ["export long", "neighbors long --id 0 -k 9000 --json"])

@@ -15,7 +15,6 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     column_list,
-    connected,
     either,
     opened,
     split,
@@ -52,7 +51,7 @@ def create(
     from pgknn.report.description import headline
 
     either(FILE=file, query=query)
-    with connected() as database:
+    with pgknn.connect() as database:
         dataset = database.create(
             name,
             file if query is None else pgknn.Query(query),
@@ -74,7 +73,7 @@ def create(
 
 def datasets(as_json: Json = False) -> None:
     """List the datasets that you may read."""
-    with connected() as database:
+    with pgknn.connect() as database:
         listing = database.datasets()
     brief = sys.stdout.isatty() and not as_json
     output.frame(listing.filter(["name", "task", "target", "rows", "owner"]) if brief else listing, as_json)
@@ -128,6 +127,6 @@ def refresh(name: Name) -> None:
 
 def drop(name: Name) -> None:
     """Delete a dataset with its rows, index and jobs."""
-    with connected() as database:
+    with pgknn.connect() as database:
         database.drop(name)
     output.say(f"Dropped {name}.")

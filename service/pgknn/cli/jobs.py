@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, connected, number
+from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, number
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.errors import InputError
 from pgknn.report.wording import assignments
@@ -66,7 +67,7 @@ def tune(
         **splits,
     }
     check_picture(plot)
-    with _connected_for(run) as database:
+    with _connected(run) as database:
         job = database[name].tune(
             **settings, **{key: each for key, each in options.items() if each is not None}
         )
@@ -89,7 +90,7 @@ def index(
 ) -> None:
     """Build a pgvector HNSW index and measure its recall."""
     _check_detach(detach, run=run)
-    with _connected_for(run) as database:
+    with _connected(run) as database:
         job = database[name].create_index(recall=recall)
         _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
 
@@ -109,7 +110,7 @@ def audit(
     """Find suspect labels, conflicting duplicates and outliers."""
     _check_detach(detach, run=run)
     options: dict[str, Any] = {"min_score": min_score, "limit": limit}
-    with _connected_for(run) as database:
+    with _connected(run) as database:
         job = database[name].audit(**{key: each for key, each in options.items() if each is not None})
         _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
 
@@ -127,7 +128,7 @@ def list_jobs(
     as_json: Json = False,
 ) -> None:
     """List jobs, oldest first."""
-    with connected() as database:
+    with pgknn.connect() as database:
         listing = database.jobs(name and database[name].name)
     if sys.stdout.isatty() and not as_json:  # `watch` shows an error in full
         listing = listing.drop(columns=["finished_at", "error"], errors="ignore")
@@ -149,7 +150,7 @@ def run_job(id: Id, plot: Plot = None, as_json: Json = False) -> None:
 @app.command()
 def cancel(id: Id) -> None:
     """Stop a job."""
-    with connected() as database:
+    with pgknn.connect() as database:
         job = database.job(id)
         output.say(f"Cancelled job {id}." if job.cancel() else f"Job {id} had already ended: {job.status}.")
 
@@ -172,13 +173,13 @@ def _check_detach(detach: bool, **needing_result: Any) -> None:
             raise typer.BadParameter(f"--detach does not wait for the result, so it cannot go with --{name}.")
 
 
-def _connected_for(run: bool) -> "Database":
+def _connected(run: bool) -> "Database":
     """Reached by its URL, the embedded database does not start a worker."""
     if run and not os.environ.get("PGKNN_DATABASE_URL"):
         from pgknn.embedded.stack import Stack
 
-        return connected(Stack().start_database())
-    return connected()
+        return pgknn.connect(Stack().start_database())
+    return pgknn.connect()
 
 
 def _leave(job: "Job", as_json: bool) -> None:
@@ -209,7 +210,7 @@ def _present(job: "Job", result: Any, as_json: bool, plot: str | None = None) ->
 
 def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
     check_picture(plot)
-    with _connected_for(run) as database:
+    with _connected(run) as database:
         job = database.job(id)
         if plot:
             _require_tuning(job)
@@ -217,7 +218,7 @@ def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
 
 
 def _change_settings(id: int, done: str, change: Callable[["TuneResult"], dict[str, Any]]) -> None:
-    with connected() as database:
+    with pgknn.connect() as database:
         job = database.job(id)
         _require_tuning(job)
         if (status := job.status) in ("queued", "running"):

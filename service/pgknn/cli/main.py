@@ -45,6 +45,21 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
     ],
 }
 
+# These never meet a pandas object.
+WITHOUT_FRAMES = {
+    "create",
+    "describe",
+    "configure",
+    "upsert",
+    "get",
+    "delete",
+    "export",
+    "predict",
+    "neighbors",
+    "explain",
+    "score",
+}
+HELP = ["--help", "-h"]
 PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # to psql
 
 
@@ -54,7 +69,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
+        context_settings={"help_option_names": HELP},
     )
     app.callback()(_pgknn)
     families = {verb: family for family, verbs in VERBS.items() for verb in verbs}
@@ -89,8 +104,8 @@ def _pgknn(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 on a failure, 2 on misuse and 130 on Ctrl-C, and shows no traceback."""
     if arguments is None:
-        _prepare_process()
         arguments = sys.argv[1:]
+        _prepare_process(arguments)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)
@@ -106,7 +121,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
 
 
-def _prepare_process() -> None:
+def _prepare_process(arguments: Sequence[str]) -> None:
     startup.collect_garbage_rarely()
+    if WITHOUT_FRAMES.intersection(arguments[:1]) and not set(HELP).intersection(arguments):
+        startup.load_arrow_without_pandas()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # bars and rules, in a locale that has none

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pgknn
-from pgknn.cli.startup import load_arrow_without_pandas
 
 if TYPE_CHECKING:
-    from pgknn.client.database import Database
     from pgknn.client.dataset import Dataset
 
 FILE_HELP = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy; - is standard input."
@@ -50,14 +48,9 @@ Scoring = Annotated[
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")]
 
 
-def connected(url: str | None = None) -> "Database":
-    load_arrow_without_pandas()
-    return pgknn.connect(url)
-
-
 @contextmanager
 def opened(name: str) -> Iterator["Dataset"]:
-    with connected() as database:
+    with pgknn.connect() as database:
         yield database[name]
 
 
