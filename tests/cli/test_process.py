@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 import psutil
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from pgknn.embedded.stack import Stack
 from tests.services import eventually
@@ -43,6 +45,14 @@ def test_a_short_command_waits_for_no_compiler_plotter_or_frames(monkeypatch, to
     modules = imported_by(monkeypatch, *arguments.split(), stdin="acid,strength\n3,7\n")
     assert "psycopg" in modules
     assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery", "pandas"}
+
+
+def test_nested_times_keep_their_nanoseconds_in_a_process_that_began_without_pandas(cli):
+    visits = pa.array([{"at": 123_456_789}], pa.struct({"at": pa.timestamp("ns")}))
+    parquet.write_table(pa.table({"x": [1.5], "visit": visits}), "visits.parquet")
+    ran = run("create", "visits", "visits.parquet", "--features", "x")
+    assert ran.returncode == 0, ran.stderr
+    assert ".123456789" in cli("get", "visits", 0).out
 
 
 def test_a_verb_that_prints_a_frame_shows_its_missing_times(cli, towels):

@@ -16,7 +16,7 @@ def collect_garbage_rarely() -> None:
 def load_arrow_without_pandas() -> None:
     """Arrow's first array imports pandas, a quarter of a short run, only to ask if it was given a Series.
 
-    Told then that there is no pandas, Arrow stops asking, and would misread a Series from there on.
+    Told then that there is no pandas, Arrow stops asking, and would misread a Series until it makes a frame.
     """
     import pyarrow as pa
 
