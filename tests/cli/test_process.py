@@ -1,15 +1,12 @@
 """What only a process of its own can show: imports, pipes, signals and the programs it hands over to."""
 
-import csv
 import re
 import signal
 import subprocess
 import sys
 
 import psutil
-import pyarrow as pa
 import pytest
-from pyarrow import parquet
 
 from pgknn.embedded.stack import Stack
 from tests.services import eventually
@@ -31,7 +28,7 @@ def imported_by(monkeypatch, *arguments, stdin=""):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     ran = run(*arguments, stdin=stdin)
     assert ran.returncode == 0, ran.stderr
-    return set(re.findall(r"\| +(\w+)\.\S+$", ran.stderr, re.MULTILINE))  # a refused import has no submodule
+    return set(re.findall(r"\| +(\w+)$", ran.stderr, re.MULTILINE))
 
 
 def test_help_waits_for_no_heavy_library(monkeypatch):
@@ -41,27 +38,10 @@ def test_help_waits_for_no_heavy_library(monkeypatch):
 
 
 @pytest.mark.parametrize("arguments", ["predict towels -", "describe towels"])
-def test_a_short_command_waits_for_no_compiler_plotter_or_frames(monkeypatch, towels, arguments):
+def test_a_short_command_waits_for_no_compiler_or_plotter(monkeypatch, towels, arguments):
     modules = imported_by(monkeypatch, *arguments.split(), stdin="acid,strength\n3,7\n")
     assert "psycopg" in modules
-    assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery", "pandas"}
-
-
-def test_nested_times_keep_their_nanoseconds_in_a_process_that_began_without_pandas(cli):
-    visits = pa.array([{"at": 123_456_789}], pa.struct({"at": pa.timestamp("ns")}))
-    parquet.write_table(pa.table({"x": [1.5], "visit": visits}), "visits.parquet")
-    ran = run("create", "visits", "visits.parquet", "--features", "x")
-    assert ran.returncode == 0, ran.stderr
-    assert ".123456789" in cli("get", "visits", 0).out
-
-
-def test_a_verb_that_prints_a_frame_shows_its_missing_times(cli, towels):
-    cli("jobs", "cancel", int(cli("audit", "towels", "--detach").out))
-    cli("audit", "towels", "--detach")
-    ran = run("jobs")
-    assert [bool(job["finished_at"]) for job in csv.DictReader(ran.stdout.splitlines())] == [True, False], (
-        ran.stderr
-    )
+    assert not modules & {"numba", "scipy", "matplotlib", "alembic", "celery"}
 
 
 @pytest.mark.parametrize("arguments", ["export long", "neighbors long --id 0 -k 9000 --json"])

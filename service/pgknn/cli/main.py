@@ -1,5 +1,7 @@
 """The `pgknn` command. Its modules import the client only once a verb runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -9,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers, startup
+from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers
 from pgknn.errors import DataWarning, Error
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
@@ -45,21 +47,6 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
     ],
 }
 
-# These never meet a pandas object.
-WITHOUT_FRAMES = {
-    "create",
-    "describe",
-    "configure",
-    "upsert",
-    "get",
-    "delete",
-    "export",
-    "predict",
-    "neighbors",
-    "explain",
-    "score",
-}
-HELP = ["--help", "-h"]
 PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # to psql
 
 
@@ -69,7 +56,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": HELP},
+        context_settings={"help_option_names": ["--help", "-h"]},
     )
     app.callback()(_pgknn)
     families = {verb: family for family, verbs in VERBS.items() for verb in verbs}
@@ -105,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 on a failure, 2 on misuse and 130 on Ctrl-C, and shows no traceback."""
     if arguments is None:
         arguments = sys.argv[1:]
-        _prepare_process(arguments)
+        _prepare_process()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DataWarning)
@@ -121,9 +108,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
 
 
-def _prepare_process(arguments: Sequence[str]) -> None:
-    startup.collect_garbage_rarely()
-    if WITHOUT_FRAMES.intersection(arguments[:1]) and not set(HELP).intersection(arguments):
-        startup.load_arrow_without_pandas()
+def _prepare_process() -> None:
+    # Imports make many objects and little garbage, and looking for it is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # bars and rules, in a locale that has none

@@ -90,12 +90,7 @@ def jsonable(value: object) -> object:
 
 
 def as_json(values: pa.Array) -> pa.Array:
-    return pa.array([None if value is None else _json(value) for value in _objects(values)], pa.string())
-
-
-def _objects(values: pa.Array) -> list[Any]:
-    pa.nulls(0).to_pandas()  # Arrow refuses a nested time with nanoseconds until it has loaded pandas
-    return list(values.to_pylist())
+    return pa.array([None if value is None else _json(value) for value in values.to_pylist()], pa.string())
 
 
 def _simplified(cells: Cells) -> Cells:
@@ -122,7 +117,7 @@ def _simplified(cells: Cells) -> Cells:
     if isinstance(kind, pa.FixedShapeTensorType):
         return cells.holding(each(lambda block: block.storage, values))
     if isinstance(kind, pa.BaseExtensionType):
-        text = each(lambda block: spelled_out(cells.name, _objects(block)), values)
+        text = each(lambda block: spelled_out(cells.name, block.to_pylist()), values)
         return replace(cells, values=text, spelling="typed")
     if types.is_nested(kind):
         return replace(cells, values=each(as_json, values), spelling="typed")
