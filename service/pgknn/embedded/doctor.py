@@ -62,9 +62,12 @@ def _embedded(stack: Stack) -> Iterator[Check]:
         )
     else:
         yield from _database(stack.database_url, Check("workers", "ok", "One starts when a job needs it."))
-    yield (
-        _broker(stack.broker_url) if redis.pid else Check("redis", "ok", "Stopped. It starts with a worker.")
-    )
+    if redis.pid:
+        yield _broker(stack.broker_url)
+    elif worker.pid:
+        yield Check("redis", "fail", "Stopped, though a worker needs it. Run `pgknn up`.")
+    else:
+        yield Check("redis", "ok", "Stopped. It starts with a worker.")
 
 
 def _home(stack: Stack) -> Check:
