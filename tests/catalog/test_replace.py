@@ -42,6 +42,26 @@ def test_refresh_keeps_settings_and_asks_clients_to_reload(owner, source):
     assert owner.changes(before)["reload"]
 
 
+@pytest.mark.parametrize("options", [{}, {"features": ["x", "z"]}, {"categorical": ["z"]}])
+def test_refresh_drops_a_feature_only_once_it_is_excluded(owner, options):
+    owner("CREATE TABLE m AS SELECT i::float8 AS x, i % 3 AS z FROM generate_series(1, 9) i")
+    owner.create("TABLE m", **options)
+    owner("ALTER TABLE m RENAME z TO w")
+    assert 'compares "z", which its source no longer has' in owner.refused("22023", "SELECT knn.refresh('d')")
+    owner("SELECT knn.configure('d', exclude => '{z}'); SELECT knn.refresh('d'); SELECT knn.refresh('d')")
+    assert owner.describe()["features"] == ["x"]
+    owner("SELECT knn.configure('d', features => '{x,w}')")
+    assert owner.describe()["features"] == ["x", "w"]
+
+
+def test_a_named_feature_that_was_then_excluded_stays_out_after_a_refresh(owner):
+    owner.create("SELECT 1.5 AS x, 2.5 AS z, 3.5 AS w", features=["x", "z"])
+    owner("SELECT knn.configure('d', exclude => '{x}'); SELECT knn.refresh('d')")
+    assert owner.describe()["features"] == ["z"]
+    owner("""SELECT knn.configure('d', '{"exclude": null}')""")
+    assert owner.describe()["features"] == ["x", "z"]
+
+
 def test_refresh_reads_the_tables_that_create_read(owner, source):
     owner.create("SELECT x, y FROM source", target="y", replace=True)
     owner("INSERT INTO source VALUES (9, 9, 'new'); SET search_path = pg_catalog; SELECT knn.refresh('d')")

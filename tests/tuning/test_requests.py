@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import psycopg
 import pytest
 
 import pgknn
@@ -60,6 +61,21 @@ def test_a_request_from_sql_gives_pythons_trials_and_is_checked_in_the_job(db, s
     (bad,) = sql.execute("SELECT knn.tune('t', scoring => 'acuracy')").fetchone()
     with pytest.raises(pgknn.InputError, match="Did you mean 'accuracy'"):
         db.job(bad).run()
+
+
+@pytest.mark.parametrize("k", ["0", "2.5", "ARRAY[3, -1]"])
+def test_sql_refuses_an_impossible_k_without_queueing(db, sql, table, k):
+    db.create("t", table(), target="y")
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="k cannot be"):
+        sql.execute(f"SELECT knn.tune('t', k => {k})")
+
+
+def test_a_tune_applies_though_a_weighted_class_has_lost_its_rows(db):
+    rows = [{"x": x, "y": "abc"[x % 3]} for x in range(30)]
+    dataset = db.create("t", rows, target="y", class_weight={"a": 3})
+    dataset.delete(range(0, 30, 3))
+    dataset.tune(k=3).run().apply()
+    assert (dataset.settings["k"], dataset.settings["class_weight"]) == (3, {"a": 3})
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,9 @@ BEGIN
     IF settings ?| '{k,class_weight}' THEN
         lifted := knn._lift_policies(owned.relation);
         PERFORM knn._check_k_fits(revised.description) WHERE settings ? 'k';
-        PERFORM knn._check_weighted_labels(revised.description) WHERE settings ? 'class_weight';
+        -- Weights that it has already stand, though a class may since have lost its rows.
+        PERFORM knn._check_weighted_labels(revised.description)
+        WHERE revised.description #> '{settings,class_weight}' <> owned.description #> '{settings,class_weight}';
         PERFORM knn._force_policies(lifted);
     END IF;
     IF revised <> owned THEN

@@ -50,6 +50,22 @@ END $$;
 COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
 
+-- The dataset's options once its source has these columns. Those that it only stored may go, but not a feature.
+CREATE FUNCTION knn._options_among(description jsonb, columns text[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    gone text[] := knn._names(to_jsonb(knn._column_names(description -> 'columns')) - columns);
+    lost text[] := knn._names((description -> 'features') - columns);
+BEGIN
+    IF lost <> '{}' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" compares %s, which its source no longer has.', description ->> 'name', knn._quoted_list(lost)),
+            HINT = 'Mend the source, exclude the column with configure, or create the dataset again with replace.';
+    END IF;
+    RETURN (description -> 'options') || (
+        SELECT coalesce(jsonb_object_agg(key, to_jsonb(knn._names(value)) - gone), '{}')
+        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'));
+END $$;
+
 CREATE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     old knn._datasets := knn._take(dataset);
@@ -58,7 +74,7 @@ DECLARE
                               CASE old.description -> 'generated_id' WHEN 'true' THEN 'generated_id' ELSE 'id' END,
                               CASE old.description -> 'generated_id' WHEN 'true' THEN 'true' ELSE old.description -> 'id' END));
     copied record;
-    latecomers jsonb;
+    kept jsonb;
     prepared record;
     made knn._datasets;
     is_same boolean;
@@ -72,13 +88,17 @@ BEGIN
     PERFORM knn._check_table(dataset, old.relation, old.layout);
     copied := knn._stage_query(dataset, options);
     -- Callers' queries lack any column that was not a feature until now.
-    latecomers := jsonb_build_object('latecomers', to_jsonb(knn._column_names(copied.staged -> 'columns'))
-        - knn._names(old.description -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'));
-    prepared := knn._prepare(dataset, copied.staged, copied.options || latecomers);
+    kept := knn._options_among(old.description, knn._column_names(copied.staged -> 'columns')) || jsonb_build_object(
+        'latecomers', to_jsonb(knn._column_names(copied.staged -> 'columns'))
+            - knn._names(old.description -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'));
+    -- configure may since have excluded a column that features names.
+    prepared := knn._prepare(dataset, copied.staged, knn._without_nulls(copied.options || jsonb_build_object(
+        'latecomers', kept -> 'latecomers', 'exclude', kept -> 'exclude', 'categorical', kept -> 'categorical',
+        'features', (kept -> 'features') - coalesce(knn._names(kept -> 'exclude'), '{}'))));
     made := prepared.made;
     made.uuid := old.uuid;
     made.basis := old.basis + 1;
-    made.description := jsonb_set(made.description, '{options}', (old.description -> 'options') || latecomers);
+    made.description := jsonb_set(made.description, '{options}', kept);
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);

@@ -32,6 +32,7 @@ DECLARE
     columns text[] := knn._column_names((knn._require_owner(dataset)).description -> 'columns');
 BEGIN
     -- The job checks the rest, but a slip of the pen should not wait for a worker.
+    PERFORM knn._checked_k(dataset, to_jsonb(each)) FROM unnest(k) each;
     PERFORM knn._require_known(dataset, setting, knn._words(given), knn._setting_choices(setting))
     FROM (VALUES ('weights', weights), ('metric', metric), ('scaling', scaling), ('ties', ties)) axis (setting, given);
     PERFORM knn._require_known(dataset, 'column for ' || splitter || ':', ARRAY[given], columns)
