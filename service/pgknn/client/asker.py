@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from pgknn.client.options import Options, settings_in
 from pgknn.engine import answers
+from pgknn.engine.filters import plain_filter
 from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Asked
-from pgknn.engine.queries import Source, plain_filter, stored_rows
+from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.report.progress import Bar
 from pgknn.tables.rows import read_ids

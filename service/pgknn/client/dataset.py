@@ -16,8 +16,9 @@ from pgknn.embedded.stack import Stack
 from pgknn.engine import answers, creation, description, editing, evaluation, explanation, series, surface
 from pgknn.engine import confidence as conformal
 from pgknn.engine.codebook import as_labels
+from pgknn.engine.filters import plain_filter
 from pgknn.engine.mirror import Mirror
-from pgknn.engine.queries import look_up, plain_filter, stored_rows
+from pgknn.engine.queries import look_up, stored_rows
 from pgknn.engine.spellings import Spellings
 from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import InputError, point_out

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pgknn.engine import creation
 from pgknn.engine.codebook import as_labels
+from pgknn.engine.filters import negates
 from pgknn.engine.spellings import Spellings
 from pgknn.errors import InputError, point_out, unknown
 from pgknn.model.settings import DEFAULTS
@@ -146,9 +147,17 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
     def remove(connection: Connection) -> int:
         catalog.lock(connection, name, "ROW EXCLUSIVE")
         entry = catalog.describe(connection, name)
-        if where:
-            return writes.delete(connection, entry, catalog.predicate(connection, entry, where))
-        return writes.delete(connection, entry, rows.has_id(entry, read_ids(ids, entry.schema).to_pylist()))
+        if not where:
+            return writes.delete(
+                connection, entry, rows.has_id(entry, read_ids(ids, entry.schema).to_pylist())
+            )
+        deleted = writes.delete(connection, entry, catalog.predicate(connection, entry, where))
+        if deleted and negates(where) and not rows.count(connection, entry, most=1):  # a misspelled value
+            raise InputError(
+                f"No row of dataset {name!r} has a value given for != in {where}, so every row would go. "
+                "Nothing was deleted. Check the spelling; to remove everything, use drop."
+            )
+        return deleted
 
     return server.write(remove)
 

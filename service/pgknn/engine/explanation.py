@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from pgknn.engine.answers import Poll, class_weights, polls
 from pgknn.engine.codebook import Codebook, as_targets, as_value
-from pgknn.engine.queries import plain_filter, stored_rows
+from pgknn.engine.filters import plain_filter
+from pgknn.engine.queries import stored_rows
 from pgknn.engine.remoteness import far_notes
 from pgknn.engine.routes import in_postgres, path_for
 from pgknn.engine.view import View

@@ -1,8 +1,7 @@
 """The rows that a call asks about: given by the caller, or stored and named by id."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
@@ -60,7 +59,7 @@ class Source:
             except InputError as error:
                 if not (self.by_id and _looks_like_id(self.rows, view.schema)):
                     raise
-                call = self.by_id.format(repr(_plain(self.rows)))
+                call = self.by_id.format(repr(np.asarray(self.rows).tolist()))
                 raise InputError(f"{error} For the stored row with that id, call {call}.") from None
             self._read = view.schema, replace(queries, table=_as_stored(queries.table, view.schema))
             point_out(queries.notes)
@@ -124,32 +123,3 @@ def look_up(view: View, ids: pa.Array, columns: Sequence[Column] | None = None) 
         view.connection, view.entry, columns or view.schema.columns, pc.unique(ids).sort().to_pylist()
     )
     return table, pc.index_in(ids, value_set=table[view.schema.id].combine_chunks())
-
-
-def plain_filter(where: Any) -> dict[str, Any] | None:
-    """A `where` mapping as JSON values, which is how Postgres takes it."""
-    if where is None:
-        return None
-    if not isinstance(where, Mapping):
-        raise InputError(
-            f"where maps columns to values, such as {{'year': 2007}}; a {type(where).__name__} does not."
-        )
-    return dict(_plain(where))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, np.datetime64):
-        return None if np.isnat(value) else str(value)
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple | range | Set):
-        return [_plain(each) for each in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return None if np.isnan(value) else str(value)
-    if isinstance(value, timedelta):
-        return value.total_seconds()  # as durations are stored
-    if isinstance(value, date):
-        return value.isoformat()
-    return value if value is None or isinstance(value, str | int | float) else str(value)

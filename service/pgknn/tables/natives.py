@@ -68,11 +68,15 @@ def to_arrow(values: Any) -> pa.Array:
     return array
 
 
-def _spell(value: object) -> str | None:
+def is_missing(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
-        return None
-    if isinstance(value, float | np.floating) and np.isnan(value):
+        return True
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+
+
+def _spell(value: object) -> str | None:
+    if is_missing(value):
         return None
     if isinstance(value, dict | list | tuple | np.ndarray):
         return _json(value)

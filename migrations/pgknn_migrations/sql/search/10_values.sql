@@ -42,7 +42,12 @@ BEGIN
     IF given IS NULL OR (type IN ('integer', 'float') AND lower(given) = 'nan') THEN
         RETURN NULL;
     END IF;
-    IF jsonb_typeof(value) NOT IN ('array', 'object') THEN
+    IF type IN ('date', 'timestamp', 'timestamptz') AND given ~ '^\D*\d\d?[-/. ]+\d\d?[-/. ]+\d+(?![:\d])' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('For column %L of dataset %L, the date %s could be day first or month first',
+                             col ->> 'name', dataset, left(value::text, 80)),
+            HINT = 'Write it year first, as in 2024-12-31.';
+    ELSIF jsonb_typeof(value) NOT IN ('array', 'object') THEN
         BEGIN
             IF type IN ('integer', 'float') AND jsonb_typeof(value) = 'boolean' THEN
                 given := value::boolean::int;
@@ -98,6 +103,10 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, col ->> 'name', dataset),
             HINT = 'Choose from: =, !=, <, <=, >, >=.';
+    ELSIF col ->> 'type' <> 'boolean' AND jsonb_array_length(jsonb_path_query_array(value, '$[*] ? (@.type() == "boolean")')) > 2 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The filter on column %L of dataset %L is a mask of true and false', col ->> 'name', dataset),
+            HINT = 'Give the values to match.';
     END IF;
 
     SELECT string_agg(format(literal, member), ', ') FILTER (WHERE member IS NOT NULL), bool_or(member IS NULL)

@@ -1,0 +1,57 @@
+"""A caller's `where` as JSON values, which is how Postgres takes it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from pgknn.errors import InputError
+from pgknn.tables.natives import is_missing
+
+
+def plain_filter(where: Any) -> dict[str, Any] | None:
+    if where is None:
+        return None
+    if not isinstance(where, Mapping):
+        raise InputError(
+            f"where maps columns to values, such as {{'year': 2007}}; a {type(where).__name__} does not."
+        )
+    return {str(column): _plain(str(column), condition) for column, condition in where.items()}
+
+
+def negates(where: Mapping[str, Any]) -> bool:
+    return any(isinstance(condition, dict) and "!=" in condition for condition in where.values())
+
+
+def _plain(column: str, value: Any) -> Any:
+    """Other objects are refused: compared as they print, they would differ from every row."""
+    if is_missing(value):
+        return None
+    if isinstance(value, np.datetime64 | np.timedelta64):  # in nanoseconds, `item` would give an integer
+        return _plain(column, value.astype(f"{value.dtype.kind}8[us]").item())
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        return _plain(column, value.item() if isinstance(value, np.generic) else value[()])
+    if isinstance(value, pa.Scalar | Enum):
+        return _plain(column, value.value if isinstance(value, Enum) else value.as_py())
+    if isinstance(value, Decimal | UUID) or (isinstance(value, float) and math.isinf(value)):
+        return str(value)
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, timedelta):
+        return value.total_seconds()  # as durations are stored
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return {str(operator): _plain(column, each) for operator, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, bytes) and not hasattr(value, "columns"):
+        return [_plain(column, each) for each in value]
+    raise InputError(
+        f"The filter on column {column!r} holds an object of type {type(value).__name__}. "
+        "Give a value, a list or series of values, or bounds such as {'>=': 3}."
+    )
