@@ -17,8 +17,10 @@ _CURRENCY = "[$€£¥₹]"
 def _form(point: str, group: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:(?:{group}\d\d)*{group}\d{{3}}|(?:{group}\d{{3}})+|(?:{_GAP}\d{{3}})+)"
     digits = rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
-    amount = rf"(?:{_CURRENCY}{_GAP}?-?)?{digits}(?:{_GAP}?(?:%|{_CURRENCY}))?"
-    return rf"[+\-\x{{2212}}]?(?:{amount}|(?i:inf|infinity))|\({amount}\)"
+    before, after = f"{_CURRENCY}{_GAP}*", f"{_GAP}*{_CURRENCY}"
+    amount = rf"(?:{before}-?)?{digits}(?:{_GAP}?%|{after})?"
+    accounting = rf"\({amount}\)|{before}(?:\({digits}\)|-)|(?:\({digits}\)|-){after}"  # a dash is zero
+    return rf"[+\-\x{{2212}}]?(?:{amount}|(?i:inf|infinity))|{accounting}"
 
 
 _WITH_POINT = _form(r"\.", ",")
@@ -56,8 +58,9 @@ def read_numbers(cells: Cells) -> pa.Array:
     if _uses_comma(cells):
         text = each(pc.replace_substring, each(pc.replace_substring, text, ".", ""), ",", ".")
     _check_units(cells)
-    text = each(pc.replace_substring_regex, text, r"^[(\x{2212}]", "-")
     text = each(pc.replace_substring_regex, text, rf"^\+|[,%)]|{_GAP}|{_CURRENCY}", "")
+    text = each(pc.replace_substring_regex, text, r"^[(\x{2212}]", "-")
+    text = each(pc.replace_substring_regex, text, "^-$", "0")
     integers = attempt(text, pa.int64())
     return integers if integers is not None else cells.convert(text, pa.float64(), NOT_A_NUMBER)
 
