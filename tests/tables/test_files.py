@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import sys
 import tempfile
 from datetime import date, datetime
@@ -46,6 +47,18 @@ FORMS = {
         '{"size": 1.5, "town": "Oslo", "label": "a"}\n{"size": 2500.25, "town": "Bern", "label": "b"}\n\n'
         '{"size": null, "town": "Oslo", "label": "a"}\n'
     ),
+    **{
+        f"json by {orient}": pd.DataFrame(ROWS).to_json(orient=orient, index=index, indent=indent)
+        for orient, index, indent in [
+            ("columns", True, 0),
+            ("index", True, 1),
+            ("split", True, 0),
+            ("table", False, 1),
+        ]
+    },
+    "json of lists": json.dumps(ROWS),
+    "json under a key": f'{{"towns": {pd.DataFrame(ROWS).to_json(orient="records")}}}',
+    **{f"dict by {orient}": pd.DataFrame(ROWS).to_dict(orient) for orient in ("dict", "index")},
     "json with mixed types": (
         '[{"size": 1.5, "town": "Oslo", "label": "a"}, {"size": "2500.25", "town": "Bern", "label": "b"},'
         '{"size": "NA", "town": "Oslo", "label": "a"}]'
@@ -108,6 +121,49 @@ def test_a_workbook_keeps_types_and_every_digit(tmp_path):
     }
 
 
+def workbook(*rows):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_error_cells_are_counted_and_the_first_is_named():
+    rows = [["x", "y"], [5, "a"], [7, "#REF!"], ["#DIV/0!", "b"]]
+    read = train(workbook([], *([None] * 25 + row for row in rows)))
+    assert (values(read, "x"), values(read, "y")) == ([5, 7, None], ["a", None, "b"])
+    assert "2 in all, from AA4 of sheet 'Sheet'" in read.notes[0]
+
+
+def test_a_column_of_formulas_without_results_is_pointed_out():
+    (note,) = train(workbook(["x", "twice"], [5, "=A2*2"], [7, "=A3*2"])).notes
+    assert "no values: 'twice'. If they hold formulas" in note
+    assert train(workbook(["x", "twice"], [5, 10], [7, None])).notes == ()
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+@pytest.mark.parametrize("labels", [[7, 3, 5], ["p", "q", "r"], ["007", "7", "8"]])
+def test_row_labels_in_json_are_kept_as_from_csv(orient, labels):
+    frame = pd.DataFrame(ROWS, index=labels)
+    read, clean = (train(text, target="label") for text in (frame.to_json(orient=orient), frame.to_csv()))
+    assert (read.table, read.exclude) == (clean.table, clean.exclude)
+
+
+def test_a_target_named_in_rows_without_names_is_refused_with_the_cause():
+    with pytest.raises(InputError, match=r"no column names.*'label'.*orient='records'"):
+        train(pd.DataFrame(ROWS).to_json(orient="values"), target="label")
+
+
+def test_a_column_of_dicts_beside_others_is_not_taken_for_the_rows():
+    assert values(train({"x": np.array([5, 7]), "data": [{"a": 1}, {"a": 2}]}), "x") == [5, 7]
+
+
+def test_one_json_object_may_still_be_one_row():
+    assert values(query('{"vector": [1, 2]}', schema_of(np.eye(2))), "vector") == [[1, 2]]
+    assert values(query('{"x": 5, "data": [{"x": 6}]}', schema_of("x\n1\n")), "x") == [5]
+
+
 def test_json_keeps_long_integers_dates_and_zones():
     read = train('{"id": 12345678901234567890123, "day": "2024-01-31", "at": "2024-01-31T10:00:00+02:00"}\n')
     assert values(read, "id") == ["12345678901234567890123"]
@@ -131,6 +187,11 @@ def test_json_keeps_long_integers_dates_and_zones():
         (gzip.compress(CLEAN.encode())[:-12], "damaged"),
         (b"PK\x03\x04junk", "not a readable workbook"),
         ('{"a": 1}\n{"a": \n{"a": 3}\n', "not valid JSON Lines"),
+        ('{"a": {"p": 1}, "b": {"p": 2}}', "'a', may name columns or rows.*orient='records'"),
+        ('{"n": 1, "pets": [{"a": 1}]}', "may be rows under 'pets'"),
+        ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "may be rows under 'train'"),
+        ('{"columns": ["a", "a"], "data": [[1, 2]]}', "repeats a name"),
+        ('{"columns": ["a"], "data": [[1, 2]]}', "does not fit"),
         (",".join(f"c{n}" for n in range(1001)) + "\n", "1,001 columns"),
         ("n" * 1001 + ",b\n1,2\n", "at most 1,000 characters"),
         ("a,b\n1," + "x" * 1_000_001 + "\n", r"row 1 \(line 2\).*1 MB"),

@@ -1,4 +1,4 @@
-"""JSON Lines, or a JSON array of objects."""
+"""JSON Lines, or one JSON array or object that holds a table."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from pyarrow import json as arrow_json
 from pgknn.errors import InputError
 from pgknn.tables import spool
 from pgknn.tables.cells import Origin, Spelling
+from pgknn.tables.documents import rows_in
 from pgknn.tables.grid import Expected
 from pgknn.tables.memory import from_memory
 from pgknn.tables.natives import UNCONVERTIBLE, spelled_out, to_arrow
@@ -105,11 +107,26 @@ def read_json(file: IO[bytes], name: str, expected: Expected) -> Sheet:
     start, head = file.tell(), file.read(1 << 16).lstrip()
     if not head and expected.schema is None and not file.read(1):
         raise InputError("The file is empty. Give one with rows.")
+    blocks = partial(_blocks, file, start, name)
     if not head.startswith(b"{"):  # an array, which has no lines to be cut at
         file.seek(start)
-        sheet = from_memory(_Block(file.read(), 1, name).records, expected.schema)
-        return replace(sheet, spelling="json", origin=Origin(file=True))
-    return _to_sheet(partial(_blocks, file, start, name), {}, expected.writing)
+        table: Any = _Block(file.read(), 1, name).records
+    elif (table := _table_in_one_object(blocks(), expected)) is None:
+        return _to_sheet(blocks, {}, expected.writing)
+    return replace(from_memory(table, expected.schema), spelling="json", origin=Origin(file=True))
+
+
+def _table_in_one_object(blocks: Iterator[_Block], expected: Expected) -> Any:
+    """Its rows or its columns, or None if each of the file's objects is a row."""
+    block, *others = islice(blocks, 2)
+    if others:
+        return None
+    try:
+        document = json.loads(block.data)
+    except (json.JSONDecodeError, RecursionError):
+        return None
+    in_columns = all(isinstance(value, list) for value in document.values())
+    return rows_in(document, expected) or (document if in_columns else None)
 
 
 def _blocks(file: IO[bytes], start: int, name: str) -> Iterator[_Block]:

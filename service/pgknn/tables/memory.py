@@ -106,7 +106,7 @@ def _from_pandas(frame: Any) -> Sheet:
     )
 
 
-def _is_listed(value: object) -> bool:
+def is_listed(value: object) -> bool:
     if isinstance(value, str | bytes | Mapping):
         return False
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
@@ -114,7 +114,7 @@ def _is_listed(value: object) -> bool:
 
 def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> Sheet:
     """Columns if every value is a list, unless one of those lists is a single vector; else one row."""
-    if not source or not all(map(_is_listed, source.values())):
+    if not source or not all(map(is_listed, source.values())):
         return _from_records([source])
     for key, values in source.items():
         name = find(str(key), schema.by_name) if schema else None
@@ -159,12 +159,12 @@ def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sh
     if isinstance(items[0], Mapping):
         _check_alike([isinstance(item, Mapping) for item in items], "is not a dict, as the first row is")
         return _from_records(items)
-    if not _is_listed(items[0]):
+    if not is_listed(items[0]):
         if _is_one_row(schema):
             return _from_rows([items])
         return Sheet(["1"], [items], len(items), positional=True)
     width = len(items[0])
-    alike = [_is_listed(item) and len(item) == width for item in items]
+    alike = [is_listed(item) and len(item) == width for item in items]
     _check_alike(alike, f"does not have {width} values, as the first row does")
     return _from_rows(items)
 

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,7 @@ from pgknn.tables.binary import read_npy, read_parquet
 from pgknn.tables.cells import Origin, matches
 from pgknn.tables.dates import DATE
 from pgknn.tables.delimited import read_grid
+from pgknn.tables.documents import rows_in
 from pgknn.tables.grid import Expected, to_sheet
 from pgknn.tables.json_lines import is_json, read_json
 from pgknn.tables.memory import from_memory
@@ -37,6 +38,8 @@ def load(source: Any, expected: Expected) -> Sheet:
         return _from_path(source, expected)
     if _is_stream(source):
         return _from_stream(source, "The file", expected)
+    if isinstance(source, Mapping):
+        source = rows_in(source, expected) or source
     return from_memory(source, expected.schema)
 
 

@@ -16,7 +16,7 @@ from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
 from pgknn.tables.labels import lookalike_notes
 from pgknn.tables.long_table import Table, table_of
-from pgknn.tables.names import check_names, check_width, folded, free_name, resolve, resolve_all
+from pgknn.tables.names import check_names, check_width, find, folded, free_name, resolve, resolve_all
 from pgknn.tables.sheet import Sheet, empty, is_name
 from pgknn.tables.sources import load
 from pgknn.tables.spool import Values, whole
@@ -163,6 +163,11 @@ def _place(sheet: Sheet, cells: dict[str, Cells], option: Any, what: str) -> str
     if option is None:
         return None
     if is_name(option):
+        if sheet.positional and not str(option).isdecimal() and find(str(option), cells) is None:
+            raise InputError(
+                f"The rows have no column names, so the {what} cannot be {option!r}. Give its column's "
+                "number, or save the rows with names (for JSON from pandas, orient='records')."
+            )
         return resolve(option, cells, f"{what} column")
     label = getattr(option, "name", None)
     label = label if isinstance(label, str) and label else what

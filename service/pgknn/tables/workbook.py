@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import blanked, matches
+from pgknn.tables.cells import blanked, filled, matches
 from pgknn.tables.grid import Expected, Grid, to_sheet
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.text import trimmed
@@ -22,7 +22,7 @@ def read_workbook(data: bytes, name: str, expected: Expected) -> Sheet:
         pages = [page for page in pages if page.visible == "visible"] or pages
         tables = [page for page in pages if page.height > 1 and page.width > 1]
         page = tables[0] if tables else max(pages, key=lambda each: each.height)
-        texts = page.to_arrow()
+        texts, faults = page.to_arrow_with_errors()
         numbers = book.load_sheet(page.name, header_row=None, skip_rows=0, dtypes="float").to_arrow()
     except fastexcel.FastExcelError as error:
         reason = str(error).splitlines()[0]
@@ -35,7 +35,26 @@ def read_workbook(data: bytes, name: str, expected: Expected) -> Sheet:
         sheet.origin.notes.append(
             f"The workbook has {len(tables)} sheets of rows. Only {page.name!r} was read."
         )
+    if faults and (errors := faults.errors):
+        row, column = min(error.position for error in errors)
+        cell = f"{_letters(page.selected_columns[column].absolute_index)}{row + 1}"
+        sheet.origin.notes.append(
+            f"Cells with an error such as #DIV/0! or #REF! were read as blank: {len(errors):,} in all, "
+            f"from {cell} of sheet {page.name!r}. Correct their formulas if they should have values."
+        )
+    # The reader cannot tell a blank from a formula that has no saved result.
+    blank = [repr(each) for each, cells in zip(sheet.names, sheet.columns, strict=True) if not filled(cells)]
+    if blank and sheet.rows:
+        sheet.origin.notes.append(
+            f"These columns have no values: {', '.join(blank)}. If they hold formulas, the results were "
+            "never saved: open the workbook in Excel or LibreOffice and save it."
+        )
     return sheet
+
+
+def _letters(column: int) -> str:
+    """A, B, ... Z, AA for columns 0, 1, ... 25, 26."""
+    return "" if column < 0 else _letters(column // 26 - 1) + chr(ord("A") + column % 26)
 
 
 def _cell_text(text: pa.Array, numbers: pa.Array) -> pa.Array:
