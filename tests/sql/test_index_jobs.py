@@ -128,14 +128,23 @@ def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, ask):
     assert ask.status()["status"] == "queued"
 
 
-def test_a_dataset_that_doubles_is_measured_again_and_keeps_its_index(db, server, sql, ask):
-    points = np.random.default_rng(0).normal(size=(90, 2))
-    ds = db.create("d", points[:40])
-    first = ask.index(server)
-    ds.upsert(points[40:])
-    ((job, _),) = queued(sql)
-    second = run_here(server, job).result
-    assert (second["index"], second["rows"]) == (first["index"], 90)
+def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server, sql, ask, writer):
+    ds = db.create("d", table(30), target="y", algorithm="hnsw")
+    first, before = ask.index(server), set(objects(sql))
+    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
+    ((job,),) = sql.execute("SELECT knn.create_index('d')")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_here, server, job)
+        try:
+            eventually(lambda: building(sql))
+            assert ds.describe().index["index"] == first["index"]
+            with ask.scanning_the_index(times=1):
+                assert not ask.neighbors([0, 0])[0]["exact"]
+        finally:
+            writer.rollback()
+        assert running.result().result["recall"] == 1
+    assert before.isdisjoint(objects(sql))
+    assert not ask.neighbors([0, 0])[0]["exact"]
 
 
 def test_the_effort_chosen_meets_the_target_on_new_queries_filtered_or_not(db, server, ask):

@@ -1,7 +1,6 @@
 """The index job: build an HNSW index, measure it against exact search, and decide whether it is used."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -38,7 +37,7 @@ def run(job: Assignment, spec: Spec) -> Payload:
             _persist(job, spec["target"])
         except Exception:  # Ctrl-C waits for no drop: running the job again, or cancelling it, does that
             with suppress(Error):  # the next attempt tries again
-                _drop(job, lambda record: record["rows"] is None)
+                _drop_unmeasured(job)
             raise
         with job.server.connection() as connection:
             status = indexes.status(connection, {"name": job.dataset}) or {}
@@ -66,33 +65,49 @@ def _check(job: Assignment) -> None:
 
 
 def _provide(job: Assignment, target: float) -> None:
-    """Measure a trial index that lacks some rows, with those rows as queries. Then build the whole one."""
+    """Measure a trial index that lacks some rows, with those rows as queries. Then build the whole one.
+
+    The earlier index answers until then, unless it is stale. Its record stays either way, so that a job that
+    fails, as on a table just emptied, does not make the dataset forget that it wants an index.
+    """
     server, check = job.server, partial(_check, job)
-    _drop(job, lambda record: not (record["current"] and record["built"]))
-    kept = next(iter(_records(job)), None)
+    _drop_unmeasured(job)
+    earlier = next(iter(_records(job)), None)
+    if earlier and _suffices(earlier, job, target):
+        return
+    if earlier and not earlier["current"]:
+        indexes.drop(server, earlier["id"], forget=False)
     check()
     with viewing(Mirror(server, job.dataset), Request()) as view:
         description, size = _description(job, view.entry), rows.count(view.connection, view.entry)
-        if kept and kept["target"] == target and size < 2 * kept["rows"]:
-            return
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
         key = _key(view)
         draws = indexes.drawn(view.connection, description, count=queries_needed(size, target))
 
-    declare = partial(indexes.declare, server, description, key, job=job.id, target=target)
-    id = kept["id"] if kept else declare()
+    declare = partial(indexes.declare, server, description, key, job=job.id, target=target, size=size)
+    id = declare()
     trial = declare(held_out=max(draws.values()))
     index_build.build(server, description, trial, size, check)
     check()
     measured = measure(server, job.dataset, trial, target, check)
     indexes.drop(server, trial, forget=True)
-    if measured["accurate"] and not kept:
+    if measured["accurate"]:
         index_build.build(server, description, id, size, check)
     job.check()
-    indexes.save(server, id, {**measured, "target": target})
+    if earlier:
+        indexes.drop(server, earlier["id"], forget=True)
+    indexes.save(server, id, measured)
     if not measured["accurate"]:  # it would only slow writes down
         indexes.drop(server, id, forget=False)
+
+
+def _suffices(index: indexes.Record, job: Assignment, target: float) -> bool:
+    """A user's request is met only by an index begun after it, since an older one may be damaged."""
+    is_asked_for = job.request.get("automatic") or (
+        job.id in index["earlier_jobs"] and index["target"] == target
+    )
+    return bool(is_asked_for and index["current"] and index["built"] and not index["due"])
 
 
 def _key(view: View) -> Key:
@@ -105,9 +120,10 @@ def _key(view: View) -> Key:
     return design_key(space, space.fill(sample), known_codes, vector_schema(connection))
 
 
-def _drop(job: Assignment, unwanted: Callable[[indexes.Record], bool]) -> None:
-    for record in filter(unwanted, _records(job)):
-        indexes.drop(job.server, record["id"], forget=True)
+def _drop_unmeasured(job: Assignment) -> None:
+    for record in _records(job):
+        if record["rows"] is None:
+            indexes.drop(job.server, record["id"], forget=True)
 
 
 def _records(job: Assignment) -> list[indexes.Record]:

@@ -39,10 +39,16 @@ def why_unusable(connection: Connection, description: Description) -> str | None
 
 
 def records(connection: Connection, description: Description) -> list[Record]:
-    """Each with `current`, whether it is for the space described, and `built`, whether it is there to use."""
+    """Oldest first, each with four more columns.
+
+    `current`: it stands for the rows in the space described. `built`: it is there to use. `due`: enough has
+    been written to call for a successor. `earlier_jobs`: those that were asked for before it was declared.
+    """
     query = """
         SELECT i.*, knn._why_stale(i, knn._space_of(%s)) IS NULL AS current,
-               accurate AND knn._index_relation(id) IS NOT NULL AS built
+               accurate AND knn._index_relation(id) IS NOT NULL AS built, knn._is_due(id) AS due,
+               ARRAY(SELECT j.id FROM knn._jobs j
+                     WHERE j.dataset = i.dataset AND j.created_at < i.declared_at) AS earlier_jobs
         FROM knn._indexes i WHERE dataset = %s ORDER BY id
     """
     cursor = connection.cursor(row_factory=dict_row)
@@ -79,6 +85,7 @@ def declare(
     *,
     job: int,
     target: float,
+    size: int,
     held_out: int | None = None,
 ) -> int:
     """Record an index that is about to be built, make the functions of its key, and return its id.
@@ -87,9 +94,9 @@ def declare(
     """
     insert = """
         INSERT INTO knn._indexes (dataset, signature, plain, enums,
-                                  job, target, held_out, form, type, width, operator, lossy, known)
+                                  job, target, size, held_out, form, type, width, operator, lossy, known)
         SELECT (d ->> 'uuid')::uuid, knn._signature(space), knn._plain(d), knn._enum_features(space),
-               %s, %s, %s, %s, %s, %s, %s, %s, %s
+               %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
         FROM (SELECT %s::jsonb) AS given (d), knn._space_of(d) AS space
         RETURNING id
     """
@@ -98,7 +105,7 @@ def declare(
         connection.execute(
             sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table_of(description["name"]))
         )
-        ((id,),) = connection.execute(insert, [job, target, held_out, *shape, Jsonb(description)])
+        ((id,),) = connection.execute(insert, [job, target, size, held_out, *shape, Jsonb(description)])
         if key.body:
             connection.execute(
                 "SELECT knn._create_key_functions(%s, %s, %s, %b)",
@@ -123,6 +130,7 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
         connection.execute("SELECT knn._drop_index_objects(%s)", [id])
         if forget:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
+            connection.execute("DELETE FROM knn._wear WHERE index = %s", [id])
 
 
 def _form(description: Description, key: Key) -> str:

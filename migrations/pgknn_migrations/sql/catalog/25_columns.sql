@@ -55,6 +55,10 @@ $$;
 CREATE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'r.' || quote_ident(col ->> 'stored');
 
+-- SQL for the features of the row `r`, as one value.
+CREATE FUNCTION knn._feature_row(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN 'ROW(' || array_to_string(ARRAY(SELECT knn._field(knn._feature_columns(description))), ', ') || ')';
+
 -- SQL for a number or date as the float that is measured. A date counts days since 1970, and a timestamp seconds.
 CREATE FUNCTION knn._stored_number(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'

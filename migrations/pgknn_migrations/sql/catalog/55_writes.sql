@@ -1,8 +1,9 @@
--- What follows each statement that writes a dataset's rows: checks, the log, the next id and refitting.
+-- What follows each statement that writes a dataset's rows: checks, the log, the next id, refitting and wear.
 -- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
 -- those on the table, and code attached to the table gains none.
 
-CREATE TYPE knn._write AS (rows bigint, ids text[], last_id bigint, changed bigint, varied boolean, culprit text[]);
+-- `changed` rows count toward a refit. `moved` ones came, went or got other features, which wears an index.
+CREATE TYPE knn._write AS (rows bigint, ids text[], last_id bigint, changed bigint, moved bigint, varied boolean, culprit text[]);
 
 -- A subscription's worker is the one writer that runs no statement.
 CREATE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
@@ -69,7 +70,8 @@ DECLARE
     counts text := CASE WHEN fit.labelled THEN has_target ELSE 'true' END;
     source text := CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END;
     ids text := format('SELECT %s::text FROM %s r', id, source);
-    changed text := format('count(*) FILTER (WHERE %s)', counts);
+    tally text := format('count(*) FILTER (WHERE %s), count(*)', counts);
+    tables text := CASE level WHEN 'ROW' THEN 'new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*)' END;
     varied text;
     culprit text;
 BEGIN
@@ -77,11 +79,14 @@ BEGIN
         RETURN 'SELECT NULL::bigint';
     ELSIF operation = 'UPDATE' THEN
         ids := format('%s UNION SELECT %s::text FROM old_rows r', ids, id);
-        changed := format(
-            '(SELECT count(*) FROM (%1$s new_rows r) new LEFT JOIN (%1$s old_rows r) old USING (id)
-              WHERE (new.counts OR old.counts) AND (old.id IS NULL OR record_image_ne(new.point, old.point)))',
-            format('SELECT %s AS id, %s AS counts, ROW(%s) AS point FROM', id, counts,
-                   array_to_string(has_target || ARRAY(SELECT knn._field(knn._feature_columns(description))), ', ')));
+        tables := concat_ws(', ', tables, format(
+            'tally AS (SELECT count(*) FILTER (WHERE (new.counts OR old.counts) AND (is_moved OR new.labelled <> old.labelled))
+                              AS changed, count(*) FILTER (WHERE is_moved) AS moved
+                       FROM (%1$s new_rows r) new LEFT JOIN (%1$s old_rows r) old USING (id),
+                           LATERAL (SELECT record_image_ne(new.point, old.point) IS NOT FALSE AS is_moved) compared)',
+            format('SELECT %s AS id, %s AS counts, %s AS labelled, %s AS point FROM',
+                   id, counts, has_target, knn._feature_row(description))));
+        tally := '(SELECT changed FROM tally), (SELECT moved FROM tally)';
     END IF;
     IF operation <> 'DELETE' THEN
         culprit := '(' || knn._refusal_query(description, source) || ')';
@@ -91,9 +96,9 @@ BEGIN
     END IF;
     RETURN format(
         '%s SELECT count(*), CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END, %s, %s, %s, %s FROM %s r',
-        CASE level WHEN 'ROW' THEN 'WITH new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*)' END,
+        'WITH ' || tables,
         ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
-        changed,
+        tally,
         -- Values are measured only once all are known to be measurable.
         coalesce('CASE WHEN ' || culprit || ' IS NULL THEN EXISTS (SELECT FROM new_rows r WHERE ' || counts
                  || ' AND (' || varied || ')) END', 'NULL'),
@@ -146,4 +151,6 @@ BEGIN
     IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits
         PERFORM knn._refit_in_passing(owned, is_final => knn._in_subscription());
     END IF;
+    PERFORM knn._wear_indexes(owned, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
+                              CASE operation WHEN 'INSERT' THEN 0 ELSE write.moved END);
 END $$;

@@ -107,7 +107,7 @@ BEGIN
     PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._revise
     lifted := knn._lift_policies(old.relation);
     IF is_same THEN
-        PERFORM knn._switch_triggers(old.relation, false);
+        PERFORM knn._switch_triggers(old.relation, false), knn._wear_by_merge(old, made);
     ELSE
         PERFORM knn._drop_indexes(dataset), knn._detach(old);
     END IF;
@@ -156,7 +156,7 @@ BEGIN
     lifted := knn._lift_policies(owned.relation);
     IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
         PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned.description),
-                knn._log_reload(owned.uuid);
+                knn._log_reload(owned.uuid), knn._wear_indexes(owned, NULL, NULL);
     END IF;
     PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted);
 END $$;

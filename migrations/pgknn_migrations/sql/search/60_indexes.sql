@@ -7,6 +7,8 @@ CREATE TABLE knn._indexes (
     plain jsonb,                       -- knn._plain of the description that it was built for
     job bigint NOT NULL,
     target float8 NOT NULL,
+    declared_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    size bigint NOT NULL CHECK (size > 0),  -- the dataset's rows at that time
     -- The key: the vector column, its bits, or a function of the features (given as arrays, or as the whole row).
     form text NOT NULL CHECK (form IN ('column', 'bits', 'arrays', 'row')),
     type text NOT NULL CHECK (type IN ('vector', 'halfvec', 'bit')),
@@ -27,7 +29,8 @@ CREATE TABLE knn._indexes (
     accurate boolean,
     reason text                        -- why it is not used
 );
-CREATE UNIQUE INDEX ON knn._indexes (dataset, (held_out IS NULL));
+-- The measured index, and while a job runs, its successor and that one's trial.
+CREATE UNIQUE INDEX ON knn._indexes (dataset, (held_out IS NULL), (rows IS NULL));
 
 ALTER TABLE knn._indexes ENABLE ROW LEVEL SECURITY;
 CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
@@ -36,8 +39,9 @@ CREATE POLICY readers ON knn._indexes FOR SELECT USING (EXISTS (
 CREATE POLICY owners ON knn._indexes USING (EXISTS (
     SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')));
 -- Nobody chooses an id, since it names what the next job drops.
-GRANT SELECT, DELETE, INSERT (dataset, signature, plain, job, target, form, type, width, operator, lossy, known, enums, held_out),
-      UPDATE (signature, target, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
+GRANT SELECT, DELETE,
+      INSERT (dataset, signature, plain, job, target, size, form, type, width, operator, lossy, known, enums, held_out),
+      UPDATE (signature, rows, k, queries, ef_search, recall, changed, speed_up, accurate, reason)
 ON knn._indexes TO PUBLIC;
 
 -- Indexes that lack rows, since a role that may not compute their key wrote some. Writers add to this and update
@@ -48,6 +52,23 @@ CREATE POLICY readers ON knn._incomplete FOR SELECT USING (true);
 CREATE POLICY owners ON knn._incomplete FOR INSERT WITH CHECK (EXISTS (
     SELECT FROM knn._indexes i JOIN knn._datasets d ON d.uuid = i.dataset WHERE i.id = index));
 GRANT SELECT, INSERT ON knn._incomplete TO PUBLIC;
+
+-- How far the rows have moved from those that an index was measured on. See knn._wear_indexes. There is no foreign
+-- key to the index, which would fail a write whenever a job dropped one meanwhile.
+CREATE TABLE knn._wear (
+    dataset uuid NOT NULL REFERENCES knn._datasets (uuid) ON DELETE CASCADE,
+    index bigint NOT NULL,
+    amount bigint NOT NULL,
+    state text CHECK (state IN ('due', 'stale'))  -- what the amounts so far came to
+);
+CREATE INDEX ON knn._wear (index, state);
+ALTER TABLE knn._wear ENABLE ROW LEVEL SECURITY;
+CREATE POLICY readers ON knn._wear FOR SELECT USING (true);
+CREATE POLICY owners_add ON knn._wear FOR INSERT WITH CHECK (
+    EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset)
+    AND EXISTS (SELECT FROM knn._indexes i WHERE i.id = index AND i.dataset = _wear.dataset));
+CREATE POLICY owners_drop ON knn._wear FOR DELETE USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
+GRANT SELECT, INSERT, DELETE ON knn._wear TO PUBLIC;
 
 -- The name of the index in knn_data, and of the functions that make its key.
 CREATE FUNCTION knn._index_name(id bigint) RETURNS text
@@ -72,6 +93,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF index.signature <> knn._signature(space) THEN
         RETURN 'The settings or scaling have changed since it was built.';
+    ELSIF EXISTS (SELECT FROM knn._wear w WHERE w.index = _why_stale.index.id AND state = 'stale') THEN
+        RETURN 'Too many rows have been added, changed or deleted since its recall was measured.';
     ELSIF index.form IN ('column', 'bits') THEN
         RETURN NULL;
     ELSIF EXISTS (SELECT FROM knn._incomplete i WHERE i.index = _why_stale.index.id) THEN

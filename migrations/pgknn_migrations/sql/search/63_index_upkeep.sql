@@ -11,9 +11,13 @@ BEGIN
     RETURN knn._queue(dataset, 'index', jsonb_build_object('recall', recall));
 END $$;
 COMMENT ON FUNCTION knn.create_index IS
-    'Queues a job that builds an HNSW index and measures its recall, and returns the job''s id. Read knn.indexes.';
+    'Queues a job that builds an HNSW index, anew if there is one, and measures its recall, and returns the job''s id. Read knn.indexes.';
 
--- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or size.
+-- Whether enough rows have been written for an index to be built and measured again.
+CREATE FUNCTION knn._is_due(id bigint) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM knn._wear WHERE index = id AND state IS NOT NULL);
+
+-- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or rows.
 CREATE FUNCTION knn._space_changed(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -21,10 +25,11 @@ DECLARE
     description jsonb := knn._describe(dataset);
     algorithm text := description #>> '{settings,algorithm}';
     rows bigint := description #>> '{fit,rows}';
-    index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid AND held_out IS NULL);
+    index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid AND held_out IS NULL
+                           ORDER BY id DESC LIMIT 1);
     space knn._space;
 BEGIN
-    IF source.secured OR description -> 'features' = '[]'
+    IF source.secured OR rows = 0 OR description -> 'features' = '[]'
        OR index.id IS NULL AND algorithm <> 'hnsw'
           AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
        OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN
@@ -33,8 +38,7 @@ BEGIN
     space := knn._space_of(description);
     -- Below these sizes a scan takes a few milliseconds.
     IF index.id IS NULL AND (algorithm = 'hnsw' OR rows >= 25000 OR rows * cardinality(space.factors) >= 2000000)
-       OR index.id IS NOT NULL AND knn._why_stale(index, space) IS NOT NULL
-       OR index.rows IS NOT NULL AND rows >= 2 * greatest(index.rows, 1) THEN
+       OR index.id IS NOT NULL AND (knn._why_stale(index, space) IS NOT NULL OR knn._is_due(index.id)) THEN
         PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target, 0.99), 'automatic', true));
     END IF;
 END $$;
@@ -96,7 +100,9 @@ SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recal
        i.k, i.queries, i.rows, built.relation AS index, pg_relation_size(built.relation) AS bytes,
        coalesce(pending.id, i.job) AS job
 FROM knn._job_datasets d
-LEFT JOIN knn._indexes i ON i.dataset = d.uuid AND i.held_out IS NULL
+LEFT JOIN knn._indexes i ON i.id = (  -- the one in service, or else the latest
+    SELECT id FROM knn._indexes WHERE dataset = d.uuid AND held_out IS NULL
+    ORDER BY (accurate AND knn._index_relation(id) IS NOT NULL) IS TRUE DESC, id DESC LIMIT 1)
 LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
                    WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
                    ORDER BY id LIMIT 1) pending ON true,

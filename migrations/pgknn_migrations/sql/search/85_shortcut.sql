@@ -14,6 +14,7 @@ CREATE VIEW knn._plain_indexes WITH (security_barrier) AS
 SELECT d.name, d.relation, d.description, i.id, i.operator, i.k, i.ef_search, i.reason
 FROM knn._datasets d JOIN knn._indexes i ON i.dataset = d.uuid
 WHERE i.accurate AND i.form = 'column' AND NOT i.lossy AND i.width > 64 AND i.plain = knn._plain(d.description)
+  AND NOT EXISTS (SELECT FROM knn._wear w WHERE w.index = i.id AND w.state = 'stale')
   AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 GRANT SELECT ON knn._plain_indexes TO PUBLIC;
 
