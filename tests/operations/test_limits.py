@@ -46,8 +46,9 @@ def test_a_thousand_columns(db, table):
         ds.upsert(rows)
         finds_each_row(ds, rows)
         assert ds.get(range(6))[rows.columns].equals(rows)
-    with refused("1,000"):
-        db.create("e", rows.assign(more=1.5), target="y")
+    for wider in (rows.assign(more=1.5, most=2.5), rows.drop(columns="id").assign(more=1.5, most=2.5)):
+        with refused("1,000"):
+            db.create("e", wider, target="y")
 
 
 def test_sixteen_thousand_dimensions(db):

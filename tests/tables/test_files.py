@@ -192,7 +192,7 @@ def test_json_keeps_long_integers_dates_and_zones():
         ('{"train": [{"a": 1}], "test": [{"a": 2}]}', "may be rows under 'train'"),
         ('{"columns": ["a", "a"], "data": [[1, 2]]}', "repeats a name"),
         ('{"columns": ["a"], "data": [[1, 2]]}', "does not fit"),
-        (",".join(f"c{n}" for n in range(1001)) + "\n", "1,001 columns"),
+        (",".join(f"c{n}" for n in range(1002)) + "\n", "1,002 columns"),
         ("n" * 1001 + ",b\n1,2\n", "at most 1,000 characters"),
         ("a,b\n1," + "x" * 1_000_001 + "\n", r"row 1 \(line 2\).*1 MB"),
     ],

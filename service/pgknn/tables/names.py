@@ -46,10 +46,11 @@ def free_name(wanted: str, taken: Iterable[str]) -> str:
     return name
 
 
-def check_width(count: int) -> None:
-    if count > MAX_COLUMNS:
+def check_width(count: int, *, with_id: bool = True) -> None:
+    """The id does not count, or the export of a table whose ids were generated could not be read again."""
+    if count > MAX_COLUMNS + with_id:
         raise InputError(
-            f"There are {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            f"There are {count:,} columns, and the limit is {MAX_COLUMNS:,} besides the id. "
             "Give wide numeric data as a 2-D array or a column of vectors."
         )
 

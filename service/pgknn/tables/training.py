@@ -66,7 +66,7 @@ def read_training(
         target = _place(sheet, cells, target, "target")
         id, ids = _choose_id(sheet, cells, _place(sheet, cells, id, "id"), target, _listed(features))
         generated = id not in cells
-        check_width(len(cells))
+        check_width(len(cells), with_id=not generated)
         valid = [*cells, id] if generated else list(cells)
         chosen = None if features is None else resolve_all(features, valid, "feature column")
         excluded = resolve_all(exclude, valid, "column to exclude")

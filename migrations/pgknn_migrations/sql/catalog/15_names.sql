@@ -81,7 +81,7 @@ DECLARE
     long text := (SELECT name FROM unnest(names) name WHERE length(name) > 1000 LIMIT 1);
     repeated text := (SELECT name FROM unnest(names) name GROUP BY name HAVING count(*) > 1 LIMIT 1);
 BEGIN
-    IF cardinality(names) > 1001 THEN  -- one may be a generated id
+    IF cardinality(names) > 1001 THEN  -- one is the id
         RAISE program_limit_exceeded USING
             MESSAGE = format('There are %s columns besides the id, and the limit is 1,000.', cardinality(names) - 1),
             HINT = 'Give wide numeric data as a vector.';

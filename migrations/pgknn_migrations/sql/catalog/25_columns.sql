@@ -1,4 +1,4 @@
--- Columns: how Postgres types travel and are compared, and which values would break prediction.
+-- Columns: how Postgres types travel and are compared, and which values are refused.
 
 -- The type under any domains.
 CREATE FUNCTION knn._base_type(type oid, modifier int, OUT base regtype, OUT base_modifier int)
@@ -77,35 +77,55 @@ RETURN abs(value) > 1e100::float8;
 CREATE FUNCTION knn._is_unusable(value numeric) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN abs(value) > 1e100 OR (value <> 0 AND abs(value) < 5e-324);
 
--- SQL for the first value in `source` that would break prediction, as {column, value, id}.
+-- SQL for whether a value of the row `r` would break prediction, or null if none could.
+CREATE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''1e100'''  -- plans quicker
+                   WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
+                   WHEN col ->> 'type' = 'vector' THEN '%s IS NULL'
+                   WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'NOT isfinite(%s)' END, knn._field(col));
+
+-- SQL for whether a value, as the text that an export holds, has more than so many bytes. Text has its length in its
+-- header. Other types must be spelled out, unless they are stored in too few bytes to come to that, however compressed.
+CREATE FUNCTION knn._length_test(col jsonb, most int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_length(%s) > %s'
+                   ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%1$s::text) > %2$s)' END, knn._field(col), most);
+
+-- SQL for the first value in `source` that would break prediction or is too long, as {id, column, value, most bytes}.
 CREATE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     used jsonb := (description -> 'features') || (description -> 'target');
+    id jsonb := knn._column_in_role(description, 'id');
     tests text;
     culprits text;
 BEGIN
     SELECT string_agg(test, ' OR '),
-           string_agg(format('WHEN %s THEN ARRAY[%L, %s::text]', test, col ->> 'name', knn._field(col)), ' ')
+           string_agg(format('WHEN %s THEN ARRAY[%L, %s::text, %L]', test, col ->> 'name', knn._field(col), most), ' ')
     INTO tests, culprits
-    FROM jsonb_array_elements(description -> 'columns') col, format(
-        CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''1e100'''  -- plans quicker
-             WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
-             WHEN col ->> 'type' = 'vector' THEN '%s IS NULL' ELSE 'NOT isfinite(%s)' END, knn._field(col)) test
-    WHERE col ->> 'type' NOT IN ('integer', 'boolean', 'text') AND used ? (col ->> 'name');
+    FROM jsonb_array_elements(description -> 'columns') col,
+        CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN 2000 ELSE 1000000 END END AS int) most,
+        coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
+                      WHEN used ? (col ->> 'name') THEN knn._unusable_test(col) END) test
+    WHERE test IS NOT NULL;
     IF tests IS NULL THEN
         RETURN 'SELECT NULL::text[]';
     END IF;
-    RETURN format('SELECT CASE %s END || %s::text FROM %s r WHERE %s LIMIT 1',
-                  culprits, knn._field(knn._column_in_role(description, 'id')), source, tests);
+    RETURN format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1', knn._field(id), culprits, source, tests);
 END $$;
 
--- Takes {column, value, id}. Being strict, it does nothing when no value was found.
+-- Takes what that query found. Being strict, it does nothing when that is nothing.
 CREATE FUNCTION knn._refuse(dataset text, culprit text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
+    IF culprit[4] IS NOT NULL THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('Column "%s" of dataset "%s" has %s bytes in the row with id %s, and the limit is %s.',
+                             culprit[2], dataset, octet_length(culprit[3]), left(culprit[1], 80),
+                             CASE culprit[4] WHEN '2000' THEN '2,000 for an id' ELSE '1 MB' END),
+            HINT = 'Shorten the value, or leave the row or the column out of the source.';
+    END IF;
     RAISE check_violation USING
         MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
-                         culprit[1], dataset, coalesce(left(culprit[2], 40), 'a null vector'), culprit[3]),
-        HINT = CASE WHEN culprit[2] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
+                         culprit[2], dataset, coalesce(left(culprit[3], 40), 'a null vector'), culprit[1]),
+        HINT = CASE WHEN culprit[3] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
                     ELSE 'Give a finite value within 1e100 of zero, or null for a missing one.' END;
 END $$;
 

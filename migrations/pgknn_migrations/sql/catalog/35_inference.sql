@@ -169,7 +169,8 @@ BEGIN
             || '. Cast one to a number, date, text or vector to use it.'], NULL);
     IF features = '{}' AND NOT description -> 'options' ? 'pending' THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = array_to_string(format('Dataset "%s" has no features.', dataset) || notes, ' '),
+            MESSAGE = array_to_string(format('Dataset "%s" has no features.', dataset)
+                                      || knn._names(description -> 'notes') || notes, ' '),
             HINT = CASE WHEN free_text IS NULL THEN 'It needs a column to measure besides the id and the target.'
                         ELSE 'Text needs embedding first: turn it into vectors, and store those as a column.' END;
     END IF;

@@ -123,7 +123,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     source text := knn._table_name(staged ->> 'table');
     description jsonb := knn._draft(dataset, staged -> 'columns', options);
-    chosen record := knn._choose_features(description, source, (options #>> '{census,rows}')::bigint);
+    chosen record := knn._choose_features(description || jsonb_build_object('notes', options -> 'notes'), source,
+                                          (options #>> '{census,rows}')::bigint);
     features jsonb := to_jsonb(chosen.features);
 BEGIN
     IF options #> '{census,usable}' IS DISTINCT FROM 'true' THEN
