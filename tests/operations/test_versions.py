@@ -57,7 +57,8 @@ def test_a_restored_dump_has_the_same_answers_index_and_jobs(stack, url, bare_ur
         assert answers(new, algorithm="brute") == answers(ds, algorithm="brute")
         assert sql_answers(new_sql) == sql_answers(sql)
         assert {exact for *_, exact in sql_answers(new_sql)} == {False}
-        assert new.create_index().run().index == index.index  # not built again
+        assert new.describe().index["index"] == index.index
+        assert new.create_index().run().index not in (index.index, None)
         assert new_db.job(tuned.tuning.job).wait().trials.equals(tuned.trials)
         assert new_db.job(queued.id - 1).wait().findings.equals(findings)
         assert new_db.job(queued.id).run().trials.equals(queued.run().trials)
