@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pgknn.search import threads
 from pgknn.search.census import Ballot, Census, Positions, distinct_points
 from pgknn.search.distances import Rows, Ruler
-from pgknn.search.layout import BALLS, BOXES, FLAT, Batch, empty_blocks, fill_blocks
+from pgknn.search.layout import BALLS, BLOCK, BOXES, FLAT, Batch, empty_blocks, fill_blocks
 from pgknn.search.lens import blind, focus
 from pgknn.search.pools import Pools, Spills
 from pgknn.search.settle import Question, Settled, settle
@@ -25,7 +25,7 @@ ROOM = 1 << 18
 """Points that one thread's pools hold at once, unless a single query needs more."""
 
 MOST_QUERIES = 2048
-"""In one thread's block."""
+"""In one thread's block. Four times as many if they walk alone, since each is then over so soon."""
 
 PACKET = 64
 """Queries that walk together, unless each visits so few leaves that its own order of them matters more."""
@@ -90,35 +90,40 @@ class _Run:
         lens, count = self.finder.lens, span.stop - span.start
         which = np.arange(span.start, span.stop, dtype=np.int32)
         images, slacks = lens.images(self.question.queries, which)
-        batch = Batch(which, images, slacks, np.array([self.question.radius]).repeat(count))
+        batch = Batch(which, images, slacks, np.full(count, self.question.radius))
         if count == 1:
             yield from self._settle(batch, self.capacity, guessing=False)
             return
-        order = np.arange(count, dtype=np.int32)
+        order, scouted = np.arange(count, dtype=np.int32), []
         if self.finder.tree.shape != FLAT and count > PACKET:
             blocks = empty_blocks(count, lens.form.plain)
             fill_blocks(blocks, images[:, : lens.form.plain])
-            order = arrange(lens.form, blocks, count, False)
+            order = arrange(lens.form, blocks, count, False, NARROW_PACKET if self.packet == 1 else BLOCK)
             if self.packet == 1:
                 scouting = slice(None, None, count // SCOUTS)
                 self.visits = 0
-                yield from self._spread(batch, order[scouting])
+                scouted = list(self._spread(batch, order[scouting]))
                 if self.visits * lens.form.words > FEW_WORDS * SCOUTS:
                     self.packet = NARROW_PACKET
                 order = np.delete(order, scouting)
         yield from self._spread(batch, order)
+        yield from scouted  # last, or the threads would idle while the result's pages are first touched
 
     def _spread(self, batch: Batch, order: Positions) -> Iterator[Settled]:
-        def blocks() -> Iterator[tuple[Batch, int]]:
+        def blocks() -> Iterator[tuple[Positions, int]]:
             start, fair = 0, -(-len(order) // threads.count())
+            most = MOST_QUERIES * (4 if self.packet == 1 else 1)
             while start < len(order):  # smaller toward the end, so that the threads finish together
                 share = -(-(len(order) - start) // (2 * threads.count() * PACKET)) * PACKET
                 capacity = self.capacity  # read once: other threads raise it when they meet large ties
-                size = max(min(share, fair, ROOM // capacity, MOST_QUERIES), 1)
-                yield _some(batch, order[start : start + size]), capacity
+                size = max(min(share, fair, ROOM // capacity, most), 1)
+                yield order[start : start + size], capacity
                 start += size
 
-        for parts in threads.stream(lambda block: self._settle(*block, guessing=self._may_guess()), blocks()):
+        def answer(block: tuple[Positions, int]) -> list[Settled]:
+            return self._settle(_some(batch, block[0]), block[1], guessing=self._may_guess())
+
+        for parts in threads.stream(answer, blocks()):
             yield from parts
 
     def _may_guess(self) -> bool:
@@ -128,12 +133,13 @@ class _Run:
 
     def _settle(self, batch: Batch, capacity: int, *, guessing: bool) -> list[Settled]:
         finder, question, count = self.finder, self.question, len(batch.which)
-        room = np.empty((count, capacity)), np.empty((count, capacity), np.int32)
+        shortlists = new_shortlists(count * guessing, question.k)
+        shape = count, shortlists.shape[1] + 1 if guessing else capacity
+        room = np.empty(shape), np.empty(shape, np.int32)
         pools = Pools(*room, np.empty(count, np.int64), question.left_out.take(batch.which))
         spills = Spills(np.empty(count, np.int64), np.empty(count))
         trail = new_trail(finder.tree, min(self.packet, count), count)
         lens, rows, tree = finder.lens, finder.rows, finder.tree
-        shortlists = new_shortlists(count * guessing, question.k)
         spilled, visits = walk(
             lens.ruler, rows, lens.form, tree, question, batch, pools, spills, shortlists, trail, self.stop
         )

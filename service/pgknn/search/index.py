@@ -19,8 +19,6 @@ from pgknn.search.settle import Question, Settled
 
 Progress = Callable[[int], object]
 
-_NO_ROW = np.array([-1])
-
 
 class Index:
     """Cheap to make: structures are built on first need. Safe under threads and across fork.
@@ -86,7 +84,7 @@ class Index:
 
     def _left_out(self, queries: Points, leave_out: Integers | None) -> Integers:
         if leave_out is None:
-            return _NO_ROW.repeat(len(queries))
+            return np.full(len(queries), -1)
         left_out = np.array(leave_out, np.int64)
         assert len(left_out) == len(queries), "kernels check no bounds"
         assert left_out.max(initial=-1) < self._rows, "kernels check no bounds"

@@ -56,8 +56,8 @@ def grow(shape: int, form: Form, leaves: Words, images: int) -> Tree:
     return Tree(shape, leaves, order, nodes, np.array(counts), firsts)
 
 
-def arrange(form: Form, blocks: Words, rows: int, oblique: bool) -> Positions:
-    """An order of the first `rows` images that keeps those of each leaf and each node close together."""
+def arrange(form: Form, blocks: Words, rows: int, oblique: bool, finest: int = BLOCK) -> Positions:
+    """An order of the first `rows` images that keeps close together each node, down to `finest` rows."""
     order, keys = np.arange(rows, dtype=np.int32), np.empty(rows, np.float32)
     caps = np.concatenate((np.full(form.smooth, np.inf, np.float32), form.caps))
     scales = _scales(form, blocks)
@@ -66,7 +66,9 @@ def arrange(form: Form, blocks: Words, rows: int, oblique: bool) -> Positions:
     def split(run: tuple[int, int]) -> list[tuple[int, int]]:
         start, stop = run
         whole, middle = stop - start <= task, _middle(start, stop)
-        _divide(blocks, caps, scales, oblique, order, keys, start, stop, whole, np.empty(64, np.int64))
+        _divide(
+            blocks, caps, scales, oblique, order, keys, start, stop, whole, finest, np.empty(64, np.int64)
+        )
         return [] if whole else [(start, middle), (middle, stop)]
 
     runs = [(0, rows)] if form.plain else []
@@ -132,12 +134,13 @@ def _divide(
     start: int,
     stop: int,
     whole: bool,
+    finest: int,
     stops: Integers,
 ) -> None:
-    """Split a run of `order` once, or if `whole` down to leaves: on a column, or between two far rows."""
+    """Split a run of `order` once, or if `whole` down to `finest`: on a column, or between two far rows."""
     depth = 0
     while True:
-        if stop - start <= BLOCK:
+        if stop - start <= finest:
             if depth == 0:
                 return
             depth -= 1

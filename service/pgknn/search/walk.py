@@ -107,7 +107,8 @@ def _enter(
     for slot in range(count):
         query = item(trail.active, level * packet + slot)
         lanes = to_children(norm, form, tree, tree.firsts[level] + node, batch.images, query)
-        trail.marks[level, natural(slot)] = within(lanes, item(trail.cutoffs, query))
+        if count > 1:
+            trail.marks[level, natural(slot)] = within(lanes, item(trail.cutoffs, query))
         store(trail.bounds, (level * (packet + 1) + slot) * BLOCK, lanes)
         overall = overall + lanes
     store(trail.bounds, (level * (packet + 1) + packet) * BLOCK, overall)
