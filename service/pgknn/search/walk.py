@@ -90,6 +90,8 @@ def walk(
                     measure(ruler, rows, form, tree, question, batch, pools, spills, trail, node, slot)
             entering = 0
 
+        if stop[0]:
+            break
         for query in range(first, first + size):
             if pools.sizes[query] > SORTED:
                 tidy(pools, query, question.census, question.k)
