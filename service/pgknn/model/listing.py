@@ -25,7 +25,7 @@ class Listing:
     targets: Floats | None = None  # when the rows are to vote
 
     def of(self, queries: Integers) -> "Listing":
-        entries = _entries(bounds(self.sizes)[0][queries], self.sizes[queries])
+        entries = entries_from(bounds(self.sizes)[0][queries], self.sizes[queries])
         targets = None if self.targets is None else self.targets[entries]
         return Listing(self.sizes[queries], self.distances[entries], self.ids[entries], targets)
 
@@ -107,7 +107,7 @@ def _merged_voters(a: Voters, b: Voters, k: int) -> Voters:
     owners, columns = [], []
     for part in (a, b):
         sizes = part.stops - part.starts
-        entries = _entries(part.starts, sizes)
+        entries = entries_from(part.starts, sizes)
         owners.append(_owners(sizes))
         columns.append(np.stack([part.distances[entries], part.targets[entries], part.counts[entries]]))
     queries, merged = np.concatenate(owners), np.hstack(columns)
@@ -127,7 +127,8 @@ def _owners(sizes: Integers) -> Integers:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def _entries(starts: Integers, sizes: Integers) -> Integers:
+def entries_from(starts: Integers, sizes: Integers) -> Integers:
+    """The positions of each query's entries, one query after another."""
     return np.repeat(starts, sizes) + _places(sizes)
 
 

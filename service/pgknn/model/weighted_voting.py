@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgknn.model.listing import bounds
+from pgknn.model.listing import bounds, entries_from
 from pgknn.model.settings import Settings
 from pgknn.model.voting import Votes, vote
 from pgknn.search.points import Floats
@@ -29,7 +29,7 @@ def soft_shares(voters: Voters, metric: str, class_weights: Floats) -> Floats:
     """
     sizes = voters.stops - voters.starts
     starts, stops = bounds(sizes)
-    entries = np.arange(sizes.sum()) + np.repeat(voters.starts - starts, sizes)
+    entries = entries_from(voters.starts, sizes)
     distances = voters.distances[entries]
     if metric == "cosine":  # a squared length, where the others are lengths
         distances = np.sqrt(distances)
