@@ -68,7 +68,7 @@ def test_an_owner_who_is_no_superuser_needs_only_pgvector_in_any_schema(bare_url
 
 @pytest.mark.parametrize(("version", "advice"), [("0000", "pgknn migrate"), ("9999", "upgrade pgknn")])
 def test_another_schema_version_is_refused_with_advice(server, sql, version, advice):
-    sql.execute("UPDATE knn._version SET version_num = %s", [version])
+    sql.execute("UPDATE knn._version SET (version_num, oldest_client) = (%s, %s)", [version, version])
     for call in (check, ensure, *([migrate, migration_sql] if version > REVISION else [])):
         with pytest.raises(ServerError, match=advice):
             call(server)

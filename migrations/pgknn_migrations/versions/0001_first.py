@@ -1,17 +1,12 @@
-"""The catalog, jobs and search.
-
-Once released, sql/ is history and does not change. A later revision installs a folder of its own, beside
-its script, that holds CREATE OR REPLACE FUNCTION for each function it changes. The functions made for each
-dataset only call into the knn schema, so they follow without being made again.
-"""
+"""The tables, types and policies of the catalog, jobs and search."""
 
 from pathlib import Path
 
-from pgknn_migrations.files import install
+from pgknn_migrations.files import run_revision
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    install(Path(__file__).parents[1] / "sql")
+    run_revision(Path(__file__).with_name(revision))

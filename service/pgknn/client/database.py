@@ -34,7 +34,7 @@ class Database:
         self._server = Server(url, stack.start_database if stack else None)
         self._stack = stack
         self._mirrors: dict[str, Mirror] = {}
-        self._set_up = migrate.check(self._server)
+        self._set_up = bool(migrate.check(self._server))
 
     def __repr__(self) -> str:
         return f"<pgknn.Database {self._server!r}>"
@@ -124,7 +124,7 @@ class Database:
         self._server.close()
 
     def _is_set_up(self) -> bool:
-        self._set_up = self._set_up or migrate.check(self._server)
+        self._set_up = self._set_up or bool(migrate.check(self._server))
         return self._set_up
 
     def _require(self, name: str) -> None:

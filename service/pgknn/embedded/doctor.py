@@ -14,7 +14,6 @@ from pgknn.errors import Error
 from pgknn.jobs import broker
 from pgknn.store import migrate, parts
 from pgknn.store.server import Server
-from pgknn_migrations import REVISION
 
 OLDEST_POSTGRES = 15
 OLDEST_PGVECTOR = (0, 8)
@@ -126,11 +125,14 @@ def _pgvector(server: Server) -> Check:
 
 def _schema(server: Server) -> Check:
     try:
-        if migrate.check(server):
-            return Check("schema", "ok", f"version {REVISION}")
+        version = migrate.check(server)
     except Error as error:
         return Check("schema", "fail", str(error))
-    return Check("schema", "warn", "Not set up yet. The first `create` does that, as does `pgknn migrate`.")
+    if version is None:
+        return Check("schema", "warn", "Not set up yet. The first `create` does that, or `pgknn migrate`.")
+    if version.is_outdated:
+        return Check("schema", "warn", "This pgknn has newer SQL functions. `pgknn migrate` applies them.")
+    return Check("schema", "ok", f"version {version.revision}")
 
 
 def _broker(url: str) -> Check:

@@ -19,6 +19,7 @@ from pgknn.store.migrate import migrate
 from pgknn.store.parts import workers
 from pgknn.store.server import Server
 from pgknn_migrations import REVISION
+from pgknn_migrations.files import functions_digest
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Stack:
 
     def _is_database_ready(self) -> bool:
         with self._reporting():
-            return _reads(self.postgres.data / "pgknn.revision", REVISION) and self.postgres.is_ready()
+            return _reads(self.postgres.data / "pgknn.revision", _schema()) and self.postgres.is_ready()
 
     def _is_broker_ready(self) -> bool:
         # A Redis that was just killed keeps its socket open until its last thread has gone.
@@ -133,7 +134,7 @@ class Stack:
             migrate(server)
         # Renamed into place, since root must not write through a link in a folder that another account owns.
         stamp = self.home / "pgknn.revision"
-        stamp.write_text(REVISION)
+        stamp.write_text(_schema())
         stamp.replace(self.postgres.data / stamp.name)
 
     @contextmanager
@@ -154,6 +155,10 @@ class Stack:
                 f"Cannot use {self.home} for the embedded stack: {error}. "
                 "Set PGKNN_HOME to a folder of your own, or PGKNN_DATABASE_URL to a server."
             ) from None
+
+
+def _schema() -> str:
+    return f"{REVISION} {functions_digest()}"
 
 
 def _reads(stamp: Path, text: str) -> bool:

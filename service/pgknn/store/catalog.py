@@ -15,9 +15,8 @@ from pgknn.model.layout import Layout
 from pgknn.model.schema import Column, Schema
 from pgknn.model.settings import Settings
 from pgknn.model.statistics import Statistics
-from pgknn.store.migrate import mismatch
+from pgknn.store.migrate import Version
 from pgknn.store.server import Connection
-from pgknn_migrations import REVISION
 
 Description = dict[str, Any]
 """The document that knn._describe returns."""
@@ -102,10 +101,9 @@ def call(connection: Connection, function: str, *arguments: Any) -> Any:
 
 def describe(connection: Connection, name: str) -> Entry:
     """Also where a client that was running through an upgrade learns of it."""
-    query = "SELECT knn._describe(%s), version_num FROM knn._version"
-    description, revision = connection.execute(query, [name]).fetchall()[0]
-    if revision != REVISION:
-        raise mismatch(revision, f"database {connection.info.dbname}")
+    query = "SELECT knn._describe(%s), to_jsonb(v) FROM knn._version v"
+    description, version = connection.execute(query, [name]).fetchall()[0]
+    Version.of(version).require_usable(f"database {connection.info.dbname}")
     return Entry(description)
 
 

@@ -1,23 +1,81 @@
 """Setting up and upgrading pgknn's schema."""
 
 import io
+import re
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import psycopg
+from psycopg import sql
 
 from pgknn.errors import RightsError, ServerError
 from pgknn.store.server import Connection, Server
-from pgknn_migrations import REVISION
+from pgknn_migrations import OLDEST_CLIENT, REVISION, files
 
-# Waiting long for a table would stall every query queued behind the migration.
-PREAMBLE = """SET LOCAL lock_timeout = '10s';
-SET LOCAL search_path = pg_catalog, pg_temp;
+# Every query on a table or view queues behind a migration that waits for it, so it gives up soon.
+PREAMBLE = """SET LOCAL search_path = pg_catalog, pg_temp;
 SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0));
+SET LOCAL lock_timeout = '300ms';
 """
+# Or a superuser's upgrade would leave functions that run as a superuser, and that their schema's owner
+# could not replace.
+AS_OWNER = (
+    "SELECT set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'knn';\n"
+)
+# Running clients then describe their datasets again, and so see the new version.
+RENEW_DESCRIPTIONS = "UPDATE knn._datasets SET revision = revision + 1;\n"
 DEFAULT_VECTOR_SCHEMA = "public"
+RETRY_SECONDS = 60
+PAUSE_SECONDS = 0.5
 
 
-def check(server: Server) -> bool:
-    """Whether pgknn is set up in the database. Raises if its schema is of another version."""
+@dataclass(frozen=True)
+class Version:
+    """A database's row of `knn._version`."""
+
+    revision: str
+    oldest_client: str
+    release: str
+    digest: str
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> Self:
+        revision = row["version_num"]
+        return cls(
+            revision, row.get("oldest_client", revision), row.get("release", ""), row.get("digest", "")
+        )
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether `migrate` has work to do. It never replaces what a later release installed."""
+        if self.revision != REVISION:
+            return self.revision < REVISION
+        return self.digest != files.functions_digest() and _numbers(self.release) <= _numbers(_release())
+
+    def require_usable(self, where: str) -> None:
+        """Raise unless this pgknn works with the schema."""
+        self.refuse_too_new(where)
+        if self.revision < REVISION:
+            raise ServerError(
+                f"The pgknn schema in {where} is version {self.revision}, older than the {REVISION} that "
+                "this pgknn needs. Upgrade it with `pgknn migrate`."
+            )
+
+    def refuse_too_new(self, where: str) -> None:
+        if self.oldest_client > REVISION:
+            raise ServerError(
+                f"The pgknn schema in {where} is version {self.revision}, newer than the {REVISION} that "
+                "this pgknn knows. Upgrade pgknn with `pip install --upgrade pgknn`."
+            )
+
+
+def check(server: Server) -> Version | None:
+    """The database's version, or None if pgknn is not set up in it. Raises if this pgknn cannot use it."""
     with server.connection() as connection:
-        return _is_current(_stored_revision(connection), server)
+        if version := _stored_version(connection):
+            version.require_usable(repr(server))
+        return version
 
 
 def ensure(server: Server) -> None:
@@ -28,7 +86,14 @@ def ensure(server: Server) -> None:
 
 def migrate(server: Server) -> bool:
     """Set up or upgrade the database, all or nothing. Returns whether there was anything to do."""
-    return _install(server, upgrade=True)
+    deadline = time.monotonic() + RETRY_SECONDS
+    while True:
+        try:
+            return _install(server, upgrade=True)
+        except _InUseError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(PAUSE_SECONDS)
 
 
 def migration_sql(server: Server | None = None) -> str:
@@ -36,10 +101,10 @@ def migration_sql(server: Server | None = None) -> str:
     stored, vector = None, None
     if server is not None:
         with server.connection() as connection:
-            stored, vector = _stored_revision(connection), _installed_in(connection)
-        _refuse_newer(stored, server)
-    if stored == REVISION:
-        return f"-- The pgknn schema is up to date, at version {REVISION}.\n"
+            stored, vector = _stored_version(connection), _installed_in(connection)
+    if stored and not stored.is_outdated:
+        stored.refuse_too_new(repr(server))
+        return f"-- The pgknn schema is up to date, at version {stored.revision}.\n"
     return f"BEGIN;\n{PREAMBLE}{_script(stored, vector)}COMMIT;\n"
 
 
@@ -48,17 +113,8 @@ def vector_schema(connection: Connection) -> str:
     return _installed_in(connection) or DEFAULT_VECTOR_SCHEMA
 
 
-def mismatch(stored: str, where: str) -> ServerError:
-    """What to tell a client that meets a schema of another version."""
-    found = f"The pgknn schema in {where} is version {stored}"
-    if stored > REVISION:
-        return ServerError(
-            f"{found}, newer than the {REVISION} that this pgknn knows. "
-            "Upgrade pgknn with `pip install --upgrade pgknn`."
-        )
-    return ServerError(
-        f"{found}, older than the {REVISION} that this pgknn needs. Upgrade it with `pgknn migrate`."
-    )
+class _InUseError(ServerError):
+    """An open transaction holds a table or view that the migration changes."""
 
 
 def _install(server: Server, *, upgrade: bool) -> bool:
@@ -66,14 +122,20 @@ def _install(server: Server, *, upgrade: bool) -> bool:
         # Read committed, so that whoever waited for the lock sees what its holder did.
         with server.transaction("ISOLATION LEVEL READ COMMITTED") as connection:
             connection.execute(PREAMBLE)
-            stored = _stored_revision(connection)
-            _refuse_newer(stored, server)
-            if stored == REVISION or (not upgrade and _is_current(stored, server)):
+            stored = _stored_version(connection)
+            if stored and not (upgrade and stored.is_outdated):
+                stored.require_usable(repr(server))
                 return False
             vector = _installed_in(connection)
             if vector is None:
                 _require_pgvector(connection, server)
-            connection.execute(_script(stored, vector).encode())
+            try:
+                connection.execute(_script(stored, vector).encode())
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                raise _InUseError(
+                    f"The pgknn schema in {server!r} was not upgraded, since open transactions kept using "
+                    "it. End them (see pg_stat_activity), then run `pgknn migrate` again."
+                ) from None
     except RightsError as error:
         raise RightsError(
             f"This role cannot set up pgknn in {server!r}. {error} "
@@ -82,28 +144,31 @@ def _install(server: Server, *, upgrade: bool) -> bool:
     return True
 
 
-def _script(stored: str | None, vector: str | None) -> str:
+def _script(stored: Version | None, vector: str | None) -> str:
+    """The revisions that the database lacks, then every function and view."""
     from alembic import command
     from alembic.config import Config
 
     script = io.StringIO()
     if vector is None:
-        script.write(f"CREATE EXTENSION IF NOT EXISTS vector SCHEMA {DEFAULT_VECTOR_SCHEMA};\n")
-    if stored is None:
-        script.write("CREATE SCHEMA knn;\n\n")
-    config = Config(output_buffer=script, attributes={"vector_schema": vector or DEFAULT_VECTOR_SCHEMA})
+        vector = DEFAULT_VECTOR_SCHEMA
+        script.write(f"CREATE EXTENSION IF NOT EXISTS vector SCHEMA {vector};\n")
+    script.write(AS_OWNER if stored else "CREATE SCHEMA knn;\n\n")
+    config = Config(output_buffer=script, attributes={"vector_schema": vector})
     config.set_main_option("script_location", "pgknn_migrations:")
-    command.upgrade(config, f"{stored}:head" if stored else "head", sql=True)
-    if stored is not None:  # so that running clients describe their datasets again, and see the version
-        script.write("UPDATE knn._datasets SET revision = revision + 1;\n")
+    command.upgrade(config, f"{stored.revision}:head" if stored else "head", sql=True)
+    script.write(files.script(files.FUNCTIONS, vector))
+    record = sql.SQL("UPDATE knn._version SET oldest_client = {}, release = {}, digest = {};\n")
+    script.write(record.format(OLDEST_CLIENT, _release(), files.functions_digest()).as_string())
+    script.write(RENEW_DESCRIPTIONS)
     return script.getvalue()
 
 
-def _stored_revision(connection: Connection) -> str | None:
+def _stored_version(connection: Connection) -> Version | None:
     installed = "SELECT FROM pg_tables WHERE schemaname = 'knn' AND tablename = '_version'"
     if not connection.execute(installed).rowcount:
         return None
-    return str(connection.execute("SELECT version_num FROM knn._version").fetchall()[0][0])
+    return Version.of(connection.execute("SELECT to_jsonb(v) FROM knn._version v").fetchall()[0][0])
 
 
 def _installed_in(connection: Connection) -> str | None:
@@ -119,12 +184,11 @@ def _require_pgvector(connection: Connection, server: Server) -> None:
         )
 
 
-def _is_current(stored: str | None, server: Server) -> bool:
-    if stored is not None and stored != REVISION:
-        raise mismatch(stored, repr(server))
-    return stored is not None
+def _release() -> str:
+    from importlib.metadata import version
+
+    return version("pgknn")
 
 
-def _refuse_newer(stored: str | None, server: Server) -> None:
-    if stored is not None and stored > REVISION:
-        raise mismatch(stored, repr(server))
+def _numbers(release: str) -> list[int]:
+    return [int(each) for each in re.findall(r"\d+", release)[:3]]

@@ -1,23 +1,23 @@
 -- Names of datasets, columns and settings: checking them, and suggesting the one that was meant.
 
 -- A JSON list of names, or one name, as an array. Null stays null.
-CREATE FUNCTION knn._names(listed jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._names(listed jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN listed <> 'null' THEN ARRAY(SELECT jsonb_array_elements_text('[]'::jsonb || listed)) END;
 
 -- Unlike jsonb_strip_nulls, this leaves what is nested alone.
-CREATE FUNCTION knn._without_nulls(given jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._without_nulls(given jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN given - ARRAY(SELECT key FROM jsonb_each(given) WHERE value = 'null');
 
-CREATE FUNCTION knn._quoted_list(names text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._quoted_list(names text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN (SELECT string_agg('"' || name || '"', ', ') FROM unnest(names[:20]) name)
     || CASE WHEN cardinality(names) > 20 THEN ' and ' || (cardinality(names) - 20)::text || ' more' ELSE '' END;
 
 -- Letters and pairs of letters, which most misspellings leave in place.
-CREATE FUNCTION knn._name_pieces(name text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._name_pieces(name text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY(SELECT DISTINCT substr(' ' || lower(left(name, 100)) || ' ', place, size)
              FROM generate_series(1, least(length(name), 100) + 1) place, generate_series(1, 2) size);
 
-CREATE FUNCTION knn._suggestion(name text, valid text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._suggestion(name text, valid text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce((
     SELECT 'Did you mean "' || option || '"?'
     FROM knn._name_pieces(name) given, unnest(valid) option, knn._name_pieces(option) pieces, LATERAL (
@@ -28,7 +28,7 @@ RETURN coalesce((
 ), 'Choose from: ' || knn._quoted_list(valid) || '.');
 
 -- Raises for the first of `names` that is not valid.
-CREATE FUNCTION knn._require_known(dataset text, what text, names text[], valid text[]) RETURNS void
+CREATE OR REPLACE FUNCTION knn._require_known(dataset text, what text, names text[], valid text[]) RETURNS void
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     name text;
@@ -40,7 +40,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION knn._require_keys(dataset text, what text, given jsonb, valid text[]) RETURNS void
+CREATE OR REPLACE FUNCTION knn._require_keys(dataset text, what text, given jsonb, valid text[]) RETURNS void
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF jsonb_typeof(given) IS DISTINCT FROM 'object' THEN
@@ -52,7 +52,7 @@ BEGIN
     PERFORM knn._require_known(dataset, what, ARRAY(SELECT jsonb_object_keys(given)), valid);
 END $$;
 
-CREATE FUNCTION knn._check_dataset_name(name text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_dataset_name(name text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF octet_length(name) > 63 THEN
         RAISE program_limit_exceeded USING
@@ -66,7 +66,7 @@ BEGIN
 END $$;
 
 -- A column's name in Postgres, which refuses some names and would silently cut long ones short.
-CREATE FUNCTION knn._stored_name(name text, all_names text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._stored_name(name text, all_names text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE
     WHEN octet_length(name) BETWEEN 1 AND 63 AND NOT starts_with(name, '_knn_')
          AND name <> ALL ('{tableoid,xmin,xmax,cmin,cmax,ctid}') THEN name
@@ -76,7 +76,7 @@ RETURN CASE
          || '_' || left(encode(sha256(textsend(name)), 'hex'), 8)
 END;
 
-CREATE FUNCTION knn._check_column_names(names text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_column_names(names text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     long text := (SELECT name FROM unnest(names) name WHERE length(name) > 1000 LIMIT 1);
     repeated text := (SELECT name FROM unnest(names) name GROUP BY name HAVING count(*) > 1 LIMIT 1);

@@ -1,6 +1,6 @@
 -- Finding and describing a dataset.
 
-CREATE FUNCTION knn._replaced_meanwhile(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._replaced_meanwhile(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE serialization_failure USING
         MESSAGE = format('Dataset "%s" got other columns after this statement or transaction began.', dataset),
@@ -8,7 +8,7 @@ BEGIN
 END $$;
 
 -- Raises, saying why the caller does not find the dataset.
-CREATE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     relation regclass := CASE WHEN octet_length(dataset) BETWEEN 1 AND 63 AND NOT starts_with(dataset, '_knn_')
                               THEN to_regclass(knn._table_name(dataset)) END;
@@ -27,14 +27,14 @@ BEGIN
                         'Create it first.');
 END $$;
 
-CREATE FUNCTION knn._layout_of(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._layout_of(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT attname FROM pg_catalog.pg_attribute
                  WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
 END $$;
 
 -- Postgres cannot be made to refuse a rename, so this explains one. Columns added at the end do no harm.
-CREATE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
+CREATE OR REPLACE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     columns name[] := knn._layout_of(relation);
@@ -52,7 +52,7 @@ BEGIN
 END $$;
 
 -- The one document that drives both SQL and Python. With `hold`, the table is locked to match it.
-CREATE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._readable;
 BEGIN

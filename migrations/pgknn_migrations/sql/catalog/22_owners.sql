@@ -1,10 +1,10 @@
 -- What a change to a dataset needs first: ownership and locks.
 
 -- Changes to one dataset's catalog row take turns, before any of them locks the table. Writers of rows do not.
-CREATE FUNCTION knn._lock_name(dataset text) RETURNS void LANGUAGE sql
+CREATE OR REPLACE FUNCTION knn._lock_name(dataset text) RETURNS void LANGUAGE sql
 RETURN pg_advisory_xact_lock(hashtextextended('pgknn dataset ' || dataset, 0));
 
-CREATE FUNCTION knn._require_owner(dataset text) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._require_owner(dataset text) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owned knn._datasets;
     owner regrole;
@@ -24,7 +24,7 @@ BEGIN
 END $$;
 
 -- The catalog row of a dataset that the caller is about to change.
-CREATE FUNCTION knn._take(dataset text) RETURNS knn._datasets LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._take(dataset text) RETURNS knn._datasets LANGUAGE plpgsql AS $$
 DECLARE
     owned knn._datasets;
 BEGIN
@@ -37,7 +37,7 @@ END $$;
 
 -- A concurrent index build waits for every older snapshot, this statement's included, so waiting for it deadlocks.
 -- Asking again makes the build the one to give way, and its job tries again.
-CREATE FUNCTION knn._lock_table(relation regclass, mode text DEFAULT 'ACCESS EXCLUSIVE') RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._lock_table(relation regclass, mode text DEFAULT 'ACCESS EXCLUSIVE') RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('LOCK TABLE %s IN %s MODE', relation, mode);
 EXCEPTION WHEN deadlock_detected THEN
@@ -45,7 +45,7 @@ EXCEPTION WHEN deadlock_detected THEN
 END $$;
 
 -- Stops the build of a pgknn index that is about to be useless, rather than wait minutes for it to end.
-CREATE FUNCTION knn._stop_index_build(relation regclass) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._stop_index_build(relation regclass) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_stat_clear_snapshot();
     PERFORM pg_cancel_backend(pid) FROM pg_stat_progress_create_index JOIN pg_class ON pg_class.oid = index_relid
@@ -55,7 +55,7 @@ EXCEPTION WHEN insufficient_privilege THEN
 END $$;
 
 -- Lets the owner see every row despite FORCE ROW LEVEL SECURITY. Pass the result to knn._force_policies.
-CREATE FUNCTION knn._lift_policies(relation regclass) RETURNS regclass LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._lift_policies(relation regclass) RETURNS regclass LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT row_security_active(relation) THEN
         RETURN NULL;
@@ -64,14 +64,14 @@ BEGIN
     RETURN relation;
 END $$;
 
-CREATE FUNCTION knn._force_policies(lifted regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION knn._force_policies(lifted regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', lifted);
 END $$;
 
 -- Postgres runs some code that is attached to a table (casts, and functions in its indexes, constraints and
 -- statistics) as whoever reads the table. This names such code if the reader has no reason to trust it.
-CREATE FUNCTION knn._untrusted_code(relation oid, reader name) RETURNS text
+CREATE OR REPLACE FUNCTION knn._untrusted_code(relation oid, reader name) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE types (oid) AS (
         SELECT atttypid FROM pg_attribute WHERE attrelid = relation AND attnum > 0

@@ -1,7 +1,7 @@
 -- Columns: how Postgres types travel and are compared, and which values are refused.
 
 -- The type under any domains.
-CREATE FUNCTION knn._base_type(type oid, modifier int, OUT base regtype, OUT base_modifier int)
+CREATE OR REPLACE FUNCTION knn._base_type(type oid, modifier int, OUT base regtype, OUT base_modifier int)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     WITH RECURSIVE under (oid, modifier, depth) AS (
@@ -12,7 +12,7 @@ BEGIN ATOMIC
 END;
 
 -- A relation's columns as a description lists them, given the user's name for each.
-CREATE FUNCTION knn._columns_of(relation regclass, names text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._columns_of(relation regclass, names text[]) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
         'name', names[a.attnum], 'stored', a.attname, 'sql_type', format_type(a.atttypid, a.atttypmod),
@@ -36,49 +36,49 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE a.attrelid = relation AND a.attnum > 0
 $$;
 
-CREATE FUNCTION knn._column_names(columns jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._column_names(columns jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._names(jsonb_path_query_array(columns, '$[*].name'));
 
-CREATE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._named_column(description jsonb, name text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', jsonb_build_object('name', name));
 
 -- The column that is the 'id' or the 'target'.
-CREATE FUNCTION knn._column_in_role(description jsonb, role text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._column_in_role(description jsonb, role text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._named_column(description, description ->> role);
 
-CREATE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+CREATE OR REPLACE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT col FROM jsonb_array_elements(description -> 'columns') col
     WHERE col ->> 'name' IN (SELECT jsonb_array_elements_text(description -> 'features'))
 $$;
 
 -- SQL for a column of the row `r`.
-CREATE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'r.' || quote_ident(col ->> 'stored');
 
 -- SQL for the features of the row `r`, as one value.
-CREATE FUNCTION knn._feature_row(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._feature_row(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN 'ROW(' || array_to_string(ARRAY(SELECT knn._field(knn._feature_columns(description))), ', ') || ')';
 
 -- SQL for a number or date as the float that is measured. A date counts days since 1970, and a timestamp seconds.
-CREATE FUNCTION knn._stored_number(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._stored_number(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'
                                   WHEN 'timestamp' THEN 'date_part(''epoch'', %I)'
                                   WHEN 'timestamptz' THEN 'date_part(''epoch'', timezone(interval ''0'', %I))'
                                   ELSE '%I::float8' END, col ->> 'stored');
 
-CREATE FUNCTION knn._vector_bytes(vector @vector@.vector) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._vector_bytes(vector @vector@.vector) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN @vector@.vector_send(vector);
 
 -- NaN sorts above every number, so the upper bound catches it.
-CREATE FUNCTION knn._is_unusable(value float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._is_unusable(value float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN abs(value) > 1e100::float8;
 
 -- A numeric may also be too small to become a float.
-CREATE FUNCTION knn._is_unusable(value numeric) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._is_unusable(value numeric) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN abs(value) > 1e100 OR (value <> 0 AND abs(value) < 5e-324);
 
 -- SQL for whether a value of the row `r` would break prediction, or null if none could.
-CREATE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''1e100'''  -- plans quicker
                    WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
                    WHEN col ->> 'type' = 'vector' THEN '%s IS NULL'
@@ -86,12 +86,12 @@ RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > 
 
 -- SQL for whether a value, as the text that an export holds, has more than so many bytes. Text has its length in its
 -- header. Other types must be spelled out, unless they are stored in too few bytes to come to that, however compressed.
-CREATE FUNCTION knn._length_test(col jsonb, most int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._length_test(col jsonb, most int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_length(%s) > %s'
                    ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%1$s::text) > %2$s)' END, knn._field(col), most);
 
 -- SQL for the first value in `source` that would break prediction or is too long, as {id, column, value, most bytes}.
-CREATE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     used jsonb := (description -> 'features') || (description -> 'target');
     id jsonb := knn._column_in_role(description, 'id');
@@ -113,7 +113,7 @@ BEGIN
 END $$;
 
 -- Takes what that query found. Being strict, it does nothing when that is nothing.
-CREATE FUNCTION knn._refuse(dataset text, culprit text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+CREATE OR REPLACE FUNCTION knn._refuse(dataset text, culprit text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
     IF culprit[4] IS NOT NULL THEN
         RAISE program_limit_exceeded USING
@@ -129,7 +129,7 @@ BEGIN
                     ELSE 'Give a finite value within 1e100 of zero, or null for a missing one.' END;
 END $$;
 
-CREATE FUNCTION knn._check_values(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_values(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     culprit text[];
 BEGIN

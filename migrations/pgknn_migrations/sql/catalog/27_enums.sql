@@ -1,7 +1,7 @@
 -- Enums. Renaming a value changes rows without writing them, and no trigger tells of it. So whatever knows values by
 -- name keeps the list of them as it was, and compares that with the list now.
 
-CREATE FUNCTION knn._enum_values(relation regclass, stored text) RETURNS TABLE (oid oid, enumsortorder real, enumlabel name)
+CREATE OR REPLACE FUNCTION knn._enum_values(relation regclass, stored text) RETURNS TABLE (oid oid, enumsortorder real, enumlabel name)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT e.oid, e.enumsortorder, e.enumlabel FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid
@@ -9,14 +9,14 @@ BEGIN ATOMIC
 END;
 
 -- In the enum's own order. Null for a column of another type.
-CREATE FUNCTION knn._enum_labels(relation regclass, stored text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._enum_labels(relation regclass, stored text) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM knn._enum_values(relation, stored));
 END $$;
 
 -- {former name: present name}, or null if no value was renamed. Values can be added but never dropped or moved, so
 -- the oldest ones are the former ones, in the same order.
-CREATE FUNCTION knn._renamed_labels(relation regclass, stored text, former text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._renamed_labels(relation regclass, stored text, former text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF former = ARRAY(SELECT label FROM unnest(knn._enum_labels(relation, stored)) label WHERE label = ANY (former)) THEN
@@ -28,7 +28,7 @@ BEGIN
 END $$;
 
 -- The description with its target's `labels` as they are now, and with class weights that have followed any rename.
-CREATE FUNCTION knn._with_present_labels(description jsonb, relation regclass) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._with_present_labels(description jsonb, relation regclass) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stored text := knn._column_in_role(description, 'target') ->> 'stored';
     weights jsonb := description #> '{settings,class_weight}';

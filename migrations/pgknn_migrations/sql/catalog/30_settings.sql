@@ -1,10 +1,10 @@
 -- Settings: their defaults and the values that each takes.
 
-CREATE FUNCTION knn._default_settings() RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._default_settings() RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN '{"k": null, "metric": "euclidean", "p": 2, "weights": "uniform", "scaling": "auto", "ties": "share",
          "class_weight": null, "feature_weights": null, "algorithm": "auto", "memory_limit": 2000000000}'::jsonb;
 
-CREATE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE setting
     WHEN 'metric' THEN '{euclidean,manhattan,minkowski,chebyshev,cosine,hamming}'::text[]
     WHEN 'weights' THEN '{uniform,distance,gaussian}'
@@ -13,7 +13,7 @@ RETURN CASE setting
     WHEN 'algorithm' THEN '{auto,brute,kd_tree,ball_tree,scan,hnsw}'
 END;
 
-CREATE FUNCTION knn._bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RAISE invalid_parameter_value USING
@@ -21,7 +21,7 @@ BEGIN
         HINT = format('Give %s.', wanted);
 END $$;
 
-CREATE FUNCTION knn._checked_number(dataset text, what text, value jsonb, least_value numeric) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._checked_number(dataset text, what text, value jsonb, least_value numeric) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF jsonb_typeof(value) = 'number' THEN
@@ -32,7 +32,7 @@ BEGIN
     RETURN knn._bad_setting(dataset, what, value, format('a number from %s to 1e100', least_value::float8));
 END $$;
 
-CREATE FUNCTION knn._checked_k(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._checked_k(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     k numeric := CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric END;
 BEGIN
@@ -46,7 +46,7 @@ BEGIN
     RETURN knn._bad_setting(dataset, 'k', value, 'a whole number from 1 to 100,000');
 END $$;
 
-CREATE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     size text[] := regexp_match(lower(btrim(value #>> '{}')), '^([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(?:([kmgt]?)b)?$');
 BEGIN
@@ -56,7 +56,7 @@ BEGIN
     RETURN to_jsonb(trunc(size[1]::numeric * 1000::numeric ^ coalesce(array_position('{k,m,g,t}', size[2]), 0)));
 END $$;
 
-CREATE FUNCTION knn._checked_class_weight(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._checked_class_weight(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
 BEGIN
@@ -74,7 +74,7 @@ BEGIN
     RETURN value;
 END $$;
 
-CREATE FUNCTION knn._checked_feature_weights(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._checked_feature_weights(description jsonb, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     col jsonb;
@@ -105,7 +105,7 @@ BEGIN
 END $$;
 
 -- The description with these changes to its settings, checked. A JSON null brings back the default.
-CREATE FUNCTION knn._change_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._change_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     settings jsonb := description -> 'settings';
@@ -135,7 +135,7 @@ BEGIN
 END $$;
 
 -- Refuses a class weight that would do nothing, since no row has its label. Each look stops at the first row that does.
-CREATE FUNCTION knn._check_weighted_labels(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_weighted_labels(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := description #> '{settings,class_weight}';
     target jsonb := knn._column_in_role(description, 'target');
@@ -157,7 +157,7 @@ BEGIN
 END $$;
 
 -- Refuses a k with which every prediction would fail. A dataset that has no row to vote yet takes any.
-CREATE FUNCTION knn._check_k_fits(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_k_fits(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     k int := description #>> '{settings,k}';
     is_search boolean := description ->> 'task' = 'search';
@@ -174,7 +174,7 @@ BEGIN
 END $$;
 
 -- The description as one call sees it, with statistics from the rows now if its scaling needs more than the fit has.
-CREATE FUNCTION knn._with_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._with_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     changed jsonb := knn._change_settings(description, changes);
     scaling text := changed #>> '{settings,scaling}';

@@ -1,7 +1,7 @@
 -- What a dataset's task and features are when the user does not say.
 
 -- The task that a numeric target's values imply, or null. Where `source` lists each value once, `labelled` counts the rows.
-CREATE FUNCTION knn._task_of_numbers(target jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._task_of_numbers(target jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tally text := 'SELECT count(*) AS kinds, min(y) AS low, max(y) AS high, bool_or(y <> trunc(y)) AS fractions
                    FROM (SELECT y::float8 FROM (SELECT DISTINCT y FROM (
@@ -28,7 +28,7 @@ BEGIN
                 WHEN seen.fractions OR seen.kinds > 100 THEN 'regression' END;
 END $$;
 
-CREATE FUNCTION knn._choose_task(description jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._choose_task(description jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     target jsonb := knn._column_in_role(description, 'target');
@@ -60,7 +60,7 @@ BEGIN
 END $$;
 
 -- Whether nine in ten of a text column's values are distinct, as names and free text are.
-CREATE FUNCTION knn._is_nearly_unique(col jsonb, source text, rows bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._is_nearly_unique(col jsonb, source text, rows bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tally text := format('SELECT count(*), coalesce(sum(times), 0) FROM (
                               SELECT count(*) AS times FROM (SELECT %s::text COLLATE "C" AS value FROM %s r LIMIT $1) given
@@ -76,13 +76,13 @@ BEGIN
 END $$;
 
 -- Why a column is not compared and what to do, if it holds arrays that float32 would damage.
-CREATE FUNCTION knn._precision_note(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._precision_note(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN col ? 'too_precise' THEN format(
     'Column "%1$s" needs more precision than a vector has: float32 keeps about 7 digits, so a cast to vector would damage '
     'it. In the source, subtract an offset, or select its elements as columns (%1$I[1] AS a), which keep every digit.',
     col ->> 'name') END;
 
-CREATE FUNCTION knn._check_features(description jsonb, features text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_features(description jsonb, features text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     col jsonb;
@@ -107,7 +107,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE FUNCTION knn._check_apart(dataset text, features text[], excluded text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_apart(dataset text, features text[], excluded text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF features && excluded THEN
         RAISE invalid_parameter_value USING
@@ -118,7 +118,7 @@ BEGIN
 END $$;
 
 -- The features, in column order, that follow from the description's options and the rows.
-CREATE FUNCTION knn._choose_features(description jsonb, source text, rows bigint DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn._choose_features(description jsonb, source text, rows bigint DEFAULT NULL,
                                      OUT features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

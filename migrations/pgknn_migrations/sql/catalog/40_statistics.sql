@@ -1,7 +1,7 @@
 -- The summary of the training rows, from which any scaling follows. It equals model/statistics.py.
 
 -- The statistics to keep for each feature. A vector's are costly, so it has only those that the scaling reads.
-CREATE FUNCTION knn._needs(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._needs(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN (
         SELECT coalesce(jsonb_object_agg(col ->> 'name', '["mean", "std", "min", "max"]'::jsonb
@@ -11,15 +11,15 @@ BEGIN
             AND NOT (scaling = 'auto' AND jsonb_array_length(description -> 'features') = 1)));
 END $$;
 
-CREATE FUNCTION knn._meets(summary jsonb, need jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._meets(summary jsonb, need jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(summary ? (need ->> -1), false);  -- the last that is needed comes with those before it
 
 -- SQL for whether the row `r` has a target.
-CREATE FUNCTION knn._has_target(description jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._has_target(description jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce('(' || knn._field(knn._column_in_role(description, 'target')) || ' IS NOT NULL)', 'false');
 
 -- Statistics come from the rows with a target (`labelled`), or from all when none has one.
-CREATE FUNCTION knn._count_rows(description jsonb, source text, census jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn._count_rows(description jsonb, source text, census jsonb DEFAULT NULL,
                                 OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -34,7 +34,7 @@ BEGIN
 END $$;
 
 -- `mean` and `square` are those of the rows' distances from the median, in steps of this size.
-CREATE FUNCTION knn._number_summary(quartiles float8[], step float8, mean float8, square float8) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._number_summary(quartiles float8[], step float8, mean float8, square float8) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN jsonb_build_object('mean', quartiles[3] + mean * step, 'std', sqrt(abs(square - mean * mean)) * step,
@@ -44,7 +44,7 @@ END $$;
 
 -- One pass takes quartiles, and a second takes moments around the median. Those are summed as integers of 62 bits,
 -- which is exact, so that neither the number of rows nor their order adds to the rounding.
-CREATE FUNCTION knn._number_summaries(columns jsonb[], training text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._number_summaries(columns jsonb[], training text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     quartiles text[];
     pairs text;
@@ -68,7 +68,7 @@ BEGIN
 END $$;
 
 -- Components are float32, so their differences from the first row's are exact, and neither overflow nor underflow.
-CREATE FUNCTION knn._vector_summary(col jsonb, training text, with_quartiles boolean) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._vector_summary(col jsonb, training text, with_quartiles boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dims int := col ->> 'dims';
@@ -94,7 +94,7 @@ BEGIN
 END $$;
 
 -- What `scaling` needs: taken from `known` where it is there, and from the rows of `source` otherwise.
-CREATE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, census jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, census jsonb DEFAULT NULL,
                                    OUT statistics jsonb, OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
@@ -121,5 +121,5 @@ BEGIN
     WHERE col ->> 'kind' = 'vector' AND needs ? (col ->> 'name') AND NOT statistics ? (col ->> 'name');
 END $$;
 
-CREATE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE
 RETURN (knn._statistics_of(description, scaling, knn._table_name(description ->> 'name'), '{}')).statistics;

@@ -1,14 +1,14 @@
 -- Fits: recording one, and mending one that a concurrent write has overtaken.
 
-CREATE FUNCTION knn._is_small(rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._is_small(rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN rows < 1000;
 
 -- Whether two values differ by more than rounding.
-CREATE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN abs(one - other) * 1e14 > greatest(abs(one), abs(other));
 
 -- {feature: {axis: value}} for the axes that do not vary. The value is null where all is missing.
-CREATE FUNCTION knn._constants(statistics jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._constants(statistics jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN (
         SELECT coalesce(jsonb_object_agg(feature, axes), '{}') FROM jsonb_each(statistics) given (feature, summary), LATERAL (
@@ -21,7 +21,7 @@ BEGIN
 END $$;
 
 -- A fit of the rows in `source`, not yet stored.
-CREATE FUNCTION knn._fit_of(description jsonb, source text, known jsonb DEFAULT '{}', census jsonb DEFAULT NULL)
+CREATE OR REPLACE FUNCTION knn._fit_of(description jsonb, source text, known jsonb DEFAULT '{}', census jsonb DEFAULT NULL)
 RETURNS knn._fits LANGUAGE plpgsql AS $$
 DECLARE
     fit knn._fits;
@@ -35,7 +35,7 @@ BEGIN
     RETURN fit;
 END $$;
 
-CREATE FUNCTION knn._current_fit(dataset_id uuid) RETURNS knn._fits LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._current_fit(dataset_id uuid) RETURNS knn._fits LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fit knn._fits;
 BEGIN
@@ -45,7 +45,7 @@ BEGIN
 END $$;
 
 -- Makes `fit` the one in force. Older ones are deleted, though snapshots that name them still see them.
-CREATE FUNCTION knn._record_fit(owned knn._datasets, fit knn._fits) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._record_fit(owned knn._datasets, fit knn._fits) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO knn._fits (dataset, basis, rows, small, labelled, statistics, constants, counted_from, snapshot)
     VALUES (owned.uuid, owned.basis, fit.rows, fit.small, fit.labelled, fit.statistics, knn._constants(fit.statistics),
@@ -60,7 +60,7 @@ BEGIN
 END $$;
 
 -- Refits as part of a write. An owner whom FORCE ROW LEVEL SECURITY keeps from some rows must call knn.refit.
-CREATE FUNCTION knn._refit_in_passing(owned knn._datasets, is_final boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._refit_in_passing(owned knn._datasets, is_final boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     fit knn._fits;
 BEGIN
@@ -75,7 +75,7 @@ END $$;
 -- Transactions that refit side by side each miss the other's rows. So they take turns as they commit, and the
 -- later one fits again. The wait ends before Postgres would look for a deadlock, so no write fails for the sake
 -- of a fit. The SET clause undoes the timeout on return.
-CREATE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+CREATE OR REPLACE FUNCTION knn._settle(dataset_id uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 DECLARE
     ours knn._fits;
     owned knn._datasets;
@@ -98,7 +98,7 @@ EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     NULL;  -- the next write refits
 END $$;
 
-CREATE FUNCTION knn._settle_on_commit() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._settle_on_commit() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     settle text := knn._table_name(knn._internal_name('settle', NEW.dataset)) || '()';
 BEGIN
@@ -108,6 +108,3 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
-CREATE CONSTRAINT TRIGGER settle AFTER INSERT ON knn._fits DEFERRABLE INITIALLY DEFERRED
-FOR EACH ROW WHEN (NEW.snapshot IS NOT NULL) EXECUTE FUNCTION knn._settle_on_commit();
-ALTER TABLE knn._fits ENABLE ALWAYS TRIGGER settle;

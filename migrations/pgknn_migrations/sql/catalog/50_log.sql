@@ -1,13 +1,13 @@
 -- The change log, from which clients bring their copies up to date.
 
 -- The second test also sets aside entries restored from a server whose transaction ids ran further.
-CREATE FUNCTION knn._committed_between(xid xid8, earlier pg_snapshot, later pg_snapshot) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._committed_between(xid xid8, earlier pg_snapshot, later pg_snapshot) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN NOT pg_visible_in_snapshot(xid, earlier) AND pg_visible_in_snapshot(xid, later);
 
 -- Keeps the latest 1,000 entries or 100,000 ids. Only transactions older than all that are running are pruned,
 -- so that a client which has reloaded is past the mark that stands for them.
-CREATE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
 DECLARE
     now pg_snapshot := pg_current_snapshot();
@@ -36,7 +36,7 @@ END $$;
 
 -- How many rows have changed since a fit. Every 50th entry carries the sum so far, so only a few are read.
 -- This and pruning skip the log's policy, which costs more than they do. Such counts are public in pg_stat_user_tables.
-CREATE FUNCTION knn._changed_rows(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
+CREATE OR REPLACE FUNCTION knn._changed_rows(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_bitmapscan = off AS $$
 BEGIN
@@ -46,7 +46,7 @@ BEGIN
 END $$;
 
 -- Logs a write, and returns how many rows have changed since the fit.
-CREATE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     before record := knn._changed_rows(fit.dataset, fit.counted_from);
 BEGIN
@@ -59,7 +59,7 @@ BEGIN
     RETURN before.total + changed;
 END $$;
 
-CREATE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
+CREATE OR REPLACE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     INSERT INTO knn._log (dataset) VALUES (dataset_id);
 END;
@@ -67,7 +67,7 @@ END;
 -- A client's one round trip: its rights, and what has happened since the snapshot of its last call.
 -- `version` ends in ":" and the revision. What comes before differs for a replaced dataset, a renamed enum
 -- value, and a restored or restarted server, where `since` means nothing and no row may be kept.
-CREATE FUNCTION knn._changes(name text, since pg_snapshot, OUT version text, OUT snapshot pg_snapshot,
+CREATE OR REPLACE FUNCTION knn._changes(name text, since pg_snapshot, OUT version text, OUT snapshot pg_snapshot,
                              OUT reload boolean, OUT ids text[], OUT secured boolean)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE

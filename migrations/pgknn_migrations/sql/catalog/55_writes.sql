@@ -2,15 +2,12 @@
 -- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
 -- those on the table, and code attached to the table gains none.
 
--- `changed` rows count toward a refit. `moved` ones came, went or got other features, which wears an index.
-CREATE TYPE knn._write AS (rows bigint, ids text[], last_id bigint, changed bigint, moved bigint, varied boolean, culprit text[]);
-
 -- A subscription's worker is the one writer that runs no statement.
-CREATE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
+CREATE OR REPLACE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
 RETURN current_query() IS NULL;
 
 -- After its first COPY, a subscription writes row by row and fires no statement trigger.
-CREATE FUNCTION knn._is_applying_rows() RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._is_applying_rows() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT knn._in_subscription() THEN
         RETURN false;
@@ -19,7 +16,7 @@ BEGIN
 END $$;
 
 -- ALTER TABLE ... OWNER leaves the functions with the former owner, who may have too few rights or too many.
-CREATE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owner regrole := knn._owner_of(written);
     owned knn._datasets;
@@ -43,7 +40,7 @@ BEGIN
 END $$;
 
 -- SQL for whether the row `r` makes a constant feature vary, or gives an empty one its first value.
-CREATE FUNCTION knn._variation_test(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._variation_test(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT string_agg(CASE
@@ -61,7 +58,7 @@ END $$;
 
 -- SQL that sums a statement up as a knn._write. Only the trigger's own function can see old_rows and new_rows.
 -- At the level of a row, they are made of $1 and $2.
-CREATE FUNCTION knn._write_query(owned knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._write_query(owned knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := owned.description;
     fit knn._fits := knn._current_fit(owned.uuid);
@@ -105,11 +102,11 @@ BEGIN
         coalesce(culprit, 'NULL'), source);
 END $$;
 
-CREATE FUNCTION knn._id_sequence(description jsonb) RETURNS regclass LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._id_sequence(description jsonb) RETURNS regclass LANGUAGE sql STABLE
 RETURN pg_get_serial_sequence(knn._table_name(description ->> 'name'), knn._column_in_role(description, 'id') ->> 'stored');
 
 -- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
-CREATE FUNCTION knn._generate_ids_after(description jsonb, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION knn._generate_ids_after(description jsonb, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
     sequence regclass := knn._id_sequence(description);
     behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
@@ -131,7 +128,7 @@ BEGIN
     END;
 END $$;
 
-CREATE FUNCTION knn._after_write(owned knn._datasets, operation text, write knn._write) RETURNS void
+CREATE OR REPLACE FUNCTION knn._after_write(owned knn._datasets, operation text, write knn._write) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     fit knn._fits := knn._current_fit(owned.uuid);

@@ -1,6 +1,6 @@
 -- Attaching a table to the catalog, and taking it off again.
 
-CREATE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, clauses text, firing text)
+CREATE OR REPLACE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, clauses text, firing text)
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 BEGIN ATOMIC
     VALUES ('_knn_insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows', 'ALWAYS'),
@@ -11,21 +11,21 @@ BEGIN ATOMIC
 END;
 
 -- A trigger that never fires. Postgres refuses to drop or retype the columns that it lists, and quotes its name.
-CREATE FUNCTION knn._guard(relation regclass, columns name[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._guard(relation regclass, columns name[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('CREATE OR REPLACE TRIGGER "_knn_: to change these columns, replace the dataset" BEFORE UPDATE OF %s ON %s
                     WHEN (false) EXECUTE FUNCTION pg_catalog.suppress_redundant_updates_trigger()',
                    (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(columns) stored), relation);
 END $$;
 
-CREATE FUNCTION knn._switch_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._switch_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('ALTER TABLE %s ', relation) || (
         SELECT string_agg(format('%s TRIGGER %I', CASE WHEN enabled THEN 'ENABLE ' || firing ELSE 'DISABLE' END, name), ', ')
         FROM knn._write_triggers());
 END $$;
 
-CREATE FUNCTION knn._attach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $attach$
+CREATE OR REPLACE FUNCTION knn._attach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $attach$
 DECLARE
     write text := knn._table_name(knn._internal_name('write', owned.uuid)) || '()';
     settle text := knn._table_name(knn._internal_name('settle', owned.uuid)) || '()';
@@ -57,14 +57,14 @@ BEGIN
 END $attach$;
 
 -- Drops a dataset's functions once no trigger uses them. As the schema's owner, since they may be a former owner's.
-CREATE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
     EXECUTE format('DROP FUNCTION IF EXISTS knn_data.%I(), knn_data.%I()',
                    knn._internal_name('write', dataset_id), knn._internal_name('settle', dataset_id));
 END $$;
 
-CREATE FUNCTION knn._detach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._detach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     trigger name;
 BEGIN
@@ -75,14 +75,14 @@ BEGIN
 END $$;
 
 -- Whether the triggers are all there, enabled, and run as the table's owner.
-CREATE FUNCTION knn._is_attached(relation regclass) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._is_attached(relation regclass) RETURNS boolean LANGUAGE sql STABLE
 RETURN NOT EXISTS (
     SELECT name, left(firing, 1) FROM knn._write_triggers()
     EXCEPT SELECT t.tgname::text, t.tgenabled::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
     WHERE t.tgrelid = relation AND p.proowner = knn._owner_of(relation));
 
 -- Forgets a dataset whose table is gone, and says whether there was one. It has no owner left, so anyone may.
-CREATE FUNCTION knn._forget(dataset text) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._forget(dataset text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dataset_id uuid;

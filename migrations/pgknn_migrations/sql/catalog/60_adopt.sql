@@ -1,6 +1,6 @@
 -- Making a dataset: rows go into a bare staging table, which is then checked, described and adopted.
 
-CREATE FUNCTION knn._sql_type(type text, dims int) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._sql_type(type text, dims int) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF type = 'vector' AND dims > 16000 THEN
         RAISE program_limit_exceeded USING
@@ -15,7 +15,7 @@ BEGIN
         HINT = 'Choose from: integer, float, boolean, text, date, timestamp, timestamptz, or vector with dims.';
 END $$;
 
-CREATE FUNCTION knn._staging_name() RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._staging_name() RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT has_schema_privilege('knn_data', 'CREATE') THEN
         RAISE insufficient_privilege USING
@@ -26,11 +26,11 @@ BEGIN
 END $$;
 
 -- Keeps vectors in their rows for as long as a row fits a page: out of line they load and scan slower.
-CREATE FUNCTION knn._storage(has_vectors boolean) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._storage(has_vectors boolean) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN has_vectors THEN 'WITH (toast_tuple_target = 8160)' ELSE '' END;
 
 -- An empty staging table for [{name, type, dims}].
-CREATE FUNCTION knn._stage(columns jsonb, id text) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn._stage(columns jsonb, id text) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     names text[] := knn._column_names(columns);
     staging text := knn._staging_name();
@@ -46,7 +46,7 @@ BEGIN
 END $$;
 
 -- The description of staged rows, as far as the options alone decide it.
-CREATE FUNCTION knn._draft(dataset text, columns jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._draft(dataset text, columns jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     names text[] := knn._column_names(columns);
     categorical text[] := knn._names(options -> 'categorical');
@@ -77,7 +77,7 @@ BEGIN
 END $$;
 
 -- Returns the key's name.
-CREATE FUNCTION knn._add_key(description jsonb, relation regclass) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._add_key(description jsonb, relation regclass) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     id jsonb := knn._column_in_role(description, 'id');
     key text := knn._internal_name('key', gen_random_uuid());
@@ -99,7 +99,7 @@ EXCEPTION WHEN unique_violation OR not_null_violation THEN
         HINT = 'Give each row an id of its own, or leave id out to have them generated.';
 END $$;
 
-CREATE FUNCTION knn._generate_ids(description jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._generate_ids(description jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     relation regclass := knn._table_name(description ->> 'name');
     id text := knn._column_in_role(description, 'id') ->> 'stored';
@@ -118,7 +118,7 @@ END $$;
 -- Checks and describes staged rows. Returns the catalog row that they would have, and their fit. A caller that has
 -- the rows at hand can spare every scan but the key's, with `statistics` and with `census`: {rows, labelled,
 -- targets: the distinct values of a numeric target, usable: whether every value is known to be fit to measure}.
-CREATE FUNCTION knn._prepare(dataset text, staged jsonb, options jsonb, OUT made knn._datasets, OUT fit knn._fits)
+CREATE OR REPLACE FUNCTION knn._prepare(dataset text, staged jsonb, options jsonb, OUT made knn._datasets, OUT fit knn._fits)
 LANGUAGE plpgsql AS $$
 DECLARE
     source text := knn._table_name(staged ->> 'table');
@@ -151,7 +151,7 @@ BEGIN
 END $$;
 
 -- The options without their nulls, once they and the name are known to be usable.
-CREATE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
         '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,statistics,census,pending}');
@@ -163,7 +163,7 @@ BEGIN
     RETURN knn._without_nulls(options);
 END $$;
 
-CREATE FUNCTION knn._adopt(name text, staged jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn._adopt(name text, staged jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     prepared record := knn._prepare(name, staged, knn._checked_options(name, options));
     made knn._datasets := prepared.made;

@@ -1,12 +1,12 @@
 -- Giving a dataset new rows. They are merged into its table, which keeps whatever users have attached to it, and
 -- leaves the old rows to readers whose snapshot is older: a TRUNCATE or a new table would look empty to them.
 
-CREATE FUNCTION knn._has_same_columns(old jsonb, new jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION knn._has_same_columns(old jsonb, new jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN (SELECT bool_and(jsonb_path_query_array(old, path) = jsonb_path_query_array(new, path))
         FROM unnest('{$.id,$.generated_id,$.columns[*].stored,$.columns[*].sql_type}'::jsonpath[]) path);
 
 -- Raises Postgres's complaint about dependent objects without its advice to use CASCADE.
-CREATE FUNCTION knn._in_use(dataset text, action text, detail text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._in_use(dataset text, action text, detail text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RAISE dependent_objects_still_exist USING
         MESSAGE = format('Dataset "%s" cannot %s, since other objects depend on it: %s.', dataset, action,
@@ -15,7 +15,7 @@ BEGIN
 END $$;
 
 -- Whether nothing would be lost if the new table took the old one's place: no grant, policy, view, index or comment.
-CREATE FUNCTION knn._is_bare(old knn._datasets, staging regclass) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._is_bare(old knn._datasets, staging regclass) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (
     SELECT FROM pg_class was, pg_class new
     WHERE was.oid = old.relation AND new.oid = staging AND NOT was.relrowsecurity
@@ -30,7 +30,7 @@ RETURN EXISTS (
         AND d.objid NOT IN (SELECT oid FROM pg_constraint WHERE conrelid = was.oid AND contype IN ('p', 'n'))
 );
 
-CREATE FUNCTION knn._rename_key(relation regclass) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._rename_key(relation regclass) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     key text := knn._internal_name('key', gen_random_uuid());
     was name;
@@ -42,7 +42,7 @@ BEGIN
 END $$;
 
 -- Alters the old table until it has the new one's columns, and returns its key's name. Columns that users added stay.
-CREATE FUNCTION knn._reshape(old knn._datasets, made knn._datasets) RETURNS text
+CREATE OR REPLACE FUNCTION knn._reshape(old knn._datasets, made knn._datasets) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     id jsonb := knn._column_in_role(made.description, 'id');
@@ -84,7 +84,7 @@ EXCEPTION WHEN dependent_objects_still_exist OR feature_not_supported THEN
 END $$;
 
 -- Rows that stay the same are not written, so they cost no space and no foreign key acts on them.
-CREATE FUNCTION knn._merge(relation regclass, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._merge(relation regclass, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     names text;
     olds text;
@@ -102,7 +102,7 @@ BEGIN
 END $$;
 
 -- Puts the staged rows of `made` in the place of `old`, whose triggers are off. Returns `made` as it then stands.
-CREATE FUNCTION knn._take_place(old knn._datasets, made knn._datasets, keep_table boolean) RETURNS knn._datasets
+CREATE OR REPLACE FUNCTION knn._take_place(old knn._datasets, made knn._datasets, keep_table boolean) RETURNS knn._datasets
 LANGUAGE plpgsql AS $$
 BEGIN
     IF knn._has_same_columns(old.description, made.description) AND knn._layout_of(old.relation) @> old.layout THEN

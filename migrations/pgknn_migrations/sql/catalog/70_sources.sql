@@ -1,7 +1,7 @@
 -- Datasets copied from a table or query. The source always runs with the caller's rights.
 
 -- The column that is the primary key of the one table that a view reads, if the view uses it.
-CREATE FUNCTION knn._key_behind(view regclass) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION knn._key_behind(view regclass) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT min(a.attname::text)
     FROM pg_rewrite rule
     JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, rule.oid, 'pg_class'::regclass)
@@ -11,7 +11,7 @@ CREATE FUNCTION knn._key_behind(view regclass) RETURNS text LANGUAGE sql STABLE 
 $$;
 
 -- Copies a query's rows into a scratch table, under stored names. Returns the user's names, and the source's key.
-CREATE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text, OUT names text[], OUT key text)
+CREATE OR REPLACE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text, OUT names text[], OUT key text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Only a temporary view may read a temporary table.
@@ -40,7 +40,7 @@ BEGIN
 END $$;
 
 -- Whether float32 would blur the rows of a column of arrays, rather than only trim their noise.
-CREATE FUNCTION knn._is_damaged(components text, source text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._is_damaged(components text, source text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tally text := $query$
         SELECT bool_or(inexact OR (varies AND (error * 1e4 > widest
@@ -64,7 +64,7 @@ BEGIN
 END $$;
 
 -- SQL that makes a vector(n) of a column of arrays, bits or other pgvector values, or the reason why there is none.
-CREATE FUNCTION knn._as_vector(col jsonb, type name, source text, OUT expression text, OUT obstacle text,
+CREATE OR REPLACE FUNCTION knn._as_vector(col jsonb, type name, source text, OUT expression text, OUT obstacle text,
                                OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -90,7 +90,7 @@ BEGIN
 END $$;
 
 -- SQL for a source column as the dataset stores it. Most keep their type.
-CREATE FUNCTION knn._conversion(dataset text, col jsonb, source regclass, options jsonb, OUT expression text, OUT note text,
+CREATE OR REPLACE FUNCTION knn._conversion(dataset text, col jsonb, source regclass, options jsonb, OUT expression text, OUT note text,
                                 OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -135,7 +135,7 @@ BEGIN
 END $$;
 
 -- Options with the id decided: the one given, else a unique column called id, else the source's key, else a new one.
-CREATE FUNCTION knn._choose_id(columns jsonb, source regclass, key text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._choose_id(columns jsonb, source regclass, key text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     taken text[] := ARRAY(SELECT lower(name) FROM unnest(knn._column_names(columns)) name);
     col jsonb;
@@ -173,7 +173,7 @@ BEGIN
 END $$;
 
 -- Stages the rows of options.source. Returns what knn._adopt takes. A parallel scan would shuffle generated ids.
-CREATE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb)
+CREATE OR REPLACE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb)
 LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 SET synchronize_seqscans = off AS $$
 DECLARE
     scratch text := knn._table_name(knn._staging_name());
@@ -204,7 +204,7 @@ BEGIN
 END $$;
 
 -- The schemas that the query's names are looked up in are kept, so that a refresh from any session reads the same tables.
-CREATE FUNCTION knn._create_from_query(name text, query text, options jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._create_from_query(name text, query text, options jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     copied record := knn._stage_query(name, knn._checked_options(name, options) || jsonb_build_object(

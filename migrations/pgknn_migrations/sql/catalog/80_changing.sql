@@ -2,7 +2,7 @@
 
 -- Stores a changed description, and fits the features that are `stale` or lack statistics. A new feature is checked
 -- while writers wait, since until now its values were free to be anything.
-CREATE FUNCTION knn._revise(owned knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
+CREATE OR REPLACE FUNCTION knn._revise(owned knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     source text := knn._table_name(owned.name);
@@ -35,7 +35,7 @@ BEGIN
 END $$;
 
 -- The catalog row with `features` or `exclude` changed. Naming a feature ends its exclusion.
-CREATE FUNCTION knn._change_features(owned knn._datasets, changes jsonb) RETURNS knn._datasets LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._change_features(owned knn._datasets, changes jsonb) RETURNS knn._datasets LANGUAGE plpgsql AS $$
 DECLARE
     options jsonb := (owned.description -> 'options') || changes;
     weights jsonb := owned.description #> '{settings,feature_weights}';
@@ -67,7 +67,7 @@ END $$;
 -- Takes settings, `features` and `exclude`. A JSON null brings back the default. The description comes back with
 -- a `side_effect`, a note for the user, if a column that was not named became a feature. `learned` marks
 -- feature weights that came from the rows, which tuning must then learn again in each fold.
-CREATE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false) RETURNS jsonb
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);
@@ -110,7 +110,7 @@ BEGIN
 END $$;
 
 -- Widens a column of integers to floats, or gives a column that is all null any type.
-CREATE FUNCTION knn._retype(name text, column_name text, type text, dims int) RETURNS void
+CREATE OR REPLACE FUNCTION knn._retype(name text, column_name text, type text, dims int) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);

@@ -1,7 +1,7 @@
 -- Creating, refreshing, configuring, refitting, dropping and listing datasets.
 
 -- Shows the notes, and returns a line that says what the dataset was taken for.
-CREATE FUNCTION knn._announce(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._announce(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     note text;
 BEGIN
@@ -14,7 +14,7 @@ BEGIN
 END $$;
 
 -- The query that a source stands for. A table is named in full.
-CREATE FUNCTION knn._source_query(dataset text, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._source_query(dataset text, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     relation regclass;
 BEGIN
@@ -34,7 +34,7 @@ BEGIN
     RETURN 'SELECT * FROM ' || (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
 END $$;
 
-CREATE FUNCTION knn.create(
+CREATE OR REPLACE FUNCTION knn.create(
     dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
     replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL
@@ -51,7 +51,7 @@ COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
 
 -- The dataset's options once its source has these columns. Those that it only stored may go, but not a feature.
-CREATE FUNCTION knn._options_among(description jsonb, columns text[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._options_among(description jsonb, columns text[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     gone text[] := knn._names(to_jsonb(knn._column_names(description -> 'columns')) - columns);
     lost text[] := knn._names((description -> 'features') - columns);
@@ -66,7 +66,7 @@ BEGIN
         FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'));
 END $$;
 
-CREATE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     old knn._datasets := knn._take(dataset);
     options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
@@ -124,7 +124,7 @@ END $$;
 COMMENT ON FUNCTION knn.refresh IS
 'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. Settings, grants, policies and views stay. New columns are stored, and not compared until knn.configure names them in features.';
 
-CREATE FUNCTION knn.configure(
+CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,
     weights text DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
     class_weight anycompatible DEFAULT NULL::unknown, feature_weights jsonb DEFAULT NULL, algorithm text DEFAULT NULL,
@@ -143,7 +143,7 @@ END $$;
 COMMENT ON FUNCTION knn.configure IS
 'Changes settings, features or exclude, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
 
-CREATE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(dataset);
     is_attached boolean := knn._is_attached(owned.relation);
@@ -163,7 +163,7 @@ END $$;
 COMMENT ON FUNCTION knn.refit IS
 'Takes the scaling statistics and fill values from the rows as they are now. It also restores the table''s triggers if they were disabled or the table changed owner.';
 
-CREATE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     owned knn._datasets;
     detail text;
@@ -182,7 +182,7 @@ END $$;
 COMMENT ON FUNCTION knn.drop IS
 'Deletes a dataset with its rows, index and jobs. It refuses, and names them, while views or other objects depend on it.';
 
-CREATE FUNCTION knn._row_count(relation regclass) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._row_count(relation regclass) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rows bigint;
 BEGIN
@@ -190,7 +190,7 @@ BEGIN
     RETURN rows;
 END $$;
 
-CREATE VIEW knn.datasets WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn.datasets WITH (security_invoker) AS
 SELECT name, description ->> 'task' AS task, description ->> 'target' AS target, knn._row_count(relation) AS rows,
     knn._names(description -> 'features') AS features, description ->> 'id' AS id,
     knn._with_present_labels(description, relation) -> 'settings' AS settings,

@@ -4,7 +4,7 @@
 -- nothing else, and that lasts for one lease.
 
 -- Whether `worker` has, or can take, any attribute, grant or object that `owner` cannot.
-CREATE FUNCTION knn._outranks(worker name, owner oid) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._outranks(worker name, owner oid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     first_user_oid CONSTANT oid := 16384;  -- below it are roles such as pg_read_all_data
@@ -22,7 +22,7 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION knn._may_serve(worker name, owner oid) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._may_serve(worker name, owner oid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
@@ -34,20 +34,20 @@ BEGIN
 END $$;
 
 -- Roles belong to the whole server, so the name says which database's lease it is for.
-CREATE FUNCTION knn._deputy_prefix() RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._deputy_prefix() RETURNS text LANGUAGE sql STABLE
 RETURN 'pgknn_deputy_' || (SELECT oid FROM pg_database WHERE datname = current_database())::text || '_';
 
-CREATE FUNCTION knn._deputy_name(lease uuid) RETURNS name LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._deputy_name(lease uuid) RETURNS name LANGUAGE sql STABLE
 RETURN knn._deputy_prefix() || left(encode(sha256(uuid_send(lease)), 'hex'), 16);
 
-CREATE VIEW knn._idle_deputies AS
+CREATE OR REPLACE VIEW knn._idle_deputies AS
 SELECT r.rolname FROM pg_roles r
 WHERE starts_with(r.rolname, (SELECT knn._deputy_prefix())) AND r.rolcanlogin
     AND NOT EXISTS (SELECT FROM knn._parts p WHERE p.status = 'running' AND knn._deputy_name(p.lease) = r.rolname);
 GRANT SELECT ON knn._idle_deputies TO PUBLIC;
 
 -- Every worker does this every second, so a killed one leaves no role behind.
-CREATE FUNCTION knn._dismiss_deputies() RETURNS void
+CREATE OR REPLACE FUNCTION knn._dismiss_deputies() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 DECLARE
     deputy name;

@@ -1,12 +1,12 @@
 -- Workers say every second that they are alive.
 
-CREATE VIEW knn.workers AS
+CREATE OR REPLACE VIEW knn.workers AS
 SELECT id, role, host, pid, concurrency, seen_at FROM knn._workers WHERE seen_at > clock_timestamp() - interval '5 s';
 COMMENT ON VIEW knn.workers IS 'Workers that are alive and reach Redis. knn.jobs.attended says whether one can run a job.';
 GRANT SELECT ON knn.workers TO PUBLIC;
 
 -- `children` are the processes of its pool: a part that ran in any other has died, and need not wait out its lease.
-CREATE FUNCTION knn._report_worker(worker uuid, host text, pid int, concurrency int, children int[]) RETURNS void
+CREATE OR REPLACE FUNCTION knn._report_worker(worker uuid, host text, pid int, concurrency int, children int[]) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM knn._workers WHERE id IN (
         SELECT id FROM knn._workers WHERE seen_at < clock_timestamp() - interval '1 hour' FOR UPDATE SKIP LOCKED
@@ -22,7 +22,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- A worker that stops in good order hands its parts on at once.
-CREATE FUNCTION knn._retire_worker(worker uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._retire_worker(worker uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM knn._workers WHERE id = worker AND role = knn._session_role();
@@ -32,7 +32,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION knn._is_attended(job bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._is_attended(job bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (

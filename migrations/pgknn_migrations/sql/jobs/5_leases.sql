@@ -1,14 +1,12 @@
 -- A part goes from waiting to sent to running to done, and back to waiting when its lease lapses.
 -- The lease is a secret of the process that took the part. Whatever locks both takes the job before its parts.
 
-CREATE TYPE knn._lease AS (job bigint, part int, lease uuid);
-
-CREATE FUNCTION knn._lease_end() RETURNS timestamptz LANGUAGE sql RETURN clock_timestamp() + interval '15 s';
+CREATE OR REPLACE FUNCTION knn._lease_end() RETURNS timestamptz LANGUAGE sql RETURN clock_timestamp() + interval '15 s';
 
 -- Leases the part whose turn it is, to a worker or to a client that runs `only_job`.
 -- Jobs with fewer parts under way go first, then those that have had less time. A worker whose processes
 -- are all busy still takes one more part from a job that has none under way.
-CREATE FUNCTION knn._take_part(worker uuid, only_job bigint) RETURNS SETOF knn._lease
+CREATE OR REPLACE FUNCTION knn._take_part(worker uuid, only_job bigint) RETURNS SETOF knn._lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     free int := 1;
@@ -43,7 +41,7 @@ BEGIN
 END $$;
 
 -- Starts a part that was sent. A message that comes late or twice finds nothing here.
-CREATE FUNCTION knn._begin_part(job bigint, part int, lease uuid, pid int)
+CREATE OR REPLACE FUNCTION knn._begin_part(job bigint, part int, lease uuid, pid int)
 RETURNS TABLE (kind text, dataset text, uuid text, request jsonb, workers int, owner name, deputy name, spec text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET synchronous_commit = off AS $$
 #variable_conflict use_variable
@@ -81,7 +79,7 @@ BEGIN
     FROM knn.workers w WHERE w.role = knn._session_role();
 END $$;
 
-CREATE FUNCTION knn._renew_part(job bigint, part int, lease uuid) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._renew_part(job bigint, part int, lease uuid) RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE knn._parts p SET lease_until = knn._lease_end()
     WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
@@ -90,7 +88,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Gives a part back through no fault of its own, so the attempt does not count.
-CREATE FUNCTION knn._release_part(job bigint, part int, lease uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._release_part(job bigint, part int, lease uuid) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     UPDATE knn._parts p SET status = 'waiting', lease = NULL, attempts = attempts - (status = 'running')::int
     WHERE (p.job, p.number, p.lease) = ($1, $2, $3) AND p.status <> 'done';
@@ -98,7 +96,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Forgets what a job has computed, so that another role can run it.
-CREATE FUNCTION knn._restart_job(job bigint) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION knn._restart_job(job bigint) RETURNS void LANGUAGE sql AS $$
     UPDATE knn._jobs SET runner = NULL, parts_done = 0, parts_total = 0 WHERE id = $1;
     DELETE FROM knn._parts WHERE job = $1;
     DELETE FROM knn._frozen WHERE job = $1;
@@ -106,7 +104,7 @@ CREATE FUNCTION knn._restart_job(job bigint) RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Makes a job this session's to run.
-CREATE FUNCTION knn._take_over(job bigint) RETURNS void
+CREATE OR REPLACE FUNCTION knn._take_over(job bigint) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM knn._check_job_owner(job, knn._session_role());
@@ -118,7 +116,7 @@ BEGIN
 END $$;
 
 -- Puts back the parts whose leases have lapsed, and the jobs that another role has abandoned.
-CREATE FUNCTION knn._reclaim_parts() RETURNS void
+CREATE OR REPLACE FUNCTION knn._reclaim_parts() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most_attempts CONSTANT int := 3;

@@ -1,6 +1,6 @@
 -- What the holder of a lease may read and commit. Each commit also takes the holder's next part.
 
-CREATE FUNCTION knn._check_lease(job bigint, part int, lease uuid) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_lease(job bigint, part int, lease uuid) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM FROM knn._parts p WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running');
     IF NOT FOUND THEN
@@ -9,7 +9,7 @@ BEGIN
 END $$;
 
 -- Marks a part done, unless its lease has ended. The job stays locked.
-CREATE FUNCTION knn._close_part(job bigint, part int, lease uuid, payload bytea) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._close_part(job bigint, part int, lease uuid, payload bytea) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM knn._jobs WHERE id = job FOR NO KEY UPDATE;
@@ -25,14 +25,14 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE FUNCTION knn._add_parts(job bigint, specs text[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._add_parts(job bigint, specs text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO knn._parts (job, number, spec)
     SELECT $1, (SELECT max(p.number) FROM knn._parts p WHERE p.job = $1) + place, spec
     FROM unnest(specs) WITH ORDINALITY AS listed (spec, place);
 END $$;
 
-CREATE FUNCTION knn._end_job(job bigint, status text, error text, error_class text) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._end_job(job bigint, status text, error text, error_class text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE knn._jobs j SET status = $2, error = $3, error_class = $4, finished_at = clock_timestamp()
@@ -46,7 +46,7 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION knn._finish_part(job bigint, part int, lease uuid, worker uuid, only_job bigint, payload bytea)
+CREATE OR REPLACE FUNCTION knn._finish_part(job bigint, part int, lease uuid, worker uuid, only_job bigint, payload bytea)
 RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF knn._close_part(job, part, lease, payload) THEN
@@ -55,7 +55,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION knn._plan_parts(job bigint, part int, lease uuid, worker uuid, only_job bigint, specs text[])
+CREATE OR REPLACE FUNCTION knn._plan_parts(job bigint, part int, lease uuid, worker uuid, only_job bigint, specs text[])
 RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF knn._close_part(job, part, lease, NULL) THEN
@@ -65,7 +65,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION knn._conclude_job(
+CREATE OR REPLACE FUNCTION knn._conclude_job(
     job bigint, part int, lease uuid, worker uuid, only_job bigint, result json, trials json, findings json
 ) RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -77,7 +77,7 @@ BEGIN
 END $$;
 
 -- To retry, the lease is left to lapse in a moment: knn._reclaim_parts counts the attempts.
-CREATE FUNCTION knn._fail_part(job bigint, part int, lease uuid, error text, error_class text, retry boolean)
+CREATE OR REPLACE FUNCTION knn._fail_part(job bigint, part int, lease uuid, error text, error_class text, retry boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM FROM knn._jobs WHERE id = job FOR NO KEY UPDATE;
@@ -88,7 +88,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION knn._done_parts(job bigint, part int, lease uuid) RETURNS TABLE (spec text, payload bytea)
+CREATE OR REPLACE FUNCTION knn._done_parts(job bigint, part int, lease uuid) RETURNS TABLE (spec text, payload bytea)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
     SELECT p.spec, p.payload FROM knn._parts p
@@ -97,7 +97,7 @@ $$;
 
 -- All chunks of a key come in one transaction. Only the last locks the job, so a cancel need not wait for
 -- the upload, yet cannot miss its chunks.
-CREATE FUNCTION knn._freeze(job bigint, part int, lease uuid, key text, number int, chunk bytea, is_last boolean)
+CREATE OR REPLACE FUNCTION knn._freeze(job bigint, part int, lease uuid, key text, number int, chunk bytea, is_last boolean)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
     INSERT INTO knn._frozen VALUES ($1, $4, $5, $6)
@@ -107,7 +107,7 @@ RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
     SELECT knn._check_lease($1, $2, $3);
 $$;
 
-CREATE FUNCTION knn._thaw(job bigint, part int, lease uuid, key text, number int) RETURNS bytea
+CREATE OR REPLACE FUNCTION knn._thaw(job bigint, part int, lease uuid, key text, number int) RETURNS bytea
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
     SELECT f.chunk FROM knn._frozen f WHERE (f.job, f.key, f.number) = ($1, $4, $5);

@@ -1,6 +1,6 @@
 -- Queueing, watching, cancelling and applying jobs.
 
-CREATE FUNCTION knn._add_first_part() RETURNS trigger
+CREATE OR REPLACE FUNCTION knn._add_first_part() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO knn._parts (job, number) VALUES (NEW.id, 0);
@@ -8,10 +8,8 @@ BEGIN
     RETURN NULL;
 END $$;
 REVOKE EXECUTE ON FUNCTION knn._add_first_part FROM PUBLIC;
-CREATE TRIGGER add_first_part AFTER INSERT ON knn._jobs FOR EACH ROW EXECUTE FUNCTION knn._add_first_part();
-ALTER TABLE knn._jobs ENABLE ALWAYS TRIGGER add_first_part;
 
-CREATE FUNCTION knn._queue(dataset text, kind text, request jsonb) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn._queue(dataset text, kind text, request jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source knn._job_datasets;
@@ -27,20 +25,20 @@ BEGIN
     RETURN job;
 END $$;
 
-CREATE FUNCTION knn.audit(dataset text, min_score float8 DEFAULT NULL, "limit" int DEFAULT NULL) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn.audit(dataset text, min_score float8 DEFAULT NULL, "limit" int DEFAULT NULL) RETURNS bigint
 LANGUAGE sql
 RETURN knn._queue(dataset, 'audit', jsonb_strip_nulls(jsonb_build_object('min_score', min_score, 'limit', "limit")));
 COMMENT ON FUNCTION knn.audit IS
 'Queues a search for suspect labels, conflicting duplicates and outliers, and returns the job''s id. Read knn.findings.';
 
-CREATE FUNCTION knn.cancel(job bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn.cancel(job bigint) RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_job_owner(job, knn._session_role());
     SELECT knn._end_job(job, 'cancelled', NULL, NULL);
 $$;
 COMMENT ON FUNCTION knn.cancel IS 'Cancels a job. Returns false if it had already ended.';
 
-CREATE FUNCTION knn._job(job bigint) RETURNS knn._jobs LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._job(job bigint) RETURNS knn._jobs LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._jobs;
 BEGIN
@@ -52,7 +50,7 @@ BEGIN
 END $$;
 
 -- Locks the dataset's settings and then the job, the order in which dropping the dataset takes them.
-CREATE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
+CREATE OR REPLACE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM knn._check_job_owner(job, current_user);
@@ -61,7 +59,7 @@ BEGIN
     SELECT j.result -> 'apply', j.replaced INTO chosen, replaced FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
 END $$;
 
-CREATE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     held record := knn._hold_job(job);
     earlier jsonb;
@@ -86,7 +84,7 @@ END $$;
 COMMENT ON FUNCTION knn.apply IS
 'Gives the dataset the settings that a finished tune job chose, all at once, and returns them. knn.restore undoes it.';
 
-CREATE FUNCTION knn.restore(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION knn.restore(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     held record := knn._hold_job(job);
 BEGIN
@@ -100,7 +98,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, and returns them.';
 
-CREATE VIEW knn.jobs WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn.jobs WITH (security_invoker) AS
 SELECT j.id, d.name AS dataset, j.kind, j.status, j.parts_done, j.parts_total, j.request, j.result::jsonb,
     j.error, j.error_class, j.status IN ('queued', 'running') AND knn._is_attended(j.id) AS attended,
     j.created_at, j.started_at, j.finished_at, j.applied_at
@@ -108,7 +106,7 @@ FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset;
 COMMENT ON VIEW knn.jobs IS
 'Jobs on the datasets that you may read. status is queued, running, done, failed or cancelled; attended is false when no worker is alive to run one.';
 
-CREATE VIEW knn.trials WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn.trials WITH (security_invoker) AS
 SELECT j.id AS job, d.name AS dataset, t.trial, s.k, s.weights, s.metric, s.p, s.scaling,
     t.score, t.std, t.train_score, t.settings
 FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
@@ -118,7 +116,7 @@ FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
 COMMENT ON VIEW knn.trials IS
 'Each candidate of each finished tune job: its settings, validation score, spread over folds and training score.';
 
-CREATE VIEW knn.findings WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn.findings WITH (security_invoker) AS
 SELECT j.id AS job, d.name AS dataset, f.rank, f.id, f.kind, f.score, f.suggested, f.target
 FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
     ROWS FROM (json_to_recordset(j.findings) AS (id text, kind text, score float8, suggested text, target text))

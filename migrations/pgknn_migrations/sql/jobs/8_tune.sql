@@ -1,26 +1,19 @@
 -- knn.tune, in which each setting takes one value or several.
 
--- A cast needs a type of our own. With these, k => 3 is as good as k => ARRAY[3].
-CREATE DOMAIN knn._candidate AS float8;
-CREATE FUNCTION knn._sole_candidate(number anyelement) RETURNS knn._candidate[]
+CREATE OR REPLACE FUNCTION knn._sole_candidate(number anyelement) RETURNS knn._candidate[]
 LANGUAGE sql IMMUTABLE AS 'SELECT ARRAY[number::pg_catalog.float8]';
-CREATE CAST (smallint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
-CREATE CAST (int AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
-CREATE CAST (bigint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
-CREATE CAST (numeric AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
-CREATE CAST (float8 AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
 
 -- A word, or an array literal of words.
-CREATE FUNCTION knn._words(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
+CREATE OR REPLACE FUNCTION knn._words(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
 RETURN CASE WHEN given ~ '^\s*\{' THEN given::text[] ELSE ARRAY[given] END;
 
 -- A word, a JSON value or a JSON list, as a list.
-CREATE FUNCTION knn._json_candidates(given text) RETURNS jsonb LANGUAGE sql STABLE STRICT
+CREATE OR REPLACE FUNCTION knn._json_candidates(given text) RETURNS jsonb LANGUAGE sql STABLE STRICT
 RETURN jsonb_path_query_array(
     CASE WHEN given ~ '^\w+$' AND given <> 'null' THEN to_jsonb(given) ELSE given::jsonb END, 'lax $[*]');
 
 -- A null leaves an axis out.
-CREATE FUNCTION knn.tune(
+CREATE OR REPLACE FUNCTION knn.tune(
     dataset text, k knn._candidate[] DEFAULT NULL, weights text DEFAULT NULL, metric text DEFAULT NULL,
     p knn._candidate[] DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
     class_weight text DEFAULT NULL, feature_weights text DEFAULT NULL,
@@ -53,7 +46,7 @@ END $$;
 
 -- For a call that gives any setting as text[] or jsonb. Its dataset is varchar so that, when both fit, Postgres
 -- prefers the one above.
-CREATE FUNCTION knn.tune(
+CREATE OR REPLACE FUNCTION knn.tune(
     dataset varchar, k knn._candidate[] DEFAULT NULL, weights text[] DEFAULT NULL, metric text[] DEFAULT NULL,
     p knn._candidate[] DEFAULT NULL, scaling text[] DEFAULT NULL, ties text[] DEFAULT NULL,
     class_weight jsonb DEFAULT NULL, feature_weights jsonb DEFAULT NULL,

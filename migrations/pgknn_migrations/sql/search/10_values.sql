@@ -1,38 +1,38 @@
 -- Values that callers give as JSON, and the filters made of them.
 
-CREATE FUNCTION knn._search_type(col jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._search_type(col jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE col ->> 'type' WHEN 'integer' THEN 'bigint' WHEN 'float' THEN 'float8'
                            WHEN 'vector' THEN 'text' ELSE col ->> 'type' END;
 
 -- A stored column as the type that its values travel in.
-CREATE FUNCTION knn._stored_value(col jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._stored_value(col jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN quote_ident(col ->> 'stored') || '::' || knn._search_type(col);
 
 -- SQL for a row's target, if there is one, as its column prints it: a numeric 1.0 is not shown as 1.
-CREATE FUNCTION knn._label(target jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._label(target jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(quote_ident(target ->> 'stored'), 'NULL') || '::text';
 
 -- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
-CREATE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN col ->> 'base_type' = 'float4' AND abs(number) BETWEEN 1e-44 AND 3e38 THEN number::real::float8
             ELSE number END;
 
-CREATE FUNCTION knn._number_name(number float8) RETURNS text
+CREATE OR REPLACE FUNCTION knn._number_name(number float8) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1
 RETURN CASE WHEN number = trunc(number) AND abs(number) < 9e18 THEN number::bigint::text ELSE number::text END;
 
 -- The name of a label in class_weight, which all spellings of one number share. It equals label_text in Python.
-CREATE FUNCTION knn._class_name(target jsonb, label text) RETURNS text
+CREATE OR REPLACE FUNCTION knn._class_name(target jsonb, label text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN target ->> 'type' = 'float' AND label ~ '^-?\d{1,101}(\.\d{0,200})?(e[-+]?\d\d?)?$'
             THEN knn._number_name(knn._as_stored(target, label::float8)) ELSE label END;
 
 -- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
-CREATE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
     type text := col ->> 'type';
@@ -76,7 +76,7 @@ BEGIN
 END $$;
 
 -- One comparison of a filter. A missing value equals null, differs from all else, and is within no bounds.
-CREATE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stored text := knn._stored_value(col);
@@ -118,7 +118,7 @@ BEGIN
 END $$;
 
 -- The one definition of a filter: a predicate on unqualified stored columns.
-CREATE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';

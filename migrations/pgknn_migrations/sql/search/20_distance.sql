@@ -3,7 +3,7 @@
 -- Postgres raises an error where a float8 overflows or underflows. Searches use plain arithmetic first, and
 -- turn to the careful functions here only after such an error.
 
-CREATE FUNCTION knn._times(a float8, b float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._times(a float8, b float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN a = 0 OR b = 0 THEN 0
             WHEN ln(abs(a)) + ln(abs(b)) < -740 THEN 0
@@ -11,7 +11,7 @@ RETURN CASE WHEN a = 0 OR b = 0 THEN 0
             ELSE a * b END;
 
 -- a / b for values that are not negative, and 0 where b is 0.
-CREATE FUNCTION knn._over(a float8, b float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._over(a float8, b float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN a = 0 OR b = 0 THEN 0
             WHEN ln(a) - ln(b) < -740 THEN 0
@@ -19,7 +19,7 @@ RETURN CASE WHEN a = 0 OR b = 0 THEN 0
             ELSE a / b END;
 
 -- (axes - origins) * factors as shares of the largest, without those too small to matter at this power.
-CREATE FUNCTION knn._shrunk(axes float8[], origins float8[], factors float8[], p float8,
+CREATE OR REPLACE FUNCTION knn._shrunk(axes float8[], origins float8[], factors float8[], p float8,
                             OUT largest float8, OUT shares float8[])
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
@@ -38,13 +38,13 @@ BEGIN
 END $$;
 
 -- A scaled row brought to unit length. A zero row stays zero.
-CREATE FUNCTION knn._unit(axes float8[], centers float8[], factors float8[]) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._unit(axes float8[], centers float8[], factors float8[]) RETURNS float8[]
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY(SELECT share / greatest(sqrt(sum(share * share) OVER ()), 1)
              FROM unnest((knn._shrunk(axes, centers, factors, 2)).shares) AS share);
 
 -- For cosine, `query` is already scaled and of unit length.
-CREATE FUNCTION knn._distance(metric text, p float8, axes float8[], query float8[], centers float8[],
+CREATE OR REPLACE FUNCTION knn._distance(metric text, p float8, axes float8[], query float8[], centers float8[],
                               factors float8[]) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 5000 AS $$
 DECLARE
@@ -80,7 +80,7 @@ BEGIN
     RETURN total;
 END $$;
 
-CREATE FUNCTION knn._careful_distance(metric text, p float8, axes float8[], query float8[], centers float8[],
+CREATE OR REPLACE FUNCTION knn._careful_distance(metric text, p float8, axes float8[], query float8[], centers float8[],
                                       factors float8[]) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 20000 AS $$
 DECLARE

@@ -1,35 +1,16 @@
 -- The feature space: a dataset's description turned into fill values, centres and factors.
 
-CREATE TYPE knn._space AS (
-    dataset text,
-    relation text,
-    rows bigint,         -- as last fitted
-    id jsonb,            -- columns, as the description has them
-    target jsonb,
-    features jsonb[],
-    metric text,         -- minkowski also stands for euclidean and manhattan
-    p float8,
-    numbers text[],      -- SQL for each feature's value in a stored row, with nothing missing
-    vectors text[],
-    categories text[],
-    dims int[],          -- of each vector
-    fills float8[],      -- of each number
-    centers float8[],    -- of each axis: numbers, vector components, then categories twice (see knn._row_axes)
-    factors float8[],
-    unfilled text[]      -- `numbers` with missing values left null, and so with no statistic in it
-);
-
 -- A JSON number or list of numbers as an array, with null as 0.
-CREATE FUNCTION knn._float_list(value jsonb) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._float_list(value jsonb) RETURNS float8[]
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN array_replace(translate(('[]'::jsonb || value)::text, '[]', '{}')::float8[], NULL, 0);
 
-CREATE FUNCTION knn._center(scaling text, mean float8, low float8, median float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._center(scaling text, mean float8, low float8, median float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(CASE scaling WHEN 'minmax' THEN low WHEN 'robust' THEN median ELSE mean END, 0);
 
 -- 0 marks an axis that is constant to within rounding, or all missing.
-CREATE FUNCTION knn._scale(scaling text, std float8, low float8, high float8, median float8, iqr float8)
+CREATE OR REPLACE FUNCTION knn._scale(scaling text, std float8, low float8, high float8, median float8, iqr float8)
 RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN knn._varies(low, high) IS NOT TRUE THEN 0
             WHEN scaling = 'minmax' THEN high - low
@@ -37,11 +18,11 @@ RETURN CASE WHEN knn._varies(low, high) IS NOT TRUE THEN 0
             ELSE std END;
 
 -- Hamming counts differences, whatever their size.
-CREATE FUNCTION knn._factor(metric text, weight float8, scale float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._factor(metric text, weight float8, scale float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE metric WHEN 'hamming' THEN weight * sign(scale) ELSE knn._over(weight, scale) END;
 
-CREATE FUNCTION knn._vector_axes(metric text, scaling text, summary jsonb, weight jsonb, dims int,
+CREATE OR REPLACE FUNCTION knn._vector_axes(metric text, scaling text, summary jsonb, weight jsonb, dims int,
                                  OUT centers float8[], OUT factors float8[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -69,7 +50,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION knn._space_of(description jsonb) RETURNS knn._space
+CREATE OR REPLACE FUNCTION knn._space_of(description jsonb) RETURNS knn._space
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
     settings jsonb := description -> 'settings';

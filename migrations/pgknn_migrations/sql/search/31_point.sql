@@ -1,9 +1,7 @@
 -- A caller's query, checked and laid out as the feature space is.
 
-CREATE TYPE knn._point AS (numbers float8[], vectors @vector@.vector[], categories text[]);
-
 -- Any form of query as an object. An array is matched by position, and a string holds a literal.
-CREATE FUNCTION knn._query_object(space knn._space, query jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._query_object(space knn._space, query jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     literal text;
@@ -34,7 +32,7 @@ BEGIN
 END $$;
 
 -- The value of a feature that the query does not spell exactly: of the one other key that differs only in case.
-CREATE FUNCTION knn._loosely_named(space knn._space, query jsonb, name text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._loosely_named(space knn._space, query jsonb, name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     keys text[] := ARRAY(SELECT key FROM jsonb_object_keys(query) AS key WHERE lower(key) = lower(name));
@@ -48,7 +46,7 @@ BEGIN
         HINT = 'Add it under exactly that name, with null if its value is unknown.';
 END $$;
 
-CREATE FUNCTION knn._query_vector(dataset text, col jsonb, value anyelement) RETURNS @vector@.vector
+CREATE OR REPLACE FUNCTION knn._query_vector(dataset text, col jsonb, value anyelement) RETURNS @vector@.vector
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     parsed @vector@.vector;
@@ -69,7 +67,7 @@ BEGIN
         HINT = 'Give that many finite numbers, as an array or a vector.';
 END $$;
 
-CREATE FUNCTION knn._query_number(dataset text, col jsonb, value jsonb) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._query_number(dataset text, col jsonb, value jsonb) RETURNS float8
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     typed text;
@@ -94,7 +92,7 @@ END $$;
 
 -- `components`, if given, holds the vector features end to end, and the object need not. Such a query comes from the
 -- client, and is taken as it is there: not rounded or trimmed as its column would store it.
-CREATE FUNCTION knn._point_from(space knn._space, query jsonb, components real[]) RETURNS knn._point
+CREATE OR REPLACE FUNCTION knn._point_from(space knn._space, query jsonb, components real[]) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     numbers float8[] := '{}';
@@ -129,7 +127,7 @@ BEGIN
     RETURN ROW(numbers, vectors, categories);
 END $$;
 
-CREATE FUNCTION knn._point_of(space knn._space, query anyelement) RETURNS knn._point
+CREATE OR REPLACE FUNCTION knn._point_of(space knn._space, query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]')
@@ -140,12 +138,12 @@ BEGIN
 END $$;
 
 -- SQL for a stored row's numbers, vectors and categories, as three arrays.
-CREATE FUNCTION knn._row_point(space knn._space, numbers text[]) RETURNS text
+CREATE OR REPLACE FUNCTION knn._row_point(space knn._space, numbers text[]) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format('ARRAY[%s]::float8[], ARRAY[%s]::%s[], ARRAY[%s]::text[]', array_to_string(numbers, ', '),
               array_to_string(space.vectors, ', '), $type$@vector@.vector$type$, array_to_string(space.categories, ', '));
 
-CREATE FUNCTION knn._stored_point(space knn._space, id text) RETURNS knn._point
+CREATE OR REPLACE FUNCTION knn._stored_point(space knn._space, id text) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     point knn._point;

@@ -1,13 +1,13 @@
 -- SQL expressions for the distance from a stored row to a query. knn._hits supplies their parameters:
 --   $1 numbers, $2 vectors, $3 categories: the query    $4 its axes    $5 centers, $6 factors: the space
 
-CREATE FUNCTION knn._differs(space knn._space, category int) RETURNS text
+CREATE OR REPLACE FUNCTION knn._differs(space knn._space, category int) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format('(%s COLLATE "C" IS DISTINCT FROM $3[%s])', space.categories[category], category);
 
 -- A category is two axes: 1 where the row has another value than the query, and 1 where it has the same.
 -- Only cosine needs the second.
-CREATE FUNCTION knn._row_axes(space knn._space) RETURNS text
+CREATE OR REPLACE FUNCTION knn._row_axes(space knn._space) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     blocks text[];
@@ -27,7 +27,7 @@ BEGIN
     RETURN array_to_string(blocks, ' || ');
 END $$;
 
-CREATE FUNCTION knn._query_axes(space knn._space, point knn._point) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._query_axes(space knn._space, point knn._point) RETURNS float8[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     axes float8[] := point.numbers;
@@ -41,18 +41,18 @@ BEGIN
 END $$;
 
 -- The exact distance in any space. Reading a row into an array is slow, so it serves rows that pass a bound.
-CREATE FUNCTION knn._exact_formula(space knn._space, careful boolean) RETURNS text
+CREATE OR REPLACE FUNCTION knn._exact_formula(space knn._space, careful boolean) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('knn.%s(%L, %L, %s, $4, $5, $6)', CASE WHEN careful THEN '_careful_distance' ELSE '_distance' END,
               space.metric, space.p, knn._row_axes(space));
 
 -- The share by which a float32 sum over this many components may be off, in whatever order it is taken.
-CREATE FUNCTION knn._slack(dims int) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._slack(dims int) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN (dims + 16) * 1.2e-7;
 
 -- SQL for `vector` with its components weighted; `factor` times that is the vector times `factors`.
-CREATE FUNCTION knn._weighted(vector text, factors float8[], OUT weighted text, OUT factor float8)
+CREATE OR REPLACE FUNCTION knn._weighted(vector text, factors float8[], OUT weighted text, OUT factor float8)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     weighted := vector;
@@ -65,7 +65,7 @@ BEGIN
 END $$;
 
 -- At most what one vector feature adds to the distance, before any power is taken.
-CREATE FUNCTION knn._vector_bound(space knn._space, place int, factors float8[]) RETURNS text
+CREATE OR REPLACE FUNCTION knn._vector_bound(space knn._space, place int, factors float8[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stored text := space.vectors[place];
@@ -90,7 +90,7 @@ BEGIN
 END $$;
 
 -- SQL for what each feature adds to a distance other than cosine. `power` is a format that raises it to one.
-CREATE FUNCTION knn._terms(space knn._space, power text DEFAULT '%s') RETURNS text[]
+CREATE OR REPLACE FUNCTION knn._terms(space knn._space, power text DEFAULT '%s') RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     factors float8[] := space.factors;
@@ -116,7 +116,7 @@ BEGIN
 END $$;
 
 -- Any metric but cosine: the exact distance where there are no vectors, and otherwise a lower bound on it.
-CREATE FUNCTION knn._inline_formula(space knn._space) RETURNS text
+CREATE OR REPLACE FUNCTION knn._inline_formula(space knn._space) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     power text := CASE WHEN space.metric = 'minkowski' AND space.p <> 1 THEN format('(%%s) ^ %L', space.p) ELSE '%s' END;
@@ -128,7 +128,7 @@ BEGIN
 END $$;
 
 -- A lower bound on the cosine distance: one less the product of the unit rows, less what rounding may add.
-CREATE FUNCTION knn._cosine_bound(space knn._space) RETURNS text
+CREATE OR REPLACE FUNCTION knn._cosine_bound(space knn._space) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     centers float8[] := space.centers;
@@ -180,7 +180,7 @@ BEGIN
 END $$;
 
 -- `bound` is cheap and never above `exact`. It is null where `exact` is itself as cheap as can be.
-CREATE FUNCTION knn._formulas(space knn._space, careful boolean, OUT exact text, OUT bound text)
+CREATE OR REPLACE FUNCTION knn._formulas(space knn._space, careful boolean, OUT exact text, OUT bound text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF careful THEN

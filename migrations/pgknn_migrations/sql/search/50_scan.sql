@@ -1,36 +1,12 @@
 -- The exact search: a scan that keeps a short list, and scans again only when that list may lack a row.
 
-CREATE TYPE knn._hit AS (
-    place tid,
-    id text,
-    serial bigint,     -- an integer id, which sorts as a number
-    target text,
-    distance float8,
-    bound float8,
-    data jsonb,
-    count bigint       -- rows that this hit stands for
-);
-
--- What is asked of a search.
-CREATE TYPE knn._ask AS (
-    k int,
-    radius float8,     -- if set, every row within it, and k is not read
-    predicate text,
-    target text,       -- SQL for a row's target
-    data text,         -- SQL for what to bring of each row, if that is cheap where it is found
-    filtered boolean,  -- by the caller
-    precise boolean,   -- wants float64 distances even from an index on a wide vector
-    sharing boolean,   -- wants all rows that tie for the last place, in groups if need be, rather than k listed rows
-    averaging boolean  -- a group needs only the mean of its targets
-);
-
 -- The largest distance that ties with this one.
-CREATE FUNCTION knn._reach(distance float8) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._reach(distance float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN distance / (1 - 1e-9::float8);
 
 -- Run a query whose columns are place, id, target, distance, bound, data and count. Nearest first.
-CREATE FUNCTION knn._hits(space knn._space, point knn._point, axes float8[], query text) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._hits(space knn._space, point knn._point, axes float8[], query text) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hits knn._hit[];
@@ -45,19 +21,19 @@ BEGIN
 END $$;
 
 -- SQL for the rows that are asked for, in the columns that knn._hits reads.
-CREATE FUNCTION knn._measured(space knn._space, ask knn._ask, exact text, bound text) RETURNS text
+CREATE OR REPLACE FUNCTION knn._measured(space knn._space, ask knn._ask, exact text, bound text) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('SELECT ctid, %I, %s, %s, %s, NULL::jsonb, 1 FROM %s WHERE %s', space.id ->> 'stored',
               ask.target, exact, coalesce(bound, 'NULL::float8'), space.relation, ask.predicate);
 
 -- SQL for the rows no further than `reach`, as a FROM item.
-CREATE FUNCTION knn._within(space knn._space, ask knn._ask, exact text, bound text, reach float8) RETURNS text
+CREATE OR REPLACE FUNCTION knn._within(space knn._space, ask knn._ask, exact text, bound text, reach float8) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, data, count) WHERE distance <= %3$L',
               knn._measured(space, ask, exact, NULL), coalesce(bound, exact), reach);
 
 -- The first k of hits that come nearest first: by distance, and by id among distances that tie.
-CREATE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     reach float8 := coalesce(knn._reach(hits[k].distance), 'infinity');
@@ -83,7 +59,7 @@ BEGIN
 END $$;
 
 -- What was asked for, out of hits that hold all of it.
-CREATE FUNCTION knn._kept(hits knn._hit[], ask knn._ask) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._kept(hits knn._hit[], ask knn._ask) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     reach float8 := knn._reach(hits[ask.k].distance);
@@ -97,7 +73,7 @@ BEGIN
 END $$;
 
 -- The answer when more rows tie for the last place than the short list holds.
-CREATE FUNCTION knn._with_all_ties(space knn._space, point knn._point, axes float8[], ask knn._ask, hits knn._hit[],
+CREATE OR REPLACE FUNCTION knn._with_all_ties(space knn._space, point knn._point, axes float8[], ask knn._ask, hits knn._hit[],
                                    within text) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -116,7 +92,7 @@ END $$;
 
 -- The predicate, between tests that set most rows aside cheaply. The k-th distance in a sample is no less than the
 -- true one, and no single feature of a row within it adds more. The features that rule out most rows come first.
-CREATE FUNCTION knn._screened(space knn._space, point knn._point, ask knn._ask, exact text) RETURNS text
+CREATE OR REPLACE FUNCTION knn._screened(space knn._space, point knn._point, ask knn._ask, exact text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     sample knn._space := space;
@@ -141,7 +117,7 @@ BEGIN
                            || ask.predicate || format('%s <= %L', exact, reach), ' AND ');
 END $$;
 
-CREATE FUNCTION knn._scan(space knn._space, point knn._point, ask knn._ask, careful boolean) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._scan(space knn._space, point knn._point, ask knn._ask, careful boolean) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     formulas record := knn._formulas(space, careful);
@@ -185,7 +161,7 @@ BEGIN
     RETURN knn._kept(hits, ask);
 END $$;
 
-CREATE FUNCTION knn._exact_search(space knn._space, point knn._point, ask knn._ask) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._exact_search(space knn._space, point knn._point, ask knn._ask) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hits knn._hit[];

@@ -1,7 +1,7 @@
 -- The approximate search: an index picks candidates, and their true distances rank them.
 
 -- pgvector's own float32 distance, for a lone wide vector that needs no scaling. Otherwise null.
-CREATE FUNCTION knn._float32_formula(space knn._space, index knn._indexes) RETURNS text
+CREATE OR REPLACE FUNCTION knn._float32_formula(space knn._space, index knn._indexes) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND space.factors[1] = ALL (space.factors)
                  AND space.factors[1] BETWEEN 1e-100 AND 1e100
@@ -11,7 +11,7 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
        END;
 
 -- SQL for the rows whose keys are nearest, in the columns of a knn._hit.
-CREATE FUNCTION knn._index_query(relation text, id jsonb, target text, distance text, data text, predicate text,
+CREATE OR REPLACE FUNCTION knn._index_query(relation text, id jsonb, target text, distance text, data text, predicate text,
                                  stored_key text, operator text, query_key text, wanted int) RETURNS text
 LANGUAGE sql STABLE
 RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
@@ -22,7 +22,7 @@ RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, 
 
 -- Sets each {name, value} until the transaction ends, and returns the pairs that undo it. A SET clause will not do:
 -- pgvector's settings vary, and only a superuser may name them in one before its library is loaded.
-CREATE FUNCTION knn._swap_settings(settings text[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION knn._swap_settings(settings text[]) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     previous text[] := settings;
@@ -37,7 +37,7 @@ END $$;
 
 -- The first `wanted` rows of a query on an index, nearest first, or null if it runs out of them. Each row costs a key,
 -- so while they come in order, this stops at the first that lies beyond the `enough`-th.
-CREATE FUNCTION knn._walk(settings text[], space knn._space, point knn._point, axes float8[], query text,
+CREATE OR REPLACE FUNCTION knn._walk(settings text[], space knn._space, point knn._point, axes float8[], query text,
                           enough int, wanted int)
 RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
@@ -70,12 +70,12 @@ END $$;
 
 -- Whether an index can vouch for rows up to this distance. Beyond these limits float32 cannot tell rows apart, and
 -- under cosine zero rows lie at 1 and are not in the index.
-CREATE FUNCTION knn._trusted(last float8, operator text) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._trusted(last float8, operator text) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN last = 0 OR last BETWEEN 1e-18 AND CASE operator WHEN '<=>' THEN 0.999::float8 ELSE 1e18 END;
 
 -- Null when the index cannot be trusted with this query, which then goes to the scan.
-CREATE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
+CREATE OR REPLACE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
 RETURNS knn._hit[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
@@ -125,7 +125,7 @@ BEGIN
     RETURN CASE WHEN knn._trusted(hits[ask.k].distance, index.operator) THEN knn._kept(hits, ask) END;
 END $$;
 
-CREATE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,
+CREATE OR REPLACE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,
                              OUT hits knn._hit[], OUT exact boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

@@ -1,25 +1,8 @@
 -- The pieces of which the index job composes a key. Stored indexes depend on what these return, so a revision that
 -- changes one must drop them. No stored value makes one fail: an index must never refuse a write.
 
--- A key's fills, centres, factors and category codes. They tell of the rows, so they stay out of the definitions of
--- its function and index, which every role can read. Postgres computes a row's key as whoever writes the row, and a key
--- gives these away. So a writer who may not read every row gets a null key, and the index is marked as incomplete.
-CREATE TABLE knn._keys (
-    index bigint PRIMARY KEY REFERENCES knn._indexes ON DELETE CASCADE,
-    relation regclass NOT NULL,
-    constants float8[] NOT NULL
-);
-ALTER TABLE knn._keys ENABLE ROW LEVEL SECURITY;
-CREATE POLICY users ON knn._keys FOR SELECT USING (
-    has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation) OR pg_has_role(knn._owner_of(relation), 'USAGE'));
-CREATE POLICY owners_add ON knn._keys FOR INSERT WITH CHECK (EXISTS (
-    SELECT FROM knn._indexes i JOIN knn._job_datasets d ON d.uuid = i.dataset
-    WHERE i.id = index AND d.relation = _keys.relation AND pg_has_role(d.owner, 'USAGE')));
-CREATE POLICY owners_drop ON knn._keys FOR DELETE USING (pg_has_role(knn._owner_of(relation), 'USAGE'));
-GRANT SELECT, INSERT, DELETE ON knn._keys TO PUBLIC;
-
 -- IMMUTABLE, as the row is never updated, so that a statement looks it up once however many keys it computes.
-CREATE FUNCTION knn._key_constants(id bigint) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._key_constants(id bigint) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     seen float8[] := (SELECT constants FROM knn._keys WHERE index = id);
@@ -35,7 +18,7 @@ END $$;
 
 -- For a plan that was made without the constants. The role may have been granted them since. If not, this leaves a
 -- note for knn._mark_incomplete.
-CREATE FUNCTION knn._key_constants_or_note(id bigint) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._key_constants_or_note(id bigint) RETURNS float8[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     seen float8[] := knn._key_constants(id);
@@ -46,7 +29,7 @@ BEGIN
     RETURN seen;
 END $$;
 
-CREATE FUNCTION knn._mark_incomplete(dataset_id uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._mark_incomplete(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO knn._incomplete SELECT id FROM knn._indexes
@@ -55,7 +38,7 @@ BEGIN
 END $$;
 
 -- A restore builds an index as the table's owner, before it grants anything. At any other time this is null.
-CREATE FUNCTION knn._key_constants_in_restore(id bigint) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._key_constants_in_restore(id bigint) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF has_table_privilege('public', 'knn._keys'::regclass, 'SELECT') THEN
@@ -66,7 +49,7 @@ BEGIN
 END $$;
 
 -- Nor can the owner then look up names in a schema, so no PL/pgSQL piece names another function, such as knn._times.
-CREATE FUNCTION knn._key_numbers(numbers float8[], fills float8[], centers float8[], factors float8[], most float8)
+CREATE OR REPLACE FUNCTION knn._key_numbers(numbers float8[], fills float8[], centers float8[], factors float8[], most float8)
 RETURNS float8[] LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     key float8[] := factors;
@@ -84,7 +67,7 @@ BEGIN
 END $$;
 
 -- Within `safe` of the centre nothing overflows, and no centre is so near 0 that a product could underflow.
-CREATE FUNCTION knn._key_vector(stored @vector@.vector, centers @vector@.vector, factors @vector@.vector,
+CREATE OR REPLACE FUNCTION knn._key_vector(stored @vector@.vector, centers @vector@.vector, factors @vector@.vector,
                                 safe float8, most float8) RETURNS @vector@.vector
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN @vector@.l2_distance(stored, centers) < safe
@@ -93,16 +76,16 @@ RETURN CASE WHEN @vector@.l2_distance(stored, centers) < safe
             THEN knn._key_numbers(stored::real[], NULL, centers::real[], factors::real[], most)::@vector@.vector END;
 
 -- Keys know categories by a code of 52 bits, which a float8 holds exactly.
-CREATE FUNCTION knn._key_code(category text) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn._key_code(category text) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(hashtextextended(category COLLATE "C", 0) >> 12, 0);
 
-CREATE FUNCTION knn._key_code(number float8) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn._key_code(number float8) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hashfloat8extended(number, 0) >> 12;
 
 -- An axis for each known category. Any other is equally far from them all.
-CREATE FUNCTION knn._key_one_hot(code bigint, known bigint[], length float8) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._key_one_hot(code bigint, known bigint[], length float8) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     key float8[] := array_fill(0::float8, ARRAY[cardinality(known)]);
@@ -115,7 +98,7 @@ BEGIN
 END $$;
 
 -- A few axes for any number of categories: two of them differ in about half of the signs.
-CREATE FUNCTION knn._key_hashed(code bigint, axes int, length float8) RETURNS float8[]
+CREATE OR REPLACE FUNCTION knn._key_hashed(code bigint, axes int, length float8) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     key float8[];
@@ -127,7 +110,7 @@ BEGIN
 END $$;
 
 -- The sum of a key's blocks. Its axes have random signs, which makes this a random projection.
-CREATE FUNCTION knn._key_folded(key @vector@.vector, width int) RETURNS @vector@.vector
+CREATE OR REPLACE FUNCTION knn._key_folded(key @vector@.vector, width int) RETURNS @vector@.vector
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN (SELECT @vector@.sum(@vector@.subvector(key, block, width))
         FROM generate_series(1, @vector@.vector_dims(key), width) AS block);
@@ -136,7 +119,7 @@ RETURN (SELECT @vector@.sum(@vector@.subvector(key, block, width))
 -- They are never replaced: the index would stay valid, and wrong. A plan holds the constants, and the idle mention
 -- of a table under row-level security keeps Postgres from using that plan for another role. The SET clause lets that
 -- pass in a restore, and keeps the planner from inlining the function anew for every search.
-CREATE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text, constants float8[]) RETURNS void
+CREATE OR REPLACE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text, constants float8[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.id = _create_key_functions.id);

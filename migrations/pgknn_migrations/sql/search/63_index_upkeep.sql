@@ -1,6 +1,6 @@
 -- Asking for an index, keeping it current, reporting on it and dropping it.
 
-CREATE FUNCTION knn.create_index(dataset text, recall float8 DEFAULT 0.99) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn.create_index(dataset text, recall float8 DEFAULT 0.99) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     IF (recall > 0 AND recall <= 1) IS NOT TRUE THEN
@@ -14,11 +14,11 @@ COMMENT ON FUNCTION knn.create_index IS
     'Queues a job that builds an HNSW index, anew if there is one, and measures its recall, and returns the job''s id. Read knn.indexes.';
 
 -- Whether enough rows have been written for an index to be built and measured again.
-CREATE FUNCTION knn._is_due(id bigint) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._is_due(id bigint) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM knn._wear WHERE index = id AND state IS NOT NULL);
 
 -- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or rows.
-CREATE FUNCTION knn._space_changed(dataset text) RETURNS void
+CREATE OR REPLACE FUNCTION knn._space_changed(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source knn._job_datasets := (SELECT d FROM knn._job_datasets d WHERE d.name = dataset);
@@ -44,7 +44,7 @@ BEGIN
 END $$;
 
 -- The index itself and the functions and constants that make its key. The row in knn._indexes stays.
-CREATE FUNCTION knn._drop_index_objects(id bigint) RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_index_objects(id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     functions text := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
@@ -58,7 +58,7 @@ BEGIN
 END $$;
 
 -- Before a table is dropped or changed. If the dataset lives on, knn._space_changed finds its index stale.
-CREATE FUNCTION knn._drop_indexes(dataset text) RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_indexes(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped bigint;
@@ -72,7 +72,7 @@ BEGIN
 END $$;
 
 -- A job clears up after itself, and so does its next attempt. This is for one that died and gets no other.
-CREATE FUNCTION knn._clear_abandoned_index() RETURNS trigger
+CREATE OR REPLACE FUNCTION knn._clear_abandoned_index() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 DECLARE
     abandoned bigint;
@@ -85,10 +85,8 @@ EXCEPTION WHEN lock_not_available OR insufficient_privilege OR dependent_objects
     RETURN NULL;  -- the job is alive after all, or else the dataset's next one does it
 END $$;
 REVOKE EXECUTE ON FUNCTION knn._clear_abandoned_index FROM PUBLIC;
-CREATE TRIGGER clear_abandoned_index AFTER UPDATE OF status ON knn._jobs FOR EACH ROW
-WHEN (NEW.kind = 'index' AND NEW.status IN ('failed', 'cancelled')) EXECUTE FUNCTION knn._clear_abandoned_index();
 
-CREATE VIEW knn.indexes WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn.indexes WITH (security_invoker) AS
 SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target, i.ef_search, i.changed,
        i.speed_up,
        CASE state.status

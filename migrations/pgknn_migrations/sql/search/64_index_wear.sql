@@ -4,7 +4,7 @@
 -- index's rows, its successor is queued, and when it reaches all of them the index is stale. Null stands for all rows.
 -- Writers only add entries, so none waits for another. Amounts are rounded at random to thousandths of the rows, which
 -- keeps their sum fair, and an index to 1,000 entries however many small writes there are.
-CREATE FUNCTION knn._wear_indexes(owned knn._datasets, came bigint, went bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._wear_indexes(owned knn._datasets, came bigint, went bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     worn record;
     step bigint;
@@ -29,7 +29,7 @@ BEGIN
 END $$;
 
 -- For staged rows that are about to be merged into a table with the same columns, while its triggers are off.
-CREATE FUNCTION knn._wear_by_merge(old knn._datasets, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._wear_by_merge(old knn._datasets, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     point text := format('SELECT %s AS id, %s AS point FROM', knn._field(knn._column_in_role(old.description, 'id')),
                          knn._feature_row(old.description));

@@ -1,7 +1,7 @@
 -- Neighbours into answers.
 
 -- Each voter's weight. Rows that tie for the last place split the places that are left.
-CREATE FUNCTION knn._ballots(hits knn._hit[], k int, settings jsonb)
+CREATE OR REPLACE FUNCTION knn._ballots(hits knn._hit[], k int, settings jsonb)
 RETURNS TABLE (target text, distance float8, weight float8)
 LANGUAGE plpgsql STABLE ROWS 10 AS $$
 DECLARE
@@ -45,7 +45,7 @@ BEGIN
 END $$;
 
 -- Class weights by knn._class_name. Shares are normalised, so `balanced` needs only the sizes of the classes that voted.
-CREATE FUNCTION knn._class_weights(space knn._space, settings jsonb, hits knn._hit[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._class_weights(space knn._space, settings jsonb, hits knn._hit[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := settings -> 'class_weight';
@@ -65,7 +65,7 @@ BEGIN
 END $$;
 
 -- Each label's share of the vote. The winner comes first, and the others by share.
-CREATE FUNCTION knn._tally(space knn._space, settings jsonb, hits knn._hit[], k int)
+CREATE OR REPLACE FUNCTION knn._tally(space knn._space, settings jsonb, hits knn._hit[], k int)
 RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 5 AS $$
 DECLARE
@@ -96,7 +96,7 @@ BEGIN
 END $$;
 
 -- The winning label, or for regression the weighted mean. Null when no row voted.
-CREATE FUNCTION knn._answer(space knn._space, settings jsonb, hits knn._hit[], ask knn._ask) RETURNS text
+CREATE OR REPLACE FUNCTION knn._answer(space knn._space, settings jsonb, hits knn._hit[], ask knn._ask) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hit knn._hit;

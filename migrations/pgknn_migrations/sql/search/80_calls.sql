@@ -1,8 +1,6 @@
 -- What every read does before it searches, and the batch search that the Python client calls.
 
-CREATE TYPE knn._call AS (description jsonb, settings jsonb, space knn._space, ask knn._ask, index knn._indexes);
-
-CREATE FUNCTION knn._call_for(description jsonb, k int, filter jsonb, exact boolean, voting boolean)
+CREATE OR REPLACE FUNCTION knn._call_for(description jsonb, k int, filter jsonb, exact boolean, voting boolean)
 RETURNS knn._call LANGUAGE plpgsql STABLE AS $$
 DECLARE
     settings jsonb := description -> 'settings';
@@ -42,7 +40,7 @@ BEGIN
                index);
 END $$;
 
-CREATE FUNCTION knn._described(dataset text, settings jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._described(dataset text, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := knn._describe(dataset, hold => true);
@@ -50,7 +48,7 @@ BEGIN
     RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
 END $$;
 
-CREATE FUNCTION knn._without(space knn._space, ask knn._ask, id text) RETURNS knn._ask
+CREATE OR REPLACE FUNCTION knn._without(space knn._space, ask knn._ask, id text) RETURNS knn._ask
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF id IS NOT NULL THEN
@@ -59,12 +57,8 @@ BEGIN
     RETURN ask;
 END $$;
 
-CREATE TYPE knn.neighbor AS (rank int, id text, target text, distance float8, data jsonb, exact boolean);
-COMMENT ON TYPE knn.neighbor IS
-    'A row of knn.neighbors. data holds its stored columns, vectors aside. exact is false if an index found it.';
-
 -- SQL for a stored row as jsonb, under the user's column names. Vectors would dwarf the rest.
-CREATE FUNCTION knn._row_data(columns jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._row_data(columns jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     objects text[] := '{}';
@@ -84,7 +78,7 @@ BEGIN
                   array_to_string(objects || array_to_string(pairs, ', '), ') || jsonb_build_object('));
 END $$;
 
-CREATE FUNCTION knn._neighbor_rows(call knn._call, point knn._point) RETURNS SETOF knn.neighbor
+CREATE OR REPLACE FUNCTION knn._neighbor_rows(call knn._call, point knn._point) RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ask knn._ask := call.ask;
@@ -108,7 +102,7 @@ BEGIN
 END $$;
 
 -- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter any number will do.
-CREATE FUNCTION knn._voters(call knn._call, point knn._point, k int) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._voters(call knn._call, point knn._point, k int) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hits knn._hit[] := (knn._nearest(call.space, point, call.ask, call.index)).hits;
@@ -127,7 +121,7 @@ BEGIN
 END $$;
 
 -- Many queries in one call: an object for each, and the components of all their vectors end to end.
-CREATE FUNCTION knn._search(description jsonb, queries jsonb, components real[], leave_out text[], k int,
+CREATE OR REPLACE FUNCTION knn._search(description jsonb, queries jsonb, components real[], leave_out text[], k int,
                             radius float8, filter jsonb, exact boolean, voting boolean)
 RETURNS TABLE (query int, id text, target text, distance float8, count bigint)
 LANGUAGE plpgsql STABLE SET jit = off SET extra_float_digits = 1 SET DateStyle = ISO AS $$

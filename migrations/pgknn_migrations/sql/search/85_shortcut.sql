@@ -4,13 +4,13 @@
 -- cost as much as the search. This one gives the same rows or none, and leaves every refusal to the general route.
 
 -- All that the distances depend on, where that is neither statistics nor weights. Otherwise null.
-CREATE FUNCTION knn._plain(description jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._plain(description jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN description @@ '$.features.size() == 1 && $.settings.feature_weights == null
                                  && ($.settings.scaling == "auto" || $.settings.scaling == "none")'
             THEN (description -> 'features') || (description #> '{settings,metric}') || (description #> '{settings,p}') END;
 
-CREATE VIEW knn._plain_indexes WITH (security_barrier) AS
+CREATE OR REPLACE VIEW knn._plain_indexes WITH (security_barrier) AS
 SELECT d.name, d.relation, d.description, i.id, i.operator, i.k, i.ef_search, i.reason
 FROM knn._datasets d JOIN knn._indexes i ON i.dataset = d.uuid
 WHERE i.accurate AND i.form = 'column' AND NOT i.lossy AND i.width > 64 AND i.plain = knn._plain(d.description)
@@ -18,7 +18,7 @@ WHERE i.accurate AND i.form = 'column' AND NOT i.lossy AND i.width > 64 AND i.pl
   AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 GRANT SELECT ON knn._plain_indexes TO PUBLIC;
 
-CREATE FUNCTION knn._shortcut(dataset text, query anyelement, k int) RETURNS knn._hit[]
+CREATE OR REPLACE FUNCTION knn._shortcut(dataset text, query anyelement, k int) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     index knn._plain_indexes;

@@ -3,7 +3,7 @@
 -- A query is `anycompatible`, which takes jsonb, a vector, an array or a whole row, and reads an uncast literal
 -- as text. JIT is off because every call plans anew, and floats print in full because they travel as text.
 
-CREATE FUNCTION knn.neighbors(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn.neighbors(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                               exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
@@ -31,7 +31,7 @@ END $$;
 COMMENT ON FUNCTION knn.neighbors IS
     'The k stored rows nearest to a query (jsonb, vector, array or literal), by distance and then id.';
 
-CREATE FUNCTION knn.neighbors_of(dataset text, id anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn.neighbors_of(dataset text, id anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                                  exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
@@ -45,7 +45,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION knn.neighbors_of IS 'The k rows nearest to the stored row with this id, itself left out.';
 
-CREATE FUNCTION knn.votes(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn.votes(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                           exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 3 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
@@ -63,14 +63,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION knn.votes IS 'Each label''s share of the vote on a query. The winner comes first.';
 
-CREATE FUNCTION knn._predicted(call knn._call, query anyelement, k int) RETURNS text
+CREATE OR REPLACE FUNCTION knn._predicted(call knn._call, query anyelement, k int) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN CASE WHEN num_nonnulls(query) = 1 THEN
         knn._answer(call.space, call.settings, knn._voters(call, knn._point_of(call.space, query), k), call.ask) END;
 END $$;
 
-CREATE FUNCTION knn.predict(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn.predict(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                             exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 BEGIN
@@ -79,7 +79,7 @@ END $$;
 COMMENT ON FUNCTION knn.predict IS
     'The label that a query''s neighbours vote for, or for regression their mean, as text. Null if no row votes.';
 
-CREATE FUNCTION knn.predict_value(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn.predict_value(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                                   exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE

@@ -64,3 +64,32 @@ CREATE UNLOGGED TABLE knn._workers (
     concurrency int NOT NULL,
     seen_at timestamptz NOT NULL
 );
+
+-- Findings name rows, so a role that row-level security restricts sees no job.
+ALTER TABLE knn._jobs ENABLE ROW LEVEL SECURITY;
+CREATE POLICY readers ON knn._jobs FOR SELECT USING (EXISTS (
+    SELECT FROM knn._job_datasets d
+    WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation)
+));
+CREATE POLICY owners_queue ON knn._jobs FOR INSERT WITH CHECK (EXISTS (
+    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')
+));
+CREATE POLICY owners_change ON knn._jobs FOR UPDATE USING (EXISTS (
+    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE')
+));
+GRANT SELECT, INSERT (dataset, kind, request), UPDATE (replaced, applied_at) ON knn._jobs TO PUBLIC;
+
+CREATE TYPE knn._lease AS (job bigint, part int, lease uuid);
+
+CREATE TRIGGER add_first_part AFTER INSERT ON knn._jobs FOR EACH ROW EXECUTE FUNCTION knn._add_first_part();
+ALTER TABLE knn._jobs ENABLE ALWAYS TRIGGER add_first_part;
+
+-- A cast needs a type of our own. With these, k => 3 is as good as k => ARRAY[3].
+CREATE DOMAIN knn._candidate AS float8;
+CREATE FUNCTION knn._sole_candidate(number anyelement) RETURNS knn._candidate[]  -- defined in sql/
+LANGUAGE sql AS 'SELECT NULL::knn._candidate[]';
+CREATE CAST (smallint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (int AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (bigint AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (numeric AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;
+CREATE CAST (float8 AS knn._candidate[]) WITH FUNCTION knn._sole_candidate AS IMPLICIT;

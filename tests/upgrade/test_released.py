@@ -1,0 +1,157 @@
+"""What a released pgknn stored is all there after an upgrade, in a schema like a new one."""
+
+import os
+import re
+import subprocess
+import sys
+import uuid
+from contextlib import closing
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+
+import pgknn
+from pgknn.store.migrate import migrate, migration_sql
+from pgknn.store.server import Server
+from tests.operations.rig import QUERIES, plants, sql_answers
+from tests.services import ROOT, database
+
+RELEASE = "5d91956"
+
+STORED = [
+    *(
+        f"SELECT r::text FROM knn_data.{name} r ORDER BY id"
+        for name in ("plants", "leaves", "prices", "edited")
+    ),
+    "SELECT * FROM knn.datasets ORDER BY 1",
+    "SELECT id, dataset, kind, request, result, applied_at FROM knn.jobs ORDER BY id",
+    "SELECT job, trial, score, settings FROM knn.trials ORDER BY 1, 2",
+    "SELECT job, rank, id, kind, score FROM knn.findings ORDER BY 1, 2",
+    "SELECT dataset, status, recall, ef_search, index::text FROM knn.indexes ORDER BY 1",
+    "SELECT * FROM priced ORDER BY id",
+    "SELECT id, distance, exact FROM knn.neighbors('leaves', '[1, 2, 0, 1]')",
+    "SELECT relname, relowner, relacl::text FROM pg_class "
+    "WHERE relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace) ORDER BY 1",
+]
+
+
+@pytest.fixture(scope="module")
+def released(stack):
+    """A template database that the release's own client filled, with the roles that use it."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "service", "migrations"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode and not os.environ.get("CI"):
+        pytest.skip(f"needs a clone that has commit {RELEASE}")
+    folder = ROOT / ".released_cache"  # kept, along with the kernels that it compiles
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    path = os.pathsep.join([*(str(folder / each) for each in ("service", "migrations")), str(ROOT)])
+    owner, reader = (f"{role}_{uuid.uuid4().hex[:8]}" for role in ("owner", "reader"))
+    environment = {**os.environ, "PYTHONPATH": path}
+    with database(stack, "template0", name="released") as url:
+        with psycopg.connect(url, autocommit=True) as sql:
+            sql.execute(f"CREATE ROLE {owner}; CREATE ROLE {reader}")
+        fill = [sys.executable, "-m", "tests.upgrade.released", url, owner, reader]
+        subprocess.run(fill, env=environment, check=True)
+        yield SimpleNamespace(owner=owner, reader=reader, environment=environment)
+
+
+@pytest.fixture
+def old_url(stack, released):
+    with database(stack, "released") as url:
+        yield url
+
+
+@pytest.fixture
+def old(old_url):
+    with psycopg.connect(old_url, autocommit=True, prepare_threshold=None) as sql:
+        assert sql.execute("SELECT version_num FROM knn._version").fetchall() == [("0001",)]
+        yield sql
+
+
+def upgrade(url):
+    with closing(Server(url)) as server:
+        assert migrate(server)
+
+
+def stored(sql):
+    found = [sql.execute(query).fetchall() for query in STORED]
+    assert all(found)
+    return found, sql_answers(sql)
+
+
+def catalog(stack, url):
+    """The definition, owner, grants and comment of every object in the schema."""
+    dump = subprocess.check_output(
+        [stack.program("pg_dump"), "--schema-only", "--schema=knn", url], text=True
+    )
+    return sorted(re.sub(r"\n(--|\\(un)?restrict).*", "", each).strip() for each in dump.split("\n-- Name: "))
+
+
+def test_rows_answers_indexes_jobs_and_grants_are_as_they_were(old_url, old, released):
+    before = stored(old)
+    assert {exact for *_, exact in before[1]} == {False}
+    upgrade(old_url)
+    assert stored(old) == before
+    with pgknn.connect(old_url) as db:
+        assert db["plants"].predict(QUERIES).tolist() == [label for label, *_ in before[1]]
+        assert set(db["plants"].settings.feature_weights) == {"height", "soil", "leaf"}
+    priced = old.execute("TABLE priced").fetchall()
+    old.execute(f"SET ROLE {released.reader}")
+    assert old.execute("TABLE priced").fetchall() == priced
+    assert old.execute("SELECT name FROM knn.datasets").fetchall() == [("prices",)]
+
+
+def test_the_catalog_is_that_of_a_new_install(stack, old_url, old, url):
+    upgrade(old_url)
+    assert catalog(stack, old_url) == catalog(stack, url)
+
+
+def test_the_printed_script_upgrades_too(stack, old_url, old, url):
+    with closing(Server(old_url)) as server:
+        psql = [stack.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", old_url]
+        subprocess.run(psql, input=migration_sql(server), text=True, check=True, capture_output=True)
+        assert not migrate(server)
+    assert catalog(stack, old_url) == catalog(stack, url)
+
+
+def test_old_datasets_take_writes_and_finish_their_jobs(old_url, old, released):
+    upgrade(old_url)
+    with pgknn.connect(old_url) as db:
+        ds, jobs = db["plants"], db.jobs("plants").query("kind == 'tune'")
+        done, queued, halfway = (db.job(id) for id in jobs["id"])
+        assert queued.run().trials["k"].tolist() == [3, 5]
+        assert halfway.run().trials["k"].tolist() == [9, 11]
+        assert done.wait().restore()["k"] == ds.settings.k == 7
+        row = plants(1, seed=5).assign(id=1000)
+        ds.upsert(row)
+        assert ds.neighbors(row, algorithm="brute").ids[0, 0] == 1000
+        db["waiting"].upsert(plants(9))
+        assert len(db["waiting"]) == 9
+        old.execute(f"SET ROLE {released.owner}; DELETE FROM knn_data.prices WHERE id = 3; RESET ROLE")
+        assert len(db["prices"]) == 59
+        old.execute("DROP VIEW priced")
+        for name in db.datasets()["name"]:
+            db.drop(name)
+    left = """
+        SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
+        WHERE refobjid = 'knn_data'::regnamespace AND classid <> 'pg_rewrite'::regclass
+    """
+    assert old.execute(left).fetchall() == []
+
+
+def test_each_client_is_told_what_to_do_about_the_other_schema(old_url, old, released):
+    with pytest.raises(pgknn.ServerError, match="Upgrade it with `pgknn migrate`"):
+        pgknn.connect(old_url)
+    code = (
+        "import pgknn, sys; ds = pgknn.connect(sys.argv[1])['leaves']; ds.neighbors([[1, 2, 3, 4]] * 3, "
+        "algorithm='brute'); print(flush=True); input(); ds.neighbors([1, 2, 3, 4], algorithm='brute')"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, "-c", code, old_url]
+    with subprocess.Popen(command, env=released.environment, text=True, **pipes) as client:
+        assert client.stdout.readline() == "\n"
+        upgrade(old_url)
+        assert "pip install --upgrade pgknn" in client.communicate("\n")[1]
