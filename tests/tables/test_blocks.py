@@ -73,6 +73,7 @@ def test_the_last_row_settles_how_the_first_is_read(usual, last, kind, first, pa
         ("7", "3,7", r"row 61 \(line 62\): 3 is a duplicate id, also in row 4 \(line 5\)"),
         ('"a\nb"', "60,a,b", "Line 122 has 3 cells"),
         ("a", '60,"b', "Line 62 opens a quote"),
+        ('"a\nb"', '"60,b\n61,c', "Line 122 opens a quote"),
         ("a", "60,\0", "NUL byte on line 62"),
         ('"[1,2]"', '60,"[1,nan]"', r"row 61 \(line 62\).*component 1"),
         ('"[1,2]"', '60,"[1,100000001]"', "float32 would damage"),
@@ -112,6 +113,15 @@ def test_messy_csv_reads_alike_wherever_blocks_end():
         header = generator.choice(["", "Title\n"]) + ",".join("abc"[: len(columns)])
         content = generator.choice(["\n", "\r\n", "\r"]).join([header, *lines]) + generator.choice(["", "\n"])
         assert outcome(read, content, generator.randint(1, 40)) == outcome(read, content, WHOLE), content
+
+
+@pytest.mark.parametrize("separator", [",", ", "])
+def test_quoted_cells_come_back_as_written_wherever_blocks_end(separator):
+    cells = ["a\r\nb", 'x",,', 'p, "q"\n, "r', "é\n" * 30 + "é", '"', "a\rb"]
+    quoted = (cell.replace('"', '""') for cell in cells)
+    content = "id,x\r\n" + "".join(f'{number}{separator}"{cell}"\r\n' for number, cell in enumerate(quoted))
+    for block_bytes in range(1, 30):
+        assert values(outcome(read, content, block_bytes), "x") == cells
 
 
 def test_json_lines_read_alike_wherever_blocks_end():

@@ -61,8 +61,8 @@ def read_grid(file: IO[bytes]) -> Grid:
     start = next(number for number, record in enumerate(records) if len(record.cells) == width)
     line = records[start].line
     file.seek(offset + (sum(map(len, top.splitlines(keepends=True)[: line - 1])) if line > 1 else 0))
-    parser = _Parser(delimiter, width, line)
-    columns = gathered(parser.parse(*block) for block in _blocks(file, delimiter.encode(), padded))
+    parser = _Parser(delimiter, width, line, padded)
+    columns = gathered(parser.blocks(file))
     grid = Grid(columns, np.concatenate(parser.lines), delimiter, null_lines=parser.null_lines)
     return _under(records[:start], grid, width)
 
@@ -97,57 +97,53 @@ def _regularity(records: list[_Record]) -> float:
     return sum(len(record.cells) == width for record in records) / len(records)
 
 
-def _blocks(file: IO[bytes], delimiter: bytes, padded: bool) -> Iterator[tuple[bytes, bool]]:
-    """Runs of whole records, without the spaces before quotes if `padded`, and whether each is the last."""
-    opening, quoted = rb' *+"' if padded else b'"', rb'(?:[^"]++|"")*+"'
-    cell = rb"(?:%b%b|(?!%b))[^%b\r\n]*+" % (opening, quoted, opening, delimiter)
-    records = rb"(?:%b(?:[%b]%b)*+(?:\r?\n|\r(?!\Z)))*+" % (cell, delimiter, cell)
-
-    def unpadded(data: bytes) -> bytes:
-        return re.sub(rb'(?<![^%b\r\n]) *("%b)' % (delimiter, quoted), rb"\1", data) if padded else data
-
-    data = file.read(spool.BLOCK_BYTES)
-    while more := file.read(spool.BLOCK_BYTES):
-        if b'"' in data and (found := re.match(records, data)):
-            end = found.end()
-        else:
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        if end:
-            yield unpadded(data[:end]), False
-        elif len(data) > _MAX_RECORD_BYTES:
-            raise InputError(f"{_UNREADABLE} This row never ends: {shown(data[:99].decode(errors='ignore'))}")
-        data = data[end:] + more
-    yield unpadded(data), True
-
-
 class _Parser:
-    """Parses one block after another, and keeps count of the lines."""
+    """Parses one block after another, and keeps count of the lines.
 
-    def __init__(self, delimiter: str, width: int, first_line: int) -> None:
-        self._delimiter, self._names = delimiter, numbered(width)
+    Arrow's `open_csv` will not do: it reads 32 blocks ahead, refuses a record longer than a block, and drops
+    the LF of a quoted CRLF that a block's end splits.
+    """
+
+    def __init__(self, delimiter: str, width: int, first_line: int, padded: bool) -> None:
+        self._delimiter, self._names, self._padded = delimiter, numbered(width), padded
         self._first_line = self._line = first_line
+        # Closes a quote if one is open, and has too many cells. So Arrow rejects a block's last record and
+        # hands over its text, which is this after whatever the block left unfinished.
+        self._sentinel = 'x"' + delimiter * width
+        self._unfinished = b""
         self.lines: list[NDArray[np.int64]] = []
         self.null_lines: list[int] = []
 
-    def parse(self, data: bytes, last: bool) -> list[pa.Array]:
-        table, skipped, ragged = self._read(data)
+    def blocks(self, file: IO[bytes]) -> Iterator[list[pa.Array]]:
+        data = file.read(spool.BLOCK_BYTES)
+        while more := file.read(spool.BLOCK_BYTES):
+            if end := max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1:
+                yield self._parse(data[:end])
+            if len(self._unfinished) + len(data) - end > _MAX_RECORD_BYTES:
+                raise InputError(f"{_UNREADABLE} The row on line {self._line} never ends.")
+            data = data[end:] + more
+        yield self._parse(data if data.endswith(b"\n") else data + b"\n")
+        if self._unfinished:
+            raise InputError(f"Line {self._line} opens a quote that is never closed. Close it or remove it.")
+
+    def _parse(self, data: bytes) -> list[pa.Array]:
+        """The records that end in `data`, which is whole lines."""
+        data = self._unfinished + data
+        if self._padded:  # Arrow sees a quote only at the very start of a cell
+            quoted = rb'(?<![^%b\r\n]) *("[^"]*(?:""[^"]*)*"?)' % self._delimiter.encode()
+            data = re.sub(quoted, rb"\1", data)
+        table, (*odd, last) = self._read(data)
+        self._unfinished = last.text.removesuffix(self._sentinel).encode()
         columns = [contiguous(column) for column in table.columns]
-        spans = np.ones(table.num_rows + len(skipped), np.int64)  # how many lines each record takes
-        kept = np.delete(np.arange(len(spans)), np.array(skipped, np.int64))
-        if b'"' in data and data.count(b"\n", 0, -1) + 1 != len(spans):
-            spans[kept] += sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
+        spans = np.ones(table.num_rows + len(odd), np.int64)  # how many lines each record takes
+        kept = np.delete(np.arange(len(spans)), np.array([row.number - 2 for row in odd], np.int64))
+        for column in columns if b'"' in data else ():
+            if b"\n" in bytes(column.buffers()[2] or b""):
+                spans[kept] += pc.count_substring(column, "\n").to_numpy()
         lines = self._line + np.cumsum(spans) - spans
-        if ragged:
-            raise _ragged(lines[ragged.number - 2], ragged.text, ragged.actual_columns, len(columns))
-        if (
-            last
-            and len(kept)
-            and columns[-1][-1].as_py().endswith("\n")
-            and not data.rstrip().endswith(b'\n"')
-        ):
-            raise InputError(
-                f"Line {lines[kept[-1]]} opens a quote that is never closed. Close it or remove it."
-            )
+        for row in odd:
+            if row.text.strip(self._delimiter + ' \t"\x1a') and not row.text.startswith("# "):
+                raise _ragged(lines[row.number - 2], row.text, row.actual_columns, len(columns))
         if len(columns) == 1 and b'""' in data:
             nulls = (number for number, line in enumerate(data.splitlines(), self._line) if line == b'""')
             self.null_lines += [line for line in nulls if line > self._first_line]
@@ -155,19 +151,16 @@ class _Parser:
         self._line += int(spans.sum())
         return list(map(trimmed, columns))
 
-    def _read(self, data: bytes) -> tuple[pa.Table, list[int], arrow_csv.InvalidRow | None]:
-        """The rows of the usual width, the places of the others, and the first of those that is a fault."""
-        skipped: list[int] = []
-        ragged: list[arrow_csv.InvalidRow] = []
+    def _read(self, data: bytes) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
+        """The rows of the usual width, and the others."""
+        odd: list[arrow_csv.InvalidRow] = []
 
         def on_odd_row(row: arrow_csv.InvalidRow) -> str:
-            if not ragged and row.text.strip(self._delimiter + ' \t"\x1a') and not row.text.startswith("# "):
-                ragged.append(row)
-            skipped.append(row.number - 2)
+            odd.append(row)
             return "skip"
 
         # Behind a line to skip, a first cell that starts like a byte-order mark stays as it is.
-        data = b"".join((b"\n", data, b"" if data.endswith(b"\n") else b"\n"))
+        data = b"".join((b"\n", data, self._sentinel.encode(), b"\n"))
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
@@ -187,7 +180,7 @@ class _Parser:
             )
         except pa.ArrowInvalid as error:
             raise InputError(f"{_UNREADABLE} ({error})") from None
-        return table, skipped, ragged[0] if ragged else None
+        return table, odd
 
 
 def _under(above: list[_Record], grid: Grid, width: int) -> Grid:

@@ -31,7 +31,8 @@ Types = dict[str, pa.DataType | None]
 _WHOLE_OBJECTS = re.compile(rb"(?s).*\}\s*[\r\n](?=\s*\{)")
 # Export escapes a character that needs no escape to say that a string of digits is text.
 _ESCAPE = rb"\\u00(?:3\d|[46]9)"
-_KEY_OF_TEXT = re.compile(rb'[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*"(?:[^"\\]|(?!%b)\\.)*+\\' % _ESCAPE)
+_INSIDE = rb'[^"\\]*(?:\\.[^"\\]*)*?'  # of a string
+_KEY_OF_TEXT = re.compile(rb'[{,]\s*("%b")\s*:\s*"%b%b' % (_INSIDE, _INSIDE, _ESCAPE))
 
 
 def is_json(head: bytes) -> bool:
