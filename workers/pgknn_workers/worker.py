@@ -28,8 +28,9 @@ def serve(concurrency: int | None) -> int:
     """Work until SIGTERM or Ctrl-C, and return the exit status."""
     if missing := [name for name in ("PGKNN_DATABASE_URL", "PGKNN_BROKER_URL") if not os.environ.get(name)]:
         raise InputError(f"A worker needs {' and '.join(missing)}. For the embedded stack, run `pgknn up`.")
-    # Celery prefers this variable to any setting, so another application's must not show through.
-    os.environ["CELERY_BROKER_URL"] = broker.check_url(os.environ["PGKNN_BROKER_URL"])
+    # Celery prefers these variables to any setting, so another application's must not show through.
+    for variable in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
+        os.environ[variable] = broker.check_url(os.environ["PGKNN_BROKER_URL"])
     processes, threads_each = share_cores(threads.count(), concurrency)
     threads.limit(threads_each)
     for kind in kinds.KINDS:

@@ -1,8 +1,9 @@
 """How to reach the Redis that carries Celery's messages."""
 
+import os
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pgknn.errors import InputError
 
@@ -11,13 +12,34 @@ TRANSPORT_OPTIONS = {"global_keyprefix": "pgknn:", "socket_timeout": 4, "socket_
 
 
 def check_url(url: str) -> str:
-    """Refuse a URL in which Celery would not find the password, since it would then print it."""
+    """The URL to give to Celery, which by itself verifies nothing over TLS."""
+    if not _is_well_formed(url):
+        raise InputError(
+            "PGKNN_BROKER_URL should read redis://:password@host:6379/0, the password URL-encoded."
+        )
+    split = urlsplit(url)
+    options = dict(parse_qsl(split.query))
+    if split.scheme != "rediss" and not any(name.startswith("ssl_") for name in options):
+        return url
+    verification = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if verification not in ("required", "optional", "none"):
+        raise InputError(f"In PGKNN_BROKER_URL, ssl_cert_reqs is required or none, not {verification!r}.")
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in options and not os.access(options[name], os.R_OK):
+            raise InputError(f"In PGKNN_BROKER_URL, {name} names no readable file: {options[name]}")
+    options["ssl_cert_reqs"] = verification
+    options.setdefault("ssl_check_hostname", str(verification != "none"))
+    return split._replace(query=urlencode(options)).geturl()
+
+
+def _is_well_formed(url: str) -> bool:
+    """Whether Celery would find one server and its password. A password that it misses, it prints."""
     with suppress(ValueError):
         split = urlsplit(url)
         is_misplaced = "@" in split.path + split.query + split.fragment or "password" in split.query
-        if split.scheme in ("redis", "rediss", "redis+socket") and split.port != 0 and not is_misplaced:
-            return url
-    raise InputError("PGKNN_BROKER_URL should read redis://:password@host:6379/0, the password URL-encoded.")
+        is_one_redis = split.scheme in ("redis", "rediss", "redis+socket") and ";" not in url
+        return is_one_redis and split.port != 0 and not is_misplaced
+    return False
 
 
 def client_of(connection: Any) -> Any:
