@@ -116,7 +116,10 @@ def first_failure(values: pa.Array, passes: Callable[[pa.Array], bool]) -> int:
 
 
 def blanked(values: pa.Array, mask: pa.Array) -> pa.Array:
-    return each(pc.if_else, mask, pa.scalar(None, values.type), values) if mask.true_count else values
+    """Null wherever `mask` is true or null. Not by if_else, which garbles sliced text before Arrow 26."""
+    if not mask.true_count:
+        return values
+    return each(pc.filter, values, pc.or_kleene(pc.invert(mask), pa.scalar(None, pa.bool_())), "emit_null")
 
 
 def filled(values: pa.Array) -> int:
