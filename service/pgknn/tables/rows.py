@@ -82,6 +82,8 @@ def _measured(cells: Cells, column: Column, number: bool, *, label: bool = False
     is_ready = number and cells.values.type == pa.float64()
     column = Column(column.name, "float", "number") if number else column
     values = whole(cells.values) if is_ready else exactly(cells, column, label=label)
+    if column.kind == "vector" and values.null_count:
+        cells.refuse(values.is_null(), "is no vector, and has no distance. Give one, or leave the row out.")
     return finite(cells, values, bounded=True)
 
 
