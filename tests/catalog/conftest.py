@@ -51,7 +51,7 @@ class Session:
         return self.describe()["fit"]
 
     def changes(self, since=None):
-        query = "SELECT to_jsonb(c) FROM knn._changes('d', %s::pg_snapshot) c"
+        query = "SELECT to_jsonb(c) FROM knn._changes('d', %s) c"
         return self(query, since and since["snapshot"])
 
     @contextmanager

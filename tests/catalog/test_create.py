@@ -175,7 +175,7 @@ def test_awkward_names_stay_names(owner, name):
     owner(f"UPDATE knn_data.{quoted} SET {quoted} = 2")
     assert owner.describe(name)["fit"]["statistics"][name]["max"] == 2
     owner("SELECT knn.configure(%s, exclude => '{r}')", name)
-    owner("SELECT knn.refresh(%s)", name)
+    owner("SELECT knn.refresh(%s, discard => true)", name)
     owner(f"GRANT SELECT ON knn_data.{quoted} TO PUBLIC")
     owner.create(f"SELECT 'x' AS {quoted}", name=name, id=None, replace=True)
     owner("SELECT knn.drop(%s)", name)

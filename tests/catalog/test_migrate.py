@@ -63,7 +63,7 @@ def test_an_owner_who_is_no_superuser_needs_only_pgvector_in_any_schema(bare_url
     owner.create(SOURCE, target="y")
     owner("INSERT INTO knn_data.d (x, v, y) VALUES (2.2, '[1,2]', 1)")
     assert owner.rows(NEIGHBORS)[0] == ("6", 0)
-    owner("SELECT knn.refresh('d'); SELECT knn.drop('d')")
+    owner("SELECT knn.refresh('d', discard => true); SELECT knn.drop('d')")
 
 
 @pytest.mark.parametrize(("version", "advice"), [("0000", "pgknn migrate"), ("9999", "upgrade pgknn")])
@@ -93,7 +93,7 @@ def test_a_restored_dump_answers_the_same_and_is_another_version(stack, url, bar
     assert new.changes(before)["version"].rpartition(":")[0] != before["version"].rpartition(":")[0]
     assert new("INSERT INTO knn_data.d (x, v, y) VALUES (1, '[1,1]', 1) RETURNING id") == 6
     assert new.fit()["rows"] == 6
-    new("SELECT knn.refresh('d'); SELECT knn.drop('d')")
+    new("SELECT knn.refresh('d', discard => true); SELECT knn.drop('d')")
 
 
 def test_log_entries_from_a_server_that_ran_further_are_ignored(owner):

@@ -35,7 +35,7 @@ def test_a_reader_describes_its_datasets_until_select_is_revoked(owner, new_role
     reader("COMMIT")
     before = [reader.changes() for _ in range(7)][-1]
     owner(f"REVOKE SELECT ON knn_data.d FROM {reader.role}")
-    reader.refused("42501", "SELECT knn._changes('d', %s::pg_snapshot)", before["snapshot"])
+    reader.refused("42501", "SELECT knn._changes('d', %s)", before["snapshot"])
 
 
 @pytest.mark.parametrize("call", [*CHANGES, "create('d', 'SELECT 1 x', replace => true)"])

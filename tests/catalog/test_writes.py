@@ -225,3 +225,65 @@ def test_writers_and_reconfiguring_never_fail_each_other(owner, connect):
             writer.result()
     assert revisions == sorted(set(revisions))
     assert owner.fit()["statistics"] == owner("SELECT knn._summarise(knn._describe('d'), 'robust')")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "UPDATE knn_data.d SET x = x, y = 'other'",
+        "UPDATE knn_data.d SET note = 'seen'",
+        "INSERT INTO knn_data.d (x) VALUES (7)",
+    ],
+)
+def test_a_small_dataset_is_not_refitted_by_a_write_that_cannot_change_its_statistics(owner, write):
+    source = "SELECT i::float8 AS x, 'a' AS y, '' AS note FROM generate_series(1, 5) i"
+    fit = owner.create(source, target="y", exclude=["note"])["fit"]
+    owner(write)
+    assert owner.fit() == fit
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+@pytest.mark.parametrize(
+    ("rows", "before", "write"),
+    [(1100, 1100, INSERT.format(1)), (0, 0, INSERT.format(1000))],
+    ids=["past the threshold", "first loads"],
+)
+def test_of_many_writers_that_find_a_refit_due_one_makes_it(owner, connect, level, rows, before, write):
+    owner.line(rows)
+    owner(INSERT.format(before))
+    writers = [connect() for _ in range(4)]
+    for writer in writers:
+        writer(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
+    refits = []
+    for writer in writers:
+        writer(write)
+        refits.append(writer("SELECT count(*) FROM knn._fits WHERE xid = pg_current_xact_id()"))
+        if writer is writers[2] and rows:  # the last one comes late, with an old snapshot
+            writers[0]("COMMIT")
+    assert refits == [1, 0, 0, 0]
+
+
+def test_writers_refit_once_for_each_constant_column_that_they_make_vary(owner, connect):
+    owner.create("SELECT i::float8 AS x, 0::float8 AS c, 0::float8 AS e FROM generate_series(1, 1100) i")
+    writers, refits = [connect() for _ in range(3)], []
+    for writer, column in zip(writers, "cce", strict=True):
+        writer(f"BEGIN; INSERT INTO knn_data.d ({column}) VALUES (1)")
+        refits.append(writer("SELECT count(*) FROM knn._fits WHERE xid = pg_current_xact_id()"))
+    for writer in writers:
+        writer("COMMIT")
+    assert refits == [1, 0, 1]
+    assert [owner.fit()["statistics"][column]["max"] for column in "ce"] == [1, 1]
+
+
+def test_statistics_follow_the_writes_of_an_owner_under_forced_row_security(owner, admin):
+    owner.line(1)
+    owner(
+        "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;"
+        "CREATE POLICY few ON knn_data.d USING (x < 3) WITH CHECK (true)"
+    )
+    for rows in (2, 3):
+        owner(INSERT.format(1))
+        assert (admin.fit()["rows"], admin.fit()["statistics"]["x"]["max"]) == (rows, 5)
+    assert admin("SELECT id FROM knn.neighbors('d', '[4]')") == "1"
+    owner("SELECT knn.configure('d', scaling => 'robust'); SELECT knn.refit('d')")
+    assert (owner.fit()["rows"], admin("SELECT rows FROM knn._readable")) == (1, 3)

@@ -18,7 +18,7 @@ def page(pytestconfig):
 
 
 def test_the_page_names_every_verb(page):
-    for verb in (verb.__name__ for family in VERBS.values() for verb in family):
+    for verb in (verb.__name__.replace("_", "-") for family in VERBS.values() for verb in family):
         assert re.search(rf"pgknn {verb}\b|`{verb}`", page), verb
 
 

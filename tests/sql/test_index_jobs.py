@@ -86,7 +86,7 @@ def test_a_stale_index_is_never_used_and_is_rebuilt(db, server, sql, ask):
 
     for change in (
         lambda: ds.configure(metric="manhattan"),
-        lambda: ds.upsert([{"a": 9.0, "b": 9.0, "y": "q"}]),
+        lambda: ds.upsert([{"a": 9.0, "b": 9.0, "y": "q"}] * 30),
     ):
         before = set(objects(sql))
         change()

@@ -95,7 +95,33 @@ def test_a_job_that_finds_the_table_empty_does_not_lose_the_index_for_good(serve
     with pytest.raises(Error, match="too few"):
         ask.index(server)
     sql.execute(insert(1, 20))
-    assert run_here(server, *queued(sql)).result["rows"] == 20
+    assert queued(sql) == []  # so few are scanned anyway
+    sql.execute(insert(21, 1000))
+    assert len(queued(sql)) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "hnsw"])
+def test_writes_that_change_a_small_datasets_scaling_queue_no_job(db, server, sql, ask, algorithm):
+    ds = db.create("d", [{"x": x / 2, "z": x % 7} for x in range(80)], algorithm=algorithm)
+    ask.index(server)
+    for id in queued(sql):
+        run_here(server, id)
+    for x in range(5):
+        ds.upsert({"x": x, "z": 9})
+    assert queued(sql) == []
+    assert ask.neighbors([0, 9], k=1)[0]["id"] == "80"
+
+
+def test_a_dropped_index_leaves_nothing_behind_and_does_not_come_back(db, server, sql, ask, indexed):
+    ds = db["d"]
+    waiting = ds.create_index()
+    ds.drop_index()
+    assert (waiting.status, ask.status(), ds.settings.algorithm) == ("cancelled", None, "auto")
+    assert not sql.execute("SELECT FROM pg_class WHERE relname LIKE '%hnsw%'").rowcount
+    sql.execute(insert(61, 200))
+    ds.configure(metric="cosine")
+    assert (queued(sql), is_scanned(sql)) == ([], True)
+    assert ask.index(server)["rows"] == 200
 
 
 def test_writes_too_small_to_record_add_up_on_a_large_index(sql, ask, indexed):

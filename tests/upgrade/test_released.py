@@ -142,6 +142,17 @@ def test_old_datasets_take_writes_and_finish_their_jobs(old_url, old, released):
     assert old.execute(left).fetchall() == []
 
 
+@pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+def test_a_refresh_knows_of_the_writes_made_before_the_upgrade(old_url, old):
+    upgrade(old_url)
+    old.execute("UPDATE sales SET price = 4 WHERE id = 5")
+    with pgknn.connect(old_url) as db:
+        db["prices"].refresh()
+        assert db["prices"].get([5])["price"][0] == 4
+        with pytest.raises(pgknn.InputError, match="to 1 row, such as id 2"):
+            db["edited"].refresh()
+
+
 def test_each_client_is_told_what_to_do_about_the_other_schema(old_url, old, released):
     with pytest.raises(pgknn.ServerError, match="Upgrade it with `pgknn migrate`"):
         pgknn.connect(old_url)

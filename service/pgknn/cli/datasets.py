@@ -118,11 +118,23 @@ def refit(name: Name) -> None:
     output.say(f"Refitted {name}.")
 
 
-def refresh(name: Name) -> None:
+def refresh(
+    name: Name,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Undo writes made to the dataset itself.")
+    ] = False,
+) -> None:
     """Copy the rows of the source query again."""
     with opened(name) as dataset:
-        dataset.refresh()
+        dataset.refresh(discard=discard)
         output.say(f"Refreshed {name}: {counted(len(dataset), 'row')}.")
+
+
+def drop_index(name: Name) -> None:
+    """Drop a dataset's index, and queue no other."""
+    with opened(name) as dataset:
+        dataset.drop_index()
+    output.say(f"Dropped the index of {name}.")
 
 
 def drop(name: Name) -> None:

@@ -35,7 +35,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.smooth,
         answers.plot,
     ],
-    "Jobs": [jobs.tune, jobs.index, jobs.audit],
+    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit],
     "Servers": [
         servers.up,
         servers.down,
@@ -60,7 +60,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     )
     app.callback()(_pgknn)
     families = {verb: family for family, verbs in VERBS.items() for verb in verbs}
-    called = [verb for verb in families if verb.__name__ in arguments[:1]]
+    called = [verb for verb in families if verb.__name__.replace("_", "-") in arguments[:1]]
     for verb in called or families:
         settings = PASSED_ON if verb is servers.sql else None
         app.command(rich_help_panel=families[verb], context_settings=settings)(verb)

@@ -85,9 +85,12 @@ class Dataset:
         """Take the scaling statistics and fill values from the rows as they are now."""
         self._call("refit")
 
-    def refresh(self) -> None:
-        """Run the dataset's source query again, and replace its rows with the result."""
-        self._call("refresh")
+    def refresh(self, *, discard: bool = False) -> None:
+        """Run the dataset's source query again, and replace its rows with the result.
+
+        It is refused if that would undo writes to the dataset itself, unless `discard` is true.
+        """
+        self._call("refresh", discard)
         with self._server.connection() as connection:
             point_out(catalog.describe(connection, self.name).description["notes"])
 
@@ -207,6 +210,10 @@ class Dataset:
         """Queue the building of a pgvector HNSW index, which is used if its measured recall reaches this."""
         id = self._call("create_index", number("recall", recall, least=0))
         return job.Job(self._server, id, self._stack)
+
+    def drop_index(self) -> None:
+        """Drop the index and cancel its jobs. None is queued again until you ask for one."""
+        self._call("drop_index")
 
     def audit(self, min_score: float | None = None, limit: int | None = None) -> job.Job:
         """Queue a search for suspect labels, conflicting duplicates and outliers. It changes no row."""

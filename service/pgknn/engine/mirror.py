@@ -91,7 +91,7 @@ class Mirror:
             self.state = replace(state, snapshot=None, derived={})
 
     def _renew(self, connection: Connection, old: State | None, changes: Changes) -> State:
-        same = old is not None and old.version == changes.version and not (changes.secured or old.secured)
+        same = old is not None and old.version == changes.version and not (changes.reload or old.secured)
         entry = old.entry if old and same else catalog.describe(connection, self.name)
         state = State(entry, changes.version, changes.moment, changes.secured)
         if old is None or changes.reload or changes.secured or not _same_rows(old, state):

@@ -132,8 +132,9 @@ def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:
     """Call this first in a transaction: a snapshot older than a TRUNCATE would see no rows."""
     try:
         if mode == "ACCESS EXCLUSIVE":  # in the order that configure and replace take their locks
-            call(connection, "_lock_name", name)
-        connection.execute(sql.SQL("LOCK TABLE {} IN {} MODE").format(table_of(name), sql.SQL(mode)))
+            connection.execute("SELECT knn._lock_table((knn._take(%s)).relation)", [name])
+        else:
+            connection.execute(sql.SQL("LOCK TABLE {} IN {} MODE").format(table_of(name), sql.SQL(mode)))
     except (psycopg.errors.UndefinedTable, psycopg.errors.InsufficientPrivilege):
         connection.rollback()
         describe(connection, name)  # its error says more

@@ -47,9 +47,11 @@ def is_awaited(server: Server, name: str) -> bool:
     """Whether something waits to drop, empty or alter the table. All who come after it wait too."""
     query = """
         SELECT EXISTS (
-            SELECT FROM pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
-            WHERE relation = to_regclass(knn._table_name(%s)) AND NOT granted
-              AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))
+            SELECT FROM to_regclass(knn._table_name(%s)) AS wanted,
+                pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
+            WHERE locktype = 'advisory' AND (classid::bigint << 32) + objid::bigint = knn._waiting_key(wanted)
+               OR relation = wanted AND NOT granted
+                  AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))
     """
     with server.connection() as connection:
         return bool(connection.execute(query, [name]).fetchall()[0][0])

@@ -33,21 +33,40 @@ BEGIN
                  WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
 END $$;
 
--- Postgres cannot be made to refuse a rename, so this explains one. Columns added at the end do no harm.
+-- What the columns that knn._guard protects are called now. Null once a DROP ... CASCADE has taken the guard along.
+CREATE OR REPLACE FUNCTION knn._guarded_columns(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT ARRAY(SELECT attname FROM pg_catalog.pg_attribute
+                         WHERE attrelid = relation AND attnum = ANY (tgattr) ORDER BY attnum)
+            FROM pg_catalog.pg_trigger WHERE tgrelid = relation AND starts_with(tgname, '_knn_: '));
+END $$;
+
+-- Raises after DDL that Postgres cannot be made to refuse. Added columns do no harm. An empty layout checks no column.
 CREATE OR REPLACE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    columns name[] := knn._layout_of(relation);
+    relative regclass;
+    lost text;
 BEGIN
     IF relation IS DISTINCT FROM to_regclass(knn._table_name(dataset)) THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset, relation),
             HINT = format('Name it %s again, or drop the dataset.', knn._table_name(dataset));
-    ELSIF columns[:cardinality(layout)] <> layout AND NOT columns @> layout THEN
+    END IF;
+    SELECT inhparent INTO relative FROM pg_catalog.pg_inherits WHERE inhrelid = relation
+    UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = relation LIMIT 1;
+    IF FOUND THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('The table of dataset "%s" no longer has the column %s.', dataset,
-                             knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(columns)))),
-            HINT = 'If it was renamed, rename it back. Otherwise replace or drop the dataset.';
+            MESSAGE = format('The table of dataset "%s" is a parent or child of %s, and pgknn would miss writes to that.',
+                             dataset, relative),
+            HINT = 'Part them with ALTER TABLE ... NO INHERIT or DETACH PARTITION.';
+    ELSIF layout <> '{}' AND knn._guarded_columns(relation) IS DISTINCT FROM layout THEN
+        lost := knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(knn._layout_of(relation))));
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('The table of dataset "%s" %s.', dataset,
+                             coalesce('no longer has the column ' || lost, 'has had columns swapped or replaced')),
+            HINT = CASE WHEN lost IS NULL THEN 'Call refit, which checks and adopts the columns as they are now.'
+                        ELSE 'If it was renamed, rename it back. Otherwise replace or drop the dataset.' END;
     END IF;
 END $$;
 
@@ -71,7 +90,7 @@ BEGIN
     IF seen.description ? 'labels' THEN
         seen.description := knn._with_present_labels(seen.description, seen.relation);
     END IF;
-    IF seen.secured THEN  -- the stored statistics would tell of hidden rows
+    IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows, or could not be taken
         SELECT rows INTO seen.rows FROM knn._count_rows(seen.description, knn._table_name(name));
         seen.statistics := knn._summarise(seen.description, seen.description #>> '{settings,scaling}');
     END IF;

@@ -35,13 +35,51 @@ BEGIN
     RETURN owned;
 END $$;
 
--- A concurrent index build waits for every older snapshot, this statement's included, so waiting for it deadlocks.
--- Asking again makes the build the one to give way, and its job tries again.
-CREATE OR REPLACE FUNCTION knn._lock_table(relation regclass, mode text DEFAULT 'ACCESS EXCLUSIVE') RETURNS void LANGUAGE plpgsql AS $$
+-- The SET clause undoes the timeout on return.
+CREATE OR REPLACE FUNCTION knn._try_lock(relation regclass, mode text, milliseconds int) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 BEGIN
+    PERFORM set_config('lock_timeout', milliseconds::text, true);
     EXECUTE format('LOCK TABLE %s IN %s MODE', relation, mode);
-EXCEPTION WHEN deadlock_detected THEN
-    EXECUTE format('LOCK TABLE %s IN %s MODE', relation, mode);
+    RETURN true;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    RETURN false;
+END $$;
+
+-- The key of the advisory lock by which an index job knows, between two tries, that a session wants the table.
+CREATE OR REPLACE FUNCTION knn._waiting_key(relation oid) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hashtextextended('pgknn waits for ' || relation::text, 0) & 9223372036854775807;
+
+-- Every query on a table queues behind a session that waits to lock it. So this waits briefly, lets them pass, and asks
+-- again, for as long as lock_timeout allows or else for a minute.
+CREATE OR REPLACE FUNCTION knn._lock_table(relation regclass, mode text DEFAULT 'ACCESS EXCLUSIVE') RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    patience interval := coalesce(nullif(current_setting('lock_timeout')::interval, '0'), '1 min');
+    deadline timestamptz := clock_timestamp() + patience;
+    tries int := 1;
+    holders int[];
+BEGIN
+    -- Longer tries outlast a stream of overlapping queries.
+    WHILE NOT knn._try_lock(relation, mode, least(50 * tries, 500)) LOOP
+        PERFORM pg_advisory_xact_lock_shared(knn._waiting_key(relation));
+        holders := ARRAY(SELECT DISTINCT pid FROM pg_locks l JOIN pg_database d ON d.oid = l.database AND datname = current_database()
+                         WHERE l.relation = _lock_table.relation AND granted AND pid <> pg_backend_pid());
+        -- No try is long enough for Postgres to find a deadlock. An index build, which waits for snapshots, gives way.
+        IF EXISTS (SELECT FROM pg_locks WHERE pid = ANY (holders) AND NOT granted AND locktype <> 'virtualxid'
+                                          AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) THEN
+            RAISE deadlock_detected USING
+                MESSAGE = format('A transaction that uses %s waits for this one, which needs the table to itself.', relation),
+                HINT = 'Run it again.';
+        ELSIF clock_timestamp() > deadline THEN
+            RAISE lock_not_available USING
+                MESSAGE = format('This change needs %s to itself, but it stayed in use for %s s. Nothing was changed.',
+                                 relation, date_part('epoch', patience)),
+                HINT = format('End the open transaction (process %s in pg_stat_activity), then try again.',
+                              array_to_string(holders, ', '));
+        END IF;
+        PERFORM pg_sleep(least(0.05 * tries, 0.5));
+        tries := tries + 1;
+    END LOOP;
 END $$;
 
 -- Stops the build of a pgknn index that is about to be useless, rather than wait minutes for it to end.
@@ -60,6 +98,7 @@ BEGIN
     IF NOT row_security_active(relation) THEN
         RETURN NULL;
     END IF;
+    PERFORM knn._lock_table(relation);
     EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', relation);
     RETURN relation;
 END $$;

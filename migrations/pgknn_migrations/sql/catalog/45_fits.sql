@@ -59,17 +59,38 @@ BEGIN
     END;
 END $$;
 
--- Refits as part of a write. An owner whom FORCE ROW LEVEL SECURITY keeps from some rows must call knn.refit.
+-- Refits as part of a write. An owner whom FORCE ROW LEVEL SECURITY keeps from some rows cannot, and records a fit with
+-- no rows instead: until the next real one, each reader takes the statistics itself.
 CREATE OR REPLACE FUNCTION knn._refit_in_passing(owned knn._datasets, is_final boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     fit knn._fits;
 BEGIN
-    IF NOT row_security_active(owned.relation) THEN
+    IF row_security_active(owned.relation) THEN
+        SELECT true, false, '{}', 0 INTO fit.small, fit.labelled, fit.statistics, fit.counted_from;
+        PERFORM knn._record_fit(owned, fit);
+    ELSE
         fit := knn._fit_of(owned.description, knn._table_name(owned.name));
         fit.snapshot := CASE WHEN NOT is_final THEN fit.snapshot END;
         PERFORM knn._record_fit(owned, fit);
-        PERFORM knn._space_changed(owned.name);
+        PERFORM knn._space_changed(owned.name, by_write => true);
     END IF;
+END $$;
+
+-- Of the writers that find a large dataset's fit outdated for one reason, only the first refits: the one to whom this
+-- says true. `varied` names the constant features that its rows made vary.
+CREATE OR REPLACE FUNCTION knn._claim_refit(fit knn._fits, varied text[]) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    latest knn._fits;
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(hashtextextended(concat('pgknn refit ', fit.id, varied), 0)) THEN
+        RETURN false;
+    END IF;
+    -- Under REPEATABLE READ this raises if another writer has replaced the fit.
+    PERFORM FROM knn._fits f WHERE (f.dataset, f.basis, f.id) = (fit.dataset, fit.basis, fit.id) FOR KEY SHARE SKIP LOCKED;
+    latest := knn._current_fit(fit.dataset);
+    RETURN latest.id = fit.id OR latest.small OR latest.constants ?| varied;
+EXCEPTION WHEN serialization_failure THEN
+    RETURN fit.small OR varied <> '{}';
 END $$;
 
 -- Transactions that refit side by side each miss the other's rows. So they take turns as they commit, and the
@@ -88,9 +109,12 @@ BEGIN
     PERFORM set_config('lock_timeout', ceil(date_part('epoch', current_setting('deadlock_timeout')::interval) * 500)::text, true);
     PERFORM pg_advisory_xact_lock(hashtextextended('pgknn fit ' || dataset_id, 0));
     SELECT * INTO owned FROM knn._datasets WHERE uuid = dataset_id;
-    IF (knn._current_fit(owned.uuid)).id <> ours.id OR (ours.small AND EXISTS (
+    IF EXISTS (
+        SELECT FROM knn._fits WHERE dataset = dataset_id AND xid <> ours.xid
+            AND ((basis, id) > (ours.basis, ours.id) OR knn._committed_between(xid, ours.snapshot, pg_current_snapshot()))
+    ) OR (ours.small AND EXISTS (
         SELECT FROM knn._log WHERE dataset = dataset_id AND xid >= pg_snapshot_xmin(ours.snapshot) AND xid <> ours.xid
-            AND knn._committed_between(xid, ours.snapshot, pg_current_snapshot())
+            AND changed > 0 AND knn._committed_between(xid, ours.snapshot, pg_current_snapshot())
     )) THEN
         PERFORM knn._refit_in_passing(knn._written_dataset(owned.relation), is_final => true);
     END IF;

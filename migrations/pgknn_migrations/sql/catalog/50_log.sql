@@ -59,24 +59,40 @@ BEGIN
     RETURN before.total + changed;
 END $$;
 
+-- For a change that pgknn itself made to every row.
 CREATE OR REPLACE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
-    INSERT INTO knn._log (dataset) VALUES (dataset_id);
+    INSERT INTO knn._log (dataset, is_edit) VALUES (dataset_id, false);
 END;
 
--- A client's one round trip: its rights, and what has happened since the snapshot of its last call.
--- `version` ends in ":" and the revision. What comes before differs for a replaced dataset, a renamed enum
--- value, and a restored or restarted server, where `since` means nothing and no row may be kept.
-CREATE OR REPLACE FUNCTION knn._changes(name text, since pg_snapshot, OUT version text, OUT snapshot pg_snapshot,
-                             OUT reload boolean, OUT ids text[], OUT secured boolean)
+-- A value that changes with any DDL that can change what a table's columns hold without a logged write: one that
+-- alters its columns, name, triggers, parents or children. Null while a trigger is off, so that writes go unlogged.
+CREATE OR REPLACE FUNCTION knn._definition_mark(dataset text, relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT concat_ws(',', sum(t.xmin::text::bigint), relation = to_regclass(knn._table_name(dataset)),
+                         (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE attrelid = relation AND attnum > 0),
+                         EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation))
+        FROM pg_catalog.pg_trigger t WHERE tgrelid = relation AND starts_with(tgname, '_knn_')
+        HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4);
+END $$;
+
+-- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given, which
+-- is Postgres's snapshot and the table's definition mark. `version` ends in ":" and the revision. What comes before differs
+-- for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be kept.
+CREATE OR REPLACE FUNCTION knn._changes(name text, last_snapshot text, OUT version text, OUT snapshot text,
+                                        OUT reload boolean, OUT ids text[], OUT secured boolean)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    now pg_snapshot := pg_current_snapshot();
+    since pg_snapshot := split_part(last_snapshot, '/', 1);
     dataset_id uuid;
+    relation regclass;
+    mark text;
     written bigint;
 BEGIN
-    snapshot := pg_current_snapshot();
     -- Recovery from a backend's crash keeps the postmaster and may use transaction ids again. It resets the statistics.
-    SELECT r.uuid, r.secured,
+    SELECT r.uuid, r.relation, r.secured,
            concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()),
                   '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), '/', (
                       -- Renaming an enum's value changes rows without writing them.
@@ -84,25 +100,30 @@ BEGIN
                       WHERE e.enumtypid = ANY (ARRAY(SELECT refobjid FROM pg_catalog.pg_depend
                                                      WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.relation))
                   ), ':', r.revision)
-    INTO dataset_id, secured, version FROM knn._readable r WHERE r.name = _changes.name;
+    INTO dataset_id, relation, secured, version FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN
         PERFORM knn._not_found(name);
-    END IF;
-    reload := since IS NULL OR secured OR pg_snapshot_xmax(since) > pg_snapshot_xmax(snapshot);
-    IF NOT reload AND pg_is_in_recovery() THEN  -- a standby's snapshots do not list the transactions under way
-        since := concat(pg_snapshot_xmin(since), ':', pg_snapshot_xmin(since), ':');
-    END IF;
-    IF reload OR since::text = snapshot::text THEN
+    ELSIF since::text = now::text AND NOT pg_is_in_recovery() THEN
+        snapshot := last_snapshot;
+        reload := secured;
         RETURN;
+    END IF;
+    mark := knn._definition_mark(name, relation);
+    snapshot := concat(now, '/', mark);
+    reload := (secured OR mark <> split_part(last_snapshot, '/', 2) OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
+    IF reload THEN
+        RETURN;
+    ELSIF pg_is_in_recovery() THEN  -- a standby's snapshots do not list the transactions under way
+        since := concat(pg_snapshot_xmin(since), ':', pg_snapshot_xmin(since), ':');
     END IF;
 
     SELECT coalesce(bool_or(l.ids IS NULL) OR sum(l.written) > 100000, false), sum(l.written) INTO reload, written
     FROM knn._readable_log l
     WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
-        AND (knn._committed_between(l.xid, since, snapshot) OR (l.pruned AND l.xid < pg_snapshot_xmin(snapshot)));
+        AND (knn._committed_between(l.xid, since, now) OR (l.pruned AND l.xid < pg_snapshot_xmin(now)));
     IF written > 0 AND NOT reload THEN
         ids := ARRAY(SELECT DISTINCT unnest(l.ids) FROM knn._readable_log l
                      WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
-                         AND knn._committed_between(l.xid, since, snapshot));
+                         AND knn._committed_between(l.xid, since, now));
     END IF;
 END $$;

@@ -39,16 +39,16 @@ BEGIN
     RETURN owned;
 END $$;
 
--- SQL for whether the row `r` makes a constant feature vary, or gives an empty one its first value.
+-- SQL for the names of the constant features that the rows `r` make vary, or give their first value.
 CREATE OR REPLACE FUNCTION knn._variation_test(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT string_agg(CASE
+        SELECT 'array_remove(ARRAY[' || string_agg(format('CASE WHEN bool_or(%s) THEN %L END', CASE
             WHEN axes -> '1' = 'null' THEN knn._field(col) || ' IS NOT NULL'
             WHEN col ->> 'kind' <> 'vector' THEN format('knn._varies(%s, %L)', knn._stored_number(col), axes ->> '1')
             ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, was) WHERE knn._varies(x, was))',
                         knn._field(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, dims) axis))
-        END, ' OR ')
+        END, col ->> 'name'), ', ') || '], NULL)'
         FROM knn._feature_columns(description) col, jsonb_extract_path(constants, col ->> 'name') axes,
             CAST(col ->> 'dims' AS int) dims
         -- `auto` scales a vector as a whole, which is constant only if every component is.
@@ -97,8 +97,8 @@ BEGIN
         ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
         tally,
         -- Values are measured only once all are known to be measurable.
-        coalesce('CASE WHEN ' || culprit || ' IS NULL THEN EXISTS (SELECT FROM new_rows r WHERE ' || counts
-                 || ' AND (' || varied || ')) END', 'NULL'),
+        coalesce('CASE WHEN ' || culprit || ' IS NULL THEN (SELECT ' || varied || ' FROM new_rows r WHERE ' || counts || ') END',
+                 'NULL'),
         coalesce(culprit, 'NULL'), source);
 END $$;
 
@@ -141,8 +141,11 @@ BEGIN
     PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned.description, write.last_id),
             knn._mark_incomplete(owned.uuid);
     changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
-    is_due := operation = 'TRUNCATE' OR fit.small OR changed > fit.rows OR write.varied IS TRUE;
-    IF NOT is_due AND operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(owned.relation) THEN
+    IF operation = 'TRUNCATE' OR fit.small AND knn._is_small(write.changed) THEN
+        is_due := write.changed IS DISTINCT FROM 0;
+    ELSIF fit.small OR changed > fit.rows OR write.varied <> '{}' THEN
+        is_due := knn._claim_refit(fit, coalesce(write.varied, '{}'));
+    ELSIF operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(owned.relation) THEN
         EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', owned.relation) INTO is_due;
     END IF;
     IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits

@@ -93,3 +93,35 @@ BEGIN
     END IF;
     RETURN dataset_id IS NOT NULL;
 END $$;
+
+-- The name of a column that DDL by hand has removed, retyped or, for the id, left without its key. Null if there is none.
+CREATE OR REPLACE FUNCTION knn._altered_column(owned knn._datasets) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    columns jsonb := knn._columns_of(owned.relation, '{}');
+BEGIN
+    RETURN (
+        SELECT was ->> 'name' FROM jsonb_array_elements(owned.description -> 'columns') was
+        WHERE NOT columns @> jsonb_build_array(jsonb_build_object('stored', was -> 'stored', 'sql_type', was -> 'sql_type'))
+           OR was -> 'name' = owned.description -> 'id' AND NOT EXISTS (
+               SELECT FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND conkey = ARRAY[attnum]
+               WHERE conrelid = owned.relation AND contype = 'p' AND attname = was ->> 'stored')
+        LIMIT 1);
+END $$;
+
+-- Attaches a table again after DDL by hand, if its columns are still of the types described. Returns its catalog row.
+CREATE OR REPLACE FUNCTION knn._reattach(owned knn._datasets) RETURNS knn._datasets LANGUAGE plpgsql AS $$
+DECLARE
+    unfit text;
+BEGIN
+    PERFORM knn._lock_table(owned.relation);
+    unfit := knn._altered_column(owned);
+    IF unfit IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('The table of dataset "%s" no longer has the column "%s" as it was made.', owned.name, unfit),
+            HINT = 'Give the column back its name and type, and the id its primary key. Or replace the dataset.';
+    END IF;
+    UPDATE knn._datasets SET layout = ARRAY(SELECT stored FROM unnest(knn._layout_of(relation)) stored WHERE stored = ANY (layout))
+    WHERE uuid = owned.uuid RETURNING layout INTO owned.layout;
+    PERFORM knn._detach(owned), knn._attach(owned);
+    RETURN owned;
+END $$;

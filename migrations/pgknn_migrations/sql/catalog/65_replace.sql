@@ -105,7 +105,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._take_place(old knn._datasets, made knn._datasets, keep_table boolean) RETURNS knn._datasets
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF knn._has_same_columns(old.description, made.description) AND knn._layout_of(old.relation) @> old.layout THEN
+    IF knn._has_same_columns(old.description, made.description) AND knn._altered_column(old) IS NULL THEN
         made.key := old.key;
         IF old.description -> 'generated_id' = 'true' THEN
             EXECUTE format('ALTER SEQUENCE %s RESTART', knn._id_sequence(old.description));

@@ -1,4 +1,4 @@
--- Creating, refreshing, configuring, refitting, dropping and listing datasets.
+-- Creating, configuring, refitting, dropping and listing datasets.
 
 -- Shows the notes, and returns a line that says what the dataset was taken for.
 CREATE OR REPLACE FUNCTION knn._announce(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -50,80 +50,6 @@ END $$;
 COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
 
--- The dataset's options once its source has these columns. Those that it only stored may go, but not a feature.
-CREATE OR REPLACE FUNCTION knn._options_among(description jsonb, columns text[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    gone text[] := knn._names(to_jsonb(knn._column_names(description -> 'columns')) - columns);
-    lost text[] := knn._names((description -> 'features') - columns);
-BEGIN
-    IF lost <> '{}' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('Dataset "%s" compares %s, which its source no longer has.', description ->> 'name', knn._quoted_list(lost)),
-            HINT = 'Mend the source, exclude the column with configure, or create the dataset again with replace.';
-    END IF;
-    RETURN (description -> 'options') || (
-        SELECT coalesce(jsonb_object_agg(key, to_jsonb(knn._names(value)) - gone), '{}')
-        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'));
-END $$;
-
-CREATE OR REPLACE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
-DECLARE
-    old knn._datasets := knn._take(dataset);
-    options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
-        || jsonb_build_object('task', old.description -> 'task', 'settings', old.description -> 'settings',
-                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'generated_id' ELSE 'id' END,
-                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'true' ELSE old.description -> 'id' END));
-    copied record;
-    kept jsonb;
-    prepared record;
-    made knn._datasets;
-    is_same boolean;
-    lifted regclass;
-BEGIN
-    IF NOT options ? 'source' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('Dataset "%s" was not made from a table or query, so there is nothing to run again.', dataset),
-            HINT = 'Write to it, or create it again with replace.';
-    END IF;
-    PERFORM knn._check_table(dataset, old.relation, old.layout);
-    copied := knn._stage_query(dataset, options);
-    -- Callers' queries lack any column that was not a feature until now.
-    kept := knn._options_among(old.description, knn._column_names(copied.staged -> 'columns')) || jsonb_build_object(
-        'latecomers', to_jsonb(knn._column_names(copied.staged -> 'columns'))
-            - knn._names(old.description -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'));
-    -- configure may since have excluded a column that features names.
-    prepared := knn._prepare(dataset, copied.staged, knn._without_nulls(copied.options || jsonb_build_object(
-        'latecomers', kept -> 'latecomers', 'exclude', kept -> 'exclude', 'categorical', kept -> 'categorical',
-        'features', (kept -> 'features') - coalesce(knn._names(kept -> 'exclude'), '{}'))));
-    made := prepared.made;
-    made.uuid := old.uuid;
-    made.basis := old.basis + 1;
-    made.description := jsonb_set(made.description, '{options}', kept);
-
-    -- Readers carry on with the old rows, unless the table itself must change.
-    is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);
-    PERFORM knn._stop_index_build(old.relation),
-            knn._lock_table(old.relation, CASE WHEN is_same THEN 'EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END);
-    PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._revise
-    lifted := knn._lift_policies(old.relation);
-    IF is_same THEN
-        PERFORM knn._switch_triggers(old.relation, false), knn._wear_by_merge(old, made);
-    ELSE
-        PERFORM knn._drop_indexes(dataset), knn._detach(old);
-    END IF;
-    made := knn._take_place(old, made, keep_table => true);
-    UPDATE knn._datasets
-    SET (layout, key, basis, description, origin, revision) = (made.layout, made.key, made.basis, made.description, made.origin, revision + 1)
-    WHERE uuid = old.uuid;
-    PERFORM knn._generate_ids(made.description),
-            CASE WHEN is_same THEN knn._switch_triggers(old.relation, true) ELSE knn._attach(made) END,
-            knn._record_fit(made, prepared.fit), knn._log_reload(old.uuid);
-    PERFORM knn._force_policies(lifted), knn._space_changed(dataset);
-    RETURN knn._announce(knn._describe(dataset));
-END $$;
-COMMENT ON FUNCTION knn.refresh IS
-'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. Settings, grants, policies and views stay. New columns are stored, and not compared until knn.configure names them in features.';
-
 CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,
     weights text DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
@@ -146,22 +72,23 @@ COMMENT ON FUNCTION knn.configure IS
 CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(dataset);
-    is_attached boolean := knn._is_attached(owned.relation);
+    is_attached boolean := knn._is_attached(owned.relation) AND knn._guarded_columns(owned.relation) IS NOT DISTINCT FROM owned.layout;
     lifted regclass;
 BEGIN
-    PERFORM knn._check_table(dataset, owned.relation, owned.layout);
+    PERFORM knn._check_table(dataset, owned.relation, '{}');
     IF NOT is_attached AND has_schema_privilege('knn_data', 'CREATE') THEN
-        PERFORM knn._detach(owned), knn._attach(owned);
+        owned := knn._reattach(owned);
     END IF;
+    PERFORM knn._check_table(dataset, owned.relation, owned.layout);
     lifted := knn._lift_policies(owned.relation);
     IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
         PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned.description),
-                knn._log_reload(owned.uuid), knn._wear_indexes(owned, NULL, NULL);
+                knn._log_write(knn._current_fit(owned.uuid), NULL, 0), knn._wear_indexes(owned, NULL, NULL);
     END IF;
-    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted);
+    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted), knn._space_changed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS
-'Takes the scaling statistics and fill values from the rows as they are now. It also restores the table''s triggers if they were disabled or the table changed owner.';
+'Takes the scaling statistics and fill values from the rows as they are now. It also mends a table whose triggers were disabled, whose owner changed, or whose columns were swapped or replaced.';
 
 CREATE OR REPLACE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

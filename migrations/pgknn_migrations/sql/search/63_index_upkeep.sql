@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION knn._is_due(id bigint) RETURNS boolean LANGUAGE sql S
 RETURN EXISTS (SELECT FROM knn._wear WHERE index = id AND state IS NOT NULL);
 
 -- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or rows.
-CREATE OR REPLACE FUNCTION knn._space_changed(dataset text) RETURNS void
+CREATE OR REPLACE FUNCTION knn._space_changed(dataset text, by_write boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source knn._job_datasets := (SELECT d FROM knn._job_datasets d WHERE d.name = dataset);
@@ -33,6 +33,11 @@ BEGIN
        OR index.id IS NULL AND algorithm <> 'hnsw'
           AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
        OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN
+        RETURN;
+    END IF;
+    -- Each write to a small dataset changes its scaling, and the scan is as quick as an index there.
+    IF by_write AND index.id IS NOT NULL AND (knn._current_fit(source.uuid)).small
+       AND NOT (algorithm = 'hnsw' AND knn._is_due(index.id)) THEN
         RETURN;
     END IF;
     space := knn._space_of(description);
@@ -70,6 +75,24 @@ BEGIN
         PERFORM knn._drop_index_objects(dropped);
     END LOOP;
 END $$;
+
+CREATE OR REPLACE FUNCTION knn.drop_index(dataset text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned knn._datasets := knn._take(dataset);
+    revised knn._datasets := owned;
+BEGIN
+    PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
+    PERFORM knn.cancel(j.id) FROM knn._jobs j WHERE j.dataset = owned.uuid AND kind = 'index' AND status IN ('queued', 'running');
+    DELETE FROM knn._indexes i WHERE i.dataset = owned.uuid;
+    DELETE FROM knn._wear w WHERE w.dataset = owned.uuid;
+    revised.description := jsonb_set(owned.description, '{options,index}', 'false');
+    IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
+        revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');
+    END IF;
+    PERFORM knn._revise(owned, revised);
+END $$;
+COMMENT ON FUNCTION knn.drop_index IS
+    'Drops a dataset''s index and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';
 
 -- A job clears up after itself, and so does its next attempt. This is for one that died and gets no other.
 CREATE OR REPLACE FUNCTION knn._clear_abandoned_index() RETURNS trigger

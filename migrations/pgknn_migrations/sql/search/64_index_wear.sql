@@ -23,7 +23,7 @@ BEGIN
                         WHEN so_far.amount + added >= worn.size / 2.0 THEN 'due' END;
         INSERT INTO knn._wear VALUES (owned.uuid, worn.id, added, reached);
         IF reached IS DISTINCT FROM so_far.state THEN
-            PERFORM knn._space_changed(owned.name);
+            PERFORM knn._space_changed(owned.name, by_write => true);
         END IF;
     END LOOP;
 END $$;
