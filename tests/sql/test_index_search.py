@@ -85,9 +85,12 @@ def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql,
     sql.execute("""SELECT knn.configure('d', '{"algorithm": "hnsw"}')""")
     with ask.scanning_the_index(times=3):
         assert ask.ids([0], filter={"x": {">": 4990}}) == [4991, 4992, 4993, 4994, 4995]
-        many = ask.neighbors([0], k=1500)
+        many = ask.neighbors([0], k=300)
         assert ask.value([0]) == 0.5
-    assert [(row["id"], row["exact"]) for row in many] == [(str(id), False) for id in range(1, 1501)]
+    assert [(row["id"], row["exact"]) for row in many] == [(str(id), False) for id in range(1, 301)]
+    assert [(row["id"], row["exact"]) for row in ask.neighbors([0], k=1500)] == [
+        (str(id), True) for id in range(1, 1501)
+    ]
     sql.execute("DELETE FROM knn_data.d WHERE x <= 4000")
     assert ask.ids([0]) == [4001, 4002, 4003, 4004, 4005]
 

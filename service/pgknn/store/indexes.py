@@ -93,10 +93,10 @@ def declare(
     With `held_out` it is a trial, which leaves out the rows whose draw is at most that.
     """
     insert = """
-        INSERT INTO knn._indexes (dataset, signature, plain, enums,
+        INSERT INTO knn._indexes (dataset, signature, plain, enums, key_version,
                                   job, target, size, held_out, form, type, width, operator, lossy, known)
         SELECT (d ->> 'uuid')::uuid, knn._signature(space), knn._plain(d), knn._enum_features(space),
-               %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
+               knn._key_version(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
         FROM (SELECT %s::jsonb) AS given (d), knn._space_of(d) AS space
         RETURNING id
     """

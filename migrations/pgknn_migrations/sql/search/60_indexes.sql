@@ -27,6 +27,8 @@ BEGIN
         RETURN 'Too many rows have been added, changed or deleted since its recall was measured.';
     ELSIF index.form IN ('column', 'bits') THEN
         RETURN NULL;
+    ELSIF index.key_version <> knn._key_version() THEN
+        RETURN 'An upgrade has changed how its keys are computed. Create it again.';
     ELSIF EXISTS (SELECT FROM knn._incomplete i WHERE i.index = _why_stale.index.id) THEN
         RETURN 'It lacks rows written by a role that may not read every row, and so may not compute its key. '
                'Grant that role SELECT, or have it write through a SECURITY DEFINER function, and create the index again.';

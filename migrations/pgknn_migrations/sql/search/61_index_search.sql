@@ -35,15 +35,16 @@ BEGIN
     RETURN previous;
 END $$;
 
--- The first `wanted` rows of a query on an index, nearest first, or null if it runs out of them. Each row costs a key,
--- so while they come in order, this stops at the first that lies beyond the `enough`-th.
-CREATE OR REPLACE FUNCTION knn._walk(settings text[], space knn._space, point knn._point, axes float8[], query text,
-                          enough int, wanted int)
-RETURNS knn._hit[] LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+-- The first `wanted` rows of a query on an index, nearest first, or null if one pass of this width runs out of them. Each
+-- row costs a key, so while they come in order, this stops at the first that lies beyond the `enough`-th.
+-- `depth` is how many of the index's entries it takes to get k rows: dead rows and those that a filter rejects count too.
+CREATE OR REPLACE FUNCTION knn._walk(index regclass, ef_search int, space knn._space, point knn._point, axes float8[], query text,
+                          k int, enough int, wanted int, OUT hits knn._hit[], OUT depth bigint)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
-    previous text[] := knn._swap_settings(settings);
+    previous text[] := knn._swap_settings(ARRAY[['hnsw.ef_search', ef_search::text], ['hnsw.iterative_scan', 'off']]);
+    entries bigint := pg_stat_get_xact_tuples_returned(index);
     candidates refcursor;
-    hits knn._hit[] := '{}';
     hit knn._hit;
     last float8 := 0;
     ordered boolean := true;
@@ -60,13 +61,21 @@ BEGIN
     END LOOP;
     CLOSE candidates;
     previous := knn._swap_settings(previous);
+    -- Null if nothing was counted: track_counts is off, or another plan was chosen.
+    depth := nullif(pg_stat_get_xact_tuples_returned(index) - entries, 0) * k / greatest(cardinality(hits), 1);
     IF hit.place IS NULL THEN
-        RETURN NULL;
-    ELSIF ordered THEN
-        RETURN hits;
+        hits := NULL;
+    ELSIF NOT ordered THEN
+        hits := ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
     END IF;
-    RETURN ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
 END $$;
+
+-- The ef_search at which an index keeps its recall down to this depth, given what was measured for the first k entries.
+-- Well past those it is doubled, since the rows that are left may be just those that the graph is worst at finding.
+CREATE OR REPLACE FUNCTION knn._width_for(depth bigint, k int, measured_k int, measured_width int) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN ceil(measured_width::float8 / measured_k * CASE WHEN depth <= 1.3 * greatest(k, measured_k) + 1 THEN greatest(k, measured_k)
+                                                       ELSE 2 * depth END - 1e-9);
 
 -- Whether an index can vouch for rows up to this distance. Beyond these limits float32 cannot tell rows apart, and
 -- under cosine zero rows lie at 1 and are not in the index.
@@ -78,15 +87,16 @@ RETURN last = 0 OR last BETWEEN 1e-18 AND CASE operator WHEN '<=>' THEN 0.999::f
 CREATE OR REPLACE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
 RETURNS knn._hit[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- Recall was measured for index.k rows and no filter. Harder questions get more effort.
-    effort int := ceil(index.ef_search * greatest(1, ask.k::float8 / index.k) * CASE WHEN ask.filtered THEN 3 ELSE 1 END);
+    least_width bigint := knn._width_for(ask.k, ask.k, index.k, index.ef_search);
+    width bigint := least(least_width * CASE WHEN ask.filtered THEN 4 ELSE 1 END, 1000);
     -- Tables are full of ties, which the rows past the k-th bring to light.
     wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 WHEN ask.sharing OR ask.precise THEN 2 ELSE 0 END;
     keys record := knn._index_keys(space, index);
     exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
     axes float8[];
     query text;
-    hits knn._hit[];
+    walked record;
+    needed bigint;
 BEGIN
     -- The first rows of a new category lie apart from the graph, which may have no path to them.
     FOR place IN 1 .. cardinality(point.categories) LOOP
@@ -94,13 +104,8 @@ BEGIN
             RETURN NULL;
         END IF;
     END LOOP;
-    IF index.lossy THEN
-        wanted := greatest(wanted, effort);
-    ELSIF ask.filtered THEN  -- the rows that match may be far off, where the graph yields them out of order
-        wanted := greatest(wanted, 6 * greatest(ask.k, index.k));
-    END IF;
-    -- Wanting more than one pass yields would search further than ef_search says. It yields a row left out too.
-    wanted := greatest(ask.k, least(wanted, effort - 1, index.rows / 2));
+    -- One pass yields `width` rows, of which one may be left out.
+    wanted := greatest(ask.k, least(CASE WHEN index.lossy THEN least_width ELSE wanted END, least_width - 1, index.rows / 2));
     IF exact IS NULL THEN
         exact := (knn._formulas(space, careful => false)).exact;
         IF cardinality(space.vectors) > 0 OR space.metric = 'cosine' THEN
@@ -110,19 +115,17 @@ BEGIN
     query := knn._index_query(space.relation, space.id, ask.target, exact, ask.data, ask.predicate,
                               keys.stored, index.operator, keys.query, wanted);
 
-    IF wanted < effort AND effort <= 1000 AND NOT ask.filtered THEN  -- one pass is cheaper, and nearly always enough
-        hits := knn._walk(ARRAY[['hnsw.ef_search', effort::text], ['hnsw.iterative_scan', 'off']],
-                          space, point, axes, query, CASE WHEN index.lossy THEN wanted ELSE ask.k END, wanted);
-    END IF;
-    IF hits IS NULL THEN  -- past a twentieth of the rows, walking the graph costs more than the scan
-        hits := knn._walk(ARRAY[['hnsw.ef_search', least(effort, 1000)::text],
-                                ['hnsw.iterative_scan', 'relaxed_order'],
-                                ['hnsw.max_scan_tuples', greatest(index.rows / 20, 20 * wanted, 1000)::text],
-                                ['hnsw.scan_mem_multiplier', '8']], space, point, axes, query, wanted, wanted);
-    END IF;
-
-    -- A filter or dead rows may have used the search up.
-    RETURN CASE WHEN knn._trusted(hits[ask.k].distance, index.operator) THEN knn._kept(hits, ask) END;
+    LOOP
+        walked := knn._walk(knn._index_relation(index.id), width::int, space, point, axes, query,
+                            ask.k, CASE WHEN index.lossy THEN wanted ELSE ask.k END, wanted);
+        needed := knn._width_for(walked.depth, ask.k, index.k, index.ef_search);
+        EXIT WHEN walked.hits IS NOT NULL AND needed <= width;
+        IF (needed <= 1000 AND width < 1000) IS NOT TRUE THEN  -- pgvector searches no wider
+            RETURN NULL;
+        END IF;
+        width := least(greatest(needed * 5 / 4, width * 2), 1000);
+    END LOOP;
+    RETURN CASE WHEN knn._trusted((walked.hits)[ask.k].distance, index.operator) THEN knn._kept(walked.hits, ask) END;
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,

@@ -1,5 +1,8 @@
--- The pieces of which the index job composes a key. Stored indexes depend on what these return, so a revision that
--- changes one must drop them. No stored value makes one fail: an index must never refuse a write.
+-- The pieces of which the index job composes a key. No stored value makes one fail: an index must never refuse a write.
+
+-- Stored indexes depend on what the pieces return. Raise this when that changes, and they become stale.
+CREATE OR REPLACE FUNCTION knn._key_version() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 1;
 
 -- IMMUTABLE, as the row is never updated, so that a statement looks it up once however many keys it computes.
 CREATE OR REPLACE FUNCTION knn._key_constants(id bigint) RETURNS float8[]

@@ -28,7 +28,7 @@ BEGIN
     -- An index searches at most 1,000 wide, so beyond that its recall is unknown.
     IF exact IS NOT TRUE THEN
         index := knn._ready_index(description, space);
-        IF index.ef_search::bigint * k > 1000 * index.k AND settings ->> 'algorithm' <> 'hnsw' THEN
+        IF index.ef_search::bigint * k > 1000 * index.k THEN
             index := NULL;
         ELSIF index.held_out IS NOT NULL THEN
             predicate := format('%s AND %s > %s', predicate, knn._draw(space), index.held_out);

@@ -26,6 +26,7 @@ DECLARE
     relation text := knn._table_name(dataset);
     stored text;
     hits knn._hit[];
+    depth bigint;
 BEGIN
     SELECT * INTO index FROM knn._plain_indexes WHERE name = dataset;
     description := index.description;
@@ -36,15 +37,15 @@ BEGIN
         RETURN NULL;
     END IF;
     stored := quote_ident(knn._named_column(description, description #>> '{features,0}') ->> 'stored');
-    hits := knn._walk(
-        ARRAY[['hnsw.ef_search', index.ef_search::text], ['hnsw.iterative_scan', 'off']], NULL,
-        ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
+    SELECT * INTO hits, depth FROM knn._walk(
+        knn._index_relation(index.id), index.ef_search, NULL, ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
         knn._index_query(relation, knn._column_in_role(description, 'id'),
                          knn._label(knn._column_in_role(description, 'target')),
                          format($f$%s OPERATOR(@vector@.%s) $2[1]$f$, stored, index.operator),
                          knn._row_data(description -> 'columns'), 'true', stored, index.operator, '$2[1]', k),
-        k, k);
-    RETURN CASE WHEN knn._trusted(hits[k].distance, index.operator) THEN knn._listed(hits, k) END;
+        k, k, k);
+    RETURN CASE WHEN knn._width_for(depth, k, index.k, index.ef_search) <= index.ef_search
+                     AND knn._trusted(hits[k].distance, index.operator) THEN knn._listed(hits, k) END;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
     RETURN NULL;
 END $$;
