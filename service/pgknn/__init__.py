@@ -1,9 +1,9 @@
 """k-nearest-neighbour classification, regression and similarity search on rows in Postgres."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pgknn.errors import DataWarning, Error, InputError, JobError, NotFoundError, RightsError, ServerError
+from pgknn.imports import load
 
 if TYPE_CHECKING:
     from pgknn.client.database import Database, connect
@@ -36,7 +36,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pgknn' has no attribute {name!r}")
-    return getattr(import_module(f"pgknn.{_HOMES[name]}"), name)
+    return getattr(load(f"pgknn.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

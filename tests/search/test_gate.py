@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from pgknn.search import gate
 from pgknn.search.gate import SMALL, Gate
+from pgknn.search.kernel_cache import manifest
 from tests.services import eventually
 
 
@@ -11,11 +11,11 @@ from tests.services import eventually
 def module(tmp_path, monkeypatch):
     """A module whose `warm` notes which process ran it."""
     name = f"kernels_{os.urandom(6).hex()}"
-    noting = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))"
-    (tmp_path / f"{name}.py").write_text(f"import os\ndef warm(): {noting}")
+    noting = f"pathlib.Path({str(tmp_path / 'pid')!r}).write_text(str(os.getpid()))"
+    (tmp_path / f"{name}.py").write_text(f"import os, pathlib\ndef warm(): {noting}")
     monkeypatch.syspath_prepend(tmp_path)
     yield name
-    for path in gate._mark(name).parent.glob(f"{name}.*"):
+    for path in manifest(name).parent.glob(f"{name}.*"):
         path.unlink(missing_ok=True)
 
 

@@ -39,12 +39,12 @@ def down() -> None:
 
 
 def doctor(as_json: Json = False) -> None:
-    """Check the servers in use. Nothing is started or changed."""
-    from pgknn.embedded.doctor import examine
+    """Check the servers in use, and the compiled kernels. Nothing is started or changed."""
+    from pgknn.embedded.doctor import examine, kernels
     from pgknn.report.document import Facts
     from pgknn.report.terminal import render
 
-    checks = examine()
+    checks = [*examine(), kernels()]
     if as_json:
         output.document([vars(check) for check in checks])
     else:

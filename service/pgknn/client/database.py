@@ -10,6 +10,7 @@ from pgknn.embedded.stack import Stack
 from pgknn.engine import creation
 from pgknn.engine.mirror import Mirror
 from pgknn.errors import NotFoundError
+from pgknn.imports import importing, load_pandas
 from pgknn.store import catalog, migrate
 from pgknn.store.server import Server
 
@@ -82,6 +83,7 @@ class Database:
 
         >>> penguins = db.create("penguins", "penguins.csv", target="species", k=7)
         """
+        load_pandas()
         recipe = creation.Recipe(
             target, id, names(features), names(exclude), names(categorical), task, index, replace, settings
         )
@@ -98,7 +100,8 @@ class Database:
 
     def datasets(self) -> "pd.DataFrame":
         """A row for each dataset that this role may read."""
-        import pandas as pd
+        with importing():
+            import pandas as pd
 
         if not self._is_set_up():
             return pd.DataFrame(columns=["name"])
@@ -113,7 +116,8 @@ class Database:
 
     def jobs(self, dataset: str | None = None) -> "pd.DataFrame":
         """A row for each job that this role may see, oldest first."""
-        import pandas as pd
+        with importing():
+            import pandas as pd
 
         return jobs_table(self._server, dataset) if self._is_set_up() else pd.DataFrame(columns=["id"])
 

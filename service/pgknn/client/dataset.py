@@ -22,6 +22,7 @@ from pgknn.engine.queries import look_up, stored_rows
 from pgknn.engine.spellings import Spellings
 from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import InputError, point_out
+from pgknn.imports import importing, load_pandas
 from pgknn.model.settings import DEFAULT_K, Settings, number
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
@@ -108,10 +109,12 @@ class Dataset:
         A file's blank cell over a stored value is an error, unless `blanks` is "keep" or "erase".
         """
         asked = editing.Upsert(rows, target, id, header, blanks)
+        load_pandas()
         return editing.upsert(self._server, self.name, asked, self._spellings)
 
     def delete(self, ids: Any = None, *, where: Where = None) -> int:
         """Delete rows by id or by filter. Returns how many there were."""
+        load_pandas()
         return editing.delete(self._server, self.name, ids, plain_filter(where))
 
     def get(self, ids: Any) -> "pd.DataFrame":
@@ -192,7 +195,8 @@ class Dataset:
         self, path: "Destination" = None, *, k: int | Iterable[int] | None = None, **options: Any
     ) -> "Picture":
         """The fitted curve for one feature, or decision regions for two, with a panel for each `k`."""
-        from pgknn.report.surface_picture import draw
+        with importing():
+            from pgknn.report.surface_picture import draw
 
         return draw(self._asker.ask(lambda view: surface.surface(view, k), options)).saved(path)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgknn.embedded.stack import Stack
 from pgknn.errors import InputError
+from pgknn.imports import load_pandas
 from pgknn.jobs import runner, waiting
 from pgknn.report.progress import Bar
 from pgknn.store import jobs
@@ -71,6 +72,7 @@ class Job:
         return jobs.cancel(self._server, self.id)
 
     def _follow(self, finish: Callable[[waiting.Progress], JobState]) -> Any:
+        load_pandas()
         with Bar(f"Job {self.id}: {self.kind} {self.dataset}") as bar:
             state = finish(bar.show)
         return resolve_name(RESULTS[self.kind])(self._server, state)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pgknn.client import job
 from pgknn.embedded.stack import Stack
 from pgknn.engine.census import take_census
+from pgknn.imports import load_pandas
 from pgknn.jobs.tune_request import check_against_rows, check_request
 from pgknn.model.scores import Scoring
 from pgknn.model.trials import Trial, Tuning
@@ -26,6 +27,7 @@ MARKS = ("score", "std", "train_score")
 
 def submit(server: Server, stack: Stack | None, dataset: str, **options: Any) -> job.Job:
     """Queue a tuning job, unless it is plain already that it would fail."""
+    load_pandas()
     with server.connection() as connection:
         entry = catalog.describe(connection, dataset)
         request = check_request(entry, options)

@@ -12,6 +12,8 @@ from pgknn.embedded import programs
 from pgknn.embedded.stack import Stack
 from pgknn.errors import Error
 from pgknn.jobs import broker
+from pgknn.search import kernel_cache
+from pgknn.search.gate import SEARCH
 from pgknn.store import migrate, parts
 from pgknn.store.server import Server
 
@@ -44,6 +46,18 @@ def examine(database_url: str | None = None) -> list[Check]:
     except (Error, OSError) as error:
         checks.append(Check("home", "fail", str(error)))
     return checks
+
+
+def kernels() -> Check:
+    """The state of this machine's cache of compiled kernels."""
+    if not (folder := kernel_cache.cache_folder()):
+        advice = "so each process compiles them again. Free some space, or set NUMBA_CACHE_DIR."
+        return Check("kernels", "warn", f"No writable folder has room for them, {advice}")
+    if kernel_cache.is_compiled(SEARCH):
+        return Check("kernels", "ok", folder)
+    if kernel_cache.manifest(SEARCH).exists():
+        return Check("kernels", "warn", f"{folder} is damaged or out of date. A search will mend it.")
+    return Check("kernels", "ok", f"Not yet compiled for this CPU. A search will put them in {folder}.")
 
 
 def _embedded(stack: Stack) -> Iterator[Check]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.imports import importing
 from pgknn.search import threads
 from pgknn.search.compiled import kernel
 from pgknn.search.points import Floats
@@ -34,7 +35,8 @@ def start(weights: int) -> Floats:
 
 def improve(near: Neighbourhoods, logs: Floats, check: Callable[[], None]) -> Floats:
     """Logarithms within STEP of `logs` under which the vote errs less."""
-    from scipy.optimize import minimize
+    with importing():
+        from scipy.optimize import minimize
 
     found = minimize(
         lambda moved: objective(near, moved),

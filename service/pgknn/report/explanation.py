@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgknn.engine import explanation
 from pgknn.engine.explanation import Neighbour
+from pgknn.imports import importing
 from pgknn.report.document import Block, Line, Marked, Share, Table, Viewable, notes
 from pgknn.report.wording import assignments, counted, rounded, shown
 
@@ -20,7 +21,8 @@ DECIDING = ("k", "metric", "p", "weights", "scaling", "class_weight")
 class Explanation(Viewable, explanation.Explanation):
     def plot(self, path: "Destination" = None) -> "Picture":
         """Draw the query among its neighbours, and save the picture if there is a `path`."""
-        from pgknn.report.explanation_picture import draw
+        with importing():
+            from pgknn.report.explanation_picture import draw
 
         return draw(self, self.headline).saved(path)
 

@@ -9,11 +9,12 @@ from typing import Any, Self
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backend_bases import FigureCanvasBase, get_registered_canvas_class
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from pgknn.errors import InputError
+from pgknn.imports import importing
 from pgknn.report.wording import shown
 
 Destination = str | PathLike[str] | None
@@ -60,6 +61,8 @@ class Picture(Figure):
 
     def _encoded(self, format: str) -> bytes:
         written = io.BytesIO()
+        with importing():  # matplotlib imports the format's backend here
+            get_registered_canvas_class(format)
         self.savefig(written, format=format)
         return written.getvalue()
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
+from pgknn.imports import importing
 from pgknn.report.document import Block, Curve, Facts, Line, Marked, Share, Table
 from pgknn.report.wording import printable, shown
 
@@ -38,7 +39,8 @@ def _block(block: Block) -> str:
         case Table():
             return _titled_table(block)
         case Curve():
-            from pgknn.report.curve_picture import draw
+            with importing():
+                from pgknn.report.curve_picture import draw
 
             picture = b64encode(draw(block)._repr_png_()).decode()
             return (

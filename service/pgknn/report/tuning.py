@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+from pgknn.imports import importing
 from pgknn.model.trials import Trial, Tuning
 from pgknn.report.document import Block, Curve, Facts, Line, Marked, Table, notes
 from pgknn.report.wording import assignments, counted, rounded, shown
@@ -35,7 +36,8 @@ def blocks(tuning: Tuning) -> list[Block]:
 
 
 def plot(tuning: Tuning, path: "Destination" = None) -> "Picture":
-    from pgknn.report.curve_picture import draw
+    with importing():
+        from pgknn.report.curve_picture import draw
 
     return draw(curve(tuning)).saved(path)
 

@@ -1,13 +1,13 @@
 """Python functions into machine code. numba is imported when the first kernel is called, not before."""
 
-import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache, update_wrapper
-from pathlib import Path
+from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
+
+from pgknn.imports import load
+from pgknn.search import kernel_cache, threads
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,29 +34,24 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.loaded:
-            with _compiling:
-                self.dispatcher.compile(tuple(map(self.dispatcher.typeof_pyval, args)))
-                self.loaded = True
+            list(threads.stream(self._load, [args]))  # on another thread, where Ctrl-C cannot break numba
         result: R = self._dispatcher(*args, **kwargs)
         return result
 
+    def _load(self, args: tuple[Any, ...]) -> None:
+        with _compiling:
+            self.dispatcher.compile(tuple(map(self.dispatcher.typeof_pyval, args)))
+            self.loaded = True
+
     @property
     def dispatcher(self) -> Any:
-        import numba
-        from numba.extending import register_jitable
-
+        numba, extending = load("numba"), load("numba.extending")
         with _compiling:
             while _helpers:
-                register_jitable(forceinline=True, **_OPTIONS)(_helpers.pop())
+                extending.register_jitable(forceinline=True, **_OPTIONS)(_helpers.pop())
             if self._dispatcher is None:
-                folder, usual = cache_folder(), numba.config.CACHE_DIR
-                numba.config.CACHE_DIR = folder
-                try:
-                    self._dispatcher = numba.njit(cache=bool(folder), **_OPTIONS, **self._options)(
-                        self.py_func
-                    )
-                finally:
-                    numba.config.CACHE_DIR = usual
+                self._dispatcher = numba.njit(**_OPTIONS, **self._options)(self.py_func)
+                kernel_cache.attach(self._dispatcher)
         return self._dispatcher
 
     @property
@@ -85,25 +80,3 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
 def natural(index: Any) -> int:
     """An index known not to be negative. Saying so spares each use of it numba's check for counting back."""
     return index & 0x7FFFFFFF  # type: ignore[no-any-return]
-
-
-@cache
-def cache_folder() -> str:
-    """A writable folder named for this package's source, or "".
-
-    numba notices edits to a kernel's own file only, and kernels inline helpers from other files.
-    """
-    from platformdirs import user_cache_path
-
-    package = Path(__file__).parent
-    source = b"".join(path.read_bytes() for path in sorted(package.glob("*.py")))
-    name = f"kernels-{hashlib.sha256(source).hexdigest()[:16]}"
-    chosen = os.environ.get("NUMBA_CACHE_DIR")
-    for parent in (Path(chosen) if chosen else package / "__pycache__", user_cache_path("pgknn")):
-        try:
-            (parent / name).mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=parent / name).close()
-        except OSError:
-            continue
-        return str(parent / name)
-    return ""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pgknn.imports import importing
 from pgknn.search import plain
 from pgknn.search.census import Ballot, Census, take_census
 from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
@@ -63,12 +64,13 @@ class Planner:
         if gate.stays_plain(queries * (measuring + 5000 * (listed + 4))):
             return plain.answer(self.ruler, rows, question, ballot)
 
-        from pgknn.search.finder import Finder
-
         with self._lock():
             self._asked += queries
             stage = self._worthwhile(rows, points)
             if self._finder is None or stage > self._stage:
+                with importing():
+                    from pgknn.search.finder import Finder
+
                 self._finder = None  # let the old images go first
                 shape = self._shape if stage == FULL else FLAT
                 self._finder = Finder(

@@ -1,6 +1,5 @@
 """Sheets from frames, Arrow tables, dicts, lists and arrays."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
@@ -10,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.imports import if_imported
 from pgknn.model.schema import Schema
 from pgknn.tables.names import find, numbered
 from pgknn.tables.sheet import Sheet
@@ -18,7 +18,7 @@ from pgknn.tables.types import MAX_COLUMNS
 
 def from_memory(source: Any, schema: Schema | None) -> Sheet:
     """`schema` is that of the dataset being queried or written, which settles what a flat list means."""
-    pandas = sys.modules.get("pandas")  # if it was never imported, this is none of its objects
+    pandas = if_imported("pandas")  # if it was never imported, this is none of its objects
     if pandas and isinstance(source, pandas.DataFrame):
         return _from_pandas(source)
     if pandas and isinstance(source, pandas.Series):
@@ -65,7 +65,7 @@ def few_records(source: Any, names: Set[str], most: int) -> list[dict[str, Any]]
     if type(records) is list:
         fits = len(records) <= most and all(type(each) is dict and names <= each.keys() for each in records)
         return records if fits else None
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     if pandas and isinstance(source, pandas.DataFrame) and len(source) <= most:
         given = source.columns.tolist()
         if _has_once(given, names):

@@ -1,7 +1,6 @@
 """Python, numpy, pandas and Arrow values of any type, brought to the few types that are read further."""
 
 import json
-import sys
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
+from pgknn.imports import if_imported
 from pgknn.tables.cells import Cells, Origin, Spelling, attempt
 from pgknn.tables.spool import Long, each, stowed
 from pgknn.tables.text import trimmed
@@ -69,7 +69,7 @@ def to_arrow(values: Any) -> pa.Array:
 
 
 def is_missing(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
+    pandas = if_imported("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return True
     return isinstance(value, float | np.floating) and bool(np.isnan(value))

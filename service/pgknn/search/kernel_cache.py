@@ -1,0 +1,109 @@
+"""Compiled kernels on disk. A file that cannot be read or written costs a compile, never an error."""
+
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pgknn.imports import importing
+
+PACKAGE = Path(__file__).parent
+ROOM = 4 << 20  # bytes that all kernels take, with some to spare
+
+_unsaved: list[object] = []  # the kernels that this process failed to store
+
+
+@cache
+def cache_folder() -> str:
+    """A writable folder for this source, compiler and CPU that has the kernels or room for them, or "".
+
+    numba notices edits to a kernel's own file only, and kernels inline helpers from other files.
+    """
+    with importing():
+        import numba
+        from numba.core.registry import cpu_target
+        from platformdirs import user_cache_path
+
+        cpu = cpu_target.target_context.codegen().magic_tuple()
+
+    source = [path.read_bytes() for path in sorted(PACKAGE.glob("*.py"))]
+    identity = repr((PACKAGE, source, sys.implementation.cache_tag, numba.__version__, cpu))
+    name = f"kernels-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    for parent in (Path(chosen) if chosen else PACKAGE / "__pycache__", user_cache_path("pgknn")):
+        with suppress(OSError):
+            (folder := parent / name).mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(bytes(0 if any(folder.glob("*.compiled")) else ROOM))
+            return str(folder)
+    return ""
+
+
+def attach(dispatcher: Any) -> None:
+    """Have a numba dispatcher keep its code in the folder, if there is one."""
+    from numba import config
+
+    if not cache_folder():
+        return
+    usual, config.CACHE_DIR = config.CACHE_DIR, cache_folder()
+    try:
+        dispatcher.enable_caching()
+        dispatcher._cache = _TolerantCache(dispatcher._cache)
+    except RuntimeError:  # the folder is no longer writable
+        _unsaved.append(dispatcher)
+    finally:
+        config.CACHE_DIR = usual
+
+
+class _TolerantCache:
+    """Wraps numba's cache of one function. Unpickling a damaged file can raise anything."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def load_overload(self, *key: Any) -> Any:
+        with suppress(Exception):
+            return self._inner.load_overload(*key)
+        with suppress(OSError):
+            self._inner.flush()
+        return None
+
+    def save_overload(self, *entry: Any) -> None:
+        try:
+            self._inner.save_overload(*entry)
+        except Exception:
+            _unsaved.append(self)
+
+
+def manifest(module: str) -> Path:
+    """The file that lists what the cache held once all kernels of `module` were in it."""
+    return Path(cache_folder(), f"{module}.compiled")
+
+
+def mark_compiled(module: str) -> None:
+    if cache_folder() and not _unsaved and not is_compiled(module):
+        sources = [*PACKAGE.glob("*.py"), sys.modules[module].__file__]
+        with suppress(OSError):
+            paths = map(str, [*sources, *Path(cache_folder()).rglob("*.nb[ic]")])
+            manifest(module).write_text(json.dumps({path: _stamp(path) for path in paths}))
+
+
+def is_compiled(module: str) -> bool:
+    """Whether the kernels of `module` would load without a compile: no listed file has changed since."""
+    if cache_folder():
+        with suppress(OSError, ValueError):
+            return all(_stamp(path) == old for path, old in json.loads(manifest(module).read_text()).items())
+    return False
+
+
+def _stamp(path: str) -> list[int]:
+    status = Path(path).stat()
+    return [status.st_size, status.st_mtime_ns]
