@@ -39,7 +39,7 @@ def run(job: Assignment, spec: Spec) -> Payload:
             with suppress(Error):  # the next attempt tries again
                 _drop_unmeasured(job)
             raise
-        with job.server.connection() as connection:
+        with job.server.transaction() as connection:
             status = indexes.status(connection, {"name": job.dataset}) or {}
     return {name: value for name, value in status.items() if name != "job"}
 
@@ -127,7 +127,7 @@ def _drop_unmeasured(job: Assignment) -> None:
 
 
 def _records(job: Assignment) -> list[indexes.Record]:
-    with job.server.connection() as connection:
+    with job.server.transaction() as connection:
         return indexes.records(connection, _description(job, catalog.describe(connection, job.dataset)))
 
 

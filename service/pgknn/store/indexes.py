@@ -116,7 +116,7 @@ def declare(
 
 def save(server: Server, id: int, measured: Mapping[str, Any]) -> None:
     changes = sql.SQL(", ").join(sql.SQL("{} = {}").format(sql.Identifier(n), v) for n, v in measured.items())
-    with server.connection() as connection:
+    with server.transaction() as connection:
         connection.execute(sql.SQL("UPDATE knn._indexes SET {} WHERE id = {}").format(changes, id))
 
 
@@ -127,6 +127,7 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
         connection.execute(
             sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier("knn_data", name))
         )
+    with server.transaction() as connection:
         connection.execute("SELECT knn._drop_index_objects(%s)", [id])
         if forget:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])

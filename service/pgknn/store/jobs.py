@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pgknn import errors
@@ -59,18 +59,23 @@ def submit(server: Server, dataset: str, kind: str, request: dict[str, Any]) -> 
 
 
 def state(server: Server, id: int) -> JobState:
-    with server.connection() as connection:
-        row = connection.execute(f"{STATES} WHERE id = %s", [id]).fetchone()
-    if row is None:
-        raise errors.NotFoundError(f"There is no job {id} on a dataset that you may read.")
-    return JobState(*row)
+    if found := _states(server, "id = %s", id):
+        return found[0]
+    raise errors.NotFoundError(f"There is no job {id} on a dataset that you may read.")
 
 
 def listing(server: Server, dataset: str | None = None) -> list[JobState]:
     """The jobs of one dataset or of all, oldest first."""
-    with server.connection() as connection:
-        rows = connection.execute(f"{STATES} WHERE dataset = coalesce(%s, dataset) ORDER BY id", [dataset])
-        return [JobState(*row) for row in rows]
+    return _states(server, "dataset = coalesce(%s, dataset)", dataset)
+
+
+def _states(server: Server, condition: str, value: object) -> list[JobState]:
+    with server.connection() as connection:  # in binary, since psycopg reads times in only one DateStyle
+        found = connection.execute(f"{STATES} WHERE {condition} ORDER BY id", [value], binary=True)
+        rows: list[list[Any]] = [
+            [each.astimezone(UTC) if isinstance(each, datetime) else each for each in row] for row in found
+        ]
+    return [JobState(*row) for row in rows]
 
 
 def cancel(server: Server, id: int) -> bool:
@@ -106,7 +111,7 @@ def plain(value: Any) -> Any:
 
 
 def _value(server: Server, query: str, *arguments: object) -> Any:
-    with server.connection() as connection:
+    with server.transaction() as connection:
         return connection.execute(query, arguments).fetchall()[0][0]
 
 

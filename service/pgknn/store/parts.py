@@ -149,5 +149,5 @@ def _lease(rows: list[tuple[Any, ...]]) -> Lease | None:
 
 
 def _rows(server: Server, query: str, *arguments: object) -> list[tuple[Any, ...]]:
-    with server.connection() as connection:
+    with server.transaction() as connection:
         return connection.execute(query, arguments).fetchall()

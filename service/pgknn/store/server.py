@@ -30,6 +30,10 @@ PATIENCE = {
     "application_name": "pgknn",
 }
 
+# Values travel as text in these forms, whatever the role or the database sets. They end with the transaction.
+FORMATS = """SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL array_nulls = on;
+    SET LOCAL quote_all_identifiers = off"""
+
 MOST_TRIES = 10
 
 
@@ -86,6 +90,7 @@ class Server:
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
+        """The session's settings hold here. To write, or to read floats or times, use `transaction`."""
         if self._process != os.getpid():  # the pooled sockets belong to the parent
             self._open_pool()
         try:
@@ -106,7 +111,7 @@ class Server:
     @contextmanager
     def transaction(self, mode: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[Connection]:
         with self.connection() as connection:
-            connection.execute(f"BEGIN {mode}")
+            connection.execute(f"BEGIN {mode}; {FORMATS}")
             try:
                 yield connection
             except Exception:  # Ctrl-C waits for no rollback: the connection is closed instead
