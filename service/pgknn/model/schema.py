@@ -2,13 +2,21 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypedDict
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
 Kind = Literal["number", "date", "category", "vector", "other"]
 Task = Literal["classification", "regression", "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
+
+
+class Traits(TypedDict, total=False):
+    """What a column's source declared, and its stored type does not tell. Keys of its description."""
+
+    order: list[object]  # of its categories, least first
+    zone: str  # in which a time that has none is read
+    bits: int  # of the floats that it came in, if fewer than 64
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,17 @@ class Column:
     dims: int = 0  # of a vector
     stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
     base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
+    traits: Traits = field(default_factory=Traits, compare=False)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it holds lists or objects, which travel as JSON text."""
+        return self.kind == "other" and (self.base_type in ("json", "jsonb") or self.base_type[:1] == "_")
+
+    @property
+    def stored_type(self) -> str:
+        """What the catalog is asked to make for it."""
+        return "jsonb" if self.is_nested else self.type
 
 
 @dataclass(frozen=True)

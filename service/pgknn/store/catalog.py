@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from psycopg import generators, sql
@@ -12,7 +12,7 @@ from psycopg.types.json import Jsonb
 
 from pgknn.errors import InputError
 from pgknn.model.layout import Layout
-from pgknn.model.schema import Column, Schema
+from pgknn.model.schema import Column, Schema, Traits
 from pgknn.model.settings import Settings
 from pgknn.model.statistics import Statistics
 from pgknn.store.migrate import Version
@@ -80,7 +80,13 @@ class Changes:
 def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     return tuple(
         Column(
-            each["name"], each["type"], each["kind"], each.get("dims") or 0, each["stored"], each["base_type"]
+            each["name"],
+            each["type"],
+            each["kind"],
+            each.get("dims") or 0,
+            each["stored"],
+            each["base_type"],
+            cast(Traits, {key: each[key] for key in Traits.__optional_keys__ if key in each}),
         )
         for each in described
     )

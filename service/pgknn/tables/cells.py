@@ -43,9 +43,13 @@ class Cells:
     spelling: Spelling = "typed"
     origin: Origin = field(default_factory=Origin)
     categorical: bool = False  # the source's own type for the column says so
+    source_type: pa.DataType | None = None  # before it was simplified, unless the values were spelled out
+    ranked: tuple[pa.Array, ...] = ()  # the categories of each chunk, if they are ordered
 
     def holding(self, values: pa.Array) -> "Cells":
-        return Cells(self.name, values, self.spelling, self.origin, self.categorical)
+        return Cells(
+            self.name, values, self.spelling, self.origin, self.categorical, self.source_type, self.ranked
+        )
 
     def loaded(self) -> "Cells":
         """In memory, unless the column is more than a block of text or vectors."""

@@ -60,6 +60,15 @@ def read_dates(cells: Cells) -> pa.Array:
     return cells.convert(iso, TIMESTAMPTZ if zoned.true_count else TIMESTAMP, NOT_A_DATE)
 
 
+def zone_of(cells: Cells) -> str | None:
+    """The zone of times that have one. An offset in text names none, since summer may have another."""
+    if cells.values.type != pa.string():
+        zone = getattr(cells.source_type or cells.values.type, "tz", None)
+        return "UTC" if zone in ("Etc/UTC", "GMT", "+00:00") else zone
+    elsewhere = matches(cells.values, r".*:\d\d[^+-]*[+-][0:]*[1-9][\d:]*\s*")
+    return None if elsewhere.true_count else "UTC"
+
+
 def _month_is_first(cells: Cells, found: Values) -> bool:
     left, right = (each(pc.struct_field, found, name).cast(pa.int8()) for name in ("day", "month"))
     day_first, month_first = pc.greater(left, 12), pc.greater(right, 12)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from pgknn.tables.types import contiguous
+from pgknn.tables.types import Nested, contiguous
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +20,8 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
     for number, column in enumerate(table.columns):
         if pa.types.is_fixed_size_list(column.type):
             columns[number] = _vectors(contiguous(column))
+        elif isinstance(column.type, Nested):
+            columns[number] = np.fromiter(column.to_pylist(), object, len(column))
         else:
             mapper = nullable.get if column.null_count else None
             columns[number] = column.to_pandas(types_mapper=mapper, date_as_object=False)

@@ -1,5 +1,8 @@
 """The column types that a checked table may hold, and its limits."""
 
+import json
+from typing import Any
+
 import pyarrow as pa
 
 from pgknn.model.schema import Column, Kind, Type
@@ -22,6 +25,28 @@ _SCALARS: dict[Type, tuple[pa.DataType, Kind]] = {
     "timestamptz": (TIMESTAMPTZ, "date"),
 }
 _BY_ARROW = {arrow: (type_, kind) for type_, (arrow, kind) in _SCALARS.items()}
+
+
+class _NestedScalar(pa.ExtensionScalar):  # type: ignore[misc]
+    def as_py(self, **_: Any) -> Any:
+        return json.loads(self.value.as_py()) if self.is_valid else None
+
+
+class Nested(pa.ExtensionType):  # type: ignore[misc]
+    """Stored lists and objects: JSON text that Python reads as the values that it spells."""
+
+    def __init__(self) -> None:
+        super().__init__(pa.string(), "pgknn.nested")
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, *_: Any) -> "Nested":
+        return cls()
+
+    def __arrow_ext_scalar_class__(self) -> type:
+        return _NestedScalar
 
 
 def arrow_type(column: Column) -> pa.DataType:
