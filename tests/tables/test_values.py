@@ -113,7 +113,9 @@ def test_three_digits_after_a_mark_follow_the_rest_of_the_file():
     assert values(train("x;y\n1,234;0.5\n"), "x") == [1234]
     with pytest.raises(InputError, match="decimal comma or a thousands separator"):
         train("x;y\n1,234;5\n")
-    assert "decimal point" in train("x;y\n1.234;5\n").notes[0]
+    with pytest.raises(InputError, match=r"'1\.234' may have a decimal point or a thousands separator"):
+        train("x;y\n987;4\n1.234;5\n")
+    assert values(train("x;y\n1.2340;4\n5.678;5\n"), "x") == [1.234, 5.678]
     assert "thousands separator" in train('x,y\n"1,234",5\n').notes[0]
 
 

@@ -86,8 +86,11 @@ def _uses_comma(cells: Cells) -> bool:
         cells.note(f"has numbers like {example!r}, whose comma was read as a thousands separator.")
     dotted = contains(cells.values, ".")
     if dotted.true_count and not cells.origin.decimal and cells.origin.delimiter == ";":
-        example = cells.values[first(dotted)].as_py()
-        cells.note(f"has numbers like {example!r}, whose point was read as a decimal point.")
+        cells.refuse(
+            dotted,
+            "may have a decimal point or a thousands separator. Write it with no separator, or add a 0 to "
+            "its decimals.",
+        )
     return cells.origin.decimal == ","
 
 
