@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from functools import cmp_to_key
 
 import numpy as np
 
@@ -11,6 +10,22 @@ DEFAULTS = {"k": 5, "metric": "euclidean", "p": 2, "weights": "uniform", "scalin
 
 def equal(a, b):
     return math.isclose(a, b, rel_tol=1e-9, abs_tol=0)
+
+
+def ties(distances):
+    """For each of some distances, the least that it ties with."""
+    runs = []
+    for distance in sorted(distances):
+        if not runs or not equal(runs[-1][-1], distance):
+            runs.append([])
+        runs[-1].append(distance)
+    least = {}
+    for run in runs:
+        first, tolerance = run[0], 1e-9 if equal(run[0], run[-1]) else 1e-12
+        for distance in run:
+            first = first if math.isclose(first, distance, rel_tol=tolerance) else distance
+            least[distance] = first
+    return least
 
 
 class Reference:
@@ -89,13 +104,9 @@ class Reference:
 
     def ranked(self, query, keep=lambda row: True):
         """(distance, row) for every row kept, by distance and then id."""
-
-        def compare(a, b):
-            left, right = (a[1]["id"], b[1]["id"]) if equal(a[0], b[0]) else (a[0], b[0])
-            return -1 if left < right else 1
-
         measured = [(self.distance(query, row), row) for row in self.rows if keep(row)]
-        return sorted(measured, key=cmp_to_key(compare))
+        tie = ties(distance for distance, _ in measured)
+        return sorted(measured, key=lambda each: (tie[each[0]], each[1]["id"]))
 
     def neighbors(self, query, keep=lambda row: True):
         listed = self.ranked(query, keep)[: self.settings["k"]]
@@ -107,11 +118,14 @@ class Reference:
         k = min(self.settings["k"], len(ranked))
         if not k:
             return []
+        if self.settings["ties"] == "share":
+            tie = ties(distance for distance, _ in ranked)
+            ranked = [(tie[distance], row) for distance, row in ranked]
         reach = ranked[k - 1][0]
         places = [(distance, row, 1) for distance, row in ranked[:k]]
         if self.settings["ties"] == "share":
-            inside = [place for place in places if not equal(place[0], reach)]
-            tied = [(distance, row) for distance, row in ranked if equal(distance, reach)]
+            inside = [place for place in places if place[0] < reach]
+            tied = [(distance, row) for distance, row in ranked if distance == reach]
             places = inside + [(distance, row, (k - len(inside)) / len(tied)) for distance, row in tied]
         ballots = []
         for distance, row, weight in places:

@@ -10,6 +10,7 @@ from pgknn.search import planner
 from pgknn.search.finder import Finder
 from pgknn.search.index import Index
 from pgknn.search.points import Metric, Points
+from tests.reference import equal, ties
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
 METRICS = [
@@ -72,10 +73,6 @@ def distances_from(points, metric, query):
     return largest * ((gaps / np.where(largest, largest, 1)[:, None]) ** p).sum(axis=1) ** (1 / p)
 
 
-def tied(a, b):
-    return math.isclose(a, b, rel_tol=1e-9)
-
-
 def assert_close(metric, found, right):
     if metric.name == "cosine":  # unit vectors are rounded, so the chord between them errs by a fixed amount
         np.testing.assert_allclose(np.sqrt(found), np.sqrt(right), rtol=1e-9, atol=1e-15)
@@ -85,18 +82,13 @@ def assert_close(metric, found, right):
 
 def contenders(distances, live, k=None, radius=None):
     """Rows inside or tied, as they are listed."""
-    rows = sorted(live, key=distances.__getitem__)
-    if not rows:
-        return []
-    reach = distances[rows[min(k, len(rows)) - 1]] if radius is None else radius
-    runs = []
-    for row in rows:
-        if distances[row] > reach and not tied(distances[row], reach):
-            break
-        if not runs or not tied(distances[row], distances[runs[-1][-1]]):
-            runs.append([])
-        runs[-1].append(row)
-    return [row for run in runs for row in sorted(run)]
+    if radius is not None:
+        live = [row for row in live if distances[row] <= radius or equal(distances[row], radius)]
+    tie = ties(distances[row] for row in live)
+    rows = sorted(live, key=lambda row: (tie[distances[row]], row))
+    if radius is not None or not rows:
+        return rows
+    return [row for row in rows if tie[distances[row]] <= distances[rows[min(k, len(rows)) - 1]]]
 
 
 def check(index, points, metric, queries, k, *, targets=None, classes=False, leave_out=None, dead=()):

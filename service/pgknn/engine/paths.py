@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -59,18 +59,24 @@ class ArrayPath:
     ) -> Listing:
         listings = (
             _listing(
-                part, part.index.nearest(points, k, leave_out=_find(part, leave_out), progress=tell), voting
+                part,
+                part.index.nearest(
+                    points, k, leave_out=_find(part, leave_out), mergeable=self._split, progress=tell
+                ),
+                voting,
             )
             for part, points, tell in self._parts(queries, voting)
         )
-        return reduce(partial(merge_listings, k=k), listings)
+        return merge_listings(listings, k) if self._split else next(listings)
 
     def within(self, queries: Asked, radius: float) -> Listing:
         listings = (
-            _listing(part, part.index.within(points, radius, progress=tell), voting=False)
+            _listing(
+                part, part.index.within(points, radius, mergeable=self._split, progress=tell), voting=False
+            )
             for part, points, tell in self._parts(queries, voting=False)
         )
-        return reduce(partial(merge_listings, k=None), listings)
+        return merge_listings(listings, None) if self._split else next(listings)
 
     def voters(
         self, queries: Asked, k: int, leave_out: pa.Array | None = None
@@ -78,10 +84,17 @@ class ArrayPath:
         if self.settings.ties == "first":
             return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
         found = (
-            part.index.voters(points, k, leave_out=_find(part, leave_out), progress=tell)
+            part.index.voters(
+                points, k, leave_out=_find(part, leave_out), mergeable=self._split, progress=tell
+            )
             for part, points, tell in self._parts(queries, voting=True)
         )
-        return reduce(partial(merge_voters, k=k), found), self.classes
+        return merge_voters(found, k) if self._split else next(found), self.classes
+
+    @property
+    def _split(self) -> bool:
+        """Whether the rows may lie in several segments."""
+        return self.streamed or len(list(self.segments())) > 1
 
     def _parts(self, queries: Asked, voting: bool) -> Iterator[tuple[Searchable, Points, Progress]]:
         points = queries

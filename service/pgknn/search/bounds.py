@@ -23,6 +23,7 @@ from pgknn.search.lanes import (
 from pgknn.search.layout import BLOCK, BOXES, FLAT, SQUARES, SUM, Form, Tree, Words, rounding
 from pgknn.search.picking import any_within
 from pgknn.search.points import COSINE_ZERO, TIE
+from pgknn.search.ties import LOOKAHEAD
 
 GLANCE = 16
 """After this many columns, see whether the rest can be skipped."""
@@ -30,8 +31,8 @@ GLANCE = 16
 
 @helper
 def cutoff(kind: int, form: Form, reach: float, slack: float) -> float:
-    """The greatest bound that a point can have if it is within `reach` or tied with it."""
-    reach *= 1 + 2 * TIE
+    """The greatest bound that a point can have if it matters to the rows within `reach`."""
+    reach *= 1 + LOOKAHEAD + TIE
     if kind == COSINE:
         reach = np.sqrt(2 * (reach + 2 * COSINE_ZERO))
     apart = reach * form.gain + slack

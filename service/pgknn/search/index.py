@@ -29,6 +29,9 @@ class Index:
 
     `leave_out` is a row for each query that it must not find, or -1.
     `progress(n)` hears of n more queries done.
+
+    Which rows tie depends on all the rows, so an index of only some of them must be asked for `mergeable`
+    results. In those only equal distances tie, and the rows just past the k-th are kept too.
     """
 
     def __init__(
@@ -50,28 +53,42 @@ class Index:
         self._census: Census | None = None  # may be an ancestor's, with fewer dead, until the next search
 
     def nearest(
-        self, queries: Points, k: int, *, leave_out: Integers | None = None, progress: Progress | None = None
+        self,
+        queries: Points,
+        k: int,
+        *,
+        leave_out: Integers | None = None,
+        mergeable: bool = False,
+        progress: Progress | None = None,
     ) -> Ranking:
         """The k nearest live rows to each query, or as many as there are."""
         left_out = self._left_out(queries, leave_out)
-        with closing(self._search(queries, k, np.inf, left_out, None, progress)) as parts:
+        with closing(self._search(queries, k, np.inf, left_out, None, mergeable, progress)) as parts:
+            if mergeable:
+                return _uneven_ranking(list(parts), len(queries))
             return as_ranking(parts, np.minimum(max(k, 0), self._live - (left_out >= 0)))
 
-    def within(self, queries: Points, radius: float, *, progress: Progress | None = None) -> Ranking:
+    def within(
+        self, queries: Points, radius: float, *, mergeable: bool = False, progress: Progress | None = None
+    ) -> Ranking:
         """The live rows within `radius` of each query, or tied with it."""
-        left_out, lengths = self._left_out(queries, None), np.zeros(len(queries), np.int64)
-        parts = list(self._search(queries, self._rows, float(radius), left_out, None, progress))
-        for which, own, *_ in parts:
-            lengths[which] = own
-        return as_ranking(parts, lengths)
+        left_out = self._left_out(queries, None)
+        parts = self._search(queries, self._rows, float(radius), left_out, None, mergeable, progress)
+        return _uneven_ranking(list(parts), len(queries))
 
     def voters(
-        self, queries: Points, k: int, *, leave_out: Integers | None = None, progress: Progress | None = None
+        self,
+        queries: Points,
+        k: int,
+        *,
+        leave_out: Integers | None = None,
+        mergeable: bool = False,
+        progress: Progress | None = None,
     ) -> Voters:
         """The k nearest live rows to each query and all that tie for the last place, in groups."""
         assert self._ballot, "voters need targets"
         left_out = self._left_out(queries, leave_out)
-        with closing(self._search(queries, k, np.inf, left_out, self._ballot, progress)) as parts:
+        with closing(self._search(queries, k, np.inf, left_out, self._ballot, mergeable, progress)) as parts:
             return as_voters(parts, len(queries), min(max(k, 0), self._live))
 
     def without(self, rows: Integers) -> "Index":
@@ -99,6 +116,7 @@ class Index:
         radius: float,
         left_out: Integers,
         ballot: Ballot | None,
+        mergeable: bool,
         progress: Progress | None,
     ) -> Generator[Settled, None, None]:
         assert _widths(queries) == self._widths, "kernels check no bounds"
@@ -110,9 +128,8 @@ class Index:
         if self._dead is not None and census.dead is not self._dead:
             census = bury(census, self._dead, self._ballot)
         self._census = census
-        question = Question(
-            as_rows(queries, self._planner.ruler), left_out, int(min(k, self._rows)), radius, census
-        )
+        asked = as_rows(queries, self._planner.ruler)
+        question = Question(asked, left_out, int(min(k, self._rows)), radius, census, mergeable)
         with closing(self._planner.answer(question, ballot)) as answers:
             for part in answers:
                 yield part
@@ -129,6 +146,13 @@ def warm() -> None:
     index.nearest(points, 1)
     index.voters(points, 1)
     mark_compiled(__name__)
+
+
+def _uneven_ranking(parts: list[Settled], queries: int) -> Ranking:
+    lengths = np.zeros(queries, np.int64)
+    for which, own, *_ in parts:
+        lengths[which] = own
+    return as_ranking(parts, lengths)
 
 
 def _widths(points: Points) -> tuple[int, int, int]:

@@ -7,14 +7,15 @@ from numpy.typing import NDArray
 
 from pgknn.search.census import Census, Positions, headcount
 from pgknn.search.compiled import helper
-from pgknn.search.points import TIE, Floats, Integers
+from pgknn.search.points import Floats, Integers
+from pgknn.search.ties import reaches
 
 SORTED = 256
 """A pool is kept in order up to this size. Past it, points are appended, and sorted when it is full."""
 
 
 class Pools(NamedTuple):
-    """For each query, points in order of distance: at least all that are inside or tied with the k-th row."""
+    """For each query, points in order of distance: at least all that the k-th row `reaches`."""
 
     distances: Floats  # (queries, capacity)
     points: Positions  # likewise
@@ -27,12 +28,6 @@ class Spills(NamedTuple):
 
     counts: Integers
     nearest: Floats
-
-
-@helper
-def reaches(reach: Any, distance: Any) -> Any:
-    """Whether `distance` is within `reach` or tied with it."""
-    return distance * (1 - TIE) <= reach
 
 
 @helper
@@ -91,7 +86,7 @@ def tidy(pools: Pools, query: int, census: Census, k: int) -> float:
 
 @helper
 def cut(pools: Pools, query: int, census: Census, k: int) -> tuple[int, int, float]:
-    """How many points are inside or tied, how many places they fill, and the k-th distance if they fill k."""
+    """How many points matter, how many places they fill, and the k-th distance if they fill k."""
     size, rows, reach = 0, 0, np.inf
     if not len(census.tally_of) and not len(census.dead) and pools.left_out[query] < 0:  # a row to a point
         size = rows = min(k - 1, pools.sizes[query])

@@ -19,8 +19,8 @@ class Ranking:
 class Voters:
     """Rows in groups that share a distance, nearest first: k rows, and all that tie for the last place.
 
-    A group has one class, or for regression the mean of its rows' targets. Grouping keeps a query's
-    entries few however many rows tie.
+    Rows that tie all have the least of their distances. A group has one class, or for regression the mean of
+    its rows' targets. Grouping keeps a query's entries few however many rows tie.
     """
 
     starts: Integers

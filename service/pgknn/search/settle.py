@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.census import Ballot, Census, Positions, crowd_at, headcount, is_dead
-from pgknn.search.compiled import Kernel, bare_kernel
+from pgknn.search.compiled import Kernel, bare_kernel, helper
 from pgknn.search.distances import Rows
 from pgknn.search.points import Floats, Integers
-from pgknn.search.pools import Pools, cut, reaches, sort_pairs
+from pgknn.search.pools import Pools, cut, sort_pairs
+from pgknn.search.ties import tie_end, within_tie
 
 Settled = tuple[NDArray[Any], ...]
 """The positions of some queries, the number of entries for each, then the columns of a Ranking or Voters."""
@@ -23,22 +24,23 @@ class Question(NamedTuple):
     k: int
     radius: float
     census: Census
+    mergeable: bool
 
 
 def settle(
     question: Question, ballot: Ballot | None, which: Positions, pools: Pools, *, compiled: bool = True
 ) -> Settled:
     def run(step: Kernel[..., int], *args: object) -> int:
-        return (step if compiled else step.py_func)(pools, question.census, *args)
+        return (step if compiled else step.py_func)(pools, question.census, question.mergeable, *args)
 
     lengths, reach = np.empty(len(which), np.int64), np.empty(len(which))
     slots = max(ballot.classes, 1) if ballot else 0
-    room = run(_trim, question.k, slots, lengths, reach)
+    room = run(_trim, question.k, question.radius, slots, lengths, reach)
     distances = np.empty(room)
     if not ballot:
         rows, ties = np.empty(room, np.int64), 2 * min(question.k, room)
-        run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
-        return which, lengths, distances, rows
+        filled = run(_list_rows, lengths, distances, rows, np.empty(ties), np.empty(ties, np.int64))
+        return which, lengths, distances[:filled], rows[:filled]
     votes = (
         ballot.targets.take(each, mode="clip").astype(np.float64, copy=False)  # unused places hold anything
         for each in (pools.points[:, : pools.sizes.max(initial=0)], pools.left_out)
@@ -50,45 +52,74 @@ def settle(
 
 
 @bare_kernel
-def _trim(pools: Pools, census: Census, k: int, slots: int, places: Integers, reach: Floats) -> int:
+def _trim(
+    pools: Pools,
+    census: Census,
+    mergeable: bool,
+    k: int,
+    radius: float,
+    slots: int,
+    places: Integers,
+    reach: Floats,
+) -> int:
     """Cut every pool. Returns the room needed to list their rows, or to group them in `slots` classes."""
     room = 0
     for query in range(len(places)):
+        while pools.sizes[query] and not within_tie(radius, pools.distances[query, pools.sizes[query] - 1]):
+            pools.sizes[query] -= 1
         pools.sizes[query], places[query], reach[query] = cut(pools, query, census, k)
+        if mergeable and not slots:
+            room += _mergeable_rows(pools, query, census, places[query])
+            continue
         tallies = pools.sizes[query]
         for entry in range(tallies if slots and len(census.tally_of) else 0):
             crowd = crowd_at(census, pools.points[query, entry])
             if crowd >= 0:
                 tallies += census.first_tally[crowd + 1] - census.first_tally[crowd] - 1
-        room += min(tallies, places[query] + slots) if slots else places[query]
+        room += tallies if mergeable else min(tallies, places[query] + slots) if slots else places[query]
     return room
+
+
+@helper
+def _mergeable_rows(pools: Pools, query: int, census: Census, places: int) -> int:
+    """No fewer than the rows in a pool, counting up to `places` at each distance."""
+    rows, distinct = 0, 0
+    for entry in range(pools.sizes[query]):
+        rows += headcount(census, pools.points[query, entry], pools.left_out[query])
+        if not entry or pools.distances[query, entry] > pools.distances[query, entry - 1]:
+            distinct += 1
+    return min(rows, distinct * places)
 
 
 @bare_kernel
 def _list_rows(
     pools: Pools,
     census: Census,
+    mergeable: bool,
     lengths: Integers,
     distances: Floats,
     rows: Integers,
     tied_distances: Floats,
     tied_rows: Integers,
 ) -> int:
-    """List `lengths` rows for each query, by distance and within a run of tied distances by row."""
+    """List `lengths` rows for each query, by distance and within a tie by row. Returns how many in all.
+
+    If `mergeable`, it lists up to that many at each distance in the pool, and corrects `lengths`.
+    """
     filled = 0
     for query in range(len(lengths)):
         near, size, left_out = pools.distances[query], pools.sizes[query], pools.left_out[query]
-        entry, stop = 0, filled + lengths[query]
-        while filled < stop:
-            point, distance = pools.points[query, entry], near[entry]
-            if crowd_at(census, point) < 0 and (entry + 1 == size or not reaches(distance, near[entry + 1])):
-                rows[filled], distances[filled] = point, distance
-                filled += headcount(census, point, left_out)
+        entry, opening, stop = 0, filled, filled + lengths[query]
+        while entry < size and (mergeable or filled < stop):
+            point, past = pools.points[query, entry], tie_end(near, entry, size, mergeable)
+            if past == entry + 1 and crowd_at(census, point) < 0:
+                rows[filled], distances[filled] = point, near[entry]
+                filled += 1
                 entry += 1
                 continue
-            # Of one run of tied points, keep the lowest rows that there are places for.
-            places, tied, highest, first = stop - filled, 0, np.iinfo(np.int64).max, entry
-            while entry == first or (entry < size and reaches(near[entry - 1], near[entry])):
+            # Of one tie, keep the lowest rows that there are places for.
+            places, tied, highest = lengths[query] if mergeable else stop - filled, 0, np.iinfo(np.int64).max
+            while entry < past:
                 point = pools.points[query, entry]
                 crowd = crowd_at(census, point)
                 start, end = (
@@ -109,6 +140,7 @@ def _list_rows(
             for place in range(min(tied, places)):
                 rows[filled], distances[filled] = tied_rows[place], tied_distances[place]
                 filled += 1
+        lengths[query] = filled - opening
     return filled
 
 
@@ -116,6 +148,7 @@ def _list_rows(
 def _group_voters(
     pools: Pools,
     census: Census,
+    mergeable: bool,
     reach: Floats,
     classes: bool,
     votes: Floats,
@@ -126,9 +159,9 @@ def _group_voters(
     counts: Floats,
     group_of: Integers,
 ) -> int:
-    """Group the rows at each distance by class, and return the number of groups.
+    """Group the rows of each tie by class, and return the number of groups.
 
-    Rows past the k-th place are tied with it, and join its groups. So a query has under k + classes groups.
+    Unless `mergeable`, it stops with the k-th row's tie, so a query has under k + classes groups.
     `votes` has the target of each point in the pools, and `own_votes` that of each row left out.
     """
     for label in range(len(group_of)):
@@ -138,9 +171,10 @@ def _group_voters(
         near, size, left_out = pools.distances[query], pools.sizes[query], pools.left_out[query]
         own_tally = census.tally_of[left_out] if left_out >= 0 and len(census.tally_of) else -1
         entry, opening = 0, filled
-        while entry < size:
+        while entry < size and (mergeable or near[entry] <= reach[query]):
             distance, first, total, rounding = near[entry], filled, 0.0, 0.0
-            while entry < size and min(near[entry], reach[query]) == distance:
+            past = tie_end(near, entry, size, mergeable)
+            while entry < past:
                 point = pools.points[query, entry]
                 crowd = crowd_at(census, point)
                 start, end = (

@@ -11,9 +11,10 @@ from pgknn.search.layout import BLOCK, SQUARES, Batch, Form, Tree
 from pgknn.search.leaves import measure, screen, send_for, shortlist
 from pgknn.search.picking import first_lanes, having, last_turn, lowest_bit, next_turn, within
 from pgknn.search.points import Floats
-from pgknn.search.pools import SORTED, Pools, Spills, reaches, tidy
+from pgknn.search.pools import SORTED, Pools, Spills, tidy
 from pgknn.search.settle import Question
 from pgknn.search.shortlists import clear
+from pgknn.search.ties import reaches
 from pgknn.search.trail import Trail
 
 

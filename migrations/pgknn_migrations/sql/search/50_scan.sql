@@ -1,9 +1,14 @@
 -- The exact search: a scan that keeps a short list, and scans again only when that list may lack a row.
 
--- The largest distance that ties with this one.
+-- The largest value that is within the tolerance of this one.
 CREATE OR REPLACE FUNCTION knn._reach(distance float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN distance / (1 - 1e-9::float8);
+
+-- The largest distance that can tie with this one, or show that its ties chain.
+CREATE OR REPLACE FUNCTION knn._lookahead(distance float8) RETURNS float8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN distance / (1 - 3e-9::float8);
 
 -- Run a query whose columns are place, id, target, distance, bound, data and count. Nearest first.
 CREATE OR REPLACE FUNCTION knn._hits(space knn._space, point knn._point, axes float8[], query text) RETURNS knn._hit[]
@@ -32,62 +37,93 @@ LANGUAGE sql STABLE
 RETURN format('(%s AND %s <= %L OFFSET 0) AS near (place, id, target, distance, bound, data, count) WHERE distance <= %3$L',
               knn._measured(space, ask, exact, NULL), coalesce(bound, exact), reach);
 
+-- Hits that come nearest first, up to the end of the k-th row's tie, each with the least distance in its own tie.
+-- search/ties.py defines ties.
+CREATE OR REPLACE FUNCTION knn._tie_distances(hits knn._hit[], k int)
+RETURNS TABLE (hit knn._hit, tie float8) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    distances float8[] := ARRAY(SELECT distance FROM unnest(hits));
+    place int := 0;
+    run_end int := 0;
+    tolerance float8;
+    seen bigint := 0;
+BEGIN
+    FOREACH hit IN ARRAY hits LOOP
+        place := place + 1;
+        IF place > run_end OR hit.distance * (1 - tolerance) > tie THEN
+            EXIT WHEN seen >= k;
+            tie := hit.distance;
+        END IF;
+        IF place > run_end THEN
+            run_end := place;
+            WHILE distances[run_end + 1] * (1 - 1e-9::float8) <= distances[run_end] LOOP
+                run_end := run_end + 1;
+            END LOOP;
+            tolerance := CASE WHEN distances[run_end] * (1 - 1e-9::float8) <= tie THEN 1e-9 ELSE 1e-12 END;
+        END IF;
+        seen := seen + hit.count;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
 -- The first k of hits that come nearest first: by distance, and by id among distances that tie.
 CREATE OR REPLACE FUNCTION knn._listed(hits knn._hit[], k int) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    reach float8 := coalesce(knn._reach(hits[k].distance), 'infinity');
     previous float8 := -1;
-    hit knn._hit;
-    tied boolean := false;
+    each knn._hit;
 BEGIN
-    FOREACH hit IN ARRAY hits LOOP
-        EXIT WHEN hit.distance > reach;
-        tied := hit.distance <= knn._reach(previous);
-        EXIT WHEN tied;
-        previous := hit.distance;
+    FOREACH each IN ARRAY hits[:k + 1] LOOP
+        IF each.distance <= knn._lookahead(previous) THEN
+            RETURN ARRAY(SELECT hit FROM knn._tie_distances(hits, k) ORDER BY tie, (hit).serial, (hit).id COLLATE "C" LIMIT k);
+        END IF;
+        previous := each.distance;
     END LOOP;
-    IF NOT tied THEN
-        RETURN hits[:k];
-    END IF;
-    RETURN ARRAY(
-        SELECT ROW(place, id, serial, target, distance, bound, data, count)::knn._hit
-        FROM (SELECT *, distance > knn._reach(lag(distance) OVER (ORDER BY distance)) AS apart
-              FROM unnest(hits) WHERE distance <= reach) AS near
-        ORDER BY count(*) FILTER (WHERE apart) OVER (ORDER BY distance), serial, id COLLATE "C"
-        LIMIT k);
+    RETURN hits[:k];
 END $$;
 
--- What was asked for, out of hits that hold all of it.
+-- What was asked for, out of hits that hold all of it. Voters that tie all get the least of their distances.
 CREATE OR REPLACE FUNCTION knn._kept(hits knn._hit[], ask knn._ask) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    reach float8 := knn._reach(hits[ask.k].distance);
+    previous float8 := -1;
+    seen bigint := 0;
+    size int := 0;
+    each knn._hit;
 BEGIN
     IF NOT ask.sharing THEN
         RETURN knn._listed(hits, ask.k);
-    ELSIF hits[ask.k + 1].distance <= reach THEN
-        RETURN ARRAY(SELECT hit FROM unnest(hits) AS hit WHERE hit.distance <= reach);
     END IF;
-    RETURN hits[:ask.k];
+    FOREACH each IN ARRAY hits LOOP
+        IF each.distance > knn._lookahead(previous) THEN
+            EXIT WHEN seen >= ask.k;
+        ELSIF each.distance > previous THEN
+            RETURN ARRAY(SELECT ROW((hit).place, (hit).id, (hit).serial, (hit).target, tie, (hit).bound, (hit).data,
+                                    (hit).count)::knn._hit FROM knn._tie_distances(hits, ask.k));
+        END IF;
+        previous := each.distance;
+        seen := seen + each.count;
+        size := size + 1;
+    END LOOP;
+    RETURN hits[:size];
 END $$;
 
--- The answer when more rows tie for the last place than the short list holds.
-CREATE OR REPLACE FUNCTION knn._with_all_ties(space knn._space, point knn._point, axes float8[], ask knn._ask, hits knn._hit[],
+-- The answer when more rows come near the k-th than the short list holds.
+CREATE OR REPLACE FUNCTION knn._with_all_ties(space knn._space, point knn._point, axes float8[], ask knn._ask,
                                    within text) RETURNS knn._hit[]
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF ask.sharing THEN
-        RETURN knn._hits(space, point, axes, format(
+        RETURN knn._kept(knn._hits(space, point, axes, format(
             'SELECT NULL::tid, NULL::text, %s, distance, NULL::float8, NULL::jsonb, count(*) FROM %s GROUP BY distance%s',
-            CASE WHEN ask.averaging THEN 'sum(target::float8) / count(*)' ELSE 'target' END, within,
-            CASE WHEN NOT ask.averaging THEN ', target' END));
+            CASE WHEN ask.averaging THEN 'sum(target::float8) / count(*)' ELSE 'target::text COLLATE "C"' END, within,
+            CASE WHEN NOT ask.averaging THEN ', 3' END)), ask);
     END IF;
-    hits := hits || knn._hits(space, point, axes, format(
-        'SELECT * FROM %s AND knn._reach(distance) >= %L ORDER BY %s LIMIT %s', within, hits[ask.k].distance,
-        CASE space.id ->> 'type' WHEN 'integer' THEN 'id' ELSE 'id::text COLLATE "C"' END, ask.k));
-    RETURN knn._listed(ARRAY(SELECT DISTINCT ON (hit.distance, hit.place) hit FROM unnest(hits) AS hit
-                             ORDER BY hit.distance, hit.place), ask.k);
+    -- A row behind k others at its very distance is never listed.
+    RETURN knn._listed(knn._hits(space, point, axes, format(
+        'SELECT place, id, target, distance, bound, data, count '
+        'FROM (SELECT *, row_number() OVER (PARTITION BY distance ORDER BY %s) AS rank FROM %s) AS ranked WHERE rank <= %s',
+        CASE space.id ->> 'type' WHEN 'integer' THEN 'id' ELSE 'id::text COLLATE "C"' END, within, ask.k)), ask.k);
 END $$;
 
 -- The predicate, between tests that set most rows aside cheaply. The k-th distance in a sample is no less than the
@@ -105,7 +141,7 @@ BEGIN
         reach := (knn._hits(space, point, NULL, format('%s ORDER BY 4 LIMIT %s', knn._measured(sample, ask, exact, NULL),
                                                        ask.k)))[ask.k].distance;
     END IF;
-    reach := knn._reach(knn._reach(reach));  -- once for ties, and once for rounding
+    reach := knn._reach(knn._lookahead(reach));  -- once for ties, and once for rounding
     tests := ARRAY(SELECT format('%s <= %L', term, reach) FROM unnest(knn._terms(space)) AS term);
     IF reach IS NULL OR tests = '{}' THEN
         RETURN ask.predicate;
@@ -142,7 +178,7 @@ BEGIN
     hits := knn._hits(space, point, axes, format(
         '%s ORDER BY %s LIMIT %s', knn._measured(space, ask, formulas.exact, formulas.bound),
         CASE WHEN formulas.bound IS NULL THEN 4 ELSE 5 END, wanted));
-    reach := knn._reach(hits[ask.k].distance);
+    reach := knn._lookahead(hits[ask.k].distance);
 
     IF formulas.bound IS NOT NULL AND cardinality(hits) = wanted THEN
         IF (SELECT max(bound) FROM unnest(hits)) > reach THEN
@@ -151,11 +187,11 @@ BEGIN
         hits := knn._hits(space, point, axes, format(
             'SELECT * FROM %s ORDER BY distance LIMIT %s',
             knn._within(space, ask, formulas.exact, formulas.bound, reach), wanted));
-        reach := knn._reach(hits[ask.k].distance);
+        reach := knn._lookahead(hits[ask.k].distance);
     END IF;
 
     IF hits[wanted].distance <= reach THEN
-        RETURN knn._with_all_ties(space, point, axes, ask, hits,
+        RETURN knn._with_all_ties(space, point, axes, ask,
                                   knn._within(space, ask, formulas.exact, formulas.bound, reach));
     END IF;
     RETURN knn._kept(hits, ask);

@@ -1,6 +1,6 @@
 -- Neighbours into answers.
 
--- Each voter's weight. Rows that tie for the last place split the places that are left.
+-- Each voter's weight. Rows that tie for the last place, and so have its distance, split the places that are left.
 CREATE OR REPLACE FUNCTION knn._ballots(hits knn._hit[], k int, settings jsonb)
 RETURNS TABLE (target text, distance float8, weight float8)
 LANGUAGE plpgsql STABLE ROWS 10 AS $$
@@ -22,7 +22,7 @@ BEGIN
         seen := seen + hit.count;
     END LOOP;
     FOREACH hit IN ARRAY hits LOOP
-        EXIT WHEN knn._reach(hit.distance) >= last;
+        EXIT WHEN hit.distance >= last;
         inside := inside + hit.count;
     END LOOP;
 
@@ -30,7 +30,7 @@ BEGIN
         target := hit.target;
         distance := hit.distance;
         weight := hit.count;
-        IF sharing AND seen > k AND knn._reach(distance) >= last THEN
+        IF sharing AND seen > k AND distance = last THEN
             weight := weight * (k - inside) / (seen - inside);
         END IF;
         IF weighting = 'distance' AND distance > 0 THEN
@@ -57,7 +57,8 @@ BEGIN
             EXECUTE format('SELECT jsonb_object_agg(name, 1 / size::float8) FROM unnest($1) AS name '
                            'JOIN (SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) GROUP BY 1) AS class (label, size) '
                            'ON label = name::%3$s',
-                           knn._stored_value(space.target), space.relation, knn._search_type(space.target))
+                           knn._stored_value(space.target) || CASE space.target ->> 'type' WHEN 'text' THEN ' COLLATE "C"' ELSE '' END,
+                           space.relation, knn._search_type(space.target))
             INTO weights USING classes;
         END IF;
     END IF;
