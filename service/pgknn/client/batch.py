@@ -16,7 +16,6 @@ from pgknn.model.schema import Schema
 from pgknn.model.settings import DEFAULT_K, label_text
 from pgknn.search.points import Floats
 from pgknn.tables.long_table import runs
-from pgknn.tables.rows import read_ids
 
 QUERIES_AT_ONCE = 200_000
 
@@ -113,8 +112,9 @@ def neighbors(
             queries, own = given.table, None
             names = given.kept[given.kept.column_names[0]] if given.kept.column_names else None
         else:
-            queries = stored_rows(view, ids, view.schema.columns).select(view.schema.features)
-            own = names = read_ids(ids, view.schema)
+            stored = stored_rows(view, ids, view.schema.columns)
+            queries = stored.select(view.schema.features)
+            own = names = stored[view.schema.id].combine_chunks()
         columns = [column for column in view.schema.columns if column.type != "vector"]
         for run in runs(queries, QUERIES_AT_ONCE // (view.settings.k or DEFAULT_K)):
             lists = _lists(view, queries[run], None if own is None else own[run], radius)

@@ -17,6 +17,7 @@ from pgknn.errors import InputError, NotFoundError, point_out
 from pgknn.model.schema import Column, Schema
 from pgknn.search.points import Points
 from pgknn.store import rows
+from pgknn.store.ids import stored_ids
 from pgknn.tables import spool
 from pgknn.tables.categories import Category, Looks
 from pgknn.tables.long_table import Table, with_columns
@@ -122,4 +123,10 @@ def look_up(view: View, ids: pa.Array, columns: Sequence[Column] | None = None) 
     table = rows.with_ids(
         view.connection, view.entry, columns or view.schema.columns, pc.unique(ids).sort().to_pylist()
     )
-    return table, pc.index_in(ids, value_set=table[view.schema.id].combine_chunks())
+    found = table[view.schema.id].combine_chunks()
+    places = pc.index_in(ids, value_set=found)
+    if places.null_count and len(found) and ids.type == pa.string():  # a uuid or citext has other spellings
+        unmatched = places.is_null()
+        spelled = stored_ids(view.connection, view.entry, ids.filter(unmatched).to_pylist())
+        places = pc.replace_with_mask(places, unmatched, pc.index_in(pa.array(spelled, pa.string()), found))
+    return table, places

@@ -80,7 +80,7 @@ def label_text(label: object) -> str:
     """A label as Postgres prints it, which is how a `class_weight` mapping names it."""
     if isinstance(label, bool | np.bool_):
         return str(label).lower()
-    if isinstance(label, float | np.floating) and label.is_integer():
+    if isinstance(label, float | np.floating) and label.is_integer() and -9e18 < label < 9e18:
         return str(int(label))
     return str(label)
 

@@ -9,6 +9,7 @@ from psycopg import sql
 from pgknn.model.schema import Column
 from pgknn.store import rows
 from pgknn.store.catalog import Entry, call, columns_from, table_of
+from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.server import Connection
 from pgknn.store.wire import copy_stream, decode
 from pgknn.tables.long_table import Table, in_blocks
@@ -77,6 +78,8 @@ def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collecti
         parts["raced"] = _assignments(
             {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping
         )
+        if key.type == "text" and len(table) > 1:
+            refuse_repeated_ids(connection, entry, INCOMING, values[key])
         run(ANALYZE)
         (stored,) = run(LOCK).fetchone()
         if stored == len(table):

@@ -75,7 +75,7 @@ BEGIN
     IF operation = 'TRUNCATE' THEN
         RETURN 'SELECT NULL::bigint';
     ELSIF operation = 'UPDATE' THEN
-        ids := format('%s UNION SELECT %s::text FROM old_rows r', ids, id);
+        ids := format('%s UNION SELECT %s::text COLLATE "C" FROM old_rows r', ids, id);
         tables := concat_ws(', ', tables, format(
             'tally AS (SELECT count(*) FILTER (WHERE (new.counts OR old.counts) AND (is_moved OR new.labelled <> old.labelled))
                               AS changed, count(*) FILTER (WHERE is_moved) AS moved

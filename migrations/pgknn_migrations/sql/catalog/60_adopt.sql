@@ -126,6 +126,8 @@ DECLARE
     chosen record := knn._choose_features(description || jsonb_build_object('notes', options -> 'notes'), source,
                                           (options #>> '{census,rows}')::bigint);
     features jsonb := to_jsonb(chosen.features);
+    notes jsonb := coalesce(options -> 'notes', '[]')
+        || knn._unify_spellings(description || jsonb_build_object('features', features), source);
 BEGIN
     IF options #> '{census,usable}' IS DISTINCT FROM 'true' THEN
         PERFORM knn._check_values(description || jsonb_build_object('features', features), source);
@@ -145,7 +147,7 @@ BEGIN
     made.revision := 0;
     made.basis := 0;
     made.origin := jsonb_build_object('source', options -> 'source', 'search_path', options -> 'search_path',
-                                      'notes', coalesce(options -> 'notes', '[]'), 'feature_notes', chosen.notes);
+                                      'notes', notes, 'feature_notes', chosen.notes);
     fit := knn._fit_of(made.description, source, coalesce(options -> 'statistics', '{}'), options -> 'census');
     fit.snapshot := NULL;  -- nobody else can write to these rows yet
 END $$;

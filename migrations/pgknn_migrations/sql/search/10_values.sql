@@ -11,9 +11,11 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN quote_ident(col ->> 'stored') || '::' || knn._search_type(col);
 
 -- SQL for a row's target, if there is one, as its column prints it: a numeric 1.0 is not shown as 1.
+-- Adding 0 turns -0 into 0.
 CREATE OR REPLACE FUNCTION knn._label(target jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN coalesce(quote_ident(target ->> 'stored'), 'NULL') || '::text';
+RETURN format(CASE target ->> 'type' WHEN 'float' THEN '(%s + ''0'')::text' ELSE '%s::text' END,
+              coalesce(quote_ident(target ->> 'stored'), 'NULL'));
 
 -- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
 CREATE OR REPLACE FUNCTION knn._as_stored(col jsonb, number float8) RETURNS float8

@@ -1,0 +1,44 @@
+"""Text ids that differ in spelling and that their column takes for equal, as uuid, char(n) and citext do."""
+
+from psycopg import sql
+
+from pgknn.errors import InputError
+from pgknn.store import rows
+from pgknn.store.catalog import Entry
+from pgknn.store.server import Connection
+
+# The empty half of the union lends the id column's collation.
+REPEATED = """
+    SELECT array_agg(given) FROM (SELECT {id} AS id, NULL AS given FROM {table} WHERE false
+                                  UNION ALL SELECT {key}, new.{id} FROM {incoming} AS new) AS ids
+    WHERE knn._has_loose_equality({relation}, {stored}) GROUP BY id HAVING count(*) > 1 LIMIT 1
+"""
+
+
+def stored_ids(connection: Connection, entry: Entry, ids: list[str]) -> list[str | None]:
+    """For each text, the stored id that equals it."""
+    query = sql.SQL("SELECT unnest(array_positions({0}, {1})), {1}::text FROM {2} WHERE {3}").format(
+        ids, rows.stored(entry, entry.schema.id), entry.table, rows.has_id(entry, ids)
+    )
+    found = dict(connection.execute(query).fetchall())
+    return [found.get(place + 1) for place in range(len(ids))]
+
+
+def refuse_repeated_ids(
+    connection: Connection, entry: Entry, incoming: sql.Composable, key: sql.Composable
+) -> None:
+    """`key` is SQL for the id of the row `new` of `incoming`, in the dataset's own type."""
+    column = entry.schema.by_name[entry.schema.id]
+    query = sql.SQL(REPEATED).format(
+        id=sql.Identifier(column.stored),
+        table=entry.table,
+        key=key,
+        incoming=incoming,
+        relation=entry.table.as_string(connection),
+        stored=column.stored,
+    )
+    for ((one, other, *_),) in connection.execute(query):
+        raise InputError(
+            f"To column {column.name!r} of dataset {entry.schema.name!r}, {one!r} and {other!r} are one id. "
+            "Give each row once."
+        )
