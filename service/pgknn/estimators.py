@@ -81,13 +81,15 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
 
     def _store(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
-        """Keep `X`, and return `y` checked."""
+        """Keep a copy of `X`, which the caller may go on to change, and return `y` checked."""
         _check_count("n_neighbors", self.n_neighbors)
         _check_count("leaf_size", self.leaf_size)
         if self.algorithm not in ALGORITHMS:
             raise unknown("algorithm", self.algorithm, ALGORITHMS)
         self._settings()
-        rows, targets = validate_data(self, X, y, dtype=FLOATS, order="C", multi_output=True, **checks)
+        rows, targets = validate_data(
+            self, X, y, dtype=FLOATS, order="C", copy=True, multi_output=True, **checks
+        )
         if not isinstance(targets, np.ndarray):
             raise InputError("A sparse y is not supported. Pass y.toarray().")
         metric = named_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
@@ -129,10 +131,7 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
                     else weighted_vote(voters, custom, class_weights, shares=shares)
                 )
             blocks.append(held)
-        return [
-            Votes(np.hstack([each.answers for each in output]), np.hstack([each.shares for each in output]))
-            for output in zip(*blocks, strict=True)
-        ]
+        return [Votes.joined(output) for output in zip(*blocks, strict=True)]
 
 
 class KNNClassifier(ClassifierMixin, _KNN):  # type: ignore[misc]

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from pgknn.jobs import tune_parts
 from pgknn.model import sweep
-from pgknn.model.scores import Scoring, baseline
+from pgknn.model.scores import Scoring
 
 THEIR_SCORING = {
     "accuracy": "accuracy",
@@ -95,7 +95,7 @@ def test_balanced_weights_come_from_the_folds_training_rows(db, table):
     result = db.create("t", frame, target="y").tune(k=9, class_weight="balanced", folds="fold").run()
     known, held = frame[frame["fold"].isna()], frame[frame["fold"] == 0]
     alone = db.create("known", known, target="y", features=FEATURES, k=9, class_weight="balanced")
-    assert result.best_score == pytest.approx(alone.score(held))
+    assert result.best_score == pytest.approx(alone.score(held, scoring="balanced_accuracy"))
 
 
 @pytest.mark.parametrize("scoring", ["balanced_accuracy", "log_loss", "roc_auc"])
@@ -120,4 +120,5 @@ def test_scaling_is_fitted_inside_the_fold(db):
 @pytest.mark.parametrize("seed", range(10))
 def test_answering_the_mean_explains_exactly_nothing(seed):
     truth = np.random.default_rng(seed).normal(35, 17, size=1030)
-    assert Scoring("r2", center=30).score(truth, baseline(len(truth), mean=truth.mean())) == [0]
+    r2 = Scoring("r2", center=30)
+    assert r2.score(truth, r2.baseline(truth, mean=truth.mean())) == [0]

@@ -42,7 +42,7 @@ Labels = Annotated[
 Scoring = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="accuracy, balanced_accuracy, f1_macro, log_loss, roc_auc; rmse, mae, r2."
+        metavar="NAME", help="accuracy, balanced_accuracy, f1_macro, log_loss, roc_auc, cost; rmse, mae, r2."
     ),
 ]
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")]

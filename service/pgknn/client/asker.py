@@ -13,7 +13,7 @@ from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.report.progress import Bar
-from pgknn.tables.rows import read_ids
+from pgknn.tables.rows import Queries, read_ids
 
 T = TypeVar("T")
 
@@ -53,13 +53,13 @@ class Asker:
             )
 
     def about_labelled(
-        self, work: Callable[[View, pa.Table | None], T], rows: Any, target: Any, options: Options
+        self, work: Callable[[View, Queries | None], T], rows: Any, target: Any, options: Options
     ) -> T:
         source = Source(rows, {"header": options.get("header"), "labelled": True, "target": target})
 
         def ask(view: View) -> T:
             answers.require_target(view)
-            return work(view, None if rows is None else source.read(view).table)
+            return work(view, None if rows is None else source.read(view))
 
         return self.ask(ask, options)
 

@@ -1,7 +1,8 @@
 """Predictions and neighbours for a table of queries."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.engine.codebook import as_labels
+from pgknn.engine.codebook import as_labels, classes_in
 from pgknn.engine.paths import Asked
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
@@ -17,8 +18,9 @@ from pgknn.errors import InputError, point_out
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, Listing, bounds
 from pgknn.model.settings import number
 from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
-from pgknn.search.points import Floats
+from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
+from pgknn.store import rows
 from pgknn.tables.long_table import in_blocks, runs
 
 
@@ -41,18 +43,13 @@ class Poll:
         return np.asarray(labels[answers.astype(np.int64)])
 
     def among(self, classes: pa.Array | None) -> Votes:
-        """The votes with class numbers that stand for `classes`, a superset of this poll's."""
+        """The votes with class numbers that stand for `classes`, which hold those of every voter."""
         if classes is None or self.classes is None or classes.equals(self.classes):
             return self.votes
-        numbers = pc.index_in(self.classes, value_set=classes).to_numpy()
-        unanswered = np.isnan(self.votes.answers)
-        answers = np.append(numbers, np.nan)[np.where(unanswered, -1, self.votes.answers).astype(np.int64)]
-        if self.votes.shares.shape[2] != len(self.classes):  # they were not asked for
-            return Votes(answers, self.votes.shares)
-        shares = np.zeros((*answers.shape, len(classes)))
-        shares[:, :, numbers] = self.votes.shares
-        shares[unanswered] = np.nan
-        return Votes(answers, shares)
+        numbers = pc.index_in(self.classes, value_set=classes).fill_null(-1).to_numpy().astype(np.int64)
+        answers, sparse = self.votes.answers, self.votes.sparse
+        answers = np.append(numbers, np.nan)[np.where(np.isnan(answers), -1, answers).astype(np.int64)]
+        return Votes(answers, sparse and replace(sparse, classes=len(classes), labels=numbers[sparse.labels]))
 
 
 def polls(
@@ -157,6 +154,21 @@ def require_classes(view: View) -> pa.Array:
             "If its targets are labels, create it with task='classification'."
         )
     return view.census.classes
+
+
+def matching_classes(view: View) -> tuple[pa.Array, Integers]:
+    """The classes of the rows that match the call's filter, and how many of those rows each has."""
+    classes = require_classes(view)
+    if view.request.where is None:
+        return classes, view.census.counts
+
+    def count() -> tuple[pa.Array, Integers]:
+        target = view.schema.by_name[require_target(view)]
+        labels, counts = rows.count_by(view.connection, view.entry, target, view.matching)
+        matching = classes_in(labels)
+        return matching, np.array(counts, np.int64)[pc.index_in(matching, value_set=labels).to_numpy()]
+
+    return view.remembered("matching classes", json.dumps(view.request.where), count)
 
 
 def _first(listing: Listing, width: int) -> tuple[Floats, NDArray[Any]]:

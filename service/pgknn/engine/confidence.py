@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgknn.engine.answers import class_weights, polls, require_target
+from pgknn.engine.answers import Poll, class_weights, matching_classes, polls, require_target
 from pgknn.engine.calibration import Sample, calibrated
 from pgknn.engine.codebook import as_labels, as_numbers, as_targets
 from pgknn.engine.routes import path_for
@@ -19,7 +19,8 @@ from pgknn.errors import InputError, point_out
 from pgknn.model import conformal
 from pgknn.model.conformal import IntervalCalibration, SetCalibration
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, bounds
-from pgknn.model.voting import REGRESSION, Votes, vote
+from pgknn.model.voting import REGRESSION, vote
+from pgknn.model.weighted_voting import soft_votes
 from pgknn.search.points import TIE, Floats
 from pgknn.tables.long_table import runs
 
@@ -46,18 +47,20 @@ class Intervals:
 
 
 def predict_set(view: View, queries: pa.Table, confidence: float, *, shares: bool = False) -> Sets:
-    classes = _classes(view)
-    if classes is None:
+    every_class = _classes(view)
+    if every_class is None:
         raise InputError(
             f"Dataset {view.schema.name!r} is a regression and has no labels. Use predict_interval."
         )
+    classes, _ = matching_classes(view)
     calibration = _calibrate(
         view, confidence, partial(_calibrate_sets, view, classes), "each set holds every label"
     )
     labels, sets = as_labels(classes), []
-    kept = np.empty((len(queries), len(classes) if shares else 0))
-    for block, ratings, voted in _rate(view, classes, queries):
-        kept[block] = voted[:, : kept.shape[1]]
+    kept = np.empty((len(queries), len(every_class) if shares else 0))
+    for block, ratings, poll in _rate(view, classes, queries):
+        if shares:
+            kept[block] = poll.among(every_class).shares[0]
         owners, chosen = np.nonzero(calibration.admits(ratings, confidence))
         listed = labels[chosen[np.lexsort((-ratings[owners, chosen], owners))]].tolist()
         starts, stops = bounds(np.bincount(owners, minlength=len(ratings)))
@@ -123,19 +126,17 @@ def _calibrate_intervals(view: View, sample: Sample) -> IntervalCalibration:
 
 def _rate(
     view: View, classes: pa.Array, queries: pa.Table, leave_out: pa.Array | None = None
-) -> Iterator[tuple[slice, Floats, Floats]]:
-    """Blocks of queries, each with the plausibility and the share of every class; NaN where no row voted."""
+) -> Iterator[tuple[slice, Floats, Poll]]:
+    """Blocks of queries, each with the plausibility of every class (NaN where no row voted) and the vote."""
     k = view.k(voting=True)
     for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
         left_out = None if leave_out is None else leave_out[block]
         (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
-        weights = class_weights(view, poll.classes)
-        rated = conformal.plausibility(poll.voters, poll.votes, view.settings.metric, weights)
-        ratings = replace(poll, votes=Votes(poll.votes.answers, rated[None])).among(classes).shares[0]
+        soft = soft_votes(poll.voters, view.settings.metric, class_weights(view, poll.classes))
+        ratings = conformal.plausibility(poll.among(classes), replace(poll, votes=soft).among(classes))
         if _approximate(view):
             (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k)
-        votes = poll.among(classes)
-        yield block, conformal.with_predictions(ratings, votes.answers[0]), votes.shares[0]
+        yield block, conformal.with_predictions(ratings, poll.among(classes).answers[0]), poll
 
 
 def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) -> tuple[Floats, Floats]:

@@ -1,28 +1,35 @@
 """How well a dataset predicts labelled rows, beside a model that ignores the features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from pgknn.engine.answers import polls, require_target
+from pgknn.engine import overlap
+from pgknn.engine.answers import matching_classes, polls, require_target
 from pgknn.engine.codebook import as_labels, as_targets, classes_in
 from pgknn.engine.loading import searched_columns
 from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
-from pgknn.model.scores import SCORINGS, Scoring, baseline, doubts, scoring_name
-from pgknn.model.voting import Votes
-from pgknn.search.points import Floats
+from pgknn.model.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scoring_name
+from pgknn.model.voting import Votes, weigh_classes
+from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
 from pgknn.tables.labels import match_labels
+from pgknn.tables.long_table import Table, with_columns
+from pgknn.tables.rows import Queries
 from pgknn.tables.spool import whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_CLASSES_WITH_SHARES = 100  # beyond this, the scores that need every class's share are left out
+MOST_SHARES = (
+    100  # a row; with more classes and a larger k, `evaluate` leaves out roc_auc, which holds them all
+)
 
 
 @dataclass(frozen=True)
@@ -32,122 +39,184 @@ class Evaluation:
     rows: int
     leave_one_out: bool
     scores: dict[str, float]
-    baseline: dict[str, float]  # the scores of always answering the commonest class, or the mean
+    baseline: dict[str, float]  # the scores of always giving the same answer
     notes: list[str]
-    confusion: "pd.DataFrame | None" = None  # a row for each actual class, a column for each predicted
     by_class: "pd.DataFrame | None" = None  # rows, predicted, recall and precision
+    pairs: "pd.DataFrame | None" = None  # actual, predicted and rows: the confusion's cells that are not 0
     residuals: "pd.DataFrame | None" = None  # actual, prediction and residual (actual less prediction)
 
+    @cached_property
+    def confusion(self) -> "pd.DataFrame | None":
+        """A row for each actual class and a column for each predicted. Sparse beyond 1,000 classes."""
+        import pandas as pd
+
+        if self.pairs is None or self.by_class is None:
+            return None
+        labels, counts = self.by_class.index, self.pairs["rows"].to_numpy()
+        actual, predicted = (
+            labels.get_indexer(pd.Index(self.pairs[side])) for side in ("actual", "predicted")
+        )
+
+        def column(number: int) -> Any:
+            cells, own = np.zeros(len(labels), np.int64), np.flatnonzero(predicted == number)
+            cells[actual[own]] = counts[own]
+            return cells if len(labels) <= MANY_CLASSES else pd.arrays.SparseArray(cells)
+
+        matrix = pd.DataFrame({number: column(number) for number in range(len(labels))})
+        return matrix.set_axis(labels.rename("actual")).set_axis(labels.rename("predicted"), axis=1)
+
     def to_dict(self) -> dict[str, Any]:
-        found = {name: value for name, value in vars(self).items() if value is not None}
-        if self.confusion is not None and self.by_class is not None:
-            found["confusion"] = self.confusion.to_dict("index")
+        """Beyond 1,000 classes, `confusion` leaves out its zeros."""
+        found = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "pairs"}
+        if self.pairs is not None and self.by_class is not None:
             found["by_class"] = self.by_class.to_dict("index")
+            zeros = dict.fromkeys(found["by_class"], 0) if len(self.by_class) <= MANY_CLASSES else {}
+            found["confusion"] = {label: dict(zeros) for label in found["by_class"]}
+            for actual, predicted, count in self.pairs.itertuples(index=False):
+                found["confusion"][actual][predicted] = count
         if self.residuals is not None:
             found["residuals"] = self.residuals["residual"].describe().to_dict()
-        return found
+        return {name: value for name, value in found.items() if value is not None}
 
 
 @dataclass(frozen=True)
 class _Marked:
-    """Answers beside the truth."""
+    """Answers beside the truth. Rows that were left out of their own vote come first."""
 
     truth: Floats
     votes: Votes
-    classes: pa.Array | None  # the dataset's, then any that only the truth has
+    left_out: NDArray[np.bool_]  # in the order given
+    classes: pa.Array | None  # those that match the filter, then any that only the truth has
+    notes: list[str]  # on given rows that voted for themselves
 
-    def scoring(self, name: str) -> Scoring:
-        return Scoring(name, 0 if self.classes is None else len(self.classes), float(self.truth.mean()))
+    def scoring(self, view: View, name: str) -> Scoring:
+        if self.classes is None or name != "cost":
+            return Scoring(name, 0 if self.classes is None else len(self.classes), float(self.truth.mean()))
+        counts = np.bincount(self.truth.astype(np.int64), minlength=len(self.classes))
+        costs = weigh_classes(view.settings, as_labels(self.classes), counts)
+        if view.settings.class_weight == "balanced":  # over the classes that are judged
+            costs[counts == 0] = 0
+        return Scoring(name, len(self.classes), costs=costs)
 
 
-def score(view: View, labelled: pa.Table | None, scoring: str | None) -> float:
+def score(view: View, given: Queries | None, scoring: str | None) -> float:
     name = scoring_name(scoring, view.schema.task)
-    marked = _mark(view, labelled, shares=Scoring(name).needs_shares)
-    return float(marked.scoring(name).score(marked.truth, marked.votes)[0])
+    marked = _mark(view, given, [name])
+    point_out(marked.notes)
+    return float(marked.scoring(view, name).score(marked.truth, marked.votes)[0])
 
 
-def evaluate(view: View, labelled: pa.Table | None) -> Evaluation:
-    """With no `labelled` rows, each stored row is predicted from the others."""
+def evaluate(view: View, given: Queries | None) -> Evaluation:
+    """With no rows `given`, each stored row that matches the filter is predicted from the others that do."""
     import pandas as pd
 
-    target, census = require_target(view), view.census
-    with_shares = census.classes is not None and len(census.classes) <= MOST_CLASSES_WITH_SHARES
-    if census.classes is None:
-        view.require_transaction()  # for the mean
-    marked = _mark(view, labelled, shares=with_shares)
+    target, task, class_weight = require_target(view), view.schema.task, view.settings.class_weight
+    names, counts, mean = list(SCORINGS[task]), None, 0.0
+    if task == "classification":
+        counts = matching_classes(view)[1]
+        wanted = {"cost": class_weight, "roc_auc": min(len(counts), view.settings.k or 0) <= MOST_SHARES}
+        names = [name for name in names if wanted.get(name, True)]
+    marked = _mark(view, given, names)
     truth, answers = marked.truth, marked.votes.answers[0]
-    if marked.classes is None:
-        idle = baseline(len(truth), mean=rows.mean(view.connection, view.entry, target))
-    else:
-        idle = baseline(
-            len(truth), counts=np.pad(census.counts, (0, len(marked.classes) - len(census.counts)))
-        )
-    scorings = [marked.scoring(name) for name in SCORINGS[view.schema.task]]
-    scores, idle_scores = (
-        {
-            each.name: float(each.score(truth, votes)[0])
-            for each in scorings
-            if with_shares or not each.needs_shares
-        }
-        for votes in (marked.votes, idle)
-    )
     tables: dict[str, Any] = {}
     recall = {}
-    if marked.classes is None:
-        tables["residuals"] = pd.DataFrame(
-            {"actual": truth, "prediction": answers, "residual": truth - answers}
-        )
+    if marked.classes is None or counts is None:
+        mean = rows.mean(view.connection, view.entry, target, view.matching)
+        columns = {"actual": truth, "prediction": answers, "residual": truth - answers}
+        tables["residuals"] = pd.DataFrame(columns, np.argsort(~marked.left_out, kind="stable")).sort_index()
     else:
-        tables["confusion"], tables["by_class"] = _confusion(as_labels(marked.classes), truth, answers)
+        counts = np.pad(counts, (0, len(marked.classes) - len(counts)))
+        tables = _class_tables(as_labels(marked.classes), truth.astype(np.int64), answers.astype(np.int64))
         recall = tables["by_class"]["recall"].dropna().to_dict()
-    main = scorings[0]
-    notes = doubts(main, scores[main.name], idle_scores[main.name], recall)
+    scorings = {name: marked.scoring(view, name) for name in names}
+    scores = {name: float(each.score(truth, marked.votes)[0]) for name, each in scorings.items()}
+    idle = {
+        name: float(each.score(truth, each.baseline(truth, counts=counts, mean=mean))[0])
+        for name, each in scorings.items()
+    }
+    main = scoring_name(None, task, class_weight)
+    notes = [*marked.notes, *doubts(scorings[main], scores[main], idle[main], recall)]
+    if 0 < (stored := np.count_nonzero(marked.left_out)) < len(truth):
+        notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
     return Evaluation(
-        view.schema.name, view.schema.task, len(truth), labelled is None, scores, idle_scores, notes, **tables
+        view.schema.name, task, len(truth), bool(stored == len(truth)), scores, idle, notes, **tables
     )
 
 
-def _confusion(labels: Any, truth: Floats, answers: Floats) -> tuple["pd.DataFrame", "pd.DataFrame"]:
+def _class_tables(labels: Any, truth: Integers, answers: Integers) -> dict[str, "pd.DataFrame"]:
     import pandas as pd
 
-    counts = np.bincount((truth * len(labels) + answers).astype(np.int64), minlength=len(labels) ** 2)
-    confusion = pd.DataFrame(
-        counts.reshape(len(labels), -1), pd.Index(labels, name="actual"), pd.Index(labels, name="predicted")
+    cells, counts = np.unique(truth * len(labels) + answers, return_counts=True)
+    pairs = {"actual": labels[cells // len(labels)], "predicted": labels[cells % len(labels)], "rows": counts}
+    actual, predicted, right = (
+        pd.Series(np.bincount(each, minlength=len(labels)), pd.Index(labels, name="class"))
+        for each in (truth, answers, truth[truth == answers])
     )
-    by_class = pd.DataFrame({"rows": confusion.sum(axis=1), "predicted": confusion.sum(axis=0)})
-    right = np.diag(confusion)
-    by_class = by_class.assign(recall=right / by_class["rows"], precision=right / by_class["predicted"])
-    return confusion, by_class.rename_axis("class")
+    by_class = {
+        "rows": actual,
+        "predicted": predicted,
+        "recall": right / actual,
+        "precision": right / predicted,
+    }
+    return {"pairs": pd.DataFrame(pairs), "by_class": pd.DataFrame(by_class)}
 
 
-def _mark(view: View, labelled: pa.Table | None, *, shares: bool) -> _Marked:
-    target, name, classes = require_target(view), view.schema.name, view.census.classes
-    leave_out = None
-    if labelled is None:
-        stored = rows.batches(
-            view.connection, view.entry, searched_columns(view.entry), rows.has_target(view.entry)
-        )
-        labelled = pa.concat_tables(stored)
-        leave_out = labelled[view.schema.id].combine_chunks()
-    elif unlabelled := labelled[target].null_count:
-        point_out([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
-        labelled = labelled.filter(labelled[target].is_valid())
+def _mark(view: View, given: Queries | None, scorings: list[str]) -> _Marked:
+    """Vote on labelled rows, keeping of the shares only what `scorings` read."""
+    target, name = require_target(view), view.schema.name
+    view.require_transaction()
+    classes = matching_classes(view)[0] if view.schema.task == "classification" else None
+    if given is None:
+        labelled = pa.concat_tables(view.batches(searched_columns(view.entry)))
+        labelled = labelled.filter(labelled[target].is_valid()) if labelled[target].null_count else labelled
+        own = labelled[view.schema.id].combine_chunks()
+    else:
+        labelled, classes, own = _given(view, given, classes)
     if not len(labelled):
-        raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.")
-    labels = whole(labelled[target])
-    if classes is not None and leave_out is None:
-        labels, notes = match_labels(labels, classes, dataset=name)
-        given = classes_in(labels)
-        unseen = given.filter(pc.index_in(given, value_set=classes).is_null())
+        check = "" if given or view.request.where is None else " Check `where`."
+        raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
+    left_out = own.is_valid().to_numpy(zero_copy_only=False)
+    truth = as_targets(whole(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
+    queries, k = labelled.select(view.schema.features), view.k(voting=True, leaving_out=given is None)
+    shares = any(Scoring(each).needs_shares for each in scorings)
+    blocks, done, twins = [], 0, 0
+    for chosen, leave_out in ((left_out, own.drop_null()), (~left_out, None)):
+        if not chosen.any():
+            continue
+        asked = queries if chosen.all() else queries.filter(pa.array(chosen))
+        for poll in polls(view, asked, shares=shares, leave_out=leave_out, k=k):
+            votes = poll.among(classes)
+            if np.isnan(votes.answers).any():
+                check = "Add rows." if view.request.where is None else "Check `where`."
+                raise InputError(
+                    f"No row of dataset {name!r} could vote, so there is nothing to score. {check}"
+                )
+            if (sparse := votes.sparse) and "roc_auc" not in scorings:
+                votes = replace(votes, sparse=sparse.only(sparse.labels == truth[done + sparse.queries]))
+            if leave_out is None:
+                twins += overlap.count_equal(poll, truth[done:], classes)
+            blocks.append(votes)
+            done += votes.answers.shape[1]
+    return _Marked(truth, Votes.joined(blocks), left_out, classes, overlap.notes(view, twins, own.null_count))
+
+
+def _given(view: View, given: Queries, classes: pa.Array | None) -> tuple[Table, pa.Array | None, pa.Array]:
+    """The rows that have a target, `classes` followed by any new ones, and the stored row that each is."""
+    target, name, labelled = require_target(view), view.schema.name, given.table
+    ids = whole(given.kept[view.schema.id]) if view.schema.id in given.kept.column_names else None
+    if unlabelled := labelled[target].null_count:
+        point_out([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
+        kept = whole(labelled[target]).is_valid()
+        labelled, ids = labelled.filter(kept), None if ids is None else ids.filter(kept)
+    if classes is not None:
+        labels, notes = match_labels(whole(labelled[target]), classes, dataset=name)
+        labelled, met = with_columns(labelled, {target: labels}), classes_in(labels)
+        unseen = met.filter(pc.index_in(met, value_set=classes).is_null())
         point_out(notes)
-        if len(unseen):
-            point_out([f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}, and cannot predict it."])
+        if len(unseen) and len(classes):
+            among = "" if view.request.where is None else " that matches the filter"
+            point_out(
+                [f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}{among}, and cannot predict it."]
+            )
         classes = pa.concat_arrays([classes, unseen])
-    queries = labelled.select(view.schema.features)
-    blocks = [poll.among(classes) for poll in polls(view, queries, shares=shares, leave_out=leave_out)]
-    votes = Votes(np.hstack([each.answers for each in blocks]), np.hstack([each.shares for each in blocks]))
-    if np.isnan(votes.answers).any():
-        raise InputError(
-            f"No row of dataset {name!r} could vote, so there is nothing to score. Check `where`."
-        )
-    return _Marked(as_targets(labels, classes), votes, classes)
+    return labelled, classes, overlap.stored_ids(view, labelled, ids, classes)

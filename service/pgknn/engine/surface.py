@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from psycopg import sql
 
-from pgknn.engine.answers import Poll, class_weights, require_target
+from pgknn.engine.answers import Poll, class_weights, matching_classes, require_target
 from pgknn.engine.codebook import as_matrix, as_numbers, as_targets
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
@@ -68,8 +68,9 @@ def surface(view: View, k: int | Iterable[int] | None = None) -> Surface:
     steps = min(STEPS[len(names)], max(20, int((MOST_VOTES / max(ks)) ** (1 / len(names)))))
     grids = [_grid(column, along, steps) for column, along in zip(owners, values.T, strict=True)]
     mesh = np.stack(np.meshgrid(*grids), axis=-1)
-    classes = view.census.classes
-    votes = _votes(view, _queries(features, mesh.reshape(-1, len(names))), ks, shares=len(names) == 1)
+    classes = None if view.census.classes is None else matching_classes(view)[0]
+    queries = _queries(features, mesh.reshape(-1, len(names)))
+    votes = _votes(view, queries, ks, classes, shares=len(names) == 1)
     return Surface(
         dataset=view.schema.name,
         target=target,
@@ -152,10 +153,10 @@ def _queries(features: Sequence[Column], points: Floats) -> pa.Table:
     return pa.table(arrays)
 
 
-def _votes(view: View, queries: pa.Table, ks: list[int], *, shares: bool) -> Votes:
+def _votes(view: View, queries: pa.Table, ks: list[int], classes: pa.Array | None, *, shares: bool) -> Votes:
     path, found = path_for(view, len(queries)), []
     for block in runs(queries, NEIGHBOURS_AT_ONCE // ks[-1]):
-        voters, classes = path.voters(queries[block], ks[-1])
-        votes = vote(voters, ks, view.settings, class_weights(view, classes), shares=shares)
-        found.append(Poll(block, voters, classes, votes).among(view.census.classes))
-    return Votes(np.hstack([each.answers for each in found]), np.hstack([each.shares for each in found]))
+        voters, met = path.voters(queries[block], ks[-1])
+        votes = vote(voters, ks, view.settings, class_weights(view, met), shares=shares)
+        found.append(Poll(block, voters, met, votes).among(classes))
+    return Votes.joined(found)

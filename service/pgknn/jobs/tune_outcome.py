@@ -39,12 +39,13 @@ def conclude(plan: Plan, candidates: list[Candidate], chosen: Candidate, learned
         "notes": notes,
         "learned": learned,
         "apply": apply,
+        "labels": plan.entry.description.get("labels"),  # of an enum target, which may be renamed by then
     }
     return Outcome(result, [vars(each.trial) for each in candidates])
 
 
 def _recall(plan: Plan, chosen: Candidate) -> dict[str, float]:
-    if plan.labels is None:
+    if plan.labels is None or not len(chosen.right):
         return {}
     validated = plan.targets[(plan.split.folds != NEVER) & plan.split.scored]
     counts = np.bincount(validated.astype(np.int64), minlength=len(plan.labels))

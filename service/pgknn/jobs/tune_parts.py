@@ -9,6 +9,7 @@ import numpy as np
 from pgknn.jobs.kinds import Assignment, Payload, Spec
 from pgknn.jobs.tune_plan import Plan
 from pgknn.model.learning import learn_weights
+from pgknn.model.scores import MANY_CLASSES
 from pgknn.model.settings import Settings
 from pgknn.model.sweep import Sweep, votes_counted
 from pgknn.search.points import Integers
@@ -35,7 +36,11 @@ def learning(space: int, fold: int | None) -> Spec:
 def scoring(plan: Plan, space: int, fold: int, ks: list[int], weights: Any, sharers: int) -> list[Spec]:
     """The parts that score one fold, at least one for each of `sharers` where it has the rows."""
     rows = len(plan.split.validation(fold))
-    numbers = len(ks) * len(plan.grid.ballots) * max(plan.scoring.classes, 1)
+    numbers = (
+        len(ks)
+        * len(plan.grid.ballots)
+        * (plan.scoring.classes if 0 < plan.scoring.classes <= MANY_CLASSES else 1)
+    )
     slices = min(rows // SLICE_ROWS, MOST_SLICES, MOST_TALLIES // numbers) if plan.scoring.adds_up else 1
     slices = max(slices, 1)
     per_row = len(plan.targets) * plan.layout.width + DIFFERENCES_PER_VOTE * votes_counted(

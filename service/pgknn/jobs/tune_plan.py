@@ -14,15 +14,16 @@ from pgknn.engine.codebook import Codebook, as_labels, as_targets, classes_in
 from pgknn.engine.loading import load_rows
 from pgknn.errors import InputError
 from pgknn.jobs.kinds import Assignment
-from pgknn.jobs.tune_request import Request, check_against_rows, check_request
+from pgknn.jobs.tune_request import Request, check_against_rows, check_request, stated_cost
 from pgknn.model import grid, splits
 from pgknn.model.grid import Grid
 from pgknn.model.layout import Layout
 from pgknn.model.learning import is_worthwhile, learn_weights
 from pgknn.model.rows import Rows
-from pgknn.model.scores import Scoring
+from pgknn.model.scores import BY_CLASS, Scoring
 from pgknn.model.settings import LEARNED, Settings, label_text
 from pgknn.model.splits import NEVER, Split
+from pgknn.model.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import catalog, jobs
 from pgknn.store import rows as stored
@@ -52,8 +53,13 @@ class Plan:
 
     @cached_property
     def scoring(self) -> Scoring:
-        classes = 0 if self.labels is None else len(self.labels)
-        return Scoring(self.request.scoring, classes, float(self.targets.mean()))
+        if self.labels is None:
+            return Scoring(self.request.scoring, center=float(self.targets.mean()))
+        stated = Settings(class_weight=stated_cost(self.request.axes, self.entry.settings))
+        counts = np.bincount(self.targets.astype(np.int64), minlength=len(self.labels))
+        return Scoring(
+            self.request.scoring, len(self.labels), costs=weigh_classes(stated, self.labels, counts)
+        )
 
     @classmethod
     def thaw(cls, job: Assignment) -> "Plan":
@@ -170,8 +176,7 @@ def _split(request: Request, settings: Settings, layout: Layout, strata: Integer
 
 def _grid(request: Request, settings: Settings, layout: Layout, split: Split) -> Grid:
     if not request.axes:
-        by_class = request.scoring in ("balanced_accuracy", "f1_macro")
-        return grid.worth_trying(layout, settings, split.fewest_voters, by_class=by_class)
+        return grid.worth_trying(layout, settings, split.fewest_voters, by_class=request.scoring in BY_CLASS)
     axes = dict(request.axes)
     if "feature_weights" in axes:
         axes["feature_weights"] = [request.without_withheld(each) for each in axes["feature_weights"]]

@@ -53,10 +53,10 @@ def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
             raise InputError(f"{name} changes no score, so it is not tuned. Set it with configure.")
         if name not in AXES and name not in OPTIONS:
             raise unknown("option of tune:", name, AXES + OPTIONS)
-    scoring = scoring_name(given.get("scoring"), schema.task)
     if (select := given.get("select", RULES[0])) not in RULES:
         raise unknown("select:", select, RULES)
     axes = check_axes({name: given[name] for name in AXES if name in given}, entry.settings)
+    scoring = scoring_name(given.get("scoring"), schema.task, stated_cost(axes, entry.settings))
     for weights in axes.get("feature_weights", ()):
         if weights != LEARNED:
             axis_weights(entry.layout, Settings(feature_weights=weights))
@@ -72,6 +72,12 @@ def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
     seed, sample = _whole("seed", given.get("seed", 0), 0), given.get("sample")
     sample = None if sample is None else _whole("sample", sample, 1)
     return Request(axes, scoring, select, cv, seed, sample, splitter, column, column if is_withheld else None)
+
+
+def stated_cost(axes: Axes, settings: Settings) -> Any:
+    """The `class_weight` that all candidates are scored by: the job's only one, or else the dataset's."""
+    tried = axes.get("class_weight", [])
+    return tried[0] if len(tried) == 1 else settings.class_weight
 
 
 def check_against_rows(connection: Connection, entry: Entry, request: Request, rows: int) -> Request:

@@ -7,7 +7,6 @@ import numpy as np
 from pgknn.errors import InputError
 from pgknn.jobs.kinds import Done, Payload
 from pgknn.jobs.tune_plan import Plan
-from pgknn.model import scores
 from pgknn.model.grid import AXES
 from pgknn.model.selection import Candidate, finish, mean_and_spread
 from pgknn.model.trials import Trial
@@ -30,13 +29,13 @@ def candidates(plan: Plan, scored: list[Done]) -> list[Candidate]:
 
 
 def baseline(plan: Plan) -> float:
-    """The validation score of answering each fold with its training rows' commonest class, or their mean."""
+    """The validation score of answering each fold with its training rows' best single answer."""
     tallies, classes = [], plan.scoring.classes
     for fold in range(plan.split.count):
         known, truth = plan.targets[plan.split.training(fold)], plan.targets[plan.split.validation(fold)]
         counts = np.bincount(known.astype(np.int64), minlength=classes) if classes else None
         tallies.append(
-            plan.scoring.tally(truth, scores.baseline(len(truth), counts=counts, mean=known.mean()))
+            plan.scoring.tally(truth, plan.scoring.baseline(truth, counts=counts, mean=known.mean()))
         )
     return float(_overall(plan, np.array(tallies))[0])
 

@@ -11,7 +11,7 @@ import numpy as np
 from pgknn.model.listing import one_vote_each
 from pgknn.model.settings import Settings
 from pgknn.model.voting import REGRESSION, vote
-from pgknn.model.weighted_voting import soft_shares
+from pgknn.model.weighted_voting import soft_votes
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Voters
@@ -74,7 +74,7 @@ class Inspector:
         voters = self._voting.voters(
             self.points[rows], LABEL_REACH, leave_out=self._labelled.searchsorted(rows)
         )
-        shares = soft_shares(voters, self.metric.name, self.class_weights)
+        shares = soft_votes(voters, self.metric.name, self.class_weights).shares[0]
         stored = np.arange(len(rows)), self.targets[rows].astype(np.int64)
         own = shares[stored]
         shares[stored] = 0

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.model.voting import Votes
-from pgknn.model.weighted_voting import soft_shares
 from pgknn.search.points import Floats
-from pgknn.search.results import Voters
 
 SET_REACH = 50
 """How many rows, at least, are asked to rank the labels that the k voters cannot tell apart."""
@@ -34,13 +32,13 @@ def cutoff(scores: Floats, confidence: float) -> float:
     return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else math.inf
 
 
-def plausibility(voters: Voters, votes: Votes, metric: str, class_weights: Floats) -> Floats:
+def plausibility(votes: Votes, soft: Votes) -> Floats:
     """A rating of each class, as (queries, classes), which follows its share of the vote.
 
     A small k gives many classes the same share, and sets that took them all would cover far more than was
-    asked. So the wider ring of `voters` breaks those ties.
+    asked. So the `soft` vote of a wider ring of rows breaks those ties.
     """
-    return np.asarray(votes.shares[0] + TIE_BREAK * soft_shares(voters, metric, class_weights))
+    return np.asarray(votes.shares[0] + TIE_BREAK * soft.shares[0])
 
 
 def with_predictions(ratings: Floats, answers: Floats) -> Floats:

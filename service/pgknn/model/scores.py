@@ -9,14 +9,18 @@ import numpy as np
 from pgknn.errors import InputError, unknown
 from pgknn.model.schema import Task
 from pgknn.model.settings import label_text
-from pgknn.model.voting import Votes
+from pgknn.model.voting import Shares, Votes
 from pgknn.search.points import Floats, Integers
 
 SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
-    "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc"),
+    "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "cost"),
     "regression": ("rmse", "mae", "r2"),
 }
+BY_CLASS = ("balanced_accuracy", "f1_macro")
 ROUNDING = 1e-12
+MANY_CLASSES = 1_000
+"""With more, nothing is kept for each class and candidate, or for each pair of classes."""
+
 BARELY = 0.85
 """A model that keeps this share of the baseline's error barely beats it."""
 
@@ -26,10 +30,11 @@ class Scoring:
     name: str
     classes: int = 0
     center: float = 0.0  # near the targets' mean, so that r2 survives large offsets
+    costs: Floats | None = None  # of missing a row of each class, which `cost` needs
 
     @property
     def higher_is_better(self) -> bool:
-        return self.name not in ("log_loss", "rmse", "mae")
+        return self.name not in ("cost", "log_loss", "rmse", "mae")
 
     @property
     def needs_shares(self) -> bool:
@@ -38,7 +43,11 @@ class Scoring:
     @property
     def adds_up(self) -> bool:
         """Whether the tallies of blocks sum to the tally of all their rows."""
-        return self.name != "roc_auc"
+        return self.name != "roc_auc" and (self.name not in BY_CLASS or self._tallies_classes)
+
+    @property
+    def _tallies_classes(self) -> bool:
+        return self.name in BY_CLASS and self.classes <= MANY_CLASSES
 
     def score(self, truth: Floats, votes: Votes) -> Floats:
         """One score for each k that was voted on."""
@@ -46,15 +55,20 @@ class Scoring:
 
     def tally(self, truth: Floats, votes: Votes) -> Floats:
         """An array of (ks, terms). `truth` holds class numbers or values."""
-        if self.name in ("balanced_accuracy", "f1_macro"):
+        if self._tallies_classes:
             return np.array([self._by_class(truth, answers) for answers in votes.answers])
-        if self.name == "accuracy":
+        if self.name in BY_CLASS:
+            counts = (self._by_class(truth, answers) for answers in votes.answers)
+            summed = np.array([self._class_mean(each) * len(truth) if len(truth) else 0 for each in counts])
+        elif self.name == "accuracy":
             summed = np.count_nonzero(votes.answers == truth, axis=1).astype(np.float64)
+        elif self.name == "cost":
+            assert self.costs is not None
+            summed = np.where(votes.answers == truth, 0, self.costs[truth.astype(np.int64)]).sum(axis=1)
         elif self.name == "log_loss":
-            given = votes.shares[:, np.arange(len(truth)), truth.astype(np.int64)]
-            summed = -np.log(np.maximum(given, np.finfo(np.float64).eps)).sum(axis=1)
+            summed = -np.log(np.maximum(_own_shares(truth, votes), np.finfo(np.float64).eps)).sum(axis=1)
         elif self.name == "roc_auc":
-            summed = np.array([_area_under_curve(truth, shares) for shares in votes.shares]) * len(truth)
+            summed = _areas_under_curve(truth, votes) * len(truth)
         else:
             summed = (abs(votes.answers - truth) ** (1 if self.name == "mae" else 2)).sum(axis=1)
         centred = truth - self.center
@@ -62,12 +76,8 @@ class Scoring:
 
     def finish(self, tally: Floats) -> Floats:
         """Scores from a tally, or from a sum of tallies."""
-        if self.name in ("balanced_accuracy", "f1_macro"):
-            right, actual, predicted = np.split(tally, 3, axis=-1)
-            out_of = actual if self.name == "balanced_accuracy" else (actual + predicted) / 2
-            return np.asarray(
-                (right / np.where(out_of, out_of, 1)).sum(-1) / np.count_nonzero(out_of, axis=-1)
-            )
+        if self._tallies_classes:
+            return self._class_mean(tally)
         summed, rows, first, second = np.moveaxis(tally, -1, 0)
         if self.name == "r2":
             spread = second - first**2 / rows
@@ -76,27 +86,40 @@ class Scoring:
             return np.where(abs(explained) < ROUNDING, 0.0, explained)
         return np.asarray(np.sqrt(summed / rows) if self.name == "rmse" else summed / rows)
 
+    def baseline(self, truth: Floats, *, counts: Integers | None = None, mean: float = 0.0) -> Votes:
+        """The answers of a model that ignores the features.
+
+        That is the commonest class by `counts`, or for `cost` the dearest to miss; without counts, `mean`.
+        """
+        if counts is None:
+            return Votes(np.full((1, len(truth)), mean))
+        answer = (counts * self.costs if self.name == "cost" and self.costs is not None else counts).argmax()
+        # All rows get the same shares: log_loss reads only their own class's, and for roc_auc they all tie.
+        rows = np.arange(len(truth) if self.name == "log_loss" else 0)
+        labels = truth[rows].astype(np.int64)
+        shares = Shares(len(counts), rows, labels, counts[None, labels] / counts.sum())
+        return Votes(np.full((1, len(truth)), float(answer)), shares)
+
+    def _class_mean(self, counts: Floats) -> Floats:
+        right, actual, predicted = np.split(counts, 3, axis=-1)
+        out_of = actual if self.name == "balanced_accuracy" else (actual + predicted) / 2
+        return np.asarray((right / np.where(out_of, out_of, 1)).sum(-1) / np.count_nonzero(out_of, axis=-1))
+
     def _by_class(self, truth: Floats, answers: Floats) -> Floats:
         groups = (truth[truth == answers], truth, answers)
         counts = [np.bincount(group.astype(np.int64), minlength=self.classes) for group in groups]
         return np.concatenate(counts).astype(np.float64)
 
 
-def scoring_name(name: str | None, task: Task) -> str:
-    """`name` checked against the task, or the task's default."""
+def scoring_name(name: str | None, task: Task, class_weight: Any = None) -> str:
+    """`name` checked against the task. The default follows `class_weight`, which states what a miss costs."""
     if task not in SCORINGS:
         raise InputError("A dataset with no target has nothing to score. Create it with target=.")
     if name is not None and name not in SCORINGS[task]:
         raise unknown(f"scoring for {task}:", name, SCORINGS[task])
+    if name is None and class_weight and task == "classification":
+        return "balanced_accuracy" if class_weight == "balanced" else "cost"
     return name or SCORINGS[task][0]
-
-
-def baseline(queries: int, *, counts: Integers | None = None, mean: float = 0.0) -> Votes:
-    """The answers of a model that ignores the features: the commonest class by `counts`, or else `mean`."""
-    if counts is None:
-        return Votes(np.full((1, queries), mean), np.empty((1, queries, 0)))
-    shares = np.broadcast_to(counts / counts.sum(), (1, queries, len(counts)))
-    return Votes(np.full((1, queries), float(counts.argmax())), shares)
 
 
 def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[Any, float]) -> list[str]:
@@ -111,26 +134,39 @@ def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[An
     if missed := sorted((share, label_text(label)) for label, share in recall.items() if share < 0.5):
         listed = ", ".join(f"{label!r} ({share:.0%} found)" for share, label in missed[:5])
         more = f" and {len(missed) - 5} more classes" if len(missed) > 5 else ""
-        notes.append(
-            f"Most rows of {listed}{more} are missed. class_weight='balanced' trades accuracy for recall."
-        )
+        remedy = " class_weight='balanced' trades accuracy for recall." if scoring.name != "cost" else ""
+        notes.append(f"Most rows of {listed}{more} are missed.{remedy}")
     return notes
 
 
-def _area_under_curve(truth: Floats, shares: Floats) -> float:
-    """Each class against the rest, averaged over the classes present; NaN with only one."""
-    labels = truth.astype(np.int64)
-    counts = np.bincount(labels)
-    present = np.flatnonzero(counts)
+def _own_shares(truth: Floats, votes: Votes) -> Floats:
+    """The share of each row's true class, as (ks, rows)."""
+    assert votes.sparse is not None
+    own = votes.sparse.only(votes.sparse.labels == truth[votes.sparse.queries])
+    shares = np.zeros(votes.answers.shape)
+    shares[:, own.queries] = own.values
+    return shares
+
+
+def _areas_under_curve(truth: Floats, votes: Votes) -> Floats:
+    """For each k, each class against the rest, averaged over the classes present; NaN with only one."""
+    assert votes.sparse is not None
+    sparse, order = votes.sparse, np.argsort(truth)
+    labels = truth[order].astype(np.int64)
+    present, firsts, rows = np.unique(labels, return_index=True, return_counts=True)
     if len(present) < 2:
-        return np.nan
-    given = shares.round(12)  # equal shares may differ by rounding
-    owns = np.split(given[np.arange(len(labels)), labels][np.argsort(labels)], np.cumsum(counts))
-    ordered = np.sort(given.T[present])
+        return np.full(len(votes.answers), np.nan)
+
+    def keys(classes: Integers, shares: Floats) -> Integers:
+        """Sorted by class and then share, to 12 digits: equal shares may differ by rounding."""
+        return np.sort((classes << 40) + np.rint(shares * 1e12).astype(np.int64))
+
     # Twice the pairs in which a class's row has the higher share, a tie counting half. Among its own, n².
-    wins = [
-        every.searchsorted(owns[label], "left").sum() + every.searchsorted(owns[label], "right").sum()
-        for label, every in zip(present, ordered, strict=True)
-    ]
-    rows = counts[present]
-    return float(np.mean((wins - rows**2) / (2 * rows * (len(labels) - rows))))
+    areas, entries = [], np.bincount(sparse.labels, minlength=sparse.classes)
+    unlisted, before = (len(labels) - entries)[labels], (entries.cumsum() - entries)[labels]
+    for shares, own_shares in zip(sparse.values, _own_shares(truth, votes), strict=True):
+        every, own = keys(sparse.labels, shares), keys(labels, own_shares[order])
+        wins = every.searchsorted(own, "left") + every.searchsorted(own, "right") - 2 * before
+        wins += unlisted * (1 + (own > labels << 40))  # a row with no entry has a share of 0
+        areas.append(np.mean((np.add.reduceat(wins, firsts) - rows**2) / (2 * rows * (len(labels) - rows))))
+    return np.array(areas)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pgknn.model.layout import Layout
 from pgknn.model.listing import one_vote_each
 from pgknn.model.rows import Rows
-from pgknn.model.scores import Scoring
+from pgknn.model.scores import MANY_CLASSES, Scoring
 from pgknn.model.settings import Settings
 from pgknn.model.space import fit_space
 from pgknn.model.statistics import summarise
@@ -30,7 +30,7 @@ class Tallies:
     """Both add up over blocks of queries."""
 
     terms: Floats  # (ballots, bands, ks, terms), as `Scoring.tally` gives them for each band
-    right: Floats  # (ballots, ks, classes): the rows of each class that were answered correctly
+    right: Floats  # (ballots, ks, classes): the rows of each class answered correctly, if classes are few
 
 
 class Sweep:
@@ -66,18 +66,22 @@ class Sweep:
                 total = Tallies(total.terms + more.terms, total.right + more.right)
             return total
         runs = []
-        per_k = len(self._ballots) * len(queries) * self._scoring.classes
+        per_k = len(self._ballots) * len(queries) * self._numbers_a_vote(ks)
         for span in threads.spans(len(ks), SHARES_AT_ONCE // per_k):
             polls = [votes for _, votes in self._polls(queries, ks[span], leave_out)]
             runs.append(
-                self._mark(queries.targets, [_joined(each) for each in zip(*polls, strict=True)], bands)
+                self._mark(queries.targets, [Votes.joined(each) for each in zip(*polls, strict=True)], bands)
             )
         return Tallies(np.concatenate([run.terms for run in runs], 2), np.hstack([run.right for run in runs]))
+
+    def _numbers_a_vote(self, ks: list[int]) -> int:
+        """The answer, and any shares."""
+        return 1 + self._scoring.needs_shares * min(self._scoring.classes, ks[-1])
 
     def _polls(self, queries: Rows, ks: list[int], leave_out: bool) -> Iterator[tuple[Floats, list[Votes]]]:
         """For each block of queries, the truth and each ballot's votes."""
         shares = self._scoring.needs_shares
-        per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * (1 + shares * self._scoring.classes)
+        per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * self._numbers_a_vote(ks)
         size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // votes_counted(self._ballots, ks))
         for span in threads.spans(len(queries), size):
             block = queries[span]
@@ -102,13 +106,13 @@ class Sweep:
         terms = []
         for votes in polls:
             self._check()
-            banded = [(truth[band], Votes(votes.answers[:, band], votes.shares[:, band])) for band in bands]
-            terms.append([self._scoring.tally(*each) for each in banded])
+            terms.append([self._scoring.tally(truth[band], votes[band]) for band in bands])
         return Tallies(np.array(terms), np.array([self._right(truth, votes.answers) for votes in polls]))
 
     def _right(self, truth: Floats, answers: Floats) -> Floats:
-        right = np.zeros((len(answers), self._scoring.classes))
-        if self._scoring.classes:
+        classes = self._scoring.classes if self._scoring.classes <= MANY_CLASSES else 0
+        right = np.zeros((len(answers), classes))
+        if classes:
             order = np.argsort(truth)
             present, starts = np.unique(truth[order].astype(np.int64), return_index=True)
             right[:, present] = np.add.reduceat((answers == truth)[:, order], starts, axis=1, dtype=np.int32)
@@ -118,7 +122,3 @@ class Sweep:
 def votes_counted(ballots: Sequence[Mapping[str, Any]], ks: list[int]) -> int:
     """For one query. Gaussian weights depend on k, so each k is counted afresh."""
     return sum(sum(ks) if ballot["weights"] == "gaussian" else ks[-1] for ballot in ballots)
-
-
-def _joined(blocks: Sequence[Votes]) -> Votes:
-    return Votes(np.hstack([each.answers for each in blocks]), np.hstack([each.shares for each in blocks]))

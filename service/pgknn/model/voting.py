@@ -24,9 +24,60 @@ _gate = Gate(__name__, 1.5e8)
 
 
 @dataclass(frozen=True)
+class Shares:
+    """Shares of the vote as a sparse matrix for each k: an entry for each class among a query's voters."""
+
+    classes: int
+    queries: Integers
+    labels: Integers  # class numbers
+    values: Floats  # (ks, entries)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Shares":
+        return Shares(self.classes, self.queries[kept], self.labels[kept], self.values.compress(kept, axis=1))
+
+
+@dataclass(frozen=True)
 class Votes:
     answers: Floats  # (ks, queries): a class number or a value; NaN where no row voted
-    shares: Floats  # (ks, queries, classes), if asked for; NaN where no row voted
+    sparse: Shares | None = None  # if shares were asked for
+
+    @property
+    def shares(self) -> Floats:
+        """As (ks, queries, classes), with NaN where no row voted. No classes unless they were asked for."""
+        if (sparse := self.sparse) is None:
+            return np.empty((*self.answers.shape, 0))
+        dense = np.zeros((*self.answers.shape, sparse.classes))
+        dense[:, sparse.queries, sparse.labels] = sparse.values
+        dense[np.isnan(self.answers)] = np.nan
+        return dense
+
+    def __getitem__(self, queries: slice) -> "Votes":
+        answers = self.answers[:, queries]
+        if self.sparse is None or answers.shape == self.answers.shape:
+            return Votes(answers, self.sparse)
+        places = np.full(self.answers.shape[1], -1)
+        places[queries] = np.arange(answers.shape[1])
+        moved = replace(self.sparse, queries=places[self.sparse.queries])
+        return Votes(answers, moved.only(moved.queries >= 0))
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Votes"]) -> "Votes":
+        """The votes on several blocks of queries, one after another."""
+        if len(blocks) == 1:
+            return blocks[0]
+        answers, parts = (
+            np.hstack([each.answers for each in blocks]),
+            [each.sparse for each in blocks if each.sparse],
+        )
+        if not parts:
+            return cls(answers)
+        starts = np.cumsum([0, *(each.answers.shape[1] for each in blocks[:-1])])
+        queries = np.concatenate([part.queries + start for part, start in zip(parts, starts, strict=True)])
+        labels, values = (
+            np.concatenate([part.labels for part in parts]),
+            np.hstack([part.values for part in parts]),
+        )
+        return cls(answers, Shares(parts[0].classes, queries, labels, values))
 
 
 def vote(
@@ -34,7 +85,11 @@ def vote(
 ) -> Votes:
     """Hold a vote for each of the ascending `ks`, among voters found for the largest."""
     shape = (len(ks), len(voters.starts))
-    votes = Votes(np.empty(shape), np.zeros((*shape, len(class_weights) if shares else 0)))
+    room = firsts = labels = np.empty(0, np.int64)
+    if shares:  # a query has no more classes than voters
+        room = np.minimum(voters.stops - voters.starts, len(class_weights), dtype=np.int64)
+        firsts, labels = room.cumsum() - room, np.full(room.sum(), -1)
+    answers, values = np.empty(shape), np.zeros((len(ks), len(labels)))
     count = partial(
         _counter(len(voters.distances) * len(ks)),
         voters.starts,
@@ -46,15 +101,20 @@ def vote(
         CHOICES["weights"].index(settings.weights),
         settings.ties == "share",
         class_weights,
-        votes.answers,
-        votes.shares,
+        answers,
+        firsts,
+        labels,
+        values,
     )
     if shape[1] <= QUERIES_A_THREAD:
         count(np.arange(shape[1]))
     else:  # read entries in the order in which they lie, unless there are more answers to write
         order = np.argsort(voters.starts) if len(ks) < 4 else np.arange(shape[1])
         threads.map(lambda span: count(order[span]), threads.spans(shape[1], QUERIES_A_THREAD))
-    return votes
+    if not shares:
+        return Votes(answers)
+    sparse = Shares(len(class_weights), np.arange(shape[1]).repeat(room), labels, values)
+    return Votes(answers, sparse.only(labels >= 0))
 
 
 def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any]) -> Floats:
@@ -99,10 +159,12 @@ def _count(
     sharing: bool,
     class_weights: Floats,
     answers: Floats,
+    firsts: Integers,
+    share_labels: Integers,
     shares: Floats,
     queries: Integers,
 ) -> None:
-    """Fill `answers` and `shares` for some queries.
+    """Fill `answers` for some queries, and any `shares` and their labels from each query's first entry on.
 
     Entries before `inside` are nearer than the k-th place and vote whole. Their totals only grow with k, so
     they are carried from one k to the next, and each k costs no more than its tie and the labels seen.
@@ -118,7 +180,6 @@ def _count(
         start, stop = starts[query], stops[query]
         if start == stop:
             answers[:, query] = np.nan
-            shares[:, query] = np.nan
             continue
         nearest = distances[start]
         labels, last, rows, inside, inside_rows = 0, start, counts[start], start, 0.0
@@ -180,8 +241,9 @@ def _count(
             if most - second <= TIE * most:
                 winner = _break_tie(seen, labels, weight, moment, most, sharing)
             answers[place, query] = winner
-            for slot in range(labels if shares.shape[2] else 0):
-                shares[place, query, seen[slot]] = weight[seen[slot]] / total
+            for slot in range(labels if len(share_labels) else 0):
+                share_labels[firsts[query] + slot] = seen[slot]
+                shares[place, firsts[query] + slot] = weight[seen[slot]] / total
 
 
 @helper

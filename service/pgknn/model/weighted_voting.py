@@ -21,8 +21,8 @@ def weighted_vote(voters: Voters, weights: Floats, class_weights: Floats, *, sha
     return vote(weighted, [EVERYONE], Settings(ties="first"), class_weights, shares=shares)
 
 
-def soft_shares(voters: Voters, metric: str, class_weights: Floats) -> Floats:
-    """Each class's share, as (queries, classes), of a vote whose weights fade smoothly with distance.
+def soft_votes(voters: Voters, metric: str, class_weights: Floats) -> Votes:
+    """A vote, with shares, whose weights fade smoothly with distance.
 
     A row at d weighs exp(-10 (d - d_1) / d_K), where d_1 and d_K are the nearest and the farthest voter.
     Unlike the few values that a vote of k rows can take, these shares tell nearly all queries apart.
@@ -38,4 +38,4 @@ def soft_shares(voters: Voters, metric: str, class_weights: Floats) -> Floats:
     )
     fading = np.exp(-SHARPNESS * (distances - nearest) / np.where(farthest > 0, farthest, 1))
     packed = Voters(starts, stops, distances, voters.targets[entries], voters.counts[entries])
-    return np.asarray(weighted_vote(packed, packed.counts * fading, class_weights, shares=True).shares[0])
+    return weighted_vote(packed, packed.counts * fading, class_weights, shares=True)

@@ -22,14 +22,15 @@ class Evaluation(Viewable, evaluation.Evaluation):
         how = "each predicted from the others" if self.leave_one_out else "predicted from the stored rows"
         idle = "the commonest class" if self.residuals is None else "the mean"
         scores = [(name, rounded(score), rounded(self.baseline[name])) for name, score in self.scores.items()]
+        cheapest = ", or for cost the cheapest" if "cost" in self.scores else ""
         blocks: list[Block] = [
             Line(f"{self.dataset}: {counted(self.rows, 'row')}, {how}", "title"),
             Table(("score", "k-NN", "baseline"), scores),
-            Line(f"The baseline always answers {idle}.", "quiet"),
+            Line(f"The baseline always answers {idle}{cheapest}.", "quiet"),
         ]
-        if self.confusion is not None and self.by_class is not None:
-            small = len(self.confusion) <= LARGEST_MATRIX
-            blocks += [_matrix(self.confusion)] if small else _mistakes(self.confusion)
+        if self.pairs is not None and self.by_class is not None:
+            confusion = self.confusion if len(self.by_class) <= LARGEST_MATRIX else None
+            blocks += _mistakes(self.pairs) if confusion is None else [_matrix(confusion)]
             blocks.append(_by_class(self.by_class))
         if self.residuals is not None:
             blocks.append(_residuals(self.residuals["residual"]))
@@ -45,11 +46,9 @@ def _matrix(confusion: "pd.DataFrame") -> Table:
     return Table(["actual", *labels], rows, "Confusion: a column for each predicted class")
 
 
-def _mistakes(confusion: "pd.DataFrame") -> list[Table]:
-    counts, labels = confusion.to_numpy(), confusion.index.tolist()
-    wrong = [(actual, said) for actual, said in np.argwhere(counts).tolist() if actual != said]
-    wrong.sort(key=lambda pair: -counts[pair])
-    rows = [(labels[actual], labels[said], counts[actual, said]) for actual, said in wrong[:MOST_MISTAKES]]
+def _mistakes(pairs: "pd.DataFrame") -> list[Table]:
+    wrong = pairs[pairs["actual"] != pairs["predicted"]].sort_values("rows", ascending=False, kind="stable")
+    rows = list(wrong[:MOST_MISTAKES].itertuples(index=False, name=None))
     return [Table(("actual", "predicted", "rows"), rows, "Commonest mistakes", len(wrong))] if rows else []
 
 

@@ -156,8 +156,8 @@ def count_by(
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 
 
-def mean(connection: Connection, entry: Entry, name: str) -> float:
-    query = sql.SQL("SELECT avg({}::float8) FROM {}").format(stored(entry, name), entry.table)
+def mean(connection: Connection, entry: Entry, name: str, where: sql.Composable) -> float:
+    query = sql.SQL("SELECT avg({}::float8) FROM {} WHERE {}").format(stored(entry, name), entry.table, where)
     return float(connection.execute(query).fetchall()[0][0])
 
 

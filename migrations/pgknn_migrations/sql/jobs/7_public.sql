@@ -49,6 +49,12 @@ BEGIN
     RETURN seen;
 END $$;
 
+-- Settings that were kept beside an enum target's `labels`, with class weights that have followed any rename since.
+CREATE OR REPLACE FUNCTION knn._present_settings(description jsonb, kept jsonb) RETURNS jsonb LANGUAGE sql STABLE STRICT
+RETURN knn._with_present_labels(
+    description || jsonb_build_object('settings', kept - 'labels') || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
+    knn._table_name(description ->> 'name')::regclass) -> 'settings';
+
 -- Locks the dataset's settings and then the job, the order in which dropping the dataset takes them.
 CREATE OR REPLACE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -56,7 +62,9 @@ BEGIN
     PERFORM knn._check_job_owner(job, current_user);
     SELECT knn._configure(d.name, '{}') INTO description
     FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset WHERE j.id = job;
-    SELECT j.result -> 'apply', j.replaced INTO chosen, replaced FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
+    SELECT knn._present_settings(description, (j.result -> 'apply')::jsonb || jsonb_build_object('labels', j.result -> 'labels')),
+        knn._present_settings(description, j.replaced)
+    INTO chosen, replaced FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
 END $$;
 
 CREATE OR REPLACE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -77,6 +85,7 @@ BEGIN
             'feature_weights', held.description #> '{settings,feature_weights}');
     END IF;
     PERFORM knn._configure(held.description ->> 'name', held.chosen);
+    earlier := earlier || jsonb_build_object('labels', held.description -> 'labels');
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
     RETURN held.chosen;
