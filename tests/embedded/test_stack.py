@@ -174,3 +174,14 @@ def test_the_worker_is_replaced_only_when_it_is_dead_or_of_another_version(own):
     eventually(lambda: not own.worker.pid())
     own.up()
     assert pids(own)["worker"] not in (None, second["worker"])
+
+
+@pytest.mark.faults
+def test_an_upgrade_of_the_schema_replaces_the_worker(own):
+    own.up()
+    first = pids(own)
+    (own.postgres.data / "pgknn.revision").write_text("0001")
+    own.start_database()
+    second = pids(own)
+    assert [name for name in first if first[name] != second[name]] == ["worker"]
+    assert second["worker"]

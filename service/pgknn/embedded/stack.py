@@ -54,11 +54,16 @@ class Stack:
 
     def start_database(self) -> str:
         """The URL of a running, migrated database."""
+        had_worker = False
         if not self._is_database_ready():
             with self._locked():
                 self.postgres.start()
                 if not self._is_database_ready():
+                    had_worker = bool(self.worker.pid())  # of another version, which would fail the jobs
+                    self._stop_worker()
                     self._migrate()
+        if had_worker:
+            self.start_worker()
         return self.database_url
 
     def start_broker(self) -> str:
