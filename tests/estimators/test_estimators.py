@@ -167,3 +167,10 @@ def test_without_scikit_learn_the_error_names_the_extra():
     assert (
         "pgknn[sklearn]" in run("import sys; sys.modules['sklearn'] = None; import pgknn.estimators").stderr
     )
+
+
+def test_changing_the_training_arrays_after_fit_changes_no_answer():
+    rows, values = X.copy(), VALUES.copy()
+    model = KNNRegressor().fit(rows, values)
+    rows[:], values[:] = 0, 0
+    assert_allclose(model.predict(QUERIES), KNeighborsRegressor().fit(X, VALUES).predict(QUERIES))
