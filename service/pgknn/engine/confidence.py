@@ -21,7 +21,8 @@ from pgknn.model.conformal import IntervalCalibration, SetCalibration
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, bounds
 from pgknn.model.voting import REGRESSION, vote
 from pgknn.model.weighted_voting import soft_votes
-from pgknn.search.points import TIE, Floats
+from pgknn.search.points import Floats
+from pgknn.search.ties import reaches
 from pgknn.tables.long_table import runs
 
 Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
@@ -151,14 +152,17 @@ def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) 
     path = path_for(view, len(queries))
     for block in _runs(queries, NEIGHBOURS_AT_ONCE // reach):
         left_out = None if leave_out is None else leave_out[block]
-        voters = path.nearest(queries[block], reach, left_out, voting=True).as_voters()
+        listing = path.nearest(queries[block], reach, left_out, voting=True)
+        voters = listing.as_voters()
         if not len(voters.distances):
             continue
         distances, targets = (
             each.reshape(len(voters.starts), -1) for each in (voters.distances, voters.targets)
         )
+        if view.settings.ties == "share":
+            voters = listing.as_sharing_voters(k)
         answers = vote(voters, [k], view.settings, REGRESSION).answers[0]
-        cut_short = distances[:, min(k, distances.shape[1]) - 1] >= distances[:, -1] * (1 - 2 * TIE)
+        cut_short = reaches(distances[:, min(k, distances.shape[1]) - 1], distances[:, -1])
         again = np.flatnonzero(cut_short & (distances.shape[1] == reach) | _approximate(view))
         if len(again):
             left_out = None if left_out is None else left_out.take(again)

@@ -195,10 +195,10 @@ def _count(
                     inside_weight[seen[slot]] = inside_moment[seen[slot]] = 0.0
 
             entry, end = inside, last + 1
-            while inside < last and (not sharing or reach - distances[inside] > TIE * reach):
+            while inside < last and (not sharing or distances[inside] < reach):
                 inside_rows += counts[inside]
                 inside += 1
-            while sharing and end < stop and distances[end] - reach <= TIE * distances[end]:
+            while sharing and end < stop and distances[end] == reach:
                 end += 1
             tied_rows = 0.0
             for tied in range(inside, end):

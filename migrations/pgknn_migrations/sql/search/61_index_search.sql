@@ -125,6 +125,11 @@ BEGIN
         END IF;
         width := least(greatest(needed * 5 / 4, width * 2), 1000);
     END LOOP;
+    -- From far outside the rows, distances differ by less than the float32 keys can show.
+    IF cardinality(space.numbers) > 0 AND (walked.hits)[1].distance / nullif((walked.hits)[cardinality(walked.hits)].distance, 0)
+                                          BETWEEN 1 - 5e-7::float8 AND 1 - 1e-12::float8 THEN
+        RETURN NULL;
+    END IF;
     RETURN CASE WHEN knn._trusted((walked.hits)[ask.k].distance, index.operator) THEN knn._kept(walked.hits, ask) END;
 END $$;
 
