@@ -13,7 +13,7 @@ from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
 from pgknn.report.progress import Bar
-from pgknn.tables.rows import Queries, read_ids
+from pgknn.tables.rows import Queries
 
 T = TypeVar("T")
 
@@ -65,8 +65,8 @@ class Asker:
 
     def about_stored(self, work: Callable[[View, pa.Table, pa.Array], T], ids: Any, options: Options) -> T:
         def ask(view: View) -> T:
-            wanted = read_ids(ids, view.schema)
-            return work(view, stored_rows(view, wanted).select(view.schema.features), wanted)
+            stored = stored_rows(view, ids)
+            return work(view, stored.select(view.schema.features), stored[view.schema.id].combine_chunks())
 
         return self.ask(ask, options)
 

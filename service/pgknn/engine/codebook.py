@@ -85,9 +85,14 @@ def as_labels(values: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 def classes_in(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The distinct labels, in label order."""
-    return pc.unique(labels).drop_null().sort()
+    return pc.unique(_one_zero(labels)).drop_null().sort()
 
 
 def as_targets(values: pa.ChunkedArray, classes: pa.Array | None) -> Floats:
     """Class numbers, or for regression (no `classes`) values. NaN where missing or not among the classes."""
-    return as_numbers(values if classes is None else pc.index_in(values, value_set=classes))
+    return as_numbers(values if classes is None else pc.index_in(_one_zero(values), value_set=classes))
+
+
+def _one_zero(labels: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Arrow's look-ups tell -0 from 0, as Postgres does not. Adding 0 turns the one into the other."""
+    return pc.add(labels, 0.0) if pa.types.is_floating(labels.type) else labels

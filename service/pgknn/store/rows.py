@@ -23,6 +23,9 @@ LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no m
 LONGEST_VALUE = 10**9  # that Postgres sends
 EVERY_ROW = sql.SQL("true")
 
+# Values are equal as they arrive here, whatever the column's own type says. Adding 0 turns -0 into 0.
+AS_COMPARED = {"text": '{0}::text COLLATE "C"', "float": "{0}::float8 + 0"}
+
 # The planner takes a range of pages for a share of the table, and would compile each batch's query.
 SIZES = """
     SELECT pg_relation_size(found), pg_table_size(found), current_setting('block_size')::int,
@@ -127,7 +130,7 @@ def count(
 def has_all(connection: Connection, entry: Entry, name: str, values: Sequence[str | None]) -> bool:
     """Whether a column holds each of these few texts. Each look stops at the first row that does."""
     query = sql.SQL(
-        "SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text IS NOT DISTINCT FROM _knn_value)) "
+        'SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text COLLATE "C" IS NOT DISTINCT FROM _knn_value)) '
         "FROM unnest({}::text[]) AS _knn_value"
     )
     return (
@@ -149,7 +152,10 @@ def count_by(
     connection: Connection, entry: Entry, column: Column, where: sql.Composable = EVERY_ROW
 ) -> tuple[pa.Array, list[int]]:
     """The distinct values of a column, null included, and how many rows have each."""
-    groups = sql.SQL("(SELECT {0}, count(*) AS _knn_rows FROM {1} WHERE {2} GROUP BY {0}) AS groups")
+    value = AS_COMPARED.get(column.type, "{0}")
+    groups = sql.SQL(
+        f"(SELECT {value} AS {{0}}, count(*) AS _knn_rows FROM {{1}} WHERE {{2}} GROUP BY 1) AS groups"
+    )
     counted = Column("", "integer", "number", stored="_knn_rows")
     source = groups.format(sql.Identifier(column.stored), entry.table, where)
     table = _aggregate(connection, source, [column, counted], EVERY_ROW)
