@@ -28,7 +28,8 @@ def check_url(url: str) -> str:
         if name in options and not os.access(options[name], os.R_OK):
             raise InputError(f"In PGKNN_BROKER_URL, {name} names no readable file: {options[name]}")
     options["ssl_cert_reqs"] = verification
-    options.setdefault("ssl_check_hostname", str(verification != "none"))
+    if verification != "none":
+        options.setdefault("ssl_check_hostname", "true")
     return split._replace(query=urlencode(options)).geturl()
 
 
