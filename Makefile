@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults lint wheel-check
+.PHONY: demo test test-lowest test-newest faults lint wheel-check
 
 demo: .venv/installed
 	$(BIN)/pgknn demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -m "not faults"
+
+test-lowest: .venv/installed-dev
+	.ci/versions lowest-direct 3.11 -W ignore::DeprecationWarning
+
+test-newest: .venv/installed-dev
+	.ci/versions highest 3.15
 
 faults: .venv/installed-dev
 	$(BIN)/pytest -m faults
@@ -23,6 +29,8 @@ wheel-check: .venv/installed-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pgknn needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || \
+		{ echo "$(PYTHON) cannot make virtual environments. On Debian or Ubuntu: sudo apt install python3-venv" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
