@@ -120,10 +120,10 @@ def first_failure(values: pa.Array, passes: Callable[[pa.Array], bool]) -> int:
 
 
 def blanked(values: pa.Array, mask: pa.Array) -> pa.Array:
-    """Null wherever `mask` is true or null. Not by if_else, which garbles sliced text before Arrow 26."""
+    """Not with a null scalar, beside which Arrow before 26 garbles sliced text and raises nothing."""
     if not mask.true_count:
         return values
-    return each(pc.filter, values, pc.or_kleene(pc.invert(mask), pa.scalar(None, pa.bool_())), "emit_null")
+    return each(lambda hide, block: pc.if_else(hide, pa.nulls(len(block), block.type), block), mask, values)
 
 
 def filled(values: pa.Array) -> int:
