@@ -22,7 +22,7 @@ def test_version(command):
 
 def test_help_lists_every_verb(command):
     listed = [line.strip("│ ").split()[:1] for line in command("--help").out.splitlines()]
-    assert all([verb.__name__] in listed for verbs in VERBS.values() for verb in verbs)
+    assert all([verb.__name__.replace("_", "-")] in listed for verbs in VERBS.values() for verb in verbs)
     assert ["jobs"] in listed
 
 
