@@ -45,19 +45,25 @@ def test_lists_split_at_commas_outside_quotes():
     assert split(['"a,b", c', "d e"]) == ["a,b", "c", "d e"]
 
 
-def test_conditions_become_a_filter_whose_values_stay_text():
+def test_conditions_become_a_filter_whose_values_stay_text_and_whose_bounds_may_be_numbers():
     given = ["code=007", "code=a,b", "year >= 2008", "year<2010", "income=<=50K", "tag!=x"]
     assert conditions(given) == {
         "code": {"=": ["007", "a,b"]},
-        "year": {">=": "2008", "<": "2010"},
+        "year": {">=": 2008, "<": 2010},
         "income": {"=": ["<=50K"]},
         "tag": {"!=": ["x"]},
+    }
+    assert conditions(["tags contains on sale", "tags contains 3", "zip>=02134"]) == {
+        "tags": {"contains": ["on sale", 3]},
+        "zip": {">=": "02134"},
     }
     assert conditions(["code<>1A"]) == {"code": {"!=": ["1A"]}}
     assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
 
 
-@pytest.mark.parametrize("given", [["island"], ["island!="], ["{oops"], ["a<1", "a<2"], ['{"a": 1}', "b=2"]])
+@pytest.mark.parametrize(
+    "given", [["island"], ["island!="], ["{oops"], ['{"a": 1, "a": 2}'], ["a<1", "a<2"], ['{"a": 1}', "b=2"]]
+)
 def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
     with pytest.raises(typer.BadParameter):
         conditions(given)

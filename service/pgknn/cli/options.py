@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,7 +33,9 @@ Header = Annotated[
 ]
 Where = Annotated[
     list[str] | None,
-    typer.Option(metavar="COL=VALUE", help="Only stored rows that match. Also != < <= > >=. Repeatable."),
+    typer.Option(
+        metavar="COL=VALUE", help="Only stored rows that match. Also != < <= > >= contains. Repeatable."
+    ),
 ]
 Features = Annotated[list[str] | None, column_list("--features", "The only columns to compare rows by.")]
 Exclude = Annotated[list[str] | None, column_list("--exclude", "Columns to store but not compare.")]
@@ -102,25 +105,31 @@ def whole_numbers(texts: Sequence[str]) -> list[int]:
 
 def json_object(text: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(text))
+        return dict(json.loads(text, object_pairs_hook=_each_key_once))
     except json.JSONDecodeError as error:
         raise typer.BadParameter(f"{text!r} is not a JSON object: {error.msg}.") from None
 
 
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
+        raise typer.BadParameter(f"the JSON object has the key {repeated[0]!r} twice. Give it once.")
+    return dict(pairs)
+
+
 def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
-    """`--where` options as Python's `where`. Values stay text: Postgres reads them in the column's type."""
+    """`--where` options as Python's `where`. Postgres reads each value in the column's type."""
     if texts is None:
         return None
     if len(texts) == 1 and texts[0].startswith("{"):
         return json_object(texts[0])
     where: dict[str, dict[str, Any]] = {}
     for text in texts:
-        match = re.fullmatch(r"([^{].*?) *(==?|!=|<>|<=|>=|<|>) *(.*)", text, re.DOTALL)
+        match = re.fullmatch(r"([^{].*?) *(==?|!=|<>|<=|>=|<|>| contains ) *(.*)", text, re.DOTALL)
         if not match:
             raise typer.BadParameter(
                 f"--where takes such as island=Dream or 'year>=2008', or one JSON object, not {text!r}."
             )
-        column, operator, value = match[1], {"==": "=", "<>": "!="}.get(match[2], match[2]), match[3]
+        column, operator, value = match[1], {"==": "=", "<>": "!="}.get(match[2], match[2].strip()), match[3]
         if not value:  # as when a shell variable is unset, and `delete` must not guess
             raise typer.BadParameter(
                 f"--where {text!r} has no value. For a missing one, write '{json.dumps({column: None})}'."
@@ -128,6 +137,14 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
         bounds = where.setdefault(column, {})
         if operator in ("=", "!="):
             bounds.setdefault(operator, []).append(value)
-        elif bounds.setdefault(operator, value) != value:
+        elif operator == "contains":
+            bounds.setdefault(operator, []).append(_number_or_text(value))
+        elif bounds.setdefault(operator, bound := _number_or_text(value)) != bound:
             raise typer.BadParameter(f"--where gives {column!r} two bounds with {operator}. Keep one.")
     return where
+
+
+def _number_or_text(text: str) -> Any:
+    """A number if the text is plainly one and loses no digit, so that 10 is never taken to come before 9."""
+    is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,99})|-?(?=.{3,16}$)(0|[1-9][0-9]*)\.[0-9]+", text)
+    return number(text) if is_plain else text

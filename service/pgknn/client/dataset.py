@@ -126,7 +126,9 @@ class Dataset:
         with viewing(self._mirror, Request(where=plain_filter(where))) as view:
             columns = view.schema.columns
             shape = stored.with_ids(view.connection, view.entry, columns, []).schema
-            export.write(view.batches(columns), shape, destination, target=view.schema.target)
+            export.write(
+                view.batches(columns), shape, destination, target=view.schema.target, columns=columns
+            )
 
     def predict(self, rows: Any, **options: Unpack[Options]) -> NDArray[Any]:
         """A label or value for each row; None or NaN where no stored row matches `where`.

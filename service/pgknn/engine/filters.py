@@ -1,6 +1,5 @@
 """A caller's `where` as JSON values, which is how Postgres takes it."""
 
-import math
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -39,12 +38,15 @@ def _plain(column: str, value: Any) -> Any:
         return _plain(column, value.item() if isinstance(value, np.generic) else value[()])
     if isinstance(value, pa.Scalar | Enum):
         return _plain(column, value.value if isinstance(value, Enum) else value.as_py())
-    if isinstance(value, Decimal | UUID) or (isinstance(value, float) and math.isinf(value)):
+    if isinstance(value, Decimal) and str(value).lstrip("-").isdecimal():
+        return int(value)
+    # As a JSON number, a large float would pass for the whole number that it only comes near.
+    if isinstance(value, Decimal | UUID) or (isinstance(value, float) and abs(value) >= 2**53):
         return str(value)
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, timedelta):
-        return value.total_seconds()  # as durations are stored
+        return f"{np.format_float_positional(value / timedelta(seconds=1), trim='-')} seconds"
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):

@@ -9,6 +9,7 @@ from psycopg import sql
 from pgknn.model.schema import Column
 from pgknn.store.server import Connection
 from pgknn.store.wire import decode, with_nulls
+from pgknn.tables.types import Nested
 
 SEND = {
     "integer": "int8send({}::int8)",
@@ -20,7 +21,7 @@ SEND = {
     "timestamptz": "timestamptz_send({}::timestamptz)",
     "vector": "knn._vector_bytes({})",
 }
-MARKS = r"string_agg(CASE WHEN {} IS NULL THEN '\x00'::bytea ELSE '\x01' END, '')"
+MARKS = r"string_agg(CASE WHEN {} IS NULL THEN E'\\x00'::bytea ELSE E'\\x01' END, '')"
 
 
 class UnmarkedNullsError(Exception):
@@ -34,9 +35,7 @@ def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Co
     """The count of rows; for each `marked` column, a byte a row that says if it has a value; the values."""
     marks = (sql.SQL(MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
     values = (
-        sql.SQL(f"string_agg({SEND[each.type]}, {{}}::bytea)").format(
-            sql.Identifier(each.stored), _between(each)
-        )
+        sql.SQL(f"string_agg({_send(each)}, {{}}::bytea)").format(sql.Identifier(each.stored), _between(each))
         for each in columns
     )
     # An array, because a select list takes fewer entries than two for each column.
@@ -59,10 +58,17 @@ def fetch(
         values = decode(column, [run for run in runs if run is not None])
         if column in marked:
             values = with_nulls(values, np.frombuffer(b"".join(filter(None, next(marks_of))), np.bool_))
-        arrays.append(values)
+        arrays.append(Nested().wrap_array(values) if column.is_nested else values)
     if short := [column for column, values in zip(columns, arrays, strict=True) if len(values) < sum(counts)]:
         raise UnmarkedNullsError(short)
     return pa.table(arrays, names=[column.name for column in columns])
+
+
+def _send(column: Column) -> str:
+    """Types with no match in Arrow are printed in one way, whatever the session's settings."""
+    if column.kind != "other" or column.base_type in ("json", "jsonb"):
+        return SEND[column.type]
+    return "textsend(knn._as_json({})::text)" if column.is_nested else "textsend(knn._as_text({}))"
 
 
 def _between(column: Column) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from psycopg import sql
 
 from pgknn.model.schema import Column
@@ -12,7 +13,8 @@ from pgknn.store.catalog import Entry, call, columns_from, table_of
 from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.server import Connection
 from pgknn.store.wire import copy_stream, decode
-from pgknn.tables.long_table import Table, in_blocks
+from pgknn.tables.long_table import Table, in_blocks, with_columns
+from pgknn.tables.spool import each
 
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
@@ -29,6 +31,10 @@ UPDATE = "UPDATE {table} AS old SET {updated} FROM {incoming} AS new WHERE {matc
 INSERT = "INSERT INTO {table} AS old ({names}) SELECT {values} FROM {incoming} AS new"
 IF_NEW = "WHERE NOT EXISTS (SELECT FROM {table} AS old WHERE {matches})"
 OR_UPDATE = "ORDER BY {key} ON CONFLICT ({id}) DO UPDATE SET {raced}"
+# A list comes as JSON, which Postgres turns into an array only as the field of a record.
+AS_ARRAY = """(
+    SELECT list FROM jsonb_to_record(jsonb_build_object('list', CASE WHEN starts_with(new.{0}, '[')
+        THEN new.{0}::jsonb ELSE to_jsonb(new.{0}) END)) AS given (list {1}))"""
 # One run of bytes, since a Python object for each id would outweigh all else that a large write holds.
 JOINED_IDS = {
     "integer": "string_agg(int8send({id}::int8), '')",
@@ -38,8 +44,16 @@ JOINED_IDS = {
 
 def stage(connection: Connection, columns: Sequence[Column], id: str, table: Table) -> dict[str, Any]:
     """Load `table` into a new staging table, for the catalog to adopt."""
-    described = [{"name": column.name, "type": column.type, "dims": column.dims} for column in columns]
+    described = [{"name": column.name, "type": column.stored_type, "dims": column.dims} for column in columns]
     staged: dict[str, Any] = call(connection, "_stage", described, id)
+    for column, description in zip(columns, staged["columns"], strict=True):
+        description.update(column.traits)
+    nested = {  # in binary, jsonb is its text after a version number
+        column.name: each(pc.binary_join_element_wise, "\1", table[column.name], "")
+        for column in columns
+        if column.is_nested
+    }
+    table = with_columns(table, nested) if nested else table
     _copy(connection, table_of(staged["table"]), columns_from(staged["columns"]), table)
     return staged
 
@@ -106,7 +120,10 @@ def _receive(
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(INCOMING, sql.SQL(", ").join(definitions)))
     _copy(connection, INCOMING, columns, table)
     return {
-        column: sql.SQL("new.{}::{}").format(name, types[column.stored]) for column, name in names.items()
+        column: sql.SQL(
+            AS_ARRAY if column.is_nested and column.base_type[0] == "_" else "new.{0}::{1}"
+        ).format(name, types[column.stored])
+        for column, name in names.items()
     }
 
 

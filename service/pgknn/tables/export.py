@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -17,12 +17,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
+from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, filled, matches
 from pgknn.tables.dates import DATE
 from pgknn.tables.inference import infer
 from pgknn.tables.numbers import MEASURE, NUMBER
-from pgknn.tables.text import FORMULA, GAP, PADDED, VALUE, marks
-from pgknn.tables.types import contiguous, is_list
+from pgknn.tables.parquet_export import write_parquet
+from pgknn.tables.text import FORMULA, GAP, NESTED, PADDED, VALUE, marks
+from pgknn.tables.types import Nested, contiguous, is_list
 from pgknn.tables.vectors import damaged
 
 Batches = Iterable[pa.RecordBatch | pa.Table]
@@ -34,11 +36,17 @@ _CELLS_AT_ONCE = 1_000_000
 
 
 def write(
-    batches: Batches, schema: pa.Schema, destination: str | os.PathLike[str], *, target: str | None = None
+    batches: Batches,
+    schema: pa.Schema,
+    destination: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    columns: Sequence[Column] = (),
 ) -> int:
     """Write in the format that the extension names, all or nothing, and return the number of rows.
 
     "-" is CSV on standard output. `target` names the column in which a bare NA would be read as missing.
+    Parquet keeps the zones and orders of `columns`.
     """
     if not isinstance(destination, str | os.PathLike):
         raise InputError(
@@ -57,7 +65,7 @@ def write(
         )
     with _replacing(path, zipped) as stream:
         if suffix == ".parquet":
-            return _write_parquet(batches, schema, stream)
+            return write_parquet(batches, schema, columns, stream)
         if suffix in _JSON_LINES:
             return _write_json_lines(batches, schema, stream)
         return write_csv(
@@ -98,19 +106,6 @@ def _pieces(batches: Batches, schema: pa.Schema) -> Iterator[list[pa.Array]]:
             yield [contiguous(column) for column in batch.slice(start, step).columns]
 
 
-def _write_parquet(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
-    from pyarrow import parquet
-
-    rows = 0
-    # Trying a dictionary on measurements, which seldom repeat, takes longer than writing them.
-    repeating = [field.name for field in schema if not (is_list(field.type) or field.type == pa.float64())]
-    with parquet.ParquetWriter(stream, schema, use_dictionary=repeating) as writer:
-        for batch in batches:
-            writer.write(batch)
-            rows += batch.num_rows
-    return rows
-
-
 def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
     keys = [json.dumps(name, ensure_ascii=False) for name in schema.names]
     keys = [f"{', ' if number else '{'}{key}: " for number, key in enumerate(keys)]
@@ -123,6 +118,8 @@ def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) ->
 
 
 def _as_json(values: pa.Array) -> pa.Array:
+    if isinstance(values.type, Nested):
+        return pc.replace_substring_regex(values.storage, r"[\r\n]", " ")
     if values.type in _TEXT:
         return _by_distinct(values, _json_strings)
     if is_list(values.type):
@@ -211,7 +208,8 @@ def _mistaken(text: pa.Array, label: bool) -> str:
     cells = Cells("", text.cast(pa.string()), "written")
     with suppress(InputError):
         # A note means a close call, which the rows of other batches could turn.
-        if not filled(text) or (infer(cells, "feature").type == pa.string() and not cells.origin.notes):
+        is_text = infer(cells, "feature").type == pa.string() and not cells.origin.notes
+        if not filled(text) or (is_text and matches(text, NESTED).false_count):
             return f"{PADDED}|{GAP}" if label else PADDED
     return f"{PADDED}|{GAP}|{VALUE}|{MEASURE}"
 
@@ -238,6 +236,8 @@ def _bracketed(vectors: pa.Array) -> pa.Array:
 
 
 def _printed(values: pa.Array) -> pa.Array:
+    if isinstance(values.type, Nested):
+        return _quoted(values.storage)
     if is_list(values.type):
         return pc.binary_join_element_wise('"', _bracketed(values), '"', "")
     if values.type == pa.bool_():

@@ -21,7 +21,8 @@ BOOLEAN = "(?i:true|false)"
 FORMULA = r"(?s:[=+\-@\t\r].+)"
 PADDED = r"(?s:|[\s\pZ\v\x1c-\x1f\x85].*|.*[\s\pZ\v\x1c-\x1f\x85])"
 GAP = "|".join(rf"\Q{word}\E" for word in NO_LABEL)
-VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}"
+NESTED = r"(?s:\[.*\]|\{.*\})"
+VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}|{NESTED}"
 # An apostrophe is a mark only before text that needs one, so 'tis and 'quoted' keep theirs.
 _MARKED = f"'+(?:{FORMULA}|{PADDED}|{GAP}|{VALUE}|{MEASURE})"
 

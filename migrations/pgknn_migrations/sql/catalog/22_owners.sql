@@ -123,9 +123,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL SELECT stxexprs::text FROM pg_statistic_ext WHERE stxrelid = relation
         UNION ALL SELECT ':funcid ' || castfunc FROM pg_cast WHERE castsource IN (SELECT oid FROM types)
     ), called (oid) AS (
-        SELECT found[1]::oid FROM expressions, regexp_matches(tree, 'funcid (\d+)', 'g') found
+        SELECT found[1]::oid FROM expressions, regexp_matches(tree, E'funcid (\\d+)', 'g') found
         UNION SELECT found[1]::oid
-        FROM called JOIN pg_proc p USING (oid), regexp_matches(concat(p.prosqlbody, p.proargdefaults), 'funcid (\d+)', 'g') found
+        FROM called JOIN pg_proc p USING (oid), regexp_matches(concat(p.prosqlbody, p.proargdefaults), E'funcid (\\d+)', 'g') found
     )
     SELECT 'the function ' || p.oid::regprocedure
     FROM called JOIN pg_proc p USING (oid)

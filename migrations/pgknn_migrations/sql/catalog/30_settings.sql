@@ -48,7 +48,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
-    size text[] := regexp_match(lower(btrim(value #>> '{}')), '^([0-9]{1,20}(?:\.[0-9]{1,20})?) ?(?:([kmgt]?)b)?$');
+    size text[] := regexp_match(lower(btrim(value #>> '{}')), E'^([0-9]{1,20}(?:\\.[0-9]{1,20})?) ?(?:([kmgt]?)b)?$');
 BEGIN
     IF size IS NULL THEN
         RETURN knn._bad_setting(dataset, 'memory_limit', value, 'a number of bytes, or a size such as "500 MB"');

@@ -7,7 +7,7 @@ BEGIN
             MESSAGE = format('A vector has %s dimensions, and the limit is 16,000.', dims), HINT = 'Reduce them first.';
     ELSIF type = 'vector' AND dims > 0 THEN
         RETURN $type$@vector@.vector($type$ || dims || ')';
-    ELSIF type IN ('integer', 'float', 'boolean', 'text', 'date', 'timestamp', 'timestamptz') THEN
+    ELSIF type IN ('integer', 'float', 'boolean', 'text', 'date', 'timestamp', 'timestamptz', 'jsonb') THEN
         RETURN CASE type WHEN 'integer' THEN 'bigint' WHEN 'float' THEN 'float8' ELSE type END;
     END IF;
     RAISE invalid_parameter_value USING
@@ -70,7 +70,7 @@ BEGIN
     RETURN jsonb_build_object(
         'name', dataset, 'id', options -> 'id', 'generated_id', coalesce(options -> 'generated_id', 'false'),
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
-        'options', options - '{generated_id,notes,statistics,census,source,search_path,replace}'::text[]
+        'options', options - '{generated_id,notes,statistics,census,source,search_path,session,replace}'::text[]
                            - CASE options -> 'generated_id' WHEN 'true' THEN 'id' ELSE '' END,
         'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) THEN col || '{"kind": "category"}' ELSE col END)
                     FROM jsonb_array_elements(columns) col));
@@ -147,7 +147,7 @@ BEGIN
     made.revision := 0;
     made.basis := 0;
     made.origin := jsonb_build_object('source', options -> 'source', 'search_path', options -> 'search_path',
-                                      'notes', notes, 'feature_notes', chosen.notes);
+                                      'session', options -> 'session', 'notes', notes, 'feature_notes', chosen.notes);
     fit := knn._fit_of(made.description, source, coalesce(options -> 'statistics', '{}'), options -> 'census');
     fit.snapshot := NULL;  -- nobody else can write to these rows yet
 END $$;
@@ -156,7 +156,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,statistics,census,pending}');
+        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,session,statistics,census,pending}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND to_regclass(knn._table_name(dataset)) IS NOT NULL THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),

@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION knn._source_query(dataset text, source text) RETURNS 
 DECLARE
     relation regclass;
 BEGIN
-    IF source ~* '^\s*(\(|--|/\*|(select|with|values|table)\M\s*\S)' THEN
+    IF source ~* E'^\\s*(\\(|--|/\\*|(select|with|values|table)\\M\\s*\\S)' THEN
         RETURN source;
     END IF;
     BEGIN
@@ -59,7 +59,7 @@ CREATE OR REPLACE FUNCTION knn.configure(
 DECLARE
     named jsonb := knn._without_nulls(jsonb_build_object(
         'k', k, 'metric', metric, 'p', p, 'weights', weights, 'scaling', scaling, 'ties', ties,
-        'class_weight', CASE WHEN class_weight::text ~ '^\s*[{"]' THEN class_weight::text::jsonb ELSE to_jsonb(class_weight::text) END,
+        'class_weight', CASE WHEN class_weight::text ~ E'^\\s*[{"]' THEN class_weight::text::jsonb ELSE to_jsonb(class_weight::text) END,
         'feature_weights', feature_weights, 'algorithm', algorithm, 'memory_limit', memory_limit,
         'features', features, 'exclude', exclude));
 BEGIN

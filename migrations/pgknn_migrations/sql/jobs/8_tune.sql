@@ -5,12 +5,12 @@ LANGUAGE sql IMMUTABLE AS 'SELECT ARRAY[number::pg_catalog.float8]';
 
 -- A word, or an array literal of words.
 CREATE OR REPLACE FUNCTION knn._words(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
-RETURN CASE WHEN given ~ '^\s*\{' THEN given::text[] ELSE ARRAY[given] END;
+RETURN CASE WHEN given ~ E'^\\s*\\{' THEN given::text[] ELSE ARRAY[given] END;
 
 -- A word, a JSON value or a JSON list, as a list.
 CREATE OR REPLACE FUNCTION knn._json_candidates(given text) RETURNS jsonb LANGUAGE sql STABLE STRICT
 RETURN jsonb_path_query_array(
-    CASE WHEN given ~ '^\w+$' AND given <> 'null' THEN to_jsonb(given) ELSE given::jsonb END, 'lax $[*]');
+    CASE WHEN given ~ E'^\\w+$' AND given <> 'null' THEN to_jsonb(given) ELSE given::jsonb END, 'lax $[*]');
 
 -- A null leaves an axis out.
 CREATE OR REPLACE FUNCTION knn.tune(
@@ -37,7 +37,7 @@ BEGIN
             'scaling', knn._words(scaling), 'ties', knn._words(ties),
             'class_weight', knn._json_candidates(class_weight),
             'feature_weights', knn._json_candidates(feature_weights),
-            'cv', CASE WHEN cv::text ~ '^\d*\.?\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
+            'cv', CASE WHEN cv::text ~ E'^\\d*\\.?\\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,
             'seed', seed, 'scoring', scoring, 'select', "select",
             'groups', groups, 'order_by', order_by, 'folds', folds, 'sample', sample
         )) WHERE value <> 'null'

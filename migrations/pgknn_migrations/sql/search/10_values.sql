@@ -1,4 +1,4 @@
--- Values that callers give as JSON, and the filters made of them.
+-- Values that callers give as JSON, and values as they are shown. Neither depends on the session's settings.
 
 CREATE OR REPLACE FUNCTION knn._search_type(col jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -10,11 +10,20 @@ CREATE OR REPLACE FUNCTION knn._stored_value(col jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN quote_ident(col ->> 'stored') || '::' || knn._search_type(col);
 
+CREATE OR REPLACE FUNCTION knn._as_text(value anyelement) RETURNS text LANGUAGE sql STABLE STRICT PARALLEL SAFE
+SET DateStyle = ISO SET TimeZone = UTC SET IntervalStyle = postgres SET extra_float_digits = 1 SET bytea_output = hex
+SET lc_monetary = 'C' AS 'SELECT value::text';
+
+CREATE OR REPLACE FUNCTION knn._as_json(value anyelement) RETURNS jsonb LANGUAGE sql STABLE STRICT PARALLEL SAFE
+SET DateStyle = ISO SET TimeZone = UTC SET IntervalStyle = postgres SET extra_float_digits = 1 SET bytea_output = hex
+SET lc_monetary = 'C' AS 'SELECT to_jsonb(value)';
+
 -- SQL for a row's target, if there is one, as its column prints it: a numeric 1.0 is not shown as 1.
 -- Adding 0 turns -0 into 0.
 CREATE OR REPLACE FUNCTION knn._label(target jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN format(CASE target ->> 'type' WHEN 'float' THEN '(%s + ''0'')::text' ELSE '%s::text' END,
+RETURN format(CASE WHEN target ->> 'type' = 'float' THEN '(%s + ''0'')::text'
+                   WHEN target ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'knn._as_text(%s)' ELSE '%s::text' END,
               coalesce(quote_ident(target ->> 'stored'), 'NULL'));
 
 -- A number as its column would store it, so that 0.1 equals the 0.1 in a `real` column.
@@ -30,8 +39,54 @@ RETURN CASE WHEN number = trunc(number) AND abs(number) < 9e18 THEN number::bigi
 -- The name of a label in class_weight, which all spellings of one number share. It equals label_text in Python.
 CREATE OR REPLACE FUNCTION knn._class_name(target jsonb, label text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN target ->> 'type' = 'float' AND label ~ '^-?\d{1,101}(\.\d{0,200})?(e[-+]?\d\d?)?$'
+RETURN CASE WHEN target ->> 'type' = 'float' AND label ~ '^-?[0-9]{1,101}([.][0-9]{0,200})?(e[-+]?[0-9]{1,2})?$'
             THEN knn._number_name(knn._as_stored(target, label::float8)) ELSE label END;
+
+-- A date or time in ISO form. One with no zone, for a column of instants, is in the zone that the column came in.
+CREATE OR REPLACE FUNCTION knn._moment(dataset text, col jsonb, given text) RETURNS text
+LANGUAGE plpgsql STABLE SET DateStyle = 'ISO, MDY' SET TimeZone = UTC AS $$
+DECLARE
+    written text := regexp_replace(given, '(:[0-9]{2}[.][0-9]{6})[0-9]+', E'\\1');  -- cut as stored times are
+    is_doubtful boolean := written ~ E'^\\D*\\d\\d?[-/. ]+\\d\\d?[-/. ]+\\d+(?![:\\d])';
+    clock timestamp := CASE WHEN NOT is_doubtful THEN written END;
+    instant timestamptz := CASE WHEN NOT is_doubtful THEN written END;
+    shift interval;
+    fault text[];
+BEGIN
+    IF is_doubtful THEN
+        fault := ARRAY['could be day first or month first', 'Write it year first, as in 2024-12-31.'];
+    ELSIF NOT isfinite(instant) THEN
+        RETURN NULL;
+    ELSIF written !~ '^[-+0-9:. TZ]*$' AND regexp_replace(lower(written), '[a-z]+/[a-z_/-]+|utc|gmt|bc|[ap]m|[tz](?![a-z])'
+            '|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]*', '', 'g') ~ '[a-z]'
+          AND (written, col ->> 'type') <> ('now', 'timestamptz') THEN
+        fault := ARRAY['has a word whose meaning depends on the place', 'Write it as 2024-12-31T09:00+05:30.'];
+    ELSIF col ->> 'type' <> 'timestamptz' THEN
+        IF instant = clock THEN
+            RETURN clock;
+        END IF;
+        fault := ARRAY['has a time zone, and the column has none', 'Give the time as the column would hold it, with no zone.'];
+    ELSE
+        PERFORM set_config('TimeZone', 'UTC+1', true);
+        IF written::timestamptz = instant THEN
+            RETURN timezone(interval '0', instant) || '+00';
+        ELSIF col ? 'zone' THEN  -- Postgres reads the sign of a bare offset the POSIX way round
+            PERFORM set_config('TimeZone', CASE WHEN col ->> 'zone' ~ '^[-+]' THEN 'UTC' || translate(col ->> 'zone', '+-', '-+')
+                                                ELSE col ->> 'zone' END, true);
+            instant := clock;
+            -- Postgres takes the later of two instants that read the same. They differ by what the clocks went back.
+            shift := (instant - interval '24h')::timestamp + interval '24h' - clock;
+            IF instant::timestamp = clock AND (shift = '0' OR (instant - shift)::timestamp <> clock) THEN
+                RETURN timezone(interval '0', instant) || '+00';
+            END IF;
+        END IF;
+        fault := ARRAY[coalesce('comes twice or never in ' || (col ->> 'zone'), 'has no time zone, and the column holds instants'),
+                       'Add its offset, as in 2024-12-31T00:00+09:00, or Z for UTC.'];
+    END IF;
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('For column %L of dataset %L, the date "%s" %s', col ->> 'name', dataset, left(given, 80), fault[1]),
+        HINT = fault[2];
+END $$;
 
 -- A JSON value as Postgres prints it once cast to the column's type. Null and NaN are missing.
 CREATE OR REPLACE FUNCTION knn._typed(dataset text, col jsonb, value jsonb) RETURNS text
@@ -44,12 +99,7 @@ BEGIN
     IF given IS NULL OR (type IN ('integer', 'float') AND lower(given) = 'nan') THEN
         RETURN NULL;
     END IF;
-    IF type IN ('date', 'timestamp', 'timestamptz') AND given ~ '^\D*\d\d?[-/. ]+\d\d?[-/. ]+\d+(?![:\d])' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('For column %L of dataset %L, the date %s could be day first or month first',
-                             col ->> 'name', dataset, left(value::text, 80)),
-            HINT = 'Write it year first, as in 2024-12-31.';
-    ELSIF jsonb_typeof(value) NOT IN ('array', 'object') THEN
+    IF jsonb_typeof(value) NOT IN ('array', 'object') THEN
         BEGIN
             IF type IN ('integer', 'float') AND jsonb_typeof(value) = 'boolean' THEN
                 given := value::boolean::int;
@@ -59,11 +109,12 @@ BEGIN
                 WHEN 'integer' THEN trim_scale(given::numeric)::text
                 WHEN 'float' THEN (knn._as_stored(col, given::float8) + 0)::text  -- adding 0 turns -0 into 0
                 WHEN 'boolean' THEN given::boolean::text
-                WHEN 'date' THEN given::timestamp::text  -- a bound may fall within a day
-                WHEN 'timestamp' THEN given::timestamp::text
-                WHEN 'timestamptz' THEN given::timestamptz::text
+                WHEN 'vector' THEN NULL
+                ELSE knn._moment(dataset, col, given)  -- even for a date, since a bound may fall within a day
             END;
-        EXCEPTION WHEN data_exception THEN
+        EXCEPTION WHEN invalid_parameter_value THEN
+            RAISE;
+        WHEN data_exception THEN
             NULL;  -- reported below, with the column's name
         END;
     END IF;
@@ -75,82 +126,4 @@ BEGIN
                              ELSE format('Give a finite %s value, or null for a missing one.', type) END;
     END IF;
     RETURN typed;
-END $$;
-
--- One comparison of a filter. A missing value equals null, differs from all else, and is within no bounds.
-CREATE OR REPLACE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    stored text := knn._stored_value(col);
-    -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
-    literal text := CASE col ->> 'type' WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END;
-    typed text;
-    listed text;
-    missing boolean;
-BEGIN
-    IF operator IN ('<', '<=', '>', '>=') THEN
-        typed := knn._typed(dataset, col, value);
-        IF typed IS NULL THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, col ->> 'name', dataset),
-                HINT = 'Give the bound a value, or leave it out.';
-        ELSIF col ->> 'base_type' = 'enum' THEN  -- compared in the enum's own order
-            PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[typed],
-                                       knn._enum_labels(knn._table_name(dataset)::regclass, col ->> 'stored'));
-            RETURN format('%I %s %L', col ->> 'stored', operator, typed);
-        END IF;
-        RETURN concat_ws(' ', stored, CASE col ->> 'type' WHEN 'text' THEN 'COLLATE "C"' END, operator,
-                         format(literal, typed));
-    ELSIF operator NOT IN ('=', '!=') THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, col ->> 'name', dataset),
-            HINT = 'Choose from: =, !=, <, <=, >, >=.';
-    ELSIF col ->> 'type' <> 'boolean' AND jsonb_array_length(jsonb_path_query_array(value, '$[*] ? (@.type() == "boolean")')) > 2 THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('The filter on column %L of dataset %L is a mask of true and false', col ->> 'name', dataset),
-            HINT = 'Give the values to match.';
-    END IF;
-
-    SELECT string_agg(format(literal, member), ', ') FILTER (WHERE member IS NOT NULL), bool_or(member IS NULL)
-    INTO listed, missing
-    FROM jsonb_array_elements('[]'::jsonb || value) AS element, knn._typed(dataset, col, element) AS member;
-    RETURN format(CASE operator WHEN '=' THEN '(%s OR %s)' ELSE '(%s OR %s) IS NOT TRUE' END,
-                  coalesce(stored || ' IN (' || listed || ')', 'false'),
-                  CASE WHEN missing THEN quote_ident(col ->> 'stored') || ' IS NULL' ELSE 'false' END);
-END $$;
-
--- The one definition of a filter: a predicate on unqualified stored columns.
-CREATE OR REPLACE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    dataset text := description ->> 'name';
-    comparisons text[];
-    name text;
-    condition jsonb;
-    col jsonb;
-BEGIN
-    IF filter IS NULL OR filter IN ('null', '{}') THEN
-        RETURN 'true';
-    ELSIF jsonb_typeof(filter) <> 'object' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('A filter on dataset %L maps columns to conditions, which %s does not',
-                             dataset, left(filter::text, 80)),
-            HINT = 'Write it as {"island": "Dream", "sex": ["male", null], "year": {">=": 2008}}.';
-    END IF;
-
-    FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
-        col := knn._named_column(description, name);
-        IF col IS NULL THEN
-            PERFORM knn._require_known(dataset, 'filter column', ARRAY[name], knn._column_names(description -> 'columns'));
-        ELSIF condition = '{}' THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = format('The filter on column %L of dataset %L has no bounds', name, dataset),
-                HINT = 'Write bounds as {">=": 3, "<": 9}.';
-        ELSIF jsonb_typeof(condition) <> 'object' THEN
-            condition := jsonb_build_object('=', condition);
-        END IF;
-        comparisons := comparisons
-            || ARRAY(SELECT knn._comparison(dataset, col, key, value) FROM jsonb_each(condition));
-    END LOOP;
-    RETURN '(' || array_to_string(comparisons, ' AND ') || ')';
 END $$;

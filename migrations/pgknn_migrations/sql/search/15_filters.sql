@@ -1,0 +1,308 @@
+-- Filters. Each condition is read exactly or refused, since a misread one deletes the wrong rows.
+--
+-- A column's description may tell what it was before it was stored: its `order` of categories, its time `zone`, and the
+-- `bits` of its floats.
+
+CREATE OR REPLACE FUNCTION knn._refuse_filter(dataset text, name text, problem text, hint text, value text DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RAISE invalid_parameter_value USING HINT = hint,
+        MESSAGE = format('The filter on column %L of dataset %L %s', name, dataset, problem)
+                  || coalesce(': a row holds ' || left(value, 80), '');
+END $$;
+
+-- `test`, except that a row for which `doubt` holds refuses the filter. It is for what only the rows can tell.
+CREATE OR REPLACE FUNCTION knn._guarded(dataset text, col jsonb, test text, doubt text, problem text, hint text) RETURNS text
+LANGUAGE sql STABLE
+RETURN format('CASE WHEN %s THEN knn._refuse_filter(%L, %L, %L, %L, %I::text) ELSE %s END',
+              doubt, dataset, col ->> 'name', problem, hint, col ->> 'stored', test);
+
+-- SQL that compares an expression with one bound, or with any of several values.
+CREATE OR REPLACE FUNCTION knn._compared(expression text, operator text, typed text[], literal text DEFAULT '%L') RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN typed = '{}' THEN 'false' ELSE format(
+        '%s %s (%s)', expression, CASE operator WHEN '=' THEN 'IN' ELSE operator END,
+        array_to_string(ARRAY(SELECT format(literal, each) FROM unnest(typed) AS each), ', ')) END;
+END $$;
+
+-- Matches a list or an object that is kept as JSON text.
+CREATE OR REPLACE FUNCTION knn._nested_pattern() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN E'^(\\[((["0-9[{-]|true|false|null|NaN).*)?\\]|\\{(".*)?\\})$';
+
+-- A column of lists has every one of the values, and a column of objects has these keys and values.
+CREATE OR REPLACE FUNCTION knn._containment(dataset text, col jsonb, members jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := col ->> 'name';
+    base text := col ->> 'base_type';
+    stored text := quote_ident(col ->> 'stored');
+    is_nested text := format('%s::text COLLATE "C" ~ %L', stored, knn._nested_pattern());
+    has_lists boolean := base IN ('json', 'jsonb');
+    tests text[];
+    member jsonb;
+    other jsonb;
+BEGIN
+    IF members = '[]' OR members @? 'strict $[*] ? (@ == null || @.type() == "array")'
+       OR '{}' IN (SELECT jsonb_array_elements(members)) THEN
+        PERFORM knn._refuse_filter(dataset, name, 'asks what it contains, and gives nothing to look for',
+                                   'Give a value, or a list of values that must all be there.');
+    ELSIF base = 'vector' THEN
+        RETURN (SELECT string_agg(format('%L::%s = ANY (%s::real[])', typed,
+                                         CASE WHEN abs(typed::float8) < 2 ^ 24 THEN 'real' ELSE 'float8' END, stored), ' AND ')
+                FROM jsonb_array_elements(members) AS each, knn._typed(dataset, col || '{"type": "float"}', each) AS typed);
+    ELSIF starts_with(base, '_') AND base !~ '^_(date|time|ts|interval|money|json)' AND NOT members @> '[{}]' THEN
+        RETURN format('%s @> %L', stored, knn._names(members));
+    ELSIF base = 'text' THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s) OR NOT EXISTS (SELECT FROM %1$s WHERE %3$s IS NOT NULL)',
+                       knn._table_name(dataset), is_nested, stored) INTO has_lists;
+        stored := format('CASE WHEN %s THEN %s::jsonb ELSE to_jsonb(%2$s) END', is_nested, stored);
+    END IF;
+    IF NOT has_lists THEN
+        PERFORM knn._refuse_filter(dataset, name, format('cannot look inside %s values', col ->> 'sql_type'),
+                                   'Use contains on lists of text or numbers.');
+    END IF;
+
+    FOR member IN SELECT jsonb_array_elements(members) LOOP
+        IF jsonb_typeof(member) = 'object' THEN
+            tests := tests || format('(%1$s::jsonb @> %2$L OR %1$s::jsonb @> %3$L)', stored, member, jsonb_build_array(member));
+            CONTINUE;
+        END IF;
+        other := CASE WHEN jsonb_typeof(member) <> 'string' THEN to_jsonb(member::text)
+                      WHEN member #>> '{}' ~ '^(true|false|-?(0|[1-9][0-9]*)([.][0-9]+)?)$' THEN (member #>> '{}')::jsonb END;
+        tests := tests || format('(%s::jsonb @> %L OR %s)', stored, member, knn._guarded(
+            dataset, col, 'false', format('%1$s::jsonb @> %2$L OR jsonb_typeof(%1$s::jsonb) = ''object''', stored, other),
+            format('looks for %s among values of another type', left(member::text, 80)),
+            'Give text as text, a number as a number, and for objects {"contains": {"key": value}}.'));
+    END LOOP;
+    RETURN array_to_string(tests, ' AND ');
+END $$;
+
+-- A bound on ordered categories.
+CREATE OR REPLACE FUNCTION knn._rank_test(dataset text, col jsonb, operator text, bound text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    ranked text[] := coalesce(knn._enum_labels(knn._table_name(dataset)::regclass, col ->> 'stored'),
+                              ARRAY(SELECT knn._typed(dataset, col, jsonb_array_elements(col -> 'order'))));
+    place int := array_position(ranked, bound);
+    stored text := knn._stored_value(col);
+BEGIN
+    PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[bound], ranked);
+    IF col ->> 'base_type' = 'enum' THEN
+        RETURN format('%I %s %L', col ->> 'stored', operator, bound);
+    END IF;
+    RETURN knn._guarded(
+        dataset, col,
+        knn._compared(stored, '=', CASE operator WHEN '<' THEN ranked[:place - 1] WHEN '<=' THEN ranked[:place]
+                                                 WHEN '>' THEN ranked[place + 1:] ELSE ranked[place:] END),
+        'NOT ' || knn._compared(stored, '=', ranked), 'meets a value that has no place in the declared order',
+        'List the values to match, or upsert an ordered categorical that has them all.');
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._text_test(dataset text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := col ->> 'name';
+    stored text := knn._stored_value(col);
+    plain text := stored || ' COLLATE "C"';
+    comparison text := replace(operator, '!=', '=');
+    numbers text[] := knn._names(jsonb_path_query_array(members, '$[*] ? (@.type() == "number")'));
+    time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]+)?)?$';
+    times text[];
+    uuids text[];
+    is_spelled_out boolean;
+    has_lists boolean;
+    test text;
+BEGIN
+    IF members @? '$[*] ? (@.type() == "boolean")' OR (comparison <> '=' AND numbers <> '{}') THEN
+        PERFORM knn._refuse_filter(dataset, name, format('compares text with %s', left((members -> 0)::text, 80)),
+                                   'Give the value as a JSON string. Text is ordered by code point, so "10" comes before "9".');
+    END IF;
+    SELECT coalesce(array_agg(each) FILTER (WHERE each ~ time_of_day), '{}'),
+           array_agg(each) FILTER (WHERE length(each) = 36 AND each ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}$'),
+           bool_or(each ~ knn._nested_pattern())
+    INTO times, uuids, is_spelled_out FROM unnest(typed) AS each;
+
+    IF col ->> 'base_type' = 'citext' THEN  -- its own operators may not be on the search path
+        test := knn._compared(format('lower(%s) COLLATE "C"', stored), comparison, typed, 'lower(%L)');
+    ELSIF comparison = '=' THEN
+        test := knn._compared(stored, '=', typed || lower(uuids::text)::text[] || upper(uuids::text)::text[]);
+    ELSE
+        test := knn._compared(plain, comparison, typed);
+    END IF;
+    IF times <> '{}' THEN  -- times of day are stored as text, with any number of decimals
+        test := format('CASE WHEN %s ~ %L THEN %s ELSE %s END', plain, time_of_day,
+                       knn._compared(stored || '::time', comparison, times), test);
+    END IF;
+    IF numbers <> '{}' THEN
+        test := format('(%s OR %s)', test, knn._guarded(dataset, col, 'false', format(
+            'NOT %s AND CASE WHEN %s ~ ''^[-+]?[0-9]{1,200}([.][0-9]{0,200})?$'' THEN %s END', test, plain,
+            knn._compared(stored || '::numeric', '=', numbers)),
+            'gives a number that the text spells another way', 'Give the value as a JSON string, spelled as it is stored.'));
+    END IF;
+
+    -- Lists are text if they were made a category, came among other values, or were stored by version 0.1.
+    IF col ->> 'base_type' = 'text' AND NOT is_spelled_out THEN
+        EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s LIMIT 8) AS few', plain, knn._nested_pattern(),
+                       col ->> 'stored', knn._table_name(dataset)) INTO has_lists;
+        IF has_lists THEN
+            RETURN NULL;
+        ELSIF operator <> '=' THEN
+            test := knn._guarded(dataset, col, test, plain || $l$ LIKE '["%"]'$l$, 'compares a list with a value',
+                                 'Use {"contains": value}.');
+        END IF;
+    END IF;
+    RETURN test;
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._float_test(dataset text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
+LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
+DECLARE
+    stored text := knn._stored_value(col);
+    test text := knn._compared(stored, operator, typed);
+    near text[];
+BEGIN
+    IF col ? 'bits' THEN  -- a value also equals itself as the narrower float that the column came in
+        near := ARRAY(
+            SELECT round(number / step) * step FROM unnest(typed::float8[]) AS number, power(2::float8, CASE col ->> 'bits'
+                WHEN '16' THEN greatest(floor(ln(abs(number)) / ln(2::float8)), -14) - 10
+                ELSE greatest(floor(ln(abs(number)) / ln(2::float8)), -126) - 23 END) AS step
+            WHERE abs(number) BETWEEN 1e-45 AND 4e38);
+        RETURN format(CASE WHEN operator IN ('<', '>') THEN '(%s AND NOT %s)' ELSE '(%s OR %s)' END, test,
+                      knn._compared(stored, '=', near));
+    ELSIF col ->> 'base_type' = 'float8' THEN
+        near := ARRAY(SELECT given::float8 FROM jsonb_array_elements_text(members) AS given
+                      WHERE CASE WHEN length(given) > 15 THEN given::numeric NOT IN (
+                          given::float8::text::numeric, CASE WHEN abs(given::float8) BETWEEN 2 ^ 53 AND 9e18 THEN given::float8::bigint ELSE 0 END) END);
+        IF near <> '{}' THEN
+            RETURN knn._guarded(dataset, col, test, knn._compared(stored, '=', near), 'has more digits than its floats keep',
+                                'Give the number as it is stored, or store the column as text.');
+        END IF;
+    END IF;
+    RETURN test;
+END $$;
+
+-- A comparison in a Postgres type's own terms. Null for a type whose literals may mean several things.
+CREATE OR REPLACE FUNCTION knn._native_test(dataset text, col jsonb, operator text, typed text[]) RETURNS text
+LANGUAGE plpgsql STABLE SET IntervalStyle = iso_8601 AS $$  -- every style reads what this one prints
+DECLARE
+    base text := col ->> 'base_type';
+    type text := CASE WHEN base IN ('uuid', 'interval', 'time', 'inet', 'macaddr', 'macaddr8', 'bytea', 'oid', 'pg_lsn') THEN base
+                      WHEN base = 'cidr' THEN 'inet' WHEN base = 'money' THEN 'numeric'
+                      WHEN operator <> '=' THEN NULL
+                      WHEN base IN ('varbit', 'int4range', 'int8range', 'numrange') THEN base
+                      WHEN base = 'bit' THEN 'varbit' WHEN base = 'ltree' THEN 'text' END;
+BEGIN
+    IF type IS NULL THEN
+        RETURN NULL;
+    ELSIF type = 'time' AND array_to_string(typed, ' ') !~* '^[0-9:. apm]*$' THEN  -- a zone or a date would be dropped
+        RAISE invalid_datetime_format;
+    END IF;
+    EXECUTE format('SELECT $1::%s[]::text[]', type) INTO typed USING typed;
+    RETURN knn._compared(format('%I::%s', col ->> 'stored', type), operator, typed);
+EXCEPTION WHEN data_exception THEN
+    PERFORM knn._refuse_filter(dataset, col ->> 'name', format('has a value that is no %s: %s', base, left(array_to_string(typed, ', '), 80)),
+                               'Write it as Postgres does.');
+END $$;
+
+-- One condition of a filter. A missing value equals null, differs from all else, and is within no bounds.
+CREATE OR REPLACE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := col ->> 'name';
+    type text := col ->> 'type';
+    base text := col ->> 'base_type';
+    stored text := quote_ident(col ->> 'stored');
+    comparison text := replace(operator, '!=', '=');
+    members jsonb := CASE WHEN comparison IN ('=', 'contains') THEN '[]'::jsonb || value ELSE jsonb_build_array(value) END;
+    missing text := format(CASE WHEN type = 'float' THEN '(%1$s IS NULL OR %1$s = ''NaN'')'
+                                WHEN base IN ('json', 'jsonb') THEN '(%1$s IS NULL OR %1$s::jsonb = ''null'')'
+                                ELSE '%s IS NULL' END, stored);
+    typed text[];
+    has_missing boolean;
+    test text;
+BEGIN
+    IF operator = 'contains' THEN
+        RETURN knn._containment(dataset, col, members);
+    ELSIF operator NOT IN ('=', '!=', '<', '<=', '>', '>=') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, name, dataset),
+            HINT = 'Choose from: =, !=, <, <=, >, >=, contains.';
+    ELSIF type <> 'boolean' AND jsonb_array_length(jsonb_path_query_array(value, '$[*] ? (@.type() == "boolean")')) > 1 THEN
+        PERFORM knn._refuse_filter(dataset, name, 'is a mask of true and false', 'Give the values to match.');
+    ELSIF type = 'float' THEN  -- durations are stored in seconds
+        members := replace(members::text, ' seconds"', '"');
+    END IF;
+
+    SELECT coalesce(array_agg(CASE WHEN base = 'numeric' AND jsonb_typeof(each) <> 'boolean' THEN each #>> '{}' ELSE member END)
+                    FILTER (WHERE member IS NOT NULL), '{}'), bool_or(member IS NULL)
+    INTO typed, has_missing FROM jsonb_array_elements(members) AS each, knn._typed(dataset, col, each) AS member;
+    IF has_missing AND comparison <> '=' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, name, dataset),
+            HINT = 'Give the bound a value, or leave it out.';
+    ELSIF type = 'integer' AND comparison = '=' AND members::text ~ '[.e]' AND EXISTS (
+        SELECT FROM jsonb_array_elements_text(members) AS given
+        WHERE CASE WHEN given ~ '[0-9][.e]' THEN abs(given::numeric) BETWEEN 9007199254740992 AND 1e19 END) THEN
+        PERFORM knn._refuse_filter(dataset, name, 'has a float too large to stand for one whole number', 'Give it as an integer.');
+    END IF;
+
+    test := CASE
+        WHEN typed = '{}' AND (has_missing OR base !~ '^(_|json)') THEN 'false'
+        WHEN comparison <> '=' AND (base = 'enum' OR col ? 'order') THEN knn._rank_test(dataset, col, operator, typed[1])
+        WHEN base = 'numeric' THEN knn._compared(stored, comparison, typed)
+        WHEN type = 'float' THEN knn._float_test(dataset, col, comparison, members, typed)
+        -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
+        WHEN type <> 'text' THEN knn._compared(knn._stored_value(col), comparison, typed,
+                                               CASE type WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END)
+        WHEN base = 'uuid' OR base ~ '^(_|json)' OR col ->> 'kind' = 'other' THEN knn._native_test(dataset, col, comparison, typed)
+        ELSE knn._text_test(dataset, col, operator, members, typed) END;
+    IF test IS NULL AND base ~ '^(_|json|text$)' THEN
+        PERFORM knn._refuse_filter(dataset, name, 'compares lists or objects with a value',
+                                   'Use {"contains": value}, or null for a missing one.');
+    ELSIF test IS NULL THEN
+        PERFORM knn._refuse_filter(dataset, name, format('cannot use %s on %s values', operator, col ->> 'sql_type'),
+                                   'Cast the column to text, a number or a date in the source.');
+    ELSIF has_missing THEN
+        test := format('%s OR %s', test, missing);
+    ELSIF type = 'float' AND operator IN ('>', '>=') THEN  -- Postgres puts NaN above every number
+        test := format('%s AND %s <> ''NaN''', test, stored);
+    END IF;
+    RETURN format(CASE operator WHEN '!=' THEN '(%s) IS NOT TRUE' ELSE '(%s)' END, test);
+END $$;
+
+-- The one definition of a filter: a predicate on unqualified stored columns.
+CREATE OR REPLACE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    dataset text := description ->> 'name';
+    comparisons text[];
+    name text;
+    condition jsonb;
+    col jsonb;
+BEGIN
+    IF filter IS NULL OR filter IN ('null', '{}') THEN
+        RETURN 'true';
+    ELSIF jsonb_typeof(filter) <> 'object' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('A filter on dataset %L maps columns to conditions, which %s does not',
+                             dataset, left(filter::text, 80)),
+            HINT = 'Write it as {"island": "Dream", "sex": ["male", null], "year": {">=": 2008}}.';
+    END IF;
+
+    FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
+        col := knn._named_column(description, name);
+        IF col IS NULL THEN
+            PERFORM knn._require_known(dataset, 'filter column', ARRAY[name], knn._column_names(description -> 'columns'));
+        ELSIF condition = '{}' THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('The filter on column %L of dataset %L has no bounds', name, dataset),
+                HINT = 'Write bounds as {">=": 3, "<": 9}.';
+        ELSIF jsonb_typeof(condition) <> 'object' THEN
+            condition := jsonb_build_object('=', condition);
+        END IF;
+        comparisons := comparisons
+            || ARRAY(SELECT knn._comparison(dataset, col, key, value) FROM jsonb_each(condition));
+    END LOOP;
+    RETURN '(' || array_to_string(comparisons, ' AND ') || ')';
+END $$;
