@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.census import Census, take_census
+from pgknn.engine.census import Census, id_bytes, take_census
 from pgknn.engine.loading import searched_columns
 from pgknn.engine.snapshot import Snapshot
 from pgknn.store import catalog, rows
@@ -31,7 +31,7 @@ class State:
     secured: bool
     census: Census | None = None
     snapshot: Snapshot | None = None
-    least_rows: int = 0  # as last counted: enough to know that a dataset is still too large to load
+    least: tuple[int, int] = (0, 0)  # of rows and id bytes: enough to know that it is still too large to load
     derived: dict[str, Any] = field(default_factory=dict)  # results that hold until the next write
 
     def holds_after(self, changes: Changes) -> bool:
@@ -76,7 +76,7 @@ class Mirror:
     def census(self, connection: Connection, state: State) -> Census:
         if state.census is None:
             state.census = take_census(connection, state.entry)
-            state.least_rows = state.census.rows
+            state.least = state.census.rows, state.census.id_bytes
         return state.census
 
     def snapshot(self, connection: Connection, state: State) -> Snapshot:
@@ -85,10 +85,11 @@ class Mirror:
                 state.snapshot = Snapshot.load(connection, state.entry, self.census(connection, state))
             return state.snapshot
 
-    def unload(self, state: State) -> None:
+    def unload(self, state: State) -> State:
         """Let go of rows that have outgrown the limit. Calls under way keep their own hold on `state`."""
         if state.snapshot is not None and self.state is state:
-            self.state = replace(state, snapshot=None, derived={})
+            self.state = state = replace(state, snapshot=None, derived={})
+        return state
 
     def _renew(self, connection: Connection, old: State | None, changes: Changes) -> State:
         same = old is not None and old.version == changes.version and not (changes.reload or old.secured)
@@ -97,13 +98,16 @@ class Mirror:
         if old is None or changes.reload or changes.secured or not _same_rows(old, state):
             return state
         if same:
-            state.least_rows = old.least_rows - len(changes.ids or ())
+            state.least = old.least[0] - len(changes.ids or ()), old.least[1] - id_bytes(changes.ids or ())
         state.census, state.snapshot = (old.census, old.snapshot) if not changes.ids else (None, None)
         if old.snapshot and changes.ids:
+            old.derived.clear()  # its filtered copies, before a fold takes their room
             ids = np.array(changes.ids, dtype=old.snapshot.tail.rows.ids.dtype)
             written = rows.with_ids(connection, entry, searched_columns(entry), sorted(set(changes.ids)))
             state.snapshot = old.snapshot.patched(entry, ids, written)
             state.census = state.snapshot.census if state.snapshot else None
+        if state.snapshot and not state.snapshot.suits(entry):
+            state.snapshot = None
         return state
 
     def _lock(self) -> threading.RLock:

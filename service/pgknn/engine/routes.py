@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.engine.census import memory_needed
-from pgknn.engine.codebook import Codebook, as_labels
+from pgknn.engine.codebook import Codebook
 from pgknn.engine.loading import searched_columns, to_rows
 from pgknn.engine.paths import ArrayPath, Path, PostgresPath
 from pgknn.engine.segment import Segment
@@ -50,32 +49,42 @@ def _in_memory(view: View) -> Path:
     snapshot = view.snapshot
     segments, size = snapshot.segments, snapshot.census.rows
     if view.request.where is not None:
-        segments = [_filtered(view)]
-        size = len(segments[0])
+        segments = _filtered(view)
+        size = sum(map(len, segments))
     return _over(view, lambda: segments, size, snapshot.codebook, streamed=False)
 
 
-def _filtered(view: View) -> Segment:
-    """A copy of the matching rows. The latest copies are kept, while they hold no more than the dataset."""
+def _filtered(view: View) -> list[Segment]:
+    """The matching rows. Those of the latest filters are kept, as far as the budget goes."""
     key = json.dumps(view.request.where)
-    kept: dict[str, Segment] = view.remembered("filtered", None, dict)
-    segment = kept.pop(key, None)
-    if segment is None:
-        ids = rows.ids(view.connection, view.entry, view.matching, among=view.census.rows)
-        segment = view.snapshot.only(as_labels(ids))
-    kept[key] = segment
-    room = view.census.rows
-    for older, copy in reversed(kept.copy().items()):  # other threads change it too
-        room -= len(copy) + ROWS_A_COPY
-        if room < 0 and older != key:
-            kept.pop(older, None)
-    return segment
+    kept: dict[str, tuple[list[Segment], float]] = view.remembered("filtered", None, dict)
+    found = kept.pop(key, None)
+    if found is None:
+        ids, budget = (
+            rows.ids(view.connection, view.entry, view.matching, among=view.census.rows),
+            view.budget,
+        )
+        copy = len(ids) <= budget.filtered_rows
+        weight = ROWS_A_COPY + (len(ids) if copy else budget.mask_rows)
+        _make_room(kept, budget.filtered_rows - weight)
+        found = view.snapshot.only(ids, copy=copy), weight
+    kept[key] = found
+    return found[0]
+
+
+def _make_room(kept: dict[str, tuple[list[Segment], float]], room: float) -> None:
+    for key, (_, weight) in reversed(kept.copy().items()):  # other threads change it too
+        room -= weight
+        if room < 0:
+            kept.pop(key, None)
 
 
 def _streamed(view: View) -> Path:
     view.require_transaction()
     entry, census, codebook = view.entry, view.census, Codebook()
-    room = min(STREAMED_BYTES, view.settings.memory_limit)
+    # The segment before is still held, and so are the tables that this one is made from.
+    room = min(STREAMED_BYTES, view.settings.memory_limit) / 3
+    most = census.rows * room / max(view.budget.needed, 1)
 
     def segment(tables: list[pa.Table]) -> Segment:
         read = to_rows(entry, pa.concat_tables(tables), codebook, census.classes)
@@ -84,7 +93,7 @@ def _streamed(view: View) -> Path:
     def segments() -> Iterator[Segment]:
         waiting: list[pa.Table] = []
         for table in view.batches(searched_columns(entry)):
-            if 2 * memory_needed(entry, sum(map(len, waiting))) > room:
+            if sum(map(len, waiting)) > most:
                 yield segment(waiting)
                 waiting = []
             waiting.append(table)

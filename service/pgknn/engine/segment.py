@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.engine.budget import SMALL_SHARE
 from pgknn.model.rows import Rows
 from pgknn.model.space import Space
 from pgknn.search.index import Index
@@ -16,20 +18,28 @@ from pgknn.search.points import Integers
 class Searchable:
     """An index, and the rows that its results point to."""
 
-    space: Space
-    algorithm: str
     rows: Rows
     index: Index
 
 
-@dataclass(frozen=True)
+@dataclass
+class _Structures:
+    """All that is built on some rows, for one space. Keys say whether only rows with a target count."""
+
+    space: Space
+    algorithm: str
+    whole: dict[bool, Searchable] = field(default_factory=dict)
+    current: WeakKeyDictionary["Segment", dict[bool, Searchable]] = field(default_factory=WeakKeyDictionary)
+
+
+@dataclass(frozen=True, eq=False)
 class Segment:
     rows: Rows
     has_classes: bool
-    gone: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # rows since deleted or changed
-    # Keyed by whether only rows with a target count. One space is kept at a time, to bound memory.
-    _built: dict[bool, Searchable] = field(default_factory=dict, repr=False)  # shared with later versions
-    _current: dict[bool, Searchable] = field(default_factory=dict, repr=False)  # less the rows gone
+    copied_share: float = SMALL_SHARE  # rows with a target get a copy of their own if they are this few
+    gone: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # deleted, changed or filtered out
+    # Shared with all that `without` derives, so that they keep one space between them.
+    _latest: list[_Structures] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows) - len(self.gone)
@@ -40,40 +50,41 @@ class Segment:
         return found[(found >= 0) & ~np.isin(found, self.gone)]
 
     def without(self, positions: Integers) -> "Segment":
-        return (
-            replace(self, gone=np.concatenate([self.gone, positions]), _current={})
-            if len(positions)
-            else self
-        )
+        return replace(self, gone=np.concatenate([self.gone, positions])) if len(positions) else self
 
     def live(self) -> Rows:
         return self.rows[np.delete(np.arange(len(self.rows)), self.gone)] if len(self.gone) else self.rows
 
     def searchable(self, space: Space, algorithm: str, *, voting: bool) -> Searchable:
-        current = self._current.get(voting)
-        if current is None or current.algorithm != algorithm or current.space != space:
-            current = self._whole(space, algorithm, voting)
-            if len(self.gone):
-                gone = current.rows.find(self.rows.ids_at(self.gone))
-                current = replace(current, index=current.index.without(gone[gone >= 0]))
-            self._current[voting] = current
-        return current
+        built = self._latest[0] if self._latest else None
+        if built is None or built.algorithm != algorithm or built.space != space:
+            self._latest[:] = [built := _Structures(space, algorithm)]
+        if voting not in built.whole:
+            built.whole |= self._build(space, algorithm, voting)
+        whole = built.whole[voting]
+        if not len(self.gone):
+            return whole
+        current = built.current.setdefault(self, {})
+        if voting not in current:
+            gone = self.gone if whole.rows is self.rows else whole.rows.find(self.rows.ids_at(self.gone))
+            current[voting] = replace(whole, index=whole.index.without(gone[gone >= 0]))
+        return current[voting]
 
-    def _whole(self, space: Space, algorithm: str, voting: bool) -> Searchable:
-        built = self._built.get(voting)
-        if built is not None and built.algorithm == algorithm and built.space == space:
-            return built
-        rows = self.rows.labelled() if voting else self.rows
-        all_labelled = not np.isnan(rows.targets).any()
-        targets = rows.targets if all_labelled else None
-        index = Index(
-            rows.filled(space),
-            space.metric,
-            targets=targets,
-            classes=self.has_classes,
-            algorithm=algorithm,
-        )
-        self._built[voting] = Searchable(space, algorithm, rows, index)
-        if all_labelled and rows is self.rows:  # one index serves both listing and voting
-            self._built[not voting] = self._built[voting]
-        return self._built[voting]
+    def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, Searchable]:
+        """One index serves both listing and voting, unless a vote would have to pass over most rows."""
+
+        def searchable(rows: Rows, targets: NDArray[Any] | None) -> Searchable:
+            points, classes = rows.filled(space), self.has_classes
+            return Searchable(
+                rows, Index(points, space.metric, targets=targets, classes=classes, algorithm=algorithm)
+            )
+
+        targets = self.rows.targets
+        unlabelled = np.flatnonzero(np.isnan(targets))
+        if not len(unlabelled):
+            return dict.fromkeys((False, True), searchable(self.rows, targets))
+        if len(targets) - len(unlabelled) <= self.copied_share * len(targets):
+            rows = self.rows.labelled() if voting else self.rows
+            return {voting: searchable(rows, rows.targets if voting else None)}
+        every = searchable(self.rows, np.nan_to_num(targets))
+        return {False: every, True: replace(every, index=every.index.without(unlabelled))}

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from psycopg import sql
 
-from pgknn.engine.census import Census, memory_needed
+from pgknn.engine.budget import Budget, memory_needed
+from pgknn.engine.census import Census
 from pgknn.engine.learning import with_learned_weights
 from pgknn.engine.mirror import Mirror, StaleError, State
 from pgknn.engine.paths import Progress
@@ -67,6 +68,7 @@ def answer(
                 if prepare(view):
                     return work(view)
             return work(view)
+    del state  # a reload must not find the old rows still held
     with viewing(mirror, request) as view:
         return work(view)
 
@@ -167,7 +169,7 @@ class View:
 
     def _missing_statistics(self, stored: Statistics) -> Statistics:
         layout, scaling = self.entry.layout, self.settings.scaling
-        if self.fits_in_memory:
+        if self.fits_in_memory and self.budget.is_ample:
             every_row = self.snapshot.rows()
             found = summarise(layout, (every_row.labelled() or every_row).points, scaling)
         else:
@@ -189,14 +191,18 @@ class View:
         return self.entry.overridden(self.settings, self.statistics)
 
     @property
-    def fits_in_memory(self) -> bool:
-        def fits(size: int) -> bool:
-            return memory_needed(self.entry, size) <= self.settings.memory_limit
+    def budget(self) -> Budget:
+        return Budget.of(self.entry, self.census, self.settings.memory_limit)
 
-        if not self.secured and fits(self._state.least_rows) and fits(self.census.rows):
+    @property
+    def fits_in_memory(self) -> bool:
+        def fits(rows: int, id_bytes: int) -> bool:
+            return memory_needed(self.entry, rows, id_bytes) <= self.settings.memory_limit
+
+        if not self.secured and fits(*self._state.least) and fits(self.census.rows, self.census.id_bytes):
             return True
         if "memory_limit" not in self.request.overrides:
-            self._mirror.unload(self._state)
+            self._state = self._mirror.unload(self._state)
         return False
 
     @property

@@ -46,9 +46,16 @@ class Rows:
         """The points with nothing missing. They are no copy if they were packed with the same fills."""
         if self._gaps is None:
             return space.fill(self._points)
-        numbers = self._points.numbers
-        is_filled = (numbers[self._gaps] == np.broadcast_to(space.fills, numbers.shape)[self._gaps]).all()
-        return self._points if is_filled else space.fill(self.points)
+        if not self.fills_differ(space.fills):
+            return self._points
+        return replace(self._points, numbers=np.where(self._gaps, space.fills, self._points.numbers))
+
+    def fills_differ(self, fills: Floats) -> bool:
+        """Whether `packed` has filled some gap with another number."""
+        if self._gaps is None or not len(self):
+            return False
+        first = self._gaps.argmax(axis=0), np.arange(len(fills))  # a column's gaps all hold the same
+        return bool((self._points.numbers[first] != fills)[self._gaps[first]].any())
 
     @property
     def ids(self) -> NDArray[Any]:

@@ -1,0 +1,60 @@
+"""How `memory_limit` is spent. It goes by counts alone, so every client chooses the same path."""
+
+from dataclasses import dataclass
+
+from pgknn.engine.census import Census
+from pgknn.store.catalog import Entry
+
+AXIS_BYTES = 4.3  # in the largest search structure: a float32, and a share of the nodes above it
+BOOKKEEPING_BYTES = 48  # a row's id, target and place in that structure
+TEXT_ID_BYTES = 72  # a str object, beside its characters
+TEXT_ID_COPIES = 3  # it also passes through Arrow, to be sorted or filtered
+MASK_BYTES = 16  # a row's share of a filter that hides rows instead of copying them
+
+MOST_PATCHED = 20_000
+SMALL_SHARE = 1 / 32
+"""There is always room to copy this share of the rows twice: for a filter, and for those with a target."""
+
+AMPLE = 5
+"""The rows, copies for filters, their labelled rows, and a fold of the tail need this many times as much."""
+
+
+def most_patched(rows: int) -> int:
+    """The rows that writes may add to or hide in a snapshot of so many, before it is built again."""
+    return min(MOST_PATCHED, rows // 16)
+
+
+def memory_needed(entry: Entry, rows: int, id_bytes: int) -> float:
+    """The bytes that a client would keep of so many rows, whose text ids take `id_bytes` in UTF-8."""
+    layout, schema = entry.layout, entry.schema
+    each = layout.row_bytes + len(layout.numbers) + AXIS_BYTES * layout.width + BOOKKEEPING_BYTES
+    if schema.by_name[schema.id].type == "text":
+        each += TEXT_ID_BYTES + TEXT_ID_COPIES * id_bytes / max(rows, 1)
+    return each * (rows * (1 + 2 * SMALL_SHARE) + most_patched(rows))
+
+
+@dataclass(frozen=True)
+class Budget:
+    rows: int
+    needed: float
+    limit: int
+
+    @classmethod
+    def of(cls, entry: Entry, census: Census, limit: int) -> "Budget":
+        return cls(census.rows, memory_needed(entry, census.rows, census.id_bytes), limit)
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether all the rows may be copied."""
+        return AMPLE * self.needed <= self.limit
+
+    @property
+    def filtered_rows(self) -> float:
+        """How many rows the copies for filters may hold together."""
+        spare = self.limit / max(self.needed, 1) - 1
+        return self.rows * min(1, SMALL_SHARE + spare / 2)
+
+    @property
+    def mask_rows(self) -> float:
+        """How many copied rows a mask weighs as much as."""
+        return MASK_BYTES * self.rows**2 / max(self.needed, 1)
