@@ -64,7 +64,7 @@ def postgres(home, major):
 
 
 @contextmanager
-def pgbouncer(behind, roles):
+def pgbouncer(behind, roles, settings=""):
     """The port of a pooler that lends each transaction the connection that has been idle longest."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "These tests need PgBouncer: apt-get install pgbouncer"
@@ -76,7 +76,7 @@ def pgbouncer(behind, roles):
             f"[databases]\n* = host=127.0.0.1 port={behind}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
-            "log_connections = 0\nlog_disconnections = 0\n",
+            f"log_connections = 0\nlog_disconnections = 0\n{settings}",
         )
         with _serving([program, "pgbouncer.ini"], port, signal.SIGTERM, options):
             yield port

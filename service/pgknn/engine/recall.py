@@ -22,7 +22,7 @@ from pgknn.model.settings import DEFAULT_K
 from pgknn.model.voting import vote
 from pgknn.search.points import TIE, Floats
 from pgknn.store import indexes, rows
-from pgknn.store.server import Server
+from pgknn.store.server import Connection, Server
 
 EFFORTS = (20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 1000)
 LEAST_QUERIES, MOST_QUERIES = 1_000, 5_000
@@ -41,7 +41,7 @@ def queries_needed(size: int, target: float) -> int:
 
 
 def measure(
-    server: Server, dataset: str, trial: int, target: float, check: Callable[[], None]
+    server: Server, dataset: str, trial: int, target: float, check: Callable[[Connection], None]
 ) -> dict[str, Any]:
     """The measured columns of knn._indexes, from a trial index. `check` is called often, and may raise."""
     mirror = Mirror(server, dataset)
@@ -55,7 +55,9 @@ def measure(
             return {"rows": size, "accurate": False, "reason": "The dataset changed during its build."}
         held_out = rows.with_ids(connection, entry, entry.layout.features, ids)
         queries = held_out.take(np.random.default_rng(0).permutation(len(ids)))
-        request = Request({"algorithm": "brute"}, {entry.schema.id: {"!=": ids}}, advance=lambda _: check())
+        request = Request(
+            {"algorithm": "brute"}, {entry.schema.id: {"!=": ids}}, advance=lambda _: check(connection)
+        )
         view = View(mirror, state, request, connection)
         scan = PostgresPath(server, connection, entry.description, None, True, request.advance)
         found = _search_efforts(view, scan, {**record, "rows": size - len(ids)}, queries, target)

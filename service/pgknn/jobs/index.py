@@ -14,6 +14,7 @@ from pgknn.model.settings import number
 from pgknn.store import catalog, index_build, indexes, rows
 from pgknn.store.index_key import Key, design_key
 from pgknn.store.migrate import vector_schema
+from pgknn.store.server import Connection
 
 DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
@@ -32,7 +33,7 @@ def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
 
 
 def run(job: Assignment, spec: Spec) -> Payload:
-    with index_build.turn(job.server, job.uuid, job.check):
+    with job.turn():
         try:
             _persist(job, spec["target"])
         except Exception:  # Ctrl-C waits for no drop: running the job again, or cancelling it, does that
@@ -49,7 +50,7 @@ def _persist(job: Assignment, target: float) -> None:
         job.check()
         with suppress(index_build.GaveWayError):
             return _provide(job, target)
-        while index_build.is_awaited(job.server, job.dataset):
+        while _is_awaited(job):
             job.check()
             time.sleep(index_build.CHECK_SECONDS)
     raise JobError(
@@ -58,10 +59,16 @@ def _persist(job: Assignment, target: float) -> None:
     )
 
 
-def _check(job: Assignment) -> None:
+def _check(job: Assignment, connection: Connection | None = None) -> None:
+    """A caller in a transaction gives its `connection`, since a pooler may have no other."""
     job.check()
-    if index_build.is_awaited(job.server, job.dataset):
+    if index_build.is_awaited(connection, job.dataset) if connection else _is_awaited(job):
         raise index_build.GaveWayError
+
+
+def _is_awaited(job: Assignment) -> bool:
+    with job.server.connection() as connection:
+        return index_build.is_awaited(connection, job.dataset)
 
 
 def _provide(job: Assignment, target: float) -> None:

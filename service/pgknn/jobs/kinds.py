@@ -1,10 +1,12 @@
 """What a kind of job is given and what it gives back. A kind is a module with `advance` and `run`."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, cast
 
-from pgknn.errors import JobError, unknown
+from pgknn.errors import Error, JobError, unknown
 from pgknn.jobs import payloads
 from pgknn.jobs.hold import Hold
 from pgknn.store import parts
@@ -13,6 +15,7 @@ from pgknn.store.server import Server
 Spec = dict[str, Any]  # JSON values
 Payload = dict[str, Any]  # JSON values and numpy arrays (not of objects), nested at will
 
+TURN_SECONDS = 0.2
 KINDS = {name: f"pgknn.jobs.{name}" for name in ("tune", "index", "audit")}
 
 
@@ -58,6 +61,19 @@ class Assignment:
         if key not in self._thawed:
             self._thawed[key] = payloads.unpack(parts.thaw(self._hold.server, self._hold.lease, key))
         return self._thawed[key]
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait to be the only part with a turn on this dataset. It holds no connection meanwhile."""
+        server, lease = self._hold.server, self._hold.lease
+        try:
+            while not parts.take_turn(server, lease):
+                self._hold.lost.wait(TURN_SECONDS)
+                self.check()
+            yield
+        finally:
+            with suppress(Error):  # it lapses by itself
+                parts.end_turn(server, lease)
 
     def check(self) -> None:
         """Raise if this part is no longer wanted. It costs nothing, so call it between blocks of work."""

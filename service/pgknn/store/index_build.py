@@ -1,6 +1,5 @@
-"""Building an HNSW index while its table is in use: one job at a time, and giving way to whoever waits."""
+"""Building an HNSW index while its table is in use, giving way to whoever waits."""
 
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -27,23 +26,7 @@ class GaveWayError(Error):
     """The work stopped for a drop, replace or TRUNCATE, behind which every reader would have waited."""
 
 
-@contextmanager
-def turn(server: Server, uuid: str, check: Callable[[], None]) -> Iterator[None]:
-    """Be the only job at work on this dataset's index.
-
-    The lock is a transaction's, so a pooler keeps it and a crash frees it. That transaction holds no snapshot
-    and waits for no lock, either of which would keep a concurrent build from finishing.
-    """
-    lock = sql.SQL("SELECT pg_try_advisory_xact_lock(hashtextextended({}, 0))").format(f"pgknn index {uuid}")
-    with server.transaction("ISOLATION LEVEL READ COMMITTED") as connection:
-        connection.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-        while not connection.execute(lock).fetchall()[0][0]:
-            check()
-            time.sleep(CHECK_SECONDS)
-        yield
-
-
-def is_awaited(server: Server, name: str) -> bool:
+def is_awaited(connection: Connection, name: str) -> bool:
     """Whether something waits to drop, empty or alter the table. All who come after it wait too."""
     query = """
         SELECT EXISTS (
@@ -53,8 +36,7 @@ def is_awaited(server: Server, name: str) -> bool:
                OR relation = wanted AND NOT granted
                   AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock'))
     """
-    with server.connection() as connection:
-        return bool(connection.execute(query, [name]).fetchall()[0][0])
+    return bool(connection.execute(query, [name]).fetchall()[0][0])
 
 
 def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:

@@ -84,6 +84,14 @@ def renew(server: Server, lease: Lease) -> bool:
     return bool(_rows(server, "SELECT knn._renew_part(%s, %s, %s)", *lease)[0][0])
 
 
+def take_turn(server: Server, lease: Lease) -> bool:
+    return bool(_rows(server, "SELECT knn._take_turn(%s, %s, %s)", *lease)[0][0])
+
+
+def end_turn(server: Server, lease: Lease) -> None:
+    _rows(server, "SELECT knn._end_turn(%s)", lease.token)
+
+
 def release(server: Server, lease: Lease) -> None:
     """Give a part back untried."""
     _rows(server, "SELECT knn._release_part(%s, %s, %s)", *lease)

@@ -81,10 +81,29 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._renew_part(job bigint, part int, lease uuid) RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE knn._turns SET lease_until = knn._lease_end()
+    WHERE dataset IN (SELECT t.dataset FROM knn._turns t WHERE t.lease = $3 FOR NO KEY UPDATE SKIP LOCKED);
     UPDATE knn._parts p SET lease_until = knn._lease_end()
     WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
         AND p.owner = (SELECT j.owner FROM knn._runnable_jobs j WHERE j.id = $1)
     RETURNING true
+$$;
+
+-- Whether a part now has its dataset to itself. The turn outlasts a cancelled job while its process cleans up,
+-- and lapses if that process dies.
+CREATE OR REPLACE FUNCTION knn._take_turn(job bigint, part int, lease uuid) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO knn._turns AS t
+    SELECT j.dataset, p.lease, knn._lease_end() FROM knn._parts p JOIN knn._jobs j ON j.id = p.job
+    WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
+    ON CONFLICT (dataset) DO UPDATE SET lease = excluded.lease, lease_until = excluded.lease_until
+    WHERE t.lease_until <= clock_timestamp()
+    RETURNING true
+$$;
+
+CREATE OR REPLACE FUNCTION knn._end_turn(lease uuid) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM knn._turns t WHERE t.lease = $1
 $$;
 
 -- Gives a part back through no fault of its own, so the attempt does not count.
