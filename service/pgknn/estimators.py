@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.imports import importing
 from pgknn.model.listing import one_vote_each
 from pgknn.model.matrix import Matrix, in_range, named_metric
 from pgknn.model.settings import Settings
@@ -71,7 +72,8 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """A sparse (queries, training rows) matrix with 1, or the distance, for each neighbour."""
-        from scipy.sparse import csr_matrix
+        with importing():
+            from scipy.sparse import csr_matrix
 
         if mode not in (modes := ("connectivity", "distance")):
             raise unknown("mode", mode, modes)

@@ -12,6 +12,8 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
+from pgknn.imports import load_pandas
+from pgknn.model.settings import Settings
 from pgknn.report.progress import Bar
 from pgknn.tables.rows import Queries
 
@@ -24,6 +26,10 @@ class Asker:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._title = f"Searching {mirror.name}"
+
+    def settings(self) -> Settings:
+        """Unlike any other question, this needs no rows, and so no pandas."""
+        return answer(self._mirror, Request(), lambda view: view.settings)
 
     def ask(self, work: Callable[[View], T], options: Mapping[str, Any] = {}) -> T:
         with Bar(self._title) as bar:
@@ -72,4 +78,5 @@ class Asker:
 
 
 def _request(options: Mapping[str, Any], bar: Bar) -> Request:
+    load_pandas()
     return Request(settings_in(options), plain_filter(options.get("where")), bar.expect, bar.advance)

@@ -64,7 +64,7 @@ class Dataset:
 
     @property
     def settings(self) -> Settings:
-        settings = self._asker.ask(lambda view: view.settings)
+        settings = self._asker.settings()
         return settings.changed({"k": settings.k or DEFAULT_K})
 
     @property

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 import pyarrow as pa
@@ -73,9 +74,8 @@ def batches(
             gappy.update(columns if next(surprises) >= MOST_SURPRISES else error.columns)
             return read(connection, first)
 
-    if len(starts) <= BATCHES_ALONE:
-        return (read(connection, first) for first in starts)
-    return twin.shared(connection, entry.schema.name, read, starts)
+    sources = [lambda: closing(connection.another())] * (len(starts) > BATCHES_ALONE)
+    return twin.shared(connection, entry.schema.name, read, starts, sources)
 
 
 def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], ids: Sequence[Any]) -> pa.Table:

@@ -1,50 +1,104 @@
-"""A second connection that shares a long read. Postgres gives each connection one core."""
+"""Further connections that share a long read. Postgres gives each connection one core."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from itertools import islice
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
 
+import psycopg
 from psycopg import sql
 
+from pgknn.errors import Error
 from pgknn.store import catalog
 from pgknn.store.server import Connection
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-BACKLOG = 2  # the twin has its next item at hand
-MOST_WAITING = 6
+Source = Callable[[], AbstractContextManager[Connection]]
+Tasks = SimpleQueue[tuple[Future[Any], Any] | None]  # an item, and where its result goes
+
+AHEAD = 3  # items for each connection that may be read before their turn
 
 
 def shared(
-    connection: Connection, dataset: str, read: Callable[[Connection, T], R], items: Iterable[T]
+    connection: Connection,
+    dataset: str,
+    read: Callable[[Connection, T], R],
+    items: Sequence[T],
+    sources: Sequence[Source],
 ) -> Generator[R, None, None]:
     """`read` of each item, in order, as the REPEATABLE READ transaction on `connection` sees the dataset.
 
-    The twin is never waited for until it has joined: a server or pooler may have no connection to spare.
+    Each of `sources` gives a twin. None is waited for until it has joined: a server or pooler may have no
+    connection to spare until this read has ended.
     """
-    seen = catalog.changes(connection, dataset, None)
-    thread = ThreadPoolExecutor(1, "pgknn-twin")
-    twin = thread.submit(connection.another)
-    joined = thread.submit(lambda: _join(twin.result(), dataset, seen))
+    tasks: Tasks = SimpleQueue()
+    twins: list[_Twin] = []
     waiting: deque[Future[R]] = deque()
+    remaining = iter(items)
     try:
-        for item in items:
-            helps = joined.done() and not joined.exception() and joined.result()
-            if helps and sum(not each.done() for each in waiting) < BACKLOG:
-                waiting.append(thread.submit(read, twin.result(), item))
-            else:
+        if sources:
+            seen = catalog.changes(connection, dataset, None)
+            twins.extend(
+                _Twin(source, lambda twin: _join(twin, dataset, seen), read, tasks) for source in sources
+            )
+        for _ in items:
+            for item in islice(remaining, AHEAD * (1 + len(twins)) - len(waiting)):
                 waiting.append(Future())
-                waiting[-1].set_result(read(connection, item))
-            while waiting and (waiting[0].done() or len(waiting) > MOST_WAITING):
-                yield waiting.popleft().result()
-        while waiting:
+                tasks.put((waiting[-1], item))
+            with suppress(Empty):
+                while not waiting[0].done() and (task := tasks.get_nowait()):
+                    task[0].set_result(read(connection, task[1]))
             yield waiting.popleft().result()
     finally:
-        twin.add_done_callback(lambda opened: None if opened.exception() else opened.result().abandon())
-        thread.submit(lambda: twin.result().close())
-        thread.shutdown(wait=False)
+        ending = [twin for twin in twins if twin.dismiss(at_once=bool(waiting))]
+        for _ in twins:
+            tasks.put(None)
+    for twin in ending:  # so that its connection is back in the pool for the next call
+        twin.join()
+
+
+class _Twin(Thread):
+    def __init__(
+        self, source: Source, join: Callable[[Connection], bool], read: Callable[..., Any], tasks: Tasks
+    ) -> None:
+        super().__init__(name="pgknn-twin", daemon=True)
+        self._source, self._try_joining, self._read, self._tasks = source, join, read, tasks
+        self._guard = Lock()  # a connection that has been given back must not be abandoned
+        self._connection: Connection | None = None
+        self._has_joined = self._is_dismissed = False
+        self.start()
+
+    def dismiss(self, *, at_once: bool) -> bool:
+        """Abandon its connection, unless it has joined and may finish. Returns whether it may."""
+        with self._guard:
+            self._is_dismissed = at_once or not self._has_joined
+            if self._is_dismissed and self._connection:
+                self._connection.abandon()
+            return not self._is_dismissed
+
+    def run(self) -> None:
+        with suppress(Error, psycopg.Error), self._source() as connection:
+            self._connection = connection
+            try:
+                if not self._is_dismissed:
+                    self._has_joined = self._try_joining(connection)
+                while self._has_joined and not self._is_dismissed and (task := self._tasks.get()):
+                    try:
+                        task[0].set_result(self._read(connection, task[1]))
+                    except BaseException as error:
+                        task[0].set_exception(error)
+                connection.rollback()
+            finally:
+                with self._guard:
+                    self._connection = None
+                    if self._is_dismissed:
+                        connection.close()
 
 
 def _join(twin: Connection, dataset: str, seen: catalog.Changes) -> bool:
@@ -52,4 +106,8 @@ def _join(twin: Connection, dataset: str, seen: catalog.Changes) -> bool:
     twin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
     # Waiting would mean queueing behind a writer that itself waits for the first connection.
     twin.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(catalog.table_of(dataset)))
-    return catalog.changes(twin, dataset, seen.moment).are_none_since(seen.version)
+    now = catalog.changes(twin, dataset, seen.moment)
+    if now.secured:  # its policies may read any table. A standby's snapshots hide some commits.
+        is_primary = twin.info.parameter_status("in_hot_standby") == "off"
+        return is_primary and (now.version, now.moment) == (seen.version, seen.moment)
+    return now.are_none_since(seen.version)
