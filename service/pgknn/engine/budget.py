@@ -15,7 +15,7 @@ MOST_PATCHED = 20_000
 SMALL_SHARE = 1 / 32
 """There is always room to copy this share of the rows twice: for a filter, and for those with a target."""
 
-AMPLE = 5
+AMPLE = 6
 """The rows, copies for filters, their labelled rows, and a fold of the tail need this many times as much."""
 
 
@@ -51,8 +51,17 @@ class Budget:
     @property
     def filtered_rows(self) -> float:
         """How many rows the copies for filters may hold together."""
-        spare = self.limit / max(self.needed, 1) - 1
-        return self.rows * min(1, SMALL_SHARE + spare / 2)
+        return self.rows * min(1, SMALL_SHARE + self._spare / 2)
+
+    @property
+    def labelled_share(self) -> float:
+        """The share of rows up to which those with a target are copied. It moves in steps, to move seldom."""
+        steps = (1 - SMALL_SHARE, 1 / 2, 1 / 8)
+        return next((step for step in steps if step <= self._spare / 4), SMALL_SHARE)
+
+    @property
+    def _spare(self) -> float:
+        return self.limit / max(self.needed, 1) - 1
 
     @property
     def mask_rows(self) -> float:

@@ -71,7 +71,7 @@ class Segment:
         return current[voting]
 
     def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, Searchable]:
-        """One index serves both listing and voting, unless a vote would have to pass over most rows."""
+        """One index serves both listing and voting, unless there is room to spare a vote the other rows."""
 
         def searchable(rows: Rows, targets: NDArray[Any] | None) -> Searchable:
             points, classes = rows.filled(space), self.has_classes

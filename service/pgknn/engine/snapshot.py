@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgknn.engine.budget import SMALL_SHARE, Budget, most_patched
+from pgknn.engine.budget import Budget, most_patched
 from pgknn.engine.census import Census, id_bytes
 from pgknn.engine.codebook import Codebook, as_labels
 from pgknn.engine.loading import load_rows, to_rows
@@ -38,16 +38,19 @@ class Snapshot:
     @classmethod
     def _of(cls, entry: Entry, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":
         has_classes = census.classes is not None
-        fills, share = fill_values(entry.layout, entry.statistics), _copied_share(entry, census)
+        fills, share = fill_values(entry.layout, entry.statistics), _budget(entry, census).labelled_share
         main = Segment(_packed(rows, census, fills), has_classes, share)
         return cls(codebook, census, main, Segment(rows.blank(0), has_classes), fills)
 
     def suits(self, entry: Entry) -> bool:
         """Whether it stays within the limit under `entry`. Other fills would take a copy of the numbers."""
-        return _is_ample(entry, self.census) or (
-            self.main.copied_share == SMALL_SHARE
-            and not self.main.rows.fills_differ(fill_values(entry.layout, entry.statistics))
-        )
+        budget, census = _budget(entry, self.census), self.census
+        if 0 < census.labelled < census.rows and self.main.copied_share > budget.labelled_share:
+            return False
+        if budget.is_ample:
+            return True
+        fills = fill_values(entry.layout, entry.statistics)
+        return np.array_equal(fills, self.fills) or not self.main.rows.fills_differ(fills)
 
     @property
     def segments(self) -> list[Segment]:
@@ -77,7 +80,9 @@ class Snapshot:
         patched = replace(self, census=census, main=main, tail=tail)
         if len(main.gone) + len(tail) <= most_patched(len(main)):
             return patched
-        return self._of(entry, self.codebook, census, patched.rows()) if _is_ample(entry, census) else None
+        if not _budget(entry, census).is_ample:
+            return None
+        return self._of(entry, self.codebook, census, patched.rows())
 
     def only(self, ids: pa.ChunkedArray, *, copy: bool) -> list[Segment]:
         """The rows with these ids: a copy, which is quicker to search, or else with the rest hidden."""
@@ -99,9 +104,5 @@ def _packed(rows: Rows, census: Census, fills: Floats) -> Rows:
     return rows.packed(None if census.classes is None else len(census.counts), fills)
 
 
-def _is_ample(entry: Entry, census: Census) -> bool:
-    return Budget.of(entry, census, entry.settings.memory_limit).is_ample
-
-
-def _copied_share(entry: Entry, census: Census) -> float:
-    return 1 / 2 if _is_ample(entry, census) else SMALL_SHARE
+def _budget(entry: Entry, census: Census) -> Budget:
+    return Budget.of(entry, census, entry.settings.memory_limit)

@@ -34,7 +34,8 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.loaded:
-            list(threads.stream(self._load, [args]))  # on another thread, where Ctrl-C cannot break numba
+            spread = threads.stream if threading.current_thread() is threading.main_thread() else map
+            list(spread(self._load, [args]))  # off the main thread, where Ctrl-C would break numba
         result: R = self._dispatcher(*args, **kwargs)
         return result
 
