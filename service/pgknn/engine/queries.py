@@ -129,4 +129,11 @@ def look_up(view: View, ids: pa.Array, columns: Sequence[Column] | None = None) 
         unmatched = places.is_null()
         spelled = stored_ids(view.connection, view.entry, ids.filter(unmatched).to_pylist())
         places = pc.replace_with_mask(places, unmatched, pc.index_in(pa.array(spelled, pa.string()), found))
+    if table.nbytes * len(ids) > len(table) << 30:  # taking the rows joins their text, which may pass 2 GB
+        table = table.cast(
+            pa.schema(
+                each.with_type(pa.large_string()) if each.type == pa.string() else each
+                for each in table.schema
+            )
+        )
     return table, places

@@ -1,6 +1,7 @@
 """Rows as one joined value for each column: row by row is far slower."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +46,26 @@ def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Co
 
 
 def fetch(
-    connection: Connection, query: sql.Composed, columns: Sequence[Column], marked: Collection[Column]
+    connection: Connection,
+    query: sql.Composed,
+    columns: Sequence[Column],
+    marked: Collection[Column],
+    *,
+    apart: bool = False,
 ) -> pa.Table:
-    """The rows of a query that returns a `select_list` for each run of them."""
+    """The rows of a query that returns a `select_list` for each run of them.
+
+    With `apart` each run is a chunk, since one Arrow array holds at most 2 GB of text.
+    """
     found = connection.execute(query, binary=True).fetchall() or [
         (0, [None] * len(marked), *[None] * len(columns))
     ]
+    if apart:
+        return pa.concat_tables(_decoded([run], columns, marked) for run in found)
+    return _decoded(found, columns, marked)
+
+
+def _decoded(found: Sequence[Any], columns: Sequence[Column], marked: Collection[Column]) -> pa.Table:
     counts, marks, *joined = zip(*found, strict=True)
     marks_of = zip(*marks, strict=True)
     arrays = []

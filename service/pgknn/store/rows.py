@@ -13,6 +13,7 @@ from pgknn.model.schema import Column
 from pgknn.store import aggregates, twin
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
+from pgknn.tables.types import MAX_CELL_BYTES
 
 BATCH_BYTES = 2 << 20
 COLUMNS_A_BATCH = 128  # more make it larger, since planning its query takes longer
@@ -22,6 +23,8 @@ MOST_SURPRISES = 3  # batches read again for an unmarked null, before every colu
 IDS_AT_ONCE = 2_000
 LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no more
 LONGEST_VALUE = 10**9  # that Postgres sends
+RUN_BYTES = 32 << 20  # of rows that are joined into one reply; Postgres refuses one of 1 GB
+LONG_ROW = 8_000  # bytes of text, beyond which pages tell too little: they may hold it compressed 250 times
 EVERY_ROW = sql.SQL("true")
 
 # Values are equal as they arrive here, whatever the column's own type says. Adding 0 turns -0 into 0.
@@ -30,8 +33,14 @@ AS_COMPARED = {"text": '{0}::text COLLATE "C"', "float": "{0}::float8 + 0"}
 # The planner takes a range of pages for a share of the table, and would compile each batch's query.
 SIZES = """
     SELECT pg_relation_size(found), pg_table_size(found), current_setting('block_size')::int,
-        set_config('jit', 'off', true)
-    FROM to_regclass(%s) AS found
+        coalesce(pg_relation_size(reltoastrelid), 0) > 0, set_config('jit', 'off', true)
+    FROM to_regclass(%s) AS found LEFT JOIN pg_class ON oid = found
+"""
+
+# Numbers the rows by the run of RUN_BYTES that they fall in.
+RUNS = """
+    (SELECT {columns}, sum({size}) OVER ({order} ROWS UNBOUNDED PRECEDING)::bigint / {run} AS _knn_run
+     FROM {source} WHERE {where}) AS runs GROUP BY _knn_run ORDER BY _knn_run
 """
 
 # IS TRUE keeps an index on a filtered column from being scanned once for each piece.
@@ -51,7 +60,13 @@ def batches(
 
     Until it is spent or closed, a second connection may hold a lock on the table.
     """
-    heap, with_toast, page, _ = connection.execute(SIZES, (entry.table.as_string(connection),)).fetchall()[0]
+    ((heap, with_toast, page, is_toasted, _),) = connection.execute(
+        SIZES, (entry.table.as_string(connection),)
+    )
+    texts = [column for column in columns if column.type == "text"]
+    is_long = sql.SQL("{} > {} AND ({})").format(_size(texts), LONG_ROW, where)
+    if is_toasted and texts and count(connection, entry, is_long, most=1):
+        return _long_batches(connection, entry, columns, where)
     size = BATCH_BYTES * math.ceil(len(columns) / COLUMNS_A_BATCH)
     pages, end = max(1, size // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)
@@ -78,10 +93,47 @@ def batches(
     return twin.shared(connection, entry.schema.name, read, starts, sources)
 
 
+def _long_batches(
+    connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable
+) -> Generator[pa.Table, None, None]:
+    """Batches whose bounds come from the rows' true sizes."""
+    runs = _runs(entry.table, sql.SQL("ctid"), columns, where, order="ORDER BY ctid")
+    bounds = connection.execute(sql.SQL("SELECT min(ctid)::text, max(ctid)::text FROM {}").format(runs))
+    for first, last in bounds.fetchall():
+        within = sql.SQL("ctid BETWEEN {} AND {} AND ({}) IS TRUE").format(first, last, where)
+        yield _aggregate(connection, entry.table, columns, within, is_small=True)
+
+
+def _size(columns: Sequence[Column]) -> sql.Composable:
+    """SQL for about the bytes that a row's values take once sent."""
+    lengths = (
+        sql.SQL("coalesce(octet_length({}::text), 0)").format(sql.Identifier(column.stored))
+        for column in columns
+        if column.type == "text"
+    )
+    return sql.SQL(" + ").join([sql.Literal(sum(8 + 4 * column.dims for column in columns)), *lengths])
+
+
+def _runs(
+    source: sql.Composable,
+    selected: sql.Composable,
+    columns: Sequence[Column],
+    where: sql.Composable,
+    order: str = "",
+) -> sql.Composable:
+    return sql.SQL(RUNS).format(
+        columns=selected, size=_size(columns), order=sql.SQL(order), run=RUN_BYTES, source=source, where=where
+    )
+
+
 def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], ids: Sequence[Any]) -> pa.Table:
     """The rows that have these ids, in no promised order."""
+    longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
+    is_small = min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
     return pa.concat_tables(
-        _aggregate(connection, entry.table, columns, has_id(entry, ids[start : start + IDS_AT_ONCE]))
+        _aggregate(
+            connection, entry.table, columns, has_id(entry, ids[start : start + IDS_AT_ONCE]), is_small
+        )
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
     )
 
@@ -158,7 +210,7 @@ def count_by(
     )
     counted = Column("", "integer", "number", stored="_knn_rows")
     source = groups.format(sql.Identifier(column.stored), entry.table, where)
-    table = _aggregate(connection, source, [column, counted], EVERY_ROW)
+    table = _aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 
 
@@ -182,9 +234,17 @@ def missing(connection: Connection, entry: Entry) -> dict[str, int]:
 
 
 def _aggregate(
-    connection: Connection, source: sql.Composable, columns: Sequence[Column], where: sql.Composable
+    connection: Connection,
+    source: sql.Composable,
+    columns: Sequence[Column],
+    where: sql.Composable,
+    is_small: bool = False,
 ) -> pa.Table:
-    query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
-        aggregates.select_list(columns, columns), source, where
-    )
-    return aggregates.fetch(connection, query, columns, columns)
+    """The rows that match, in several runs unless the caller knows that one is small enough."""
+    if is_small:
+        found: sql.Composable = sql.SQL("{} WHERE {}").format(source, where)
+    else:
+        names = dict.fromkeys(column.stored for column in columns)
+        found = _runs(source, sql.SQL(", ").join(map(sql.Identifier, names)), columns, where)
+    query = sql.SQL("SELECT {} FROM {}").format(aggregates.select_list(columns, columns), found)
+    return aggregates.fetch(connection, query, columns, columns, apart=True)

@@ -29,8 +29,7 @@ QUERIES_A_TRIP = 256
 SQL_TYPES = {"integer": "bigint", "float": "float8"}  # the other types go by their own names
 
 SEARCH = """
-    SELECT array_agg(query + %(first)s), array_agg(id::{id}), array_agg(target::{target}),
-           array_agg(distance), array_agg(count)
+    SELECT query + %(first)s, id::{id}, target::{target}, distance, count
     FROM knn._search(%(description)s::jsonb, %(queries)s::jsonb, %(components)b, %(leave_out)s::text[],
                      %(k)s::int, %(radius)s::float8, %(where)s::jsonb, %(exact)s, %(voters)s)
 """
@@ -87,8 +86,8 @@ def search(
         }
         cursor = connection.cursor(binary=True)
         cursor.adapters.register_dumper(_Components, _ComponentsDumper)
-        (columns,) = cursor.execute(statement, shared | own)
-        return pa.table([column or [] for column in columns], schema=schema)
+        rows = cursor.execute(statement, shared | own).fetchall()
+        return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
 
     firsts = range(0, len(queries), size)
     found = [schema.empty_table()]

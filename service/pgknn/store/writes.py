@@ -79,8 +79,10 @@ def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collecti
 
     def added(insert: str, beside: str = "") -> pa.Array:
         steps = f"WITH {beside} added AS ({insert} RETURNING {{id}})"
-        (ids,) = run(f"{steps} SELECT {JOINED_IDS[key.type]} FROM added").fetchone()
-        return decode(key, [] if ids is None else [ids])
+        # Text ids, whose order the caller has, may come to more than one value holds.
+        groups = "GROUP BY hashtext({id}::text) & 63" if key.type == "text" else ""
+        runs = run(f"{steps} SELECT {JOINED_IDS[key.type]} FROM added {groups}")
+        return decode(key, [ids for (ids,) in runs if ids is not None])
 
     if key not in values:
         ids = added(INSERT)

@@ -83,21 +83,23 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ask knn._ask := call.ask;
     nearest record;
-    stored jsonb;
+    data text := knn._row_data(call.description -> 'columns');
     hit knn._hit;
     rank int := 0;
 BEGIN
-    ask.data := knn._row_data(call.description -> 'columns');
+    -- An index search brings a few rows along. Many would not fit one array, and a scan would make one of every row.
+    ask.data := CASE WHEN ask.k <= 50 THEN data END;
     nearest := knn._nearest(call.space, point, ask, call.index);
-    IF nearest.exact THEN  -- a scan would have made it for every row
-        EXECUTE format('SELECT jsonb_object_agg(ctid::text, %s) FROM %s WHERE ctid = ANY ($1)', ask.data,
-                       (call.space).relation)
-        INTO stored USING ARRAY(SELECT place FROM unnest(nearest.hits));
+    IF nearest.exact OR ask.data IS NULL THEN
+        RETURN QUERY EXECUTE format(
+            'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = hit.place), $2 '
+            'FROM unnest($1) WITH ORDINALITY AS hit', data, (call.space).relation)
+        USING nearest.hits, nearest.exact;
+        RETURN;
     END IF;
     FOREACH hit IN ARRAY nearest.hits LOOP
         rank := rank + 1;
-        RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, coalesce(hit.data, stored -> hit.place::text),
-                        nearest.exact)::knn.neighbor;
+        RETURN NEXT ROW(rank, hit.id, hit.target, hit.distance, hit.data, false)::knn.neighbor;
     END LOOP;
 END $$;
 
