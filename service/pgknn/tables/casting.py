@@ -11,7 +11,7 @@ from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
 from pgknn.tables.spool import each
 from pgknn.tables.text import BOOLEAN, read_booleans, read_text, spelled, unmarked
 from pgknn.tables.types import TIMESTAMP, arrow_type, is_list, is_number
-from pgknn.tables.vectors import NOT_A_VECTOR, parse_lists, read_vectors
+from pgknn.tables.vectors import NOT_A_VECTOR, bracketed, parse_lists, read_vectors
 
 
 def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = False) -> pa.Array:
@@ -84,7 +84,7 @@ def _as_number(cells: Cells, column: Column) -> pa.Array:
 
 def _as_vector(cells: Cells, dims: int, stored: bool) -> pa.Array:
     if cells.values.type == pa.string():
-        cells = cells.holding(parse_lists(cells))
+        cells = cells.holding(parse_lists(cells.holding(each(bracketed, cells.values))))
     elif dims == 1 and is_number(cells.values.type):
         cells = cells.holding(pa.FixedSizeListArray.from_arrays(cells.values, 1))
     elif not is_list(cells.values.type):

@@ -1,5 +1,6 @@
 """Sheets from frames, Arrow tables, dicts, lists and arrays."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
@@ -160,7 +161,9 @@ def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sh
         _check_alike([isinstance(item, Mapping) for item in items], "is not a dict, as the first row is")
         return _from_records(items)
     if not is_listed(items[0]):
-        if _is_one_row(schema):
+        if _is_one_row(schema) and not all(
+            _spells_vector(item, schema) for item in items if item is not None
+        ):
             return _from_rows([items])
         return Sheet(["1"], [items], len(items), positional=True)
     width = len(items[0])
@@ -177,6 +180,14 @@ def _check_alike(alike: list[bool], problem: str) -> None:
 def _is_one_row(schema: Schema | None) -> bool:
     """Whether a flat list is one row's values, as opposed to one value for each row."""
     return schema is not None and sum(column.dims or 1 for column in schema.feature_columns) > 1
+
+
+def _spells_vector(value: object, schema: Schema | None) -> bool:
+    """Whether this is a whole value of the only feature, as psycopg returns a vector."""
+    if schema is None or [column.kind for column in schema.feature_columns] != ["vector"]:
+        return False
+    pattern = rf"[\[{{].*|[01]{{{schema.feature_columns[0].dims}}}"
+    return hasattr(value, "to_text") or (isinstance(value, str) and bool(re.fullmatch(pattern, value)))
 
 
 def _from_rows(rows: list[Any]) -> Sheet:

@@ -80,7 +80,7 @@ def _spell(value: object) -> str | None:
         return None
     if isinstance(value, dict | list | tuple | np.ndarray):
         return _json(value)
-    return str(value)
+    return str(value.to_text() if hasattr(value, "to_text") else value)  # pgvector's own classes
 
 
 def _json(value: object) -> str:
@@ -116,6 +116,8 @@ def _simplified(cells: Cells) -> Cells:
     if types.is_duration(kind):
         ticks = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return cells.holding(pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), ticks))
+    if is_list(kind) and types.is_decimal(kind.value_type):
+        return cells.holding(values.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64())))
     if is_list(kind) and holds_numbers(kind):
         return cells
     if isinstance(kind, pa.FixedShapeTensorType):

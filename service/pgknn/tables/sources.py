@@ -15,6 +15,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.model.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.binary import read_npy, read_parquet
 from pgknn.tables.cells import Origin, matches
@@ -27,6 +28,7 @@ from pgknn.tables.memory import from_memory
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.spool import needing_room
 from pgknn.tables.totals import without_totals
+from pgknn.tables.vectors import POSTGRES_VECTOR, VECTOR
 
 _FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
 
@@ -59,7 +61,7 @@ def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
     try:
         file = Path(source).expanduser().open("rb")
     except (OSError, ValueError) as error:
-        if schema and [column.kind for column in schema.feature_columns] == ["date"] and _is_date(source):
+        if schema and _is_one_value(source, schema):
             return from_memory([source], schema)
         reason = error.strerror if isinstance(error, OSError) else error
         raise InputError(
@@ -70,8 +72,11 @@ def _from_path(source: str | os.PathLike[str], expected: Expected) -> Sheet:
         return read(file, repr(os.fspath(source)), expected)
 
 
-def _is_date(source: object) -> bool:
-    return isinstance(source, str) and bool(matches(pa.array([source]), DATE).true_count)
+def _is_one_value(source: object, schema: Schema) -> bool:
+    """Whether text that names no file spells a value of the dataset's only feature."""
+    kinds = " ".join(column.kind for column in schema.feature_columns)
+    pattern = {"date": DATE, "vector": f"{VECTOR}|{POSTGRES_VECTOR}"}.get(kinds)
+    return bool(pattern and isinstance(source, str) and matches(pa.array([source]), pattern).true_count)
 
 
 def _from_stream(stream: Any, name: str, expected: Expected) -> Sheet:

@@ -1,5 +1,6 @@
 """Vectors from arrays, lists and "[1, 2, 3]" text, and whether float32 can hold them."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,11 +10,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import Cells, attempt, contains, filled, first_failure, matches
+from pgknn.tables.cells import Cells, attempt, contains, filled, first_failure, matches, starts
 from pgknn.tables.spool import Long, Values, each, gathered
 from pgknn.tables.types import MAX_DIMS, is_number
 
 VECTOR = r"\[\s*[-+.\d][-+.,\d\seEnaNifIty]*\]"
+# How Postgres prints a bit string, a sparsevec and an array.
+POSTGRES_VECTOR = r"[01]+|\{(?:\d{1,5}:[-+.\de]+,?)*\}/\d{1,5}|\{[-+.,\de]+\}"
 NOT_A_VECTOR = "is not a vector. Write it as [1, 2, 3], with every component."
 DAMAGE = (
     "holds numbers that a vector's float32 would damage (it keeps about 7 digits). "
@@ -32,6 +35,29 @@ def as_lists(matrix: NDArray[Any]) -> pa.Array:
 
 def holds_numbers(lists: pa.DataType) -> bool:
     return is_number(lists.value_type) or lists.value_type in (pa.bool_(), pa.null())
+
+
+def bracketed(text: pa.Array) -> pa.Array:
+    """The text, with each `POSTGRES_VECTOR` written as [1, 2, 3]."""
+    if starts(text, "[").true_count == filled(text):
+        return text
+    return pa.array([value and _bracketed(value) for value in text.to_pylist()], pa.string())
+
+
+def _bracketed(text: str) -> str:
+    if not re.fullmatch(POSTGRES_VECTOR, text):
+        return text
+    if text[0] != "{":
+        return f"[{','.join(text)}]"
+    inner, _, size = text[1:].partition("}/")
+    if not size:
+        return f"[{text[1:-1]}]"
+    components = ["0"] * int(size)
+    for place, value in re.findall(r"(\d+):([^,]+)", inner):
+        if not 1 <= int(place) <= len(components):
+            return text
+        components[int(place) - 1] = value
+    return f"[{','.join(components)}]"
 
 
 def parse_lists(cells: Cells) -> pa.Array:

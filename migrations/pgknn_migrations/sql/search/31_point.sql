@@ -1,5 +1,13 @@
 -- A caller's query, checked and laid out as the feature space is.
 
+-- A vector in JSON as the text that pgvector reads. A string may hold a bit string or a sparsevec, as to_jsonb gives them.
+CREATE OR REPLACE FUNCTION knn._vector_text(value jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN jsonb_typeof(value) <> 'string' THEN value #>> '{}'
+            WHEN value #>> '{}' ~ '^[01]+$' THEN '[' || array_to_string(string_to_array(value #>> '{}', NULL), ',') || ']'
+            WHEN value #>> '{}' ~ '/\d+$' THEN (value #>> '{}')::@vector@.sparsevec::@vector@.vector::text
+            ELSE translate(value #>> '{}', '{}', '[]') END;
+
 -- Any form of query as an object. An array is matched by position, and a string holds a literal.
 CREATE OR REPLACE FUNCTION knn._query_object(space knn._space, query jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -9,7 +17,8 @@ BEGIN
     IF jsonb_typeof(query) = 'string' THEN
         literal := query #>> '{}';
         BEGIN
-            query := CASE WHEN literal ~ '^\s*\{\s*[^\s"}]' THEN to_jsonb(literal::float8[]) ELSE literal::jsonb END;
+            query := CASE WHEN literal ~ '^([01]+|\{.*\}/\d+)$' AND cardinality(space.vectors) = 1 THEN knn._vector_text(query)::jsonb
+                          WHEN literal ~ '^\s*\{\s*[^\s"}]' THEN to_jsonb(literal::float8[]) ELSE literal::jsonb END;
         EXCEPTION WHEN data_exception THEN
             NULL;  -- still a string, and so refused below
         END;
@@ -53,7 +62,11 @@ DECLARE
     fault text;
 BEGIN
     BEGIN
-        parsed := value::@vector@.vector;
+        IF pg_typeof(value) = 'jsonb'::regtype THEN
+            parsed := knn._vector_text(value)::@vector@.vector;
+        ELSE
+            parsed := value::@vector@.vector;
+        END IF;
     EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
         fault := left(SQLERRM, 120);
     END;
@@ -115,7 +128,7 @@ BEGIN
         END IF;
         value := coalesce(query -> (col ->> 'name'), knn._loosely_named(space, query, col ->> 'name'));
         IF col ->> 'kind' = 'vector' THEN
-            vectors := array_append(vectors, knn._query_vector(space.dataset, col, value #>> '{}'));
+            vectors := array_append(vectors, knn._query_vector(space.dataset, col, value));
         ELSIF col ->> 'kind' = 'category' THEN
             categories := array_append(categories, CASE WHEN col ->> 'type' IN ('text', 'integer', 'boolean')
                                                         THEN knn._typed(space.dataset, col, value)
