@@ -75,7 +75,7 @@ def test_nearly_unique_text_is_stored_but_not_used_unless_asked_for(owner):
     made = owner.create(source.format(50))
     assert made["features"] == ["x", "town"]
     assert '"who". Name a column in features' in made["notes"][0]
-    assert "who" in owner.create(source.format(49), name="few")["features"]
+    assert "who" in owner.create(source.format(4), name="few")["features"]
     assert "who" in owner.create(source.format(50), name="told", categorical=["who"])["features"]
     asked = owner("SELECT knn._configure('d', %s)", {"features": ["who"]})
     assert (asked["features"], asked["notes"]) == (["who"], [])

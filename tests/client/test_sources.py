@@ -124,21 +124,21 @@ def test_arrays_too_precise_for_a_vector_are_refused_for_that_reason(db, options
 
 
 IDS = [
-    ("SELECT * FROM shop", {}, "cust_no"),
-    ("SELECT cust_no, age, pet FROM shop WHERE age > 3", {}, "cust_no"),
-    ("SELECT * FROM shop", {"features": ["cust_no"]}, "id"),
-    ("SELECT cust_no, pet FROM shop", {}, "id"),
-    ("SELECT *, -cust_no AS id FROM shop", {}, "id"),
-    ("SELECT shop.* FROM shop, generate_series(1, 2)", {}, "id"),
+    ("SELECT * FROM shop", {}, "cust_no", False),
+    ("SELECT cust_no, age, pet FROM shop WHERE age > 3", {}, "cust_no", False),
+    ("SELECT * FROM shop", {"features": ["cust_no"]}, "id", True),
+    ("SELECT cust_no, pet FROM shop", {}, "id", True),
+    ("SELECT *, -cust_no AS id FROM shop", {}, "id", False),
+    ("SELECT shop.* FROM shop, generate_series(1, 2)", {}, "id", True),
 ]
 
 
-@pytest.mark.filterwarnings("ignore:Rows were given new ids")
+@pytest.mark.filterwarnings("ignore:Rows were given new ids", "ignore:Keys and row numbers")
 def test_a_tables_primary_key_is_the_id(db, sql, shop):
-    for source, options, id in IDS:
+    for source, options, id, compared in IDS:
         db.create("d", pgknn.Query(source), target="pet", **options).refresh()
         described = value(sql, "SELECT knn._describe('d')")
-        assert (described["id"], "cust_no" in described["features"]) == (id, id != "cust_no"), source
+        assert (described["id"], "cust_no" in described["features"]) == (id, compared), source
         db.drop("d")
 
 

@@ -185,28 +185,6 @@ def test_a_column_called_id_that_repeats_is_kept_and_pointed_out():
     assert "duplicate id" in read.notes[0]
 
 
-def counted(name, numbers=range(12)):
-    return f"{name},x\n" + "".join(f"{number},{number % 3}.5\n" for number in numbers)
-
-
-@pytest.mark.parametrize("name", ["", "Unnamed: 0", "No.", "Order", "index", "row_number"])
-def test_row_numbers_so_named_are_set_aside(name):
-    read = train(counted(name))
-    assert read.exclude == (name or "Unnamed: 0",)
-    assert "only numbers the rows" in read.notes[0]
-
-
-def test_a_saved_index_is_set_aside_after_sampling():
-    assert train(counted("", [40, 7, 19])).exclude == ("Unnamed: 0",)
-
-
-def test_other_counters_stay_features():
-    assert train(counted("week")).exclude == ()
-    assert "used as a feature" in train(counted("week")).notes[0]
-    assert train(counted("index"), target="x").notes == ()
-    assert train(counted("index"), features=["index", "x"]).notes == ()
-
-
 def test_labels_that_look_alike_are_pointed_out():
     assert "'yes' and 'Yes.'" in train("x,y\n5,yes\n6,Yes.\n", target="y").notes[0]
 

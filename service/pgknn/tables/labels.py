@@ -1,4 +1,4 @@
-"""Class labels that differ only by case, padding or a final dot, which is rarely meant."""
+"""Class labels that are rarely meant: lists, and those that differ only by case, padding or a final dot."""
 
 import unicodedata
 from collections import defaultdict
@@ -9,8 +9,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.tables.cells import first, naming
+from pgknn.tables.cells import Cells, first, matches, naming, starts
 from pgknn.tables.spool import Values, each
+from pgknn.tables.types import is_list
+
+# As JSON or Python writes a list of words, or a dict. Labels such as [deleted] and [0, 10] are neither.
+NESTED = r"""(?s:\[\s*["'{\[].*\]|\{\s*["'].*:.*\})"""
+
+
+def refuse_lists(labels: Cells) -> None:
+    """As text, each order of a list's members would be a class of its own."""
+    values = labels.values
+    problem = (
+        "is a list or an object, but a target holds one label or number for each row. "
+        "Pick one of its values, or make a dataset for each label with a target of true or false."
+    )
+    if is_list(values.type):
+        labels.refuse(values.is_valid(), problem)
+    elif values.type == pa.string() and any(starts(values, bracket).true_count for bracket in "[{"):
+        labels.refuse(matches(values, NESTED), problem)
 
 
 def likeness(text: str) -> str:

@@ -13,6 +13,7 @@ from pgknn.tables.cells import Cells, Origin, about, attempt, naming
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
+from pgknn.tables.labels import refuse_lists
 from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.matching import aligned, require
 from pgknn.tables.names import find, resolve, resolve_all
@@ -74,6 +75,7 @@ def read_queries(
             if name not in given:
                 require(sheet, [name], "target", schema)
             cells = given.get(name) or sheet.cells(name)
+            refuse_lists(cells)
             arrays[name] = _measured(cells, schema.by_name[name], schema.task == "regression", label=True)
         return Queries(table_of(arrays), _kept(sheet, schema, keep), tuple(sheet.origin.notes))
 
@@ -180,7 +182,8 @@ def read_writes(
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:
     """The values in the column's type; failing that, in their own, with the reason."""
-    label = column.name == schema.target
+    if label := column.name == schema.target:
+        refuse_lists(cells)
     try:
         if column.type == "integer" and (
             schema.task == "classification" if label else column.kind == "category"

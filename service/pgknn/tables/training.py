@@ -10,11 +10,11 @@ import pyarrow as pa
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, about
-from pgknn.tables.doubts import precision_notes, set_aside_row_numbers, set_aside_target
+from pgknn.tables.doubts import precision_notes, set_aside_target
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
-from pgknn.tables.labels import lookalike_notes
+from pgknn.tables.labels import lookalike_notes, refuse_lists
 from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.names import check_names, check_width, find, folded, free_name, resolve, resolve_all
 from pgknn.tables.sheet import Sheet, empty, is_name
@@ -90,11 +90,9 @@ def read_training(
         arrays = {column: sheet.stow(read(column)) for column in order}
         arrays = with_gaps_as_in_numbers({each: cells[each] for each in cells if each != id}, arrays)
         notes = sheet.origin.notes
-        if chosen is None:
-            if target is not None and target not in sheet.names:
-                excluded += set_aside_target({each: arrays[each] for each in used}, arrays[target], notes)
-                used = [each for each in used if each not in excluded]
-            excluded += set_aside_row_numbers({each: arrays[each] for each in used}, notes)
+        if chosen is None and target is not None and target not in sheet.names:
+            excluded += set_aside_target({each: arrays[each] for each in used}, arrays[target], notes)
+            used = [each for each in used if each not in excluded]
         notes += precision_notes({each: arrays[each] for each in used if each not in classes})
         if target is not None:
             notes += lookalike_notes(arrays[target])
@@ -225,11 +223,12 @@ def _check_parts(
 
 
 def _read_target(cells: Cells, task: str | None) -> pa.Array:
+    refuse_lists(cells)
     if task == "regression":
         values = infer(as_written(cells), "target")
     else:
         is_text = cells.spelling != "written" and cells.values.type == pa.string()
         values = infer(cells, "label" if task == "classification" or is_text else "target")
     if pa.types.is_fixed_size_list(values.type):
-        raise InputError(f"The target {cells.name!r} holds lists. Give one label or number for each row.")
+        refuse_lists(cells.holding(values))
     return values

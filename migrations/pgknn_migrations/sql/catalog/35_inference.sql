@@ -43,7 +43,12 @@ BEGIN
             HINT = 'Give a target for classification or regression, and none for a search.';
     ELSIF target IS NULL THEN
         RETURN 'search';
-    ELSIF target ->> 'kind' IN ('vector', 'other') OR (task = 'regression' AND target ->> 'kind' <> 'number') THEN
+    ELSIF target ->> 'kind' = 'vector' OR target ->> 'base_type' ~ '^(_|jsonb?$|hstore$)' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s holds %s values, which cannot be labels: a row has one label, not a list or an object.',
+                             subject, target ->> 'sql_type'),
+            HINT = 'Select one of its values, or make a dataset for each label with a target of true or false.';
+    ELSIF target ->> 'kind' = 'other' OR (task = 'regression' AND target ->> 'kind' <> 'number') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('%s holds %s values, which %s.', subject, target ->> 'sql_type',
                              CASE task WHEN 'regression' THEN 'cannot be averaged' ELSE 'cannot be labels' END),
@@ -59,20 +64,32 @@ BEGIN
     RETURN task;
 END $$;
 
--- Whether nine in ten of a text column's values are distinct, as names and free text are.
-CREATE OR REPLACE FUNCTION knn._is_nearly_unique(col jsonb, source text, rows bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+-- Whether most of a column's values are in one row only, as names and free text are, and average so many words.
+-- A few rows may all differ by chance: under five, the values must be long or the column be called a name.
+CREATE OR REPLACE FUNCTION knn._is_nearly_unique(col jsonb, source text, rows bigint, least_words float8) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     tally text := format('SELECT count(*), coalesce(sum(times), 0) FROM (
                               SELECT count(*) AS times FROM (SELECT %s::text COLLATE "C" AS value FROM %s r LIMIT $1) given
                               WHERE value IS NOT NULL GROUP BY value) seen', knn._field(col), source);
+    words float8;
     kinds bigint;
     present bigint;
 BEGIN
+    -- A number is no word. Thai, Chinese and Japanese have no spaces, so two of their letters count as a word.
+    EXECUTE format($f$SELECT avg(regexp_count(value, '[\u0e00-\u0e7f\u3040-\u9fff]{1,2}|[^\s\d\u0e00-\u0e7f\u3040-\u9fff][^\s\u0e00-\u0e7f\u3040-\u9fff]*')) FROM (
+                          SELECT left(%1$s::text, 100) COLLATE "C" AS value FROM %2$s r WHERE %1$s IS NOT NULL LIMIT 100) given$f$,
+                   knn._field(col), source) INTO words;
+    IF words IS NULL OR words < least_words THEN
+        RETURN false;
+    END IF;
     EXECUTE tally INTO kinds, present USING rows / 8;  -- enough to rule out most categories
-    IF present - kinds <= 0.1 * rows THEN
+    IF present - kinds <= 0.1 * rows OR words >= 4 THEN
         EXECUTE tally INTO kinds, present USING rows;
     END IF;
-    RETURN kinds >= 45 AND kinds >= 0.9 * present;
+    RETURN (words >= 4 AND kinds >= greatest(45, 0.5 * present)) OR (kinds >= 0.9 * present AND kinds >= least(45, greatest(rows / 2, CASE
+        WHEN col ->> 'base_type' = 'enum' OR col ->> 'type' <> 'text' THEN 45  -- declared to be codes
+        WHEN words >= 4 OR col ->> 'name' ~* '^((full|first|last|sur|user)[_ ]?)?name$|^e-?mail$' THEN 2 ELSE 5 END)));
 END $$;
 
 -- Why a column is not compared and what to do, if it holds arrays that float32 would damage.
@@ -117,54 +134,82 @@ BEGIN
     END IF;
 END $$;
 
--- The features, in column order, that follow from the description's options and the rows.
+-- The features, in column order, that follow from the description's options and the rows. Those that a dataset has
+-- already are not judged again.
 CREATE OR REPLACE FUNCTION knn._choose_features(description jsonb, source text, rows bigint DEFAULT NULL,
                                      OUT features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
+    names text[] := knn._column_names(description -> 'columns');
     asked text[] := knn._names(description #> '{options,features}');
     excluded text[] := coalesce(knn._names(description #> '{options,exclude}'), '{}');
     categorical text[] := coalesce(knn._names(description #> '{options,categorical}'), '{}');
+    late text[] := knn._names(description #> '{options,latecomers}');
+    -- A refresh drafts a description with no features, and lists all other columns as latecomers.
+    kept text[] := coalesce(nullif(knn._names(description -> 'features'), '{}'),
+                            knn._names(to_jsonb(names) - late - excluded), '{}');
+    keys text[];
     free_text text[];
     others text[];
     latecomers text[];
     col jsonb;
     name text;
 BEGIN
-    PERFORM knn._check_features(description, asked);
-    PERFORM knn._require_known(dataset, 'column to exclude', excluded, knn._column_names(description -> 'columns'));
+    PERFORM knn._check_features(description, coalesce(asked, knn._names(to_jsonb(kept) - excluded)));
+    PERFORM knn._require_known(dataset, 'column to exclude', excluded, names);
     features := '{}';
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
         name := col ->> 'name';
         CONTINUE WHEN name = ANY (excluded) OR name <> ALL (asked) OR col -> 'name' IN (description -> 'id', description -> 'target');
-        IF col ? 'too_precise' THEN
+        IF name = ANY (kept) THEN
+            features := features || name;
+            CONTINUE;
+        ELSIF col ? 'too_precise' THEN
             notes := notes || knn._precision_note(col);
             CONTINUE;
         ELSIF col ->> 'kind' = 'other' THEN
             others := others || name;
             CONTINUE;
-        ELSIF asked IS NULL AND col ->> 'type' = 'text' AND name <> ALL (categorical) THEN
+        ELSIF asked IS NULL AND description #> '{options,keys}' ? name THEN
+            keys := keys || name;
+            CONTINUE;
+        ELSIF (col ->> 'type' = 'text' OR description #> '{options,codes}' ? name) AND name <> ALL (categorical) THEN
             IF rows IS NULL THEN
                 EXECUTE 'SELECT count(*) FROM ' || source INTO rows;
             END IF;
-            IF rows >= 50 AND knn._is_nearly_unique(col, source, rows) THEN
+            -- Two words, as in a name, may be asked for beside other features.
+            IF knn._is_nearly_unique(col, source, rows, CASE WHEN asked IS NULL THEN 0 WHEN asked = ARRAY[name] THEN 1.5 ELSE 2.5 END) THEN
                 free_text := free_text || name;
                 CONTINUE;
             END IF;
         END IF;
-        IF asked IS NULL AND description #> '{options,latecomers}' ? name THEN
+        IF asked IS NULL AND name = ANY (late) THEN
             latecomers := latecomers || name;
         ELSE
             features := features || name;
         END IF;
     END LOOP;
 
+    IF asked IS NOT NULL AND free_text IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" cannot compare the free text in %s: as categories, nearly all its values differ, '
+                             'so no row would be nearer than another.', dataset, knn._quoted_list(free_text)),
+            HINT = 'Text needs embedding first: turn it into vectors, and store those as a column. To match whole values '
+                   'all the same, name the column in categorical when you create the dataset.';
+    ELSIF features || kept = '{}' AND num_nonnulls(free_text, others, latecomers, notes) = 0 THEN
+        -- Keys are features when there could be no other, as the year is in a table of yearly figures.
+        features := knn._names(coalesce(to_jsonb(keys), '[]') - ARRAY(
+            SELECT each ->> 'name' FROM jsonb_array_elements(description -> 'columns') each
+            WHERE cardinality(keys) = 1 AND each ->> 'kind' = 'category'));
+        keys := CASE features WHEN '{}' THEN keys END;
+    END IF;
     notes := notes || array_remove(ARRAY[
-        'A refresh adds no features, so these columns are stored but not used: ' || knn._quoted_list(latecomers)
+        'A refresh or an exclude adds no features, so these columns are stored but not used: ' || knn._quoted_list(latecomers)
             || '. Name a column in features to use it.',
+        'Keys and row numbers are stored but not used: ' || knn._quoted_list(keys) || '. Name a column in features to use it.',
         'Text that is nearly unique to each row is stored but not used: ' || knn._quoted_list(free_text)
-            || '. Name a column in features or categorical to use it.',
+            || '. Name a column in features to use it, and in categorical too if it is free text.',
         'Columns whose values have no distance are stored but not used: ' || knn._quoted_list(others)
             || '. Cast one to a number, date, text or vector to use it.'], NULL);
     IF features = '{}' AND NOT description -> 'options' ? 'pending' THEN

@@ -72,7 +72,8 @@ BEGIN
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
         'options', options - '{generated_id,notes,statistics,census,source,search_path,session,replace}'::text[]
                            - CASE options -> 'generated_id' WHEN 'true' THEN 'id' ELSE '' END,
-        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) THEN col || '{"kind": "category"}' ELSE col END)
+        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) OR (options -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number')
+                                          THEN col || '{"kind": "category"}' ELSE col END)
                     FROM jsonb_array_elements(columns) col));
 END $$;
 
@@ -156,7 +157,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,session,statistics,census,pending}');
+        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,session,statistics,census,pending,vectors}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND to_regclass(knn._table_name(dataset)) IS NOT NULL THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),
@@ -167,7 +168,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._adopt(name text, staged jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    prepared record := knn._prepare(name, staged, knn._checked_options(name, options));
+    prepared record := knn._prepare(name, staged, knn._with_keys(knn._checked_options(name, options), staged));
     made knn._datasets := prepared.made;
     old knn._datasets;
     lifted regclass;

@@ -1,17 +1,7 @@
 -- Datasets copied from a table or query. The source always runs with the caller's rights.
 
--- The column that is the primary key of the one table that a view reads, if the view uses it.
-CREATE OR REPLACE FUNCTION knn._key_behind(view regclass) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT min(a.attname::text)
-    FROM pg_rewrite rule
-    JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, rule.oid, 'pg_class'::regclass)
-    LEFT JOIN pg_constraint c ON c.conrelid = d.refobjid AND c.contype = 'p' AND c.conkey = ARRAY[d.refobjsubid::int2]
-    LEFT JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = c.conkey[1]
-    WHERE rule.ev_class = view AND d.refobjid <> view HAVING count(DISTINCT d.refobjid) = 1
-$$;
-
--- Copies a query's rows into a scratch table, under stored names. Returns the user's names, and the source's key.
-CREATE OR REPLACE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text, OUT names text[], OUT key text)
+-- Copies a query's rows into a scratch table, under stored names. Returns the user's names, and knn._declared_keys.
+CREATE OR REPLACE FUNCTION knn._copy_query(dataset text, query text, schemas text, scratch text, OUT names text[], OUT keys jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Only a temporary view may read a temporary table.
@@ -32,7 +22,7 @@ BEGIN
             HINT = coalesce(nullif(advice, ''), 'Give a table, a view or one SELECT whose columns have distinct names.');
     END;
     names := knn._layout_of(view::regclass);
-    key := knn._key_behind(view::regclass);
+    keys := knn._declared_keys(view::regclass);
     PERFORM knn._check_column_names(names);
     EXECUTE format('CREATE UNLOGGED TABLE %s (%s) AS TABLE %s', scratch,
                    (SELECT string_agg(quote_ident(knn._stored_name(name, names)), ', ') FROM unnest(names) name), view);
@@ -98,6 +88,7 @@ DECLARE
     asked text[] := knn._names(options -> 'features');
     type record;
     vector record;
+    is_vector boolean;
     is_whole boolean;
 BEGIN
     SELECT t.typname AS name, t.typtype = 'e' AS is_enum, t.oid <> a.atttypid AS is_domain, base INTO type
@@ -116,12 +107,22 @@ BEGIN
         expression := format('nullif(%s, ''NaN'')::%s', expression, col ->> 'sql_type');  -- missing, as in a file
     ELSIF col ->> 'type' = 'vector' THEN
         expression := expression || '::' || knn._sql_type('vector', (col ->> 'dims')::int);
-    ELSIF col ->> 'kind' = 'other' AND coalesce(name <> ALL (knn._names(options -> 'exclude')), true) AND coalesce(
-        name = ANY (asked) AND type.name IN ('vector', 'halfvec', 'sparsevec', 'bit', 'varbit', '_float4', '_float8',
-                                             '_numeric', '_int2', '_int4', '_int8'),
-        -- Lists of integers are as often tags or keys, so they become vectors only when asked for.
-        type.name IN ('vector', 'halfvec', 'sparsevec', 'bit', 'varbit', '_float4', '_float8', '_numeric')
-    ) THEN
+    ELSIF col ->> 'kind' = 'other' AND name <> ALL (knn._names(options -> 'exclude') || knn._names(options -> 'target') || '{}')
+        AND coalesce(name = ANY (asked), true)
+        AND type.name IN ('vector', 'halfvec', 'sparsevec', 'bit', 'varbit', '_float4', '_float8', '_numeric', '_int2', '_int4', '_int8')
+    THEN
+        -- Lists of integers are as often tags or keys. Unasked, they are vectors if every row has one, of one length,
+        -- and the name does not say otherwise. At create options.vectors is true; for a refresh it lists those that were.
+        IF type.name LIKE '\_int_' AND asked IS NULL THEN
+            is_vector := options -> 'vectors' ? name;
+            IF options -> 'vectors' = 'true' AND name !~* '(^|[_ ])(tag|id|key|code|label)s$' THEN
+                EXECUTE format('SELECT min(coalesce(cardinality(%1$s), 0)) = max(cardinality(%1$s)) AND max(cardinality(%1$s)) > 1 FROM %2$s r',
+                               expression, source) INTO is_vector;
+            END IF;
+            IF is_vector IS NOT TRUE THEN
+                RETURN;
+            END IF;
+        END IF;
         vector := knn._as_vector(col, type.name, source::text);
         IF vector.obstacle IS NOT NULL AND asked IS NOT NULL THEN
             RAISE invalid_parameter_value USING
@@ -184,13 +185,15 @@ DECLARE
     selected text[];
     notes jsonb;
     precise text[];
+    vectors text[];
 BEGIN
-    options := knn._choose_id(columns, scratch::regclass, copied.key, options);
+    options := knn._choose_id(columns, scratch::regclass, copied.keys #>> '{primary,0}', options);
     SELECT array_agg(format('%s AS %I', expression, col ->> 'stored')), coalesce(jsonb_agg(note) FILTER (WHERE note IS NOT NULL), '[]'),
-           array_agg(col ->> 'name') FILTER (WHERE too_precise)
-    INTO selected, notes, precise
+           array_agg(col ->> 'name') FILTER (WHERE too_precise),
+           array_agg(col ->> 'name') FILTER (WHERE col ->> 'base_type' LIKE '\_int_' AND expression <> knn._field(col))
+    INTO selected, notes, precise, vectors
     FROM jsonb_array_elements(columns) col, knn._conversion(dataset, col, scratch::regclass, options);
-    options := options || jsonb_build_object('notes', coalesce(options -> 'notes', '[]') || notes);
+    options := options || jsonb_build_object('notes', coalesce(options -> 'notes', '[]') || notes, 'vectors', vectors);
     IF options -> 'generated_id' = 'true' THEN
         selected := format('row_number() OVER () - 1 AS %I', options ->> 'id') || selected;
         names := (options ->> 'id') || names;
@@ -198,7 +201,7 @@ BEGIN
     PERFORM knn._check_column_names(names);
     EXECUTE format('CREATE TABLE %1$s %2$s AS SELECT %3$s FROM %4$s r; DROP TABLE %4$s', knn._table_name(staging),
                    knn._storage(array_to_string(selected, '') LIKE '%.vector(%'), array_to_string(selected, ', '), scratch);
-    staged := jsonb_build_object('table', staging, 'columns', (
+    staged := jsonb_build_object('table', staging, 'keys', copied.keys, 'columns', (
         SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (precise) THEN col || '{"too_precise": true}' ELSE col END)
         FROM jsonb_array_elements(knn._columns_of(knn._table_name(staging)::regclass, names)) col));
 END $$;
@@ -208,7 +211,7 @@ CREATE OR REPLACE FUNCTION knn._create_from_query(name text, query text, options
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     copied record := knn._stage_query(name, knn._checked_options(name, options) || jsonb_build_object(
-        'source', coalesce(query, ''),
+        'source', coalesce(query, ''), 'vectors', true,
         'search_path', (SELECT coalesce(string_agg(quote_ident(schema), ', '), '') FROM unnest(current_schemas(false)) schema)));
 BEGIN
     RETURN knn._adopt(name, copied.staged, copied.options);

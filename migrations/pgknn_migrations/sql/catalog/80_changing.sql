@@ -40,6 +40,8 @@ DECLARE
     options jsonb := (owned.description -> 'options') || changes;
     weights jsonb := owned.description #> '{settings,feature_weights}';
     lifted regclass := knn._lift_policies(owned.relation);
+    unused jsonb := to_jsonb(knn._column_names(owned.description -> 'columns')) - knn._names(owned.description -> 'features')
+                    - coalesce(knn._names(owned.description #> '{options,exclude}'), '{}');
     chosen record;
 BEGIN
     IF options ? 'pending' THEN
@@ -48,11 +50,13 @@ BEGIN
         PERFORM knn._check_apart(owned.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
         IF changes ? 'features' THEN  -- chosen afresh, from all the columns
             options := options - 'latecomers';
+            unused := 'null';
+            owned.description := owned.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
         END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
             to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
         owned.description := jsonb_set(owned.description, '{options}', knn._without_nulls(options));
-        chosen := knn._choose_features(owned.description, knn._table_name(owned.name));
+        chosen := knn._choose_features(jsonb_set(owned.description, '{options,latecomers}', unused), knn._table_name(owned.name));
         owned.description := jsonb_set(owned.description, '{features}', to_jsonb(chosen.features));
         owned.origin := jsonb_set(owned.origin, '{feature_notes}', to_jsonb(chosen.notes));
         IF jsonb_typeof(weights) = 'object' THEN
