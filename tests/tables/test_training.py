@@ -190,10 +190,20 @@ def test_labels_that_look_alike_are_pointed_out():
 
 
 def test_no_rows_keep_their_types_or_are_undecided():
-    typed = train(pd.DataFrame(COLUMNS).iloc[:0], target="ok")
+    typed = train(pd.DataFrame(COLUMNS).astype({"town": "string"}).iloc[:0], target="ok")
     assert (types(typed), typed.undecided) == (types(train(COLUMNS)), False)
     vectors = train(np.empty((0, 4)))
     assert (vectors.columns[1].dims, vectors.undecided) == (4, False)
     for source in ([], "x,y\n", pd.DataFrame(columns=["x", "y"])):
         read = train(source, target="y")
         assert (read.undecided, read.target, read.table.num_rows) == (True, "y", 0)
+
+
+@pytest.mark.parametrize("failure", [pa.ArrowMemoryError, pa.ArrowCapacityError])
+def test_a_failure_of_arrow_itself_is_not_taken_for_a_column_of_mixed_types(failure):
+    class Failing(list):
+        def __arrow_array__(self, type=None):
+            raise failure("no room")
+
+    with pytest.raises(failure):
+        train({"x": [1.0, 2.0], "flag": Failing(["true", "false"])})

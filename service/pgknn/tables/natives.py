@@ -17,7 +17,8 @@ from pgknn.tables.text import trimmed
 from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ, contiguous, is_list
 from pgknn.tables.vectors import as_lists, holds_numbers
 
-UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+# What Arrow raises about the values. A failure of its own, such as a lack of memory, must not decide a type.
+UNCONVERTIBLE = (pa.ArrowNotImplementedError, OverflowError, TypeError, ValueError)
 _SIMPLE = (pa.float64(), pa.int64(), pa.string(), pa.bool_(), pa.null())
 
 
