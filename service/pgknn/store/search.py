@@ -3,22 +3,20 @@
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from psycopg import postgres, sql
+from psycopg import postgres
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-from pgknn.errors import ServerError
 from pgknn.model.schema import Column, Type
-from pgknn.store.catalog import Description, table_of
+from pgknn.store import twin
+from pgknn.store.catalog import Description
 from pgknn.store.server import Connection, Server
 from pgknn.tables.types import arrow_type
 
@@ -51,7 +49,7 @@ def search(
 ) -> pa.Table:
     """Columns query, id, target, distance and count, by query and then as listed.
 
-    `connection` is inside a REPEATABLE READ transaction, whose snapshot any further connections share.
+    `connection` is inside a REPEATABLE READ transaction.
     Voters are rows with a target. Under `ties="share"` they come in groups, with no id.
     With `exact=False` a ready index is used, if there is one.
     """
@@ -90,13 +88,13 @@ def search(
         return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
 
     firsts = range(0, len(queries), size)
-    found = [schema.empty_table()]
-    for first, table in zip(
-        firsts, _spread(server, connection, description["name"], trip, firsts), strict=True
-    ):
-        found.append(table)
-        if progress:
-            progress(min(size, len(queries) - first))
+    count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
+    sources, found = [server.connection] * (count - 1), [schema.empty_table()]
+    with closing(twin.shared(connection, description["name"], trip, firsts, sources)) as tables:
+        for first, table in zip(firsts, tables, strict=True):
+            found.append(table)
+            if progress:
+                progress(min(size, len(queries) - first))
     return pa.concat_tables(found)
 
 
@@ -106,52 +104,6 @@ def _queries_a_trip(description: Description, queries: int, exact: bool) -> int:
         width = sum(column.get("dims") or 0 for column in description["columns"])
         most = min(most, ROWS_SCANNED_A_TRIP // (max(description["fit"]["rows"], 1) * (1 + width // 50)))
     return max(1, min(most, max(32, -(-queries // MAX_CONNECTIONS))))
-
-
-def _spread(
-    server: Server,
-    connection: Connection,
-    dataset: str,
-    trip: Callable[[Connection, int], pa.Table],
-    firsts: range,
-) -> Iterator[pa.Table]:
-    """Each trip's result in order, from several connections that see what `connection` sees."""
-    count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
-    if count <= 1:
-        yield from (trip(connection, first) for first in firsts)
-        return
-    ((snapshot,),) = connection.execute("SELECT pg_export_snapshot()")
-    with ExitStack() as stack:
-        connections = [connection]
-        with suppress(ServerError):  # the search goes on with the connections that it can get
-            while len(connections) < count:
-                connections.append(stack.enter_context(_joining(server, snapshot, dataset)))
-        idle: SimpleQueue[Connection] = SimpleQueue()
-        for each in connections:
-            idle.put(each)
-
-        def borrow(first: int) -> pa.Table:
-            borrowed = idle.get()
-            try:
-                return trip(borrowed, first)
-            finally:
-                idle.put(borrowed)
-
-        try:
-            yield from stack.enter_context(ThreadPoolExecutor(len(connections))).map(borrow, firsts)
-        except BaseException:  # Ctrl-C reaches this thread alone, which would wait for the others
-            for each in connections:
-                each.abandon()
-            raise
-
-
-@contextmanager
-def _joining(server: Server, snapshot: str, dataset: str) -> Iterator[Connection]:
-    """It never waits for the table: whoever is in the queue for it waits for the connection that it joins."""
-    join = sql.SQL("SET TRANSACTION SNAPSHOT {}; LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT")
-    with server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-        connection.execute(join.format(snapshot, table_of(dataset)))
-        yield connection
 
 
 def _json(value: object) -> str:
