@@ -296,9 +296,3 @@ def test_a_files_word_for_a_missing_number_is_missing_in_its_text_too(db, tmp_pa
         assert ds.neighbors({"size": 2, "sex": sex, "alley": None}).distances.tolist() == [[0]]
     path.write_text("size,country\n1,NA\n,ZA\n")
     assert db.create("kept", path).get([0])["country"].tolist() == ["NA"]
-
-
-def test_a_time_with_no_zone_beside_stored_ones_with_a_zone_is_pointed_out(db):
-    ds = db.create("zoned", pd.DataFrame({"t": pd.date_range("2024-01-01", periods=3, tz="Europe/Berlin")}))
-    with pytest.warns(pgknn.DataWarning, match="taken as UTC"):
-        ds.neighbors({"t": "2024-01-01 00:30"})

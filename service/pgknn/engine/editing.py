@@ -80,8 +80,10 @@ def _upsert(
         column = retype.column
         if retype.error and not writes.is_all_null(connection, entry, column.name):
             raise retype.error
-        catalog.call(connection, "_retype", name, column.name, column.type, column.dims)
+        catalog.call(connection, "_retype", name, column.name, column.stored_type, column.dims)
         entry = catalog.describe(connection, name)
+    if given.traits:
+        catalog.call(connection, "_declare", name, dict(given.traits))
     table = spellings.as_stored(connection, entry, given.table)
     kept = given.absent if blanks == "erase" else {**given.absent, **given.blank}
     added = [_write(connection, entry, part, kept) for part in _by_having_features(entry, table, given)]

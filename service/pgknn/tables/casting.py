@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, attempt, filled, matches
-from pgknn.tables.dates import NOT_A_DATE, read_dates
+from pgknn.tables.dates import NOT_A_DATE, read_dates, zone_of
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
 from pgknn.tables.spool import each
@@ -96,12 +96,26 @@ def _as_date(cells: Cells, column: Column) -> pa.Array:
     values = read_dates(cells) if cells.values.type == pa.string() else cells.values
     if not pa.types.is_temporal(values.type):
         cells.refuse(values.is_valid(), NOT_A_DATE)
-    if (column.type == "timestamptz") != bool(getattr(values.type, "tz", None)):
-        cells.note(
-            "has a time zone either here or in the dataset, but not in both. Times without are taken as UTC."
-        )
+    is_zoned = bool(getattr(values.type, "tz", None))
+    if column.type == "timestamptz" and not is_zoned:
+        values = _in_zone(cells, values.cast(TIMESTAMP), column.traits.get("zone"))
+    elif column.type != "timestamptz" and is_zoned and zone_of(cells) != "UTC":
+        problem = "has a time zone, and the column has none. Give the time as the column would hold it."
+        cells.refuse(values.is_valid(), problem)
     moments = values.cast(TIMESTAMP)
     if column.type == "date":
         timed = pc.not_equal(moments, pc.floor_temporal(moments, unit="day"))
         cells.refuse(timed, "has a time of day, but the column holds dates. Give only the date.")
     return moments.cast(arrow_type(column))
+
+
+def _in_zone(cells: Cells, clocks: pa.Array, zone: str | None) -> pa.Array:
+    """Times with no zone as instants, in the zone that their column came in."""
+    advice = "Add its offset, as in 2024-12-31T00:00+09:00, or Z for UTC."
+    if zone is None:
+        cells.refuse(clocks.is_valid(), f"has no time zone, and the column holds instants. {advice}")
+    early, late = (
+        pc.assume_timezone(clocks, zone, ambiguous=end, nonexistent=end) for end in ("earliest", "latest")
+    )
+    cells.refuse(pc.not_equal(early, late), f"comes twice or never in {zone}. {advice}")
+    return early

@@ -14,36 +14,45 @@ from pgknn.tables.natives import jsonable, to_cells
 from pgknn.tables.spool import Values, blocks_of
 from pgknn.tables.text import NESTED, marks
 
+_BITS = {"halffloat": 16, "float": 32}  # by Arrow's names for the types
+
 
 def declared(column: Column, cells: Cells, values: Values, *, compared: bool) -> Column:
     """`column`, read from `cells` as `values`. Lists stay text if they are `compared` as categories."""
     if column.type == "text" and not compared and _is_nested(cells, values):
         return replace(column, kind="other", base_type="jsonb")
-    traits, source = Traits(), cells.source_type
-    if (order := order_of(cells, column)) is not None:
-        traits["order"] = order
+    traits = newly_declared(column, cells)
     if column.type == "timestamptz" and (zone := zone_of(cells)):
         traits["zone"] = zone
-    if column.type == "float" and source is not None and source in (pa.float16(), pa.float32()):
-        traits["bits"] = source.bit_width
     return replace(column, traits=traits)
 
 
-def order_of(cells: Cells, column: Column) -> list[object] | None:
-    """Ordered categories as JSON values. None if they have no order, or only that of their numbers."""
+def newly_declared(column: Column, cells: Cells) -> Traits:
+    """What `cells` add to the traits of a column. Its zone is settled when it is made."""
+    traits, source, known = Traits(), cells.source_type, column.traits.get("order", [])
+    given = [] if column.base_type == "enum" else _order_of(cells, column)
+    if (order := _longer_order(column.name, known, given)) != known:
+        traits["order"] = order
+    if column.type == "float" and "bits" not in column.traits and (bits := _BITS.get(str(source))):
+        traits["bits"] = bits
+    return traits
+
+
+def _order_of(cells: Cells, column: Column) -> list[object]:
+    """Ordered categories as JSON values. Empty if they have no order, or only that of their numbers."""
     orders = [
         cast(to_cells(cells.name, categories, "typed", Origin()), column).drop_null().to_pylist()
         for categories in cells.ranked
     ]
-    if not orders or (column.type != "text" and all(each == sorted(each) for each in orders)):
-        return None
+    if column.type != "text" and all(each == sorted(each) for each in orders):
+        return []
     order: list[object] = []
     for each in orders:
-        order = longer_order(column.name, order, json.loads(json.dumps(each, default=jsonable)))
+        order = _longer_order(column.name, order, json.loads(json.dumps(each, default=jsonable)))
     return order
 
 
-def longer_order(name: str, known: list[object], given: list[object]) -> list[object]:
+def _longer_order(name: str, known: list[object], given: list[object]) -> list[object]:
     """The one of two orders that includes the other."""
     short, long = sorted((given, known), key=len)
     rest = iter(long)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pgknn.errors import InputError
 from pgknn.imports import if_imported
 from pgknn.tables.cells import Cells, Origin, Spelling, attempt
-from pgknn.tables.spool import Long, each, stowed
+from pgknn.tables.spool import Long, blocks_of, each, stowed
 from pgknn.tables.text import trimmed
 from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ, contiguous, is_list
 from pgknn.tables.vectors import as_lists, holds_numbers
@@ -29,9 +29,13 @@ def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cell
         raise
     except UNCONVERTIBLE:
         array, spelling = spelled_out(name, values), "written"
+    ranked: tuple[pa.Array, ...] = ()
     if categorical := pa.types.is_dictionary(array.type):
+        if array.type.ordered:
+            chunks = getattr(values, "chunks", None) or (block for _, block in blocks_of(array))
+            ranked = tuple(chunk.dictionary for chunk in chunks)
         array, spelling = each(pa.DictionaryArray.dictionary_decode, array), "typed"
-    cells = Cells(name, array, spelling, origin, categorical)
+    cells = Cells(name, array, spelling, origin, categorical, array.type, ranked)
     if array.type not in _SIMPLE:
         cells = _simplified(cells.loaded())
     return cells.holding(stowed(cells.values, values)) if isinstance(values, Long) else cells
@@ -64,8 +68,8 @@ def to_arrow(values: Any) -> pa.Array:
     array = contiguous(pa.array(values, from_pandas=True))
     if pa.types.is_temporal(array.type) and getattr(dtype, "kind", "O") == "O":
         moments = (value for value in values if isinstance(value, date) and value == value)  # NaT is unequal
-        if len({(isinstance(each, datetime), getattr(each, "tzinfo", None) is None) for each in moments}) > 1:
-            raise TypeError("Arrow would drop the times or zones that the first value lacks")
+        if len({(isinstance(each, datetime), str(getattr(each, "tzinfo", None))) for each in moments}) > 1:
+            raise TypeError("Arrow would give every value the type and zone of the first")
     return array
 
 

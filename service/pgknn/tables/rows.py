@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.errors import InputError, unknown
-from pgknn.model.schema import Column, Schema
+from pgknn.model.schema import Column, Schema, Traits
 from pgknn.tables.casting import cast, exactly
 from pgknn.tables.cells import Cells, Origin, about, attempt, naming
+from pgknn.tables.declared import declared, newly_declared
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
@@ -47,6 +48,7 @@ class Writes:
     # Of rows with ids, for each column that has any: those that omit it, and those whose cell is blank.
     absent: Mapping[str, pa.Array] = field(default_factory=dict)
     blank: Mapping[str, pa.Array] = field(default_factory=dict)
+    traits: Mapping[str, Traits] = field(default_factory=dict)  # that the rows declare, and columns lack
 
 
 def read_queries(
@@ -153,7 +155,7 @@ def read_writes(
                 f"The rows lack the id column {schema.id!r}. Its ids are your own, so give one a row."
             )
 
-        arrays, retyped = {}, []
+        arrays, retyped, traits = {}, [], {}
         for column in (column for column in schema.columns if column.name in given):
             cells = given[column.name]
             if column.name == schema.id:
@@ -163,9 +165,15 @@ def read_writes(
             arrays[column.name] = sheet.stow(values)
             if (arrow := values.type) != arrow_type(column):
                 needed = replace(column_of(column.name, arrow), stored=column.stored)
+                compared = column.name in (schema.target, *schema.features)
+                needed = declared(needed, cells, values, compared=compared) if error else needed
                 retyped.append(Retype(needed, error and naming(schema.name, error)))
+                if error and needed.traits:
+                    traits[column.name] = needed.traits
+            elif news := newly_declared(column, cells):
+                traits[column.name] = news
         arrays = with_gaps_as_in_numbers({name: given[name] for name in given if name != schema.id}, arrays)
-        writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes))
+        writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), traits=traits)
         if schema.id not in arrays:
             return writes
         # By the cells' own names, since target= may name a column that the dataset calls otherwise.

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, about
+from pgknn.tables.declared import declared
 from pgknn.tables.doubts import precision_notes, set_aside_target
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
@@ -101,9 +102,15 @@ def read_training(
         for column in untyped:  # integer is the type that a later write widens most easily
             blank = pa.nulls(sheet.rows, pa.string() if column in classes else pa.int64())
             arrays[column] = sheet.stow(blank)
+
+        def described(name: str) -> Column:
+            column = _described(name, arrays[name], name in classes)
+            compared = name in (id, target, *classes, *(chosen or ()))
+            return declared(column, cells[name], arrays[name], compared=compared) if name in cells else column
+
         return Training(
             table=table_of(arrays),
-            columns=tuple(_described(key, values, key in classes) for key, values in arrays.items()),
+            columns=tuple(map(described, arrays)),
             id=id,
             generated_id=generated,
             target=target,

@@ -8,7 +8,7 @@ BEGIN
     RETURN QUERY WITH tokens AS (
         SELECT token, sum(CASE token[4] WHEN '{' THEN 1 WHEN '}' THEN -1 END) OVER (ORDER BY turn) AS depth
         FROM pg_rewrite rule, regexp_matches(
-            rule.ev_action::text, '\\.|:resno (\d+) :resname (?:\\.|\S)+ :ressortgroupref \d+ :resorigtbl (\d+) :resorigcol (\d+)|([{}])', 'g'
+            rule.ev_action::text, E'\\\\.|:resno (\\d+) :resname (?:\\\\.|\\S)+ :ressortgroupref \\d+ :resorigtbl (\\d+) :resorigcol (\\d+)|([{}])', 'g'
         ) WITH ORDINALITY found (token, turn)
         WHERE rule.ev_class = view AND rule.ev_type = '1'
     ), own (place, relation, attribute) AS (
@@ -81,8 +81,8 @@ BEGIN
             staged #> '{keys,composite}' ? name AS is_part, staged #> '{keys,foreign}' ? name AS is_foreign,
             staged #> '{keys,unique}' ? name AND each ->> 'type' IN ('integer', 'text') AS is_unique,
             each ->> 'kind' = 'number' AND name ~ '(^|[_ .-])[Ii][Dd]$|[a-z]I[Dd]$' AS is_named_id,
-            each ->> 'type' = 'integer' AND regexp_replace(lower(name), '[\s_]|\.+$', '', 'g') ~
-                '^(|unnamed:\d+|\.\.\.1|#|no|nr|num|order|index|idx|level0|obs|sr?\.?no|serial(no|number)?|(row|line|record)(id|no|nr|num|number|names?)?)$'
+            each ->> 'type' = 'integer' AND regexp_replace(lower(name), E'[\\s_]|\\.+$', '', 'g') ~
+                E'^(|unnamed:\\d+|\\.\\.\\.1|#|no|nr|num|order|index|idx|level0|obs|sr?\\.?no|serial(no|number)?|(row|line|record)(id|no|nr|num|number|names?)?)$'
                 AS is_named_counter
         FROM jsonb_array_elements(columns) each, jsonb_extract_path_text(each, 'name') name
     LOOP

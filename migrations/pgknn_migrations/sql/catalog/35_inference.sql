@@ -77,7 +77,7 @@ DECLARE
     present bigint;
 BEGIN
     -- A number is no word. Thai, Chinese and Japanese have no spaces, so two of their letters count as a word.
-    EXECUTE format($f$SELECT avg(regexp_count(value, '[\u0e00-\u0e7f\u3040-\u9fff]{1,2}|[^\s\d\u0e00-\u0e7f\u3040-\u9fff][^\s\u0e00-\u0e7f\u3040-\u9fff]*')) FROM (
+    EXECUTE format($f$SELECT avg(regexp_count(value, E'[\\u0e00-\\u0e7f\\u3040-\\u9fff]{1,2}|[^\\s\\d\\u0e00-\\u0e7f\\u3040-\\u9fff][^\\s\\u0e00-\\u0e7f\\u3040-\\u9fff]*')) FROM (
                           SELECT left(%1$s::text, 100) COLLATE "C" AS value FROM %2$s r WHERE %1$s IS NOT NULL LIMIT 100) given$f$,
                    knn._field(col), source) INTO words;
     IF words IS NULL OR words < least_words THEN

@@ -12,7 +12,7 @@ BEGIN
     PERFORM set_config('search_path', schemas, true);
     BEGIN
         -- A view tells the columns without running the query, may call one xmin, and cannot write.
-        EXECUTE format(E'CREATE VIEW %s AS SELECT * FROM (%s\n) source', view, regexp_replace(query, '[;\s]+$', ''));
+        EXECUTE format(E'CREATE VIEW %s AS SELECT * FROM (%s\n) source', view, regexp_replace(query, E'[;\\s]+$', ''));
     EXCEPTION WHEN insufficient_privilege THEN
         RAISE;
     WHEN syntax_error_or_access_rule_violation OR invalid_schema_name THEN
@@ -113,7 +113,7 @@ BEGIN
     THEN
         -- Lists of integers are as often tags or keys. Unasked, they are vectors if every row has one, of one length,
         -- and the name does not say otherwise. At create options.vectors is true; for a refresh it lists those that were.
-        IF type.name LIKE '\_int_' AND asked IS NULL THEN
+        IF type.name LIKE E'\\_int_' AND asked IS NULL THEN
             is_vector := options -> 'vectors' ? name;
             IF options -> 'vectors' = 'true' AND name !~* '(^|[_ ])(tag|id|key|code|label)s$' THEN
                 EXECUTE format('SELECT min(coalesce(cardinality(%1$s), 0)) = max(cardinality(%1$s)) AND max(cardinality(%1$s)) > 1 FROM %2$s r',
@@ -173,12 +173,23 @@ BEGIN
         WHERE name <> ALL (taken) ORDER BY tries LIMIT 1));
 END $$;
 
+-- Changes settings for the rest of the transaction, and returns what they were.
+CREATE OR REPLACE FUNCTION knn._swap_session(session jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    names text[] := '{TimeZone,DateStyle,IntervalStyle}';
+    was jsonb := (SELECT jsonb_object_agg(name, current_setting(name)) FROM unnest(names) name);
+BEGIN
+    PERFORM set_config(name, session ->> name, true) FROM unnest(names) name WHERE session ? name;
+    RETURN was;
+END $$;
+
 -- Stages the rows of options.source. Returns what knn._adopt takes. A parallel scan would shuffle generated ids.
 CREATE OR REPLACE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb)
 LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 SET synchronize_seqscans = off AS $$
 DECLARE
     scratch text := knn._table_name(knn._staging_name());
     staging text := knn._staging_name();
+    session jsonb := knn._swap_session(options -> 'session');
     copied record := knn._copy_query(dataset, options ->> 'source', options ->> 'search_path', scratch);
     names text[] := copied.names;
     columns jsonb := knn._columns_of(scratch::regclass, names);
@@ -187,10 +198,11 @@ DECLARE
     precise text[];
     vectors text[];
 BEGIN
+    PERFORM knn._swap_session(session);
     options := knn._choose_id(columns, scratch::regclass, copied.keys #>> '{primary,0}', options);
     SELECT array_agg(format('%s AS %I', expression, col ->> 'stored')), coalesce(jsonb_agg(note) FILTER (WHERE note IS NOT NULL), '[]'),
            array_agg(col ->> 'name') FILTER (WHERE too_precise),
-           array_agg(col ->> 'name') FILTER (WHERE col ->> 'base_type' LIKE '\_int_' AND expression <> knn._field(col))
+           array_agg(col ->> 'name') FILTER (WHERE col ->> 'base_type' LIKE E'\\_int_' AND expression <> knn._field(col))
     INTO selected, notes, precise, vectors
     FROM jsonb_array_elements(columns) col, knn._conversion(dataset, col, scratch::regclass, options);
     options := options || jsonb_build_object('notes', coalesce(options -> 'notes', '[]') || notes, 'vectors', vectors);
@@ -206,12 +218,12 @@ BEGIN
         FROM jsonb_array_elements(knn._columns_of(knn._table_name(staging)::regclass, names)) col));
 END $$;
 
--- The schemas that the query's names are looked up in are kept, so that a refresh from any session reads the same tables.
+-- The search path and the settings for times are kept, so that a refresh from any session means the same by the query.
 CREATE OR REPLACE FUNCTION knn._create_from_query(name text, query text, options jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     copied record := knn._stage_query(name, knn._checked_options(name, options) || jsonb_build_object(
-        'source', coalesce(query, ''), 'vectors', true,
+        'source', coalesce(query, ''), 'session', knn._swap_session('{}'), 'vectors', true,
         'search_path', (SELECT coalesce(string_agg(quote_ident(schema), ', '), '') FROM unnest(current_schemas(false)) schema)));
 BEGIN
     RETURN knn._adopt(name, copied.staged, copied.options);

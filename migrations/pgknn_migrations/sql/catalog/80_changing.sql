@@ -162,3 +162,11 @@ BEGIN
             knn._revise(owned, revised, stale => CASE WHEN widens THEN '{}' ELSE ARRAY[column_name] END),
             knn._force_policies(lifted), knn._log_reload(owned.uuid);
 END $$;
+
+-- Adds to the descriptions of columns what written rows declare, such as an order of categories. For a role that does not
+-- own the dataset it does nothing.
+CREATE OR REPLACE FUNCTION knn._declare(name text, traits jsonb) RETURNS void LANGUAGE sql AS $$
+    UPDATE knn._datasets d SET revision = revision + 1, description = jsonb_set(description, '{columns}', (
+        SELECT jsonb_agg(col || coalesce(traits -> (col ->> 'name'), '{}')) FROM jsonb_array_elements(description -> 'columns') col))
+    WHERE d.name = _declare.name
+$$;

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION knn._vector_text(value jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN jsonb_typeof(value) <> 'string' THEN value #>> '{}'
             WHEN value #>> '{}' ~ '^[01]+$' THEN '[' || array_to_string(string_to_array(value #>> '{}', NULL), ',') || ']'
-            WHEN value #>> '{}' ~ '/\d+$' THEN (value #>> '{}')::@vector@.sparsevec::@vector@.vector::text
+            WHEN value #>> '{}' ~ E'/\\d+$' THEN (value #>> '{}')::@vector@.sparsevec::@vector@.vector::text
             ELSE translate(value #>> '{}', '{}', '[]') END;
 
 -- Any form of query as an object. An array is matched by position, and a string holds a literal.
@@ -17,8 +17,8 @@ BEGIN
     IF jsonb_typeof(query) = 'string' THEN
         literal := query #>> '{}';
         BEGIN
-            query := CASE WHEN literal ~ '^([01]+|\{.*\}/\d+)$' AND cardinality(space.vectors) = 1 THEN knn._vector_text(query)::jsonb
-                          WHEN literal ~ '^\s*\{\s*[^\s"}]' THEN to_jsonb(literal::float8[]) ELSE literal::jsonb END;
+            query := CASE WHEN literal ~ E'^([01]+|\\{.*\\}/\\d+)$' AND cardinality(space.vectors) = 1 THEN knn._vector_text(query)::jsonb
+                          WHEN literal ~ E'^\\s*\\{\\s*[^\\s"}]' THEN to_jsonb(literal::float8[]) ELSE literal::jsonb END;
         EXCEPTION WHEN data_exception THEN
             NULL;  -- still a string, and so refused below
         END;
@@ -147,7 +147,7 @@ BEGIN
        AND cardinality(space.features) = 1 AND cardinality(space.vectors) = 1 THEN  -- spare it the trip through JSON
         RETURN ROW('{}'::float8[], ARRAY[knn._query_vector(space.dataset, space.features[1], query)], '{}'::text[]);
     END IF;
-    RETURN knn._point_from(space, knn._query_object(space, to_jsonb(query)), NULL);
+    RETURN knn._point_from(space, knn._query_object(space, knn._as_json(query)), NULL);
 END $$;
 
 -- SQL for a stored row's numbers, vectors and categories, as three arrays.

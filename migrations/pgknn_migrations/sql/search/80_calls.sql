@@ -72,7 +72,8 @@ BEGIN
             objects := objects || array_to_string(pairs, ', ');
             pairs := '{}';
         END IF;
-        pairs := pairs || format('%L, %I', col ->> 'name', col ->> 'stored');
+        pairs := pairs || format(CASE WHEN col ->> 'type' = 'timestamptz' OR col ->> 'kind' = 'other'
+                                      THEN '%L, knn._as_json(%I)' ELSE '%L, %I' END, col ->> 'name', col ->> 'stored');
     END LOOP;
     RETURN format('jsonb_build_object(%s)',
                   array_to_string(objects || array_to_string(pairs, ', '), ') || jsonb_build_object('));
