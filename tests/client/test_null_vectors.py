@@ -40,8 +40,9 @@ def test_every_kind_of_rows_in_memory_is_refused(lone):
     ]:
         with pytest.raises(pgknn.InputError, match=r"[Rr]ow 1 \(counting from 0\)"):
             lone.predict(rows)
-    with pytest.raises(pgknn.InputError, match="row 0"):
-        lone.predict({"e": None})
+    for rows in [{"e": None}, ASKED[::-1], pd.Series([np.nan, ASKED[0]]), pl.Series(ASKED[::-1])]:
+        with pytest.raises(pgknn.InputError, match=r"row 0.* is no vector"):
+            lone.predict(rows)
 
 
 def test_a_file_is_refused(lone, tmp_path):

@@ -13,6 +13,7 @@ from pgknn.errors import InputError
 from pgknn.imports import if_imported
 from pgknn.model.schema import Schema
 from pgknn.tables.names import find, numbered
+from pgknn.tables.natives import is_missing
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.types import MAX_COLUMNS
 
@@ -162,7 +163,7 @@ def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Sh
         return _from_records(items)
     if not is_listed(items[0]):
         if _is_one_row(schema) and not all(
-            _spells_vector(item, schema) for item in items if item is not None
+            _spells_vector(item, schema) for item in items if not is_missing(item)
         ):
             return _from_rows([items])
         return Sheet(["1"], [items], len(items), positional=True)
@@ -187,7 +188,9 @@ def _spells_vector(value: object, schema: Schema | None) -> bool:
     if schema is None or [column.kind for column in schema.feature_columns] != ["vector"]:
         return False
     pattern = rf"[\[{{].*|[01]{{{schema.feature_columns[0].dims}}}"
-    return hasattr(value, "to_text") or (isinstance(value, str) and bool(re.fullmatch(pattern, value)))
+    if isinstance(value, str):
+        return bool(re.fullmatch(pattern, value))
+    return is_listed(value) or hasattr(value, "to_text")
 
 
 def _from_rows(rows: list[Any]) -> Sheet:
