@@ -279,18 +279,11 @@ def test_a_row_needs_an_id_when_ids_are_the_users_own(birds):
         birds.upsert({"mass": 1, "isle": "Dream"})
 
 
-def test_a_category_spelled_another_way_is_pointed_out(birds):
-    for _ in ("cold", "warm", "warmer"):
-        with pytest.warns(pgknn.DataWarning, match="'dream ' is not 'Dream'"):
-            birds.predict({"mass": 1, "isle": "dream "})
-    with pytest.warns(pgknn.DataWarning, match="'DREAM' is not 'Dream'"):
-        birds.upsert({"id": 1, "mass": 1, "isle": "DREAM"})
-
-
 def test_a_files_word_for_a_missing_number_is_missing_in_its_text_too(db, tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("size,sex,alley\n1,f,NA\nNA,NA,\n3,m,paved\n")
-    ds = db.create("gaps", path, k=1)
+    with pytest.warns(pgknn.DataWarning, match="one missing value, in 'alley'"):
+        ds = db.create("gaps", path, k=1)
     assert ds.get([0, 1, 2]).isna().to_numpy()[:, 1:].tolist() == [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
     for sex in (None, "NA"):
         assert ds.neighbors({"size": 2, "sex": sex, "alley": None}).distances.tolist() == [[0]]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.model.layout import Layout
-from pgknn.model.schema import Column
+from pgknn.model.schema import NA_WORDS, Column
 from pgknn.search.points import Floats, Points
 
 UNSEEN = -1
@@ -29,7 +29,7 @@ class Codebook:
             numbers[:, axis] = as_numbers(table[column.name])
         codes = np.empty((len(table), len(layout.categories)), np.int32)
         for axis, column in enumerate(layout.categories):
-            codes[:, axis] = self._encode(self._codes[column.name], table[column.name], learn)
+            codes[:, axis] = self._encode(column, table[column.name], learn)
         blocks = [as_matrix(column, table[column.name]) for column in layout.vectors]
         vectors = (
             blocks[0] if len(blocks) == 1 else np.hstack([np.empty((len(table), 0), np.float32), *blocks])
@@ -40,13 +40,15 @@ class Codebook:
         """The code of a category, or of the missing value, that some row has had."""
         return self._codes[feature].get(value)
 
-    @staticmethod
-    def _encode(codes: dict[object, int], values: pa.ChunkedArray, learn: bool) -> Any:
+    def _encode(self, column: Column, values: pa.ChunkedArray, learn: bool) -> Any:
         if len(values) <= 16:  # too few to be worth finding the distinct ones
             distinct, places = values.to_pylist(), slice(None)
         else:
             encoded = pc.dictionary_encode(values.combine_chunks(), null_encoding="encode")
             distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        if "na_is_missing" in column.traits:
+            distinct = [None if each in NA_WORDS else each for each in distinct]
+        codes = self._codes[column.name]
         found = [
             codes.setdefault(each, len(codes)) if learn else codes.get(each, UNSEEN) for each in distinct
         ]

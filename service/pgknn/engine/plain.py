@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pgknn.engine.codebook import Codebook
 from pgknn.model.layout import Layout
-from pgknn.model.schema import MAX_MAGNITUDE, Column
+from pgknn.model.schema import MAX_MAGNITUDE, NA_WORDS, Column
 from pgknn.search.points import Points
 from pgknn.tables.memory import few_records
 from pgknn.tables.vectors import damaged
@@ -59,6 +59,8 @@ def _from_scalars(layout: Layout, codebook: Codebook, records: list[dict[str, An
 
 
 def _code(codebook: Codebook, column: Column, value: object) -> int | None:
+    if "na_is_missing" in column.traits and type(value) is str and value in NA_WORDS:
+        value = None
     if type(value) is CATEGORIES.get(column.type):  # to a dict, True and 1 are one key
         return codebook.known(column.name, value)
     is_missing = value is None or (type(value) is float and math.isnan(value))

@@ -64,7 +64,9 @@ class Source:
                 raise InputError(f"{error} For the stored row with that id, call {call}.") from None
             self._read = view.schema, replace(queries, table=_as_stored(queries.table, view.schema))
             point_out(queries.notes)
-        table = with_stored_categories(self._read[1].table, view.entry, partial(_looks, view), asking=True)
+        table = with_stored_categories(
+            self._read[1].table, view.entry, partial(_looks, view), lambda: view.connection, asking=True
+        )
         self._read = view.schema, replace(self._read[1], table=table)
         return self._read[1]
 

@@ -3,17 +3,20 @@
 from collections.abc import Callable
 
 from pgknn.errors import point_out
-from pgknn.model.schema import Column
-from pgknn.store import rows
+from pgknn.model.schema import NA_WORDS, Column
+from pgknn.store import rows, samples
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
-from pgknn.tables.categories import Category, Looks, by_look, match_categories, respellable
+from pgknn.tables.categories import Category, Looks, by_look, is_unusual, match_categories, resembled
 from pgknn.tables.labels import match_labels
 from pgknn.tables.long_table import Table, with_columns
 
 FEW = 10
 MOST_ROWS_LISTED = 100_000
-"""Beyond this, listing a column's categories costs too much to do for a mere warning, or for every write."""
+"""Beyond this, listing a column's categories costs too much to do for every new value."""
+ROWS_SAMPLED = 20_000
+MOST_SAMPLES = 256
+_samples: dict[tuple[str, str], Looks] = {}  # by the dataset's uuid and the column
 
 
 class Spellings:
@@ -29,14 +32,14 @@ class Spellings:
             labels = table[target.name]
             stored = self._stored(connection, entry, target, labels.unique().drop_null().to_pylist())
             if stored is not None:
-                labels, notes = match_labels(labels, stored - {None}, dataset=schema.name)
+                labels, notes = match_labels(labels, stored - {None}, dataset=schema.name, written=target)
                 point_out(notes)
                 table = with_columns(table, {target.name: labels})
 
         def looks(column: Column, given: list[Category]) -> Looks:
             return by_look(self._stored(connection, entry, column, given) or ())
 
-        return with_stored_categories(table, entry, looks, asking=False)
+        return with_stored_categories(table, entry, looks, lambda: connection, asking=False)
 
     def _stored(
         self, connection: Connection, entry: Entry, column: Column, given: list[Category]
@@ -58,19 +61,41 @@ def _is_large(entry: Entry) -> bool:
 
 
 def with_stored_categories(
-    table: Table, entry: Entry, looks: Callable[[Column, list[Category]], Looks], *, asking: bool
+    table: Table,
+    entry: Entry,
+    looks: Callable[[Column, list[Category]], Looks],
+    connect: Callable[[], Connection],
+    *,
+    asking: bool,
 ) -> Table:
     """`looks` gives a column's stored categories, or none if all those asked about are stored."""
-    is_large, names = _is_large(entry), set(table.column_names)
+    names = set(table.column_names)
     for column in entry.layout.categories:
         name = column.name
         if column.type == "text" and name in names:
             values = table[name]
-            if given := (respellable(values.unique()) if is_large else values.unique()).to_pylist():
-                text, notes = match_categories(name, values, given, looks(column, given), asking=asking)
+            given = values.unique().to_pylist()
+            if "na_is_missing" in column.traits:
+                given = [each for each in given if each is not None and each not in NA_WORDS]
+            if given and _is_large(entry):
+                sample = _sample(connect, entry, column)
+                given = [each for each in given if is_unusual(each) or resembled(each, sample)]
+            if given:
+                text, notes = match_categories(column, values, given, looks(column, given), asking=asking)
                 point_out(notes)
                 table = table if text is values else with_columns(table, {name: text})
     return table
+
+
+def _sample(connect: Callable[[], Connection], entry: Entry, column: Column) -> Looks:
+    """The commoner categories of a large dataset, read once. They only tell which values to look up."""
+    key = entry.description["uuid"], column.name
+    if (looks := _samples.get(key)) is None:
+        if len(_samples) >= MOST_SAMPLES:
+            _samples.clear()
+        share = min(1, ROWS_SAMPLED / entry.description["fit"]["rows"])
+        looks = _samples[key] = by_look(samples.some_values(connect(), entry, column, share))
+    return looks
 
 
 def are_stored(connection: Connection, entry: Entry, column: Column, given: list[Category]) -> bool:

@@ -9,6 +9,8 @@ Kind = Literal["number", "date", "category", "vector", "other"]
 Task = Literal["classification", "regression", "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
+NA_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N", "None", "")
+"""Text that one reader of a file takes for a missing value and another keeps. It equals knn._na_words."""
 
 
 class Traits(TypedDict, total=False):
@@ -17,6 +19,9 @@ class Traits(TypedDict, total=False):
     order: list[object]  # of its categories, least first
     zone: str  # in which a time that has none is read
     bits: int  # of the floats that it came in, if fewer than 64
+    verbatim: bool  # text named in categorical=, so that case and a final dot always count
+    na_is_missing: bool  # NA_WORDS are compared as the missing category
+    na_labels: list[str]  # those NA_WORDS that are classes of this target
 
 
 @dataclass(frozen=True)

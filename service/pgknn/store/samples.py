@@ -23,3 +23,10 @@ def draw(
     )
     found = connection.execute(query.format(id, entry.table, where, hashed, most))
     return rows.with_ids(connection, entry, columns, [id for (id,) in found.fetchall()])
+
+
+def some_values(connection: Connection, entry: Entry, column: Column, share: float) -> list[str | None]:
+    """The distinct texts of a column on this share of the table's pages."""
+    query = sql.SQL('SELECT DISTINCT {}::text COLLATE "C" FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0)')
+    found = connection.execute(query.format(sql.Identifier(column.stored), entry.table, 100 * share))
+    return [value for (value,) in found.fetchall()]

@@ -9,7 +9,7 @@ from pgknn.tables.dates import NOT_A_DATE, read_dates, zone_of
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
 from pgknn.tables.spool import each
-from pgknn.tables.text import BOOLEAN, read_booleans, read_text, spelled, unmarked
+from pgknn.tables.text import BOOLEAN, NO_LABEL, read_booleans, read_text, spelled, unmarked, words_in
 from pgknn.tables.types import TIMESTAMP, arrow_type, is_list, is_number
 from pgknn.tables.vectors import NOT_A_VECTOR, bracketed, parse_lists, read_vectors
 
@@ -20,7 +20,7 @@ def cast(cells: Cells, column: Column, *, label: bool = False, stored: bool = Fa
     if not filled(cells.values):
         return pa.nulls(len(cells.values), arrow_type(column))
     if column.type == "text":
-        return read_text(_as_text(cells), label=label)
+        return _as_labels(_as_text(cells), column, stored) if label else read_text(_as_text(cells))
     if cells.values.type == pa.string():
         cells = spelled(cells.holding(unmarked(cells.values)))
     elif pa.types.is_floating(cells.values.type):
@@ -52,6 +52,23 @@ def exactly(cells: Cells, column: Column, *, label: bool = False) -> pa.Array:
         else ""
     )
     return cells.convert(values, pa.int64(), f"is not a whole number, as this column's values are.{advice}")
+
+
+def _as_labels(cells: Cells, column: Column, stored: bool) -> pa.Array:
+    """A file's NA is no label, unless the dataset was created with that class or with a declared target."""
+    classes = tuple(column.traits.get("na_labels", ()))
+    if (
+        classes
+        and cells.spelling == "loose"
+        and cells.values.null_count
+        and not words_in(cells.values, classes)
+    ):
+        cells.note(
+            f"lacks some labels, and the dataset has the class {classes[0]!r}. If pandas read that as "
+            "missing, pass it keep_default_na=False."
+        )
+    missing = () if "verbatim" in column.traits else tuple(word for word in NO_LABEL if word not in classes)
+    return read_text(cells, missing=missing, quiet=() if stored else missing)
 
 
 def _as_text(cells: Cells) -> Cells:

@@ -1,61 +1,73 @@
 """Categories in queries and writes that are new to a dataset, yet resemble one that it has."""
 
-import unicodedata
-from collections import defaultdict
+import re
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from pgknn.model.schema import NA_WORDS, Column
 from pgknn.tables.cells import shown
-from pgknn.tables.labels import examples, likeness, respelled
+from pgknn.tables.lookalikes import (
+    changes,
+    differ_in_style,
+    examples,
+    how_to_keep,
+    likeness,
+    plain,
+    respelled,
+)
 from pgknn.tables.spool import Values
-from pgknn.tables.text import NO_LABEL, without
+from pgknn.tables.text import without
 
 Category = str | None
 Looks = Mapping[Category, list[Category]]
 """Stored categories, grouped with those that they resemble."""
 
-_NO_BREAK = "\xa0\u2007\u202f"
-_AS_SPACES = str.maketrans(dict.fromkeys(_NO_BREAK, " "))
-
 
 def _look(category: Category) -> Category:
-    return None if category is None or category in NO_LABEL else likeness(category)
+    return category and re.sub(r"^0+(?=[0-9]+$)", "", likeness(category))  # pandas reads 007 as 7
 
 
-def _print(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip(_NO_BREAK).translate(_AS_SPACES)
+def _is_gap(category: Category) -> bool:
+    return category is None or plain(category) in NA_WORDS
 
 
-def respellable(distinct: pa.Array) -> pa.Array:
-    """The values that might be read as another: those with a space, beyond ASCII, or that spell a gap."""
-    is_plain = pc.and_not(pc.string_is_ascii(distinct), pc.match_substring(distinct, " "))
-    return distinct.filter(pc.or_(pc.invert(is_plain), pc.is_in(distinct, pa.array(NO_LABEL))))
+def is_unusual(category: Category) -> bool:
+    """Whether it has a space, goes beyond ASCII, or spells a missing value."""
+    return category is not None and (not category.isascii() or " " in category or category in NA_WORDS)
 
 
 def by_look(stored: Iterable[Category]) -> Looks:
     groups = defaultdict(list)
     for category in sorted(stored, key=lambda each: each or ""):
-        groups[_look(category)].append(category)
+        for look in {_look(category), None if _is_gap(category) else _look(category)}:
+            groups[look].append(category)
     return dict(groups)
 
 
+def resembled(new: Category, stored: Looks) -> list[Category]:
+    """The stored categories that `new` may stand for; none if it is stored itself."""
+    alike = stored.get(_look(new)) or (stored.get(None, []) if _is_gap(new) else [])
+    return [] if new in alike else alike
+
+
 def match_categories(
-    name: str, text: Values, given: Iterable[Category], stored: Looks, *, asking: bool
+    column: Column, text: Values, given: Iterable[Category], stored: Looks, *, asking: bool
 ) -> tuple[Values, list[str]]:
-    """`text` and notes. A category that prints as a stored one does is read as it; a near miss gets a note.
+    """`text` and notes. A new spelling of a stored category is read as it; a doubtful one gets a note.
 
     When only `asking`, a word such as NA that no row has is a missing value, if some row's is missing.
     """
-    meant, gaps, doubtful = {}, [], {}
+    name, meant, gaps, doubtful = column.name, {}, [], {}
+    added: dict[Category, list[Category]] = {}  # by this write, whose first spelling stands
+    known = ChainMap(added, dict(stored)) if stored and not asking else stored
     for new in given:
-        alike = stored.get(_look(new), [new])
-        if new in alike:
+        if not (alike := resembled(new, known)):
+            if _look(new) not in stored:
+                added.setdefault(_look(new), [new])
             continue
-        if new and (twins := [old for old in alike if old and _print(old) == _print(new)]):
-            meant[new] = twins[0]
-        elif new and asking and None in alike:
+        if new is not None and (old := _meant(new, alike, "verbatim" in column.traits, asking)) is not None:
+            meant[new] = old
+        elif new is not None and asking and _is_gap(new) and None in stored.get(None, ()):
             gaps.append(new)
         else:
             doubtful[new] = alike[0]
@@ -64,10 +76,11 @@ def match_categories(
         text = without(text, tuple(gaps))
     if meant:
         text = respelled(text, meant)
-        pairs = examples([f"{new!a} as {old!a}" for new, old in meant.items()])
+        keep = how_to_keep(name, {} if "verbatim" in column.traits else meant)
+        how = "case or punctuation" if keep else "Unicode form, padding or a non-breaking space"
         notes.append(
-            f"Column {name!r} has categories that differ from stored ones only in Unicode form or a "
-            f"non-breaking space, and were read as those: {pairs}."
+            f"Column {name!r} has categories that differ from stored ones only in {how}, and were read as "
+            f"those: {changes(meant)}.{keep}"
         )
     if doubtful:
         pairs = examples([f"{shown(new)} is not {shown(old)}" for new, old in doubtful.items()])
@@ -76,3 +89,14 @@ def match_categories(
             "Spell them alike if they are one."
         )
     return text, notes
+
+
+def _meant(new: str, alike: list[Category], verbatim: bool, asking: bool) -> str | None:
+    texts = [old for old in alike if old is not None and _look(old) == _look(new)]
+    if same := [old for old in texts if plain(old) == plain(new)]:
+        return same[0]
+    if len(texts) != 1:
+        return None
+    if likeness(new) != likeness(texts[0]):  # a code that has lost its leading zeros
+        return texts[0] if asking and not new.startswith("0") else None
+    return texts[0] if not verbatim and differ_in_style(new, texts[0]) else None

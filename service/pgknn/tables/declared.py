@@ -19,7 +19,7 @@ _BITS = {"halffloat": 16, "float": 32}  # by Arrow's names for the types
 
 def declared(column: Column, cells: Cells, values: Values, *, compared: bool) -> Column:
     """`column`, read from `cells` as `values`. Lists stay text if they are `compared` as categories."""
-    if column.type == "text" and not compared and _is_nested(cells, values):
+    if column.type == "text" and not compared and is_nested(cells, values):
         return replace(column, kind="other", base_type="jsonb")
     traits = newly_declared(column, cells)
     if column.type == "timestamptz" and (zone := zone_of(cells)):
@@ -64,7 +64,7 @@ def _longer_order(name: str, known: list[object], given: list[object]) -> list[o
     return long
 
 
-def _is_nested(cells: Cells, text: Values) -> bool:
+def is_nested(cells: Cells, text: Values) -> bool:
     source = cells.source_type
     if cells.spelling == "written":
         may_be = cells.values.type == pa.string() and marks(cells.values) is None

@@ -13,7 +13,7 @@ from pgknn.tables.dates import DATE, iso_dates, read_dates
 from pgknn.tables.natives import as_json
 from pgknn.tables.numbers import MEASURE, NUMBER, finite, plain_numbers, read_numbers
 from pgknn.tables.spool import Values, blocks_of, each
-from pgknn.tables.text import BOOLEAN, marks, read_booleans, read_text, spelled
+from pgknn.tables.text import BOOLEAN, NO_LABEL, marks, read_booleans, read_text, spelled
 from pgknn.tables.types import is_list
 from pgknn.tables.vectors import VECTOR, parse_lists, read_vectors
 
@@ -40,7 +40,7 @@ def infer(cells: Cells, role: Role) -> pa.Array:
         except InputError:
             if strict:
                 raise
-        return read_text(cells, label=role in ("target", "label"))
+        return read_text(cells, missing=NO_LABEL if role in ("target", "label") else ())
     try:
         return _checked(cells, values, role)
     except InputError:

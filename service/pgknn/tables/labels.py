@@ -1,7 +1,5 @@
 """Class labels that are rarely meant: lists, and those that differ only by case, padding or a final dot."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
+from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, first, matches, naming, starts
+from pgknn.tables.lookalikes import SHORTEST_WORD, by_likeness, examples, plain, respelled
 from pgknn.tables.spool import Values, each
 from pgknn.tables.types import is_list
 
@@ -30,43 +30,21 @@ def refuse_lists(labels: Cells) -> None:
         labels.refuse(matches(values, NESTED), problem)
 
 
-def likeness(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
+def match_labels(
+    labels: Values, classes: Iterable[Any], *, dataset: str, written: Column | None = None
+) -> tuple[Values, tuple[str, ...]]:
+    """The labels, with each new one that looks like a single stored class read as that class; and notes.
 
-
-def _by_likeness(labels: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for label in labels:
-        groups[likeness(label)].append(label)
-    return groups
-
-
-def examples(pairs: list[str]) -> str:
-    return "; ".join(pairs[:3]) + (f"; and {len(pairs) - 3} more" if len(pairs) > 3 else "")
-
-
-def lookalike_notes(labels: pa.Array) -> tuple[str, ...]:
-    if labels.type != pa.string():
-        return ()
-    groups = _by_likeness(labels.unique().drop_null().to_pylist()).values()
-    alike = [" and ".join(map(repr, group)) for group in groups if len(group) > 1]
-    if not alike:
-        return ()
-    return (
-        f"Some labels differ only by case, spaces or a final dot, and count as separate classes: "
-        f"{examples(alike)}. Spell them alike if they are one.",
-    )
-
-
-def match_labels(labels: Values, classes: Iterable[Any], *, dataset: str) -> tuple[Values, tuple[str, ...]]:
-    """The labels, with each new one that looks like a single stored class read as that class; and notes."""
+    Labels to be `written` to a column may begin a class, so a stays apart from A, with a note.
+    """
     if labels.type != pa.string():
         return labels, ()
     stored = {str(label) for label in classes}
-    stored_groups = _by_likeness(sorted(stored))
+    stored_groups = by_likeness(sorted(stored))
     given = labels.unique().drop_null().to_pylist()
     meant: dict[str, str] = {}
-    for key, group in _by_likeness(label for label in given if label not in stored).items():
+    doubtful = []
+    for key, group in by_likeness(label for label in given if label not in stored).items():
         candidates = stored_groups.get(key, [])
         if len(candidates) > 1:
             row = first(each(pc.equal, labels, group[0]))
@@ -75,10 +53,18 @@ def match_labels(labels: Values, classes: Iterable[Any], *, dataset: str) -> tup
                 f"{candidates[0]!r} or {candidates[1]!r}. Spell it as one of them."
             )
             raise naming(dataset, InputError(problem))
-        if candidates:
-            meant |= dict.fromkeys(group, candidates[0])
-    new = [label for label in given if label not in stored and label not in meant]
-    notes = lookalike_notes(pa.array(new, pa.string()))
+        may_differ = written is not None and ("verbatim" in written.traits or len(key) < SHORTEST_WORD)
+        for label in group:
+            if candidates and (not may_differ or plain(label) == plain(candidates[0])):
+                meant[label] = candidates[0]
+        if len(apart := candidates + [label for label in group if label not in meant]) > 1:
+            doubtful.append(" and ".join(map(repr, apart)))
+    notes: tuple[str, ...] = ()
+    if doubtful:
+        notes = (
+            "Some labels differ only by case, spaces or a final dot, and count as separate classes: "
+            f"{examples(doubtful)}. Spell them alike if they are one.",
+        )
     if not meant:
         return labels, notes
     note = (
@@ -86,8 +72,3 @@ def match_labels(labels: Values, classes: Iterable[Any], *, dataset: str) -> tup
         f"{examples([f'{label!r} as {stored_label!r}' for label, stored_label in meant.items()])}."
     )
     return respelled(labels, meant), (note, *notes)
-
-
-def respelled(text: Values, meant: dict[str, str]) -> Values:
-    given, stored = pa.array(meant.keys(), pa.string()), pa.array(meant.values(), pa.string())
-    return each(lambda block: pc.coalesce(stored.take(pc.index_in(block, given)), block), text)

@@ -23,7 +23,7 @@ from pgknn.tables.numbers import finite
 from pgknn.tables.sheet import Sheet, empty, is_name
 from pgknn.tables.sources import load
 from pgknn.tables.spool import whole
-from pgknn.tables.text import with_gaps_as_in_numbers
+from pgknn.tables.text import gaps_in_numbers, with_gaps_as_in_numbers
 from pgknn.tables.types import arrow_type, column_of
 
 
@@ -172,7 +172,12 @@ def read_writes(
                     traits[column.name] = needed.traits
             elif news := newly_declared(column, cells):
                 traits[column.name] = news
-        arrays = with_gaps_as_in_numbers({name: given[name] for name in given if name != schema.id}, arrays)
+        keeping = {
+            schema.id,
+            schema.target,
+            *(column.name for column in schema.columns if "verbatim" in column.traits),
+        }
+        arrays = with_gaps_as_in_numbers(given, arrays, gaps_in_numbers(given, arrays), keeping)
         writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), traits=traits)
         if schema.id not in arrays:
             return writes

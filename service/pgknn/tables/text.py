@@ -1,11 +1,12 @@
 """Text as files spell it: padding, words for "missing", and the apostrophe that keeps a cell literal."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.model.schema import NA_WORDS
 from pgknn.tables.cells import Cells, blanked, contains, matches, starts
 from pgknn.tables.dates import DATE
 from pgknn.tables.numbers import MEASURE, NUMBER
@@ -14,7 +15,7 @@ from pgknn.tables.types import MAX_CELL_BYTES, is_number
 from pgknn.tables.vectors import VECTOR
 
 # "None" and "-" make good labels, so they stand for a gap only among numbers, dates, booleans and vectors.
-NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N")
+NO_LABEL = tuple(word for word in NA_WORDS if word not in ("None", ""))
 NO_VALUE = (*NO_LABEL, "", "na", "n.a.", "NAN", "NaT", "None", "none", "Null", "-", "--", ".", "\u2013", "—")
 
 BOOLEAN = "(?i:true|false)"
@@ -65,10 +66,34 @@ def spelled(cells: Cells) -> Cells:
     return cells.holding(without(text, NO_VALUE))
 
 
-def read_text(cells: Cells, *, label: bool = False) -> pa.Array:
+def words_in(text: Values, words: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of `words` that the text has."""
+    found = _among(text, words)
+    present = text.filter(found).unique().to_pylist() if found.true_count else ()
+    return tuple(word for word in words if word in present)
+
+
+def are_places(text: Values) -> bool:
+    """Whether the values are codes like EU and ZA, among which NA may be North America or Namibia."""
+    if pc.max(each(pc.binary_length, text)).as_py() not in range(2, 6):  # and so cheap to list
+        return False
+    others = without(text.unique(), NA_WORDS)
+    if matches(others, "[A-Z]{2,5}").false_count:
+        return False
+    return bool(matches(without(others, ("NO", "OK")), "[A-Z]{2}|EMEA|APAC").true_count)
+
+
+def read_text(cells: Cells, *, missing: tuple[str, ...] = (), quiet: Collection[str] = NO_LABEL) -> pa.Array:
+    """A file's `missing` words are no labels. Those that are not `quiet` get a note."""
     text = cells.values
     if cells.spelling == "written":
-        text = unmarked(without(text, NO_LABEL) if label else text)
+        if doubtful := words_in(text, tuple(word for word in missing if word not in quiet)):
+            cells.note(
+                f"has {' or '.join(map(repr, doubtful))} in {_among(text, doubtful).true_count:,} of its "
+                f"{len(text):,} rows, which was read as no label. If it is a class, create the dataset with "
+                f"categorical=[{cells.name!r}]."
+            )
+        text = unmarked(without(text, missing) if missing else text)
     large = nul = False
     for _, block in blocks_of(text):
         if (data := block.buffers()[2]) is not None:
@@ -81,24 +106,35 @@ def read_text(cells: Cells, *, label: bool = False) -> pa.Array:
     return text
 
 
-def with_gaps_as_in_numbers(cells: Mapping[str, Cells], read: dict[str, Values]) -> dict[str, Values]:
-    """A file that writes NA for a missing number means the same in text, unless that has blanks for gaps."""
-    written = {
-        name: cells[name].values for name in read if name in cells and cells[name].spelling == "written"
+def _written(cells: Mapping[str, Cells]) -> dict[str, Values]:
+    return {
+        name: each.values
+        for name, each in cells.items()
+        if each.spelling == "written" and each.values.type == pa.string()
     }
+
+
+def gaps_in_numbers(cells: Mapping[str, Cells], read: Mapping[str, Values]) -> tuple[str, ...]:
+    """The words that a file writes for a missing number."""
     words: set[str] = set()
-    for name, text in written.items():
-        if (
-            text.type == pa.string()
-            and is_number(read[name].type)
-            and read[name].null_count > text.null_count
-        ):
+    for name, text in _written(cells).items():
+        if is_number(read[name].type) and read[name].null_count > text.null_count:
             words.update(text.filter(read[name].is_null()).unique().to_pylist())
-    gaps = tuple(words & set(NO_LABEL))
+    return tuple(words & set(NO_LABEL))
+
+
+def with_gaps_as_in_numbers(
+    cells: Mapping[str, Cells],
+    read: dict[str, Values],
+    gaps: tuple[str, ...],
+    keeping: Collection[str | None],
+) -> dict[str, Values]:
+    """A file that writes NA for a missing number means the same in text, unless that has blanks for gaps."""
     return read | {
         name: blanked(read[name], _among(text, gaps))
-        for name, text in written.items()
-        if gaps and read[name].type == text.type == pa.string() and not text.null_count
+        for name, text in _written(cells).items()
+        if gaps and name not in keeping and read[name].type == pa.string()
+        if not text.null_count and words_in(text, gaps) and not are_places(text)
     }
 
 

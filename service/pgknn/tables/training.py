@@ -15,13 +15,13 @@ from pgknn.tables.doubts import precision_notes, set_aside_target
 from pgknn.tables.grid import Expected
 from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import Role, as_written, infer, infer_ids
-from pgknn.tables.labels import lookalike_notes, refuse_lists
+from pgknn.tables.labels import refuse_lists
 from pgknn.tables.long_table import Table, table_of
 from pgknn.tables.names import check_names, check_width, find, folded, free_name, resolve, resolve_all
 from pgknn.tables.sheet import Sheet, empty, is_name
 from pgknn.tables.sources import load
 from pgknn.tables.spool import Values, whole
-from pgknn.tables.text import with_gaps_as_in_numbers
+from pgknn.tables.text_columns import settle_text
 from pgknn.tables.types import MAX_COLUMNS, column_of
 from pgknn.tables.vectors import DAMAGE, damaged
 
@@ -89,14 +89,13 @@ def read_training(
 
         order = [id, *cells] if generated else cells
         arrays = {column: sheet.stow(read(column)) for column in order}
-        arrays = with_gaps_as_in_numbers({each: cells[each] for each in cells if each != id}, arrays)
         notes = sheet.origin.notes
+        others = {each: cells[each] for each in cells if each != id}
+        arrays, traits = settle_text(others, arrays, used, target, classes, notes)
         if chosen is None and target is not None and target not in sheet.names:
             excluded += set_aside_target({each: arrays[each] for each in used}, arrays[target], notes)
             used = [each for each in used if each not in excluded]
         notes += precision_notes({each: arrays[each] for each in used if each not in classes})
-        if target is not None:
-            notes += lookalike_notes(arrays[target])
 
         untyped = [column for column, values in arrays.items() if values.type == pa.null()]
         for column in untyped:  # integer is the type that a later write widens most easily
@@ -106,7 +105,9 @@ def read_training(
         def described(name: str) -> Column:
             column = _described(name, arrays[name], name in classes)
             compared = name in (id, target, *classes, *(chosen or ()))
-            return declared(column, cells[name], arrays[name], compared=compared) if name in cells else column
+            if name in cells:
+                column = declared(column, cells[name], arrays[name], compared=compared)
+            return replace(column, traits=column.traits | traits.get(name, {}))
 
         return Training(
             table=table_of(arrays),

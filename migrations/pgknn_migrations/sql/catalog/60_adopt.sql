@@ -129,6 +129,7 @@ DECLARE
     features jsonb := to_jsonb(chosen.features);
     notes jsonb := coalesce(options -> 'notes', '[]')
         || knn._unify_spellings(description || jsonb_build_object('features', features), source);
+    survey record;
 BEGIN
     IF options #> '{census,usable}' IS DISTINCT FROM 'true' THEN
         PERFORM knn._check_values(description || jsonb_build_object('features', features), source);
@@ -138,6 +139,11 @@ BEGIN
              THEN format('(SELECT jsonb_array_elements_text(%L)::float8 AS %I)', options #> '{census,targets}',
                          knn._column_in_role(description, 'target') ->> 'stored')
              ELSE source END, (options #>> '{census,labelled}')::bigint));
+    IF NOT options ? 'census' THEN
+        survey := knn._survey_text(description, source);
+        description := survey.description;
+        notes := notes || to_jsonb(survey.notes);
+    END IF;
     description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
     made.description := knn._with_present_labels(description, source::regclass);
     made.uuid := gen_random_uuid();

@@ -94,7 +94,11 @@ BEGIN
         summary := statistics -> name;
         weight := coalesce(weights -> name, '1');
 
-        IF col ->> 'kind' = 'category' THEN
+        IF col ? 'na_is_missing' THEN
+            categories := categories || format('CASE WHEN %s = ANY (%L) THEN NULL ELSE %1$s END',
+                                               knn._stored_value(col) || ' COLLATE "C"', knn._na_words());
+            penalties := penalties || (knn._float_list(weight))[1];
+        ELSIF col ->> 'kind' = 'category' THEN
             categories := categories || CASE WHEN col ->> 'type' IN ('text', 'integer', 'boolean')
                                              THEN knn._stored_value(col) || '::text'
                                              ELSE format('(%s + 0)::text', knn._stored_number(col)) END;

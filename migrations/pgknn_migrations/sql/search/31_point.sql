@@ -137,6 +137,9 @@ BEGIN
             numbers := numbers || coalesce(knn._query_number(space.dataset, col, value), fills[cardinality(numbers) + 1]);
         END IF;
     END LOOP;
+    IF categories <> '{}' THEN
+        RETURN knn._with_stored_categories(space, ROW(numbers, vectors, categories), respell => components IS NULL);
+    END IF;
     RETURN ROW(numbers, vectors, categories);
 END $$;
 
