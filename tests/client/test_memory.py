@@ -65,7 +65,7 @@ def test_hidden_rows_give_the_answers_of_a_scan(db, target):
 
 
 def test_a_client_that_followed_the_writes_chooses_the_path_of_a_new_one(db, url):
-    ds = db.create("d", {"id": [f"r{n}" for n in range(400)], "x": range(400)}, algorithm="brute")
+    ds = db.create("d", {"id": [f"r{n}" for n in range(400)], "x": np.arange(400) / 2}, algorithm="brute")
     tightest_limit(ds)
     long_ids = [letter * 1500 for letter in "abcd"]
     for write, is_kept in [

@@ -33,7 +33,9 @@ class Snapshot:
     @classmethod
     def load(cls, connection: Connection, entry: Entry, census: Census) -> "Snapshot":
         codebook = Codebook()
-        return cls._of(entry, codebook, census, load_rows(connection, entry, census, codebook))
+        rows = load_rows(connection, entry, census, codebook)
+        pa.default_memory_pool().release_unused()  # what the rows passed through
+        return cls._of(entry, codebook, census, rows)
 
     @classmethod
     def _of(cls, entry: Entry, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":

@@ -54,6 +54,7 @@ def shared(
             with suppress(Empty):
                 while not waiting[0].done() and (task := tasks.get_nowait()):
                     task[0].set_result(read(connection, task[1]))
+            waiting[0].result()  # while it is still listed, so that Ctrl-C abandons its twin
             yield waiting.popleft().result()
     finally:
         ending = [twin for twin in twins if twin.dismiss(at_once=bool(waiting))]
