@@ -124,7 +124,9 @@ def test_more_classes_than_a_byte_can_number_keep_their_labels(db):
 
 def test_ids_too_many_for_one_value_still_filter(db, monkeypatch):
     monkeypatch.setattr(rows, "LONGEST_VALUE", 1)
-    ds = db.create("d", {"id": [f"r{n}" for n in range(200)], "x": range(200)}, k=100, algorithm="brute")
+    ds = db.create(
+        "d", {"id": [f"r{n}" for n in range(200)], "x": np.arange(200) + 0.5}, k=100, algorithm="brute"
+    )
     assert ds.neighbors({"x": 0}, where={"x": {">=": 100}}).ids.tolist() == [
         [f"r{n}" for n in range(100, 200)]
     ]
