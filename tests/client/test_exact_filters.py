@@ -216,6 +216,12 @@ FRAMES = {
         [[1, 2], [3]],
         [({"contains": 3}, [1]), ({"contains": "3"}, "another type"), (3, "contains")],
     ),
+    "float32 in lists": (pa.array([[0.3, 1], [2]], pa.list_(pa.float32())), [({"contains": 0.3}, [0])]),
+    "times as text": (
+        pd.Categorical(["2024-03-01 12:00:00"]),
+        [({"<": dt.datetime(2024, 3, 1, 6)}, "another way"), ("2024-03-01 12:00:00", [0])],
+    ),
+    "short durations": (pd.to_timedelta([1500, 1000]), [(np.timedelta64(1500, "ns"), [0])]),
     "vectors": ([[1, 2], [3, 0.3]], [({"contains": 0.3}, [1]), (3, "cannot be compared")]),
     "structs": (
         [{"a": 1}, {"a": 2}],

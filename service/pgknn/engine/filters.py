@@ -32,6 +32,8 @@ def _plain(column: str, value: Any) -> Any:
     """Other objects are refused: compared as they print, they would differ from every row."""
     if is_missing(value):
         return None
+    if isinstance(value, np.timedelta64) and value.dtype == "m8[ns]" and not np.isnat(value):
+        return _seconds(value / np.timedelta64(1, "s"))
     if isinstance(value, np.datetime64 | np.timedelta64):  # in nanoseconds, `item` would give an integer
         return _plain(column, value.astype(f"{value.dtype.kind}8[us]").item())
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
@@ -46,7 +48,7 @@ def _plain(column: str, value: Any) -> Any:
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, timedelta):
-        return f"{np.format_float_positional(value / timedelta(seconds=1), trim='-')} seconds"
+        return _seconds(value / timedelta(seconds=1))
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):
@@ -57,3 +59,8 @@ def _plain(column: str, value: Any) -> Any:
         f"The filter on column {column!r} holds an object of type {type(value).__name__}. "
         "Give a value, a list or series of values, or bounds such as {'>=': 3}."
     )
+
+
+def _seconds(count: Any) -> str:
+    """A duration, as a column of durations and an interval both take it, and a count of days does not."""
+    return f"{np.format_float_positional(count, trim='-')} seconds"

@@ -99,6 +99,8 @@ def jsonable(value: object) -> object:
 
 
 def as_json(values: pa.Array) -> pa.Array:
+    if is_list(values.type) and values.type.value_type == pa.float32():  # 0.3, not 0.30000001192092896
+        values = values.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
     return pa.array([None if value is None else _json(value) for value in values.to_pylist()], pa.string())
 
 

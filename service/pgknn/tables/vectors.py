@@ -130,7 +130,11 @@ def _checked_length(cells: Cells, dims: int) -> int:
         lengths = each(pc.list_value_length, lists)
         dims = dims or pc.mode(lengths)[0]["mode"].as_py()
         if (odd := pc.index(pc.not_equal(lengths, dims), True).as_py()) >= 0:
-            raise cells.error(odd, f"has {lengths[odd]} components, not {dims}. Give vectors of one length.")
+            raise cells.error(
+                odd,
+                f"has {lengths[odd]} components, not {dims}. Give vectors of one length, "
+                "or exclude a column of other lists.",
+            )
     if not 0 < dims <= MAX_DIMS:
         raise InputError(
             f"Column {cells.name!r} has vectors of {dims:,} dimensions. Give from 1 to {MAX_DIMS:,}."

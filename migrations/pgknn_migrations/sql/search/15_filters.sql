@@ -110,6 +110,7 @@ DECLARE
     time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]+)?)?$';
     times text[];
     uuids text[];
+    shapes text[];
     is_spelled_out boolean;
     has_lists boolean;
     test text;
@@ -120,8 +121,9 @@ BEGIN
     END IF;
     SELECT coalesce(array_agg(each) FILTER (WHERE each ~ time_of_day), '{}'),
            array_agg(each) FILTER (WHERE length(each) = 36 AND each ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}$'),
+           array_agg(translate(each, '123456789', '000000000')) FILTER (WHERE each ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]'),
            bool_or(each ~ knn._nested_pattern())
-    INTO times, uuids, is_spelled_out FROM unnest(typed) AS each;
+    INTO times, uuids, shapes, is_spelled_out FROM unnest(typed) AS each;
 
     IF col ->> 'base_type' = 'citext' THEN  -- its own operators may not be on the search path
         test := knn._compared(format('lower(%s) COLLATE "C"', stored), comparison, typed, 'lower(%L)');
@@ -133,6 +135,11 @@ BEGIN
     IF times <> '{}' THEN  -- times of day are stored as text, with any number of decimals
         test := format('CASE WHEN %s ~ %L THEN %s ELSE %s END', plain, time_of_day,
                        knn._compared(stored || '::time', comparison, times), test);
+    END IF;
+    IF shapes IS NOT NULL THEN
+        test := knn._guarded(dataset, col, test, format(
+            $f$%1$s ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}' AND translate(%1$s, '123456789', '000000000') <> ALL (%2$L)$f$, plain, shapes),
+            'gives a time that the text spells another way', 'Give it as text in the stored form, or store the column as times.');
     END IF;
     IF numbers <> '{}' THEN
         test := format('(%s OR %s)', test, knn._guarded(dataset, col, 'false', format(
