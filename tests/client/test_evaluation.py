@@ -148,3 +148,11 @@ def test_scores_from_sparse_shares_are_scikit_learns(db):
     found, shares = ds.evaluate(points[600:], labels[600:]).scores, ds.predict_proba(points[600:])
     assert found["log_loss"] == approx(metrics.log_loss(labels[600:], shares))
     assert found["roc_auc"] == approx(metrics.roc_auc_score(labels[600:], shares, multi_class="ovr"))
+
+
+def test_ties_among_many_classes_are_scored_in_blocks_as_they_are_at_once(db):
+    rows = pd.DataFrame({"x": np.arange(4000) // 200, "y": np.arange(4000) // 2})
+    found = db.create("tied", rows, target="y", task="classification").evaluate().scores
+    assert found["log_loss"] == approx(np.log(199))  # one of a row's 199 twins has its label
+    assert "roc_auc" in found  # a vote has 100 classes
+    assert "roc_auc" not in db["tied"].evaluate(k=300).scores

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine.codebook import as_labels, classes_in
-from pgknn.engine.paths import Asked
+from pgknn.engine.paths import ArrayPath, Asked, Path
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError, point_out
 from pgknn.model.listing import NEIGHBOURS_AT_ONCE, Listing, bounds
+from pgknn.model.scores import MANY_CLASSES
 from pgknn.model.settings import number
 from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search.points import Floats, Integers
@@ -66,8 +67,7 @@ def polls(
     path = path_for(view, len(queries))
     k = k or view.k(voting=True, leaving_out=leave_out is not None)
     reach = max(k, reach)
-    for block in runs(queries, NEIGHBOURS_AT_ONCE // reach):
-        voters, classes = path.voters(queries[block], reach, None if leave_out is None else leave_out[block])
+    for block, voters, classes in _voters(path, queries, reach, leave_out):
         if len(queries) and not len(voters.distances) and view.request.where is None:
             point_out([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
         yield Poll(
@@ -76,6 +76,24 @@ def polls(
             classes,
             vote(voters, [k], view.settings, class_weights(view, classes), shares=shares),
         )
+
+
+def _voters(
+    path: Path, queries: Asked, k: int, leave_out: pa.Array | None
+) -> Iterator[tuple[slice, Voters, pa.Array | None]]:
+    """A tie can give a query a voter of each class. With many, blocks start small and then grow."""
+    classes = len(path.classes or ()) if isinstance(path, ArrayPath) else 0
+    size = max(NEIGHBOURS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
+    for run in runs(queries, NEIGHBOURS_AT_ONCE // k):
+        start = run.start
+        while True:
+            block = slice(start, min(start + size, run.stop))
+            voters, met = path.voters(queries[block], k, None if leave_out is None else leave_out[block])
+            yield block, voters, met
+            if (start := block.stop) == run.stop:
+                break
+            room = size * NEIGHBOURS_AT_ONCE // (4 * len(voters.distances) + 1)
+            size = max(min(8 * size, room), 1)
 
 
 def class_weights(view: View, classes: pa.Array | None) -> Floats:

@@ -130,7 +130,7 @@ def _rate(
 ) -> Iterator[tuple[slice, Floats, Poll]]:
     """Blocks of queries, each with the plausibility of every class (NaN where no row voted) and the vote."""
     k = view.k(voting=True)
-    for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(classes), k, conformal.SET_REACH)):
+    for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(view.census.counts), k, conformal.SET_REACH)):
         left_out = None if leave_out is None else leave_out[block]
         (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
         soft = soft_votes(poll.voters, view.settings.metric, class_weights(view, poll.classes))

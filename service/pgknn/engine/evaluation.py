@@ -27,9 +27,7 @@ from pgknn.tables.spool import whole
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SHARES = (
-    100  # a row; with more classes and a larger k, `evaluate` leaves out roc_auc, which holds them all
-)
+MOST_SHARES = 100  # a row, on average; with more, `evaluate` leaves out roc_auc, which must hold them all
 
 
 @dataclass(frozen=True)
@@ -88,6 +86,7 @@ class _Marked:
     left_out: NDArray[np.bool_]  # in the order given
     classes: pa.Array | None  # those that match the filter, then any that only the truth has
     notes: list[str]  # on given rows that voted for themselves
+    scorings: list[str]  # those asked for that the votes can give
 
     def scoring(self, view: View, name: str) -> Scoring:
         if self.classes is None or name != "cost":
@@ -114,8 +113,7 @@ def evaluate(view: View, given: Queries | None) -> Evaluation:
     names, counts, mean = list(SCORINGS[task]), None, 0.0
     if task == "classification":
         counts = matching_classes(view)[1]
-        wanted = {"cost": class_weight, "roc_auc": min(len(counts), view.settings.k or 0) <= MOST_SHARES}
-        names = [name for name in names if wanted.get(name, True)]
+        names = [name for name in names if name != "cost" or class_weight]
     marked = _mark(view, given, names)
     truth, answers = marked.truth, marked.votes.answers[0]
     tables: dict[str, Any] = {}
@@ -128,7 +126,7 @@ def evaluate(view: View, given: Queries | None) -> Evaluation:
         counts = np.pad(counts, (0, len(marked.classes) - len(counts)))
         tables = _class_tables(as_labels(marked.classes), truth.astype(np.int64), answers.astype(np.int64))
         recall = tables["by_class"]["recall"].dropna().to_dict()
-    scorings = {name: marked.scoring(view, name) for name in names}
+    scorings = {name: marked.scoring(view, name) for name in marked.scorings}
     scores = {name: float(each.score(truth, marked.votes)[0]) for name, each in scorings.items()}
     idle = {
         name: float(each.score(truth, each.baseline(truth, counts=counts, mean=mean))[0])
@@ -179,7 +177,7 @@ def _mark(view: View, given: Queries | None, scorings: list[str]) -> _Marked:
     truth = as_targets(whole(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
     queries, k = labelled.select(view.schema.features), view.k(voting=True, leaving_out=given is None)
     shares = any(Scoring(each).needs_shares for each in scorings)
-    blocks, done, twins = [], 0, 0
+    blocks, done, twins, held = [], 0, 0, 0
     for chosen, leave_out in ((left_out, own.drop_null()), (~left_out, None)):
         if not chosen.any():
             continue
@@ -191,13 +189,17 @@ def _mark(view: View, given: Queries | None, scorings: list[str]) -> _Marked:
                 raise InputError(
                     f"No row of dataset {name!r} could vote, so there is nothing to score. {check}"
                 )
+            held += len(votes.sparse.labels) if votes.sparse else 0
+            if held > MOST_SHARES * len(truth) and len(scorings) > 1:
+                scorings = [each for each in scorings if each != "roc_auc"]
             if (sparse := votes.sparse) and "roc_auc" not in scorings:
                 votes = replace(votes, sparse=sparse.only(sparse.labels == truth[done + sparse.queries]))
             if leave_out is None:
                 twins += overlap.count_equal(poll, truth[done:], classes)
             blocks.append(votes)
             done += votes.answers.shape[1]
-    return _Marked(truth, Votes.joined(blocks), left_out, classes, overlap.notes(view, twins, own.null_count))
+    notes = overlap.notes(view, twins, own.null_count)
+    return _Marked(truth, Votes.joined(blocks), left_out, classes, notes, scorings)
 
 
 def _given(view: View, given: Queries, classes: pa.Array | None) -> tuple[Table, pa.Array | None, pa.Array]:
