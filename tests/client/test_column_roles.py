@@ -117,6 +117,10 @@ def test_row_numbers_are_left_out_of_a_query_and_after_shuffling_or_sampling(db)
         assert list(compared(db.create("d", source, replace=True))) == ["x"]
 
 
+def test_a_counter_that_is_the_only_feature_gets_no_warning(db):
+    assert db.create("d", counted("week"), target="x").describe().notes == []
+
+
 def test_other_counters_stay_features(db):
     with pytest.warns(pgknn.DataWarning, match="used as a feature"):
         assert "week" in compared(db.create("a", counted("week")))

@@ -69,6 +69,7 @@ DECLARE
     source text := knn._table_name(staged ->> 'table');
     columns jsonb := jsonb_path_query_array(staged, '$.columns[*] ? (@.name != $id)', jsonb_build_object('id', options -> 'id'));
     counters text[] := knn._row_counters(columns, source);
+    candidates jsonb := to_jsonb(knn._column_names(columns)) - (knn._names(options -> 'target') || knn._names(options -> 'exclude') || '{}');
     keys text[] := '{}';
     codes text[] := '{}';
     col record;
@@ -103,7 +104,7 @@ BEGIN
                 OR col.is_named_counter AND (col.counts OR seen.is_complete AND seen.rows >= 10 OR col.name LIKE 'Unnamed: 0%'));
             is_code := is_code OR is_key IS NOT TRUE AND (col.is_unique OR col.is_named_id AND seen.is_whole);
             IF col.counts AND seen.rows >= 10 AND (is_key OR is_code OR options ?| '{features,source}') IS NOT TRUE
-               AND col.name <> ALL (knn._names(options -> 'target') || knn._names(options -> 'exclude') || '{}') THEN
+               AND candidates ? col.name AND jsonb_array_length(candidates - keys) > 1 THEN
                 options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(format(
                     'Column "%s" only numbers the rows, yet it is used as a feature. Unless their order matters, name it in exclude or id.',
                     col.name)));
