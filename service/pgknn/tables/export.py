@@ -211,7 +211,7 @@ def _mistaken(text: pa.Array, label: bool) -> str:
         is_text = infer(cells, "feature").type == pa.string() and not cells.origin.notes
         if not filled(text) or (is_text and matches(text, NESTED).false_count):
             return f"{PADDED}|{GAP}" if label else PADDED
-    return f"{PADDED}|{GAP}|{VALUE}|{MEASURE}"
+    return f"{PADDED}|{GAP}|{VALUE}|{NESTED}|{MEASURE}"
 
 
 def _quoted(text: pa.Array) -> pa.Array:

@@ -23,9 +23,9 @@ FORMULA = r"(?s:[=+\-@\t\r].+)"
 PADDED = r"(?s:|[\s\pZ\v\x1c-\x1f\x85].*|.*[\s\pZ\v\x1c-\x1f\x85])"
 GAP = "|".join(rf"\Q{word}\E" for word in NO_LABEL)
 NESTED = r"(?s:\[.*\]|\{.*\})"
-VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}|{NESTED}"
+VALUE = f"{BOOLEAN}|{NUMBER}|{DATE}|{VECTOR}"
 # An apostrophe is a mark only before text that needs one, so 'tis and 'quoted' keep theirs.
-_MARKED = f"'+(?:{FORMULA}|{PADDED}|{GAP}|{VALUE}|{MEASURE})"
+_MARKED = f"'+(?:{FORMULA}|{PADDED}|{GAP}|{VALUE}|{NESTED}|{MEASURE})"
 
 
 def trimmed(text: pa.Array) -> pa.Array:
