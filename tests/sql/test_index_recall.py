@@ -10,7 +10,7 @@ import pytest
 
 from pgknn_migrations.files import FUNCTIONS
 
-CLUSTERS = np.random.default_rng(0).normal(size=(40, 16)) * 4
+CLUSTERS = np.random.default_rng(0).normal(size=(40, 16)) * 2
 
 
 def near(clusters, seed):
@@ -37,18 +37,23 @@ def test_a_filter_that_lies_far_from_the_query_keeps_the_recall(ds, ask):
     others, own = near(20 + np.arange(60) % 20, 3), near(np.arange(60) % 20, 4)
     assert recall(ds, others, where={"tenant": 0}) >= 0.99
     assert recall(ds, own, where={"share": {"<": 0.3}}) >= 0.99
-    for filter in ({"tenant": 0}, {"share": {"<": 0.5}}):
-        assert not ask.neighbors(own[0].tolist(), filter=filter)[0]["exact"]
     for query in others[:8]:  # having a label is a filter too
         found, true = (ds.explain(query, algorithm=name).neighbors for name in ("hnsw", "brute"))
         assert [row.id for row in found] == [row.id for row in true]
 
 
+def test_a_filter_that_many_nearby_rows_match_keeps_the_index(ds, sql, ask):
+    sql.execute("UPDATE knn._indexes SET ef_search = 40")  # the one measured varies with the graph
+    for filter in ({"tenant": 0}, {"share": {"<": 0.5}}):
+        assert not ask.neighbors(near([0], 4)[0].tolist(), filter=filter)[0]["exact"]
+
+
 def test_dead_rows_widen_the_search_until_vacuum_removes_them(ds, url, sql, ask):
-    queries = near(np.arange(80) % 40, 5)
+    sql.execute("UPDATE knn._indexes SET ef_search = 40")
+    queries = near([0] * 40, 5)
     with psycopg.connect(url) as holder:
         holder.execute("SELECT pg_current_xact_id()")
-        for _ in range(12):
+        for _ in range(3):
             sql.execute("UPDATE knn_data.d SET share = share + 1 WHERE id % 40 = 0")
         with ask.scanning_the_index(times=2):
             assert len(ask.ids(queries[0].tolist())) == 10

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
 @pytest.mark.parametrize(
     "cell",
-    ["repeat('x', {})", "to_jsonb(repeat('x', {} - 2))", "ARRAY[repeat('x', {} - 2)]"],
+    ["repeat('x', {})", "to_jsonb(repeat('x', {} - 2))", "ARRAY[repeat('x', {} - 4)]"],
     ids=["text", "jsonb", "array"],
 )
 def test_a_cell_holds_a_megabyte_of_text_and_no_more(db, sql, tmp_path, cell):

@@ -40,7 +40,7 @@ QUERIES = [
     "UPDATE knn_data.amounts SET y = y / 3 RETURNING id",
     "SELECT knn.predict_value('amounts', '{0.123456789012345}')",
     "SELECT distance FROM knn.neighbors_of('amounts', 3)",
-    "SELECT knn.tune('amounts', k => 3, cv => 0.25, metric => '{manhattan}')",
+    "SELECT knn.tune('amounts', k => 3, cv => 0.25, metric => '{manhattan}') > 0",
 ]
 
 

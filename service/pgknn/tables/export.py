@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
-from pgknn.tables.cells import Cells, filled, matches
+from pgknn.tables.cells import Cells, filled, matches, starts
 from pgknn.tables.dates import DATE
 from pgknn.tables.inference import infer
 from pgknn.tables.numbers import MEASURE, NUMBER
@@ -103,7 +103,13 @@ def _pieces(batches: Batches, schema: pa.Schema) -> Iterator[list[pa.Array]]:
     step = max(1, _CELLS_AT_ONCE // max(width, 1))
     for batch in batches:
         for start in range(0, batch.num_rows, step):
-            yield [contiguous(column) for column in batch.slice(start, step).columns]
+            yield [_unnested(contiguous(column)) for column in batch.slice(start, step).columns]
+
+
+def _unnested(values: pa.Array) -> pa.Array:
+    """JSON values that are all strings, as text. As JSON they would be read back with their quotes."""
+    is_text = isinstance(values.type, Nested) and not starts(values.storage, '"').false_count
+    return pa.array(values.to_pylist(), pa.string()) if is_text else values
 
 
 def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:

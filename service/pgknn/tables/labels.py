@@ -14,7 +14,7 @@ from pgknn.tables.spool import Values, each
 from pgknn.tables.types import is_list
 
 # As JSON or Python writes a list of words, or a dict. Labels such as [deleted] and [0, 10] are neither.
-NESTED = r"""(?s:\[\s*["'{\[].*\]|\{\s*["'].*:.*\})"""
+JSON_LIKE = r"""(?s:\[\s*["'{\[].*\]|\{\s*["'].*:.*\})"""
 
 
 def refuse_lists(labels: Cells) -> None:
@@ -27,7 +27,7 @@ def refuse_lists(labels: Cells) -> None:
     if is_list(values.type):
         labels.refuse(values.is_valid(), problem)
     elif values.type == pa.string() and any(starts(values, bracket).true_count for bracket in "[{"):
-        labels.refuse(matches(values, NESTED), problem)
+        labels.refuse(matches(values, JSON_LIKE), problem)
 
 
 def match_labels(

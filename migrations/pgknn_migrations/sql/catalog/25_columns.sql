@@ -84,11 +84,16 @@ RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > 
                    WHEN col ->> 'type' = 'vector' THEN '%s IS NULL'
                    WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'NOT isfinite(%s)' END, knn._field(col));
 
+-- SQL for a value of the row `r` as the text that an export holds. An array is JSON there.
+CREATE OR REPLACE FUNCTION knn._exported_text(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN format(CASE WHEN starts_with(col ->> 'base_type', '_') THEN 'to_jsonb(%s)::text' ELSE '%s::text' END, knn._field(col));
+
 -- SQL for whether a value, as the text that an export holds, has more than so many bytes. Text has its length in its
 -- header. Other types must be spelled out, unless they are stored in too few bytes to come to that, however compressed.
 CREATE OR REPLACE FUNCTION knn._length_test(col jsonb, most int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_length(%s) > %s'
-                   ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%1$s::text) > %2$s)' END, knn._field(col), most);
+                   ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%3$s) > %2$s)' END,
+              knn._field(col), most, knn._exported_text(col));
 
 -- SQL for the first value in `source` that would break prediction or is too long, as {id, column, value, most bytes}.
 CREATE OR REPLACE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -99,7 +104,7 @@ DECLARE
     culprits text;
 BEGIN
     SELECT string_agg(test, ' OR '),
-           string_agg(format('WHEN %s THEN ARRAY[%L, %s::text, %L]', test, col ->> 'name', knn._field(col), most), ' ')
+           string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L]', test, col ->> 'name', knn._exported_text(col), most), ' ')
     INTO tests, culprits
     FROM jsonb_array_elements(description -> 'columns') col,
         CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN 2000 ELSE 1000000 END END AS int) most,
