@@ -219,3 +219,9 @@ def test_a_census_stands_in_for_scans_of_the_rows(owner):
     census = {"rows": 7, "labelled": 5, "targets": [0.5, 1, 2]}
     made = owner.create("SELECT 1 x, 0 y", target="y", census=census)
     assert (made["task"], made["fit"]["rows"], made["options"]) == ("regression", 5, {"target": "y"})
+
+
+@pytest.mark.parametrize("role", [{"target": "code", "task": "classification"}, {"categorical": ["code"]}])
+def test_numeric_codes_that_a_float_cannot_tell_apart_are_refused(owner, role):
+    source = "SELECT i * 0.5 AS x, 12345678901234567 + i % 2::numeric AS code FROM generate_series(1, 6) i"
+    assert "12345678901234567 and 12345678901234568" in owner.not_created(source, **role)

@@ -3,6 +3,7 @@
 import pytest
 
 import pgknn
+from pgknn.embedded.doctor import examine
 
 ROWS = [{"id": i, "a": float(i), "b": float(9 - i), "y": "low" if i < 5 else "high"} for i in range(10)]
 QUERY = {"a": 0.0, "b": 9.0}
@@ -101,10 +102,18 @@ def test_writes_that_fire_no_trigger_are_seen(ds, url, sql, writes):
     assert nearest(ds, url, sql, QUERY) == 2
 
 
-def test_a_renamed_table_is_refused_by_a_warm_client_too(ds, sql):
-    sql.execute("ALTER TABLE knn_data.d RENAME TO e")
-    with pytest.raises(pgknn.ServerError, match="was renamed"):
-        ds.predict(QUERY)
+@pytest.mark.parametrize(
+    ("change", "words"), [("RENAME TO e", "was renamed"), ("DROP CONSTRAINT {key}", "lost its primary key")]
+)
+def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_name_or_key(ds, url, sql, change, words):
+    assert "dataset" not in [check.name for check in examine(url)]
+    ((key,),) = sql.execute("SELECT key FROM knn._datasets")
+    sql.execute(f"{ALTER} {change.format(key=key)}")
+    for call in (lambda: ds.predict(QUERY), ds.refit):
+        with pytest.raises(pgknn.ServerError, match=words):
+            call()
+    (found,) = (check for check in examine(url) if check.name == "dataset")
+    assert (found.status, words in found.detail) == ("fail", True)
 
 
 def test_grants_and_other_tables_ddl_cost_no_reload(owner):

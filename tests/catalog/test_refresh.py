@@ -67,3 +67,19 @@ def test_the_client_takes_discard(db):
         ds.refresh()
     ds.refresh(discard=True)
     assert len(ds) == 3
+
+
+def test_a_column_added_by_hand_is_not_overwritten_when_the_source_gains_it(copied):
+    copied(
+        f"ALTER TABLE knn_data.d ADD note text; UPDATE knn_data.d SET note = 'mine' WHERE id = 1; {REFRESH}"
+    )
+    copied("ALTER TABLE source ADD note text")
+    assert "up to 1 row," in copied.refused("22023", REFRESH)
+
+
+@pytest.mark.parametrize(("before", "nearest"), [("'None'", "2"), ("'Gold'", "1")])
+def test_it_does_not_change_whether_none_is_a_missing_value(owner, before, nearest):
+    owner(f"CREATE TABLE source (id, c, x) AS VALUES (1, {before}, 0), (2, 'Gold', 1), (3, 'Gold', 2)")
+    owner.create("TABLE source")
+    owner(f"UPDATE source SET c = CASE id WHEN 1 THEN 'None' WHEN 3 THEN c END; {REFRESH}")
+    assert owner("""SELECT id FROM knn.neighbors('d', '{"c": "None", "x": 0.6}')""") == nearest

@@ -45,5 +45,6 @@ sql.execute(
     UPDATE knn_data.edited SET price = 99 WHERE id = 2;
     CREATE VIEW priced AS SELECT id, knn.predict('prices', to_jsonb(sales)) AS price FROM sales;
     GRANT SELECT ON priced TO {reader};
+    CREATE FUNCTION nightly() RETURNS text RETURN knn.refresh('prices');
     """
 )

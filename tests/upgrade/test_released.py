@@ -153,6 +153,20 @@ def test_a_refresh_knows_of_the_writes_made_before_the_upgrade(old_url, old):
             db["edited"].refresh()
 
 
+def test_every_public_function_keeps_its_identity_and_so_its_grants(old_url, old):
+    public = "SELECT oid FROM pg_proc WHERE pronamespace = 'knn'::regnamespace AND proname !~ '^_'"
+    before = old.execute(public).fetchall()
+    upgrade(old_url)
+    assert set(before) < set(old.execute(public).fetchall())
+
+
+def test_an_object_that_stands_in_the_way_is_named_and_nothing_is_changed(old_url, old):
+    old.execute("CREATE VIEW mine AS SELECT knn._key_behind('sales')")
+    with pytest.raises(pgknn.ServerError, match=r"view public\.mine .* Drop those"):
+        upgrade(old_url)
+    assert old.execute("SELECT version_num FROM knn._version").fetchall() == [("0001",)]
+
+
 def test_each_client_is_told_what_to_do_about_the_other_schema(old_url, old, released):
     with pytest.raises(pgknn.ServerError, match="Upgrade it with `pgknn migrate`"):
         pgknn.connect(old_url)

@@ -134,7 +134,7 @@ def drop_index(name: Name) -> None:
     """Drop a dataset's index, and queue no other."""
     with opened(name) as dataset:
         dataset.drop_index()
-    output.say(f"Dropped the index of {name}.")
+    output.say(f"{name} now has no index, and none will be queued.")
 
 
 def drop(name: Name) -> None:

@@ -14,7 +14,7 @@ from pgknn.errors import Error
 from pgknn.jobs import broker
 from pgknn.search import kernel_cache
 from pgknn.search.gate import SEARCH
-from pgknn.store import migrate, parts
+from pgknn.store import catalog, migrate, parts
 from pgknn.store.server import Server
 
 OLDEST_POSTGRES = 15
@@ -99,6 +99,9 @@ def _database(url: str, idle: Check) -> Iterator[Check]:
             yield _pgvector(server)
             yield (schema := _schema(server))
             if schema.status == "ok":
+                with server.connection() as connection:
+                    faults = catalog.altered_tables(connection)
+                yield from (Check("dataset", "fail", fault) for fault in faults)
                 alive = parts.workers(server)
                 detail = (
                     f"{len(alive)} alive, for {sum(worker.concurrency for worker in alive)} parts at once"

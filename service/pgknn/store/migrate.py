@@ -136,6 +136,12 @@ def _install(server: Server, *, upgrade: bool) -> bool:
                     f"The pgknn schema in {server!r} was not upgraded, since open transactions kept using "
                     "it. End them (see pg_stat_activity), then run `pgknn migrate` again."
                 ) from None
+            except psycopg.errors.DependentObjectsStillExist as error:
+                raise ServerError(
+                    f"The pgknn schema in {server!r} was not upgraded, since it drops something that your "
+                    f"own objects use: {error.diag.message_detail}. Drop those in psql, run `pgknn migrate`, "
+                    "and make them again."
+                ) from None
     except RightsError as error:
         raise RightsError(
             f"This role cannot set up pgknn in {server!r}. {error} "

@@ -60,6 +60,10 @@ BEGIN
             MESSAGE = format('The table of dataset "%s" is a parent or child of %s, and pgknn would miss writes to that.',
                              dataset, relative),
             HINT = 'Part them with ALTER TABLE ... NO INHERIT or DETACH PARTITION.';
+    ELSIF layout <> '{}' AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('The table of dataset "%s" has lost its primary key.', dataset),
+            HINT = 'Make the id its primary key again, or replace the dataset.';
     ELSIF layout <> '{}' AND knn._guarded_columns(relation) IS DISTINCT FROM layout THEN
         lost := knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(knn._layout_of(relation))));
         RAISE object_not_in_prerequisite_state USING

@@ -54,6 +54,8 @@ BEGIN
         traits := jsonb_build_object('verbatim', nullif(verbatim, false));
         IF description -> 'target' = col -> 'name' THEN
             traits := traits || jsonb_build_object('na_labels', nullif(seen.words, '{}'));
+        ELSIF description -> 'options' ? 'na_features' THEN  -- a refresh changes no rule of comparison
+            traits := traits || jsonb_build_object('na_is_missing', nullif(description #> '{options,na_features}' ? (col ->> 'name'), false));
         ELSIF spellings > 0 AND (seen.nulls > 0 AND seen.places) IS NOT TRUE AND NOT (verbatim AND spellings > 1) THEN
             traits := traits || '{"na_is_missing": true}';
             IF spellings > 1 THEN

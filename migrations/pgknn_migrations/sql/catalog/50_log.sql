@@ -66,12 +66,13 @@ BEGIN ATOMIC
 END;
 
 -- A value that changes with any DDL that can change what a table's columns hold without a logged write: one that
--- alters its columns, name, triggers, parents or children. Null while a trigger is off, so that writes go unlogged.
+-- alters its columns, key, name, triggers, parents or children. Null while a trigger is off, so that writes go unlogged.
 CREATE OR REPLACE FUNCTION knn._definition_mark(dataset text, relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT concat_ws(',', sum(t.xmin::text::bigint), relation = to_regclass(knn._table_name(dataset)),
                          (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE attrelid = relation AND attnum > 0),
+                         EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
                          EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation))
         FROM pg_catalog.pg_trigger t WHERE tgrelid = relation AND starts_with(tgname, '_knn_')
         HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4);

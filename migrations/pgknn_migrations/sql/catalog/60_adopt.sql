@@ -116,6 +116,28 @@ BEGIN
     END IF;
 END $$;
 
+-- Labels and categories that are numbers are compared as floats, so two that differ must differ as floats too.
+CREATE OR REPLACE FUNCTION knn._check_numeric_codes(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    col jsonb;
+    pair text;
+BEGIN
+    FOR col IN
+        SELECT each FROM jsonb_array_elements(description -> 'columns') each
+        WHERE each ->> 'base_type' = 'numeric' AND (each -> 'name' = description -> 'target' AND description ->> 'task' = 'classification'
+                                                    OR description -> 'features' ? (each ->> 'name') AND each ->> 'kind' = 'category')
+    LOOP
+        EXECUTE format('SELECT min(%1$s) || '' and '' || max(%1$s) FROM %2$s r GROUP BY %1$s::float8 HAVING min(%1$s) < max(%1$s) LIMIT 1',
+                       knn._field(col), source) INTO pair;
+        IF pair IS NOT NULL THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Column "%s" of dataset "%s" has the values %s, which a float cannot tell apart.',
+                                 col ->> 'name', description ->> 'name', left(pair, 200)),
+                HINT = 'Cast it to text or bigint in the source, or round it.';
+        END IF;
+    END LOOP;
+END $$;
+
 -- Checks and describes staged rows. Returns the catalog row that they would have, and their fit. A caller that has
 -- the rows at hand can spare every scan but the key's, with `statistics` and with `census`: {rows, labelled,
 -- targets: the distinct values of a numeric target, usable: whether every value is known to be fit to measure}.
@@ -140,6 +162,7 @@ BEGIN
                          knn._column_in_role(description, 'target') ->> 'stored')
              ELSE source END, (options #>> '{census,labelled}')::bigint));
     IF NOT options ? 'census' THEN
+        PERFORM knn._check_numeric_codes(description, source);
         survey := knn._survey_text(description, source);
         description := survey.description;
         notes := notes || to_jsonb(survey.notes);

@@ -22,7 +22,10 @@ CREATE OR REPLACE FUNCTION knn._refuse_to_undo_edits(old knn._datasets, made knn
 LANGUAGE plpgsql SET extra_float_digits = 1 AS $$
 DECLARE
     id text := knn._field(knn._column_in_role(old.description, 'id'));
-    shared text := (SELECT string_agg('r.' || quote_ident(stored), ', ') FROM unnest(old.layout) stored WHERE stored = ANY (made.layout));
+    shared text := (SELECT string_agg('r.' || quote_ident(stored), ', ') FROM unnest(knn._layout_of(old.relation)) stored
+                    WHERE stored = ANY (made.layout));
+    added_by_hand text := (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(knn._layout_of(old.relation)) stored
+                           WHERE stored = ANY (made.layout) AND stored <> ALL (old.layout));
     is_any boolean;
     ids text[];
     undone record;
@@ -30,6 +33,9 @@ BEGIN
     SELECT bool_or(l.ids IS NULL), array_agg(DISTINCT edited) INTO is_any, ids
     FROM knn._log l LEFT JOIN unnest(l.ids) edited ON true WHERE l.dataset = old.uuid AND l.is_edit;
     is_any := is_any OR knn._definition_mark(old.name, old.relation) IS NULL;
+    IF is_any IS NOT TRUE AND added_by_hand IS NOT NULL THEN  -- earlier refreshes left such a column alone
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE num_nonnulls(%s) > 0)', old.relation, added_by_hand) INTO is_any;
+    END IF;
     IF is_any IS NOT TRUE AND ids IS NULL THEN
         RETURN;
     END IF;
@@ -46,7 +52,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn.refresh(dataset text, discard boolean DEFAULT false) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn.refresh(dataset text, discard boolean) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     old knn._datasets := knn._take(dataset);
     options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
@@ -74,6 +80,7 @@ BEGIN
     -- configure may since have excluded a column that features names.
     prepared := knn._prepare(dataset, copied.staged, knn._without_nulls(copied.options || jsonb_build_object(
         'latecomers', kept -> 'latecomers', 'exclude', kept -> 'exclude', 'categorical', kept -> 'categorical',
+        'na_features', jsonb_path_query_array(old.description, '$.columns[*] ? (@.na_is_missing == true).name'),
         'features', (kept -> 'features') - coalesce(knn._names(kept -> 'exclude'), '{}'))));
     made := prepared.made;
     made.uuid := old.uuid;
@@ -103,5 +110,9 @@ BEGIN
     PERFORM knn._force_policies(lifted), knn._space_changed(dataset);
     RETURN knn._announce(knn._describe(dataset));
 END $$;
-COMMENT ON FUNCTION knn.refresh IS
+COMMENT ON FUNCTION knn.refresh(text, boolean) IS
 'Runs a dataset''s source again with your rights, and makes the result its rows, all at once. It refuses to undo writes to the dataset itself unless discard is true. Settings, grants, policies and views stay. New columns are stored, and not compared until knn.configure names them in features.';
+
+CREATE OR REPLACE FUNCTION knn.refresh(dataset text) RETURNS text LANGUAGE sql
+RETURN knn.refresh(dataset, discard => false);
+COMMENT ON FUNCTION knn.refresh(text) IS 'The same, with discard false.';

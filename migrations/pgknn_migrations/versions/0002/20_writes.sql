@@ -18,4 +18,4 @@ WITH refreshes AS (
 )
 UPDATE knn._log l SET is_edit = false FROM refreshes r WHERE l.dataset = r.dataset AND l.number <= r.number;
 
-DROP FUNCTION IF EXISTS knn._changes(text, pg_snapshot), knn._space_changed(text), knn.refresh(text);
+DROP FUNCTION IF EXISTS knn._changes(text, pg_snapshot), knn._space_changed(text);
