@@ -61,6 +61,21 @@ def test_conditions_become_a_filter_whose_values_stay_text_and_whose_bounds_may_
     assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
 
 
+def test_a_quoted_value_is_that_text():
+    given = ['zip>"50000"', 'tags contains "7"', """reg!="E,U", 'ZA'""", 'size=5"', "word='tis", 'note=""']
+    assert conditions(given) == {
+        "zip": {">": "50000"},
+        "tags": {"contains": ["7"]},
+        "reg": {"!=": ["E,U", "ZA"]},
+        "size": {"=": ['5"']},
+        "word": {"=": ["'tis"]},
+        "note": {"=": [""]},
+    }
+    for unclear in ('a>"5', 'a!=b,"c"', 'a<"1","2"'):
+        with pytest.raises(typer.BadParameter):
+            conditions([unclear])
+
+
 @pytest.mark.parametrize(
     "given", [["island"], ["island!="], ["{oops"], ['{"a": 1, "a": 2}'], ["a<1", "a<2"], ['{"a": 1}', "b=2"]]
 )

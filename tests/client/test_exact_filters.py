@@ -17,7 +17,9 @@ import pgknn
 TAGS = [["red", "sale"], ["blue"], ["sale"], [], None]
 GRADES = ["low", "mid", "high"]
 KEY = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+NANOSECONDS = pd.to_datetime(["2024-03-01 00:00:00.000000900", "2024-03-01 12:00:00.0"])
 TOKYO = pd.to_datetime(["2024-02-29 23:00", "2024-03-01 01:00", "2024-03-01 12:00"]).tz_localize("Asia/Tokyo")
+TOKYO_IN_NUMPY = TOKYO.tz_convert(None).to_numpy()  # what `values` gives: UTC, with no zone
 
 
 def stored(db, values, name="d"):
@@ -95,6 +97,17 @@ def test_lists_and_objects_are_read_back_from_an_export(db, tmp_path, suffix):
 def test_lists_held_as_json_text_are_not_compared_as_text(db):
     check(stored(db, [tags if tags is None else json.dumps(tags) for tags in TAGS]), LIST_CASES)
     check(stored(db, ["plain"] * 20 + [["sale"]], "mixed"), [({"!=": "sale"}, "contains")])
+
+
+@pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+def test_lists_in_text_that_is_not_json_are_refused(db):
+    file = io.StringIO(pd.DataFrame(RECORDS).to_csv(index=False))
+    cases = [({"contains": "sale"}, "as JSON"), ({"!=": "sale"}, "contains")]
+    check(
+        db.create("d", file), [*cases, ("sale", "contains"), ({"!=": ["[]", "a"]}, "contains"), ("[]", [3])]
+    )
+    for number, cell in enumerate(["{red,sale}", "('sale',)", "['a' 'sale']", """["it's", 'sale']"""]):
+        check(stored(db, ["plain", "[]", cell], f"d{number}"), cases)
 
 
 @pytest.mark.parametrize(
@@ -230,14 +243,28 @@ FRAMES = {
     "ordered numbers": (pd.Categorical([1, 2, 3], [3, 2, 1], ordered=True), [({"<": 2}, [2])]),
     "bins": (pd.cut([1, 7, 11], [0, 5, 10, 20], labels=GRADES), [({"<=": "mid"}, [0, 1])]),
     "offset": (TOKYO.tz_convert(dt.timezone(dt.timedelta(hours=9))), [({">=": dt.date(2024, 3, 1)}, [1, 2])]),
+    "datetime64 in a zone": (
+        TOKYO,
+        [(TOKYO_IN_NUMPY[1], "datetime64"), ({"!=": TOKYO_IN_NUMPY}, "datetime64")],
+    ),
+    "datetime64 in UTC": (TOKYO.tz_convert("UTC"), [(TOKYO_IN_NUMPY[1], [1])]),
+    "intervals as text": (
+        ["(0.0, 20.0]", "(20.0, 100.0]"],
+        [(pd.Interval(20, 100), [1]), ({"!=": pd.Interval(20.0, 100.0)}, [0]), (pd.Interval(2, 100), [])],
+    ),
+    "bracketed words": (["(blank)", "a", "[removed]"], [({"!=": "a"}, [0, 2]), ("[removed]", [2])]),
     "several zones": (
         [TOKYO[0].to_pydatetime(), dt.datetime(2024, 3, 1, tzinfo=dt.UTC)],
         [({">": "2024-03-01"}, "no time zone")],
     ),
     "nanoseconds": (
-        pd.to_datetime(["2024-03-01 00:00:00.000000900", "2024-03-01 12:00:00.0"]),
+        NANOSECONDS,
         [
-            (pd.Timestamp("2024-03-01 00:00:00.000000900"), [0]),
+            (NANOSECONDS[0], "finer than"),
+            ({"<": NANOSECONDS.values[0]}, "finer than"),
+            (pl.Series(NANOSECONDS.values), "finer than"),
+            (NANOSECONDS[0].floor("us"), [0]),
+            (NANOSECONDS.values[1], [1]),
             ({">": "2024-03-01"}, [1]),
             ({"<": "today"}, "depends on the place"),
         ],
@@ -258,7 +285,12 @@ POSTGRES = {
     "real": (["0.3", "0.7"], [(0.3, [0]), ({">=": 0.7}, [1])]),
     "interval": (
         ["2 days", "10 days"],
-        [({">": "3 days"}, [1]), (dt.timedelta(2), [0]), ("soon", "no interval")],
+        [
+            ({">": "3 days"}, [1]),
+            (dt.timedelta(2), [0]),
+            ("soon", "no interval"),
+            (pd.Timedelta(1500), "finer than"),
+        ],
     ),
     "time": (["09:30", "12:00"], [("9:30", [0]), ({">": dt.time(10)}, [1]), ("12:00+09", "no time")]),
     "uuid": ([KEY, str(uuid.UUID(int=1))], [({"!=": KEY.upper()}, [1]), ("a0", "no uuid")]),

@@ -59,9 +59,18 @@ def test_a_filter_that_would_be_misread_deletes_nothing(birds):
         ({"id": pd.Series([False, False, False, True])}, "is a mask"),
         ({"day": {"<": "03.02.2024"}}, "year first"),
         ({"day": {"<": "3/2/24 10:00"}}, "year first"),
-        ({"isle": {"!=": "Dream,Biscoe"}}, "every row would go"),
+        ({"isle": {"!=": "Draem"}}, "every row would go"),
+        ({"isle": {"!=": ["dream", "Biscoe"]}}, "rows that have 'Dream'"),
+        ({"isle": {"!=": "Dream "}, "mass": {"<": 2}}, "rows that have 'Dream'"),
+        ({"isle": {"!=": "Dream,Biscoe"}, "mass": {"<": 2}}, "rows that have 'Dream'"),
+        ({"isle": {"!=": ["Dream", "null"]}}, "rows that have a blank"),
     ]:
         with pytest.raises(pgknn.InputError, match=cause):
             birds.delete(where=where)
     assert birds.delete(where={"isle": {"!=": "Dream"}}) == 3
     assert birds.delete(where={"isle": "Dream"}) == 1
+
+
+def test_a_clean_up_may_spare_a_value_that_has_no_rows_yet(db):
+    dataset = db.create("d", {"x": [0.5, 1.5, 2.5], "v": ["keep1", "keep3", "other"]})
+    assert [dataset.delete(where={"v": {"!=": ["keep1", "keep2", "KEEP1"]}}) for _ in range(2)] == [2, 0]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FILE_HELP = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy; - is standard input."
 MOST_IN_RANGE = 100_000
+QUOTED = "\"[^\"]*\"|'[^']*'"
 
 
 def column_list(flag: str, help: str) -> Any:
@@ -135,13 +136,24 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
                 f"--where {text!r} has no value. For a missing one, write '{json.dumps({column: None})}'."
             )
         bounds = where.setdefault(column, {})
-        if operator in ("=", "!="):
-            bounds.setdefault(operator, []).append(value)
-        elif operator == "contains":
-            bounds.setdefault(operator, []).append(_number_or_text(value))
-        elif bounds.setdefault(operator, bound := _number_or_text(value)) != bound:
+        values = _unquoted(value) or [value if operator in ("=", "!=") else _number_or_text(value)]
+        if operator in ("=", "!=", "contains"):
+            bounds.setdefault(operator, []).extend(values)
+        elif [bounds.setdefault(operator, values[0])] != values:
             raise typer.BadParameter(f"--where gives {column!r} two bounds with {operator}. Keep one.")
     return where
+
+
+def _unquoted(value: str) -> list[str]:
+    """The texts of `"a"` or `"a","b"`, in either kind of quotes. Empty for a value that is not quoted."""
+    if re.fullmatch(f"({QUOTED})( *, *({QUOTED}))* *", value):
+        return [each[1:-1] for each in re.findall(QUOTED, value)]
+    if re.search('(^|, *)"', value):
+        raise typer.BadParameter(
+            f'--where cannot read the quotes in {value}. Quote each value whole, as in "a","b", '
+            "or give the filter as a JSON object."
+        )
+    return []
 
 
 def _number_or_text(text: str) -> Any:

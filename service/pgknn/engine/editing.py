@@ -1,5 +1,6 @@
 """Adding, changing and removing rows. Each call is one transaction."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -11,13 +12,15 @@ from numpy.typing import NDArray
 
 from pgknn.engine import creation
 from pgknn.engine.codebook import as_labels
-from pgknn.engine.filters import negates
+from pgknn.engine.filters import negated
 from pgknn.engine.spellings import Spellings
 from pgknn.errors import InputError, point_out, unknown
 from pgknn.model.settings import DEFAULTS
 from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
+from pgknn.tables.categories import by_look, resembled
+from pgknn.tables.cells import shown
 from pgknn.tables.long_table import Table
 from pgknn.tables.rows import Writes, read_ids, read_writes
 from pgknn.tables.sources import is_spent
@@ -153,8 +156,11 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
             return writes.delete(
                 connection, entry, rows.has_id(entry, read_ids(ids, entry.schema).to_pylist())
             )
-        deleted = writes.delete(connection, entry, catalog.predicate(connection, entry, where))
-        if deleted and negates(where) and not rows.count(connection, entry, most=1):  # a misspelled value
+        predicate = catalog.predicate(connection, entry, where)
+        for column, values in negated(where).items():
+            _refuse_misspelled(connection, entry, column, values, where)
+        deleted = writes.delete(connection, entry, predicate)
+        if deleted and negated(where) and not rows.count(connection, entry, most=1):
             raise InputError(
                 f"No row of dataset {name!r} has a value given for != in {where}, so every row would go. "
                 "Nothing was deleted. Check the spelling; to remove everything, use drop."
@@ -162,6 +168,35 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
         return deleted
 
     return server.write(remove)
+
+
+def _refuse_misspelled(
+    connection: Connection, entry: Entry, name: str, spared: list[Any], where: dict[str, Any]
+) -> None:
+    """Refuse a text for `!=` that no row has, if it resembles or lists the value of a row that would go."""
+    column = entry.schema.by_name.get(name)
+    texts = [each for each in spared if isinstance(each, str)]
+    if not column or column.type != "text" or not texts:
+        return
+
+    def stored(where: dict[str, Any]) -> set[str | None]:
+        predicate = catalog.predicate(connection, entry, where)
+        return set(rows.count_by(connection, entry, column, predicate)[0].to_pylist())
+
+    found = stored({name: texts})
+    if not (absent := [text for text in texts if text not in found]):
+        return
+    going = stored(where)
+    looks = by_look(going)
+    for text in absent:
+        parts = (part.strip(" '\"[](){}") for part in re.split("[,;|]", text))
+        for part in (text, *filter(None, parts)):
+            if alike := [part] if part in going else resembled(part, looks):
+                raise InputError(
+                    f"No row of dataset {entry.schema.name!r} has {shown(text)} in column {name!r}, and != "
+                    f"would delete rows that have {shown(alike[0])}. Nothing was deleted. Spell each value "
+                    "as it is stored, or leave it out. Give several as a list, or with a --where for each."
+                )
 
 
 def _first_rows(connection: Connection, entry: Entry, recipe: creation.Recipe, asked: Upsert) -> NDArray[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.imports import if_imported
 from pgknn.tables.natives import is_missing
 
 
@@ -24,8 +25,10 @@ def plain_filter(where: Any) -> dict[str, Any] | None:
     return {str(column): _plain(str(column), condition) for column, condition in where.items()}
 
 
-def negates(where: Mapping[str, Any]) -> bool:
-    return any(isinstance(condition, dict) and "!=" in condition for condition in where.values())
+def negated(where: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The values that a plain filter gives for `!=`, by column."""
+    given = {name: each["!="] for name, each in where.items() if isinstance(each, dict) and "!=" in each}
+    return {name: each if isinstance(each, list) else [each] for name, each in given.items()}
 
 
 def _plain(column: str, value: Any) -> Any:
@@ -34,8 +37,16 @@ def _plain(column: str, value: Any) -> Any:
         return None
     if isinstance(value, np.timedelta64) and value.dtype == "m8[ns]" and not np.isnat(value):
         return _seconds(value / np.timedelta64(1, "s"))
-    if isinstance(value, np.datetime64 | np.timedelta64):  # in nanoseconds, `item` would give an integer
+    if isinstance(value, np.datetime64) and not np.isnat(value):
+        # Marked, since only the column tells if it is ambiguous: pandas hands out a zoned time as one in UTC.
+        moment = value.astype("M8[us]")
+        return f"{_plain(column, moment.item()) if moment == value else value} (datetime64)"
+    if isinstance(value, np.datetime64 | np.timedelta64):
         return _plain(column, value.astype(f"{value.dtype.kind}8[us]").item())
+    if (pandas := if_imported("pandas")) and isinstance(value, pandas.Interval):
+        return str(value)
+    if (polars := if_imported("polars")) and isinstance(value, polars.Series) and value.dtype.is_temporal():
+        return _plain(column, value.to_arrow())  # its own items drop nanoseconds
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
         return _plain(column, value.item() if isinstance(value, np.generic) else value[()])
     if isinstance(value, pa.Scalar | Enum):

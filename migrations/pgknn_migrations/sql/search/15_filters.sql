@@ -30,6 +30,10 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._nested_pattern() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN E'^(\\[((["0-9[{-]|true|false|null|NaN).*)?\\]|\\{(".*)?\\})$';
 
+-- Matches a list, tuple, set or dict of text as Python prints it, which is how pandas writes one to a CSV file.
+CREATE OR REPLACE FUNCTION knn._python_pattern() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN $p$^[[({]+("[^"]*", |np[.]str_[(])*'.*[])}]$$p$;
+
 -- A column of lists has every one of the values, and a column of objects has these keys and values.
 CREATE OR REPLACE FUNCTION knn._containment(dataset text, col jsonb, members jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
@@ -39,6 +43,8 @@ DECLARE
     stored text := quote_ident(col ->> 'stored');
     is_nested text := format('%s::text COLLATE "C" ~ %L', stored, knn._nested_pattern());
     has_lists boolean := base IN ('json', 'jsonb');
+    doubt text;
+    as_json text := 'Load lists from a frame or Parquet, or write them as JSON, such as ["red", "sale"].';
     tests text[];
     member jsonb;
     other jsonb;
@@ -56,11 +62,13 @@ BEGIN
     ELSIF base = 'text' THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s) OR NOT EXISTS (SELECT FROM %1$s WHERE %3$s IS NOT NULL)',
                        knn._table_name(dataset), is_nested, stored) INTO has_lists;
+        doubt := format('%1$s COLLATE "C" ~ %2$L OR (%1$s COLLATE "C" ~ ''^[[({].*[])}]$'' AND NOT %3$s)',
+                        stored, knn._python_pattern(), is_nested);
         stored := format('CASE WHEN %s THEN %s::jsonb ELSE to_jsonb(%2$s) END', is_nested, stored);
     END IF;
     IF NOT has_lists THEN
         PERFORM knn._refuse_filter(dataset, name, format('cannot look inside %s values', col ->> 'sql_type'),
-                                   'Use contains on lists of text or numbers.');
+                                   'Use contains on lists of text or numbers. ' || as_json);
     END IF;
 
     FOR member IN SELECT jsonb_array_elements(members) LOOP
@@ -73,9 +81,10 @@ BEGIN
         tests := tests || format('(%s::jsonb @> %L OR %s)', stored, member, knn._guarded(
             dataset, col, 'false', format('%1$s::jsonb @> %2$L OR jsonb_typeof(%1$s::jsonb) = ''object''', stored, other),
             format('looks for %s among values of another type', left(member::text, 80)),
-            'Give text as text, a number as a number, and for objects {"contains": {"key": value}}.'));
+            'Put text in quotes, as in "7", and a number in none. For objects, write {"contains": {"key": value}}.'));
     END LOOP;
-    RETURN array_to_string(tests, ' AND ');
+    RETURN CASE WHEN doubt IS NULL THEN array_to_string(tests, ' AND ')
+                ELSE knn._guarded(dataset, col, array_to_string(tests, ' AND '), doubt, 'meets a list that is not JSON', as_json) END;
 END $$;
 
 -- A bound on ordered categories.
@@ -107,23 +116,26 @@ DECLARE
     plain text := stored || ' COLLATE "C"';
     comparison text := replace(operator, '!=', '=');
     numbers text[] := knn._names(jsonb_path_query_array(members, '$[*] ? (@.type() == "number")'));
-    time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]+)?)?$';
+    time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6}0*)?)?$';
+    list text := knn._nested_pattern() || '|' || knn._python_pattern();
     times text[];
     uuids text[];
     shapes text[];
+    bins text[];
     is_spelled_out boolean;
     has_lists boolean;
     test text;
 BEGIN
     IF members @? '$[*] ? (@.type() == "boolean")' OR (comparison <> '=' AND numbers <> '{}') THEN
         PERFORM knn._refuse_filter(dataset, name, format('compares text with %s', left((members -> 0)::text, 80)),
-                                   'Give the value as a JSON string. Text is ordered by code point, so "10" comes before "9".');
+                                   'Put the value in quotes, as in "10", to compare it as text. Text is ordered by code point, so "10" comes before "9".');
     END IF;
     SELECT coalesce(array_agg(each) FILTER (WHERE each ~ time_of_day), '{}'),
            array_agg(each) FILTER (WHERE length(each) = 36 AND each ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){4}[0-9a-f]{8}$'),
            array_agg(translate(each, '123456789', '000000000')) FILTER (WHERE each ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]'),
-           bool_or(each ~ knn._nested_pattern())
-    INTO times, uuids, shapes, is_spelled_out FROM unnest(typed) AS each;
+           array_agg(regexp_replace(each, '[.]0(?![0-9])', '', 'g')) FILTER (WHERE each ~ '^[[(][-0-9.inf]+, [-0-9.inf]+[])]$'),
+           bool_and(each ~ list)
+    INTO times, uuids, shapes, bins, is_spelled_out FROM unnest(typed) AS each;
 
     IF col ->> 'base_type' = 'citext' THEN  -- its own operators may not be on the search path
         test := knn._compared(format('lower(%s) COLLATE "C"', stored), comparison, typed, 'lower(%L)');
@@ -132,7 +144,10 @@ BEGIN
     ELSE
         test := knn._compared(plain, comparison, typed);
     END IF;
-    IF times <> '{}' THEN  -- times of day are stored as text, with any number of decimals
+    IF bins IS NOT NULL AND comparison = '=' THEN  -- pandas prints one interval as (20, 100] or as (20.0, 100.0]
+        test := format('(%s OR %s)', test, knn._compared(format($f$regexp_replace(%s, '[.]0(?![0-9])', '', 'g')$f$, plain), '=', bins));
+    END IF;
+    IF times <> '{}' THEN  -- times of day are stored as text, with or without decimals
         test := format('CASE WHEN %s ~ %L THEN %s ELSE %s END', plain, time_of_day,
                        knn._compared(stored || '::time', comparison, times), test);
     END IF;
@@ -145,18 +160,20 @@ BEGIN
         test := format('(%s OR %s)', test, knn._guarded(dataset, col, 'false', format(
             'NOT %s AND CASE WHEN %s ~ ''^[-+]?[0-9]{1,200}([.][0-9]{0,200})?$'' THEN %s END', test, plain,
             knn._compared(stored || '::numeric', '=', numbers)),
-            'gives a number that the text spells another way', 'Give the value as a JSON string, spelled as it is stored.'));
+            'gives a number that the text spells another way', 'Put the value in quotes, spelled as it is stored, as in "007".'));
     END IF;
 
     -- Lists are text if they were made a category, came among other values, or were stored by version 0.1.
     IF col ->> 'base_type' = 'text' AND NOT is_spelled_out THEN
-        EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s LIMIT 8) AS few', plain, knn._nested_pattern(),
+        EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s WHERE %3$I IS NOT NULL LIMIT 8) AS few', plain, list,
                        col ->> 'stored', knn._table_name(dataset)) INTO has_lists;
         IF has_lists THEN
             RETURN NULL;
         ELSIF operator <> '=' THEN
-            test := knn._guarded(dataset, col, test, plain || $l$ LIKE '["%"]'$l$, 'compares a list with a value',
-                                 'Use {"contains": value}.');
+            test := knn._guarded(dataset, col, test, format(  -- in other brackets, only a list that has the value is doubted
+                $f$left(%1$s, 1) IN ('[', '(', '{') AND %1$s <> ALL (%3$L) AND (%1$s LIKE '["%%"]' OR %1$s ~ %2$L
+                   OR (%1$s ~ '[])}]$' AND regexp_split_to_array(%1$s, ' *[][(){},"]+ *') && %3$L))$f$,
+                plain, knn._python_pattern(), array_remove(typed, '')), 'compares a list with a value', 'Use contains.');
         END IF;
     END IF;
     RETURN test;
@@ -229,6 +246,13 @@ DECLARE
     has_missing boolean;
     test text;
 BEGIN
+    IF strpos(members::text, ' (datetime64)"') > 0 THEN  -- so marked by the Python client
+        IF col ->> 'zone' <> 'UTC' THEN
+            PERFORM knn._refuse_filter(dataset, name, 'has a numpy datetime64, which may be in UTC or in ' || (col ->> 'zone'),
+                                       'Give a time with its zone, such as series.iloc[0] in place of series.values[0].');
+        END IF;
+        members := regexp_replace(members::text, '("[-0-9T:.]+) [(]datetime64[)]"', E'\\1"', 'g');
+    END IF;
     IF operator = 'contains' THEN
         RETURN knn._containment(dataset, col, members);
     ELSIF operator NOT IN ('=', '!=', '<', '<=', '>', '>=') THEN
@@ -237,6 +261,9 @@ BEGIN
             HINT = 'Choose from: =, !=, <, <=, >, >=, contains.';
     ELSIF type <> 'boolean' AND jsonb_array_length(jsonb_path_query_array(value, '$[*] ? (@.type() == "boolean")')) > 1 THEN
         PERFORM knn._refuse_filter(dataset, name, 'is a mask of true and false', 'Give the values to match.');
+    ELSIF (type IN ('date', 'timestamp', 'timestamptz') OR base IN ('time', 'interval')) AND members::text ~ '[.][0-9]{6}0*[1-9]' THEN
+        PERFORM knn._refuse_filter(dataset, name, 'has a time finer than the microseconds that are stored',
+                                   'Cut it to six decimals, which stand for every row of that microsecond, or pick rows by id.');
     ELSIF type = 'float' THEN  -- durations are stored in seconds
         members := replace(members::text, ' seconds"', '"');
     END IF;
@@ -266,7 +293,7 @@ BEGIN
         ELSE knn._text_test(dataset, col, operator, members, typed) END;
     IF test IS NULL AND base ~ '^(_|json|text$)' THEN
         PERFORM knn._refuse_filter(dataset, name, 'compares lists or objects with a value',
-                                   'Use {"contains": value}, or null for a missing one.');
+                                   'Use contains, or null for a missing one.');
     ELSIF test IS NULL THEN
         PERFORM knn._refuse_filter(dataset, name, format('cannot use %s on %s values', operator, col ->> 'sql_type'),
                                    'Cast the column to text, a number or a date in the source.');
