@@ -153,6 +153,16 @@ def test_a_time_with_no_zone_is_in_the_zone_that_its_column_came_in(db, sql):
     assert dataset.get([id])["v"][0] == pd.Timestamp("2024-03-02 08:00+09:00")
 
 
+def test_numpy_times_are_refused_for_a_column_in_another_zone_than_utc(db):
+    tokyo, utc = db.create("tokyo", {"v": TOKYO}), db.create("utc", {"v": TOKYO.tz_convert("UTC")})
+    times = TOKYO_IN_NUMPY
+    for rows in ({"v": times}, {"v": times[0]}, [{"v": times[0]}], times[:, None], [[times[0]]]):
+        for call in (tokyo.neighbors, tokyo.upsert):
+            with pytest.raises(pgknn.InputError, match="datetime64"):
+                call(rows)
+        assert utc.neighbors(rows, k=1).ids[0] == [0]
+
+
 def test_a_query_is_refused_if_its_zone_would_be_a_guess(db):
     zoned = db.create("zoned", pgknn.Query("SELECT now() AS v"))
     naive = db.create("naive", {"v": TOKYO.tz_localize(None)})

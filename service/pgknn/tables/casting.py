@@ -131,6 +131,9 @@ def _in_zone(cells: Cells, clocks: pa.Array, zone: str | None) -> pa.Array:
     advice = "Add its offset, as in 2024-12-31T00:00+09:00, or Z for UTC."
     if zone is None:
         cells.refuse(clocks.is_valid(), f"has no time zone, and the column holds instants. {advice}")
+    if cells.datetime64 and zone != "UTC":
+        problem = f"is a numpy datetime64, which may be in UTC or in {zone}."
+        cells.refuse(clocks.is_valid(), f"{problem} Give times with their zone: a series, not its values.")
     early, late = (
         pc.assume_timezone(clocks, zone, ambiguous=end, nonexistent=end) for end in ("earliest", "latest")
     )

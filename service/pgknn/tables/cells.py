@@ -45,11 +45,11 @@ class Cells:
     categorical: bool = False  # the source's own type for the column says so
     source_type: pa.DataType | None = None  # before it was simplified, unless the values were spelled out
     ranked: tuple[pa.Array, ...] = ()  # the categories of each chunk, if they are ordered
+    datetime64: bool = False  # bare numpy times, which are in UTC if pandas took them from zoned ones
 
     def holding(self, values: pa.Array) -> "Cells":
-        return Cells(
-            self.name, values, self.spelling, self.origin, self.categorical, self.source_type, self.ranked
-        )
+        declared = self.categorical, self.source_type, self.ranked, self.datetime64
+        return Cells(self.name, values, self.spelling, self.origin, *declared)
 
     def loaded(self) -> "Cells":
         """In memory, unless the column is more than a block of text or vectors."""

@@ -29,16 +29,23 @@ def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cell
         raise
     except UNCONVERTIBLE:
         array, spelling = spelled_out(name, values), "written"
+    datetime64 = (spelling == "written" or pa.types.is_temporal(array.type)) and _has_datetime64(values)
     ranked: tuple[pa.Array, ...] = ()
     if categorical := pa.types.is_dictionary(array.type):
         if array.type.ordered:
             chunks = getattr(values, "chunks", None) or (block for _, block in blocks_of(array))
             ranked = tuple(chunk.dictionary for chunk in chunks)
         array, spelling = each(pa.DictionaryArray.dictionary_decode, array), "typed"
-    cells = Cells(name, array, spelling, origin, categorical, array.type, ranked)
+    cells = Cells(name, array, spelling, origin, categorical, array.type, ranked, datetime64)
     if array.type not in _SIMPLE:
         cells = _simplified(cells.loaded())
     return cells.holding(stowed(cells.values, values)) if isinstance(values, Long) else cells
+
+
+def _has_datetime64(values: Any) -> bool:
+    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
+        return bool(values.dtype.kind == "M")
+    return isinstance(values, list | tuple | np.ndarray) and np.datetime64 in map(type, values)
 
 
 def spelled_out(name: str, values: Any) -> pa.Array:
