@@ -106,7 +106,9 @@ def test_lists_in_text_that_is_not_json_are_refused(db):
     check(
         db.create("d", file), [*cases, ("sale", "contains"), ({"!=": ["[]", "a"]}, "contains"), ("[]", [3])]
     )
-    for number, cell in enumerate(["{red,sale}", "('sale',)", "['a' 'sale']", """["it's", 'sale']"""]):
+    for number, cell in enumerate(
+        ["{red,sale}", "('sale',)", "['a' 'sale']", "[1, 'a']", """["it's", 'sale']"""]
+    ):
         check(stored(db, ["plain", "[]", cell], f"d{number}"), cases)
 
 
@@ -262,7 +264,7 @@ FRAMES = {
         ["(0.0, 20.0]", "(20.0, 100.0]"],
         [(pd.Interval(20, 100), [1]), ({"!=": pd.Interval(20.0, 100.0)}, [0]), (pd.Interval(2, 100), [])],
     ),
-    "bracketed words": (["(blank)", "a", "[removed]"], [({"!=": "a"}, [0, 2]), ("[removed]", [2])]),
+    "bracketed words": (["(it's blank)", "a", "[removed]"], [({"!=": "a"}, [0, 2]), ("[removed]", [2])]),
     "several zones": (
         [TOKYO[0].to_pydatetime(), dt.datetime(2024, 3, 1, tzinfo=dt.UTC)],
         [({">": "2024-03-01"}, "no time zone")],

@@ -32,7 +32,7 @@ RETURN E'^(\\[((["0-9[{-]|true|false|null|NaN).*)?\\]|\\{(".*)?\\})$';
 
 -- Matches a list, tuple, set or dict of text as Python prints it, which is how pandas writes one to a CSV file.
 CREATE OR REPLACE FUNCTION knn._python_pattern() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN $p$^[[({]+("[^"]*", |np[.]str_[(])*'.*[])}]$$p$;
+RETURN E'^[[({](("([^"\\\\]|\\\\.)*"|[^"\x27])*[[({ ])?\x27.*[])}]$';  -- \x27 is a single quote
 
 -- A column of lists has every one of the values, and a column of objects has these keys and values.
 CREATE OR REPLACE FUNCTION knn._containment(dataset text, col jsonb, members jsonb) RETURNS text
