@@ -72,7 +72,7 @@ def test_cells_are_read_as_what_they_spell(cells, expected):
         (["2024-02-28", "2024-02-30"], "row 2.*not a date"),
         (["2024-02-27", "2024-02-28", "soon"], "row 3.*not a date"),
         (["2024-01-31 10:00Z", "2024-01-31 10:00"], "row 2.*no time zone"),
-        (["[1, 2]", "[3, 4]", "[5]"], "row 3.*1 components, not 2"),
+        (["[1, 2]", "[3, 4]", "[5.5]"], "row 3.*1 components, not 2"),
         (["[1, 2]", "[3, nan]"], "row 2.*component 1"),
     ],
     ids=lambda value: str(value)[:30],

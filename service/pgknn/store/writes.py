@@ -35,6 +35,13 @@ OR_UPDATE = "ORDER BY {key} ON CONFLICT ({id}) DO UPDATE SET {raced}"
 AS_ARRAY = """(
     SELECT list FROM jsonb_to_record(jsonb_build_object('list', CASE WHEN starts_with(new.{0}, '[')
         THEN new.{0}::jsonb ELSE to_jsonb(new.{0}) END)) AS given (list {1}))"""
+# There a list within an array of JSON would be taken for another dimension.
+AS_JSON_ARRAY = """CASE WHEN starts_with(new.{0}, '[')
+    THEN ARRAY(SELECT nullif(value, 'null') FROM jsonb_array_elements(new.{0}::jsonb))::{1}
+    ELSE new.{0}::{1} END"""
+# Whether a value is the stored one as Python reads it, which may lack digits, spacing or a JSON null.
+SAME_NUMBER = "old.{0}::float8 = {1}::float8"
+SAME_JSON = "to_jsonb(old.{0}) = coalesce(to_jsonb({1}), 'null')"
 # One run of bytes, since a Python object for each id would outweigh all else that a large write holds.
 JOINED_IDS = {
     "integer": "string_agg(int8send({id}::int8), '')",
@@ -90,9 +97,9 @@ def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collecti
         changed = [column for column in columns if column != key] or [key]
         parts["key"] = values[key]
         parts["matches"] = sql.SQL("old.{id} = {key}").format(**parts)
-        parts["updated"] = _assignments({each: values[each] for each in changed}, keeping)
+        parts["updated"] = _assignments({each: values[each] for each in changed}, keeping, table)
         parts["raced"] = _assignments(
-            {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping
+            {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping, table
         )
         if key.type == "text" and len(table) > 1:
             refuse_repeated_ids(connection, entry, INCOMING, values[key])
@@ -114,26 +121,48 @@ def _receive(
 ) -> dict[Column, sql.Composable]:
     """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
     vector, types = _sql_types(connection, entry)
+    if any(column.is_nested or column.base_type == "numeric" for column in columns):
+        connection.execute("SET LOCAL extra_float_digits = 1")  # a float prints as its shortest exact form
     names = {column: sql.Identifier(column.stored) for column in columns}
     definitions = (
-        sql.SQL("{} " + TRAVELLING.get(column.type, column.type)).format(name, vector=vector)
+        sql.SQL(
+            "{} " + ("text" if _is_text(table, column) else TRAVELLING.get(column.type, column.type))
+        ).format(name, vector=vector)
         for column, name in names.items()
     )
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(INCOMING, sql.SQL(", ").join(definitions)))
     _copy(connection, INCOMING, columns, table)
     return {
-        column: sql.SQL(
-            AS_ARRAY if column.is_nested and column.base_type[0] == "_" else "new.{0}::{1}"
-        ).format(name, types[column.stored])
+        column: sql.SQL(_conversion(column)).format(name, types[column.stored])
         for column, name in names.items()
     }
 
 
-def _assignments(values: Mapping[Column, sql.Composable], keeping: Collection[str]) -> sql.Composable:
+def _is_text(table: Table, column: Column) -> bool:
+    return bool(table[column.name].type == pa.string())
+
+
+def _conversion(column: Column) -> str:
+    if column.base_type == "numeric":  # straight from a float it would keep 15 digits
+        return "new.{0}::text::{1}"
+    if column.base_type in ("_json", "_jsonb"):
+        return AS_JSON_ARRAY
+    return AS_ARRAY if column.is_nested and column.base_type[0] == "_" else "new.{0}::{1}"
+
+
+def _assignments(
+    values: Mapping[Column, sql.Composable], keeping: Collection[str], table: Table
+) -> sql.Composable:
+    def assignment(column: Column) -> str:
+        value = "coalesce({1}, old.{0})" if column.name in keeping else "{1}"
+        if column.is_nested or (column.base_type == "numeric" and not _is_text(table, column)):
+            value = (
+                f"CASE WHEN {SAME_JSON if column.is_nested else SAME_NUMBER} THEN old.{{0}} ELSE {value} END"
+            )
+        return "{0} = " + value
+
     return sql.SQL(", ").join(
-        sql.SQL("{0} = coalesce({1}, old.{0})" if column.name in keeping else "{0} = {1}").format(
-            sql.Identifier(column.stored), value
-        )
+        sql.SQL(assignment(column)).format(sql.Identifier(column.stored), value)
         for column, value in values.items()
     )
 

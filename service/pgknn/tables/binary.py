@@ -1,10 +1,11 @@
-"""Parquet and .npy files, a block at a time."""
+"""Parquet and .npy files, a block at a time, and Arrow files."""
 
 import math
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy
 
 from pgknn.model.schema import Schema
@@ -28,6 +29,11 @@ def read_parquet(file: IO[bytes]) -> Sheet:
     batches = reader.iter_batches(max(1, spool.BLOCK_BYTES * about.num_rows // size), use_threads=False)
     columns = gathered(batch.columns for batch in batches)
     return from_arrow(reader.schema_arrow.names, columns, about.num_rows)
+
+
+def read_arrow(file: IO[bytes]) -> Sheet:
+    table = pa.ipc.open_file(file.read()).read_all()
+    return from_arrow(table.column_names, table.columns, table.num_rows)
 
 
 def read_npy(file: IO[bytes], schema: Schema | None) -> Sheet:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, attempt, filled, matches
 from pgknn.tables.dates import NOT_A_DATE, read_dates, zone_of
-from pgknn.tables.natives import as_json
+from pgknn.tables.natives import is_pandas, nested_text
 from pgknn.tables.numbers import NOT_A_NUMBER, finite, read_numbers
 from pgknn.tables.spool import each
 from pgknn.tables.text import BOOLEAN, NO_LABEL, read_booleans, read_text, spelled, unmarked, words_in
@@ -76,7 +76,9 @@ def _as_text(cells: Cells) -> Cells:
     if values.type == pa.string():
         return cells
     if is_list(values.type):
-        return cells.holding(each(as_json, values))
+        return cells.holding(nested_text(cells))
+    if cells.categorical and is_pandas(cells.source_type, "period"):
+        cells.note("holds text, which periods will not match. If 0.1.0 stored it, create the dataset again.")
     if values.type == pa.bool_():
         return cells.holding(pc.if_else(values, "True", "False"))
     values = finite(cells, values, bounded=False)

@@ -3,9 +3,11 @@
 import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from pgknn.model.schema import NA_WORDS, Column
 from pgknn.tables.cells import shown
+from pgknn.tables.intervals import stored_intervals
 from pgknn.tables.lookalikes import (
     changes,
     differ_in_style,
@@ -51,7 +53,7 @@ def resembled(new: Category, stored: Looks) -> list[Category]:
 
 
 def match_categories(
-    column: Column, text: Values, given: Iterable[Category], stored: Looks, *, asking: bool
+    column: Column, text: Values, given: list[Category], stored: Looks, *, asking: bool
 ) -> tuple[Values, list[str]]:
     """`text` and notes. A new spelling of a stored category is read as it; a doubtful one gets a note.
 
@@ -60,6 +62,8 @@ def match_categories(
     name, meant, gaps, doubtful = column.name, {}, [], {}
     added: dict[Category, list[Category]] = {}  # by this write, whose first spelling stands
     known = ChainMap(added, dict(stored)) if stored and not asking else stored
+    if intervals := stored_intervals(given, chain.from_iterable(stored.values())):
+        text, given = respelled(text, intervals), [new for new in given if new not in intervals]
     for new in given:
         if not (alike := resembled(new, known)):
             if _look(new) not in stored:

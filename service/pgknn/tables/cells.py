@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -46,9 +46,10 @@ class Cells:
     source_type: pa.DataType | None = None  # before it was simplified, unless the values were spelled out
     ranked: tuple[pa.Array, ...] = ()  # the categories of each chunk, if they are ordered
     datetime64: bool = False  # bare numpy times, which are in UTC if pandas took them from zoned ones
+    given: Any = field(default=None, repr=False, compare=False)  # the values before any conversion
 
     def holding(self, values: pa.Array) -> "Cells":
-        declared = self.categorical, self.source_type, self.ranked, self.datetime64
+        declared = self.categorical, self.source_type, self.ranked, self.datetime64, self.given
         return Cells(self.name, values, self.spelling, self.origin, *declared)
 
     def loaded(self) -> "Cells":

@@ -10,7 +10,8 @@ from pgknn.model.schema import Column, Traits
 from pgknn.tables.casting import cast
 from pgknn.tables.cells import Cells, Origin, filled, matches
 from pgknn.tables.dates import zone_of
-from pgknn.tables.natives import jsonable, to_cells
+from pgknn.tables.json_values import jsonable
+from pgknn.tables.natives import to_cells
 from pgknn.tables.spool import Values, blocks_of
 from pgknn.tables.text import NESTED, marks
 

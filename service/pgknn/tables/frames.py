@@ -21,7 +21,7 @@ def to_frame(table: pa.Table) -> "pd.DataFrame":
         if pa.types.is_fixed_size_list(column.type):
             columns[number] = _vectors(contiguous(column))
         elif isinstance(column.type, Nested):
-            columns[number] = np.fromiter(column.to_pylist(), object, len(column))
+            columns[number] = pd.Series(np.fromiter(column.to_pylist(), object, len(column)), dtype=object)
         else:
             mapper = nullable.get if column.null_count else None
             columns[number] = column.to_pandas(types_mapper=mapper, date_as_object=False)

@@ -1,5 +1,6 @@
 """Deciding a new column's type from its values."""
 
+import re
 from dataclasses import replace
 from typing import Literal
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from pgknn.errors import InputError
 from pgknn.tables.cells import Cells, filled, first, matches
 from pgknn.tables.dates import DATE, iso_dates, read_dates
-from pgknn.tables.natives import as_json
+from pgknn.tables.natives import nested_text
 from pgknn.tables.numbers import MEASURE, NUMBER, finite, plain_numbers, read_numbers
 from pgknn.tables.spool import Values, blocks_of, each
 from pgknn.tables.text import BOOLEAN, NO_LABEL, marks, read_booleans, read_text, spelled
@@ -23,13 +24,19 @@ Role = Literal["feature", "target", "category", "label", "stored"]
 
 _SAMPLE = 2_000
 _FEW = 10  # distinct values
+_NAME_OF_LISTS = r"(?i)(^|[_ ])(tag|id|key|code|label)s$"  # as in knn._conversion
 
 
-def infer(cells: Cells, role: Role) -> pa.Array:
-    """The values in one of the table's types, or of Arrow's null type if nothing tells which."""
+def infer(cells: Cells, role: Role, *, chosen: bool = False) -> pa.Array:
+    """The values in one of the table's types, or of Arrow's null type if nothing tells which.
+
+    Lists of numbers in a column `chosen` as a feature must be vectors.
+    """
     strict = role in ("feature", "target")
     cells = cells.loaded()
     values = cells.values
+    if role in ("feature", "stored") and not chosen and _are_lists(cells):
+        return read_text(cells.holding(nested_text(cells)) if is_list(values.type) else cells)
     if values.type == pa.string():
         if cells.spelling == "written" and not filled(values):
             return pa.nulls(len(values))
@@ -46,7 +53,21 @@ def infer(cells: Cells, role: Role) -> pa.Array:
     except InputError:
         if strict or not is_list(values.type):
             raise
-        return read_text(cells.holding(each(as_json, values)))
+        return read_text(cells.holding(nested_text(cells)))
+
+
+def _are_lists(cells: Cells) -> bool:
+    """Whether these are lists of whole numbers that their lengths or their name show to be no vectors."""
+    values, whole_numbers = cells.values, r"\[[-\d,\s]*\]"
+    if is_list(values.type) and pa.types.is_integer(values.type.value_type):
+        lengths = each(pc.list_value_length, values)
+    elif values.type == pa.string() and not any(
+        matches(part, whole_numbers).false_count for part in (values.slice(0, 10), values)
+    ):
+        lengths = each(pc.count_substring_regex, values, r"\d+")
+    else:
+        return False
+    return bool(filled(lengths.unique()) > (0 if re.search(_NAME_OF_LISTS, cells.name) else 1))
 
 
 def _checked(cells: Cells, values: pa.Array, role: Role) -> pa.Array:

@@ -15,18 +15,21 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from pgknn.errors import InputError
+from pgknn.model.schema import Column
 from pgknn.tables import spool
 from pgknn.tables.cells import Origin, Spelling
 from pgknn.tables.documents import rows_in
 from pgknn.tables.grid import Expected
+from pgknn.tables.json_values import from_json, to_json
 from pgknn.tables.memory import from_memory
+from pgknn.tables.names import folded
 from pgknn.tables.natives import UNCONVERTIBLE, spelled_out, to_arrow
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.spool import gathered
 from pgknn.tables.types import contiguous
 
 Types = dict[str, pa.DataType | None]
-"""The type of each key: None where its values are of several."""
+"""The type of each key: None where its values are of several, or are to be kept as they are written."""
 
 _WHOLE_OBJECTS = re.compile(rb"(?s).*\}\s*[\r\n](?=\s*\{)")
 # Export escapes a character that needs no escape to say that a string of digits is text.
@@ -47,11 +50,19 @@ class _Block:
 
     @cached_property
     def records(self) -> list[Any]:
+        return self._parsed(json.loads)
+
+    @cached_property
+    def exact_records(self) -> list[Any]:
+        """Slower, and with every digit."""
+        return self._parsed(from_json)
+
+    def _parsed(self, parse: Callable[[str], Any]) -> list[Any]:
         text = self.data.decode()
         if not text.lstrip().startswith("["):
             text = "[" + re.sub(r"\}(?=\s*[\r\n]\s*\{)", "},", text) + "]"
         try:
-            return list(json.loads(text))
+            return list(parse(text))
         except json.JSONDecodeError as error:
             problem = f"{error.msg} on line {self.line + error.lineno - 1}"
         except RecursionError:
@@ -88,12 +99,13 @@ class _Block:
 
     def column(self, key: str, to: pa.DataType | None) -> pa.Array:
         if to is None:
-            return spelled_out(key, [record.get(key) for record in self.records])
+            return spelled_out(key, [record.get(key) for record in self.exact_records])
+        if to == pa.json_():
+            given = (record.get(key) for record in self.exact_records)
+            return pa.array([None if each is None else to_json(each) for each in given], pa.string())
         values = self.columns.get(key)
         if values is None or values.type == pa.null():
             return pa.nulls(self.rows, to)
-        if "struct" in str(to) and values.type != to:  # whose fields may be fewer, or in another order
-            return pa.array(values.to_pylist(), to)
         return values.cast(to, safe=False)
 
     def lacks(self, key: str) -> pa.Array:
@@ -108,12 +120,15 @@ def read_json(file: IO[bytes], name: str, expected: Expected) -> Sheet:
     start, head = file.tell(), file.read(1 << 16).lstrip()
     if not head and expected.schema is None and not file.read(1):
         raise InputError("The file is empty. Give one with rows.")
+    written = expected.schema.columns if expected.schema and expected.writing else ()
+    exact = {folded(each.name): each for each in written if each.is_nested or each.base_type == "numeric"}
     blocks = partial(_blocks, file, start, name)
     if not head.startswith(b"{"):  # an array, which has no lines to be cut at
         file.seek(start)
-        table: Any = _Block(file.read(), 1, name).records
+        block = _Block(file.read(), 1, name)
+        table: Any = block.exact_records if exact else block.records
     elif (table := _table_in_one_object(blocks(), expected)) is None:
-        return _to_sheet(blocks, {}, expected.writing)
+        return _to_sheet(blocks, {}, expected.writing, exact)
     return replace(from_memory(table, expected.schema), spelling="json", origin=Origin(file=True))
 
 
@@ -142,7 +157,9 @@ def _blocks(file: IO[bytes], start: int, name: str) -> Iterator[_Block]:
     yield _Block(data, line, name)
 
 
-def _to_sheet(blocks: Callable[[], Iterable[_Block]], types: Types, writing: bool) -> Sheet:
+def _to_sheet(
+    blocks: Callable[[], Iterable[_Block]], types: Types, writing: bool, exact: dict[str, Column]
+) -> Sheet:
     """The file is read a second time only if a later block widens the `types` that the first was given."""
     texts: set[str] = set()
     lacking: dict[str, list[pa.Array]] = defaultdict(list)
@@ -152,8 +169,8 @@ def _to_sheet(blocks: Callable[[], Iterable[_Block]], types: Types, writing: boo
     def conformed() -> Iterator[list[pa.Array]]:
         nonlocal used, rows
         for number, block in enumerate(blocks()):
-            for key, values in block.columns.items():
-                types[key] = None if values is None else _common_type(types.get(key, pa.null()), values.type)
+            for key in block.columns:
+                types[key] = _widened(types.get(key, pa.null()), block, key, exact.get(folded(key)))
             used = used if number else dict(types)
             if types == used:
                 texts.update(block.keys_of_text)
@@ -164,12 +181,25 @@ def _to_sheet(blocks: Callable[[], Iterable[_Block]], types: Types, writing: boo
 
     columns = gathered(conformed())
     if types != used:
-        return _to_sheet(blocks, types, writing)
+        return _to_sheet(blocks, types, writing, exact)
     masks = {key: pa.concat_arrays(parts) for key, parts in lacking.items()}
     spellings: dict[str, Spelling] = dict.fromkeys(texts, "typed")
     spellings |= {key: "written" for key, to in types.items() if to is None}
     absent = {key: mask for key, mask in masks.items() if mask.true_count}
     return Sheet(list(types), columns, rows, "json", Origin(file=True), absent=absent, spellings=spellings)
+
+
+def _widened(known: pa.DataType | None, block: _Block, key: str, stored: Column | None) -> pa.DataType | None:
+    """A key's type once `block` is seen. `stored` is its column, if that holds more than Arrow's types do."""
+    values = block.columns[key]
+    if stored and stored.is_nested:  # strings are JSON text only if there is nothing else
+        is_text = (
+            values is not None and values.type in (pa.string(), pa.null()) and key not in block.keys_of_text
+        )
+        return pa.string() if is_text and known != pa.json_() else pa.json_()
+    if values is None or stored or "struct<" in str(values.type):  # each would get the keys of the others
+        return None
+    return _common_type(known, values.type)
 
 
 def _common_type(left: pa.DataType | None, right: pa.DataType) -> pa.DataType | None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pgknn.errors import InputError
 from pgknn.model.schema import Column
 from pgknn.tables.cells import Cells, first, matches, naming, starts
+from pgknn.tables.intervals import AS_JSON, stored_intervals
 from pgknn.tables.lookalikes import SHORTEST_WORD, by_likeness, examples, plain, respelled
 from pgknn.tables.spool import Values, each
 from pgknn.tables.types import is_list
@@ -27,7 +28,7 @@ def refuse_lists(labels: Cells) -> None:
     if is_list(values.type):
         labels.refuse(values.is_valid(), problem)
     elif values.type == pa.string() and any(starts(values, bracket).true_count for bracket in "[{"):
-        labels.refuse(matches(values, JSON_LIKE), problem)
+        labels.refuse(pc.and_not(matches(values, JSON_LIKE), matches(values, AS_JSON)), problem)
 
 
 def match_labels(
@@ -42,6 +43,8 @@ def match_labels(
     stored = {str(label) for label in classes}
     stored_groups = by_likeness(sorted(stored))
     given = labels.unique().drop_null().to_pylist()
+    if intervals := stored_intervals(given, stored):
+        labels, given = respelled(labels, intervals), [label for label in given if label not in intervals]
     meant: dict[str, str] = {}
     doubtful = []
     for key, group in by_likeness(label for label in given if label not in stored).items():

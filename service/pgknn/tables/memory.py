@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pgknn.errors import InputError
 from pgknn.imports import if_imported
 from pgknn.model.schema import Schema
+from pgknn.tables.json_values import is_missing
 from pgknn.tables.names import find, numbered
-from pgknn.tables.natives import is_missing
 from pgknn.tables.sheet import Sheet
 from pgknn.tables.types import MAX_COLUMNS
 

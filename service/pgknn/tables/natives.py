@@ -1,6 +1,5 @@
 """Python, numpy, pandas and Arrow values of any type, brought to the few types that are read further."""
 
-import json
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -10,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.imports import if_imported
 from pgknn.tables.cells import Cells, Origin, Spelling, attempt
-from pgknn.tables.spool import Long, blocks_of, each, stowed
+from pgknn.tables.intervals import interval_text
+from pgknn.tables.json_values import is_missing, to_json
+from pgknn.tables.spool import Long, Values, blocks_of, each, stowed
 from pgknn.tables.text import trimmed
 from pgknn.tables.types import TIMESTAMP, TIMESTAMPTZ, contiguous, is_list
 from pgknn.tables.vectors import as_lists, holds_numbers
@@ -36,7 +36,7 @@ def to_cells(name: str, values: Any, spelling: Spelling, origin: Origin) -> Cell
             chunks = getattr(values, "chunks", None) or (block for _, block in blocks_of(array))
             ranked = tuple(chunk.dictionary for chunk in chunks)
         array, spelling = each(pa.DictionaryArray.dictionary_decode, array), "typed"
-    cells = Cells(name, array, spelling, origin, categorical, array.type, ranked, datetime64)
+    cells = Cells(name, array, spelling, origin, categorical, array.type, ranked, datetime64, values)
     if array.type not in _SIMPLE:
         cells = _simplified(cells.loaded())
     return cells.holding(stowed(cells.values, values)) if isinstance(values, Long) else cells
@@ -68,8 +68,6 @@ def to_arrow(values: Any) -> pa.Array:
             return as_lists(np.ascontiguousarray(numbers)) if numbers.ndim == 2 else pa.array(numbers)
     elif hasattr(type(values), "to_arrow"):  # polars
         return contiguous(values.to_arrow())
-    elif str(dtype).startswith("period"):
-        return pa.array(values.dt.to_timestamp())
     elif str(dtype).startswith("Sparse"):
         return pa.array(np.asarray(values))
     array = contiguous(pa.array(values, from_pandas=True))
@@ -80,35 +78,36 @@ def to_arrow(values: Any) -> pa.Array:
     return array
 
 
-def is_missing(value: object) -> bool:
-    pandas = if_imported("pandas")
-    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
-        return True
-    return isinstance(value, float | np.floating) and bool(np.isnan(value))
-
-
 def _spell(value: object) -> str | None:
     if is_missing(value):
         return None
     if isinstance(value, dict | list | tuple | np.ndarray):
-        return _json(value)
+        return to_json(value)
     return str(value.to_text() if hasattr(value, "to_text") else value)  # pgvector's own classes
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=jsonable)
+def objects_of(cells: Cells) -> Any:
+    """The Python objects that the cells were made of, or None if their source has types of its own."""
+    given = cells.given
+    is_objects = isinstance(given, list | tuple) or str(getattr(given, "dtype", "")) == "object"
+    return given if is_objects else None
 
 
-def jsonable(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return value.isoformat() if isinstance(value, date) else str(value)
+def nested_text(cells: Cells) -> Values:
+    """Lists and objects as JSON. Arrow would give each object the keys and number types of all the others."""
+    if (objects := objects_of(cells)) is None:
+        return each(_as_json, cells.values)
+    return pa.array([None if is_missing(value) else to_json(value) for value in objects], pa.string())
 
 
-def as_json(values: pa.Array) -> pa.Array:
+def _as_json(values: pa.Array) -> pa.Array:
     if is_list(values.type) and values.type.value_type == pa.float32():  # 0.3, not 0.30000001192092896
         values = values.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
-    return pa.array([None if value is None else _json(value) for value in values.to_pylist()], pa.string())
+    return pa.array([None if value is None else to_json(value) for value in values.to_pylist()], pa.string())
+
+
+def is_pandas(kind: pa.DataType | None, name: str) -> bool:
+    return getattr(kind, "extension_name", "") == f"pandas.{name}"
 
 
 def _simplified(cells: Cells) -> Cells:
@@ -136,11 +135,16 @@ def _simplified(cells: Cells) -> Cells:
         return cells
     if isinstance(kind, pa.FixedShapeTensorType):
         return cells.holding(each(lambda block: block.storage, values))
+    if is_pandas(kind, "interval"):
+        return replace(cells, values=each(interval_text, values), spelling="typed")
+    if is_pandas(kind, "period"):
+        starts = each(lambda block: pa.array(block.to_pandas().dt.to_timestamp()), values)
+        return _simplified(cells.holding(starts))
     if isinstance(kind, pa.BaseExtensionType):
         text = each(lambda block: spelled_out(cells.name, block.to_pylist()), values)
         return replace(cells, values=text, spelling="typed")
     if types.is_nested(kind):
-        return replace(cells, values=each(as_json, values), spelling="typed")
+        return replace(cells, values=nested_text(cells), spelling="typed")
     return cells.holding(
         cells.convert(values, pa.string(), "is not UTF-8 text. Decode it, or drop the column.")
     )

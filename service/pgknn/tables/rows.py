@@ -16,6 +16,7 @@ from pgknn.tables.ids import check_ids
 from pgknn.tables.inference import infer, infer_ids
 from pgknn.tables.labels import refuse_lists
 from pgknn.tables.long_table import Table, table_of
+from pgknn.tables.lossless import as_nested, as_numeric
 from pgknn.tables.matching import aligned, require
 from pgknn.tables.names import find, resolve, resolve_all
 from pgknn.tables.natives import to_cells
@@ -42,7 +43,7 @@ class Retype:
 
 @dataclass(frozen=True)
 class Writes:
-    table: Table  # the columns given, in the dataset's order
+    table: Table  # the columns given, in the dataset's order; a `numeric` may be its digits as text
     retyped: tuple[Retype, ...] = ()
     notes: tuple[str, ...] = ()
     # Of rows with ids, for each column that has any: those that omit it, and those whose cell is blank.
@@ -178,6 +179,9 @@ def read_writes(
             *(column.name for column in schema.columns if "verbatim" in column.traits),
         }
         arrays = with_gaps_as_in_numbers(given, arrays, gaps_in_numbers(given, arrays), keeping)
+        for name, values in arrays.items():
+            if schema.by_name[name].base_type == "numeric" and values.type == pa.float64():
+                arrays[name] = sheet.stow(as_numeric(given[name], values))
         writes = Writes(table_of(arrays), tuple(retyped), tuple(sheet.origin.notes), traits=traits)
         if schema.id not in arrays:
             return writes
@@ -195,6 +199,8 @@ def read_writes(
 
 def _fitted(cells: Cells, column: Column, schema: Schema) -> tuple[pa.Array, InputError | None]:
     """The values in the column's type; failing that, in their own, with the reason."""
+    if column.is_nested:
+        return as_nested(cells, column), None
     if label := column.name == schema.target:
         refuse_lists(cells)
     try:

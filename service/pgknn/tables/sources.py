@@ -17,7 +17,7 @@ import pyarrow as pa
 from pgknn.errors import InputError
 from pgknn.model.schema import Schema
 from pgknn.tables import spool
-from pgknn.tables.binary import read_npy, read_parquet
+from pgknn.tables.binary import read_arrow, read_npy, read_parquet
 from pgknn.tables.cells import Origin, matches
 from pgknn.tables.dates import DATE
 from pgknn.tables.delimited import read_grid
@@ -30,7 +30,7 @@ from pgknn.tables.spool import needing_room
 from pgknn.tables.totals import without_totals
 from pgknn.tables.vectors import POSTGRES_VECTOR, VECTOR
 
-_FORMATS = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy"
+_FORMATS = "CSV, TSV, Parquet, Arrow, JSON Lines, xlsx or .npy"
 
 
 def load(source: Any, expected: Expected) -> Sheet:
@@ -110,6 +110,8 @@ def _from_file(file: IO[bytes], name: str, expected: Expected) -> Sheet:
             return _from_stream(gzip.GzipFile(mode="rb", fileobj=file), name, expected)
         if head.startswith(b"PAR1") and b"\0" in head[:1_000]:
             sheet = read_parquet(file)
+        elif head.startswith(b"ARROW1\0"):
+            sheet = read_arrow(file)
         elif head.startswith(b"\x93NUMPY"):
             sheet = read_npy(file, expected.schema)
         elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

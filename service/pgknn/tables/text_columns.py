@@ -37,6 +37,11 @@ def settle_text(
         given, text, verbatim = cells[name], arrays[name], name in declared
         if name == target and given.spelling == "written":
             text = _labels(given, gaps, verbatim)
+        elif name == target and not verbatim and (doubtful := words_in(text, NO_LABEL)):
+            given.note(
+                f"has {' or '.join(map(repr, doubtful))}, which was read as a class. If it means no label, "
+                f"make it a missing value; if not, pass categorical=[{name!r}]."
+            )
         is_exported = given.spelling == "written" and marks(given.values) is not None
         if (name == target or name in features) and not is_exported and not is_nested(given, text):
             text, said = merged(name, text, verbatim=verbatim)

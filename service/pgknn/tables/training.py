@@ -85,7 +85,7 @@ def read_training(
             if column == target:
                 return _read_target(cells[column], task)
             role: Role = "category" if column in classes else "feature" if column in used else "stored"
-            return infer(cells[column], role)
+            return infer(cells[column], role, chosen=column in (chosen or ()))
 
         order = [id, *cells] if generated else cells
         arrays = {column: sheet.stow(read(column)) for column in order}

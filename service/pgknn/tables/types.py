@@ -1,11 +1,11 @@
 """The column types that a checked table may hold, and its limits."""
 
-import json
 from typing import Any
 
 import pyarrow as pa
 
 from pgknn.model.schema import Column, Kind, Type
+from pgknn.tables.json_values import from_json
 
 MAX_COLUMNS = 1_000
 MAX_DIMS = 16_000
@@ -29,7 +29,7 @@ _BY_ARROW = {arrow: (type_, kind) for type_, (arrow, kind) in _SCALARS.items()}
 
 class _NestedScalar(pa.ExtensionScalar):  # type: ignore[misc]
     def as_py(self, **_: Any) -> Any:
-        return json.loads(self.value.as_py()) if self.is_valid else None
+        return from_json(self.value.as_py()) if self.is_valid else None
 
 
 class Nested(pa.ExtensionType):  # type: ignore[misc]

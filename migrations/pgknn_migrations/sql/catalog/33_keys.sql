@@ -76,6 +76,8 @@ DECLARE
     seen record;
     is_key boolean;
     is_code boolean;
+    by_name text[];
+    is_varied boolean;
 BEGIN
     FOR col IN
         SELECT each AS described, name, each ->> 'kind' = 'number' AS is_number, name = ANY (counters) AS counts,
@@ -111,13 +113,27 @@ BEGIN
             END IF;
         END IF;
         IF col.name = options ->> 'target' THEN
-            IF col.is_number AND (is_code OR col.is_part OR is_key AND col.is_named_id) THEN
-                options := '{"task": "classification"}' || options;
+            CONTINUE WHEN options ? 'task' OR (col.is_number AND (is_code OR col.is_part OR is_key AND col.is_named_id)) IS NOT TRUE;
+            IF (col.is_foreign OR col.is_part) IS NOT TRUE THEN
+                EXECUTE format('SELECT count(DISTINCT %1$s) >= 0.9 * count(%1$s) FROM %2$s r', knn._field(col.described), source)
+                INTO is_varied;
+                CONTINUE WHEN is_varied;  -- values that nearly never repeat are no classes
+                options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(format(
+                    'The target "%s" is taken for classes because of its name. Say which it holds with task="classification" '
+                    'or task="regression".', col.name)));
             END IF;
+            options := options || '{"task": "classification"}';
         ELSE
             keys := keys || ARRAY(SELECT col.name WHERE is_key);
             codes := codes || ARRAY(SELECT col.name WHERE is_code AND col.is_number);
+            by_name := by_name || ARRAY(SELECT col.name WHERE is_code AND col.is_named_id AND (col.is_foreign OR col.is_unique OR col.is_part) IS NOT TRUE
+                                                          AND coalesce(options -> 'features', candidates) ? col.name);
         END IF;
     END LOOP;
+    IF by_name <> '{}' THEN
+        options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(
+            'These columns are taken for codes, not amounts, because of their names: ' || knn._quoted_list(by_name)
+            || '. Rename one to measure it, or name it in categorical if it holds codes.'));
+    END IF;
     RETURN options || knn._without_nulls(jsonb_build_object('keys', nullif(keys, '{}'), 'codes', nullif(codes, '{}')));
 END $$;

@@ -151,6 +151,7 @@ DECLARE
                             knn._names(to_jsonb(names) - late - excluded), '{}');
     keys text[];
     free_text text[];
+    codes text[] := '{}';  -- those of free_text that are numbers
     others text[];
     latecomers text[];
     col jsonb;
@@ -181,6 +182,7 @@ BEGIN
             -- Two words, as in a name, may be asked for beside other features.
             IF knn._is_nearly_unique(col, source, rows, CASE WHEN asked IS NULL THEN 0 WHEN asked = ARRAY[name] THEN 1.5 ELSE 2.5 END) THEN
                 free_text := free_text || name;
+                codes := codes || ARRAY(SELECT name WHERE col ->> 'type' <> 'text');
                 CONTINUE;
             END IF;
         END IF;
@@ -208,7 +210,10 @@ BEGIN
         'A refresh or an exclude adds no features, so these columns are stored but not used: ' || knn._quoted_list(latecomers)
             || '. Name a column in features to use it.',
         'Keys and row numbers are stored but not used: ' || knn._quoted_list(keys) || '. Name a column in features to use it.',
-        'Text that is nearly unique to each row is stored but not used: ' || knn._quoted_list(free_text)
+        'Codes that are nearly unique to each row are stored but not used: ' || knn._quoted_list(nullif(codes, '{}'))
+            || '. Name a column in features to use it.',
+        'Text that is nearly unique to each row is stored but not used: '
+            || knn._quoted_list(nullif(knn._names(to_jsonb(free_text) - codes), '{}'))
             || '. Name a column in features to use it, and in categorical too if it is free text.',
         'Columns whose values have no distance are stored but not used: ' || knn._quoted_list(others)
             || '. Cast one to a number, date, text or vector to use it.'], NULL);
