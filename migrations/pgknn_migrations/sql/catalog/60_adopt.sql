@@ -116,7 +116,7 @@ BEGIN
     END IF;
 END $$;
 
--- Labels and categories that are numbers are compared as floats, so two that differ must differ as floats too.
+-- Labels and categories that are numbers are compared as floats, so two whole ones must differ as floats too.
 CREATE OR REPLACE FUNCTION knn._check_numeric_codes(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     col jsonb;
@@ -127,13 +127,14 @@ BEGIN
         WHERE each ->> 'base_type' = 'numeric' AND (each -> 'name' = description -> 'target' AND description ->> 'task' = 'classification'
                                                     OR description -> 'features' ? (each ->> 'name') AND each ->> 'kind' = 'category')
     LOOP
-        EXECUTE format('SELECT min(%1$s) || '' and '' || max(%1$s) FROM %2$s r GROUP BY %1$s::float8 HAVING min(%1$s) < max(%1$s) LIMIT 1',
+        EXECUTE format('SELECT min(%1$s) || '' and '' || max(%1$s) FROM %2$s r WHERE abs(%1$s) > 9e15
+                        GROUP BY %1$s::float8 HAVING min(%1$s) < max(%1$s) LIMIT 1',
                        knn._field(col), source) INTO pair;
         IF pair IS NOT NULL THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" of dataset "%s" has the values %s, which a float cannot tell apart.',
                                  col ->> 'name', description ->> 'name', left(pair, 200)),
-                HINT = 'Cast it to text or bigint in the source, or round it.';
+                HINT = 'Cast it to text or bigint in the source.';
         END IF;
     END LOOP;
 END $$;
