@@ -18,6 +18,7 @@ TAGS = [["red", "sale"], ["blue"], ["sale"], [], None]
 GRADES = ["low", "mid", "high"]
 KEY = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 NANOSECONDS = pd.to_datetime(["2024-03-01 00:00:00.000000900", "2024-03-01 12:00:00.0"])
+SPANS = pd.cut(pd.to_timedelta(["1D", "3D"]), pd.to_timedelta(["0D", "2D", "4D"]))
 TOKYO = pd.to_datetime(["2024-02-29 23:00", "2024-03-01 01:00", "2024-03-01 12:00"]).tz_localize("Asia/Tokyo")
 TOKYO_IN_NUMPY = TOKYO.tz_convert(None).to_numpy()  # what `values` gives: UTC, with no zone
 
@@ -260,8 +261,9 @@ FRAMES = {
         [(TOKYO_IN_NUMPY[1], "datetime64"), ({"!=": TOKYO_IN_NUMPY}, "datetime64")],
     ),
     "datetime64 in UTC": (TOKYO.tz_convert("UTC"), [(TOKYO_IN_NUMPY[1], [1])]),
-    "intervals as text": (
-        ["(0.0, 20.0]", "(20.0, 100.0]"],
+    "intervals of durations": (SPANS, [(SPANS[1], [1]), ({"<": SPANS[1]}, [0])]),
+    "intervals": (
+        pd.cut([5, 30], [0, 20, 100]),
         [(pd.Interval(20, 100), [1]), ({"!=": pd.Interval(20.0, 100.0)}, [0]), (pd.Interval(2, 100), [])],
     ),
     "bracketed words": (["(it's blank)", "a", "[removed]"], [({"!=": "a"}, [0, 2]), ("[removed]", [2])]),

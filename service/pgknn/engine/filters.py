@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pgknn.errors import InputError
 from pgknn.imports import if_imported
+from pgknn.tables.intervals import interval_text
 from pgknn.tables.json_values import is_missing
 
 
@@ -44,7 +45,7 @@ def _plain(column: str, value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return _plain(column, value.astype(f"{value.dtype.kind}8[us]").item())
     if (pandas := if_imported("pandas")) and isinstance(value, pandas.Interval):
-        return str(value)
+        return interval_text(pa.array(pandas.IntervalIndex([value])))[0].as_py()
     if (polars := if_imported("polars")) and isinstance(value, polars.Series) and value.dtype.is_temporal():
         return _plain(column, value.to_arrow())  # its own items drop nanoseconds
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
