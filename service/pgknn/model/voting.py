@@ -33,7 +33,11 @@ class Shares:
     values: Floats  # (ks, entries)
 
     def only(self, kept: NDArray[np.bool_]) -> "Shares":
-        return Shares(self.classes, self.queries[kept], self.labels[kept], self.values.compress(kept, axis=1))
+        entries = np.flatnonzero(kept)
+        queries, labels, values = (
+            each.take(entries, -1) for each in (self.queries, self.labels, self.values)
+        )
+        return Shares(self.classes, queries, labels, values)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Votes:
         if (sparse := self.sparse) is None:
             return np.empty((*self.answers.shape, 0))
         dense = np.zeros((*self.answers.shape, sparse.classes))
-        dense[:, sparse.queries, sparse.labels] = sparse.values
+        cells = sparse.queries * sparse.classes + sparse.labels
+        for matrix, values in zip(dense, sparse.values, strict=True):
+            matrix.ravel()[cells] = values
         dense[np.isnan(self.answers)] = np.nan
         return dense
 

@@ -33,19 +33,22 @@ BEGIN
                  WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
 END $$;
 
--- What the columns that knn._guard protects are called now. Null once a DROP ... CASCADE has taken the guard along.
-CREATE OR REPLACE FUNCTION knn._guarded_columns(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT ARRAY(SELECT attname FROM pg_catalog.pg_attribute
-                         WHERE attrelid = relation AND attnum = ANY (tgattr) ORDER BY attnum)
-            FROM pg_catalog.pg_trigger WHERE tgrelid = relation AND starts_with(tgname, '_knn_: '));
-END $$;
+-- What DDL by hand may have changed of a table. `guarded` has the present names of the columns that knn._guard
+-- protects, and is null once a DROP ... CASCADE has taken the guard along.
+CREATE OR REPLACE FUNCTION knn._table_facts(relation oid) RETURNS TABLE (guarded name[], has_key boolean, has_relatives boolean)
+LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT (SELECT ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum = ANY (tgattr) ORDER BY attnum)
+            FROM pg_catalog.pg_trigger WHERE tgrelid = relation AND starts_with(tgname, '_knn_: ')),
+           EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
+           EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = relation)
+               OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation)
+$$;
 
 -- Raises after DDL that Postgres cannot be made to refuse. Added columns do no harm. An empty layout checks no column.
 CREATE OR REPLACE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    relative regclass;
+    facts record;
     lost text;
 BEGIN
     IF relation IS DISTINCT FROM to_regclass(knn._table_name(dataset)) THEN
@@ -53,18 +56,18 @@ BEGIN
             MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset, relation),
             HINT = format('Name it %s again, or drop the dataset.', knn._table_name(dataset));
     END IF;
-    SELECT inhparent INTO relative FROM pg_catalog.pg_inherits WHERE inhrelid = relation
-    UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = relation LIMIT 1;
-    IF FOUND THEN
+    SELECT * INTO facts FROM knn._table_facts(relation);
+    IF facts.has_relatives THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" is a parent or child of %s, and pgknn would miss writes to that.',
-                             dataset, relative),
+                             dataset, (SELECT min(CASE inhrelid WHEN relation THEN inhparent ELSE inhrelid END)::regclass
+                                       FROM pg_catalog.pg_inherits WHERE relation IN (inhrelid, inhparent))),
             HINT = 'Part them with ALTER TABLE ... NO INHERIT or DETACH PARTITION.';
-    ELSIF layout <> '{}' AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p') THEN
+    ELSIF layout <> '{}' AND NOT facts.has_key THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" has lost its primary key.', dataset),
             HINT = 'Make the id its primary key again, or replace the dataset.';
-    ELSIF layout <> '{}' AND knn._guarded_columns(relation) IS DISTINCT FROM layout THEN
+    ELSIF layout <> '{}' AND facts.guarded IS DISTINCT FROM layout THEN
         lost := knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(knn._layout_of(relation))));
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" %s.', dataset,

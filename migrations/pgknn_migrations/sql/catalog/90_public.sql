@@ -72,7 +72,8 @@ COMMENT ON FUNCTION knn.configure IS
 CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(dataset);
-    is_attached boolean := knn._is_attached(owned.relation) AND knn._guarded_columns(owned.relation) IS NOT DISTINCT FROM owned.layout;
+    is_attached boolean := knn._is_attached(owned.relation)
+        AND (SELECT guarded FROM knn._table_facts(owned.relation)) IS NOT DISTINCT FROM owned.layout;
     lifted regclass;
 BEGIN
     PERFORM knn._check_table(dataset, owned.relation, '{}');
