@@ -106,13 +106,13 @@ def test_writes_that_fire_no_trigger_are_seen(ds, url, sql, writes):
     ("change", "words"), [("RENAME TO e", "was renamed"), ("DROP CONSTRAINT {key}", "lost its primary key")]
 )
 def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_name_or_key(ds, url, sql, change, words):
-    assert "dataset" not in [check.name for check in examine(url)]
+    assert "dataset d" not in [check.name for check in examine(url)]
     ((key,),) = sql.execute("SELECT key FROM knn._datasets")
     sql.execute(f"{ALTER} {change.format(key=key)}")
     for call in (lambda: ds.predict(QUERY), ds.refit):
         with pytest.raises(pgknn.ServerError, match=words):
             call()
-    (found,) = (check for check in examine(url) if check.name == "dataset")
+    (found,) = (check for check in examine(url) if check.name == "dataset d")
     assert (found.status, words in found.detail) == ("fail", True)
 
 

@@ -63,7 +63,8 @@ def test_what_get_gives_is_written_back_unchanged(db, sql, tmp_path, type, value
     dataset = typed(db, type, [*(f"'{value}'" for value in values), "NULL"])
     before, rows = printed(sql), dataset.get(range(len(dataset)))
     dataset.export(path := tmp_path / "rows.jsonl")
-    for given in (rows, rows.to_dict("records"), path):
+    dataset.export(typed_path := tmp_path / "rows.parquet")
+    for given in (rows, rows.to_dict("records"), path, typed_path):
         dataset.upsert(given)
         assert printed(sql) == before
     dataset.upsert(rows.assign(id=rows["id"] + 100))
@@ -80,7 +81,14 @@ def test_json_text_is_still_taken_for_a_json_column(db, sql):
 
 def test_a_numeric_column_keeps_the_digits_given(db, sql):
     dataset = typed(db, "numeric", ["0"])
-    exact = [Decimal("12345678901234.56"), Decimal("12345678901234567.891"), 10**25 + 1, 2**53 + 1, 2**53]
+    exact = [
+        Decimal("12345678901234.56"),
+        Decimal("12345678901234567.891"),
+        10**25 + 1,
+        10**25,
+        2**53 + 1,
+        2**53,
+    ]
     for value in (1234567890123456, 1234567890123.456, *exact):
         dataset.upsert(rows_of([value]))
         assert printed(sql) == [str(value)]
@@ -158,3 +166,17 @@ def test_a_name_alone_makes_codes_only_with_a_note(db):
 def test_an_arrow_file_is_read(db, tmp_path):
     pl.DataFrame({"x": [0.5, 1.5], "t": ["007", "b"]}).write_ipc(tmp_path / "a.arrow")
     assert db.create("d", tmp_path / "a.arrow").get([0]).iloc[0].tolist() == [0, 0.5, "007"]
+
+
+@pytest.mark.parametrize("save", ["to_parquet", "to_feather"])
+def test_a_named_index_is_the_id_in_a_file_as_in_the_frame(db, tmp_path, save):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 4.0]}, pd.Index([50, 53, 51], name="k"))
+    getattr(frame, save)(path := tmp_path / "rows")
+    described = db.create("d", path).describe()
+    assert (described.id, described.features) == ("k", ["x"])
+
+
+def test_an_arrow_file_that_arrow_cannot_read_is_refused(db, tmp_path):
+    pd.DataFrame({"v": pd.cut([1, 10], [0, 9, 20])}).to_feather(path := tmp_path / "rows.feather")
+    with pytest.raises(pgknn.InputError, match="categoricals as text"):
+        db.create("d", path)

@@ -101,7 +101,7 @@ def _database(url: str, idle: Check) -> Iterator[Check]:
             if schema.status == "ok":
                 with server.connection() as connection:
                     faults = catalog.altered_tables(connection)
-                yield from (Check("dataset", "fail", fault) for fault in faults)
+                yield from (Check(f"dataset {name}", "fail", fault) for name, fault in faults.items())
                 alive = parts.workers(server)
                 detail = (
                     f"{len(alive)} alive, for {sum(worker.concurrency for worker in alive)} parts at once"

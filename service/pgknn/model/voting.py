@@ -34,10 +34,7 @@ class Shares:
 
     def only(self, kept: NDArray[np.bool_]) -> "Shares":
         entries = np.flatnonzero(kept)
-        queries, labels, values = (
-            each.take(entries, -1) for each in (self.queries, self.labels, self.values)
-        )
-        return Shares(self.classes, queries, labels, values)
+        return Shares(self.classes, self.queries[entries], self.labels[entries], self.values.take(entries, 1))
 
 
 @dataclass(frozen=True)

@@ -164,15 +164,15 @@ def datasets(connection: Connection) -> dict[str, list[Any]]:
     return {column.name: [row[place] for row in rows] for place, column in enumerate(found.description or ())}
 
 
-def altered_tables(connection: Connection) -> list[str]:
+def altered_tables(connection: Connection) -> dict[str, str]:
     """What is wrong with each dataset whose table was changed by hand, and how to mend it."""
     check = "SELECT knn._check_table(name, relation, layout) FROM knn._readable WHERE name = %s"
-    faults = []
+    faults = {}
     for (name,) in connection.execute("SELECT name FROM knn._readable ORDER BY name").fetchall():
         try:
             connection.execute(check, [name])
         except psycopg.errors.ObjectNotInPrerequisiteState as error:
-            faults.append(f"{error.diag.message_primary} {error.diag.message_hint}")
+            faults[name] = f"{error.diag.message_primary} {error.diag.message_hint}"
     return faults
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from pgknn.errors import InputError
 from pgknn.model.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.memory import check_flat, from_arrow, from_memory
@@ -25,15 +26,18 @@ def read_parquet(file: IO[bytes]) -> Sheet:
     chunks = (group.column(number) for group in groups for number in range(group.num_columns))
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
     if size <= spool.BLOCK_BYTES or not about.num_rows:
-        return from_arrow(reader.schema_arrow.names, reader.read(use_threads=False).columns, about.num_rows)
+        return from_arrow(reader.schema_arrow, reader.read(use_threads=False).columns, about.num_rows)
     batches = reader.iter_batches(max(1, spool.BLOCK_BYTES * about.num_rows // size), use_threads=False)
     columns = gathered(batch.columns for batch in batches)
-    return from_arrow(reader.schema_arrow.names, columns, about.num_rows)
+    return from_arrow(reader.schema_arrow, columns, about.num_rows)
 
 
 def read_arrow(file: IO[bytes]) -> Sheet:
-    table = pa.ipc.open_file(file.read()).read_all()
-    return from_arrow(table.column_names, table.columns, table.num_rows)
+    try:
+        table = pa.ipc.open_file(file.read()).read_all()
+    except TypeError as error:  # as for a categorical of intervals
+        raise InputError(f"Arrow cannot read this file ({error}). Save its categoricals as text.") from None
+    return from_arrow(table.schema, table.columns, table.num_rows)
 
 
 def read_npy(file: IO[bytes], schema: Schema | None) -> Sheet:

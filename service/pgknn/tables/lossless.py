@@ -60,6 +60,7 @@ def as_numeric(cells: Cells, floats: Values) -> Values:
     cells.refuse(
         pc.and_not(is_long, is_plain), "would lose digits. Write it with only digits and a decimal point."
     )
-    if all(map(fits_float, text.filter(is_long).to_pylist())):
+    # A file may be an export, which spells a float.
+    if objects_of(cells) is None and all(map(fits_float, text.filter(is_long).to_pylist())):
         return floats
     return blanked(pc.if_else(is_plain, text, whole(floats).cast(pa.string())), floats.is_null())

@@ -40,7 +40,7 @@ def from_memory(source: Any, schema: Schema | None) -> Sheet:
         return _from_sequence(source.to_numpy(zero_copy_only=False), schema)
     if hasattr(source, "__arrow_c_stream__"):
         table = pa.table(source)
-        return from_arrow(table.column_names, table.columns, table.num_rows)
+        return from_arrow(table.schema, table.columns, table.num_rows)
     if hasattr(source, "toarray"):
         raise InputError("A sparse matrix cannot be stored as it is. Pass matrix.toarray().")
     if isinstance(source, np.ma.MaskedArray):
@@ -88,9 +88,12 @@ def _has_once(given: list[Any], names: Set[str]) -> bool:
     return names <= set(given) and len(set(given)) == len(given)
 
 
-def from_arrow(names: Sequence[str], columns: Sequence[Any], rows: int) -> Sheet:
-    # That is what pandas calls a nameless index that it saves.
-    return Sheet(names, columns, rows, "typed").without("__index_level_0__")
+def from_arrow(schema: pa.Schema, columns: Sequence[Any], rows: int) -> Sheet:
+    """A table that pandas saved tells which column was the frame's index."""
+    nameless = "__index_level_0__"
+    saved = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = saved[0] if len(saved) == 1 and saved[0] in schema.names and saved[0] != nameless else None
+    return Sheet(schema.names, columns, rows, "typed", index=index).without(nameless)
 
 
 def _from_pandas(frame: Any) -> Sheet:

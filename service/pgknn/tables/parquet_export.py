@@ -1,13 +1,14 @@
 """Writing Parquet, with lists, ordered categories and time zones in their own types."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.model.schema import Column
+from pgknn.tables.json_values import from_json
 from pgknn.tables.long_table import in_blocks, table_of
 from pgknn.tables.natives import UNCONVERTIBLE
 from pgknn.tables.spool import Values, blocks_of, gathered
@@ -62,8 +63,8 @@ def _bare(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.storage if isinstance(values.type, Nested) else values
 
 
-def _decoded(text: pa.Array) -> list[Any]:
-    return [cell and json.loads(cell) for cell in text.to_pylist()]
+def _decoded(text: pa.Array, parse: Callable[[str], Any] = json.loads) -> list[Any]:
+    return [cell and parse(cell) for cell in text.to_pylist()]
 
 
 def _nested_type(text: Values) -> pa.DataType:
@@ -71,8 +72,10 @@ def _nested_type(text: Values) -> pa.DataType:
     try:
         schemas = [pa.schema({"": pa.infer_type(_decoded(block))}) for _, block in blocks_of(text)]
         (common,) = pa.unify_schemas(schemas, promote_options="permissive").types
-        decoded = (_decoded(block) for _, block in blocks_of(text))
-        fits = all(pa.array(values, common).to_pylist() == values for values in decoded)
+        fits = all(
+            pa.array(_decoded(block), common).to_pylist() == _decoded(block, from_json)
+            for _, block in blocks_of(text)
+        )
     except UNCONVERTIBLE:
         return pa.json_()
     return common if fits and pa.types.is_nested(common) and "struct<>" not in str(common) else pa.json_()

@@ -53,7 +53,8 @@ DECLARE
 BEGIN
     IF relation IS DISTINCT FROM to_regclass(knn._table_name(dataset)) THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset, relation),
+            MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset,
+                             (pg_identify_object('pg_class'::regclass, relation, 0)).identity),
             HINT = format('Name it %s again, or drop the dataset.', knn._table_name(dataset));
     END IF;
     SELECT * INTO facts FROM knn._table_facts(relation);
