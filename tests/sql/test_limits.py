@@ -22,7 +22,7 @@ def test_a_cell_holds_a_megabyte_of_text_and_no_more(db, sql, tmp_path, cell):
         with refused("54000", '"note"', "1000001 bytes", "1 MB"):
             sql.execute(write)
     db["d"].export(file := tmp_path / "d.csv")
-    assert db.create("again", file).get([7]).equals(db["d"].get([7]))
+    assert db.create("again", file).get([7]).to_dict() == db["d"].get([7]).to_dict()
 
 
 def test_a_text_id_holds_two_thousand_bytes(sql):
