@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.engine.codebook import as_labels, classes_in
+from pgknn.engine.census import count_classes
+from pgknn.engine.codebook import as_labels
 from pgknn.engine.paths import ArrayPath, Asked, Path
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
@@ -21,7 +22,6 @@ from pgknn.model.settings import number
 from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
-from pgknn.store import rows
 from pgknn.tables.long_table import in_blocks, runs
 
 
@@ -181,10 +181,7 @@ def matching_classes(view: View) -> tuple[pa.Array, Integers]:
         return classes, view.census.counts
 
     def count() -> tuple[pa.Array, Integers]:
-        target = view.schema.by_name[require_target(view)]
-        labels, counts = rows.count_by(view.connection, view.entry, target, view.matching)
-        matching = classes_in(labels)
-        return matching, np.array(counts, np.int64)[pc.index_in(matching, value_set=labels).to_numpy()]
+        return count_classes(view.connection, view.entry, require_target(view), view.matching)[1:]
 
     return view.remembered("matching classes", json.dumps(view.request.where), count)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from psycopg import sql
 
 from pgknn.engine.codebook import classes_in
 from pgknn.search.points import Floats, Integers
@@ -44,14 +45,17 @@ def take_census(connection: Connection, entry: Entry) -> Census:
     if schema.task != "classification" or schema.target is None:
         total, labelled = rows.count_labelled(connection, entry)
         return Census(total, None, np.array([labelled]), size)
-    labels, counts = rows.count_by(connection, entry, schema.by_name[schema.target])
+    return Census(*count_classes(connection, entry, schema.target), size)
+
+
+def count_classes(
+    connection: Connection, entry: Entry, target: str, where: sql.Composable = rows.EVERY_ROW
+) -> tuple[int, pa.Array, Integers]:
+    """The number of rows that match, their classes in label order, and how many of them each class has."""
+    labels, counts = rows.count_by(connection, entry, entry.schema.by_name[target], where)
     classes = classes_in(labels)
-    return Census(
-        sum(counts),
-        classes,
-        np.array(counts, np.int64)[pc.index_in(classes, value_set=labels).to_numpy()],
-        size,
-    )
+    places = pc.index_in(classes, value_set=labels).to_numpy()
+    return sum(counts), classes, np.array(counts, np.int64)[places]
 
 
 def id_bytes(ids: Iterable[object]) -> int:
