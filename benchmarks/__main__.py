@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pgknn
 from pgknn.embedded.stack import Stack
-from pgknn.model import voting
+from pgknn.predict import voting
 from pgknn.search import index
 
 SUITES = (

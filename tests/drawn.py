@@ -2,7 +2,7 @@
 
 import random
 
-from pgknn.model.settings import CHOICES
+from pgknn.features.settings import CHOICES
 
 VALUES = {
     "coarse": ("number", lambda dice: dice.choice([0.0, 1.0, 2.0, 3.0, None])),

@@ -37,7 +37,7 @@ class DataWarning(UserWarning):
     """A choice that pgknn made about the data, or a doubt about it, that its owner should know of."""
 
 
-def point_out(notes: Iterable[str]) -> None:
+def warn(notes: Iterable[str]) -> None:
     """Raise each note as a warning, from the line of the user's own code that led to it."""
     for note in notes:
         frame, level = sys._getframe(), 1

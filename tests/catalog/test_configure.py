@@ -1,6 +1,6 @@
 import pytest
 
-from pgknn.model.settings import CHOICES, DEFAULTS
+from pgknn.features.settings import CHOICES, DEFAULTS
 
 MIXED = (
     "SELECT i AS a, i * 2.0 AS b, ARRAY[i, 1]::float8[] AS v, (i % 2)::text AS y FROM generate_series(1, 9) i"

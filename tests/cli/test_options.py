@@ -6,8 +6,8 @@ import typer
 from pgknn.cli.main import VERBS
 from pgknn.cli.options import conditions, split, whole_numbers
 from pgknn.cli.settings import SETTINGS
-from pgknn.model.scores import SCORINGS
-from pgknn.model.settings import CHOICES, NAMES
+from pgknn.features.settings import CHOICES, NAMES
+from pgknn.predict.scores import SCORINGS
 
 
 def test_every_setting_has_an_option_whose_help_lists_its_choices():

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import pgknn
-from pgknn.model import voting
+from pgknn.predict import voting
 
 approx = pytest.approx
 PATHS = [{"algorithm": "brute"}, {"algorithm": "scan"}, {"memory_limit": 1000}]

@@ -8,7 +8,7 @@ import pytest
 
 from pgknn.engine.codebook import Codebook
 from pgknn.engine.plain import plain_points
-from pgknn.model.layout import Layout
+from pgknn.features.layout import Layout
 from pgknn.tables.rows import read_queries
 from tests.tables.reading import schema_of
 

@@ -11,7 +11,7 @@ import pytest
 import pgknn
 from pgknn import DataWarning
 from pgknn.engine import spellings
-from pgknn.model.schema import NA_WORDS
+from pgknn.features.schema import NA_WORDS
 
 ISLES = ["Dréam", "Dréam", "Biscoe", "Dréam"]
 STRAYS = ["dréam", "DRÉAM", "Dréam.", "Dre\u0301am", "\uff24réam", "Dréam ", "Dré\u200bam"]

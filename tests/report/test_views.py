@@ -7,9 +7,9 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from pgknn.model.trials import Trial, Tuning
 from pgknn.report import notebook, terminal, tuning
 from pgknn.report.document import Curve, Facts, Line, Marked, Table
+from pgknn.tuning.trials import Trial, Tuning
 
 HOSTILE = "[bold]<b>x</b>\x1b[2J\u202e:fire:"
 SPELLED = r"[bold]<b>x</b>\x1b[2J\u202e:fire:"

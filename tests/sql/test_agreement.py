@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pytest import approx  # noqa: PT013
 
-from pgknn.model.settings import CHOICES
+from pgknn.features.settings import CHOICES
 from pgknn.store import catalog
 from pgknn.store.search import search
 from tests.drawn import VALUES, draw, draw_settings

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
 
-from pgknn.model.settings import CHOICES
+from pgknn.features.settings import CHOICES
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Schema
+from pgknn.features.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.long_table import LongTable
 from pgknn.tables.rows import read_queries, read_writes

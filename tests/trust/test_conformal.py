@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 import pgknn
 from pgknn.engine import confidence
-from pgknn.model.conformal import cutoff, rows_needed
+from pgknn.predict.conformal import cutoff, rows_needed
 
 PATHS = [{"algorithm": "kd_tree"}, {"algorithm": "scan"}, {"memory_limit": 1000}]
 

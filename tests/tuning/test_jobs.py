@@ -7,7 +7,7 @@ import pytest
 
 import pgknn
 from pgknn.jobs import runner
-from pgknn.model import sweep
+from pgknn.tuning import sweep
 from tests.services import running_worker
 
 

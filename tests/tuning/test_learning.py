@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from pgknn.model import soft_vote
-from pgknn.model.layout import Layout
-from pgknn.model.learning import learn_weights
-from pgknn.model.rows import Rows
-from pgknn.model.schema import Column
-from pgknn.model.settings import Settings
+from pgknn.features import nca
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.layout import Layout
+from pgknn.features.learning import learn_weights
+from pgknn.features.schema import Column
+from pgknn.features.settings import Settings
 from pgknn.search.points import Points
 
 NAMES = ["signal", "noise", "still", "kind", "tag"]
@@ -23,7 +23,7 @@ def mixed(rows=400):
     codes = random.integers(3, size=(rows, 2), dtype=np.int32)
     targets = numbers[:, 0] + 2 * (codes[:, 0] == 1) + 0.1 * random.normal(size=rows)
     numbers[::20, 1] = targets[::31] = np.nan
-    return Rows(np.arange(rows), Points(numbers, np.empty((rows, 0), np.float32), codes), targets)
+    return EncodedRows(np.arange(rows), Points(numbers, np.empty((rows, 0), np.float32), codes), targets)
 
 
 def with_vector(dims, rows=300):
@@ -37,7 +37,7 @@ def with_vector(dims, rows=300):
 @pytest.mark.parametrize("has_classes", [False, True])
 def test_what_predicts_the_target_outweighs_what_does_not(metric, has_classes):
     rows = mixed()
-    rows = Rows(rows.ids, rows.points, np.clip(rows.targets.round(), 0, 3)) if has_classes else rows
+    rows = EncodedRows(rows.ids, rows.points, np.clip(rows.targets.round(), 0, 3)) if has_classes else rows
     weights = learn_weights(LAYOUT, rows, has_classes, Settings(metric=metric, feature_weights="learned"))
     assert list(weights) == NAMES
     assert max(weights.values()) == 1
@@ -56,7 +56,7 @@ def test_the_order_of_rows_columns_and_codes_changes_nothing():
     moved = rows[np.random.default_rng(1).permutation(len(rows))]
     points = Points(moved.points.numbers[:, ::-1], moved.points.vectors, 2 - moved.points.codes[:, ::-1])
     turned = learn_weights(
-        Layout(LAYOUT.features[::-1]), Rows(rows.ids, points, moved.targets), False, Settings()
+        Layout(LAYOUT.features[::-1]), EncodedRows(rows.ids, points, moved.targets), False, Settings()
     )
     assert turned == learn_weights(LAYOUT, rows, False, Settings())
 
@@ -73,7 +73,7 @@ def test_too_few_rows_leave_the_weights_equal():
 def test_a_narrow_vector_gets_a_weight_for_each_component():
     layout, points = with_vector(6)
     weights = learn_weights(
-        layout, Rows(np.arange(300), points, points.vectors[:, 4].astype(float)), False, Settings()
+        layout, EncodedRows(np.arange(300), points, points.vectors[:, 4].astype(float)), False, Settings()
     )
     assert weights["v"][4] == 1
     assert sorted(weights["v"])[-2] < 0.25
@@ -81,7 +81,9 @@ def test_a_narrow_vector_gets_a_weight_for_each_component():
 
 def test_a_wide_vector_is_weighed_as_a_whole():
     layout, points = with_vector(128)
-    weights = learn_weights(layout, Rows(np.arange(300), points, points.numbers[:, 0]), False, Settings())
+    weights = learn_weights(
+        layout, EncodedRows(np.arange(300), points, points.numbers[:, 0]), False, Settings()
+    )
     assert weights["v"] < 0.1 < weights["x"]
 
 
@@ -90,7 +92,7 @@ def test_the_slope_is_that_of_the_error(classes, power):
     random = np.random.default_rng(0)
     targets = random.integers(3, size=(50, 11)).astype(np.float64)
     terms = random.uniform(size=(50, 4, 10)).astype(np.float32)
-    near = soft_vote.Neighbourhoods(terms, targets[:, 1:].copy(), targets[:, 0].copy(), classes, power)
-    logs = random.normal(size=5) / 2 + soft_vote.start(4)
-    expected = approx_fprime(logs, lambda moved: soft_vote.objective(near, moved)[0], 1e-3)
-    np.testing.assert_allclose(soft_vote.objective(near, logs)[1], expected, rtol=0.02, atol=3e-4)
+    near = nca.Neighbourhoods(terms, targets[:, 1:].copy(), targets[:, 0].copy(), classes, power)
+    logs = random.normal(size=5) / 2 + nca.start(4)
+    expected = approx_fprime(logs, lambda moved: nca.objective(near, moved)[0], 1e-3)
+    np.testing.assert_allclose(nca.objective(near, logs)[1], expected, rtol=0.02, atol=3e-4)

@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from pgknn.jobs import tune_parts
-from pgknn.model import sweep
-from pgknn.model.scores import Scoring
+from pgknn.predict.scores import Scoring
+from pgknn.tuning import sweep
 
 THEIR_SCORING = {
     "accuracy": "accuracy",

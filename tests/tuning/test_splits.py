@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pgknn.model import splits
-from pgknn.model.splits import NEVER, Split
+from pgknn.tuning import splits
+from pgknn.tuning.splits import NEVER, Split
 
 SEEDS = range(20)
 

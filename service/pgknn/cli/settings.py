@@ -91,7 +91,7 @@ def _parameter(name: str, title: str, many: bool) -> inspect.Parameter:
 
 def _read(name: str, given: str | list[str]) -> Any:
     """A value that no dataset could take is misuse, and is refused before any server starts."""
-    from pgknn.model.settings import check
+    from pgknn.features.settings import check
 
     try:
         values = [SETTINGS[name].read(given)] if isinstance(given, str) else _several(name, given)

@@ -12,8 +12,8 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Asked
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import Request, View, answer, viewing
+from pgknn.features.settings import Settings
 from pgknn.imports import load_pandas
-from pgknn.model.settings import Settings
 from pgknn.report.progress import Bar
 from pgknn.tables.rows import Queries
 

@@ -12,8 +12,8 @@ from pgknn.engine import answers, series
 from pgknn.engine.confidence import predict_interval, predict_set
 from pgknn.engine.queries import Source, stored_rows
 from pgknn.engine.view import View
-from pgknn.model.schema import Schema
-from pgknn.model.settings import DEFAULT_K, label_text
+from pgknn.features.schema import Schema
+from pgknn.features.settings import DEFAULT_K, label_text
 from pgknn.search.points import Floats
 from pgknn.tables.long_table import runs
 

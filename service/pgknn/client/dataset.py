@@ -21,9 +21,9 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.queries import look_up, stored_rows
 from pgknn.engine.spellings import Spellings
 from pgknn.engine.view import Request, View, viewing
-from pgknn.errors import InputError, point_out
+from pgknn.errors import InputError, warn
+from pgknn.features.settings import DEFAULT_K, Settings, number
 from pgknn.imports import importing, load_pandas
-from pgknn.model.settings import DEFAULT_K, Settings, number
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
 from pgknn.report.explanation import Explanation
@@ -93,7 +93,7 @@ class Dataset:
         """
         self._call("refresh", discard)
         with self._server.connection() as connection:
-            point_out(catalog.describe(connection, self.name).description["notes"])
+            warn(catalog.describe(connection, self.name).description["notes"])
 
     def upsert(
         self,

@@ -9,13 +9,13 @@ from pgknn.embedded.stack import Stack
 from pgknn.engine.census import take_census
 from pgknn.imports import load_pandas
 from pgknn.jobs.tune_request import check_against_rows, check_request
-from pgknn.model.scores import Scoring
-from pgknn.model.trials import Trial, Tuning
+from pgknn.predict.scores import Scoring
 from pgknn.report import tuning as view
 from pgknn.report.document import Block, Viewable
 from pgknn.store import catalog, jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
+from pgknn.tuning.trials import Trial, Tuning
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,11 +15,11 @@ from pgknn.engine.codebook import as_labels
 from pgknn.engine.paths import ArrayPath, Asked, Path
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
-from pgknn.errors import InputError, point_out
-from pgknn.model.listing import NEIGHBOURS_AT_ONCE, Listing, bounds
-from pgknn.model.scores import MANY_CLASSES
-from pgknn.model.settings import number
-from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
+from pgknn.errors import InputError, warn
+from pgknn.features.settings import number
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, bounds
+from pgknn.predict.scores import MANY_CLASSES
+from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
 from pgknn.tables.long_table import in_blocks, runs
@@ -69,7 +69,7 @@ def polls(
     reach = max(k, reach)
     for block, voters, classes in _voters(path, queries, reach, leave_out):
         if len(queries) and not len(voters.distances) and view.request.where is None:
-            point_out([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
+            warn([f"Dataset {view.schema.name!r} has no row that could vote, so every answer is null."])
         yield Poll(
             block,
             voters,
@@ -83,8 +83,8 @@ def _voters(
 ) -> Iterator[tuple[slice, Voters, pa.Array | None]]:
     """A tie can give a query a voter of each class. With many, blocks start small and then grow."""
     classes = len(path.classes or ()) if isinstance(path, ArrayPath) else 0
-    size = max(NEIGHBOURS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
-    for run in runs(queries, NEIGHBOURS_AT_ONCE // k):
+    size = max(NEIGHBORS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
+    for run in runs(queries, NEIGHBORS_AT_ONCE // k):
         start = run.start
         while True:
             block = slice(start, min(start + size, run.stop))
@@ -92,7 +92,7 @@ def _voters(
             yield block, voters, met
             if (start := block.stop) == run.stop:
                 break
-            room = size * NEIGHBOURS_AT_ONCE // (4 * len(voters.distances) + 1)
+            room = size * NEIGHBORS_AT_ONCE // (4 * len(voters.distances) + 1)
             size = max(min(8 * size, room), 1)
 
 
@@ -131,7 +131,7 @@ def neighbors(view: View, queries: Asked, leave_out: pa.Array | None = None) -> 
     k = view.k(voting=False, leaving_out=leave_out is not None)
     distances = ids = None
     width = k
-    for block in runs(queries, NEIGHBOURS_AT_ONCE // k):
+    for block in runs(queries, NEIGHBORS_AT_ONCE // k):
         listing = path.nearest(queries[block], k, None if leave_out is None else leave_out[block])
         width = int(listing.sizes.min(initial=width))
         found = _first(listing, width)
@@ -186,7 +186,7 @@ def matching_classes(view: View) -> tuple[pa.Array, Integers]:
     return view.remembered("matching classes", json.dumps(view.request.where), count)
 
 
-def _first(listing: Listing, width: int) -> tuple[Floats, NDArray[Any]]:
+def _first(listing: NeighborLists, width: int) -> tuple[Floats, NDArray[Any]]:
     if len(listing.ids) == len(listing.sizes) * width:
         shape = (len(listing.sizes), width)
         return listing.distances.reshape(shape), listing.ids.reshape(shape)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.model.layout import Layout
-from pgknn.model.schema import NA_WORDS, Column
+from pgknn.features.layout import Layout
+from pgknn.features.schema import NA_WORDS, Column
 from pgknn.search.points import Floats, Points
 
 UNSEEN = -1

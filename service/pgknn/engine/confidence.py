@@ -15,12 +15,12 @@ from pgknn.engine.calibration import Sample, calibrated
 from pgknn.engine.codebook import as_labels, as_numbers, as_targets
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
-from pgknn.errors import InputError, point_out
-from pgknn.model import conformal
-from pgknn.model.conformal import IntervalCalibration, SetCalibration
-from pgknn.model.listing import NEIGHBOURS_AT_ONCE, bounds
-from pgknn.model.voting import REGRESSION, vote
-from pgknn.model.weighted_voting import soft_votes
+from pgknn.errors import InputError, warn
+from pgknn.predict import conformal
+from pgknn.predict.conformal import IntervalCalibration, SetCalibration
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, bounds
+from pgknn.predict.voting import REGRESSION, vote
+from pgknn.predict.weighted_voting import soft_votes
 from pgknn.search.points import Floats
 from pgknn.search.ties import reaches
 from pgknn.tables.long_table import runs
@@ -100,7 +100,7 @@ def _calibrate(
     rows, calibration = calibrated(view, "conformal", most, lambda sample: (len(sample.ids), measure(sample)))
     if len(calibration) < needed and rows:
         among = "" if view.request.where is None else " that match the filter"
-        point_out(
+        warn(
             [
                 f"A confidence of {confidence} takes at least {max(needed, 2):,} labelled rows{among}. "
                 f"Dataset {view.schema.name!r} has fewer, so {otherwise}. Add rows or lower the confidence."
@@ -130,7 +130,7 @@ def _rate(
 ) -> Iterator[tuple[slice, Floats, Poll]]:
     """Blocks of queries, each with the plausibility of every class (NaN where no row voted) and the vote."""
     k = view.k(voting=True)
-    for block in _runs(queries, NEIGHBOURS_AT_ONCE // max(len(view.census.counts), k, conformal.SET_REACH)):
+    for block in _runs(queries, NEIGHBORS_AT_ONCE // max(len(view.census.counts), k, conformal.SET_REACH)):
         left_out = None if leave_out is None else leave_out[block]
         (poll,) = polls(view, queries[block], shares=True, leave_out=left_out, k=k, reach=conformal.SET_REACH)
         soft = soft_votes(poll.voters, view.settings.metric, class_weights(view, poll.classes))
@@ -150,7 +150,7 @@ def _estimate(view: View, queries: pa.Table, leave_out: pa.Array | None = None) 
     reach = max(k + 5, conformal.SPREAD_REACH)
     predictions, spreads = np.full(len(queries), np.nan), np.zeros(len(queries))
     path = path_for(view, len(queries))
-    for block in _runs(queries, NEIGHBOURS_AT_ONCE // reach):
+    for block in _runs(queries, NEIGHBORS_AT_ONCE // reach):
         left_out = None if leave_out is None else leave_out[block]
         listing = path.nearest(queries[block], reach, left_out, voting=True)
         voters = listing.as_voters()

@@ -10,9 +10,9 @@ import pyarrow as pa
 from pgknn.engine.description import tie_notes
 from pgknn.engine.first_fit import census_of, statistics_of
 from pgknn.engine.learning import with_learned_weights
-from pgknn.errors import InputError, point_out
-from pgknn.model.schema import Column
-from pgknn.model.settings import LEARNED, check
+from pgknn.errors import InputError, warn
+from pgknn.features.schema import Column
+from pgknn.features.settings import LEARNED, check
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
@@ -65,7 +65,7 @@ def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool 
             )
         else:
             entry = load(connection, name, training, recipe)
-        point_out(entry.description["notes"])
+        warn(entry.description["notes"])
         if "pending" not in entry.description["options"]:
             catalog.call(connection, "_check_weighted_labels", entry.description)
             _settle(connection, entry, settings)
@@ -106,7 +106,7 @@ def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     def change(connection: Connection) -> None:
         entry = Entry(catalog.call(connection, "_configure", name, columns | _storable(settings)))
         if side_effect := entry.description.get("side_effect"):
-            point_out([side_effect])
+            warn([side_effect])
         _settle(connection, entry, settings)
 
     server.write(change)
@@ -122,7 +122,7 @@ def _settle(connection: Connection, entry: Entry, changed: Mapping[str, Any]) ->
     if changed.get("feature_weights") == LEARNED:
         learned = with_learned_weights(connection, entry, entry.settings).feature_weights
         catalog.call(connection, "_configure", entry.schema.name, {"feature_weights": learned}, True)
-    point_out(tie_notes(connection, entry))
+    warn(tie_notes(connection, entry))
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

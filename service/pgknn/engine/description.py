@@ -7,9 +7,9 @@ import numpy as np
 
 from pgknn.engine.codebook import Codebook
 from pgknn.engine.view import View
-from pgknn.model.schema import Column
-from pgknn.model.settings import DEFAULT_K
-from pgknn.model.space import axis_weights
+from pgknn.features.schema import Column
+from pgknn.features.settings import DEFAULT_K
+from pgknn.features.space import axis_weights
 from pgknn.store import indexes, rows
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection

@@ -14,8 +14,8 @@ from pgknn.engine import creation
 from pgknn.engine.codebook import as_labels
 from pgknn.engine.filters import negated
 from pgknn.engine.spellings import Spellings
-from pgknn.errors import InputError, point_out, unknown
-from pgknn.model.settings import DEFAULTS
+from pgknn.errors import InputError, unknown, warn
+from pgknn.features.settings import DEFAULTS
 from pgknn.store import catalog, rows, writes
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
@@ -78,7 +78,7 @@ def _upsert(
     if not (locked := _locked(connection, entry, "ACCESS EXCLUSIVE" if given.retyped else "ROW EXCLUSIVE")):
         return None
     entry, name = locked, entry.schema.name
-    point_out(given.notes)
+    warn(given.notes)
     for retype in given.retyped:
         column = retype.column
         if retype.error and not writes.is_all_null(connection, entry, column.name):
@@ -206,5 +206,5 @@ def _first_rows(connection: Connection, entry: Entry, recipe: creation.Recipe, a
     given = {role: value for role, value in roles.items() if value is not None}
     recipe = replace(recipe, **given, replace=True, settings=recipe.settings | configured)
     training = recipe.read(name, asked.rows, asked.header)
-    point_out(creation.load(connection, name, training, recipe).description["notes"])
+    warn(creation.load(connection, name, training, recipe).description["notes"])
     return as_labels(whole(training.table[training.id]))

@@ -14,9 +14,9 @@ from pgknn.engine.answers import matching_classes, polls, require_target
 from pgknn.engine.codebook import as_labels, as_targets, classes_in
 from pgknn.engine.loading import searched_columns
 from pgknn.engine.view import View
-from pgknn.errors import InputError, point_out
-from pgknn.model.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scoring_name
-from pgknn.model.voting import Votes, weigh_classes
+from pgknn.errors import InputError, warn
+from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scoring_name
+from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
 from pgknn.tables.labels import match_labels
@@ -101,7 +101,7 @@ class _Marked:
 def score(view: View, given: Queries | None, scoring: str | None) -> float:
     name = scoring_name(scoring, view.schema.task)
     marked = _mark(view, given, [name])
-    point_out(marked.notes)
+    warn(marked.notes)
     return float(marked.scoring(view, name).score(marked.truth, marked.votes)[0])
 
 
@@ -207,17 +207,17 @@ def _given(view: View, given: Queries, classes: pa.Array | None) -> tuple[Table,
     target, name, labelled = require_target(view), view.schema.name, given.table
     ids = whole(given.kept[view.schema.id]) if view.schema.id in given.kept.column_names else None
     if unlabelled := labelled[target].null_count:
-        point_out([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
+        warn([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
         kept = whole(labelled[target]).is_valid()
         labelled, ids = labelled.filter(kept), None if ids is None else ids.filter(kept)
     if classes is not None:
         labels, notes = match_labels(whole(labelled[target]), classes, dataset=name)
         labelled, met = with_columns(labelled, {target: labels}), classes_in(labels)
         unseen = met.filter(pc.index_in(met, value_set=classes).is_null())
-        point_out(notes)
+        warn(notes)
         if len(unseen) and len(classes):
             among = "" if view.request.where is None else " that matches the filter"
-            point_out(
+            warn(
                 [f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}{among}, and cannot predict it."]
             )
         classes = pa.concat_arrays([classes, unseen])

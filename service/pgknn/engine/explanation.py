@@ -14,8 +14,8 @@ from pgknn.engine.remoteness import far_notes
 from pgknn.engine.routes import in_postgres, path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError
-from pgknn.model.differences import differences, feature_shares, flatten
-from pgknn.model.voting import voter_weights
+from pgknn.features.differences import differences, feature_shares, flatten
+from pgknn.predict.voting import voter_weights
 from pgknn.search.points import Floats
 from pgknn.store import rows
 

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.engine.codebook import as_matrix, as_numbers
-from pgknn.model.layout import Layout
-from pgknn.model.schema import Column
-from pgknn.model.statistics import Statistics, Summary, needed, summarise_feature
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Column
+from pgknn.features.statistics import Statistics, Summary, needed, summarise_feature
 from pgknn.tables.spool import Long, Values, whole
 from pgknn.tables.training import Training
 from pgknn.tables.types import is_number

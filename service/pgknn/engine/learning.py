@@ -5,14 +5,14 @@ from dataclasses import replace
 from pgknn.engine.codebook import Codebook, classes_in
 from pgknn.engine.loading import searched_columns, to_rows
 from pgknn.errors import InputError
-from pgknn.model.settings import Settings
+from pgknn.features.settings import Settings
 from pgknn.store import rows, samples
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
 
 def with_learned_weights(connection: Connection, entry: Entry, settings: Settings) -> Settings:
-    from pgknn.model.learning import MOST_ROWS, learn_weights
+    from pgknn.features.learning import MOST_ROWS, learn_weights
 
     schema = entry.schema
     if schema.target is None:

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from pgknn.engine.census import Census
 from pgknn.engine.codebook import Codebook, as_labels, as_targets
-from pgknn.model.rows import Rows
-from pgknn.model.schema import Column
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.schema import Column
 from pgknn.store import rows
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
@@ -19,14 +19,16 @@ def searched_columns(entry: Entry) -> list[Column]:
     return [schema.by_name[name] for name in dict.fromkeys(names)]
 
 
-def to_rows(entry: Entry, table: pa.Table, codebook: Codebook, classes: pa.Array | None) -> Rows:
+def to_rows(entry: Entry, table: pa.Table, codebook: Codebook, classes: pa.Array | None) -> EncodedRows:
     """The rows of `table` in the order given."""
     target = entry.schema.target
     targets = as_targets(table[target], classes) if target else np.full(len(table), np.nan)
-    return Rows(as_labels(table[entry.schema.id]), codebook.points(entry.layout, table, learn=True), targets)
+    return EncodedRows(
+        as_labels(table[entry.schema.id]), codebook.points(entry.layout, table, learn=True), targets
+    )
 
 
-def load_rows(connection: Connection, entry: Entry, census: Census, codebook: Codebook) -> Rows:
+def load_rows(connection: Connection, entry: Entry, census: Census, codebook: Codebook) -> EncodedRows:
     """Every row. The census, from the same transaction, sizes the arrays so that nothing is held twice."""
     whole, filled = None, 0
     for table in rows.batches(connection, entry, searched_columns(entry)):

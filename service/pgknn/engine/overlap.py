@@ -14,7 +14,7 @@ from pgknn.engine.loading import searched_columns
 from pgknn.engine.queries import look_up
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
-from pgknn.model.listing import entries_from
+from pgknn.predict.neighbor_lists import entries_from
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
 from pgknn.tables.cells import attempt

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from pgknn.engine.codebook import Codebook, as_labels, as_numbers, as_targets, classes_in
 from pgknn.engine.segment import Searchable, Segment
-from pgknn.model.listing import Listing, bounds, merge_listings, merge_voters
-from pgknn.model.settings import Settings
-from pgknn.model.space import Space
+from pgknn.features.settings import Settings
+from pgknn.features.space import Space
+from pgknn.predict.neighbor_lists import NeighborLists, bounds, merge_listings, merge_voters
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
 from pgknn.store.search import search
@@ -30,10 +30,10 @@ class Path(Protocol):
 
     def nearest(
         self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
-    ) -> Listing:
+    ) -> NeighborLists:
         """The first k rows; with `voting`, of those that have a target."""
 
-    def within(self, queries: Asked, radius: float) -> Listing: ...
+    def within(self, queries: Asked, radius: float) -> NeighborLists: ...
 
     def voters(
         self, queries: Asked, k: int, leave_out: pa.Array | None = None
@@ -56,7 +56,7 @@ class ArrayPath:
 
     def nearest(
         self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
-    ) -> Listing:
+    ) -> NeighborLists:
         listings = (
             _listing(
                 part,
@@ -69,7 +69,7 @@ class ArrayPath:
         )
         return merge_listings(listings, k) if self._split else next(listings)
 
-    def within(self, queries: Asked, radius: float) -> Listing:
+    def within(self, queries: Asked, radius: float) -> NeighborLists:
         listings = (
             _listing(
                 part, part.index.within(points, radius, mergeable=self._split, progress=tell), voting=False
@@ -111,9 +111,11 @@ def _find(part: Searchable, ids: pa.Array | None) -> Integers | None:
     return None if ids is None else part.rows.find(as_labels(ids))
 
 
-def _listing(part: Searchable, ranking: Ranking, voting: bool) -> Listing:
+def _listing(part: Searchable, ranking: Ranking, voting: bool) -> NeighborLists:
     targets = part.rows.targets.take(ranking.rows).astype(np.float64, copy=False) if voting else None
-    return Listing(ranking.stops - ranking.starts, ranking.distances, part.rows.ids_at(ranking.rows), targets)
+    return NeighborLists(
+        ranking.stops - ranking.starts, ranking.distances, part.rows.ids_at(ranking.rows), targets
+    )
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class PostgresPath:
 
     def nearest(
         self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
-    ) -> Listing:
+    ) -> NeighborLists:
         one_each = {**self.description, "settings": {**self.description["settings"], "ties": "first"}}
         found = self._search(one_each, queries, k=k, voters=voting, leave_out=leave_out)
         has_values = voting and self.description["task"] == "regression"
@@ -135,7 +137,7 @@ class PostgresPath:
             self._listing(queries, found), targets=as_numbers(found["target"]) if has_values else None
         )
 
-    def within(self, queries: pa.Table, radius: float) -> Listing:
+    def within(self, queries: pa.Table, radius: float) -> NeighborLists:
         return self._listing(queries, self._search(self.description, queries, k=None, radius=radius))
 
     def voters(
@@ -154,8 +156,8 @@ class PostgresPath:
         options |= {"where": self.where, "exact": self.exact, "progress": self.progress}
         return search(self.server, self.connection, description, queries, **options)
 
-    def _listing(self, queries: pa.Table, found: pa.Table) -> Listing:
-        return Listing(
+    def _listing(self, queries: pa.Table, found: pa.Table) -> NeighborLists:
+        return NeighborLists(
             self._sizes(queries, found), np.array(found["distance"]), as_labels(found["id"]).copy()
         )
 

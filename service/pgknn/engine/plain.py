@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.engine.codebook import Codebook
-from pgknn.model.layout import Layout
-from pgknn.model.schema import MAX_MAGNITUDE, NA_WORDS, Column
+from pgknn.features.layout import Layout
+from pgknn.features.schema import MAX_MAGNITUDE, NA_WORDS, Column
 from pgknn.search.points import Points
 from pgknn.tables.memory import few_records
 from pgknn.tables.vectors import damaged

@@ -13,8 +13,8 @@ from pgknn.engine.paths import Asked
 from pgknn.engine.plain import plain_points
 from pgknn.engine.spellings import are_stored, stored_looks, with_stored_categories
 from pgknn.engine.view import View
-from pgknn.errors import InputError, NotFoundError, point_out
-from pgknn.model.schema import Column, Schema
+from pgknn.errors import InputError, NotFoundError, warn
+from pgknn.features.schema import Column, Schema
 from pgknn.search.points import Points
 from pgknn.store import rows
 from pgknn.store.ids import stored_ids
@@ -63,7 +63,7 @@ class Source:
                 call = self.by_id.format(repr(np.asarray(self.rows).tolist()))
                 raise InputError(f"{error} For the stored row with that id, call {call}.") from None
             self._read = view.schema, replace(queries, table=_as_stored(queries.table, view.schema))
-            point_out(queries.notes)
+            warn(queries.notes)
         table = with_stored_categories(
             self._read[1].table, view.entry, partial(_looks, view), lambda: view.connection, asking=True
         )

@@ -18,8 +18,8 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.paths import Path, PostgresPath
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import Request, View
-from pgknn.model.settings import DEFAULT_K
-from pgknn.model.voting import vote
+from pgknn.features.settings import DEFAULT_K
+from pgknn.predict.voting import vote
 from pgknn.search.points import TIE, Floats
 from pgknn.store import indexes, rows
 from pgknn.store.server import Connection, Server

@@ -13,7 +13,7 @@ def far_notes(view: View, nearest: float, *, voting: bool) -> list[str]:
     """A note if `nearest`, a query's distance to its nearest row, is far beyond the rows' own gaps."""
 
     def measure(sample: Sample) -> float:
-        from pgknn.model.remoteness import fence
+        from pgknn.predict.outliers import fence
 
         gaps = path_for(view, len(sample.ids)).nearest(sample.queries, 1, sample.ids, voting=voting).distances
         space = view.space

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.engine.budget import SMALL_SHARE
-from pgknn.model.rows import Rows
-from pgknn.model.space import Space
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.space import Space
 from pgknn.search.index import Index
 from pgknn.search.points import Integers
 
@@ -18,7 +18,7 @@ from pgknn.search.points import Integers
 class Searchable:
     """An index, and the rows that its results point to."""
 
-    rows: Rows
+    rows: EncodedRows
     index: Index
 
 
@@ -34,7 +34,7 @@ class _Structures:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    rows: Rows
+    rows: EncodedRows
     has_classes: bool
     copied_share: float = SMALL_SHARE  # rows with a target get a copy of their own if they are this few
     gone: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # deleted, changed or filtered out
@@ -52,7 +52,7 @@ class Segment:
     def without(self, positions: Integers) -> "Segment":
         return replace(self, gone=np.concatenate([self.gone, positions])) if len(positions) else self
 
-    def live(self) -> Rows:
+    def live(self) -> EncodedRows:
         return self.rows[np.delete(np.arange(len(self.rows)), self.gone)] if len(self.gone) else self.rows
 
     def searchable(self, space: Space, algorithm: str, *, voting: bool) -> Searchable:
@@ -73,7 +73,7 @@ class Segment:
     def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, Searchable]:
         """One index serves both listing and voting, unless there is room to spare a vote the other rows."""
 
-        def searchable(rows: Rows, targets: NDArray[Any] | None) -> Searchable:
+        def searchable(rows: EncodedRows, targets: NDArray[Any] | None) -> Searchable:
             points, classes = rows.filled(space), self.has_classes
             return Searchable(
                 rows, Index(points, space.metric, targets=targets, classes=classes, algorithm=algorithm)

@@ -8,8 +8,8 @@ import numpy as np
 from pgknn.engine.answers import predict, require_target
 from pgknn.engine.view import View
 from pgknn.errors import InputError
-from pgknn.model.schema import Column
-from pgknn.model.settings import number
+from pgknn.features.schema import Column
+from pgknn.features.settings import number
 from pgknn.store import rows
 from pgknn.tables.rows import read_queries
 

@@ -12,8 +12,8 @@ from pgknn.engine.census import Census, id_bytes
 from pgknn.engine.codebook import Codebook, as_labels
 from pgknn.engine.loading import load_rows, to_rows
 from pgknn.engine.segment import Segment
-from pgknn.model.rows import Rows
-from pgknn.model.space import fill_values
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.space import fill_values
 from pgknn.search.points import Floats
 from pgknn.search.threads import spans
 from pgknn.store.catalog import Entry
@@ -38,7 +38,7 @@ class Snapshot:
         return cls._of(entry, codebook, census, rows)
 
     @classmethod
-    def _of(cls, entry: Entry, codebook: Codebook, census: Census, rows: Rows) -> "Snapshot":
+    def _of(cls, entry: Entry, codebook: Codebook, census: Census, rows: EncodedRows) -> "Snapshot":
         has_classes = census.classes is not None
         fills, share = fill_values(entry.layout, entry.statistics), _budget(entry, census).labelled_share
         main = Segment(_packed(rows, census, fills), has_classes, share)
@@ -58,7 +58,7 @@ class Snapshot:
     def segments(self) -> list[Segment]:
         return [self.main, self.tail] if len(self.tail) else [self.main]
 
-    def rows(self) -> Rows:
+    def rows(self) -> EncodedRows:
         return (self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()).unpacked()
 
     def patched(self, entry: Entry, ids: NDArray[Any], written: pa.Table) -> "Snapshot | None":
@@ -102,7 +102,7 @@ class Snapshot:
         return [Segment(rows, has_classes, self.main.copied_share)]
 
 
-def _packed(rows: Rows, census: Census, fills: Floats) -> Rows:
+def _packed(rows: EncodedRows, census: Census, fills: Floats) -> EncodedRows:
     return rows.packed(None if census.classes is None else len(census.counts), fills)
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from pgknn.errors import point_out
-from pgknn.model.schema import NA_WORDS, Column
+from pgknn.errors import warn
+from pgknn.features.schema import NA_WORDS, Column
 from pgknn.store import rows, samples
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
@@ -33,7 +33,7 @@ class Spellings:
             stored = self._stored(connection, entry, target, labels.unique().drop_null().to_pylist())
             if stored is not None:
                 labels, notes = match_labels(labels, stored - {None}, dataset=schema.name, written=target)
-                point_out(notes)
+                warn(notes)
                 table = with_columns(table, {target.name: labels})
 
         def looks(column: Column, given: list[Category]) -> Looks:
@@ -82,7 +82,7 @@ def with_stored_categories(
                 given = [each for each in given if is_unusual(each) or resembled(each, sample)]
             if given:
                 text, notes = match_categories(column, values, given, looks(column, given), asking=asking)
-                point_out(notes)
+                warn(notes)
                 table = table if text is values else with_columns(table, {name: text})
     return table
 

@@ -15,9 +15,9 @@ from pgknn.engine.codebook import as_matrix, as_numbers, as_targets
 from pgknn.engine.routes import path_for
 from pgknn.engine.view import View
 from pgknn.errors import InputError
-from pgknn.model.listing import NEIGHBOURS_AT_ONCE
-from pgknn.model.schema import Column
-from pgknn.model.voting import Votes, vote
+from pgknn.features.schema import Column
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE
+from pgknn.predict.voting import Votes, vote
 from pgknn.search.points import Floats
 from pgknn.store import rows, samples
 from pgknn.tables.long_table import runs
@@ -155,7 +155,7 @@ def _queries(features: Sequence[Column], points: Floats) -> pa.Table:
 
 def _votes(view: View, queries: pa.Table, ks: list[int], classes: pa.Array | None, *, shares: bool) -> Votes:
     path, found = path_for(view, len(queries)), []
-    for block in runs(queries, NEIGHBOURS_AT_ONCE // ks[-1]):
+    for block in runs(queries, NEIGHBORS_AT_ONCE // ks[-1]):
         voters, met = path.voters(queries[block], ks[-1])
         votes = vote(voters, ks, view.settings, class_weights(view, met), shares=shares)
         found.append(Poll(block, voters, met, votes).among(classes))

@@ -16,11 +16,11 @@ from pgknn.engine.learning import with_learned_weights
 from pgknn.engine.mirror import Mirror, StaleError, State
 from pgknn.engine.paths import Progress
 from pgknn.engine.snapshot import Snapshot
-from pgknn.errors import point_out
-from pgknn.model.schema import Column
-from pgknn.model.settings import DEFAULT_K, LEARNED, Settings
-from pgknn.model.space import Space, axis_weights, fit_space
-from pgknn.model.statistics import Statistics, suffice, summarise
+from pgknn.errors import warn
+from pgknn.features.schema import Column
+from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
+from pgknn.features.space import Space, axis_weights, fit_space
+from pgknn.features.statistics import Statistics, suffice, summarise
 from pgknn.store import catalog, indexes, rows
 from pgknn.store.server import Connection, Server
 
@@ -223,5 +223,5 @@ class View:
         reason = indexes.why_unusable(self.connection, self.description)
         if reason:
             reason = "Row-level security rules an index out." if self.secured else reason
-            point_out([f"Dataset {self.schema.name!r} was scanned, though algorithm is 'hnsw'. {reason}"])
+            warn([f"Dataset {self.schema.name!r} was scanned, though algorithm is 'hnsw'. {reason}"])
         return reason is not None

@@ -13,9 +13,9 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.view import Request, viewing
 from pgknn.errors import InputError, JobError, RightsError, unknown
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
-from pgknn.model import audit
-from pgknn.model.audit import Doubts, Evidence, Inspector
-from pgknn.model.remoteness import fence
+from pgknn.predict import audit
+from pgknn.predict.audit import Doubts, Evidence, Inspector
+from pgknn.predict.outliers import fence
 from pgknn.search.census import first_twins
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans

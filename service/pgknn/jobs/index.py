@@ -9,8 +9,8 @@ from pgknn.engine.mirror import Mirror
 from pgknn.engine.recall import measure, queries_needed
 from pgknn.engine.view import Request, View, viewing
 from pgknn.errors import Error, InputError, JobError, unknown
+from pgknn.features.settings import number
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
-from pgknn.model.settings import number
 from pgknn.store import catalog, index_build, indexes, rows
 from pgknn.store.index_key import Key, design_key
 from pgknn.store.migrate import vector_schema

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from pgknn.features.settings import LEARNED
 from pgknn.jobs import tune_parts, tune_plan, tune_scores
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.jobs.tune_outcome import conclude
 from pgknn.jobs.tune_plan import Plan
-from pgknn.model import selection
-from pgknn.model.selection import Candidate
-from pgknn.model.settings import LEARNED
+from pgknn.tuning import selection
+from pgknn.tuning.selection import Candidate
 
 NEAR_EDGE = 0.75  # a best k above this share of the largest tried may lie on a curve that is still improving
 

@@ -8,9 +8,9 @@ import numpy as np
 from pgknn.jobs import tune_scores
 from pgknn.jobs.kinds import Outcome
 from pgknn.jobs.tune_plan import Plan
-from pgknn.model.scores import doubts
-from pgknn.model.selection import Candidate
-from pgknn.model.splits import NEVER
+from pgknn.predict.scores import doubts
+from pgknn.tuning.selection import Candidate
+from pgknn.tuning.splits import NEVER
 
 LISTED = 5
 

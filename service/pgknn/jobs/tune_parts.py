@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pgknn.features.learning import learn_weights
+from pgknn.features.settings import Settings
 from pgknn.jobs.kinds import Assignment, Payload, Spec
 from pgknn.jobs.tune_plan import Plan
-from pgknn.model.learning import learn_weights
-from pgknn.model.scores import MANY_CLASSES
-from pgknn.model.settings import Settings
-from pgknn.model.sweep import Sweep, votes_counted
+from pgknn.predict.scores import MANY_CLASSES
 from pgknn.search.points import Integers
+from pgknn.tuning.sweep import Sweep, votes_counted
 
 # A fold is tallied in slices that do not depend on the workers. A part is a run of them, and tallies are
 # added slice by slice, so that scores are the same to the last bit however the parts are cut.

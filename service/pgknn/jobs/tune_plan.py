@@ -13,22 +13,22 @@ from pgknn.engine.census import take_census
 from pgknn.engine.codebook import Codebook, as_labels, as_targets, classes_in
 from pgknn.engine.loading import load_rows
 from pgknn.errors import InputError
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.layout import Layout
+from pgknn.features.learning import is_worthwhile, learn_weights
+from pgknn.features.settings import LEARNED, Settings, label_text
 from pgknn.jobs.kinds import Assignment
 from pgknn.jobs.tune_request import Request, check_against_rows, check_request, stated_cost
-from pgknn.model import grid, splits
-from pgknn.model.grid import Grid
-from pgknn.model.layout import Layout
-from pgknn.model.learning import is_worthwhile, learn_weights
-from pgknn.model.rows import Rows
-from pgknn.model.scores import BY_CLASS, Scoring
-from pgknn.model.settings import LEARNED, Settings, label_text
-from pgknn.model.splits import NEVER, Split
-from pgknn.model.voting import weigh_classes
+from pgknn.predict.scores import BY_CLASS, Scoring
+from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import catalog, jobs
 from pgknn.store import rows as stored
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
+from pgknn.tuning import grid, splits
+from pgknn.tuning.grid import Grid
+from pgknn.tuning.splits import NEVER, Split
 
 MAX_SEARCHES = 50_000
 
@@ -69,9 +69,9 @@ class Plan:
         entry = Entry(kept["description"])
         return cls(entry, request, Grid(**kept["grid"]), split, kept["targets"], labels, kept["left_out"])
 
-    def rows(self, job: Assignment) -> Rows:
+    def rows(self, job: Assignment) -> EncodedRows:
         """Their ids are their positions."""
-        return Rows(np.arange(len(self.targets)), Points(**job.frozen("points")), self.targets)
+        return EncodedRows(np.arange(len(self.targets)), Points(**job.frozen("points")), self.targets)
 
 
 def prepare(job: Assignment) -> None:
@@ -135,7 +135,7 @@ def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> 
     return np.nan_to_num(as_targets(values, distinct), nan=NEVER).astype(np.int64)
 
 
-def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: Rows) -> bool:
+def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: EncodedRows) -> bool:
     """Whether `configure` or a job learned the weights, or they are just what these rows would teach."""
     settings, weights = entry.settings, entry.settings.feature_weights
     if not isinstance(weights, dict) or set(weights) != set(entry.schema.features):

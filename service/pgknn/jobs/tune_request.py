@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pgknn.errors import InputError, unknown
-from pgknn.model import splits
-from pgknn.model.grid import AXES, Axes, check_axes
-from pgknn.model.layout import Layout
-from pgknn.model.schema import Schema
-from pgknn.model.scores import scoring_name
-from pgknn.model.selection import RULES
-from pgknn.model.settings import LEARNED, NAMES, Settings
-from pgknn.model.space import axis_weights
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Schema
+from pgknn.features.settings import LEARNED, NAMES, Settings
+from pgknn.features.space import axis_weights
+from pgknn.predict.scores import scoring_name
 from pgknn.store.catalog import Entry, class_weight
 from pgknn.store.server import Connection
 from pgknn.tables.names import resolve
+from pgknn.tuning import splits
+from pgknn.tuning.grid import AXES, Axes, check_axes
+from pgknn.tuning.selection import RULES
 
 SPLITTERS = ("groups", "order_by", "folds")
 OPTIONS = ("cv", "seed", "scoring", "select", "sample", *SPLITTERS)

@@ -7,10 +7,10 @@ import numpy as np
 from pgknn.errors import InputError
 from pgknn.jobs.kinds import Done, Payload
 from pgknn.jobs.tune_plan import Plan
-from pgknn.model.grid import AXES
-from pgknn.model.selection import Candidate, finish, mean_and_spread
-from pgknn.model.trials import Trial
 from pgknn.search.points import Floats
+from pgknn.tuning.grid import AXES
+from pgknn.tuning.selection import Candidate, finish, mean_and_spread
+from pgknn.tuning.trials import Trial
 
 
 def candidates(plan: Plan, scored: list[Done]) -> list[Candidate]:

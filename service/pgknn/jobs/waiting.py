@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from pgknn.errors import JobError, NotFoundError, ServerError
-from pgknn.model.settings import number
+from pgknn.features.settings import number
 from pgknn.store import jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.listener import Listener

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pgknn.engine import description
-from pgknn.model.schema import Schema
+from pgknn.features.schema import Schema
 from pgknn.report import index
 from pgknn.report.document import Block, Facts, Line, Share, Table, Viewable, notes
 from pgknn.report.wording import assignments, counted, rounded, shown

@@ -4,9 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 from pgknn.imports import importing
-from pgknn.model.trials import Trial, Tuning
 from pgknn.report.document import Block, Curve, Facts, Line, Marked, Table, notes
 from pgknn.report.wording import assignments, counted, rounded, shown
+from pgknn.tuning.trials import Trial, Tuning
 
 if TYPE_CHECKING:
     from pgknn.report.figure import Destination, Picture

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.store.server import Connection
 from pgknn.store.wire import decode, with_nulls
 from pgknn.tables.types import Nested

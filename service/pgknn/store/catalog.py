@@ -11,10 +11,10 @@ from psycopg import generators, sql
 from psycopg.types.json import Jsonb
 
 from pgknn.errors import InputError
-from pgknn.model.layout import Layout
-from pgknn.model.schema import Column, Schema, Traits
-from pgknn.model.settings import Settings
-from pgknn.model.statistics import Statistics
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Column, Schema, Traits
+from pgknn.features.settings import Settings
+from pgknn.features.statistics import Statistics
 from pgknn.store.migrate import Version
 from pgknn.store.server import Connection
 

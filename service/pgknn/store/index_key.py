@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgknn.errors import InputError
-from pgknn.model.space import Space
+from pgknn.features.space import Space
 from pgknn.search.points import Floats, Metric, Points
 
 VECTOR_WIDTH = 2_000  # the most that pgvector indexes as vector

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from psycopg import sql
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.store import aggregates, twin
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection

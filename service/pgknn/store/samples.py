@@ -3,7 +3,7 @@
 import pyarrow as pa
 from psycopg import sql
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.store import rows
 from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection

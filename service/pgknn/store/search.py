@@ -14,7 +14,7 @@ from psycopg import postgres
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-from pgknn.model.schema import Column, Type
+from pgknn.features.schema import Column, Type
 from pgknn.store import twin
 from pgknn.store.catalog import Description
 from pgknn.store.server import Connection, Server

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.store import rows
 from pgknn.store.catalog import Entry, call, columns_from, table_of
 from pgknn.store.ids import refuse_repeated_ids

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Schema
+from pgknn.features.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.memory import check_flat, from_arrow, from_memory
 from pgknn.tables.natives import to_arrow

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.cells import Cells, attempt, filled, matches
 from pgknn.tables.dates import NOT_A_DATE, read_dates, zone_of
 from pgknn.tables.natives import is_pandas, nested_text

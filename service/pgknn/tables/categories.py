@@ -5,7 +5,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import chain
 
-from pgknn.model.schema import NA_WORDS, Column
+from pgknn.features.schema import NA_WORDS, Column
 from pgknn.tables.cells import shown
 from pgknn.tables.intervals import stored_intervals
 from pgknn.tables.lookalikes import (

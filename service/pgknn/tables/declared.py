@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column, Traits
+from pgknn.features.schema import Column, Traits
 from pgknn.tables.casting import cast
 from pgknn.tables.cells import Cells, Origin, filled, matches
 from pgknn.tables.dates import zone_of

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.cells import Cells, filled, matches, starts
 from pgknn.tables.dates import DATE
 from pgknn.tables.inference import infer

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Schema
+from pgknn.features.schema import Schema
 from pgknn.tables.cells import Origin, filled, matches, shown
 from pgknn.tables.names import folded, numbered
 from pgknn.tables.numbers import decimal_mark

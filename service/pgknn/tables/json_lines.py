@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables import spool
 from pgknn.tables.cells import Origin, Spelling
 from pgknn.tables.documents import rows_in

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.cells import Cells, first, matches, naming, starts
 from pgknn.tables.intervals import AS_JSON, stored_intervals
 from pgknn.tables.lookalikes import SHORTEST_WORD, by_likeness, examples, plain, respelled

@@ -6,7 +6,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.casting import cast
 from pgknn.tables.cells import Cells, blanked, matches
 from pgknn.tables.json_values import JsonString, fits_float, is_missing, to_json

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column, Schema
+from pgknn.features.schema import Column, Schema
 from pgknn.tables.casting import cast
 from pgknn.tables.cells import filled, first, starts
 from pgknn.tables.names import find

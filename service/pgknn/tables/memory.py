@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.features.schema import Schema
 from pgknn.imports import if_imported
-from pgknn.model.schema import Schema
 from pgknn.tables.json_values import is_missing
 from pgknn.tables.names import find, numbered
 from pgknn.tables.sheet import Sheet

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.model.schema import MAX_MAGNITUDE
+from pgknn.features.schema import MAX_MAGNITUDE
 from pgknn.tables.cells import Cells, attempt, blanked, contains, filled, first, matches, starts
 from pgknn.tables.spool import each
 

@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.json_values import from_json
 from pgknn.tables.long_table import in_blocks, table_of
 from pgknn.tables.natives import UNCONVERTIBLE

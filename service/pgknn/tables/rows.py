@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.errors import InputError, unknown
-from pgknn.model.schema import Column, Schema, Traits
+from pgknn.features.schema import Column, Schema, Traits
 from pgknn.tables.casting import cast, exactly
 from pgknn.tables.cells import Cells, Origin, about, attempt, naming
 from pgknn.tables.declared import declared, newly_declared

@@ -15,7 +15,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Schema
+from pgknn.features.schema import Schema
 from pgknn.tables import spool
 from pgknn.tables.binary import read_arrow, read_npy, read_parquet
 from pgknn.tables.cells import Origin, matches

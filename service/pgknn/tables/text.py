@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.model.schema import NA_WORDS
+from pgknn.features.schema import NA_WORDS
 from pgknn.tables.cells import Cells, blanked, contains, matches, starts
 from pgknn.tables.dates import DATE
 from pgknn.tables.numbers import MEASURE, NUMBER

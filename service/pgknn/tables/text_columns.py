@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
-from pgknn.model.schema import NA_WORDS, Traits
+from pgknn.features.schema import NA_WORDS, Traits
 from pgknn.tables.cells import Cells
 from pgknn.tables.declared import is_nested
 from pgknn.tables.lookalikes import examples, merged

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.tables.cells import Cells, about
 from pgknn.tables.declared import declared
 from pgknn.tables.doubts import precision_notes, set_aside_target

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.model.schema import Column, Kind, Type
+from pgknn.features.schema import Column, Kind, Type
 from pgknn.tables.json_values import from_json
 
 MAX_COLUMNS = 1_000

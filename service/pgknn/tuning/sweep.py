@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model.layout import Layout
-from pgknn.model.listing import one_vote_each
-from pgknn.model.rows import Rows
-from pgknn.model.scores import MANY_CLASSES, Scoring
-from pgknn.model.settings import Settings
-from pgknn.model.space import fit_space
-from pgknn.model.statistics import summarise
-from pgknn.model.voting import REGRESSION, Votes, vote, weigh_classes
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.layout import Layout
+from pgknn.features.settings import Settings
+from pgknn.features.space import fit_space
+from pgknn.features.statistics import summarise
+from pgknn.predict.neighbor_lists import one_vote_each
+from pgknn.predict.scores import MANY_CLASSES, Scoring
+from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search import threads
 from pgknn.search.index import Index
 from pgknn.search.points import Floats
@@ -39,7 +39,7 @@ class Sweep:
     def __init__(
         self,
         layout: Layout,
-        training: Rows,
+        training: EncodedRows,
         ballots: Sequence[Settings],
         labels: NDArray[Any] | None,
         scoring: Scoring,
@@ -56,7 +56,9 @@ class Sweep:
             counts = np.bincount(training.targets.astype(np.int64), minlength=len(labels))
             self._class_weights = [weigh_classes(ballot, labels, counts) for ballot in ballots]
 
-    def tally(self, queries: Rows, ks: list[int], bands: list[slice], *, leave_out: bool = False) -> Tallies:
+    def tally(
+        self, queries: EncodedRows, ks: list[int], bands: list[slice], *, leave_out: bool = False
+    ) -> Tallies:
         """Tally each band of `queries`. With `leave_out`, their ids are places among the training rows."""
         if self._scoring.adds_up:
             blocks = self._polls(queries, ks, leave_out)
@@ -78,7 +80,9 @@ class Sweep:
         """The answer, and any shares."""
         return 1 + self._scoring.needs_shares * min(self._scoring.classes, ks[-1])
 
-    def _polls(self, queries: Rows, ks: list[int], leave_out: bool) -> Iterator[tuple[Floats, list[Votes]]]:
+    def _polls(
+        self, queries: EncodedRows, ks: list[int], leave_out: bool
+    ) -> Iterator[tuple[Floats, list[Votes]]]:
         """For each block of queries, the truth and each ballot's votes."""
         shares = self._scoring.needs_shares
         per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * self._numbers_a_vote(ks)
@@ -95,7 +99,7 @@ class Sweep:
 
             yield block.targets, threads.map(poll, range(len(self._ballots)))
 
-    def _voters(self, block: Rows, k: int, ties: str, leave_out: bool) -> Voters:
+    def _voters(self, block: EncodedRows, k: int, ties: str, leave_out: bool) -> Voters:
         points, own = self._space.fill(block.points), block.ids if leave_out else None
         if ties == "share":
             return self._index.voters(points, k, leave_out=own, progress=lambda _: self._check())

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pgknn.model.schema import Column
+from pgknn.features.schema import Column
 from pgknn.search.points import Points
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model import soft_vote
-from pgknn.model.layout import Layout
-from pgknn.model.rows import Rows
-from pgknn.model.settings import Settings
-from pgknn.model.space import Space, axis_weights, fit_space
-from pgknn.model.statistics import summarise
+from pgknn.features import nca
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.layout import Layout
+from pgknn.features.settings import Settings
+from pgknn.features.space import Space, axis_weights, fit_space
+from pgknn.features.statistics import summarise
 from pgknn.search import threads
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
@@ -44,7 +44,7 @@ def is_worthwhile(layout: Layout, rows: int) -> bool:
 
 def learn_weights(
     layout: Layout,
-    rows: Rows,
+    rows: EncodedRows,
     has_classes: bool,
     settings: Settings,
     seed: int = 0,
@@ -76,7 +76,7 @@ def learn_weights(
     return readable
 
 
-def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None]) -> Floats:
+def _learn(space: Space, rows: EncodedRows, has_classes: bool, check: Callable[[], None]) -> Floats:
     """What to multiply each axis's weight by."""
     points, starts, width = space.fill(rows.points), _first_axes(space.layout), space.layout.width
     factors, widths = _factors(space), np.diff(starts, append=width)
@@ -92,15 +92,15 @@ def _learn(space: Space, rows: Rows, has_classes: bool, check: Callable[[], None
     classes = int(targets.max()) + 1 if has_classes else 0
     power = 1 if space.metric.name in ("manhattan", "hamming") else 2
 
-    logs, learned = soft_vote.start(int(used.sum())), used.astype(np.float64)
+    logs, learned = nca.start(int(used.sum())), used.astype(np.float64)
     for most in ROUNDS:
         queries = np.arange(min(len(rows), most, max(int(affordable), FEWEST_QUERIES)))
         index = Index(points, _metric(space, factors * np.repeat(learned, widths), power))
         listed = index.nearest(points[queries], neighbours, leave_out=queries, progress=lambda _: check())
         near = listed.rows.reshape(len(queries), neighbours)
         terms = _terms(points, near, _metric(space, factors, power), starts, used)
-        logs = soft_vote.improve(
-            soft_vote.Neighbourhoods(terms, targets[near], targets[queries], classes, power), logs, check
+        logs = nca.improve(
+            nca.Neighbourhoods(terms, targets[near], targets[queries], classes, power), logs, check
         )
         learned[used] = np.exp(logs[:-1])
     # A column that is constant here says nothing either way, and may vary in rows to come.
@@ -154,7 +154,7 @@ def _first_axes(layout: Layout) -> Integers:
     return np.array([axis for axes in firsts for axis in axes], np.int64)
 
 
-def _sample(layout: Layout, by_name: Layout, rows: Rows, seed: int) -> Rows:
+def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> EncodedRows:
     """Up to MOST_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
     measured = {column.name: values for column, values in layout.measured(rows.points)}
     first_code = layout.width - len(layout.categories)
@@ -173,4 +173,4 @@ def _sample(layout: Layout, by_name: Layout, rows: Rows, seed: int) -> Rows:
 
     numbers = block([measured[column.name] for column in by_name.numbers], np.float64)
     vectors = block([measured[column.name] for column in by_name.vectors], np.float32)
-    return Rows(order, Points(numbers, vectors, block(codes, np.int32)), rows.targets[order])
+    return EncodedRows(order, Points(numbers, vectors, block(codes, np.int32)), rows.targets[order])

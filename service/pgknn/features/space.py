@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pgknn.errors import InputError, unknown
-from pgknn.model.layout import Layout
-from pgknn.model.schema import Column
-from pgknn.model.settings import Settings
-from pgknn.model.statistics import Statistics, Summary, needed
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Column
+from pgknn.features.settings import Settings
+from pgknn.features.statistics import Statistics, Summary, needed
 from pgknn.search.points import Floats, Metric, Points
 
 ROUNDING = 1e-14

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model.layout import Layout
-from pgknn.model.schema import Column
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Column
 from pgknn.search.points import Floats, Points
 
 Summary = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model.settings import CHOICES, Settings, label_text
+from pgknn.features.settings import CHOICES, Settings, label_text
 from pgknn.search import threads
 from pgknn.search.compiled import helper, kernel
 from pgknn.search.gate import Gate

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgknn.model.scores import Scoring
-from pgknn.model.settings import LEARNED
-from pgknn.model.trials import Trial
+from pgknn.features.settings import LEARNED
+from pgknn.predict.scores import Scoring
 from pgknn.search.points import TIE, Floats
+from pgknn.tuning.trials import Trial
 
 RULES = ("best", "one_se")
 

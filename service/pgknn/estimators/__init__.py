@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.estimators.matrix import Matrix, in_range, named_metric
+from pgknn.features.settings import Settings
 from pgknn.imports import importing
-from pgknn.model.listing import one_vote_each
-from pgknn.model.matrix import Matrix, in_range, named_metric
-from pgknn.model.settings import Settings
-from pgknn.model.voting import REGRESSION, Votes, vote
-from pgknn.model.weighted_voting import weighted_vote
+from pgknn.predict.neighbor_lists import one_vote_each
+from pgknn.predict.voting import REGRESSION, Votes, vote
+from pgknn.predict.weighted_voting import weighted_vote
 from pgknn.search.points import Floats
 from pgknn.search.results import Ranking
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgknn.model.listing import bounds, entries_from
-from pgknn.model.settings import Settings
-from pgknn.model.voting import Votes, vote
+from pgknn.features.settings import Settings
+from pgknn.predict.neighbor_lists import bounds, entries_from
+from pgknn.predict.voting import Votes, vote
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 

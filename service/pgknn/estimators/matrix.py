@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.model.listing import NEIGHBOURS_AT_ONCE
-from pgknn.model.schema import MAX_MAGNITUDE
+from pgknn.features.schema import MAX_MAGNITUDE
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.results import Ranking
@@ -48,7 +48,7 @@ class Matrix:
             self._indexes[precision] = Index(
                 _points(self.rows, precision), self.metric, algorithm=self.algorithm
             )
-        for block in spans(len(asked), NEIGHBOURS_AT_ONCE // k):
+        for block in spans(len(asked), NEIGHBORS_AT_ONCE // k):
             leave_out = np.arange(block.start, block.stop) if queries is None else None
             found = self._indexes[precision].nearest(_points(asked[block], precision), k, leave_out=leave_out)
             yield replace(found, distances=found.distances**2) if self.squared else found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.model.voting import Votes
+from pgknn.predict.voting import Votes
 from pgknn.search.points import Floats
 
 SET_REACH = 50

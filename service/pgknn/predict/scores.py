@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pgknn.errors import InputError, unknown
-from pgknn.model.schema import Task
-from pgknn.model.settings import label_text
-from pgknn.model.voting import Shares, Votes
+from pgknn.features.schema import Task
+from pgknn.features.settings import label_text
+from pgknn.predict.voting import Shares, Votes
 from pgknn.search.points import Floats, Integers
 
 SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pgknn.errors import InputError
-from pgknn.model import learning
-from pgknn.model.layout import Layout
-from pgknn.model.settings import CHOICES, DEFAULT_K, LEARNED, Settings, check
+from pgknn.features import learning
+from pgknn.features.layout import Layout
+from pgknn.features.settings import CHOICES, DEFAULT_K, LEARNED, Settings, check
 
 MAX_K = 10_000
 MAX_CANDIDATES = 10_000

@@ -12,12 +12,12 @@ from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Ranking, Voters
 from pgknn.search.ties import reaches, tie_end, within_tie
 
-NEIGHBOURS_AT_ONCE = 4_000_000
+NEIGHBORS_AT_ONCE = 4_000_000
 """Queries are searched in blocks whose results hold no more."""
 
 
 @dataclass(frozen=True)
-class Listing:
+class NeighborLists:
     """Each query's rows in turn, by distance and then id."""
 
     sizes: Integers
@@ -25,13 +25,13 @@ class Listing:
     ids: NDArray[Any]
     targets: Floats | None = None  # when the rows are to vote
 
-    def of(self, queries: Integers) -> "Listing":
+    def of(self, queries: Integers) -> "NeighborLists":
         sizes = self.sizes[queries]
         return self.taking(entries_from(bounds(self.sizes)[0][queries], sizes), sizes)
 
-    def taking(self, entries: Integers, sizes: Integers) -> "Listing":
+    def taking(self, entries: Integers, sizes: Integers) -> "NeighborLists":
         targets = None if self.targets is None else self.targets[entries]
-        return Listing(sizes, self.distances[entries], self.ids[entries], targets)
+        return NeighborLists(sizes, self.distances[entries], self.ids[entries], targets)
 
     def as_voters(self) -> Voters:
         """Every row with one vote, which is who votes under `ties="first"`."""
@@ -48,7 +48,7 @@ class Listing:
 
 
 def one_vote_each(found: Ranking, targets: Floats) -> Voters:
-    """As `Listing.as_voters`. `targets` has one for each entry of `found`."""
+    """As `NeighborLists.as_voters`. `targets` has one for each entry of `found`."""
     return Voters(found.starts, found.stops, found.distances, targets, np.ones(len(targets)))
 
 
@@ -57,7 +57,7 @@ def bounds(sizes: Integers) -> tuple[Integers, Integers]:
     return stops - sizes, stops
 
 
-def merge_listings(parts: Iterable[Listing], k: int | None) -> Listing:
+def merge_listings(parts: Iterable[NeighborLists], k: int | None) -> NeighborLists:
     """The first `k` rows of some mergeable listings, or all of them."""
     whole = reduce(partial(_join_listings, k=k), parts)
     if _nearly_equal(whole.distances):
@@ -110,7 +110,7 @@ def _opens_tie(sizes: Integers, distances: Floats) -> NDArray[np.bool_]:
     return opens
 
 
-def _join_listings(a: Listing, b: Listing, k: int | None) -> Listing:
+def _join_listings(a: NeighborLists, b: NeighborLists, k: int | None) -> NeighborLists:
     """Both as one mergeable listing. Only the queries that `b` comes near are sorted again."""
     if k is None or (a.sizes < k).any() or not b.sizes.all():
         return _merged_listings(a, b, k)
@@ -149,14 +149,14 @@ def _contested(last: Floats, rival: Floats) -> Integers:
     return np.flatnonzero(reaches(last, rival))
 
 
-def _end_to_end(a: Listing, b: Listing) -> Listing:
+def _end_to_end(a: NeighborLists, b: NeighborLists) -> NeighborLists:
     targets = None if a.targets is None or b.targets is None else np.append(a.targets, b.targets)
-    return Listing(
+    return NeighborLists(
         np.append(a.sizes, b.sizes), np.append(a.distances, b.distances), np.append(a.ids, b.ids), targets
     )
 
 
-def _merged_listings(a: Listing, b: Listing, k: int | None) -> Listing:
+def _merged_listings(a: NeighborLists, b: NeighborLists, k: int | None) -> NeighborLists:
     both, sizes = _end_to_end(a, b), a.sizes + b.sizes
     order = np.lexsort((both.ids, both.distances, np.append(_owners(a.sizes), _owners(b.sizes))))
     if k is not None:

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.model.space import Space
+from pgknn.features.space import Space
 from pgknn.search.points import Floats, Integers, Points
 
 SORTED_IN_PARTS = 4
 
 
 @dataclass(frozen=True)
-class Rows:
+class EncodedRows:
     """Rows in id order, so that "the lowest id" and "the first row" agree."""
 
     _ids: NDArray[Any] | range
@@ -26,14 +26,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Rows":
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "EncodedRows":
         if isinstance(rows, slice):
             gaps = None if self._gaps is None else self._gaps[rows]
-            return Rows(self._ids[rows], self._points[rows], self.targets[rows], gaps)
+            return EncodedRows(self._ids[rows], self._points[rows], self.targets[rows], gaps)
         positions = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         points = Points(*(block.take(positions, axis=0) for block in vars(self._points).values()))
         gaps = None if self._gaps is None else self._gaps.take(positions, axis=0)
-        return Rows(self.ids_at(positions), points, self.targets.take(positions), gaps)
+        return EncodedRows(self.ids_at(positions), points, self.targets.take(positions), gaps)
 
     @property
     def points(self) -> Points:
@@ -71,7 +71,7 @@ class Rows:
             return positions + self._ids.start if self._ids.start else positions
         return _widened(self._ids.take(positions))
 
-    def labelled(self) -> "Rows":
+    def labelled(self) -> "EncodedRows":
         missing = np.isnan(self.targets)
         return self[~missing] if missing.any() else self
 
@@ -86,7 +86,7 @@ class Rows:
         places = places.clip(0, len(self) - 1)
         return np.where(self.ids_at(places) == ids, places, -1)
 
-    def packed(self, classes: int | None, fills: Floats) -> "Rows":
+    def packed(self, classes: int | None, fills: Floats) -> "EncodedRows":
         """Rows that were just read, in less memory and ready to search. Their arrays are reused."""
         ids, points, targets = self._ids, self.points, self.targets
         if len(self) and isinstance(ids, np.ndarray) and not ids.dtype.hasobject:
@@ -97,12 +97,12 @@ class Rows:
             targets = targets.astype(np.min_scalar_type(classes))
         gaps = np.isnan(points.numbers)
         np.copyto(points.numbers, fills, where=gaps)
-        return Rows(ids, points, targets, gaps if gaps.any() else None)
+        return EncodedRows(ids, points, targets, gaps if gaps.any() else None)
 
-    def unpacked(self) -> "Rows":
-        return Rows(self.ids, self.points, self.targets.astype(np.float64, copy=False))
+    def unpacked(self) -> "EncodedRows":
+        return EncodedRows(self.ids, self.points, self.targets.astype(np.float64, copy=False))
 
-    def by_id(self) -> "Rows":
+    def by_id(self) -> "EncodedRows":
         """Put rows that were just read in order. Their arrays are reused, so that none is held twice."""
         ids = self.ids
         if (ids[:-1] < ids[1:]).all():
@@ -113,18 +113,18 @@ class Rows:
         for block in (ids[:, None], targets[:, None], *blocks):
             for part in np.array_split(block, SORTED_IN_PARTS, axis=1):
                 part[:] = part[order]
-        return Rows(ids, Points(*blocks), targets)
+        return EncodedRows(ids, Points(*blocks), targets)
 
-    def joined(self, other: "Rows") -> "Rows":
+    def joined(self, other: "EncodedRows") -> "EncodedRows":
         ids, targets, *blocks = map(np.concatenate, zip(self.arrays(), other.arrays(), strict=True))
-        return Rows(ids, Points(*blocks), targets).by_id()
+        return EncodedRows(ids, Points(*blocks), targets).by_id()
 
-    def blank(self, rows: int) -> "Rows":
+    def blank(self, rows: int) -> "EncodedRows":
         """Room for `rows` rows of this shape."""
         ids, targets, *blocks = (
             np.empty((rows, *array.shape[1:]), array.dtype) for array in self[:0].arrays()
         )
-        return Rows(ids, Points(*blocks), targets)
+        return EncodedRows(ids, Points(*blocks), targets)
 
     def arrays(self) -> tuple[NDArray[Any], ...]:
         return self.ids, self.targets, *vars(self.points).values()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgknn.model.space import Space
+from pgknn.features.space import Space
 from pgknn.search.points import Floats, Points
 
 

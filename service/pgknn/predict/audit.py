@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pgknn.model.listing import one_vote_each
-from pgknn.model.settings import Settings
-from pgknn.model.voting import REGRESSION, vote
-from pgknn.model.weighted_voting import soft_votes
+from pgknn.features.settings import Settings
+from pgknn.predict.neighbor_lists import one_vote_each
+from pgknn.predict.voting import REGRESSION, vote
+from pgknn.predict.weighted_voting import soft_votes
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Voters

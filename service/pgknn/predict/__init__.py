@@ -1,0 +1,1 @@
+"""Neighbours into answers: voting, conformal prediction, scores, outliers and audits. No I/O."""

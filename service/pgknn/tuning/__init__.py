@@ -1,0 +1,1 @@
+"""Choosing settings: grids, splits, sweeps and selection. No I/O."""
