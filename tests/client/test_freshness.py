@@ -22,7 +22,7 @@ def line(db):
 
 
 @pytest.mark.parametrize(("seed", "task"), [*enumerate(["classification", "regression"] * 2)])
-def test_a_patched_snapshot_answers_as_a_fresh_scan_does(db, seed, task):
+def test_a_patched_cache_answers_as_a_fresh_scan_does(db, seed, task):
     dice = random.Random(seed)
     name = str if seed >= 2 else int
 
@@ -60,16 +60,6 @@ def test_rows_written_since_the_load_reach_only_the_queries_near_them(db, url, t
         reloaded = other["grid"]
         np.testing.assert_equal(ds.neighbors(points[-300:]), reloaded.neighbors(points[-300:]))
         assert ds.predict_proba(points[-300:]) == approx(reloaded.predict_proba(points[-300:]))
-    assert len(ds._mirror.state.snapshot.tail) == 20
-
-
-def test_a_small_write_does_not_reload_the_rows(line):
-    before = line._mirror.state.snapshot.main.rows
-    line.upsert({"x": 0.2, "y": "b"})
-    assert line.predict({"x": 0.2}).tolist() == ["b"]
-    line.configure(k=3)
-    assert line.predict({"x": 0.2}).tolist() == ["b"]
-    assert line._mirror.state.snapshot.main.rows is before
 
 
 def test_a_transaction_that_commits_late_is_seen(line, url):
@@ -112,7 +102,7 @@ def test_truncate_and_replace_and_drop_are_seen(line, url, sql):
         line.predict({"w": 0})
 
 
-def test_a_dataset_over_its_memory_limit_is_exact_without_being_kept(db, monkeypatch):
+def test_a_dataset_over_its_memory_limit_is_exact(db, monkeypatch):
     monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 30_000)
     dice = np.random.default_rng(0)
     frame = pd.DataFrame({"x": dice.integers(40, size=3000), "c": dice.choice([*"pqr"], 3000)})
@@ -129,7 +119,6 @@ def test_a_dataset_over_its_memory_limit_is_exact_without_being_kept(db, monkeyp
     assert [pair[1].tolist() for pair in ds.neighbors_within(queries, 0.1)] == [
         pair[1].tolist() for pair in within
     ]
-    assert ds._mirror.state.snapshot is None
     assert "memory_limit" in ds.describe().search
 
 

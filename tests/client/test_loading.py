@@ -8,8 +8,9 @@ import pandas as pd
 import psycopg
 import pytest
 
-from pgknn.engine.view import Request, viewing
-from pgknn.store import rows, twin
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.session import open_session
+from pgknn.store import parallel, rows
 from tests.services import eventually
 
 ROWS = 3000
@@ -35,8 +36,8 @@ def ds(db, frame, monkeypatch):
 
 @pytest.fixture
 def verdict(monkeypatch):
-    """Gives whether the twin joined, once it has tried."""
-    verdicts, join = queue.Queue(), twin._join
+    """Gives whether a second connection joined, once it has tried."""
+    verdicts, join = queue.Queue(), parallel.join
 
     def watched(*arguments):
         joined = False
@@ -45,61 +46,61 @@ def verdict(monkeypatch):
         finally:
             verdicts.put(joined)
 
-    monkeypatch.setattr(twin, "_join", watched)
+    monkeypatch.setattr(parallel, "join", watched)
     return lambda: verdicts.get(timeout=120)
 
 
-def read_all(view):
-    return view.batches(view.schema.columns)
+def read_all(session):
+    return session.batches(session.schema.columns)
 
 
-def test_batches_give_every_value_in_its_place(ds, frame, sql, verdict):
+def test_batches_give_every_value_in_its_place(ds, server, frame, sql, verdict):
     sql.execute("UPDATE knn_data.long SET c = '' WHERE id >= 2600")
     frame.loc[2600:, "c"] = ""
-    with viewing(ds._mirror, Request()) as view:
-        batches = read_all(view)
+    with open_session(DatasetCache(server, ds.name)) as session:
+        batches = read_all(session)
         first = next(batches)
         assert verdict()
         found = pd.concat(each.to_pandas() for each in [first, *batches])
     pd.testing.assert_frame_equal(found.sort_values("id", ignore_index=True), frame)
 
 
-def test_a_write_during_a_read_is_not_mixed_into_it(ds, frame, sql, verdict):
-    with viewing(ds._mirror, Request()) as view:
+def test_a_write_during_a_read_is_not_mixed_into_it(ds, server, frame, sql, verdict):
+    with open_session(DatasetCache(server, ds.name)) as session:
         sql.execute("UPDATE knn_data.long SET y = 'later' WHERE id % 2 = 0")
-        batches = read_all(view)
+        batches = read_all(session)
         first = next(batches)
         assert not verdict()
         assert [label for each in [first, *batches] for label in each["y"].to_pylist()] == frame["y"].tolist()
 
 
-def test_a_read_that_is_given_up_leaves_no_lock(ds, sql, verdict):
-    with viewing(ds._mirror, Request()) as view:
-        batches = read_all(view)
+def test_a_read_that_is_given_up_leaves_no_lock(ds, server, sql, verdict):
+    with open_session(DatasetCache(server, ds.name)) as session:
+        batches = read_all(session)
         next(batches)
         assert verdict()
     sql.execute("SET lock_timeout = '120s'; TRUNCATE knn_data.long")
     assert len(ds) == 0
 
 
-def test_a_read_goes_on_alone_when_the_server_has_no_connection_to_spare(ds, sql, stack):
+def test_a_read_goes_on_alone_when_the_server_has_no_connection_to_spare(ds, server, sql, stack):
     with (
-        viewing(ds._mirror, Request()) as view,
+        open_session(DatasetCache(server, ds.name)) as session,
         psycopg.connect(stack.postgres.url("postgres"), autocommit=True) as admin,
     ):
         admin.execute(f"ALTER DATABASE {sql.info.dbname} ALLOW_CONNECTIONS false")
         try:
-            assert sum(map(len, read_all(view))) == ROWS
+            assert sum(map(len, read_all(session))) == ROWS
         finally:
             admin.execute(f"ALTER DATABASE {sql.info.dbname} ALLOW_CONNECTIONS true")
 
 
 def test_a_read_goes_on_alone_while_a_writer_waits_for_the_table(ds, server, sql, verdict):
     waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.long'::regclass"
-    with closing(server.connect()) as writer, viewing(ds._mirror, Request()) as view:
+    with closing(server.connect()) as writer, open_session(DatasetCache(server, ds.name)) as session:
         writer.pgconn.send_query(b"TRUNCATE knn_data.long")
         eventually(lambda: sql.execute(waiting).rowcount)
-        batches = read_all(view)
+        batches = read_all(session)
         first = next(batches)
         assert not verdict()
         assert len(first) + sum(map(len, batches)) == ROWS
@@ -133,25 +134,11 @@ def test_ids_too_many_for_one_value_still_filter(db, monkeypatch):
     assert ds.neighbors({"x": 0}, where={"x": -1}).ids.shape == (1, 0)
 
 
-def test_gaps_are_filled_in_place_and_anew_after_a_refit(db):
-    ds = db.create("d", {"x": [0.0, 2.0, None] * 400}, k=1, scaling="none", algorithm="brute")
-    assert ds.neighbors({"x": 1}).distances.tolist() == [[0]]
-    main = ds._mirror.state.snapshot.main
-    assert np.shares_memory(
-        main.rows.filled(ds._mirror.state.derived["space"][1]).numbers, main.rows._points.numbers
-    )
-    ds.upsert({"x": 2.0})
-    ds.refit()
-    assert ds.neighbors({"x": 1}).distances.tolist() == [[1]]
-    assert ds.neighbors({"x": 2}, k=3).ids.tolist() == [[1, 2, 4]]
-    assert ds._mirror.state.snapshot.main.rows is main.rows
-
-
-def test_nulls_scattered_over_many_columns_are_all_found(db, monkeypatch):
+def test_nulls_scattered_over_many_columns_are_all_found(db, server, monkeypatch):
     monkeypatch.setattr(rows, "BATCH_BYTES", 1)
     monkeypatch.setattr(rows, "PIECES", 1)
     values = np.arange(6000.0).reshape(1000, 6)
     values[np.arange(6) * 150, np.arange(6)] = np.nan
     ds = db.create("d", pd.DataFrame(values).add_prefix("x"))
-    with viewing(ds._mirror, Request()) as view:
-        np.testing.assert_equal(view.snapshot.rows().points.numbers, values)
+    with open_session(DatasetCache(server, ds.name)) as session:
+        np.testing.assert_equal(session.load_rows().all().points.numbers, values)

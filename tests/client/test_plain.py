@@ -6,8 +6,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from pgknn.engine.codebook import Codebook
-from pgknn.engine.plain import plain_points
+from pgknn.engine.small_queries import encode_directly
+from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.tables.rows import read_queries
 from tests.tables.reading import schema_of
@@ -23,9 +23,9 @@ def both_ways(rows, schema=MIXED):
     """The points by the short way, and a function for those by the full reader."""
     layout, codebook = Layout(schema.feature_columns), Codebook()
     if schema is MIXED:
-        codebook.points(layout, pa.table(STORED), learn=True)
-    return plain_points(layout, codebook, rows), lambda: codebook.points(
-        layout, read_queries(rows, schema).table
+        layout.encode(pa.table(STORED), codebook, learn=True)
+    return encode_directly(layout, codebook, rows), lambda: layout.encode(
+        read_queries(rows, schema).table, codebook
     )
 
 

@@ -138,14 +138,6 @@ def test_shares_and_sets_come_from_one_search(db, searches):
     assert table["set"].to_pylist() == ds.predict_set(points[:7] + 0.1, 0.8)
 
 
-def test_filters_used_in_turn_are_kept_while_they_hold_no_more_than_the_dataset(db):
-    ds = db.create("line", {"x": np.arange(1000.0)}, k=1, algorithm="brute")
-    for least in (900, 800, 900, 300):
-        assert ds.neighbors({"x": 0}, where={"x": {">=": least}}).ids.tolist() == [[least]]
-    kept = ds._mirror.state.derived["filtered"][1].values()
-    assert [sum(map(len, segments)) for segments, _ in kept] == [100, 700]
-
-
 def test_a_dataset_with_no_target_lists_neighbours_and_does_not_predict(db):
     ds = db.create("similar", np.eye(3) * [1, 2, 3], k=1)
     assert ds.explain(id=0).neighbors[0].id == 1

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from pgknn.errors import DataWarning, InputError
+from pgknn.store import catalog
 from pgknn.tables import spool
 
 ROWS = 90
@@ -38,7 +39,7 @@ def file(request, frame, tmp_path, small_blocks):
     return path
 
 
-def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, frame, file):
+def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, sql, frame, file):
     streamed, held = (
         db.create(name, rows, target="y", scaling="robust") for name, rows in [("s", file), ("h", frame)]
     )
@@ -46,7 +47,7 @@ def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, frame, 
     pd.testing.assert_frame_equal(streamed.get(range(2 * ROWS)), held.get(range(2 * ROWS)))
     db.create("s", file, target="y", scaling="robust", replace=True)
     db.create("h", frame, target="y", scaling="robust", replace=True)
-    first, second = (each._asker.ask(lambda view: view.entry.statistics) for each in (streamed, held))
+    first, second = (catalog.describe(sql, name).statistics for name in "sh")
     assert first == second
     assert len(first["v"]["median"]) == 300
 

@@ -6,10 +6,17 @@ import pytest
 
 import pgknn
 from pgknn.engine import surface
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.session import CallOptions, open_session
 
 
-def surface_of(dataset, k=None, **options):
-    return dataset._asker.ask(lambda view: surface.surface(view, k), options)
+@pytest.fixture
+def surface_of(server):
+    def predicted(dataset, k=None, where=None, **settings):
+        with open_session(DatasetCache(server, dataset.name), CallOptions(settings, where)) as session:
+            return surface.surface(session, k)
+
+    return predicted
 
 
 @pytest.fixture
@@ -19,7 +26,7 @@ def plane(db):
     return db.create("plane", [*rows, {"x": None, "y": 0, "side": "up"}], target="side")
 
 
-def test_each_panel_holds_what_predict_answers_at_its_k(plane):
+def test_each_panel_holds_what_predict_answers_at_its_k(surface_of, plane):
     found = surface_of(plane, [9, 1], weights="distance")
     x, y = (axis.grid[::23] for axis in found.axes)
     queries = [{"x": across, "y": up} for up in y for across in x]
@@ -31,7 +38,7 @@ def test_each_panel_holds_what_predict_answers_at_its_k(plane):
 
 @pytest.mark.parametrize("algorithm", ["brute", "scan"])
 @pytest.mark.parametrize("first", [date(2020, 1, 1), datetime(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC)])
-def test_a_curve_over_dates_passes_through_the_rows_at_k_1(db, first, algorithm):
+def test_a_curve_over_dates_passes_through_the_rows_at_k_1(surface_of, db, first, algorithm):
     rows = [{"day": first + timedelta(days=10 * step), "y": step + 0.5} for step in range(5)]
     found = surface_of(db.create("days", rows, target="y", k=1), algorithm=algorithm)
     (days,) = found.axes
@@ -39,7 +46,7 @@ def test_a_curve_over_dates_passes_through_the_rows_at_k_1(db, first, algorithm)
     assert found.answers[0][days.grid.searchsorted(days.values)].tolist() == found.targets.tolist()
 
 
-def test_large_data_is_drawn_from_a_sample_but_predicted_from_all(db):
+def test_large_data_is_drawn_from_a_sample_but_predicted_from_all(surface_of, db):
     x = np.arange(10_000.0)
     dataset = db.create("long", x[:, None], target=x + 0.5, k=1)
     found = surface_of(dataset)
@@ -48,7 +55,7 @@ def test_large_data_is_drawn_from_a_sample_but_predicted_from_all(db):
     assert "4,000 of 10,000 rows" in dataset.plot().get_suptitle()
 
 
-def test_a_filter_picks_the_rows_drawn_and_the_voters(plane):
+def test_a_filter_picks_the_rows_drawn_and_the_voters(surface_of, plane):
     found = surface_of(plane, where={"side": "up"})
     assert set(found.targets) == set(found.answers.ravel()) == {found.classes.index("up")}
 

@@ -100,9 +100,9 @@ def test_a_large_batch_is_spread_over_connections_that_share_a_snapshot(db, serv
     db.create("d", [{"x": float(x)} for x in range(100)], scaling="none")
     queries, told = pa.table({"x": np.arange(100.0)}), []
     with server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-        description = catalog.describe(connection, "d").description
+        info = catalog.describe(connection, "d")
         sql.execute("DELETE FROM knn_data.d")
-        found = search(server, connection, description, queries, k=1, progress=told.append)
+        found = search(server, connection, info, queries, k=1, progress=told.append)
     assert found["id"].to_pylist() == found["query"].to_pylist() == list(range(100))
     assert sum(told) == 100
     assert 1 < len(told) <= 4

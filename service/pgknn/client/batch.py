@@ -1,6 +1,6 @@
 """Answers as tables, a block of queries at a time, all from one version of the rows."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,13 @@ import pyarrow as pa
 
 from pgknn.client.dataset import Dataset
 from pgknn.client.neighbors import beside
-from pgknn.engine import answers, series
+from pgknn.engine import series
 from pgknn.engine.confidence import predict_interval, predict_set
-from pgknn.engine.queries import Source, stored_rows
-from pgknn.engine.view import View
+from pgknn.engine.queries import QueryInput
+from pgknn.engine.routing import searcher_for
+from pgknn.engine.searcher import require_target
+from pgknn.engine.session import Session
+from pgknn.engine.stored_rows import stored_rows
 from pgknn.features.schema import Schema
 from pgknn.features.settings import DEFAULT_K, label_text
 from pgknn.search.points import Floats
@@ -34,17 +37,17 @@ def predictions(
 
     That is `proba_<label>` for each class, and with `confidence` either `set` or `low` and `high`.
     """
-    source = Source(rows, {"header": header, "keep": keep})
+    source = QueryInput(rows, {"header": header, "keep": keep})
 
-    def ask(view: View) -> Iterator[pa.Table]:
-        answers.require_target(view)
-        given = source.read(view)
+    with dataset._session(options) as session:
+        require_target(session.info)
+        given = source.respelled(session)
         for run in runs(given.table, QUERIES_AT_ONCE):
             queries = given.table[run]
             found = (
-                _voted(view, queries, proba)
+                _voted(session, queries, proba)
                 if confidence is None
-                else _bounded(view, queries, proba, confidence)
+                else _bounded(session, queries, proba, confidence)
             )
             kept: dict[str, Any] = {}
             for name in given.kept.column_names:
@@ -54,28 +57,26 @@ def predictions(
                 kept[name] = values
             yield pa.table(kept | found)
 
-    return dataset._asker.stream(ask, options)
 
-
-def _voted(view: View, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
-    classes = answers.require_classes(view) if proba else None
+def _voted(session: Session, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
+    classes = session.classes() if proba else None
     predicted, shares = [], []
-    for poll in answers.polls(view, queries, shares=proba):
-        predicted.append(poll.predictions())
-        shares.append(poll.among(classes).shares[0])
+    for block in searcher_for(session, len(queries), voting=True).vote(queries, shares=proba):
+        predicted.append(block.predictions())
+        shares.append(block.renumbered(classes).shares[0])
     return {"prediction": _column(np.concatenate(predicted)), **_by_label(classes, np.vstack(shares))}
 
 
-def _bounded(view: View, queries: pa.Table, proba: bool, level: float) -> dict[str, pa.Array]:
-    classes = answers.require_classes(view) if proba else None
-    if view.schema.task == "classification":
-        found = predict_set(view, queries, level, shares=proba)
+def _bounded(session: Session, queries: pa.Table, proba: bool, level: float) -> dict[str, pa.Array]:
+    classes = session.classes() if proba else None
+    if session.schema.task == "classification":
+        found = predict_set(session, queries, level, shares=proba)
         return {
             "prediction": _column(found.predictions),
             **_by_label(classes, found.shares),
             "set": pa.array(found.sets),
         }
-    intervals = predict_interval(view, queries, level)
+    intervals = predict_interval(session, queries, level)
     columns = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
     return {name: _column(values) for name, values in columns.items()}
 
@@ -104,23 +105,23 @@ def neighbors(
 
     A query goes by its id if it has one, and else by its place from 0.
     """
-    source = Source(rows, {"header": header})
+    source = QueryInput(rows, {"header": header})
 
-    def ask(view: View) -> Iterator[pa.Table]:
+    with dataset._session(options) as session:
         if ids is None:
-            given = source.read(view)
+            given = source.respelled(session)
             queries, own = given.table, None
             names = given.kept[given.kept.column_names[0]] if given.kept.column_names else None
         else:
-            stored = stored_rows(view, ids, view.schema.columns)
-            queries = stored.select(view.schema.features)
-            own = names = stored[view.schema.id].combine_chunks()
-        columns = [column for column in view.schema.columns if column.type != "vector"]
-        for run in runs(queries, QUERIES_AT_ONCE // (view.settings.k or DEFAULT_K)):
-            lists = _lists(view, queries[run], None if own is None else own[run], radius)
+            stored = stored_rows(session, ids, session.schema.columns)
+            queries = stored.select(session.schema.features)
+            own = names = stored[session.schema.id].combine_chunks()
+        columns = [column for column in session.schema.columns if column.type != "vector"]
+        for run in runs(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
+            lists = _lists(session, queries[run], None if own is None else own[run], radius)
             sizes = np.array([len(distances) for distances, _ in lists], np.int64)
             distances, found = (np.concatenate([pair[part] for pair in lists] or [[]]) for part in (0, 1))
-            table = beside(sizes, distances, stored_rows(view, found, columns))
+            table = beside(sizes, distances, stored_rows(session, found, columns))
             named = (
                 pa.array(np.arange(run.start, run.stop))
                 if names is None
@@ -128,16 +129,15 @@ def neighbors(
             )
             yield table.set_column(0, table.column_names[0], named.take(table[0]))
 
-    return dataset._asker.stream(ask, options)
-
 
 def _lists(
-    view: View, queries: pa.Table, own: pa.Array | None, radius: float | None
+    session: Session, queries: pa.Table, own: pa.Array | None, radius: float | None
 ) -> list[tuple[Any, Any]]:
     """`(distances, ids)` for each query, without the stored row that is its `own`."""
+    searcher = searcher_for(session, len(queries), voting=False)
     if radius is None:
-        return list(zip(*answers.neighbors(view, queries, own), strict=True))
-    lists = answers.neighbors_within(view, queries, radius)
+        return list(zip(*searcher.neighbors(queries, own), strict=True))
+    lists = searcher.neighbors_within(queries, radius)
     if own is None:
         return lists
     return [
@@ -148,21 +148,21 @@ def _lists(
 
 def outline(dataset: Dataset) -> tuple[Schema, int]:
     """The columns and the number of rows, without `describe`'s scan for missing values."""
-    return dataset._asker.ask(lambda view: (view.schema, view.census.rows))
+    with dataset._session() as session:
+        return (session.schema, session.counts.rows)
 
 
 def get(dataset: Dataset, ids: Any) -> pa.Table:
     """As `Dataset.get`, in the stored types."""
-    return dataset._asker.ask(lambda view: stored_rows(view, ids))
+    with dataset._session() as session:
+        return stored_rows(session, ids)
 
 
 def smooth(dataset: Dataset, start: Any, stop: Any, step: Any, **options: Any) -> pa.Table:
     """As `Dataset.smooth`, but a date stays a date, where pandas would give it a time of day."""
 
-    def ask(view: View) -> pa.Table:
-        curve = series.smooth(view, start, stop, step)
+    with dataset._session(options) as session:
+        curve = series.smooth(session, start, stop, step)
         along, predicted = (_column(values) for _, values in curve.items())
-        is_date = view.schema.feature_columns[0].type == "date"
+        is_date = session.schema.feature_columns[0].type == "date"
         return pa.table([along.cast(pa.date32()) if is_date else along, predicted], names=list(curve))
-
-    return dataset._asker.ask(ask, options)

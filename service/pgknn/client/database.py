@@ -8,7 +8,7 @@ from pgknn.client.job import Job, attend, jobs_table
 from pgknn.client.options import Columns, names
 from pgknn.embedded.stack import Stack
 from pgknn.engine import creation
-from pgknn.engine.mirror import Mirror
+from pgknn.engine.cache import DatasetCache
 from pgknn.errors import NotFoundError
 from pgknn.imports import importing, load_pandas
 from pgknn.store import catalog, migrate
@@ -34,7 +34,7 @@ class Database:
         self.url = url
         self._server = Server(url, stack.start_database if stack else None)
         self._stack = stack
-        self._mirrors: dict[str, Mirror] = {}
+        self._caches: dict[str, DatasetCache] = {}
         self._set_up = bool(migrate.check(self._server))
 
     def __repr__(self) -> str:
@@ -84,19 +84,19 @@ class Database:
         >>> penguins = db.create("penguins", "penguins.csv", target="species", k=7)
         """
         load_pandas()
-        recipe = creation.Recipe(
+        options = creation.CreateOptions(
             target, id, names(features), names(exclude), names(categorical), task, index, replace, settings
         )
-        creation.create(self._server, catalog.check_name(name), rows, recipe, header)
+        creation.create(self._server, catalog.check_name(name), rows, options, header)
         attend(self._server, self._stack, name)
         return self._dataset(name)
 
     def drop(self, name: str) -> None:
         """Delete a dataset with its rows, index and jobs."""
         self._require(name)
-        self._server.write(lambda connection: catalog.call(connection, "drop", name))
-        if mirror := self._mirrors.pop(name, None):
-            mirror.state = None
+        self._server.write(lambda connection: catalog.drop(connection, name))
+        if cache := self._caches.pop(name, None):
+            cache.clear()
 
     def datasets(self) -> "pd.DataFrame":
         """A row for each dataset that this role may read."""
@@ -123,8 +123,8 @@ class Database:
 
     def close(self) -> None:
         """Close the connections and free the rows in memory. The embedded stack stays up."""
-        for mirror in self._mirrors.values():
-            mirror.state = None
+        for cache in self._caches.values():
+            cache.clear()
         self._server.close()
 
     def _is_set_up(self) -> bool:
@@ -137,4 +137,4 @@ class Database:
             raise NotFoundError(f"There is no dataset {name!r}: none has been created in {self._server!r}.")
 
     def _dataset(self, name: str) -> Dataset:
-        return Dataset(self._mirrors.setdefault(name, Mirror(self._server, name)), self._stack)
+        return Dataset(self._caches.setdefault(name, DatasetCache(self._server, name)), self._stack)

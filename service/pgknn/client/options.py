@@ -3,6 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+from pgknn.engine.filters import plain_filter
+from pgknn.engine.session import CallOptions
+from pgknn.imports import load_pandas
+from pgknn.report.progress import Bar
+
 Where = Mapping[str, Any] | None
 Columns = str | int | Sequence[str | int] | None
 
@@ -24,8 +29,11 @@ class Options(TypedDict, total=False):
     memory_limit: int | str
 
 
-def settings_in(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in ("where", "header")}
+def call_options(options: Mapping[str, Any], bar: Bar) -> CallOptions:
+    """A method's keyword options as the engine takes them."""
+    load_pandas()
+    settings = {name: value for name, value in options.items() if name not in ("where", "header")}
+    return CallOptions(settings, plain_filter(options.get("where")), bar.expect, bar.advance)
 
 
 def names(columns: Columns) -> list[str] | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgknn.client import job
 from pgknn.embedded.stack import Stack
-from pgknn.engine.census import take_census
+from pgknn.engine.counts import count_rows
 from pgknn.imports import load_pandas
 from pgknn.jobs.tune_request import check_against_rows, check_request
 from pgknn.predict.scores import Scoring
@@ -29,9 +29,9 @@ def submit(server: Server, stack: Stack | None, dataset: str, **options: Any) ->
     """Queue a tuning job, unless it is plain already that it would fail."""
     load_pandas()
     with server.connection() as connection:
-        entry = catalog.describe(connection, dataset)
-        request = check_request(entry, options)
-        check_against_rows(connection, entry, request, take_census(connection, entry).labelled)
+        info = catalog.describe(connection, dataset)
+        request = check_request(info, options)
+        check_against_rows(connection, info, request, count_rows(connection, info).labelled)
     given = {name: value for name, value in options.items() if value is not None}
     return job.submit(server, stack, dataset, "tune", given | request.axes)
 

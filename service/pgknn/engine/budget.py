@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pgknn.engine.census import Census
-from pgknn.store.catalog import Entry
+from pgknn.engine.counts import RowCounts
+from pgknn.features.info import DatasetInfo
 
 AXIS_BYTES = 4.3  # in the largest search structure: a float32, and a share of the nodes above it
 BOOKKEEPING_BYTES = 48  # a row's id, target and place in that structure
@@ -20,28 +20,30 @@ AMPLE = 6
 
 
 def most_patched(rows: int) -> int:
-    """The rows that writes may add to or hide in a snapshot of so many, before it is built again."""
+    """The rows that writes may add to or hide among so many cached ones, before all are laid out again."""
     return min(MOST_PATCHED, rows // 16)
 
 
-def memory_needed(entry: Entry, rows: int, id_bytes: int) -> float:
+def memory_needed(info: DatasetInfo, rows: int, id_bytes: int) -> float:
     """The bytes that a client would keep of so many rows, whose text ids take `id_bytes` in UTF-8."""
-    layout, schema = entry.layout, entry.schema
-    each = layout.row_bytes + len(layout.numbers) + AXIS_BYTES * layout.width + BOOKKEEPING_BYTES
-    if schema.by_name[schema.id].type == "text":
+    layout, schema = info.layout, info.schema
+    each = layout.row_bytes + layout.number_axes + AXIS_BYTES * layout.width + BOOKKEEPING_BYTES
+    if schema.id_column.type == "text":
         each += TEXT_ID_BYTES + TEXT_ID_COPIES * id_bytes / max(rows, 1)
     return each * (rows * (1 + 2 * SMALL_SHARE) + most_patched(rows))
 
 
 @dataclass(frozen=True)
 class Budget:
+    """What `limit` leaves for copies, once the `needed` bytes of so many `rows` are taken."""
+
     rows: int
     needed: float
     limit: int
 
     @classmethod
-    def of(cls, entry: Entry, census: Census, limit: int) -> "Budget":
-        return cls(census.rows, memory_needed(entry, census.rows, census.id_bytes), limit)
+    def of(cls, info: DatasetInfo, counts: RowCounts, limit: int) -> "Budget":
+        return cls(counts.rows, memory_needed(info, counts.rows, counts.id_bytes), limit)
 
     @property
     def is_ample(self) -> bool:

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.engine.description import tie_notes
-from pgknn.engine.first_fit import census_of, statistics_of
-from pgknn.engine.learning import with_learned_weights
+from pgknn.engine.first_fit import counts_of, statistics_of
+from pgknn.engine.learning import learn_feature_weights
 from pgknn.errors import InputError, warn
+from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, check
 from pgknn.store import catalog, migrate, writes
-from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection, Server
 from pgknn.tables.training import Training, read_training
 
@@ -27,7 +27,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CreateOptions:
     """The arguments of `create`, apart from the rows."""
 
     target: Any = None
@@ -48,55 +48,55 @@ class Recipe:
         return read_training(source, name=name, header=header, **roles)
 
 
-def create(server: Server, name: str, source: Any, recipe: Recipe, header: bool | None) -> None:
-    settings = check(recipe.settings)
-    recipe = replace(recipe, settings=_storable(settings))
+def create(server: Server, name: str, source: Any, options: CreateOptions, header: bool | None) -> None:
+    settings = check(options.settings)
+    options = replace(options, settings=_storable(settings))
     migrate.ensure(server)
     with server.connection() as connection:  # a taken name is refused before a large file is read
-        catalog.call(connection, "_checked_options", name, {"replace": recipe.replace})
-    training = None if isinstance(source, Query) else recipe.read(name, source, header)
+        catalog.check_name_is_free(connection, name, replace=options.replace)
+    training = None if isinstance(source, Query) else options.read(name, source, header)
 
     def store(connection: Connection) -> None:
         if training is None:
-            if not all(isinstance(each, str | None) for each in (recipe.target, recipe.id)):
+            if not all(isinstance(each, str | None) for each in (options.target, options.id)):
                 raise InputError("With a Query, target= and id= are the names of its columns.")
-            entry = Entry(
-                catalog.call(connection, "_create_from_query", name, source.sql, _given(vars(recipe)))
-            )
+            info = catalog.create_from_query(connection, name, source.sql, _given(vars(options)))
         else:
-            entry = load(connection, name, training, recipe)
-        warn(entry.description["notes"])
-        if "pending" not in entry.description["options"]:
-            catalog.call(connection, "_check_weighted_labels", entry.description)
-            _settle(connection, entry, settings)
+            info = load(connection, name, training, options)
+        warn(info.notes)
+        if info.deferred_options is None:
+            catalog.check_weighted_labels(connection, info)
+            _finish_settings(connection, info, settings)
 
     server.write(store)
 
 
-def load(connection: Connection, name: str, training: Training, recipe: Recipe) -> Entry:
+def load(connection: Connection, name: str, training: Training, options: CreateOptions) -> DatasetInfo:
     """Store `training` as dataset `name`."""
     if training.undecided:
-        return _reserve(connection, name, recipe)
-    settings = ({"scaling": "none"} if training.unscaled else {}) | recipe.settings
+        return _reserve(connection, name, options)
+    settings: dict[str, Any] = ({"scaling": "none"} if training.unscaled else {}) | options.settings
     with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
         statistics = pool.submit(statistics_of, training, settings.get("scaling", "auto"))
-        census = pool.submit(census_of, training)
+        counts = pool.submit(counts_of, training)
         staged = writes.stage(connection, training.columns, training.id, training.table)
-    resolved = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
-    options = vars(recipe) | {each: getattr(training, each) for each in resolved}
-    options |= {"settings": settings, "statistics": statistics.result(), "census": census.result()}
-    return Entry(catalog.call(connection, "_adopt", name, staged, _given(options)))
+    inferred = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
+    resolved = vars(options) | {each: getattr(training, each) for each in inferred}
+    resolved |= {"settings": settings, "statistics": statistics.result(), "census": counts.result()}
+    return catalog.adopt(connection, name, staged, _given(resolved))
 
 
-def _reserve(connection: Connection, name: str, recipe: Recipe) -> Entry:
-    """With no rows to tell the columns' types, keep the name and the recipe until the first rows come."""
-    roles = {each: getattr(recipe, each) for each in ("target", "id")}
-    pending = vars(recipe) | {role: None for role, given in roles.items() if not isinstance(given, str | int)}
+def _reserve(connection: Connection, name: str, options: CreateOptions) -> DatasetInfo:
+    """With no rows to tell the columns' types, keep the name and the options until the first rows come."""
+    roles = {each: getattr(options, each) for each in ("target", "id")}
+    pending = vars(options) | {
+        role: None for role, given in roles.items() if not isinstance(given, str | int)
+    }
     staged = writes.stage(
         connection, [Column("id", "integer", "number")], "id", pa.table({"id": pa.array([], pa.int64())})
     )
-    options = {"id": "id", "generated_id": True, "replace": recipe.replace, "pending": pending}
-    return Entry(catalog.call(connection, "_adopt", name, staged, options))
+    placeholder = {"id": "id", "generated_id": True, "replace": options.replace, "pending": pending}
+    return catalog.adopt(connection, name, staged, placeholder)
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
@@ -104,10 +104,9 @@ def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     settings = check({each: value for each, value in changes.items() if each not in columns})
 
     def change(connection: Connection) -> None:
-        entry = Entry(catalog.call(connection, "_configure", name, columns | _storable(settings)))
-        if side_effect := entry.description.get("side_effect"):
-            warn([side_effect])
-        _settle(connection, entry, settings)
+        info, notes = catalog.configure(connection, name, columns | _storable(settings))
+        warn(notes)
+        _finish_settings(connection, info, settings)
 
     server.write(change)
 
@@ -117,12 +116,12 @@ def _storable(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"feature_weights": None} if settings.get("feature_weights") == LEARNED else settings
 
 
-def _settle(connection: Connection, entry: Entry, changed: Mapping[str, Any]) -> None:
+def _finish_settings(connection: Connection, info: DatasetInfo, changed: Mapping[str, Any]) -> None:
     """Do, before the commit, what the changed settings need the rows for."""
     if changed.get("feature_weights") == LEARNED:
-        learned = with_learned_weights(connection, entry, entry.settings).feature_weights
-        catalog.call(connection, "_configure", entry.schema.name, {"feature_weights": learned}, True)
-    warn(tie_notes(connection, entry))
+        weights = learn_feature_weights(connection, info, info.settings)
+        catalog.configure(connection, info.name, {"feature_weights": weights}, learned=True)
+    warn(tie_notes(connection, info))
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgknn.engine.codebook import Codebook
-from pgknn.engine.view import View
+from pgknn.engine.routing import uses_index
+from pgknn.engine.session import Session
+from pgknn.features.codebook import Codebook
+from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.features.settings import DEFAULT_K
 from pgknn.features.space import axis_weights
 from pgknn.store import indexes, rows
-from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
 if TYPE_CHECKING:
@@ -48,50 +49,50 @@ class Description:
         return {"columns" if name == "records" else name: value for name, value in asdict(self).items()}
 
 
-def describe(view: View) -> Description:
-    entry, schema, census = view.entry, view.schema, view.census
-    labels = [] if census.classes is None else census.classes.to_pylist()
+def describe(session: Session) -> Description:
+    info, schema, counts = session.info, session.schema, session.counts
+    labels = [] if counts.classes is None else counts.classes.to_pylist()
     return Description(
         name=schema.name,
         task=schema.task,
-        rows=census.rows,
+        rows=counts.rows,
         id=schema.id,
         target=schema.target,
         features=list(schema.features),
-        records=_columns(view),
-        classes=dict(zip(labels, census.counts.tolist(), strict=False)),
-        settings={**view.settings, "k": view.settings.k or DEFAULT_K},
-        fitted_rows=entry.description["fit"]["rows"],
-        search=_search(view),
-        index=indexes.status(view.connection, entry.description),
-        source=entry.description["source"],
-        notes=[*entry.description["notes"], *tie_notes(view.connection, entry)],
+        records=_columns(session),
+        classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
+        settings={**session.settings, "k": session.settings.k or DEFAULT_K},
+        fitted_rows=info.fitted_rows,
+        search=_search(session),
+        index=indexes.status(session.connection, info.name),
+        source=info.source,
+        notes=[*info.notes, *tie_notes(session.connection, info)],
     )
 
 
-def tie_notes(connection: Connection, entry: Entry) -> list[str]:
-    """Point out a metric under which nearly all rows tie."""
-    layout, metric = entry.layout, entry.settings.metric
+def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
+    """Notes on a metric under which nearly all rows tie."""
+    layout, metric = info.layout, info.settings.metric
     if metric == "chebyshev" and layout.categories:
         return [
             f"Under chebyshev one differing category, such as {layout.categories[0].name!r}, outweighs "
             "all smaller differences, so most rows tie. Try manhattan."
         ]
     if metric == "hamming":
-        sample = Codebook().points(layout, rows.sample(connection, entry, layout.features, SAMPLED_ROWS))
-        for column, values in layout.measured(sample):
+        sample = layout.encode(rows.sample(connection, info, layout.features, SAMPLED_ROWS), Codebook())
+        for encoder, values in layout.numeric_values(sample):
             if len(np.unique(values[:, values.shape[1] // 2])) > max(10, len(values) / 4):
                 return [
-                    f"hamming only asks whether values differ, and those of {column.name!r} "
+                    f"hamming only asks whether values differ, and those of {encoder.name!r} "
                     "nearly always do, so most rows tie. Try manhattan."
                 ]
     return []
 
 
-def _columns(view: View) -> list[dict[str, Any]]:
+def _columns(session: Session) -> list[dict[str, Any]]:
     schema, missing = (
-        view.schema,
-        view.remembered("missing", None, lambda: rows.missing(view.connection, view.entry)),
+        session.schema,
+        session.memo.compute("missing", None, lambda: rows.missing(session.connection, session.info)),
     )
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
     records: list[dict[str, Any]] = [
@@ -104,8 +105,8 @@ def _columns(view: View) -> list[dict[str, Any]]:
         }
         for each in schema.columns
     ]
-    if view.settings.feature_weights:
-        by_axis, axes = axis_weights(view.entry.layout, view.settings), view.entry.layout.axes
+    if session.settings.feature_weights:
+        by_axis, axes = axis_weights(session.info.layout, session.settings), session.info.layout.axes
         weights = {name: float(by_axis[own].mean()) for name, own in axes.items()}
         total = sum(weights.values()) or 1
         for record in records:
@@ -118,13 +119,13 @@ def _type(column: Column) -> str:
     return f"vector({column.dims})" if column.type == "vector" else column.type
 
 
-def _search(view: View) -> str:
-    algorithm = view.settings.algorithm
+def _search(session: Session) -> str:
+    algorithm = session.settings.algorithm
     if algorithm in ("scan", "hnsw"):
         return "exact, in Postgres" if algorithm == "scan" else "on the pgvector index when one is built"
-    if view.fits_in_memory:
+    if session.fits_in_memory():
         return "exact, in memory"
-    why = "row-level security applies" if view.secured else "the rows are over memory_limit"
-    if algorithm == "auto" and view.uses_index:
+    why = "row-level security applies" if session.row_security else "the rows are over memory_limit"
+    if algorithm == "auto" and uses_index(session):
         return f"approximate, on the pgvector index, because {why}"
     return f"exact, from Postgres on each call, because {why}"

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine import overlap
-from pgknn.engine.answers import matching_classes, polls, require_target
-from pgknn.engine.codebook import as_labels, as_targets, classes_in
-from pgknn.engine.loading import searched_columns
-from pgknn.engine.view import View
+from pgknn.engine.routing import searcher_for
+from pgknn.engine.searcher import require_target
+from pgknn.engine.session import Session
 from pgknn.errors import InputError, warn
+from pgknn.features.arrays import as_labels, as_targets, classes_in
 from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.search.points import Floats, Integers
@@ -78,7 +78,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class _Marked:
+class _Outcome:
     """Answers beside the truth. Rows that were left out of their own vote come first."""
 
     truth: Floats
@@ -88,56 +88,60 @@ class _Marked:
     notes: list[str]  # on given rows that voted for themselves
     scorings: list[str]  # those asked for that the votes can give
 
-    def scoring(self, view: View, name: str) -> Scoring:
+    def scoring(self, session: Session, name: str) -> Scoring:
         if self.classes is None or name != "cost":
             return Scoring(name, 0 if self.classes is None else len(self.classes), float(self.truth.mean()))
         counts = np.bincount(self.truth.astype(np.int64), minlength=len(self.classes))
-        costs = weigh_classes(view.settings, as_labels(self.classes), counts)
-        if view.settings.class_weight == "balanced":  # over the classes that are judged
+        costs = weigh_classes(session.settings, as_labels(self.classes), counts)
+        if session.settings.class_weight == "balanced":  # over the classes that are judged
             costs[counts == 0] = 0
         return Scoring(name, len(self.classes), costs=costs)
 
 
-def score(view: View, given: Queries | None, scoring: str | None) -> float:
-    name = scoring_name(scoring, view.schema.task)
-    marked = _mark(view, given, [name])
-    warn(marked.notes)
-    return float(marked.scoring(view, name).score(marked.truth, marked.votes)[0])
+def score(session: Session, given: Queries | None, scoring: str | None) -> float:
+    name = scoring_name(scoring, session.schema.task)
+    outcome = _predict_labelled(session, given, [name])
+    warn(outcome.notes)
+    return float(outcome.scoring(session, name).score(outcome.truth, outcome.votes)[0])
 
 
-def evaluate(view: View, given: Queries | None) -> Evaluation:
+def evaluate(session: Session, given: Queries | None) -> Evaluation:
     """With no rows `given`, each stored row that matches the filter is predicted from the others that do."""
     import pandas as pd
 
-    target, task, class_weight = require_target(view), view.schema.task, view.settings.class_weight
+    target, task, class_weight = (
+        require_target(session.info),
+        session.schema.task,
+        session.settings.class_weight,
+    )
     names, counts, mean = list(SCORINGS[task]), None, 0.0
     if task == "classification":
-        counts = matching_classes(view)[1]
+        counts = session.matching_classes()[1]
         names = [name for name in names if name != "cost" or class_weight]
-    marked = _mark(view, given, names)
-    truth, answers = marked.truth, marked.votes.answers[0]
+    outcome = _predict_labelled(session, given, names)
+    truth, answers = outcome.truth, outcome.votes.answers[0]
     tables: dict[str, Any] = {}
     recall = {}
-    if marked.classes is None or counts is None:
-        mean = rows.mean(view.connection, view.entry, target, view.matching)
+    if outcome.classes is None or counts is None:
+        mean = rows.mean(session.connection, session.info, target, session.matching)
         columns = {"actual": truth, "prediction": answers, "residual": truth - answers}
-        tables["residuals"] = pd.DataFrame(columns, np.argsort(~marked.left_out, kind="stable")).sort_index()
+        tables["residuals"] = pd.DataFrame(columns, np.argsort(~outcome.left_out, kind="stable")).sort_index()
     else:
-        counts = np.pad(counts, (0, len(marked.classes) - len(counts)))
-        tables = _class_tables(as_labels(marked.classes), truth.astype(np.int64), answers.astype(np.int64))
+        counts = np.pad(counts, (0, len(outcome.classes) - len(counts)))
+        tables = _class_tables(as_labels(outcome.classes), truth.astype(np.int64), answers.astype(np.int64))
         recall = tables["by_class"]["recall"].dropna().to_dict()
-    scorings = {name: marked.scoring(view, name) for name in marked.scorings}
-    scores = {name: float(each.score(truth, marked.votes)[0]) for name, each in scorings.items()}
-    idle = {
+    scorings = {name: outcome.scoring(session, name) for name in outcome.scorings}
+    scores = {name: float(each.score(truth, outcome.votes)[0]) for name, each in scorings.items()}
+    baseline = {
         name: float(each.score(truth, each.baseline(truth, counts=counts, mean=mean))[0])
         for name, each in scorings.items()
     }
     main = scoring_name(None, task, class_weight)
-    notes = [*marked.notes, *doubts(scorings[main], scores[main], idle[main], recall)]
-    if 0 < (stored := np.count_nonzero(marked.left_out)) < len(truth):
+    notes = [*outcome.notes, *doubts(scorings[main], scores[main], baseline[main], recall)]
+    if 0 < (stored := np.count_nonzero(outcome.left_out)) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
     return Evaluation(
-        view.schema.name, task, len(truth), bool(stored == len(truth)), scores, idle, notes, **tables
+        session.info.name, task, len(truth), bool(stored == len(truth)), scores, baseline, notes, **tables
     )
 
 
@@ -159,33 +163,36 @@ def _class_tables(labels: Any, truth: Integers, answers: Integers) -> dict[str, 
     return {"pairs": pd.DataFrame(pairs), "by_class": pd.DataFrame(by_class)}
 
 
-def _mark(view: View, given: Queries | None, scorings: list[str]) -> _Marked:
+def _predict_labelled(session: Session, given: Queries | None, scorings: list[str]) -> _Outcome:
     """Vote on labelled rows, keeping of the shares only what `scorings` read."""
-    target, name = require_target(view), view.schema.name
-    view.require_transaction()
-    classes = matching_classes(view)[0] if view.schema.task == "classification" else None
+    target, name = require_target(session.info), session.info.name
+    classes = session.matching_classes()[0] if session.schema.task == "classification" else None
     if given is None:
-        labelled = pa.concat_tables(view.batches(searched_columns(view.entry)))
+        labelled = pa.concat_tables(session.batches(session.info.searched_columns))
         labelled = labelled.filter(labelled[target].is_valid()) if labelled[target].null_count else labelled
-        own = labelled[view.schema.id].combine_chunks()
+        own = labelled[session.schema.id].combine_chunks()
     else:
-        labelled, classes, own = _given(view, given, classes)
+        labelled, classes, own = _labelled_rows(session, given, classes)
     if not len(labelled):
-        check = "" if given or view.request.where is None else " Check `where`."
+        check = "" if given or session.where is None else " Check `where`."
         raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
     left_out = own.is_valid().to_numpy(zero_copy_only=False)
     truth = as_targets(whole(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
-    queries, k = labelled.select(view.schema.features), view.k(voting=True, leaving_out=given is None)
+    queries, searcher = (
+        labelled.select(session.schema.features),
+        searcher_for(session, len(truth), voting=True),
+    )
+    ks = [searcher.k(leaving_out=given is None)]
     shares = any(Scoring(each).needs_shares for each in scorings)
-    blocks, done, twins, held = [], 0, 0, 0
+    blocks, done, duplicates, held = [], 0, 0, 0
     for chosen, leave_out in ((left_out, own.drop_null()), (~left_out, None)):
         if not chosen.any():
             continue
         asked = queries if chosen.all() else queries.filter(pa.array(chosen))
-        for poll in polls(view, asked, shares=shares, leave_out=leave_out, k=k):
-            votes = poll.among(classes)
+        for voted in searcher.vote(asked, ks, shares=shares, leave_out=leave_out):
+            votes = voted.renumbered(classes)
             if np.isnan(votes.answers).any():
-                check = "Add rows." if view.request.where is None else "Check `where`."
+                check = "Add rows." if session.where is None else "Check `where`."
                 raise InputError(
                     f"No row of dataset {name!r} could vote, so there is nothing to score. {check}"
                 )
@@ -195,17 +202,19 @@ def _mark(view: View, given: Queries | None, scorings: list[str]) -> _Marked:
             if (sparse := votes.sparse) and "roc_auc" not in scorings:
                 votes = replace(votes, sparse=sparse.only(sparse.labels == truth[done + sparse.queries]))
             if leave_out is None:
-                twins += overlap.count_equal(poll, truth[done:], classes)
+                duplicates += overlap.count_equal(voted, truth[done:], classes)
             blocks.append(votes)
             done += votes.answers.shape[1]
-    notes = overlap.notes(view, twins, own.null_count)
-    return _Marked(truth, Votes.joined(blocks), left_out, classes, notes, scorings)
+    notes = overlap.notes(session, duplicates, own.null_count)
+    return _Outcome(truth, Votes.joined(blocks), left_out, classes, notes, scorings)
 
 
-def _given(view: View, given: Queries, classes: pa.Array | None) -> tuple[Table, pa.Array | None, pa.Array]:
+def _labelled_rows(
+    session: Session, given: Queries, classes: pa.Array | None
+) -> tuple[Table, pa.Array | None, pa.Array]:
     """The rows that have a target, `classes` followed by any new ones, and the stored row that each is."""
-    target, name, labelled = require_target(view), view.schema.name, given.table
-    ids = whole(given.kept[view.schema.id]) if view.schema.id in given.kept.column_names else None
+    target, name, labelled = require_target(session.info), session.info.name, given.table
+    ids = whole(given.kept[session.schema.id]) if session.schema.id in given.kept.column_names else None
     if unlabelled := labelled[target].null_count:
         warn([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
         kept = whole(labelled[target]).is_valid()
@@ -216,9 +225,9 @@ def _given(view: View, given: Queries, classes: pa.Array | None) -> tuple[Table,
         unseen = met.filter(pc.index_in(met, value_set=classes).is_null())
         warn(notes)
         if len(unseen) and len(classes):
-            among = "" if view.request.where is None else " that matches the filter"
+            among = "" if session.where is None else " that matches the filter"
             warn(
                 [f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}{among}, and cannot predict it."]
             )
         classes = pa.concat_arrays([classes, unseen])
-    return labelled, classes, overlap.stored_ids(view, labelled, ids, classes)
+    return labelled, classes, overlap.stored_ids(session, labelled, ids, classes)

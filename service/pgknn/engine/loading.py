@@ -3,40 +3,36 @@
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.census import Census
-from pgknn.engine.codebook import Codebook, as_labels, as_targets
+from pgknn.engine.counts import RowCounts
+from pgknn.features.arrays import as_labels, as_targets
+from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
-from pgknn.features.schema import Column
+from pgknn.features.info import DatasetInfo
 from pgknn.store import rows
-from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 
 
-def searched_columns(entry: Entry) -> list[Column]:
-    """The id, the features and the target."""
-    schema = entry.schema
-    names = [schema.id, *schema.features, *([schema.target] if schema.target else [])]
-    return [schema.by_name[name] for name in dict.fromkeys(names)]
-
-
-def to_rows(entry: Entry, table: pa.Table, codebook: Codebook, classes: pa.Array | None) -> EncodedRows:
+def encode_rows(
+    info: DatasetInfo, table: pa.Table, codebook: Codebook, classes: pa.Array | None
+) -> EncodedRows:
     """The rows of `table` in the order given."""
-    target = entry.schema.target
+    target = info.schema.target
     targets = as_targets(table[target], classes) if target else np.full(len(table), np.nan)
-    return EncodedRows(
-        as_labels(table[entry.schema.id]), codebook.points(entry.layout, table, learn=True), targets
-    )
+    points = info.layout.encode(table, codebook, learn=True)
+    return EncodedRows(as_labels(table[info.schema.id]), points, targets)
 
 
-def load_rows(connection: Connection, entry: Entry, census: Census, codebook: Codebook) -> EncodedRows:
-    """Every row. The census, from the same transaction, sizes the arrays so that nothing is held twice."""
+def load_rows(
+    connection: Connection, info: DatasetInfo, counts: RowCounts, codebook: Codebook
+) -> EncodedRows:
+    """Every row, in id order. `counts` size the arrays in advance, so that nothing is held twice."""
     whole, filled = None, 0
-    for table in rows.batches(connection, entry, searched_columns(entry)):
-        batch = to_rows(entry, table, codebook, census.classes)
-        whole = batch.blank(census.rows) if whole is None else whole
+    for table in rows.batches(connection, info, info.searched_columns):
+        batch = encode_rows(info, table, codebook, counts.classes)
+        whole = batch.blank(counts.rows) if whole is None else whole
         for into, values in zip(whole.arrays(), batch.arrays(), strict=True):
             into[filled : filled + len(batch)] = values
         filled += len(batch)
     assert whole is not None
-    assert filled == census.rows
+    assert filled == counts.rows
     return whole.by_id()

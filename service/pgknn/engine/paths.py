@@ -1,6 +1,6 @@
-"""The ways to find neighbours: in arrays, or by asking Postgres. Both return the same kinds of result."""
+"""The two ways to find neighbours: in arrays, or by asking Postgres. Both give the same kinds of result."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -8,8 +8,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.codebook import Codebook, as_labels, as_numbers, as_targets, classes_in
-from pgknn.engine.segment import Searchable, Segment
+from pgknn.engine.segment import IndexedRows, Segment
+from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
+from pgknn.features.codebook import Codebook
+from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Space
 from pgknn.predict.neighbor_lists import NeighborLists, bounds, merge_listings, merge_voters
@@ -19,148 +21,147 @@ from pgknn.store.search import search
 from pgknn.store.server import Connection, Server
 
 Progress = Callable[[float], None]
-"""Told of each further number of queries that are done."""
+"""Is told of each further number of queries that are done."""
 
-Asked: TypeAlias = pa.Table | Points
-"""Queries. They come as points only while a call runs on a snapshot alone, in that snapshot's codes."""
+Queries: TypeAlias = pa.Table | Points
+"""The features of some queries. Only the fast path gives them as points, in the cached rows' codes."""
 
 
-class Path(Protocol):
-    """`leave_out` names a row for each query that may not be its neighbour."""
+class SearchPath(Protocol):
+    """`leave_out` has an id for each query, of a row that may not be its neighbour."""
 
     def nearest(
-        self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+        self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
-        """The first k rows; with `voting`, of those that have a target."""
+        """The k nearest rows; with `voting`, of those that have a target."""
 
-    def within(self, queries: Asked, radius: float) -> NeighborLists: ...
+    def within(self, queries: Queries, radius: float) -> NeighborLists:
+        """All rows no farther than `radius`."""
 
     def voters(
-        self, queries: Asked, k: int, leave_out: pa.Array | None = None
+        self, queries: Queries, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
-        """The voters, and the classes that their class numbers stand for."""
+        """The rows that vote, and the classes that their class numbers stand for."""
 
 
 @dataclass(frozen=True)
 class ArrayPath:
-    """Searches segments one after another, whether they are kept in memory or streamed through it."""
+    """Searches segments one after another, and merges the results."""
 
-    segments: Callable[[], Iterable[Segment]]
-    rows: int
+    segments: list[Segment] | Callable[[], Iterable[Segment]]  # those in memory, or a function to stream them
+    rows: int  # in all segments
     codebook: Codebook
-    streamed: bool
     classes: pa.Array | None
     space: Space
     settings: Settings
     progress: Progress
 
     def nearest(
-        self, queries: Asked, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
+        self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
-        listings = (
-            _listing(
-                part,
-                part.index.nearest(
-                    points, k, leave_out=_find(part, leave_out), mergeable=self._split, progress=tell
-                ),
-                voting,
-            )
-            for part, points, tell in self._parts(queries, voting)
-        )
-        return merge_listings(listings, k) if self._split else next(listings)
+        merges = self._merges
 
-    def within(self, queries: Asked, radius: float) -> NeighborLists:
-        listings = (
-            _listing(
-                part, part.index.within(points, radius, mergeable=self._split, progress=tell), voting=False
-            )
-            for part, points, tell in self._parts(queries, voting=False)
+        def search(part: IndexedRows, points: Points, progress: Progress) -> NeighborLists:
+            own = _positions(part, leave_out)
+            found = part.index.nearest(points, k, leave_out=own, mergeable=merges, progress=progress)
+            return _with_ids(part, found, voting)
+
+        lists = (search(*each) for each in self._parts(queries, voting))
+        return merge_listings(lists, k) if merges else next(lists)
+
+    def within(self, queries: Queries, radius: float) -> NeighborLists:
+        merges = self._merges
+        lists = (
+            _with_ids(part, part.index.within(points, radius, mergeable=merges, progress=progress), False)
+            for part, points, progress in self._parts(queries, voting=False)
         )
-        return merge_listings(listings, None) if self._split else next(listings)
+        return merge_listings(lists, None) if merges else next(lists)
 
     def voters(
-        self, queries: Asked, k: int, leave_out: pa.Array | None = None
+        self, queries: Queries, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
         if self.settings.ties == "first":
             return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
+        merges = self._merges
         found = (
             part.index.voters(
-                points, k, leave_out=_find(part, leave_out), mergeable=self._split, progress=tell
+                points, k, leave_out=_positions(part, leave_out), mergeable=merges, progress=progress
             )
-            for part, points, tell in self._parts(queries, voting=True)
+            for part, points, progress in self._parts(queries, voting=True)
         )
-        return merge_voters(found, k) if self._split else next(found), self.classes
+        return merge_voters(found, k) if merges else next(found), self.classes
 
     @property
-    def _split(self) -> bool:
+    def _merges(self) -> bool:
         """Whether the rows may lie in several segments."""
-        return self.streamed or len(list(self.segments())) > 1
+        return callable(self.segments) or len(self.segments) > 1
 
-    def _parts(self, queries: Asked, voting: bool) -> Iterator[tuple[Searchable, Points, Progress]]:
-        points = queries
-        if not isinstance(points, Points):
+    def _parts(self, queries: Queries, voting: bool) -> Iterator[tuple[IndexedRows, Points, Progress]]:
+        """Each segment's index, the encoded queries, and that segment's share of the progress."""
+        if not isinstance(queries, Points):
             # Streamed rows come later, so the queries' categories must get their codes first.
-            points = self.space.fill(self.codebook.points(self.space.layout, queries, learn=self.streamed))
-        for segment in self.segments():
-            share = len(segment) / max(self.rows, 1)
-            tell = partial(lambda share, done: self.progress(share * done), share)
-            yield segment.searchable(self.space, self.settings.algorithm, voting=voting), points, tell
+            queries = self.space.layout.encode(queries, self.codebook, learn=callable(self.segments))
+        points = self.space.fill(queries)
+        for segment in self.segments() if callable(self.segments) else self.segments:
+            progress = partial(self._advance, len(segment) / max(self.rows, 1))
+            yield segment.indexed(self.space, self.settings.algorithm, voting=voting), points, progress
+
+    def _advance(self, share: float, queries: float) -> None:
+        self.progress(share * queries)
 
 
-def _find(part: Searchable, ids: pa.Array | None) -> Integers | None:
+def _positions(part: IndexedRows, ids: pa.Array | None) -> Integers | None:
     return None if ids is None else part.rows.find(as_labels(ids))
 
 
-def _listing(part: Searchable, ranking: Ranking, voting: bool) -> NeighborLists:
-    targets = part.rows.targets.take(ranking.rows).astype(np.float64, copy=False) if voting else None
-    return NeighborLists(
-        ranking.stops - ranking.starts, ranking.distances, part.rows.ids_at(ranking.rows), targets
-    )
+def _with_ids(part: IndexedRows, found: Ranking, voting: bool) -> NeighborLists:
+    targets = part.rows.targets.take(found.rows).astype(np.float64, copy=False) if voting else None
+    return NeighborLists(found.stops - found.starts, found.distances, part.rows.ids_at(found.rows), targets)
 
 
 @dataclass(frozen=True)
 class PostgresPath:
+    """Searches with the SQL functions: by an exact scan, or on a pgvector index."""
+
     server: Server
     connection: Connection
-    description: dict[str, Any]  # with this call's settings
+    info: DatasetInfo  # with this call's settings
     where: dict[str, Any] | None
     exact: bool
     progress: Progress
+    trial: Mapping[str, Any] | None = None  # an index that is being measured, to use in place of a ready one
 
     def nearest(
         self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
-        one_each = {**self.description, "settings": {**self.description["settings"], "ties": "first"}}
-        found = self._search(one_each, queries, k=k, voters=voting, leave_out=leave_out)
-        has_values = voting and self.description["task"] == "regression"
-        return replace(
-            self._listing(queries, found), targets=as_numbers(found["target"]) if has_values else None
-        )
+        ungrouped = replace(self.info, settings=replace(self.info.settings, ties="first"))
+        found = self._search(ungrouped, queries, k=k, voters=voting, leave_out=leave_out)
+        has_values = voting and self.info.schema.task == "regression"
+        return replace(_lists(queries, found), targets=as_numbers(found["target"]) if has_values else None)
 
     def within(self, queries: pa.Table, radius: float) -> NeighborLists:
-        return self._listing(queries, self._search(self.description, queries, k=None, radius=radius))
+        return _lists(queries, self._search(self.info, queries, k=None, radius=radius))
 
     def voters(
         self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
     ) -> tuple[Voters, pa.Array | None]:
-        found = self._search(self.description, queries, k=k, voters=True, leave_out=leave_out)
-        classes = classes_in(found["target"]) if self.description["task"] == "classification" else None
+        found = self._search(self.info, queries, k=k, voters=True, leave_out=leave_out)
+        classes = classes_in(found["target"]) if self.info.schema.task == "classification" else None
         columns = (
             as_numbers(found["distance"]),
             as_targets(found["target"], classes),
             as_numbers(found["count"]),
         )
-        return Voters(*bounds(self._sizes(queries, found)), *map(np.array, columns)), classes
+        return Voters(*bounds(_sizes(queries, found)), *map(np.array, columns)), classes
 
-    def _search(self, description: dict[str, Any], queries: pa.Table, **options: Any) -> pa.Table:
-        options |= {"where": self.where, "exact": self.exact, "progress": self.progress}
-        return search(self.server, self.connection, description, queries, **options)
+    def _search(self, info: DatasetInfo, queries: pa.Table, **options: Any) -> pa.Table:
+        options |= {"where": self.where, "exact": self.exact, "trial": self.trial, "progress": self.progress}
+        return search(self.server, self.connection, info, queries, **options)
 
-    def _listing(self, queries: pa.Table, found: pa.Table) -> NeighborLists:
-        return NeighborLists(
-            self._sizes(queries, found), np.array(found["distance"]), as_labels(found["id"]).copy()
-        )
 
-    @staticmethod
-    def _sizes(queries: pa.Table, found: pa.Table) -> Integers:
-        return np.bincount(found["query"].to_numpy(), minlength=len(queries))
+def _lists(queries: pa.Table, found: pa.Table) -> NeighborLists:
+    return NeighborLists(_sizes(queries, found), np.array(found["distance"]), as_labels(found["id"]).copy())
+
+
+def _sizes(queries: pa.Table, found: pa.Table) -> Integers:
+    return np.bincount(found["query"].to_numpy(), minlength=len(queries))

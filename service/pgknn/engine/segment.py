@@ -15,7 +15,7 @@ from pgknn.search.points import Integers
 
 
 @dataclass(frozen=True)
-class Searchable:
+class IndexedRows:
     """An index, and the rows that its results point to."""
 
     rows: EncodedRows
@@ -28,63 +28,72 @@ class _Structures:
 
     space: Space
     algorithm: str
-    whole: dict[bool, Searchable] = field(default_factory=dict)
-    current: WeakKeyDictionary["Segment", dict[bool, Searchable]] = field(default_factory=WeakKeyDictionary)
+    whole: dict[bool, IndexedRows] = field(default_factory=dict)  # with no row hidden
+    by_segment: WeakKeyDictionary["Segment", dict[bool, IndexedRows]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
+    """Rows that never change. A write hides some of them, and puts their new values in another segment."""
+
     rows: EncodedRows
     has_classes: bool
     copied_share: float = SMALL_SHARE  # rows with a target get a copy of their own if they are this few
-    gone: Integers = field(default_factory=lambda: np.empty(0, np.int64))  # deleted, changed or filtered out
+    hidden: Integers = field(
+        default_factory=lambda: np.empty(0, np.int64)
+    )  # deleted, changed or filtered out
     # Shared with all that `without` derives, so that they keep one space between them.
     _latest: list[_Structures] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
-        return len(self.rows) - len(self.gone)
+        return len(self.rows) - len(self.hidden)
 
     def find(self, ids: NDArray[Any]) -> Integers:
         """The ascending positions of those `ids`, all distinct, that are here and live."""
         found = np.sort(self.rows.find(ids))
-        return found[(found >= 0) & ~np.isin(found, self.gone)]
+        return found[(found >= 0) & ~np.isin(found, self.hidden)]
 
     def without(self, positions: Integers) -> "Segment":
-        return replace(self, gone=np.concatenate([self.gone, positions])) if len(positions) else self
+        return replace(self, hidden=np.concatenate([self.hidden, positions])) if len(positions) else self
 
     def live(self) -> EncodedRows:
-        return self.rows[np.delete(np.arange(len(self.rows)), self.gone)] if len(self.gone) else self.rows
+        return self.rows[np.delete(np.arange(len(self.rows)), self.hidden)] if len(self.hidden) else self.rows
 
-    def searchable(self, space: Space, algorithm: str, *, voting: bool) -> Searchable:
+    def indexed(self, space: Space, algorithm: str, *, voting: bool) -> IndexedRows:
+        """The search index of the live rows; with `voting`, of those that have a target. Built once."""
         built = self._latest[0] if self._latest else None
         if built is None or built.algorithm != algorithm or built.space != space:
             self._latest[:] = [built := _Structures(space, algorithm)]
         if voting not in built.whole:
             built.whole |= self._build(space, algorithm, voting)
         whole = built.whole[voting]
-        if not len(self.gone):
+        if not len(self.hidden):
             return whole
-        current = built.current.setdefault(self, {})
-        if voting not in current:
-            gone = self.gone if whole.rows is self.rows else whole.rows.find(self.rows.ids_at(self.gone))
-            current[voting] = replace(whole, index=whole.index.without(gone[gone >= 0]))
-        return current[voting]
+        by_segment = built.by_segment.setdefault(self, {})
+        if voting not in by_segment:
+            hidden = (
+                self.hidden if whole.rows is self.rows else whole.rows.find(self.rows.ids_at(self.hidden))
+            )
+            by_segment[voting] = replace(whole, index=whole.index.without(hidden[hidden >= 0]))
+        return by_segment[voting]
 
-    def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, Searchable]:
+    def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, IndexedRows]:
         """One index serves both listing and voting, unless there is room to spare a vote the other rows."""
 
-        def searchable(rows: EncodedRows, targets: NDArray[Any] | None) -> Searchable:
+        def indexed(rows: EncodedRows, targets: NDArray[Any] | None) -> IndexedRows:
             points, classes = rows.filled(space), self.has_classes
-            return Searchable(
+            return IndexedRows(
                 rows, Index(points, space.metric, targets=targets, classes=classes, algorithm=algorithm)
             )
 
         targets = self.rows.targets
         unlabelled = np.flatnonzero(np.isnan(targets))
         if not len(unlabelled):
-            return dict.fromkeys((False, True), searchable(self.rows, targets))
+            return dict.fromkeys((False, True), indexed(self.rows, targets))
         if len(targets) - len(unlabelled) <= self.copied_share * len(targets):
             rows = self.rows.labelled() if voting else self.rows
-            return {voting: searchable(rows, rows.targets if voting else None)}
-        every = searchable(self.rows, np.nan_to_num(targets))
+            return {voting: indexed(rows, rows.targets if voting else None)}
+        every = indexed(self.rows, np.nan_to_num(targets))
         return {False: every, True: replace(every, index=every.index.without(unlabelled))}

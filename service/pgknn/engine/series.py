@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgknn.engine.answers import predict, require_target
-from pgknn.engine.view import View
+from pgknn.engine.routing import searcher_for
+from pgknn.engine.searcher import require_target
+from pgknn.engine.session import Session
 from pgknn.errors import InputError
 from pgknn.features.schema import Column
 from pgknn.features.settings import number
@@ -20,28 +21,29 @@ DEFAULT_POINTS = 201
 MOST_POINTS = 10_000_000
 
 
-def smooth(view: View, start: Any, stop: Any, step: Any) -> "pd.DataFrame":
+def smooth(session: Session, start: Any, stop: Any, step: Any) -> "pd.DataFrame":
     """Predictions from `start` to `stop`, both included. They default to the ends of the stored rows."""
     import pandas as pd
 
-    require_target(view)
-    schema, numbers = view.schema, view.entry.layout.numbers
+    require_target(session.info)
+    schema, numbers = session.schema, session.info.layout.numbers
     if schema.task != "regression" or len(schema.features) != 1 or not numbers:
         raise InputError(
             f"smooth needs a regression on one number or date, but dataset {schema.name!r} is a "
             f"{schema.task} on {', '.join(schema.features[:8])}. Choose with configure(features=[...])."
         )
-    (feature,) = numbers
+    feature = numbers[0].column
     if start is None or stop is None:
-        least, most = rows.extremes(view.connection, view.entry, feature.name)
+        least, most = rows.extremes(session.connection, session.info, feature.name)
         start, stop = least if start is None else start, most if stop is None else stop
     ends = read_queries([{feature.name: start}, {feature.name: stop}], schema).table.column(0).to_pylist()
     if None in ends or ends[0] > ends[1]:
         raise InputError(f"smooth needs a start that is not after the stop, and has {start} and {stop}.")
     start, stop = ends
-    grid = _dates(feature, start, stop, step) if feature.kind == "date" else _numbers(start, stop, step)
+    grid = _dates(feature, start, stop, step) if feature.is_temporal else _numbers(start, stop, step)
     curve = pd.DataFrame({feature.name: grid})
-    curve.insert(1, "prediction", predict(view, read_queries(curve, schema).table), allow_duplicates=True)
+    predictions = searcher_for(session, len(curve), voting=True).predict(read_queries(curve, schema).table)
+    curve.insert(1, "prediction", predictions, allow_duplicates=True)
     return curve
 
 

@@ -1,107 +1,124 @@
-"""Giving the categories in queries and writes the spelling that stored rows have."""
+"""Giving the categories and labels in queries and writes the spelling that stored rows have."""
 
 from collections.abc import Callable
 
 from pgknn.errors import warn
-from pgknn.features.schema import NA_WORDS, Column
+from pgknn.features.codebook import Codebook
+from pgknn.features.encoders import CategoryEncoder
+from pgknn.features.info import DatasetInfo
+from pgknn.features.layout import Layout
+from pgknn.features.schema import Column
 from pgknn.store import rows, samples
-from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 from pgknn.tables.categories import Category, Looks, by_look, is_unusual, match_categories, resembled
 from pgknn.tables.labels import match_labels
 from pgknn.tables.long_table import Table, with_columns
 
+Lookalikes = Looks
+
 FEW = 10
 MOST_ROWS_LISTED = 100_000
 """Beyond this, listing a column's categories costs too much to do for every new value."""
+
 ROWS_SAMPLED = 20_000
-MOST_SAMPLES = 256
-_samples: dict[tuple[str, str], Looks] = {}  # by the dataset's uuid and the column
 
 
 class Spellings:
-    """Respells what a client writes to one dataset. Of a large one it remembers the categories it has met."""
+    """Respells one dataset's input. Of a large one it remembers categories, to spare scans of the table."""
 
     def __init__(self) -> None:
-        self._met: dict[str, tuple[str, frozenset[Category]]] = {}  # by column, beside the dataset's uuid
+        self._listed: dict[str, tuple[str, frozenset[Category]]] = {}  # by column, beside the dataset's uuid
+        self._sampled: dict[str, tuple[int, Lookalikes]] = {}  # by column, beside the id of the fit
 
-    def as_stored(self, connection: Connection, entry: Entry, table: Table) -> Table:
-        schema = entry.schema
-        target = schema.by_name.get(schema.target or "")
+    def respell_writes(self, connection: Connection, info: DatasetInfo, table: Table) -> Table:
+        """`table` with its labels and categories as they are to be stored."""
+        target = info.schema.by_name.get(info.schema.target or "")
         if target and target.type == "text" and target.name in table.column_names:
             labels = table[target.name]
-            stored = self._stored(connection, entry, target, labels.unique().drop_null().to_pylist())
+            stored = self._stored(connection, info, target, labels.unique().drop_null().to_pylist())
             if stored is not None:
-                labels, notes = match_labels(labels, stored - {None}, dataset=schema.name, written=target)
+                labels, notes = match_labels(labels, stored - {None}, dataset=info.name, written=target)
                 warn(notes)
                 table = with_columns(table, {target.name: labels})
 
-        def looks(column: Column, given: list[Category]) -> Looks:
-            return by_look(self._stored(connection, entry, column, given) or ())
+        def lookalikes(column: Column, given: list[Category]) -> Lookalikes:
+            return by_look(self._stored(connection, info, column, given) or ())
 
-        return with_stored_categories(table, entry, looks, lambda: connection, asking=False)
+        return self.respell_categories(connection, info, table, lookalikes, for_queries=False)
+
+    def respell_categories(
+        self,
+        connection: Connection,
+        info: DatasetInfo,
+        table: Table,
+        lookalikes: Callable[[Column, list[Category]], Lookalikes],
+        *,
+        for_queries: bool,
+    ) -> Table:
+        """`lookalikes` gives a column's stored categories, or none if all those asked about are stored."""
+        for encoder in _text_categories(info.layout, table):
+            column, values, given = encoder.column, table[encoder.name], _distinct(encoder, table)
+            if given and _is_large(info):
+                common = self._common(connection, info, column)
+                given = [each for each in given if is_unusual(each) or resembled(each, common)]
+            if given:
+                stored = lookalikes(column, given)
+                text, notes = match_categories(column, values, given, stored, asking=for_queries)
+                warn(notes)
+                table = table if text is values else with_columns(table, {column.name: text})
+        return table
 
     def _stored(
-        self, connection: Connection, entry: Entry, column: Column, given: list[Category]
+        self, connection: Connection, info: DatasetInfo, column: Column, given: list[Category]
     ) -> frozenset[Category] | None:
         """All of a column's categories, or None if those given are among them."""
-        uuid, met = self._met.get(column.name, ("", frozenset()))
-        if uuid == entry.description["uuid"] and met.issuperset(given):
+        uuid, listed = self._listed.get(column.name, ("", frozenset()))
+        if (uuid == info.uuid and listed.issuperset(given)) or are_stored(connection, info, column, given):
             return None
-        if are_stored(connection, entry, column, given):
-            return None
-        stored = frozenset(rows.count_by(connection, entry, column)[0].to_pylist())
-        if _is_large(entry) and len(stored) <= MOST_ROWS_LISTED:
-            self._met[column.name] = entry.description["uuid"], stored
+        stored = frozenset(rows.count_by(connection, info, column)[0].to_pylist())
+        if _is_large(info) and len(stored) <= MOST_ROWS_LISTED:
+            self._listed[column.name] = info.uuid, stored
         return stored
 
+    def _common(self, connection: Connection, info: DatasetInfo, column: Column) -> Lookalikes:
+        """The categories in a sample of the rows, drawn once a fit. They tell which values to look up."""
+        kept = self._sampled.get(column.name)
+        if kept is None or kept[0] != info.fit_id:
+            values = samples.some_values(connection, info, column, min(1, ROWS_SAMPLED / info.fitted_rows))
+            kept = self._sampled[column.name] = info.fit_id, by_look(values)
+        return kept[1]
 
-def _is_large(entry: Entry) -> bool:
-    return bool((entry.description["fit"]["rows"] or 0) > MOST_ROWS_LISTED)
+
+def has_only_known_categories(table: Table, layout: Layout, codebook: Codebook) -> bool:
+    """Whether cached rows have had every text category in `table`, so that none needs respelling."""
+    return all(
+        codebook.code(encoder.name, each) is not None
+        for encoder in _text_categories(layout, table)
+        for each in _distinct(encoder, table)
+    )
 
 
-def with_stored_categories(
-    table: Table,
-    entry: Entry,
-    looks: Callable[[Column, list[Category]], Looks],
-    connect: Callable[[], Connection],
-    *,
-    asking: bool,
-) -> Table:
-    """`looks` gives a column's stored categories, or none if all those asked about are stored."""
+def are_stored(connection: Connection, info: DatasetInfo, column: Column, given: list[Category]) -> bool:
+    """A quick check that spares a small call the listing of a whole column."""
+    return len(given) <= FEW and rows.has_all(connection, info, column.name, given)
+
+
+def stored_lookalikes(connection: Connection, info: DatasetInfo, column: Column) -> Lookalikes:
+    return by_look(rows.count_by(connection, info, column)[0].to_pylist())
+
+
+def _text_categories(layout: Layout, table: Table) -> list[CategoryEncoder]:
     names = set(table.column_names)
-    for column in entry.layout.categories:
-        name = column.name
-        if column.type == "text" and name in names:
-            values = table[name]
-            given = values.unique().to_pylist()
-            if "na_is_missing" in column.traits:
-                given = [each for each in given if each is not None and each not in NA_WORDS]
-            if given and _is_large(entry):
-                sample = _sample(connect, entry, column)
-                given = [each for each in given if is_unusual(each) or resembled(each, sample)]
-            if given:
-                text, notes = match_categories(column, values, given, looks(column, given), asking=asking)
-                warn(notes)
-                table = table if text is values else with_columns(table, {name: text})
-    return table
+    return [each for each in layout.categories if each.column.type == "text" and each.name in names]
 
 
-def _sample(connect: Callable[[], Connection], entry: Entry, column: Column) -> Looks:
-    """The commoner categories of a large dataset, read once. They only tell which values to look up."""
-    key = entry.description["uuid"], column.name
-    if (looks := _samples.get(key)) is None:
-        if len(_samples) >= MOST_SAMPLES:
-            _samples.clear()
-        share = min(1, ROWS_SAMPLED / entry.description["fit"]["rows"])
-        looks = _samples[key] = by_look(samples.some_values(connect(), entry, column, share))
-    return looks
+def _distinct(encoder: CategoryEncoder, table: Table) -> list[Category]:
+    """Where words such as NA stand for the missing category, neither they nor null have a spelling."""
+    given: list[Category] = table[encoder.name].unique().to_pylist()
+    if "na_is_missing" in encoder.column.traits:
+        return [each for each in given if encoder.category(each) is not None]
+    return given
 
 
-def are_stored(connection: Connection, entry: Entry, column: Column, given: list[Category]) -> bool:
-    """A quick look that spares a small call the listing of a whole column."""
-    return len(given) <= FEW and rows.has_all(connection, entry, column.name, given)
-
-
-def stored_looks(connection: Connection, entry: Entry, column: Column) -> Looks:
-    return by_look(rows.count_by(connection, entry, column)[0].to_pylist())
+def _is_large(info: DatasetInfo) -> bool:
+    return info.fitted_rows > MOST_ROWS_LISTED

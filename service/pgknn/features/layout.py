@@ -1,69 +1,117 @@
-"""Where each feature lies among the blocks of `Points`."""
+"""A dataset's features laid side by side as the axes of `Points`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.features.codebook import Codebook
+from pgknn.features.encoders import ENCODERS, CategoryEncoder, Encoder, NumericEncoder
+from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column
+from pgknn.features.settings import Scaling
 from pgknn.search.points import Points
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Features in the order of their axes: numbers and dates, vector components, then categories."""
+    """The features' encoders in the order of their axes: numbers, vector components, then category codes."""
 
     features: tuple[Column, ...]
 
-    @cached_property
-    def numbers(self) -> tuple[Column, ...]:
-        return tuple(column for column in self.features if column.kind in ("number", "date"))
+    def encode(self, table: pa.Table, codebook: Codebook, *, learn: bool = False) -> Points:
+        """Unscaled points, with NaN for a missing number. `learn` adds new categories to the codebook."""
+        rows = len(table)
+        numbers = np.empty((rows, self.number_axes))
+        for encoder in self.numbers:
+            numbers[:, self.axes[encoder.name]] = encoder.encode(table)
+        codes = np.empty((rows, len(self.categories)), np.int32)
+        for axis, category in enumerate(self.categories):
+            codes[:, axis] = category.encode(table, codebook, learn=learn)
+        blocks = [encoder.encode(table) for encoder in self.vectors]
+        vectors = blocks[0] if len(blocks) == 1 else np.hstack([np.empty((rows, 0), np.float32), *blocks])
+        return Points(numbers, vectors, codes)
+
+    def numeric_values(self, points: Points) -> Iterator[tuple[NumericEncoder, NDArray[Any]]]:
+        """Each feature that is not a category, with a (rows, axes) view of its values."""
+        for encoder in self.numbers:
+            yield encoder, points.numbers[:, self.axes[encoder.name]]
+        for encoder in self.vectors:
+            first = self.axes[encoder.name].start - self.number_axes
+            yield encoder, points.vectors[:, first : first + encoder.width]
+
+    def needed_statistics(self, scaling: Scaling) -> dict[str, tuple[str, ...]]:
+        """The names of the statistics that `scaling` takes, for each feature that needs any."""
+        is_only_feature = len(self.features) == 1
+        return {
+            encoder.name: names
+            for encoder in self.numeric
+            if (names := encoder.needed_statistics(scaling, is_only_feature=is_only_feature))
+        }
+
+    def summarise(self, points: Points, scaling: Scaling) -> Statistics:
+        """The statistics of `points` that `scaling` takes."""
+        needed = self.needed_statistics(scaling)
+        return {
+            encoder.name: encoder.summarise(values, needed[encoder.name])
+            for encoder, values in self.numeric_values(points)
+            if encoder.name in needed
+        }
 
     @cached_property
-    def vectors(self) -> tuple[Column, ...]:
-        return tuple(column for column in self.features if column.kind == "vector")
+    def encoders(self) -> tuple[Encoder, ...]:
+        """In the order of the columns."""
+        return tuple(ENCODERS[column.kind](column) for column in self.features)
 
     @cached_property
-    def categories(self) -> tuple[Column, ...]:
-        return tuple(column for column in self.features if column.kind == "category")
+    def numeric(self) -> tuple[NumericEncoder, ...]:
+        """All but the categories, in the order of the columns."""
+        return tuple(each for each in self.encoders if isinstance(each, NumericEncoder))
+
+    @cached_property
+    def numbers(self) -> tuple[NumericEncoder, ...]:
+        return tuple(each for each in self.numeric if each.block == "numbers")
+
+    @cached_property
+    def vectors(self) -> tuple[NumericEncoder, ...]:
+        return tuple(each for each in self.numeric if each.block == "vectors")
+
+    @cached_property
+    def categories(self) -> tuple[CategoryEncoder, ...]:
+        return tuple(each for each in self.encoders if isinstance(each, CategoryEncoder))
 
     @cached_property
     def axes(self) -> dict[str, slice]:
-        """Each feature's axes: one, or as many as its vector has components."""
+        """Each feature's axes, among all."""
         axes, start = {}, 0
-        for column in (*self.numbers, *self.vectors, *self.categories):
-            axes[column.name] = slice(start, start := start + (column.dims or 1))
+        for encoder in (*self.numbers, *self.vectors, *self.categories):
+            axes[encoder.name] = slice(start, start := start + encoder.width)
         return axes
 
     @cached_property
-    def components(self) -> int:
-        return sum(column.dims for column in self.vectors)
+    def number_axes(self) -> int:
+        return sum(encoder.width for encoder in self.numbers)
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether there are only numbers and categories, and no number is rounded when it is stored."""
-        return all(
-            column.kind in ("number", "category") and column.base_type != "float4" for column in self.features
-        )
+    def vector_axes(self) -> int:
+        return sum(encoder.width for encoder in self.vectors)
 
     @cached_property
     def width(self) -> int:
-        return len(self.numbers) + self.components + len(self.categories)
+        return self.number_axes + self.vector_axes + len(self.categories)
 
     @cached_property
     def row_bytes(self) -> int:
-        return 8 * len(self.numbers) + 4 * self.components + 4 * len(self.categories)
+        return 8 * self.number_axes + 4 * self.vector_axes + 4 * len(self.categories)
+
+    @cached_property
+    def takes_scalars(self) -> bool:
+        return all(encoder.takes_scalars for encoder in self.encoders)
 
     @property
     def is_lone_vector(self) -> bool:
         return len(self.features) == len(self.vectors) == 1
-
-    def measured(self, points: Points) -> Iterator[tuple[Column, NDArray[Any]]]:
-        """Each feature that is not a category, with its values as a (rows, axes) view."""
-        for column in self.numbers:
-            yield column, points.numbers[:, self.axes[column.name]]
-        for column in self.vectors:
-            first = self.axes[column.name].start - len(self.numbers)
-            yield column, points.vectors[:, first : first + column.dims]

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from pgknn.features import nca
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
-from pgknn.features.settings import Settings
+from pgknn.features.settings import Scaling, Settings
 from pgknn.features.space import Space, axis_weights, fit_space
-from pgknn.features.statistics import summarise
 from pgknn.search import threads
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
@@ -61,9 +60,9 @@ def learn_weights(
     if is_worthwhile(layout, len(rows)) and np.ptp(rows.targets) > 0:
         rows = _sample(layout, by_name, rows, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
-        scaling = "auto" if settings.scaling == "none" else settings.scaling
+        scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
         space = fit_space(
-            by_name, summarise(by_name, rows.points, scaling), replace(settings, scaling=scaling)
+            by_name, by_name.summarise(rows.points, scaling), replace(settings, scaling=scaling)
         )
         if scaling != settings.scaling:
             weights = _factors(space)
@@ -156,14 +155,14 @@ def _first_axes(layout: Layout) -> Integers:
 
 def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> EncodedRows:
     """Up to MOST_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
-    measured = {column.name: values for column, values in layout.measured(rows.points)}
+    measured = {column.name: values for column, values in layout.numeric_values(rows.points)}
     first_code = layout.width - len(layout.categories)
     codes = [
         rows.points.codes[:, layout.axes[column.name].start - first_code] for column in by_name.categories
     ]
     values: list[NDArray[Any]] = [rows.targets]
     for column in (*by_name.numbers, *by_name.vectors):
-        values += list(measured[column.name][:, :: column.dims // 16 + 1].T)
+        values += list(measured[column.name][:, :: column.width // 16 + 1].T)
     values += [np.bincount(each)[each] for each in codes]  # the codes themselves depend on the rows' order
     order = np.lexsort(values)
     order = order[np.random.default_rng(seed).permutation(len(order))[:MOST_ROWS]]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal, TypedDict
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
-Kind = Literal["number", "date", "category", "vector", "other"]
+Kind = str
 Task = Literal["classification", "regression", "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
@@ -28,11 +28,15 @@ class Traits(TypedDict, total=False):
 class Column:
     name: str
     type: Type  # how values travel; a Postgres type with no match here travels as text
-    kind: Kind  # how values are compared; "other" cannot be a feature
+    kind: str  # how values are compared: a key of `encoders.ENCODERS`, or "other" if they cannot be
     dims: int = 0  # of a vector
     stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
     base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
     traits: Traits = field(default_factory=Traits, compare=False)
+
+    @property
+    def is_temporal(self) -> bool:
+        return self.type in ("date", "timestamp", "timestamptz")
 
     @property
     def is_nested(self) -> bool:
@@ -62,3 +66,7 @@ class Schema:
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
         return tuple(self.by_name[name] for name in self.features)
+
+    @property
+    def id_column(self) -> Column:
+        return self.by_name[self.id]

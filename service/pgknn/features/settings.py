@@ -1,28 +1,24 @@
-"""The settings that decide an answer."""
+"""The one table of settings: types, choices, defaults and checks. It imports no large library."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal, get_args, get_origin
 
 from pgknn.errors import InputError, unknown
 
+MetricName = Literal["euclidean", "manhattan", "minkowski", "chebyshev", "cosine", "hamming"]
+Weighting = Literal["uniform", "distance", "gaussian"]
+Scaling = Literal["auto", "standard", "minmax", "robust", "none"]
+Ties = Literal["share", "first"]
+Algorithm = Literal["auto", "brute", "kd_tree", "ball_tree", "scan", "hnsw"]
+
 DEFAULT_K = 5
 MAX_K = 100_000
-LEARNED = "learned"
-
-CHOICES = {
-    "metric": ("euclidean", "manhattan", "minkowski", "chebyshev", "cosine", "hamming"),
-    "weights": ("uniform", "distance", "gaussian"),
-    "scaling": ("auto", "standard", "minmax", "robust", "none"),
-    "ties": ("share", "first"),
-    "algorithm": ("auto", "brute", "kd_tree", "ball_tree", "scan", "hnsw"),
-}
+LEARNED: Literal["learned"] = "learned"
 BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 
 
@@ -31,14 +27,14 @@ class Settings(Mapping[str, Any]):
     """Checked settings, readable as attributes or as a mapping."""
 
     k: int | None = None  # None is DEFAULT_K, or all rows if there are fewer
-    metric: str = "euclidean"
+    metric: MetricName = "euclidean"
     p: float = 2
-    weights: str = "uniform"
-    scaling: str = "auto"
-    ties: str = "share"
-    class_weight: str | dict[str, float] | None = None
-    feature_weights: str | dict[str, float | list[float]] | None = None
-    algorithm: str = "auto"
+    weights: Weighting = "uniform"
+    scaling: Scaling = "auto"
+    ties: Ties = "share"
+    class_weight: Literal["balanced"] | dict[str, float] | None = None
+    feature_weights: Literal["learned"] | dict[str, float | list[float]] | None = None
+    algorithm: Algorithm = "auto"
     memory_limit: int = 2 * BYTES["gb"]
 
     def __getitem__(self, name: str) -> Any:
@@ -66,6 +62,9 @@ class Settings(Mapping[str, Any]):
 
 DEFAULTS = {field.name: field.default for field in fields(Settings)}
 NAMES = tuple(DEFAULTS)
+CHOICES = {
+    field.name: get_args(field.type) for field in fields(Settings) if get_origin(field.type) is Literal
+}
 
 
 def check(changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,10 +77,11 @@ def check(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 def label_text(label: object) -> str:
     """A label as Postgres prints it, which is how a `class_weight` mapping names it."""
-    if isinstance(label, bool | np.bool_):
+    if type(label).__name__ == "bool":  # Python's or numpy's
         return str(label).lower()
-    if isinstance(label, float | np.floating) and label.is_integer() and -9e18 < label < 9e18:
-        return str(int(label))
+    if isinstance(label, Real) and not isinstance(label, Integral):
+        value = float(label)
+        return str(int(value) if value.is_integer() and abs(value) < 9e18 else label)
     return str(label)
 
 
@@ -124,8 +124,13 @@ def _feature_weights(value: Any) -> str | dict[str, float | list[float]] | None:
     weights: dict[str, float | list[float]] = {}
     for feature, weight in value.items():
         checked = partial(number, f"The weight of feature {feature!r}", least=0)
-        weights[str(feature)] = [checked(each) for each in weight] if np.ndim(weight) else checked(weight)
+        weights[str(feature)] = [checked(each) for each in weight] if _is_list(weight) else checked(weight)
     return weights
+
+
+def _is_list(value: object) -> bool:
+    is_ordered = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set)
+    return is_ordered and getattr(value, "ndim", 1) > 0
 
 
 def _memory_limit(value: Any) -> int:

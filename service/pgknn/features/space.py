@@ -6,17 +6,15 @@ import numpy as np
 
 from pgknn.errors import InputError, unknown
 from pgknn.features.layout import Layout
-from pgknn.features.schema import Column
+from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Settings
-from pgknn.features.statistics import Statistics, Summary, needed
 from pgknn.search.points import Floats, Metric, Points
-
-ROUNDING = 1e-14
-"""A spread below this share of the values' size is rounding, not variation."""
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
+    """All that turns encoded rows into distances."""
+
     layout: Layout
     fills: Floats  # what stands in for a missing number
     metric: Metric
@@ -42,25 +40,32 @@ class Space:
 def fit_space(layout: Layout, statistics: Statistics, settings: Settings) -> Space:
     """`settings.feature_weights` must be numbers by now: learning them comes first."""
     weights = axis_weights(layout, settings)
-    measured = layout.width - len(layout.categories)
-    centers, scales = np.zeros(measured), np.ones(measured)
-    for column in (*layout.numbers, *layout.vectors):
-        if settings.scaling != "none" and needed(column, layout, settings.scaling):
-            axes = layout.axes[column.name]
-            centers[axes], scales[axes] = _center_and_scale(column, statistics[column.name], settings.scaling)
+    numeric = layout.number_axes + layout.vector_axes
+    centers, scales = np.zeros(numeric), np.ones(numeric)
+    scaled = {} if settings.scaling == "none" else layout.needed_statistics(settings.scaling)
+    for encoder in layout.numeric:
+        if encoder.name in scaled:
+            axes = layout.axes[encoder.name]
+            centers[axes], scales[axes] = encoder.center_and_scale(statistics[encoder.name], settings.scaling)
     if settings.metric == "hamming":  # it counts differences, whatever their size
         scales = np.sign(scales)
-    factors = np.divide(weights[:measured], scales, out=np.zeros(measured), where=scales > 0)
-    metric = Metric(settings.metric, float(settings.p), centers, factors, weights[measured:])
+    factors = np.divide(weights[:numeric], scales, out=np.zeros(numeric), where=scales > 0)
+    metric = Metric(settings.metric, float(settings.p), centers, factors, weights[numeric:])
     return Space(layout, fill_values(layout, statistics), metric)
 
 
+def space_key(settings: Settings) -> tuple[object, ...]:
+    """The settings that shape the feature space."""
+    return settings.metric, settings.p, settings.scaling, settings.feature_weights
+
+
 def fill_values(layout: Layout, statistics: Statistics) -> Floats:
-    medians = [statistics.get(column.name, {}).get("median") or 0.0 for column in layout.numbers]
-    return np.array(medians, dtype=np.float64)
+    """What stands in for a missing value on each number axis."""
+    return np.concatenate([[], *(each.fill(statistics.get(each.name, {})) for each in layout.numbers)])
 
 
 def axis_weights(layout: Layout, settings: Settings) -> Floats:
+    """`settings.feature_weights`, spread over the axes. Refuses weights that fit no feature."""
     assert not isinstance(settings.feature_weights, str)
     weights = np.ones(layout.width)
     for feature, weight in (settings.feature_weights or {}).items():
@@ -73,21 +78,3 @@ def axis_weights(layout: Layout, settings: Settings) -> Floats:
             )
         axes[:] = weight
     return weights
-
-
-def _center_and_scale(column: Column, summary: Summary, scaling: str) -> tuple[Floats, Floats]:
-    """A scale of 0 marks an axis that adds nothing."""
-    known = {
-        name: np.nan_to_num(np.array(value, dtype=np.float64, ndmin=1)) for name, value in summary.items()
-    }
-    spread = known["max"] - known["min"]
-    varies = spread > ROUNDING * np.maximum(abs(known["min"]), abs(known["max"]))
-    if scaling == "auto" and column.kind == "vector":
-        shared = np.sqrt(np.mean(known["std"] ** 2)) * varies.any()
-        return np.zeros(column.dims), np.full(column.dims, shared)
-    if scaling == "minmax":
-        return known["min"], spread * varies
-    if scaling == "robust":
-        wide = known["iqr"] > ROUNDING * abs(known["median"])
-        return known["median"], np.where(wide, known["iqr"], known["std"]) * varies
-    return known["mean"], known["std"] * varies

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.answers import class_weights
-from pgknn.engine.mirror import Mirror
-from pgknn.engine.view import Request, viewing
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.session import open_session
 from pgknn.errors import InputError, JobError, RightsError, unknown
+from pgknn.features.arrays import as_labels
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.predict import audit
 from pgknn.predict.audit import Doubts, Evidence, Inspector
 from pgknn.predict.outliers import fence
+from pgknn.predict.voting import REGRESSION, weigh_classes
 from pgknn.search.census import first_twins
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
@@ -63,17 +64,26 @@ def run(job: Assignment, spec: Spec) -> Payload:
 
 
 def _freeze(job: Assignment) -> int:
-    with viewing(Mirror(job.server, job.dataset), Request()) as view:
-        if view.entry.description["uuid"] != job.uuid:
+    with open_session(DatasetCache(job.server, job.dataset)) as session:
+        if session.info.uuid != job.uuid:
             raise JobError(
                 f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
             )
-        if view.secured:
+        if session.row_security:
             raise RightsError(
                 f"Dataset {job.dataset!r} is under row-level security, so no job may copy its rows."
             )
-        rows, space, classes, schema = view.snapshot.rows(), view.space, view.census.classes, view.schema
-        weights = class_weights(view, classes)
+        rows, space, classes, schema = (
+            session.load_rows().all(),
+            session.space(),
+            session.counts.classes,
+            session.schema,
+        )
+        weights = (
+            REGRESSION
+            if classes is None
+            else weigh_classes(session.settings, as_labels(classes), session.counts.by_class)
+        )
     if len(rows) < 2:
         raise InputError(
             f"An audit compares rows with each other, and dataset {job.dataset!r} has {len(rows)}."

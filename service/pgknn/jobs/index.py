@@ -4,11 +4,12 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from pgknn.engine.codebook import Codebook
-from pgknn.engine.mirror import Mirror
+from pgknn.engine.cache import DatasetCache
 from pgknn.engine.recall import measure, queries_needed
-from pgknn.engine.view import Request, View, viewing
+from pgknn.engine.session import Session, open_session
 from pgknn.errors import Error, InputError, JobError, unknown
+from pgknn.features.codebook import Codebook
+from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import number
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.store import catalog, index_build, indexes, rows
@@ -41,7 +42,7 @@ def run(job: Assignment, spec: Spec) -> Payload:
                 _drop_unmeasured(job)
             raise
         with job.server.transaction() as connection:
-            status = indexes.status(connection, {"name": job.dataset}) or {}
+            status = indexes.status(connection, job.dataset) or {}
     return {name: value for name, value in status.items() if name != "job"}
 
 
@@ -85,22 +86,22 @@ def _provide(job: Assignment, target: float) -> None:
     if earlier and not earlier["current"]:
         indexes.drop(server, earlier["id"], forget=False)
     check()
-    with viewing(Mirror(server, job.dataset), Request()) as view:
-        description, size = _description(job, view.entry), rows.count(view.connection, view.entry)
+    with open_session(DatasetCache(server, job.dataset)) as session:
+        info, size = _unreplaced(job, session.info), rows.count(session.connection, session.info)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
-        key = _key(view)
-        draws = indexes.drawn(view.connection, description, count=queries_needed(size, target))
+        key = _key(session)
+        draws = indexes.drawn(session.connection, info, count=queries_needed(size, target))
 
-    declare = partial(indexes.declare, server, description, key, job=job.id, target=target, size=size)
+    declare = partial(indexes.declare, server, info, key, job=job.id, target=target, size=size)
     id = declare()
     trial = declare(held_out=max(draws.values()))
-    index_build.build(server, description, trial, size, check)
+    index_build.build(server, info, trial, size, check)
     check()
     measured = measure(server, job.dataset, trial, target, check)
     indexes.drop(server, trial, forget=True)
     if measured["accurate"]:
-        index_build.build(server, description, id, size, check)
+        index_build.build(server, info, id, size, check)
     job.check()
     if earlier:
         indexes.drop(server, earlier["id"], forget=True)
@@ -117,13 +118,11 @@ def _suffices(index: indexes.Record, job: Assignment, target: float) -> bool:
     return bool(is_asked_for and index["current"] and index["built"] and not index["due"])
 
 
-def _key(view: View) -> Key:
-    connection, description, space = view.connection, view.entry.description, view.space
-    ids = list(indexes.drawn(connection, description, count=SAMPLED_ROWS))
-    sample = Codebook().points(
-        space.layout, rows.with_ids(connection, view.entry, space.layout.features, ids)
-    )
-    known_codes = partial(indexes.known_codes, connection, description)
+def _key(session: Session) -> Key:
+    connection, info, space = session.connection, session.info, session.space()
+    ids = list(indexes.drawn(connection, info, count=SAMPLED_ROWS))
+    sample = space.layout.encode(rows.with_ids(connection, info, space.layout.features, ids), Codebook())
+    known_codes = partial(indexes.known_codes, connection, info)
     return design_key(space, space.fill(sample), known_codes, vector_schema(connection))
 
 
@@ -135,10 +134,10 @@ def _drop_unmeasured(job: Assignment) -> None:
 
 def _records(job: Assignment) -> list[indexes.Record]:
     with job.server.transaction() as connection:
-        return indexes.records(connection, _description(job, catalog.describe(connection, job.dataset)))
+        return indexes.records(connection, _unreplaced(job, catalog.describe(connection, job.dataset)))
 
 
-def _description(job: Assignment, entry: catalog.Entry) -> catalog.Description:
-    if entry.description["uuid"] != job.uuid:
+def _unreplaced(job: Assignment, info: DatasetInfo) -> DatasetInfo:
+    if info.uuid != job.uuid:
         raise JobError(f"Dataset {job.dataset!r} was replaced while its index was being built.")
-    return entry.description
+    return info

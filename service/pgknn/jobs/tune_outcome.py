@@ -20,7 +20,7 @@ def conclude(plan: Plan, candidates: list[Candidate], chosen: Candidate, learned
     best = chosen.trial.settings | ({"feature_weights": learned} if chosen.is_learned else {})
     apply = dict(best)
     if withheld := plan.request.withheld:
-        apply["exclude"] = [*(plan.entry.description["options"].get("exclude") or ()), withheld]
+        apply["exclude"] = [*plan.info.excluded, withheld]
     baseline = tune_scores.baseline(plan)
     notes = [
         *doubts(plan.scoring, chosen.trial.score, baseline, _recall(plan, chosen)),
@@ -39,7 +39,7 @@ def conclude(plan: Plan, candidates: list[Candidate], chosen: Candidate, learned
         "notes": notes,
         "learned": learned,
         "apply": apply,
-        "labels": plan.entry.description.get("labels"),  # of an enum target, which may be renamed by then
+        "labels": plan.info.enum_labels,  # of an enum target, which may be renamed by then
     }
     return Outcome(result, [vars(each.trial) for each in candidates])
 

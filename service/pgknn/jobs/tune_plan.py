@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.engine.census import take_census
-from pgknn.engine.codebook import Codebook, as_labels, as_targets, classes_in
+from pgknn.engine.counts import count_rows
 from pgknn.engine.loading import load_rows
 from pgknn.errors import InputError
+from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
+from pgknn.features.info import DatasetInfo
 from pgknn.features.layout import Layout
 from pgknn.features.learning import is_worthwhile, learn_weights
 from pgknn.features.settings import LEARNED, Settings, label_text
@@ -22,9 +24,8 @@ from pgknn.jobs.tune_request import Request, check_against_rows, check_request, 
 from pgknn.predict.scores import BY_CLASS, Scoring
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
-from pgknn.store import catalog, jobs
+from pgknn.store import catalog, jobs, locks, predicates
 from pgknn.store import rows as stored
-from pgknn.store.catalog import Entry
 from pgknn.store.server import Connection
 from pgknn.tuning import grid, splits
 from pgknn.tuning.grid import Grid
@@ -39,7 +40,7 @@ SAMPLE_RANGE = (4_000, 30_000)
 
 @dataclass(frozen=True)
 class Plan:
-    entry: Entry
+    info: DatasetInfo
     request: Request
     grid: Grid
     split: Split
@@ -49,13 +50,13 @@ class Plan:
 
     @cached_property
     def layout(self) -> Layout:
-        return self.request.layout(self.entry.schema)
+        return self.request.layout(self.info.schema)
 
     @cached_property
     def scoring(self) -> Scoring:
         if self.labels is None:
             return Scoring(self.request.scoring, center=float(self.targets.mean()))
-        stated = Settings(class_weight=stated_cost(self.request.axes, self.entry.settings))
+        stated = Settings(class_weight=stated_cost(self.request.axes, self.info.settings))
         counts = np.bincount(self.targets.astype(np.int64), minlength=len(self.labels))
         return Scoring(
             self.request.scoring, len(self.labels), costs=weigh_classes(stated, self.labels, counts)
@@ -66,8 +67,8 @@ class Plan:
         kept = job.frozen("plan")
         labels = None if kept["labels"] is None else np.array(kept["labels"], object)
         request, split = Request(**kept["request"]), Split(**kept["split"])
-        entry = Entry(kept["description"])
-        return cls(entry, request, Grid(**kept["grid"]), split, kept["targets"], labels, kept["left_out"])
+        info = catalog.from_json(kept["description"])
+        return cls(info, request, Grid(**kept["grid"]), split, kept["targets"], labels, kept["left_out"])
 
     def rows(self, job: Assignment) -> EncodedRows:
         """Their ids are their positions."""
@@ -75,30 +76,29 @@ class Plan:
 
 
 def prepare(job: Assignment) -> None:
-    with job.server.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-        catalog.lock(connection, job.dataset)
-        entry = catalog.describe(connection, job.dataset)
-        request = check_request(entry, job.request)
-        census, layout = take_census(connection, entry), request.layout(entry.schema)
-        labels = None if census.classes is None else as_labels(census.classes)
-        request = check_against_rows(connection, entry, request, census.labelled)
-        narrowed = Entry({**entry.description, "features": [each.name for each in layout.features]})
-        rows = load_rows(connection, narrowed, census, Codebook())
+    with locks.reading(job.server, job.dataset) as connection:
+        info = catalog.describe(connection, job.dataset)
+        request = check_request(info, job.request)
+        counts, layout = count_rows(connection, info), request.layout(info.schema)
+        labels = None if counts.classes is None else as_labels(counts.classes)
+        request = check_against_rows(connection, info, request, counts.labelled)
+        narrowed = replace(
+            info, schema=replace(info.schema, features=tuple(each.name for each in layout.features))
+        )
+        rows = load_rows(connection, narrowed, counts, Codebook())
         usable = ~np.isnan(rows.targets)
-        left_out = {entry.schema.target: len(rows) - census.labelled}
-        keys = np.zeros(census.labelled, np.int64)
+        left_out = {info.schema.target: len(rows) - counts.labelled}
+        keys = np.zeros(counts.labelled, np.int64)
         if request.column is not None:
-            keys = _keys(connection, entry, request, request.column)
+            keys = _keys(connection, info, request, request.column)
     if request.splitter == "order_by":
         left_out[request.column] = int(np.count_nonzero(keys == NEVER))
         usable[usable], keys = keys != NEVER, keys[keys != NEVER]
     rows = rows if usable.all() else rows[usable]
 
     strata = np.zeros_like(keys) if labels is None else rows.targets.astype(np.int64)
-    settings = replace(
-        entry.settings, feature_weights=request.without_withheld(entry.settings.feature_weights)
-    )
-    if "feature_weights" not in request.axes and _were_learned(job, entry, layout, rows):
+    settings = replace(info.settings, feature_weights=request.without_withheld(info.settings.feature_weights))
+    if "feature_weights" not in request.axes and _were_learned(job, info, layout, rows):
         settings = replace(settings, feature_weights=LEARNED)  # the numbers have seen the validation rows
     try:
         split = _split(request, settings, layout, strata, keys)
@@ -106,7 +106,7 @@ def prepare(job: Assignment) -> None:
     except InputError as error:
         raise InputError(f"Cannot tune dataset {job.dataset!r}. {error}") from None
     plan = {
-        "description": {**entry.description, "fit": None},
+        "description": catalog.to_json(replace(info, statistics={})),
         "request": vars(request),
         "grid": vars(candidates),
         "split": vars(split),
@@ -118,11 +118,11 @@ def prepare(job: Assignment) -> None:
     job.freeze("plan", plan)
 
 
-def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> Integers:
+def _keys(connection: Connection, info: DatasetInfo, request: Request, name: str) -> Integers:
     """For each row with a target, in id order, the rank of its value in column `name`."""
-    schema = entry.schema
+    schema = info.schema
     columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
-    table = pa.concat_tables(stored.batches(connection, entry, columns, stored.has_target(entry)))
+    table = pa.concat_tables(stored.batches(connection, info, columns, predicates.has_target(info)))
     values = table[name].take(pc.sort_indices(table[schema.id]))
     distinct = classes_in(values)
     if request.splitter == "order_by" and schema.by_name[name].type == "text":
@@ -135,19 +135,19 @@ def _keys(connection: Connection, entry: Entry, request: Request, name: str) -> 
     return np.nan_to_num(as_targets(values, distinct), nan=NEVER).astype(np.int64)
 
 
-def _were_learned(job: Assignment, entry: Entry, layout: Layout, rows: EncodedRows) -> bool:
+def _were_learned(job: Assignment, info: DatasetInfo, layout: Layout, rows: EncodedRows) -> bool:
     """Whether `configure` or a job learned the weights, or they are just what these rows would teach."""
-    settings, weights = entry.settings, entry.settings.feature_weights
-    if not isinstance(weights, dict) or set(weights) != set(entry.schema.features):
+    settings, weights = info.settings, info.settings.feature_weights
+    if not isinstance(weights, dict) or set(weights) != set(info.schema.features):
         return False
-    if entry.description["options"].get("learned"):
+    if info.weights_were_learned:
         return True
     results = [each.result for each in jobs.listing(job.server, job.dataset) if each.result]
     if any(result.get("learned") == weights for result in results):
         return True
     afresh = replace(settings, feature_weights=None)
     return is_worthwhile(layout, len(rows)) and weights == learn_weights(
-        layout, rows, entry.schema.task == "classification", afresh, check=job.check
+        layout, rows, info.schema.task == "classification", afresh, check=job.check
     )
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pgknn.errors import InputError, unknown
+from pgknn.features.info import DatasetInfo
 from pgknn.features.layout import Layout
 from pgknn.features.schema import Schema
 from pgknn.features.settings import LEARNED, NAMES, Settings
 from pgknn.features.space import axis_weights
 from pgknn.predict.scores import scoring_name
-from pgknn.store.catalog import Entry, class_weight
+from pgknn.store.catalog import checked_class_weight
 from pgknn.store.server import Connection
 from pgknn.tables.names import resolve
 from pgknn.tuning import splits
@@ -45,9 +46,9 @@ class Request:
         return {name: weight for name, weight in feature_weights.items() if name != self.withheld}
 
 
-def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
+def check_request(info: DatasetInfo, options: Mapping[str, Any]) -> Request:
     """None stands for an option that was not given."""
-    schema, given = entry.schema, {name: value for name, value in options.items() if value is not None}
+    schema, given = info.schema, {name: value for name, value in options.items() if value is not None}
     for name in options:
         if name in NAMES and name not in AXES:
             raise InputError(f"{name} changes no score, so it is not tuned. Set it with configure.")
@@ -55,16 +56,17 @@ def check_request(entry: Entry, options: Mapping[str, Any]) -> Request:
             raise unknown("option of tune:", name, AXES + OPTIONS)
     if (select := given.get("select", RULES[0])) not in RULES:
         raise unknown("select:", select, RULES)
-    axes = check_axes({name: given[name] for name in AXES if name in given}, entry.settings)
-    scoring = scoring_name(given.get("scoring"), schema.task, stated_cost(axes, entry.settings))
+    axes = check_axes({name: given[name] for name in AXES if name in given}, info.settings)
+    scoring = scoring_name(given.get("scoring"), schema.task, stated_cost(axes, info.settings))
     for weights in axes.get("feature_weights", ()):
         if weights != LEARNED:
-            axis_weights(entry.layout, Settings(feature_weights=weights))
+            axis_weights(info.layout, Settings(feature_weights=weights))
 
     cv = splits.check_cv(given.get("cv", splits.DEFAULT_FOLDS))
     splitter, column = _splitter(schema, given, cv)
-    listed = entry.description["options"].get("features") or ()
-    is_withheld = splitter != "order_by" and column in schema.features and column not in listed
+    is_withheld = (
+        splitter != "order_by" and column in schema.features and column not in info.requested_features
+    )
     if is_withheld and len(schema.features) == 1:
         raise InputError(
             f"{column!r} is the only feature of dataset {schema.name!r}, so it cannot be {splitter}."
@@ -80,9 +82,9 @@ def stated_cost(axes: Axes, settings: Settings) -> Any:
     return tried[0] if len(tried) == 1 else settings.class_weight
 
 
-def check_against_rows(connection: Connection, entry: Entry, request: Request, rows: int) -> Request:
+def check_against_rows(connection: Connection, info: DatasetInfo, request: Request, rows: int) -> Request:
     """`rows` have a target. Class weights come back with their labels spelled as votes spell them."""
-    dataset = entry.schema.name
+    dataset = info.name
     needed = request.cv if isinstance(request.cv, int) and request.splitter != "folds" else 2
     if rows < needed:
         raise InputError(
@@ -96,7 +98,7 @@ def check_against_rows(connection: Connection, entry: Entry, request: Request, r
         )
     if "class_weight" not in request.axes:
         return request
-    weights = [class_weight(connection, entry, each) for each in request.axes["class_weight"]]
+    weights = [checked_class_weight(connection, info, each) for each in request.axes["class_weight"]]
     return replace(request, axes={**request.axes, "class_weight": weights})
 
 

@@ -22,7 +22,7 @@ def candidates(plan: Plan, scored: list[Done]) -> list[Candidate]:
     found = [each for (space, ks), folds in sweeps.items() for each in _sweep(plan, space, ks, folds)]
     if np.isnan(found[0][1].merit):
         raise InputError(
-            f"{plan.scoring.name} is undefined for dataset {plan.entry.schema.name!r}, because no fold "
+            f"{plan.scoring.name} is undefined for dataset {plan.info.name!r}, because no fold "
             "validates two classes. Use fewer folds or another scoring."
         )
     return [candidate for _, candidate in sorted(found, key=lambda each: each[0])]

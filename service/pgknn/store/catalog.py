@@ -1,83 +1,70 @@
-"""Datasets as the catalog describes them. The changes themselves are written in SQL and called from here."""
+"""The catalog of datasets. Its logic is written in SQL, and called from here."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, cast
 
 import psycopg
-from psycopg import generators, sql
+from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from pgknn.errors import InputError
-from pgknn.features.layout import Layout
+from pgknn.features.info import DatasetInfo, Relation
+from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema, Traits
-from pgknn.features.settings import Settings
-from pgknn.features.statistics import Statistics
+from pgknn.features.settings import Scaling, Settings
 from pgknn.store.migrate import Version
 from pgknn.store.server import Connection
 
-Description = dict[str, Any]
-"""The document that knn._describe returns."""
+
+def describe(connection: Connection, name: str) -> DatasetInfo:
+    """The dataset as it is now. A client that was running through an upgrade learns of that here."""
+    query = "SELECT knn._describe(%s), to_jsonb(v) FROM knn._version v"
+    document, version = connection.execute(query, [name]).fetchall()[0]
+    Version.of(version).require_usable(f"database {connection.info.dbname}")
+    return from_json(document)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One revision of a dataset's description."""
-
-    description: Description
-
-    @cached_property
-    def schema(self) -> Schema:
-        given = self.description
-        return Schema(
-            given["name"],
-            columns_from(given["columns"]),
-            given["id"],
-            given["generated_id"],
-            given["target"],
-            given["task"],
-            tuple(given["features"]),
-        )
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.schema.feature_columns)
-
-    @cached_property
-    def settings(self) -> Settings:
-        return Settings(**self.description["settings"])
-
-    @property
-    def statistics(self) -> Statistics:
-        return dict(self.description["fit"]["statistics"])
-
-    @property
-    def table(self) -> sql.Identifier:
-        return table_of(self.schema.name)
-
-    def overridden(self, settings: Settings, statistics: Statistics) -> Description:
-        """The description as one call sees it."""
-        fit = {**self.description["fit"], "statistics": statistics}
-        return {**self.description, "settings": dict(settings), "fit": fit}
+def from_json(document: Mapping[str, Any]) -> DatasetInfo:
+    """The only reader of the document that `knn._describe` returns."""
+    options, fit = document["options"], document["fit"]
+    return DatasetInfo(
+        uuid=document["uuid"],
+        relation=relation_named(document["name"]),
+        schema=Schema(
+            document["name"],
+            columns_from_json(document["columns"]),
+            document["id"],
+            document["generated_id"],
+            document["target"],
+            document["task"],
+            tuple(document["features"]),
+        ),
+        settings=Settings(**document["settings"]),
+        statistics=fit["statistics"],
+        fit_id=fit["id"],
+        fitted_rows=fit["rows"],
+        source=document["source"],
+        notes=tuple(document["notes"]),
+        requested_features=tuple(options.get("features") or ()),
+        excluded=tuple(options.get("exclude") or ()),
+        weights_were_learned=bool(options.get("learned")),
+        enum_labels=document.get("labels"),
+        deferred_options=options.get("pending"),
+        document=document,
+    )
 
 
-@dataclass(frozen=True)
-class Changes:
-    """What has happened to a dataset since a moment that an earlier answer named."""
-
-    version: str
-    moment: str
-    reload: bool
-    ids: list[str] | None
-    secured: bool  # row-level security applies, so no copy of the rows may be kept
-
-    def are_none_since(self, version: str) -> bool:
-        return self.version == version and not (self.reload or self.ids or self.secured)
+def to_json(info: DatasetInfo) -> dict[str, Any]:
+    """The dataset as the SQL functions take it. Keys that only a later schema knows pass through."""
+    return {
+        **info.document,
+        "features": list(info.schema.features),
+        "settings": dict(info.settings),
+        "fit": {**info.document["fit"], "statistics": info.statistics},
+    }
 
 
-def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
+def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     return tuple(
         Column(
             each["name"],
@@ -92,69 +79,88 @@ def columns_from(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     )
 
 
-def table_of(name: str) -> sql.Identifier:
-    return sql.Identifier("knn_data", name)
+def relation_named(name: str) -> Relation:
+    return Relation("knn_data", name)
+
+
+def table_of(info: DatasetInfo) -> sql.Identifier:
+    return sql.Identifier(*info.relation)
 
 
 def call(connection: Connection, function: str, *arguments: Any) -> Any:
-    """The value of `knn.<function>`. Dicts and lists travel as jsonb."""
-    values = [Jsonb(each) if isinstance(each, dict | list) else each for each in arguments]
+    """The value of `knn.<function>`. Datasets, dicts and lists travel as jsonb."""
+    documents = (to_json(each) if isinstance(each, DatasetInfo) else each for each in arguments)
+    values = [Jsonb(each) if isinstance(each, dict | list) else each for each in documents]
     query = sql.SQL("SELECT {}({})").format(
         sql.Identifier("knn", function), sql.SQL(", ").join(sql.Placeholder() * len(values))
     )
     return connection.execute(query, values).fetchall()[0][0]
 
 
-def describe(connection: Connection, name: str) -> Entry:
-    """Also where a client that was running through an upgrade learns of it."""
-    query = "SELECT knn._describe(%s), to_jsonb(v) FROM knn._version v"
-    description, version = connection.execute(query, [name]).fetchall()[0]
-    Version.of(version).require_usable(f"database {connection.info.dbname}")
-    return Entry(description)
+def check_name(name: object) -> str:
+    """Refuse a name that Postgres would cut short, and so take for another dataset's."""
+    if not isinstance(name, str) or not 0 < len(name.encode()) <= 63 or "\0" in name:
+        raise InputError(f"A dataset's name is text of 1 to 63 bytes, not {name!r:.100}.")
+    return name
 
 
-def changes(connection: Connection, name: str, since: str | None) -> Changes:
-    ask_for_changes(connection, name, since)
-    return receive_changes(connection)
+def check_name_is_free(connection: Connection, name: str, *, replace: bool) -> None:
+    call(connection, "_checked_options", name, {"replace": replace})
 
 
-def ask_for_changes(connection: Connection, name: str, since: str | None) -> None:
-    """Every call asks this, so it goes straight to libpq: a cursor would double its cost, and wait."""
-    query = b"SELECT version, snapshot, reload, to_json(ids), secured FROM knn._changes($1, $2)"
-    connection.pgconn.send_query_params(query, [name.encode(), since.encode() if since else None])
+def create_from_query(connection: Connection, name: str, query: str, options: dict[str, Any]) -> DatasetInfo:
+    return from_json(call(connection, "_create_from_query", name, query, options))
 
 
-def receive_changes(connection: Connection) -> Changes:
-    result = connection.wait(generators.execute(connection.pgconn))[0]
-    if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
-        raise psycopg.errors.error_from_result(result)
-    version, moment, reload, ids, secured = [result.get_value(0, column) or b"" for column in range(5)]
-    return Changes(
-        version.decode(), moment.decode(), reload == b"t", json.loads(ids) if ids else None, secured == b"t"
-    )
+def adopt(connection: Connection, name: str, staged: dict[str, Any], options: dict[str, Any]) -> DatasetInfo:
+    """Make a dataset of the table that `writes.stage` loaded."""
+    return from_json(call(connection, "_adopt", name, staged, options))
 
 
-def lock(connection: Connection, name: str, mode: str = "ACCESS SHARE") -> None:
-    """Call this first in a transaction: a snapshot older than a TRUNCATE would see no rows."""
-    try:
-        if mode == "ACCESS EXCLUSIVE":  # in the order that configure and replace take their locks
-            connection.execute("SELECT knn._lock_table((knn._take(%s)).relation)", [name])
-        else:
-            connection.execute(sql.SQL("LOCK TABLE {} IN {} MODE").format(table_of(name), sql.SQL(mode)))
-    except (psycopg.errors.UndefinedTable, psycopg.errors.InsufficientPrivilege):
-        connection.rollback()
-        describe(connection, name)  # its error says more
-        raise
+def configure(
+    connection: Connection, name: str, changes: dict[str, Any], *, learned: bool = False
+) -> tuple[DatasetInfo, list[str]]:
+    """The dataset after the changes, and notes on them. `learned` says so of new feature weights."""
+    document = call(connection, "_configure", name, changes, learned)
+    side_effect = document.pop("side_effect", None)
+    return from_json(document), [side_effect] if side_effect else []
 
 
-def predicate(connection: Connection, entry: Entry, where: Mapping[str, Any] | None) -> sql.SQL:
-    return sql.SQL("true" if where is None else call(connection, "_where", entry.description, dict(where)))
+def retype(connection: Connection, name: str, column: Column) -> None:
+    """Give a stored column the type of `column`."""
+    call(connection, "_retype", name, column.name, column.stored_type, column.dims)
 
 
-def class_weight(connection: Connection, entry: Entry, given: Any) -> Any:
-    """The setting as it would be stored. Refuses a weight that would do nothing."""
-    changed = call(connection, "_with_settings", entry.description, {"class_weight": given})
-    return changed["settings"]["class_weight"]
+def declare(connection: Connection, name: str, traits: Mapping[str, Traits]) -> None:
+    """Record what a source declared of these columns."""
+    call(connection, "_declare", name, dict(traits))
+
+
+def refit(connection: Connection, name: str) -> None:
+    call(connection, "refit", name)
+
+
+def refresh(connection: Connection, name: str, *, discard: bool) -> None:
+    call(connection, "refresh", name, discard)
+
+
+def drop(connection: Connection, name: str) -> None:
+    call(connection, "drop", name)
+
+
+def summarise(connection: Connection, info: DatasetInfo, scaling: Scaling) -> Statistics:
+    """The statistics that `scaling` takes, from the rows as they are now."""
+    return dict(call(connection, "_summarise", info, scaling))
+
+
+def checked_class_weight(connection: Connection, info: DatasetInfo, given: Any) -> Any:
+    """The setting as it would be stored. Refuses a weight for a label that no row has."""
+    return call(connection, "_with_settings", info, {"class_weight": given})["settings"]["class_weight"]
+
+
+def check_weighted_labels(connection: Connection, info: DatasetInfo) -> None:
+    """As `checked_class_weight`, for the weights that are stored."""
+    call(connection, "_check_weighted_labels", info)
 
 
 def datasets(connection: Connection) -> dict[str, list[Any]]:
@@ -174,10 +180,3 @@ def altered_tables(connection: Connection) -> dict[str, str]:
         except psycopg.errors.ObjectNotInPrerequisiteState as error:
             faults[name] = f"{error.diag.message_primary} {error.diag.message_hint}"
     return faults
-
-
-def check_name(name: object) -> str:
-    """Postgres would cut a long name short, and so open another dataset."""
-    if not isinstance(name, str) or not 0 < len(name.encode()) <= 63 or "\0" in name:
-        raise InputError(f"A dataset's name is text of 1 to 63 bytes, not {name!r:.100}.")
-    return name

@@ -3,8 +3,9 @@
 from psycopg import sql
 
 from pgknn.errors import InputError
-from pgknn.store import rows
-from pgknn.store.catalog import Entry
+from pgknn.features.info import DatasetInfo
+from pgknn.store.catalog import table_of
+from pgknn.store.predicates import has_id, stored
 from pgknn.store.server import Connection
 
 # The empty half of the union lends the id column's collation.
@@ -15,30 +16,30 @@ REPEATED = """
 """
 
 
-def stored_ids(connection: Connection, entry: Entry, ids: list[str]) -> list[str | None]:
+def stored_ids(connection: Connection, info: DatasetInfo, ids: list[str]) -> list[str | None]:
     """For each text, the stored id that equals it."""
     query = sql.SQL("SELECT unnest(array_positions({0}, {1})), {1}::text FROM {2} WHERE {3}").format(
-        ids, rows.stored(entry, entry.schema.id), entry.table, rows.has_id(entry, ids)
+        ids, stored(info, info.schema.id), table_of(info), has_id(info, ids)
     )
     found = dict(connection.execute(query).fetchall())
     return [found.get(place + 1) for place in range(len(ids))]
 
 
 def refuse_repeated_ids(
-    connection: Connection, entry: Entry, incoming: sql.Composable, key: sql.Composable
+    connection: Connection, info: DatasetInfo, incoming: sql.Composable, key: sql.Composable
 ) -> None:
     """`key` is SQL for the id of the row `new` of `incoming`, in the dataset's own type."""
-    column = entry.schema.by_name[entry.schema.id]
+    column = info.schema.id_column
     query = sql.SQL(REPEATED).format(
         id=sql.Identifier(column.stored),
-        table=entry.table,
+        table=table_of(info),
         key=key,
         incoming=incoming,
-        relation=entry.table.as_string(connection),
+        relation=table_of(info).as_string(connection),
         stored=column.stored,
     )
     for ((one, other, *_),) in connection.execute(query):
         raise InputError(
-            f"To column {column.name!r} of dataset {entry.schema.name!r}, {one!r} and {other!r} are one id. "
+            f"To column {column.name!r} of dataset {info.name!r}, {one!r} and {other!r} are one id. "
             "Give each row once."
         )

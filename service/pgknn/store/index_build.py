@@ -9,7 +9,8 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from pgknn.errors import Error
-from pgknn.store.catalog import Description, table_of
+from pgknn.features.info import DatasetInfo
+from pgknn.store.catalog import table_of, to_json
 from pgknn.store.connection import CANCEL_SECONDS
 from pgknn.store.migrate import vector_schema
 from pgknn.store.server import Connection, Server
@@ -39,18 +40,18 @@ def is_awaited(connection: Connection, name: str) -> bool:
     return bool(connection.execute(query, [name]).fetchall()[0][0])
 
 
-def build(server: Server, description: Description, id: int, rows: int, check: Callable[[], None]) -> None:
+def build(server: Server, info: DatasetInfo, id: int, rows: int, check: Callable[[], None]) -> None:
     """Build a declared index while reads and writes go on. The build stops as soon as `check` raises."""
     facts = """
         SELECT (SELECT string_to_array(extversion, '.')::int[] FROM pg_extension WHERE extname = 'vector'),
                pg_size_bytes(current_setting('maintenance_work_mem')), pg_backend_pid()
     """
     with server.connection() as connection:
-        create, key_bytes = _definition(connection, description, id)
+        create, key_bytes = _definition(connection, info, id)
         ((version, memory, backend),) = connection.execute(facts)
         serial = tuple(version) < SAFE_IN_PARALLEL
         if backend != connection.info.backend_pid:  # a pooler would pass session settings on to other clients
-            with _no_workers(connection, description) if serial else nullcontext():
+            with _no_workers(connection, info) if serial else nullcontext():
                 _execute_watched(connection, create, check)
             return
         # A graph that outgrows this memory is built many times more slowly.
@@ -60,17 +61,17 @@ def build(server: Server, description: Description, id: int, rows: int, check: C
             _execute_watched(connection, create, check)
 
 
-def _definition(connection: Connection, description: Description, id: int) -> tuple[sql.Composed, float]:
+def _definition(connection: Connection, info: DatasetInfo, id: int) -> tuple[sql.Composed, float]:
     """The statement that creates the index, and the size of one key."""
     parts = """
         SELECT knn._index_name(i.id), (knn._index_keys(space, i)).stored, type, width, operator,
                coalesce('WHERE ' || knn._draw(space) || ' > ' || held_out, '')
         FROM knn._space_of(%s) AS space, knn._indexes i WHERE i.id = %s
     """
-    ((name, key, type, width, operator, where),) = connection.execute(parts, [Jsonb(description), id])
+    ((name, key, type, width, operator, where),) = connection.execute(parts, [Jsonb(to_json(info)), id])
     create = sql.SQL("CREATE INDEX CONCURRENTLY {} ON {} USING hnsw (({}) {}.{}) {}").format(
         sql.Identifier(name),
-        table_of(description["name"]),
+        table_of(info),
         sql.SQL(key),
         sql.SQL(vector_schema(connection)),
         sql.Identifier(f"{type}_{OPERATOR_CLASSES[operator]}"),
@@ -107,8 +108,8 @@ def _execute_watched(connection: Connection, statement: sql.Composed, check: Cal
 
 
 @contextmanager
-def _no_workers(connection: Connection, description: Description) -> Iterator[None]:
-    table = table_of(description["name"])
+def _no_workers(connection: Connection, info: DatasetInfo) -> Iterator[None]:
+    table = table_of(info)
     connection.execute(sql.SQL("ALTER TABLE {} SET (parallel_workers = 0)").format(table))
     try:
         yield

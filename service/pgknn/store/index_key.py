@@ -58,15 +58,15 @@ def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_sch
             return Key("vector", layout.width, operator, lossy=not exact)
 
     # Hamming asks of a number what every metric asks of a category: whether it is the same.
-    counted = len(layout.numbers) if metric.name == "hamming" else 0
-    measured = len(layout.numbers) - counted
+    counted = layout.number_axes if metric.name == "hamming" else 0
+    measured = layout.number_axes - counted
     constants = _Constants()
     columns = [
         (f"coalesce($1[{n}], {constants.one(fill)})", known_codes("numbers", n))
         for n, fill in enumerate(space.fills[:counted], 1)
     ]
     columns += [(f"$3[{n}]", known_codes("categories", n)) for n in range(1, len(layout.categories) + 1)]
-    axes = measured + layout.components + sum(min(len(codes), CATEGORY_AXES) for _, codes in columns)
+    axes = measured + layout.vector_axes + sum(min(len(codes), CATEGORY_AXES) for _, codes in columns)
     if axes > STORED_WIDTH:
         raise InputError(f"An index takes {STORED_WIDTH:,} axes, and these features need {axes:,}.")
     blocks = 1 if axes <= HALFVEC_WIDTH else -(-axes // VECTOR_WIDTH)

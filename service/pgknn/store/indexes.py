@@ -7,7 +7,8 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
-from pgknn.store.catalog import Description, table_of
+from pgknn.features.info import DatasetInfo
+from pgknn.store.catalog import call, relation_named, table_of, to_json
 from pgknn.store.index_key import CATEGORY_AXES, Key
 from pgknn.store.server import Connection, Server
 
@@ -18,19 +19,29 @@ INLINE_FEATURES = 40  # more would overflow the index's row in pg_index before P
 PLAIN_CATEGORIES = ("text", "bigint", "integer", "smallint", "boolean")  # their casts to text are immutable
 
 
-def status(connection: Connection, description: Description) -> dict[str, Any] | None:
+def request(connection: Connection, name: str, recall: float) -> int:
+    """Queue an index job, and return its id."""
+    return int(call(connection, "create_index", name, recall))
+
+
+def discard(connection: Connection, name: str) -> None:
+    """Drop the dataset's index and cancel its jobs."""
+    call(connection, "drop_index", name)
+
+
+def status(connection: Connection, name: str) -> dict[str, Any] | None:
     """The dataset's row of knn.indexes, if it has an index or one is on its way."""
     query = "SELECT to_jsonb(i) - 'dataset' FROM knn.indexes i WHERE dataset = %s"
-    row = connection.execute(query, [description["name"]]).fetchone()
+    row = connection.execute(query, [name]).fetchone()
     return dict(row[0]) if row else None
 
 
-def why_unusable(connection: Connection, description: Description) -> str | None:
+def why_unusable(connection: Connection, info: DatasetInfo) -> str | None:
     """Why no index answers for the settings described, or None if one does."""
     query = "SELECT (knn._ready_index(d, knn._space_of(d))).id FROM (SELECT %s::jsonb) AS given (d)"
-    if connection.execute(query, [Jsonb(description)]).fetchall()[0][0] is not None:
+    if connection.execute(query, [Jsonb(to_json(info))]).fetchall()[0][0] is not None:
         return None
-    found = status(connection, description)
+    found = status(connection, info.name)
     if found is None:
         return "It has none. Build one with create_index()."
     if found["status"] in ("ready", "unused") and found["index"]:
@@ -38,7 +49,7 @@ def why_unusable(connection: Connection, description: Description) -> str | None
     return f"Its index is {found['status']}: {found['reason']}"
 
 
-def records(connection: Connection, description: Description) -> list[Record]:
+def records(connection: Connection, info: DatasetInfo) -> list[Record]:
     """Oldest first, each with four more columns.
 
     `current`: it stands for the rows in the space described. `built`: it is there to use. `due`: enough has
@@ -52,35 +63,35 @@ def records(connection: Connection, description: Description) -> list[Record]:
         FROM knn._indexes i WHERE dataset = %s ORDER BY id
     """
     cursor = connection.cursor(row_factory=dict_row)
-    return cursor.execute(query, [Jsonb(description), description["uuid"]]).fetchall()
+    return cursor.execute(query, [Jsonb(to_json(info)), info.uuid]).fetchall()
 
 
-def known_codes(connection: Connection, description: Description, block: str, place: int) -> list[int]:
+def known_codes(connection: Connection, info: DatasetInfo, block: str, place: int) -> list[int]:
     """See `index_key.KnownCodes`."""
     value = sql.SQL("SELECT (knn._space_of(%s)).{}[%s]").format(sql.Identifier(block))
-    ((expression,),) = connection.execute(value, [Jsonb(description), place])
+    ((expression,),) = connection.execute(value, [Jsonb(to_json(info)), place])
     query = sql.SQL("SELECT DISTINCT knn._key_code({}) FROM {} LIMIT {}").format(
-        sql.SQL(expression), table_of(description["name"]), CATEGORY_AXES + 1
+        sql.SQL(expression), table_of(info), CATEGORY_AXES + 1
     )
     return [code for (code,) in connection.execute(query)]
 
 
 def drawn(
-    connection: Connection, description: Description, *, count: int | None = None, most: int | None = None
+    connection: Connection, info: DatasetInfo, *, count: int | None = None, most: int | None = None
 ) -> dict[str, int]:
     """The `count` ids with the lowest draws, or those with draws up to `most`, each with its draw."""
     names = "SELECT knn._draw(s), (s).id ->> 'stored' FROM (SELECT knn._space_of(%s) AS s) AS given"
-    ((draw, id),) = connection.execute(names, [Jsonb(description)])
+    ((draw, id),) = connection.execute(names, [Jsonb(to_json(info))])
     query = sql.SQL(
         "SELECT {0}::text, {1} FROM {2} WHERE ({1} > ({3})::int) IS NOT TRUE ORDER BY 2 LIMIT {4}"
     )
-    parts = (sql.Identifier(id), sql.SQL(draw), table_of(description["name"]), most, count)
+    parts = (sql.Identifier(id), sql.SQL(draw), table_of(info), most, count)
     return dict(connection.execute(query.format(*parts)).fetchall())
 
 
 def declare(
     server: Server,
-    description: Description,
+    info: DatasetInfo,
     key: Key,
     *,
     job: int,
@@ -100,16 +111,14 @@ def declare(
         FROM (SELECT %s::jsonb) AS given (d), knn._space_of(d) AS space
         RETURNING id
     """
-    shape = [_form(description, key), key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
+    shape = [_form(info, key), key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
     with server.transaction() as connection:
-        connection.execute(
-            sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table_of(description["name"]))
-        )
-        ((id,),) = connection.execute(insert, [job, target, size, held_out, *shape, Jsonb(description)])
+        connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table_of(info)))
+        ((id,),) = connection.execute(insert, [job, target, size, held_out, *shape, Jsonb(to_json(info))])
         if key.body:
             connection.execute(
                 "SELECT knn._create_key_functions(%s, %s, %s, %b)",
-                [id, Jsonb(description), key.body, list(key.constants)],
+                [id, Jsonb(to_json(info)), key.body, list(key.constants)],
             )
     return int(id)
 
@@ -125,7 +134,7 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
     with server.connection() as connection:
         ((name,),) = connection.execute("SELECT knn._index_name(%s)", [id])
         connection.execute(
-            sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier("knn_data", name))
+            sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier(*relation_named(name)))
         )
     with server.transaction() as connection:
         connection.execute("SELECT knn._drop_index_objects(%s)", [id])
@@ -134,9 +143,9 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
             connection.execute("DELETE FROM knn._wear WHERE index = %s", [id])
 
 
-def _form(description: Description, key: Key) -> str:
+def _form(info: DatasetInfo, key: Key) -> str:
     if key.body is None:
         return "bits" if key.type == "bit" else "column"
-    features = [each for each in description["columns"] if each["name"] in description["features"]]
-    plain = all(each["sql_type"] in PLAIN_CATEGORIES for each in features if each["kind"] == "category")
-    return "arrays" if plain and len(features) <= INLINE_FEATURES else "row"
+    types = {each["name"]: each["sql_type"] for each in info.document["columns"]}
+    plain = all(types[each.name] in PLAIN_CATEGORIES for each in info.layout.categories)
+    return "arrays" if plain and len(info.schema.features) <= INLINE_FEATURES else "row"

@@ -120,7 +120,7 @@ class _InUseError(ServerError):
 def _install(server: Server, *, upgrade: bool) -> bool:
     try:
         # Read committed, so that whoever waited for the lock sees what its holder did.
-        with server.transaction("ISOLATION LEVEL READ COMMITTED") as connection:
+        with server.transaction() as connection:
             connection.execute(PREAMBLE)
             stored = _stored_version(connection)
             if stored and not (upgrade and stored.is_outdated):

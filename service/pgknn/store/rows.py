@@ -9,9 +9,11 @@ from typing import Any
 import pyarrow as pa
 from psycopg import sql
 
+from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
-from pgknn.store import aggregates, twin
-from pgknn.store.catalog import Entry
+from pgknn.store import aggregates, parallel
+from pgknn.store.catalog import table_of
+from pgknn.store.predicates import EVERY_ROW, Predicate, has_id, has_target, stored
 from pgknn.store.server import Connection
 from pgknn.tables.types import MAX_CELL_BYTES
 
@@ -25,7 +27,6 @@ LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no m
 LONGEST_VALUE = 10**9  # that Postgres sends
 RUN_BYTES = 32 << 20  # of rows that are joined into one reply; Postgres refuses one of 1 GB
 LONG_ROW = 8_000  # bytes of text, beyond which pages tell too little: they may hold it compressed 250 times
-EVERY_ROW = sql.SQL("true")
 
 # Values are equal as they arrive here, whatever the column's own type says. Adding 0 turns -0 into 0.
 AS_COMPARED = {"text": '{0}::text COLLATE "C"', "float": "{0}::float8 + 0"}
@@ -54,19 +55,19 @@ BATCH = """
 
 
 def batches(
-    connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable = EVERY_ROW
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate = EVERY_ROW
 ) -> Generator[pa.Table, None, None]:
     """The rows that match, in storage order, in at least one batch. Needs a REPEATABLE READ transaction.
 
     Until it is spent or closed, a second connection may hold a lock on the table.
     """
     ((heap, with_toast, page, is_toasted, _),) = connection.execute(
-        SIZES, (entry.table.as_string(connection),)
+        SIZES, (table_of(info).as_string(connection),)
     )
     texts = [column for column in columns if column.type == "text"]
     is_long = sql.SQL("{} > {} AND ({})").format(_size(texts), LONG_ROW, where)
-    if is_toasted and texts and count(connection, entry, is_long, most=1):
-        return _long_batches(connection, entry, columns, where)
+    if is_toasted and texts and count(connection, info, is_long, most=1):
+        return _long_batches(connection, info, columns, where)
     size = BATCH_BYTES * math.ceil(len(columns) / COLUMNS_A_BATCH)
     pages, end = max(1, size // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)
@@ -80,7 +81,7 @@ def batches(
             last=min(first + starts.step, end) - 1,
             pages=pages,
             joined=aggregates.select_list(columns, marked),
-            table=entry.table,
+            table=table_of(info),
             where=where,
         )
         try:
@@ -90,18 +91,18 @@ def batches(
             return read(connection, first)
 
     sources = [lambda: closing(connection.another())] * (len(starts) > BATCHES_ALONE)
-    return twin.shared(connection, entry.schema.name, read, starts, sources)
+    return parallel.read_all(connection, info, read, starts, sources)
 
 
 def _long_batches(
-    connection: Connection, entry: Entry, columns: Sequence[Column], where: sql.Composable
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate
 ) -> Generator[pa.Table, None, None]:
     """Batches whose bounds come from the rows' true sizes."""
-    runs = _runs(entry.table, sql.SQL("ctid"), columns, where, order="ORDER BY ctid")
+    runs = _runs(table_of(info), sql.SQL("ctid"), columns, where, order="ORDER BY ctid")
     bounds = connection.execute(sql.SQL("SELECT min(ctid)::text, max(ctid)::text FROM {}").format(runs))
     for first, last in bounds.fetchall():
         within = sql.SQL("ctid BETWEEN {} AND {} AND ({}) IS TRUE").format(first, last, where)
-        yield _aggregate(connection, entry.table, columns, within, is_small=True)
+        yield _aggregate(connection, table_of(info), columns, within, is_small=True)
 
 
 def _size(columns: Sequence[Column]) -> sql.Composable:
@@ -118,7 +119,7 @@ def _runs(
     source: sql.Composable,
     selected: sql.Composable,
     columns: Sequence[Column],
-    where: sql.Composable,
+    where: Predicate,
     order: str = "",
 ) -> sql.Composable:
     return sql.SQL(RUNS).format(
@@ -126,82 +127,67 @@ def _runs(
     )
 
 
-def with_ids(connection: Connection, entry: Entry, columns: Sequence[Column], ids: Sequence[Any]) -> pa.Table:
+def with_ids(
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], ids: Sequence[Any]
+) -> pa.Table:
     """The rows that have these ids, in no promised order."""
     longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
     is_small = min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
     return pa.concat_tables(
         _aggregate(
-            connection, entry.table, columns, has_id(entry, ids[start : start + IDS_AT_ONCE]), is_small
+            connection, table_of(info), columns, has_id(info, ids[start : start + IDS_AT_ONCE]), is_small
         )
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
     )
 
 
-def ids(connection: Connection, entry: Entry, where: sql.Composable, among: int) -> pa.ChunkedArray:
+def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int) -> pa.ChunkedArray:
     """Those of the rows that match, `among` so many. As one query, it may use an index or several cores."""
-    key = entry.schema.by_name[entry.schema.id]
+    key = info.schema.id_column
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
-        aggregates.select_list([key], ()), entry.table, where
+        aggregates.select_list([key], ()), table_of(info), where
     )
     if among * LONGEST_ID[key.type] > LONGEST_VALUE:
         query += sql.SQL(" GROUP BY hashtext({}::text) & 63").format(sql.Identifier(key.stored))
     return aggregates.fetch(connection, query, [key], ()).column(0)
 
 
-def sample(connection: Connection, entry: Entry, columns: Sequence[Column], rows: int) -> pa.Table:
+def sample(connection: Connection, info: DatasetInfo, columns: Sequence[Column], rows: int) -> pa.Table:
     """The first few rows in storage order."""
-    first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(entry.table, rows)
-    return _aggregate(connection, entry.table, columns, first)
-
-
-def has_id(entry: Entry, ids: Sequence[Any]) -> sql.Composable:
-    texts = list(map(str, ids))
-    # psycopg would look at each element for what to quote, and numbers need none.
-    array = f"{{{','.join(texts)}}}" if entry.schema.by_name[entry.schema.id].type == "integer" else texts
-    # An untyped literal takes the column's own type, so the primary key serves.
-    return sql.SQL("{} = ANY({})").format(stored(entry, entry.schema.id), array)
-
-
-def has_target(entry: Entry) -> sql.Composable:
-    target = entry.schema.target
-    return sql.SQL("{} IS NOT NULL").format(stored(entry, target)) if target else sql.SQL("false")
-
-
-def stored(entry: Entry, name: str) -> sql.Identifier:
-    return sql.Identifier(entry.schema.by_name[name].stored)
+    first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(table_of(info), rows)
+    return _aggregate(connection, table_of(info), columns, first)
 
 
 def count(
-    connection: Connection, entry: Entry, where: sql.Composable = EVERY_ROW, most: int | None = None
+    connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW, most: int | None = None
 ) -> int:
     query = sql.SQL("SELECT count(*) FROM (SELECT FROM {} WHERE {} LIMIT {}) AS found")
-    return int(connection.execute(query.format(entry.table, where, most)).fetchall()[0][0])
+    return int(connection.execute(query.format(table_of(info), where, most)).fetchall()[0][0])
 
 
-def has_all(connection: Connection, entry: Entry, name: str, values: Sequence[str | None]) -> bool:
+def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequence[str | None]) -> bool:
     """Whether a column holds each of these few texts. Each look stops at the first row that does."""
     query = sql.SQL(
         'SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text COLLATE "C" IS NOT DISTINCT FROM _knn_value)) '
         "FROM unnest({}::text[]) AS _knn_value"
     )
     return (
-        connection.execute(query.format(entry.table, stored(entry, name), list(values))).fetchall()[0][0]
+        connection.execute(query.format(table_of(info), stored(info, name), list(values))).fetchall()[0][0]
         is not False
     )
 
 
-def count_labelled(connection: Connection, entry: Entry) -> tuple[int, int]:
+def count_labelled(connection: Connection, info: DatasetInfo) -> tuple[int, int]:
     """All rows, and those with a target."""
     query = sql.SQL("SELECT count(*), count(*) FILTER (WHERE {}) FROM {}").format(
-        has_target(entry), entry.table
+        has_target(info), table_of(info)
     )
     total, labelled = connection.execute(query).fetchall()[0]
     return total, labelled
 
 
 def count_by(
-    connection: Connection, entry: Entry, column: Column, where: sql.Composable = EVERY_ROW
+    connection: Connection, info: DatasetInfo, column: Column, where: Predicate = EVERY_ROW
 ) -> tuple[pa.Array, list[int]]:
     """The distinct values of a column, null included, and how many rows have each."""
     value = AS_COMPARED.get(column.type, "{0}")
@@ -209,27 +195,35 @@ def count_by(
         f"(SELECT {value} AS {{0}}, count(*) AS _knn_rows FROM {{1}} WHERE {{2}} GROUP BY 1) AS groups"
     )
     counted = Column("", "integer", "number", stored="_knn_rows")
-    source = groups.format(sql.Identifier(column.stored), entry.table, where)
+    source = groups.format(sql.Identifier(column.stored), table_of(info), where)
     table = _aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 
 
-def mean(connection: Connection, entry: Entry, name: str, where: sql.Composable) -> float:
-    query = sql.SQL("SELECT avg({}::float8) FROM {} WHERE {}").format(stored(entry, name), entry.table, where)
+def mean(connection: Connection, info: DatasetInfo, name: str, where: Predicate) -> float:
+    query = sql.SQL("SELECT avg({}::float8) FROM {} WHERE {}").format(
+        stored(info, name), table_of(info), where
+    )
     return float(connection.execute(query).fetchall()[0][0])
 
 
-def extremes(connection: Connection, entry: Entry, name: str) -> tuple[Any, Any]:
-    query = sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(stored(entry, name), entry.table)
+def text_bytes(connection: Connection, info: DatasetInfo, name: str) -> int:
+    """The size of a column's values together, in UTF-8."""
+    query = sql.SQL("SELECT coalesce(sum(octet_length(convert_to({}::text, 'UTF8'))), 0) FROM {}")
+    return int(connection.execute(query.format(stored(info, name), table_of(info))).fetchall()[0][0])
+
+
+def extremes(connection: Connection, info: DatasetInfo, name: str) -> tuple[Any, Any]:
+    query = sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(stored(info, name), table_of(info))
     least, most = connection.execute(query).fetchall()[0]
     return least, most
 
 
-def missing(connection: Connection, entry: Entry) -> dict[str, int]:
+def missing(connection: Connection, info: DatasetInfo) -> dict[str, int]:
     """The number of nulls in each column."""
-    names = list(entry.schema.by_name)
-    counts = sql.SQL(", ").join(sql.SQL("count(*) - count({})").format(stored(entry, name)) for name in names)
-    found = connection.execute(sql.SQL("SELECT {} FROM {}").format(counts, entry.table)).fetchall()[0]
+    names = list(info.schema.by_name)
+    counts = sql.SQL(", ").join(sql.SQL("count(*) - count({})").format(stored(info, name)) for name in names)
+    found = connection.execute(sql.SQL("SELECT {} FROM {}").format(counts, table_of(info))).fetchall()[0]
     return dict(zip(names, found, strict=True))
 
 
@@ -237,7 +231,7 @@ def _aggregate(
     connection: Connection,
     source: sql.Composable,
     columns: Sequence[Column],
-    where: sql.Composable,
+    where: Predicate,
     is_small: bool = False,
 ) -> pa.Table:
     """The rows that match, in several runs unless the caller knows that one is small enough."""

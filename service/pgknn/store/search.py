@@ -14,9 +14,10 @@ from psycopg import postgres
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
+from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column, Type
-from pgknn.store import twin
-from pgknn.store.catalog import Description
+from pgknn.store import parallel
+from pgknn.store.catalog import to_json
 from pgknn.store.server import Connection, Server
 from pgknn.tables.types import arrow_type
 
@@ -36,7 +37,7 @@ SEARCH = """
 def search(
     server: Server,
     connection: Connection,
-    description: Description,
+    info: DatasetInfo,
     queries: pa.Table,
     *,
     k: int | None,
@@ -45,34 +46,36 @@ def search(
     voters: bool = False,
     leave_out: pa.Array | None = None,
     radius: float | None = None,
+    trial: Mapping[str, Any] | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> pa.Table:
     """Columns query, id, target, distance and count, by query and then as listed.
 
     `connection` is inside a REPEATABLE READ transaction.
     Voters are rows with a target. Under `ties="share"` they come in groups, with no id.
-    With `exact=False` a ready index is used, if there is one.
+    With `exact=False` a ready index is used, if there is one, or the `trial` index that is being measured.
     """
-    types = {column["name"]: column["type"] for column in description["columns"]}
-    regression = description["task"] == "regression"
-    id: Type = types[description["id"]]
-    target: Type = "float" if regression else types.get(description["target"], "text")
+    types = {column.name: column.type for column in info.schema.columns}
+    id = info.schema.id_column.type
+    target: Type = (
+        "float" if info.schema.task == "regression" else types.get(info.schema.target or "", "text")
+    )
     id_type, target_type = (arrow_type(Column("", type, "other")) for type in (id, target))
     schema = pa.schema(
         {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
     )
     statement = SEARCH.format(id=SQL_TYPES.get(id, id), target=SQL_TYPES.get(target, target))
-    features = queries.select(description["features"])
-    vectors = [name for name in description["features"] if types[name] == "vector"]
+    features = queries.select(info.schema.features)
+    vectors = [name for name in info.schema.features if types[name] == "vector"]
     shared = {
-        "description": _json(description),
+        "description": _json(to_json(info) | ({"trial": trial} if trial else {})),
         "k": k,
         "radius": radius,
         "where": _json(where),
         "exact": exact,
         "voters": voters,
     }
-    size = _queries_a_trip(description, len(queries), exact)
+    size = _queries_a_trip(info, len(queries), exact)
 
     def trip(connection: Connection, first: int) -> pa.Table:
         batch = features.slice(first, size)
@@ -90,7 +93,7 @@ def search(
     firsts = range(0, len(queries), size)
     count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
     sources, found = [server.connection] * (count - 1), [schema.empty_table()]
-    with closing(twin.shared(connection, description["name"], trip, firsts, sources)) as tables:
+    with closing(parallel.read_all(connection, info, trip, firsts, sources)) as tables:
         for first, table in zip(firsts, tables, strict=True):
             found.append(table)
             if progress:
@@ -98,11 +101,11 @@ def search(
     return pa.concat_tables(found)
 
 
-def _queries_a_trip(description: Description, queries: int, exact: bool) -> int:
+def _queries_a_trip(info: DatasetInfo, queries: int, exact: bool) -> int:
     most = QUERIES_A_TRIP
     if exact:
-        width = sum(column.get("dims") or 0 for column in description["columns"])
-        most = min(most, ROWS_SCANNED_A_TRIP // (max(description["fit"]["rows"], 1) * (1 + width // 50)))
+        width = sum(column.dims for column in info.schema.columns)
+        most = min(most, ROWS_SCANNED_A_TRIP // (max(info.fitted_rows, 1) * (1 + width // 50)))
     return max(1, min(most, max(32, -(-queries // MAX_CONNECTIONS))))
 
 

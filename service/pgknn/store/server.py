@@ -34,6 +34,8 @@ PATIENCE = {
 FORMATS = """SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL array_nulls = on;
     SET LOCAL quote_all_identifiers = off"""
 
+READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
 MOST_TRIES = 10
 
 
@@ -109,28 +111,28 @@ class Server:
             raise self.translate(error) from None
 
     @contextmanager
-    def transaction(self, mode: str = "ISOLATION LEVEL READ COMMITTED") -> Iterator[Connection]:
-        with self.connection() as connection:
-            connection.execute(f"BEGIN {mode}; {FORMATS}")
-            try:
-                yield connection
-            except Exception:  # Ctrl-C waits for no rollback: the connection is closed instead
-                with suppress(psycopg.Error):
-                    connection.rollback()
-                raise
-            try:
-                connection.commit()
-            except psycopg.Error as error:
-                if not connection.closed or "READ ONLY" in mode:
-                    raise
-                raise ServerError(
-                    f"{self.translate(error)} It was committing, so look whether the change was made."
-                ) from None
+    def transaction(self, mode: str = READ_WRITE) -> Iterator[Connection]:
+        with self.connection() as connection, self.transaction_on(connection, mode):
+            yield connection
 
-    def read(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` on one version of the database."""
-        with self.transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-            return work(connection)
+    @contextmanager
+    def transaction_on(self, connection: Connection, mode: str, first: str = "") -> Iterator[None]:
+        """`first` is a statement to send along with BEGIN."""
+        connection.execute(f"BEGIN {mode}; {FORMATS}; {first}")
+        try:
+            yield
+        except Exception:  # Ctrl-C waits for no rollback: the connection is closed instead
+            with suppress(psycopg.Error):
+                connection.rollback()
+            raise
+        try:
+            connection.commit()
+        except psycopg.Error as error:
+            if not connection.closed or mode == READ_ONLY:
+                raise
+            raise ServerError(
+                f"{self.translate(error)} It was committing, so look whether the change was made."
+            ) from None
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock."""

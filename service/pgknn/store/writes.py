@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
+from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import rows
-from pgknn.store.catalog import Entry, call, columns_from, table_of
+from pgknn.store.catalog import call, columns_from_json, relation_named, table_of
 from pgknn.store.ids import refuse_repeated_ids
+from pgknn.store.predicates import Predicate, has_id, stored
 from pgknn.store.server import Connection
 from pgknn.store.wire import copy_stream, decode
 from pgknn.tables.long_table import Table, in_blocks, with_columns
@@ -61,20 +63,27 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: Tab
         if column.is_nested
     }
     table = with_columns(table, nested) if nested else table
-    _copy(connection, table_of(staged["table"]), columns_from(staged["columns"]), table)
+    _copy(
+        connection,
+        sql.Identifier(*relation_named(staged["table"])),
+        columns_from_json(staged["columns"]),
+        table,
+    )
     return staged
 
 
-def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collection[str] = ()) -> pa.Array:
+def upsert(
+    connection: Connection, info: DatasetInfo, table: Table, keeping: Collection[str] = ()
+) -> pa.Array:
     """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted.
 
     A null in one of the columns in `keeping` leaves the stored value as it is.
     """
-    columns = [entry.schema.by_name[name] for name in table.column_names]
-    key = entry.schema.by_name[entry.schema.id]
-    values = _receive(connection, entry, columns, table)
+    columns = [info.schema.by_name[name] for name in table.column_names]
+    key = info.schema.id_column
+    values = _receive(connection, info, columns, table)
     parts: dict[str, sql.Composable] = {
-        "table": entry.table,
+        "table": table_of(info),
         "incoming": INCOMING,
         "id": sql.Identifier(key.stored),
         "names": _names(columns),
@@ -102,13 +111,13 @@ def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collecti
             {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping, table
         )
         if key.type == "text" and len(table) > 1:
-            refuse_repeated_ids(connection, entry, INCOMING, values[key])
+            refuse_repeated_ids(connection, info, INCOMING, values[key])
         run(ANALYZE)
-        (stored,) = run(LOCK).fetchone()
-        if stored == len(table):
+        (existing,) = run(LOCK).fetchone()
+        if existing == len(table):
             run(UPDATE)
             ids = decode(key, [])
-        elif stored:  # in one statement, or a row committed between the two would be missed by both
+        elif existing:  # in one statement, or a row committed between the two would be missed by both
             ids = added(f"{INSERT} {IF_NEW} {OR_UPDATE}", beside=f"updated AS ({UPDATE}),")
         else:
             ids = added(f"{INSERT} {OR_UPDATE}")
@@ -117,10 +126,10 @@ def upsert(connection: Connection, entry: Entry, table: Table, keeping: Collecti
 
 
 def _receive(
-    connection: Connection, entry: Entry, columns: Sequence[Column], table: Table
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], table: Table
 ) -> dict[Column, sql.Composable]:
     """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
-    vector, types = _sql_types(connection, entry)
+    vector, types = _sql_types(connection, info)
     if any(column.is_nested or column.base_type == "numeric" for column in columns):
         connection.execute("SET LOCAL extra_float_digits = 1")  # a float prints as its shortest exact form
     names = {column: sql.Identifier(column.stored) for column in columns}
@@ -171,28 +180,26 @@ def _names(columns: Sequence[Column]) -> sql.Composable:
     return sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
 
 
-def erase(connection: Connection, entry: Entry, name: str, ids: Sequence[Any]) -> None:
+def erase(connection: Connection, info: DatasetInfo, name: str, ids: Sequence[Any]) -> None:
     statement = sql.SQL("UPDATE {0} SET {1} = NULL WHERE {1} IS NOT NULL AND {2}")
-    connection.execute(statement.format(entry.table, rows.stored(entry, name), rows.has_id(entry, ids)))
+    connection.execute(statement.format(table_of(info), stored(info, name), has_id(info, ids)))
 
 
-def first_with_value(connection: Connection, entry: Entry, name: str, ids: Sequence[Any]) -> Any:
+def first_with_value(connection: Connection, info: DatasetInfo, name: str, ids: Sequence[Any]) -> Any:
     """The least of these ids whose row has a value in the column, or None."""
     query = sql.SQL("SELECT {0} FROM {1} WHERE {2} IS NOT NULL AND {3} ORDER BY 1 LIMIT 1").format(
-        rows.stored(entry, entry.schema.id), entry.table, rows.stored(entry, name), rows.has_id(entry, ids)
+        stored(info, info.schema.id), table_of(info), stored(info, name), has_id(info, ids)
     )
     found = connection.execute(query).fetchone()
     return found[0] if found else None
 
 
-def delete(connection: Connection, entry: Entry, where: sql.Composable) -> int:
-    return connection.execute(sql.SQL("DELETE FROM {} WHERE {}").format(entry.table, where)).rowcount
+def delete(connection: Connection, info: DatasetInfo, where: Predicate) -> int:
+    return connection.execute(sql.SQL("DELETE FROM {} WHERE {}").format(table_of(info), where)).rowcount
 
 
-def is_all_null(connection: Connection, entry: Entry, name: str) -> bool:
-    return not rows.count(
-        connection, entry, sql.SQL("{} IS NOT NULL").format(rows.stored(entry, name)), most=1
-    )
+def is_all_null(connection: Connection, info: DatasetInfo, name: str) -> bool:
+    return not rows.count(connection, info, sql.SQL("{} IS NOT NULL").format(stored(info, name)), most=1)
 
 
 def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: Table) -> None:
@@ -203,7 +210,7 @@ def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column
             copy.write(block)
 
 
-def _sql_types(connection: Connection, entry: Entry) -> tuple[sql.SQL, dict[str, sql.SQL]]:
+def _sql_types(connection: Connection, info: DatasetInfo) -> tuple[sql.SQL, dict[str, sql.SQL]]:
     """pgvector's schema, and each column's type without its length: a cast to varchar(3) would cut text."""
     vector, types = connection.execute(
         """
@@ -212,6 +219,6 @@ def _sql_types(connection: Connection, entry: Entry) -> tuple[sql.SQL, dict[str,
         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
         WHERE attrelid = %s::regclass AND attnum > 0
         """,
-        (entry.table.as_string(connection),),
+        (table_of(info).as_string(connection),),
     ).fetchall()[0]
     return sql.SQL(vector), {name: sql.SQL(type_name) for name, type_name in types.items()}

@@ -96,7 +96,7 @@ def worth_trying(layout: Layout, settings: Settings, voters: int, *, by_class: b
     """The grid of a bare tune. `by_class` says that the score counts each class alike."""
     metrics = ["euclidean", "manhattan"] if layout.numbers or layout.vectors else ["manhattan"]
     if layout.vectors:
-        is_embedding = layout.components > learning.WIDEST_VECTOR
+        is_embedding = layout.vector_axes > learning.WIDEST_VECTOR
         metrics = ["euclidean", "cosine"] if is_embedding else [*metrics, "cosine"]
     axes: Axes = {"metric": metrics, "scaling": _scalings(layout), "weights": list(CHOICES["weights"])}
     if by_class and settings.class_weight is None:
@@ -105,7 +105,7 @@ def worth_trying(layout: Layout, settings: Settings, voters: int, *, by_class: b
     fixed = settings.changed({"feature_weights": None}) if settings.feature_weights == LEARNED else settings
     spaces = _combinations(SPACE_AXES, {}, settings) + _combinations(SPACE_AXES, axes, fixed)
     if learning.is_worthwhile(layout, voters):
-        learned = {"metric": metrics[:2], "scaling": ["auto"], "feature_weights": [LEARNED]}
+        learned: Axes = {"metric": metrics[:2], "scaling": ["auto"], "feature_weights": [LEARNED]}
         spaces += _combinations(SPACE_AXES, learned, settings)
     ks = sorted({k for k in (*LADDER, settings.k or DEFAULT_K) if k <= voters})
     return Grid(
@@ -119,7 +119,7 @@ def worth_trying(layout: Layout, settings: Settings, voters: int, *, by_class: b
 
 
 def _scalings(layout: Layout) -> list[str]:
-    if layout.is_lone_vector and layout.components <= learning.WIDEST_VECTOR:
+    if layout.is_lone_vector and layout.vector_axes <= learning.WIDEST_VECTOR:
         return ["auto", "standard", "minmax"]
     if layout.vectors or not layout.numbers or layout.width == 1:
         return ["auto"]

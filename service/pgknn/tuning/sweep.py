@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
-from pgknn.features.settings import Settings
+from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import fit_space
-from pgknn.features.statistics import summarise
 from pgknn.predict.neighbor_lists import one_vote_each
 from pgknn.predict.scores import MANY_CLASSES, Scoring
 from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
@@ -47,7 +46,7 @@ class Sweep:
     ) -> None:
         """`ballots` share one feature space. `labels` is None for regression. `check` may raise to stop."""
         settings = ballots[0]
-        self._space = fit_space(layout, summarise(layout, training.points, settings.scaling), settings)
+        self._space = fit_space(layout, layout.summarise(training.points, settings.scaling), settings)
         self._targets, self._ballots, self._scoring, self._check = training.targets, ballots, scoring, check
         points, metric = self._space.fill(training.points), self._space.metric
         self._index = Index(points, metric, targets=training.targets, classes=labels is not None)
@@ -92,7 +91,7 @@ class Sweep:
             rules = {ballot.ties for ballot in self._ballots}
             found = {ties: self._voters(block, ks[-1], ties, leave_out) for ties in rules}
 
-            def poll(place: int, found: dict[str, Voters] = found) -> Votes:
+            def poll(place: int, found: dict[Ties, Voters] = found) -> Votes:
                 self._check()
                 ballot = self._ballots[place]
                 return vote(found[ballot.ties], ks, ballot, self._class_weights[place], shares=shares)

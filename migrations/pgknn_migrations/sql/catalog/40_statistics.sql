@@ -1,4 +1,4 @@
--- The summary of the training rows, from which any scaling follows. It equals features/statistics.py.
+-- The summary of the training rows, from which any scaling follows. It equals features/scaling.py.
 
 -- The statistics to keep for each feature. A vector's are costly, so it has only those that the scaling reads.
 CREATE OR REPLACE FUNCTION knn._needs(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$

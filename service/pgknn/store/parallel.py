@@ -13,8 +13,10 @@ import psycopg
 from psycopg import sql
 
 from pgknn.errors import Error
-from pgknn.store import catalog
-from pgknn.store.server import Connection
+from pgknn.features.info import DatasetInfo
+from pgknn.store.catalog import table_of
+from pgknn.store.changes import Changes, read_changes
+from pgknn.store.server import READ_ONLY, Connection
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,50 +27,52 @@ Tasks = SimpleQueue[tuple[Future[Any], Any] | None]  # an item, and where its re
 AHEAD = 3  # items for each connection that may be read before their turn
 
 
-def shared(
+def read_all(
     connection: Connection,
-    dataset: str,
+    info: DatasetInfo,
     read: Callable[[Connection, T], R],
     items: Sequence[T],
     sources: Sequence[Source],
 ) -> Generator[R, None, None]:
     """`read` of each item, in order, as the REPEATABLE READ transaction on `connection` sees the dataset.
 
-    Each of `sources` gives a twin. None is waited for until it has joined: a server or pooler may have no
-    connection to spare until this read has ended.
+    Each of `sources` gives a further connection. None is waited for until it has joined: a server or
+    pooler may have no connection to spare until this read has ended.
     """
     tasks: Tasks = SimpleQueue()
-    twins: list[_Twin] = []
+    readers: list[_Reader] = []
     waiting: deque[Future[R]] = deque()
     remaining = iter(items)
     try:
         if sources:
-            seen = catalog.changes(connection, dataset, None)
-            twins.extend(
-                _Twin(source, lambda twin: _join(twin, dataset, seen), read, tasks) for source in sources
+            seen = read_changes(connection, info.name, None)
+            readers.extend(
+                _Reader(source, lambda other: join(other, info, seen), read, tasks) for source in sources
             )
         for _ in items:
-            for item in islice(remaining, AHEAD * (1 + len(twins)) - len(waiting)):
+            for item in islice(remaining, AHEAD * (1 + len(readers)) - len(waiting)):
                 waiting.append(Future())
                 tasks.put((waiting[-1], item))
             with suppress(Empty):
                 while not waiting[0].done() and (task := tasks.get_nowait()):
                     task[0].set_result(read(connection, task[1]))
-            waiting[0].result()  # while it is still listed, so that Ctrl-C abandons its twin
+            waiting[0].result()  # while it is still listed, so that Ctrl-C abandons its reader
             yield waiting.popleft().result()
     finally:
-        ending = [twin for twin in twins if twin.dismiss(at_once=bool(waiting))]
-        for _ in twins:
+        ending = [reader for reader in readers if reader.dismiss(at_once=bool(waiting))]
+        for _ in readers:
             tasks.put(None)
-    for twin in ending:  # so that its connection is back in the pool for the next call
-        twin.join()
+    for reader in ending:  # so that its connection is back in the pool for the next call
+        reader.join()
 
 
-class _Twin(Thread):
+class _Reader(Thread):
+    """Takes items off the queue and reads them on a connection of its own."""
+
     def __init__(
         self, source: Source, join: Callable[[Connection], bool], read: Callable[..., Any], tasks: Tasks
     ) -> None:
-        super().__init__(name="pgknn-twin", daemon=True)
+        super().__init__(name="pgknn-reader", daemon=True)
         self._source, self._try_joining, self._read, self._tasks = source, join, read, tasks
         self._guard = Lock()  # a connection that has been given back must not be abandoned
         self._connection: Connection | None = None
@@ -102,13 +106,12 @@ class _Twin(Thread):
                         connection.close()
 
 
-def _join(twin: Connection, dataset: str, seen: catalog.Changes) -> bool:
-    """Begin a transaction, and tell whether it finds the dataset as it was `seen`."""
-    twin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
+def join(connection: Connection, info: DatasetInfo, seen: Changes) -> bool:
+    """Begin a transaction, and tell whether it finds the dataset as the first connection has `seen` it."""
+    connection.execute(f"BEGIN {READ_ONLY}; SET LOCAL jit = off")
     # Waiting would mean queueing behind a writer that itself waits for the first connection.
-    twin.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(catalog.table_of(dataset)))
-    now = catalog.changes(twin, dataset, seen.moment)
-    if now.secured:  # its policies may read any table. A standby's snapshots hide some commits.
-        is_primary = twin.info.parameter_status("in_hot_standby") == "off"
-        return is_primary and (now.version, now.moment) == (seen.version, seen.moment)
-    return now.are_none_since(seen.version)
+    connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(table_of(info)))
+    now = read_changes(connection, info.name, seen)
+    if now.row_security:  # policies may read any table. A standby's snapshots hide some commits.
+        return now == seen and connection.info.parameter_status("in_hot_standby") == "off"
+    return now.are_none_since(seen)

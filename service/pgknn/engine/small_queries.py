@@ -1,4 +1,4 @@
-"""Queries that need no reading go straight to `Points`: for a few rows, Arrow costs more than the search."""
+"""Clean arrays and a few clean rows straight to `Points`: the full reader costs more than their search."""
 
 import math
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.engine.codebook import Codebook
+from pgknn.features.codebook import Codebook
+from pgknn.features.encoders import CategoryEncoder
 from pgknn.features.layout import Layout
-from pgknn.features.schema import MAX_MAGNITUDE, NA_WORDS, Column
+from pgknn.features.schema import MAX_MAGNITUDE
 from pgknn.search.points import Points
 from pgknn.tables.memory import few_records
 from pgknn.tables.vectors import damaged
@@ -19,32 +20,36 @@ NUMBERS = {int, float, np.int64, np.float64, type(None)}
 CATEGORIES = {"text": str, "integer": int, "boolean": bool}
 
 
-def plain_points(layout: Layout, codebook: Codebook, rows: Any) -> Points | None:
+def encode_directly(layout: Layout, codebook: Codebook, rows: Any) -> Points | None:
     """`rows` as points, gaps unfilled; None unless the full reader has nothing to convert, refuse or say."""
     if type(rows) is np.ndarray:
         return _from_array(layout, rows[None] if rows.ndim == 1 else rows)
-    if not layout.width or not (layout.is_plain or layout.is_lone_vector):
+    if not layout.width or not (layout.takes_scalars or layout.is_lone_vector):
         return None
     records = few_records(rows, layout.axes.keys(), max(1, FEW_CELLS // layout.width))
     if not records:
         return None
-    if layout.is_plain:
+    if layout.takes_scalars:
         return _from_scalars(layout, codebook, records)
     (vector,) = layout.vectors
     cells = [record[vector.name] for record in records]
-    return _from_array(layout, np.array(cells)) if all(_is_vector(cell, vector) for cell in cells) else None
+    return (
+        _from_array(layout, np.array(cells))
+        if all(_is_vector(cell, vector.width) for cell in cells)
+        else None
+    )
 
 
-def _is_vector(cell: Any, column: Column) -> bool:
+def _is_vector(cell: Any, dims: int) -> bool:
     if type(cell) is list:
-        return len(cell) == column.dims and set(map(type, cell)) == {float}
-    return type(cell) is np.ndarray and cell.shape == (column.dims,)
+        return len(cell) == dims and set(map(type, cell)) == {float}
+    return type(cell) is np.ndarray and cell.shape == (dims,)
 
 
 def _from_scalars(layout: Layout, codebook: Codebook, records: list[dict[str, Any]]) -> Points | None:
-    numbers = [record[column.name] for record in records for column in layout.numbers]
+    numbers = [record[encoder.name] for record in records for encoder in layout.numbers]
     codes = [
-        _code(codebook, column, record[column.name]) for record in records for column in layout.categories
+        _code(codebook, encoder, record[encoder.name]) for record in records for encoder in layout.categories
     ]
     if None in codes or not NUMBERS.issuperset(map(type, numbers)):
         return None
@@ -58,13 +63,11 @@ def _from_scalars(layout: Layout, codebook: Codebook, records: list[dict[str, An
     )
 
 
-def _code(codebook: Codebook, column: Column, value: object) -> int | None:
-    if "na_is_missing" in column.traits and type(value) is str and value in NA_WORDS:
-        value = None
-    if type(value) is CATEGORIES.get(column.type):  # to a dict, True and 1 are one key
-        return codebook.known(column.name, value)
+def _code(codebook: Codebook, encoder: CategoryEncoder, value: object) -> int | None:
+    if type(value) is CATEGORIES.get(encoder.column.type):  # to a dict, True and 1 are one key
+        return codebook.code(encoder.name, encoder.category(value))
     is_missing = value is None or (type(value) is float and math.isnan(value))
-    return codebook.known(column.name, None) if is_missing else None
+    return codebook.code(encoder.name, None) if is_missing else None
 
 
 def _from_array(layout: Layout, matrix: NDArray[Any]) -> Points | None:
@@ -76,6 +79,6 @@ def _from_array(layout: Layout, matrix: NDArray[Any]) -> Points | None:
     no_codes = np.empty((rows, 0), np.int32)
     if layout.is_lone_vector and largest <= LARGEST_FLOAT32 and not damaged(matrix):
         return Points(np.empty((rows, 0)), np.ascontiguousarray(matrix, np.float32), no_codes)
-    if layout.is_plain and largest <= MAX_MAGNITUDE:
+    if layout.takes_scalars and largest <= MAX_MAGNITUDE:
         return Points(np.ascontiguousarray(matrix, np.float64), np.empty((rows, 0), np.float32), no_codes)
     return None

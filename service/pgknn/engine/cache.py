@@ -1,0 +1,123 @@
+"""What one client keeps of one dataset between calls, and how that catches up with Postgres."""
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pgknn.engine.cached_rows import CachedRows
+from pgknn.engine.counts import RowCounts, count_rows, id_bytes
+from pgknn.engine.filter_cache import FilterCache
+from pgknn.engine.spellings import Spellings
+from pgknn.features.info import DatasetInfo
+from pgknn.store import catalog, rows
+from pgknn.store.changes import Changes, read_changes
+from pgknn.store.server import Connection, Server
+
+T = TypeVar("T")
+
+
+class Memo:
+    """The latest value of each name, beside the key that it was computed for."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, tuple[object, Any]] = {}
+
+    def get(self, name: str, key: object) -> Any:
+        """None unless it was last computed for this key."""
+        kept = self._values.get(name)
+        return kept[1] if kept and kept[0] == key else None
+
+    def compute(self, name: str, key: object, function: Callable[[], T]) -> T:
+        kept: tuple[object, T] | None = self._values.get(name)
+        if kept is None or kept[0] != key:
+            kept = self._values[name] = (key, function())
+        return kept[1]
+
+
+@dataclass
+class CachedVersion:
+    """A dataset between two writes. Threads share it: parts are filled in on need, but never change."""
+
+    info: DatasetInfo
+    checked: Changes  # the latest reply that showed it to be current
+    counts: RowCounts | None = None
+    rows: CachedRows | None = None
+    least_size: tuple[int, int] = (0, 0)  # in rows and id bytes: spares counting what is too large to load
+    filtered: FilterCache = field(default_factory=FilterCache)
+    memo: Memo = field(default_factory=Memo)  # such as the feature space and calibration scores
+
+
+class DatasetCache:
+    """The latest version of a dataset that this client has seen."""
+
+    def __init__(self, server: Server, name: str) -> None:
+        self.server = server
+        self.name = name
+        self.version: CachedVersion | None = None
+        self.spellings = Spellings()
+        self.sessions = 0  # opened so far
+        self._locks: dict[int, threading.RLock] = {}
+
+    def catch_up(self, connection: Connection) -> CachedVersion:
+        """The version that a REPEATABLE READ transaction sees. This must be its first query."""
+        with self._lock():
+            old = self.version  # read before the transaction takes its snapshot, so never ahead of it
+            changes = read_changes(connection, self.name, old.checked if old else None)
+            if old and changes.are_none_since(old.checked):
+                old.checked = changes
+                return old
+            self.version = self._next_version(connection, old, changes)
+            return self.version
+
+    def counts(self, connection: Connection, version: CachedVersion) -> RowCounts:
+        if version.counts is None:
+            version.counts = count_rows(connection, version.info)
+            version.least_size = version.counts.rows, version.counts.id_bytes
+        return version.counts
+
+    def load_rows(self, connection: Connection, version: CachedVersion) -> CachedRows:
+        with self._lock():  # or every thread would load its own copy
+            if version.rows is None:
+                version.rows = CachedRows.load(connection, version.info, self.counts(connection, version))
+            return version.rows
+
+    def evict_rows(self, version: CachedVersion) -> CachedVersion:
+        """`version` without its rows. Calls under way keep them until they end."""
+        if version.rows is not None and self.version is version:
+            self.version = version = replace(version, rows=None, filtered=FilterCache(), memo=Memo())
+        return version
+
+    def clear(self) -> None:
+        self.version = None
+
+    def _next_version(
+        self, connection: Connection, old: CachedVersion | None, changes: Changes
+    ) -> CachedVersion:
+        """It takes over the old version's rows, with the logged writes applied, wherever it can."""
+        if old is None or not changes.follow(old.checked):
+            return CachedVersion(catalog.describe(connection, self.name), changes)
+        is_revised = changes.revision != old.checked.revision
+        info = catalog.describe(connection, self.name) if is_revised else old.info
+        new, ids = CachedVersion(info, changes), changes.ids or []
+        if info.schema != old.info.schema:
+            return new
+        if not is_revised:
+            new.least_size = old.least_size[0] - len(ids), old.least_size[1] - id_bytes(ids)
+        if not ids:
+            new.counts, new.rows = old.counts, old.rows
+        elif old.rows:
+            old.filtered.clear()  # before folding the tail in takes their room
+            written = rows.with_ids(connection, info, info.searched_columns, sorted(set(ids)))
+            new.rows = old.rows.patched(info, np.array(ids, dtype=old.rows.tail.rows.ids.dtype), written)
+            new.counts = new.rows.counts if new.rows else None
+        if new.rows and not new.rows.fits(info):
+            new.rows = None
+        return new
+
+    def _lock(self) -> threading.RLock:
+        # One for each process: a forked child must not wait for a thread that it does not have.
+        return self._locks.setdefault(os.getpid(), threading.RLock())

@@ -1,0 +1,120 @@
+"""The choice of search path: rows in memory, rows streamed through memory, or Postgres."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from pgknn.engine.loading import encode_rows
+from pgknn.engine.paths import ArrayPath, PostgresPath, SearchPath
+from pgknn.engine.searcher import Searcher, require_target
+from pgknn.engine.segment import Segment
+from pgknn.engine.session import Session
+from pgknn.features.codebook import Codebook
+from pgknn.features.space import space_key
+from pgknn.store import indexes, rows
+
+IN_POSTGRES = ("scan", "hnsw")
+FEW_QUERIES = 2
+"""For so few, a scan in Postgres is quicker than fetching the rows."""
+
+STREAMED_BYTES = 256 << 20
+ROWS_A_COPY = 100  # what an empty copy for a filter weighs
+
+
+def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
+    """A searcher on the cheapest path for so many queries; with `voting`, among rows that have a target."""
+    if voting:
+        require_target(session.info)
+    path = _choose(session, queries)
+    session.options.expect(queries)
+    return Searcher(
+        session.info,
+        session.settings,
+        path,
+        voting,
+        session.usable_rows(voting=voting),
+        session.where is not None,
+        session.class_weights() if voting else None,
+        lambda: session.counts,
+    )
+
+
+def in_postgres(session: Session, where: dict[str, Any] | None, *, exact: bool) -> PostgresPath:
+    info, progress = session.info_for_call(), session.options.advance
+    return PostgresPath(session.cache.server, session.connection, info, where, exact, progress)
+
+
+def uses_index(session: Session) -> bool:
+    """Whether `algorithm="auto"` answers from the pgvector index, and so not exactly."""
+    if session.fits_in_memory() or space_key(session.settings) != space_key(session.info.settings):
+        return False
+    status = indexes.status(session.connection, session.info.name)
+    return bool(status and status["ready"])
+
+
+def _choose(session: Session, queries: int) -> SearchPath:
+    algorithm, where = session.settings.algorithm, session.where
+    if algorithm in IN_POSTGRES:
+        return in_postgres(session, where, exact=algorithm == "scan" or _lacks_index(session))
+    few = algorithm == "auto" and queries <= FEW_QUERIES
+    if session.fits_in_memory():
+        is_first_call = session.cache.sessions == 1  # and maybe the only one, as on the command line
+        return in_postgres(session, where, exact=True) if few and is_first_call else _in_memory(session)
+    if "memory_limit" not in session.options.settings:
+        session.evict_rows()
+    if algorithm == "auto" and uses_index(session):
+        return in_postgres(session, where, exact=False)
+    return in_postgres(session, where, exact=True) if few or session.row_security else _streamed(session)
+
+
+def _lacks_index(session: Session) -> bool:
+    """Whether `algorithm="hnsw"` has to scan. A warning says why."""
+    reason = indexes.why_unusable(session.connection, session.info_for_call())
+    if reason:
+        reason = "Row-level security rules an index out." if session.row_security else reason
+        session.warn_once(f"Dataset {session.info.name!r} was scanned, though algorithm is 'hnsw'. {reason}")
+    return reason is not None
+
+
+def _in_memory(session: Session) -> ArrayPath:
+    cached = session.load_rows()
+    segments = cached.segments if session.where is None else _filtered(session, session.where)
+    return cached.path(segments, session.space(), session.settings, session.options.advance)
+
+
+def _filtered(session: Session, where: dict[str, Any]) -> list[Segment]:
+    """The cached rows that match. Postgres says which, and the latest are kept as far as the budget goes."""
+    kept = session.version.filtered
+    if (segments := kept.get(where)) is None:
+        budget = session.budget()
+        ids = rows.ids(session.connection, session.info, session.matching, among=budget.rows)
+        copy = len(ids) <= budget.filtered_rows
+        size = ROWS_A_COPY + (len(ids) if copy else budget.mask_rows)
+        kept.shrink_to(budget.filtered_rows - size)
+        segments = session.load_rows().only(ids, copy=copy)
+        kept.add(where, segments, size)
+    return segments
+
+
+def _streamed(session: Session) -> ArrayPath:
+    info, counts, settings, codebook = session.info, session.counts, session.settings, Codebook()
+    # The segment before is still held, and so are the tables that this one is made from.
+    room = min(STREAMED_BYTES, settings.memory_limit) / 3
+    most_rows = counts.rows * room / max(session.budget().needed, 1)
+
+    def segment(tables: list[pa.Table]) -> Segment:
+        encoded = encode_rows(info, pa.concat_tables(tables), codebook, counts.classes)
+        return Segment(encoded.by_id(), counts.classes is not None)
+
+    def segments() -> Iterator[Segment]:
+        waiting: list[pa.Table] = []
+        for table in session.batches(info.searched_columns):
+            if sum(map(len, waiting)) > most_rows:
+                yield segment(waiting)
+                waiting = []
+            waiting.append(table)
+        yield segment(waiting)
+
+    progress = session.options.advance
+    return ArrayPath(segments, counts.rows, codebook, counts.classes, session.space(), settings, progress)

@@ -1,0 +1,198 @@
+"""Search, then vote: every prediction and neighbour list of a dataset comes from here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pgknn.engine.counts import RowCounts
+from pgknn.engine.paths import ArrayPath, Queries, SearchPath
+from pgknn.errors import InputError, warn
+from pgknn.features.arrays import as_labels
+from pgknn.features.info import DatasetInfo
+from pgknn.features.settings import Settings, number
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, bounds
+from pgknn.predict.scores import MANY_CLASSES
+from pgknn.predict.voting import REGRESSION, Votes, vote
+from pgknn.search.points import Floats
+from pgknn.search.results import Voters
+from pgknn.tables.long_table import in_blocks, runs
+
+
+@dataclass(frozen=True)
+class ClassWeights:
+    classes: pa.Array
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class BlockVotes:
+    """The votes on one block of queries, with the rows that cast them."""
+
+    queries: slice
+    voters: Voters
+    classes: pa.Array | None  # what the class numbers here stand for; Postgres tells only of those it met
+    votes: Votes
+
+    def predictions(self) -> NDArray[Any]:
+        """Labels or values; None or NaN where no row voted."""
+        answers = self.votes.answers[0]
+        if self.classes is None:
+            return np.asarray(answers)
+        labels, unanswered = as_labels(self.classes), np.isnan(answers)
+        if unanswered.any():
+            labels, answers = np.append(labels.astype(object), [None]), np.where(unanswered, -1, answers)
+        return np.asarray(labels[answers.astype(np.int64)])
+
+    def renumbered(self, classes: pa.Array | None) -> Votes:
+        """The votes with class numbers that stand for `classes`, which include those of every voter."""
+        if classes is None or self.classes is None or classes.equals(self.classes):
+            return self.votes
+        numbers = pc.index_in(self.classes, value_set=classes).fill_null(-1).to_numpy().astype(np.int64)
+        answers, sparse = self.votes.answers, self.votes.sparse
+        answers = np.append(numbers, np.nan)[np.where(np.isnan(answers), -1, answers).astype(np.int64)]
+        return Votes(answers, sparse and replace(sparse, classes=len(classes), labels=numbers[sparse.labels]))
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """A search path with one call's settings. Get one from `routing.searcher_for`.
+
+    `leave_out` has an id for each query, of a row that may not be its neighbour.
+    """
+
+    info: DatasetInfo
+    settings: Settings
+    path: SearchPath
+    voting: bool  # only rows with a target are neighbours
+    usable_rows: int  # how many those are, filter aside; or any number past k
+    is_filtered: bool
+    class_weights: ClassWeights | None  # None if all classes weigh the same
+    counts: Callable[[], RowCounts]  # may take a scan, so it is called only on need
+
+    def k(self, *, leaving_out: bool = False) -> int:
+        """The call's k, checked against the dataset's size."""
+        return self.settings.k_among(max(self.usable_rows - leaving_out, 0), self.info.name)
+
+    def predict(self, queries: Queries) -> NDArray[Any]:
+        return np.concatenate([block.predictions() for block in self.vote(queries)])
+
+    def predict_proba(self, queries: Queries) -> Floats:
+        """Each class's share of the vote, as (queries, classes)."""
+        classes = require_classes(self.info, self.counts())
+        shares = np.empty((len(queries), len(classes)))
+        for block in self.vote(queries, shares=True):
+            shares[block.queries] = block.renumbered(classes).shares[0]
+        return shares
+
+    def vote(
+        self,
+        queries: Queries,
+        ks: Sequence[int] | None = None,
+        *,
+        shares: bool = False,
+        leave_out: pa.Array | None = None,
+        search_k: int = 0,
+    ) -> Iterator[BlockVotes]:
+        """Vote on the queries a block at a time, for the call's k or for each of the ascending `ks`.
+
+        A larger `search_k` puts that many rows in each block's `voters`, though no more than k vote.
+        """
+        ks = ks or [self.k(leaving_out=leave_out is not None)]
+        for block, voters, classes in self._voters(queries, max(ks[-1], search_k), leave_out):
+            if len(queries) and not len(voters.distances) and not self.is_filtered:
+                warn([f"Dataset {self.info.name!r} has no row that could vote, so every answer is null."])
+            votes = vote(voters, ks, self.settings, self.weights_of(classes), shares=shares)
+            yield BlockVotes(block, voters, classes, votes)
+
+    def weights_of(self, classes: pa.Array | None) -> Floats:
+        """The class weights as `vote` takes them."""
+        if classes is None:
+            return REGRESSION
+        if (every := self.class_weights) is None:
+            return np.ones(len(classes))
+        if classes is every.classes:
+            return every.weights
+        return np.asarray(every.weights[pc.index_in(classes, value_set=every.classes).to_numpy()])
+
+    def nearest(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> NeighborLists:
+        """Each query's k nearest rows, all in one block."""
+        return self.path.nearest(queries, k, leave_out, voting=self.voting)
+
+    def neighbors(self, queries: Queries, leave_out: pa.Array | None = None) -> tuple[Floats, NDArray[Any]]:
+        """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
+        width = k = self.k(leaving_out=leave_out is not None)
+        distances = ids = np.empty((0, 0))
+        for block in runs(queries, NEIGHBORS_AT_ONCE // k):
+            lists = self.nearest(queries[block], k, None if leave_out is None else leave_out[block])
+            width = int(lists.sizes.min(initial=width))
+            found = _as_matrices(lists, width)
+            if len(lists.sizes) == len(queries):
+                return found
+            if block.start == 0:
+                distances, ids = (np.empty((len(queries), width), array.dtype) for array in found)
+            distances[block, :width], ids[block, :width] = found
+        return distances[:, :width], ids[:, :width]
+
+    def neighbors_within(self, queries: Queries, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
+        """For each query, the distances and ids of all rows no farther than `radius`."""
+        radius = number("radius", radius, least=0)
+        return [
+            (lists.distances[start:stop], lists.ids[start:stop])
+            for lists in (self.path.within(block, radius) for block in in_blocks(queries))
+            for start, stop in zip(*bounds(lists.sizes), strict=True)
+        ]
+
+    def _voters(
+        self, queries: Queries, k: int, leave_out: pa.Array | None
+    ) -> Iterator[tuple[slice, Voters, pa.Array | None]]:
+        """A tie can give a query a voter of each class. So with many, blocks start small and then grow."""
+        classes = len(self.path.classes or ()) if isinstance(self.path, ArrayPath) else 0
+        size = max(NEIGHBORS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
+        for run in runs(queries, NEIGHBORS_AT_ONCE // k):
+            start = run.start
+            while True:
+                block = slice(start, min(start + size, run.stop))
+                voters, met = self.path.voters(
+                    queries[block], k, None if leave_out is None else leave_out[block]
+                )
+                yield block, voters, met
+                if (start := block.stop) == run.stop:
+                    break
+                room = size * NEIGHBORS_AT_ONCE // (4 * len(voters.distances) + 1)
+                size = max(min(8 * size, room), 1)
+
+
+def require_target(info: DatasetInfo) -> str:
+    """The target's name. Raises if there is none to predict."""
+    if info.deferred_options is not None:
+        raise InputError(f"Dataset {info.name!r} has no rows yet. Add some with upsert.")
+    if info.schema.target is None:
+        raise InputError(
+            f"Dataset {info.name!r} has no target and only lists neighbours. Create it with target=."
+        )
+    return info.schema.target
+
+
+def require_classes(info: DatasetInfo, counts: RowCounts) -> pa.Array:
+    """The sorted labels. Raises unless the task is classification."""
+    require_target(info)
+    if counts.classes is None:
+        raise InputError(
+            f"Dataset {info.name!r} is a regression and has no classes. "
+            "If its targets are labels, create it with task='classification'."
+        )
+    return counts.classes
+
+
+def _as_matrices(lists: NeighborLists, width: int) -> tuple[Floats, NDArray[Any]]:
+    """The first `width` distances and ids of each list."""
+    if len(lists.ids) == len(lists.sizes) * width:
+        shape = (len(lists.sizes), width)
+        return lists.distances.reshape(shape), lists.ids.reshape(shape)
+    entries = bounds(lists.sizes)[0][:, None] + np.arange(width)
+    return lists.distances[entries], lists.ids[entries]

@@ -1,0 +1,214 @@
+"""One call on one version of a dataset, in a read-only transaction of its own."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from pgknn.engine.budget import Budget, memory_needed
+from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
+from pgknn.engine.cached_rows import CachedRows
+from pgknn.engine.counts import RowCounts, count_classes
+from pgknn.engine.learning import learn_feature_weights
+from pgknn.engine.searcher import ClassWeights, require_classes, require_target
+from pgknn.errors import warn
+from pgknn.features.arrays import as_labels
+from pgknn.features.info import DatasetInfo
+from pgknn.features.scaling import Statistics
+from pgknn.features.schema import Column, Schema
+from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
+from pgknn.features.space import Space, axis_weights, fit_space, space_key
+from pgknn.predict.voting import weigh_classes
+from pgknn.search.points import Integers
+from pgknn.store import catalog, locks, predicates, rows
+from pgknn.store.predicates import Predicate
+from pgknn.store.server import Connection
+
+
+def _ignore(queries: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    """What a caller gives beside the queries."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # that differ from the stored ones
+    where: dict[str, Any] | None = None
+    expect: Callable[[float], None] = _ignore  # is told of queries to come, for a progress bar
+    advance: Callable[[float], None] = _ignore  # is told of queries done
+
+
+@contextmanager
+def open_session(cache: DatasetCache, options: CallOptions | None = None) -> Iterator["Session"]:
+    """Begin a transaction, bring the cache up to date with it, and resolve the call's settings."""
+    options = options or CallOptions()
+    cache.sessions += 1
+    with locks.reading(cache.server, cache.name) as connection, ExitStack() as reads:
+        version = cache.catch_up(connection)
+        settings = _resolve_settings(connection, version, options)
+        session = Session(cache, version, connection, options, settings, reads)
+        del version  # so that evicting its rows frees them
+        yield session
+
+
+def _resolve_settings(connection: Connection, version: CachedVersion, options: CallOptions) -> Settings:
+    """Check the call's class weights against the stored labels, and learn feature weights if it asks."""
+    info, memo = version.info, version.memo
+    settings = info.settings.changed(options.settings)
+    resolved: dict[str, Any] = {}
+    if "class_weight" in options.settings and (given := settings.class_weight) is not None:
+        resolved["class_weight"] = memo.compute(
+            "checked class_weight", given, lambda: catalog.checked_class_weight(connection, info, given)
+        )
+    if settings.feature_weights == LEARNED:
+        resolved["feature_weights"] = memo.compute(
+            "learned weights", space_key(settings), lambda: learn_feature_weights(connection, info, settings)
+        )
+    return replace(settings, **resolved) if resolved else settings
+
+
+@dataclass
+class Session:
+    """Get one from `open_session`. What it reads or computes is kept in the cache until the next write."""
+
+    cache: DatasetCache
+    version: CachedVersion
+    connection: Connection
+    options: CallOptions
+    settings: Settings  # the stored ones, with the call's changes
+    _reads: ExitStack  # closes unfinished reads, which an error's traceback would keep open
+    _warned: set[str] = field(default_factory=set)
+
+    @property
+    def info(self) -> DatasetInfo:
+        return self.version.info
+
+    @property
+    def schema(self) -> Schema:
+        return self.version.info.schema
+
+    @property
+    def where(self) -> dict[str, Any] | None:
+        return self.options.where
+
+    @property
+    def memo(self) -> Memo:
+        return self.version.memo
+
+    @property
+    def row_security(self) -> bool:
+        """Whether row-level security restricts this role. Nothing is then kept between calls."""
+        return self.version.checked.row_security
+
+    @property
+    def counts(self) -> RowCounts:
+        return self.cache.counts(self.connection, self.version)
+
+    @cached_property
+    def matching(self) -> Predicate:
+        """The rows that match the call's filter."""
+        return predicates.matching(self.connection, self.info, self.where)
+
+    @property
+    def voting(self) -> Predicate:
+        """Those of them that have a target."""
+        return predicates.has_target(self.info, self.matching)
+
+    def batches(self, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        """Read the rows that match the call's filter."""
+        batches = rows.batches(self.connection, self.info, columns, self.matching)
+        return self._reads.enter_context(closing(batches))
+
+    def usable_rows(self, *, voting: bool) -> int:
+        """How many rows could be neighbours, filter aside. A count that is not at hand stops just past k."""
+        if counts := self.version.counts:
+            return counts.labelled if voting else counts.rows
+        among = predicates.has_target(self.info) if voting else predicates.EVERY_ROW
+        return rows.count(self.connection, self.info, among, most=(self.settings.k or DEFAULT_K) + 1)
+
+    def classes(self) -> pa.Array:
+        """The sorted labels. Raises unless the task is classification."""
+        return require_classes(self.info, self.counts)
+
+    def matching_classes(self) -> tuple[pa.Array, Integers]:
+        """The classes of the rows that match the call's filter, and how many of those rows each has."""
+        classes = self.classes()
+        if self.where is None:
+            return classes, self.counts.by_class
+
+        def count() -> tuple[pa.Array, Integers]:
+            return count_classes(self.connection, self.info, require_target(self.info), self.matching)[1:]
+
+        return self.memo.compute("matching classes", json.dumps(self.where), count)
+
+    def class_weights(self) -> ClassWeights | None:
+        """None if all classes weigh the same."""
+        if self.settings.class_weight is None or (classes := self.counts.classes) is None:
+            return None
+
+        def weigh() -> ClassWeights:
+            weights = weigh_classes(self.settings, as_labels(classes), self.counts.by_class)
+            return ClassWeights(classes, weights)
+
+        return self.memo.compute("class weights", self._requested.class_weight, weigh)
+
+    def space(self) -> Space:
+        return self.memo.compute(
+            "space",
+            space_key(self._requested),
+            lambda: fit_space(self.info.layout, self._statistics(), self.settings),
+        )
+
+    def info_for_call(self) -> DatasetInfo:
+        """The dataset with this call's settings and statistics, for a search in Postgres."""
+        axis_weights(self.info.layout, self.settings)  # refuses bad ones, as a search in memory would
+        return replace(self.info, settings=self.settings, statistics=self._statistics())
+
+    def budget(self) -> Budget:
+        return Budget.of(self.info, self.counts, self.settings.memory_limit)
+
+    def fits_in_memory(self) -> bool:
+        def fits(rows: int, id_bytes: int) -> bool:
+            return memory_needed(self.info, rows, id_bytes) <= self.settings.memory_limit
+
+        if self.row_security or not fits(*self.version.least_size):
+            return False
+        return fits(self.counts.rows, self.counts.id_bytes)
+
+    def load_rows(self) -> CachedRows:
+        return self.version.rows or self.cache.load_rows(self.connection, self.version)
+
+    def evict_rows(self) -> None:
+        self.version = self.cache.evict_rows(self.version)
+
+    def warn_once(self, note: str) -> None:
+        if note not in self._warned:
+            self._warned.add(note)
+            warn([note])
+
+    @cached_property
+    def _requested(self) -> Settings:
+        """The settings before they were resolved, which is how the fast path looks results up."""
+        return self.info.settings.changed(self.options.settings)
+
+    def _statistics(self) -> Statistics:
+        """Those stored, and any more that this call's scaling needs."""
+        stored, layout, scaling = self.info.statistics, self.info.layout, self.settings.scaling
+        needed = layout.needed_statistics(scaling)
+        if all(set(names) <= set(stored.get(feature, ())) for feature, names in needed.items()):
+            return stored
+
+        def summarise() -> Statistics:
+            if self.fits_in_memory() and self.budget().is_ample:
+                every_row = self.load_rows().all()
+                found = layout.summarise((every_row.labelled() or every_row).points, scaling)
+            else:
+                found = catalog.summarise(self.connection, self.info, scaling)
+            return stored | {name: summary | stored.get(name, {}) for name, summary in found.items()}
+
+        return self.memo.compute("statistics", scaling, summarise)

@@ -1,0 +1,54 @@
+"""What the catalog knows of a dataset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pgknn.features.layout import Layout
+from pgknn.features.scaling import Statistics
+from pgknn.features.schema import Column, Schema
+from pgknn.features.settings import Settings
+
+
+class Relation(NamedTuple):
+    """A table's name in Postgres."""
+
+    schema: str
+    name: str
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    """One revision of a dataset. `dataclasses.replace` gives it as a call with other settings sees it."""
+
+    uuid: str  # a dataset that replaces this one under its name has another
+    relation: Relation
+    schema: Schema
+    settings: Settings
+    statistics: Statistics
+    fit_id: int  # rises with each refit
+    fitted_rows: int  # those that the statistics were taken from
+    source: str | None  # the query that the rows were copied from
+    notes: tuple[str, ...]  # on what was inferred about the columns
+    requested_features: tuple[str, ...]  # as given in features=
+    excluded: tuple[str, ...]  # as given in exclude=
+    weights_were_learned: bool
+    enum_labels: Any  # if the target is an enum, its labels when this revision was read
+    deferred_options: Mapping[str, Any] | None  # those of `create`, until first rows tell the columns' types
+    document: Mapping[str, Any] = field(repr=False)  # the JSON behind all this, for `store` to send back
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.schema.feature_columns)
+
+    @cached_property
+    def searched_columns(self) -> list[Column]:
+        """The id, the features and the target."""
+        schema = self.schema
+        names = [schema.id, *schema.features, *([schema.target] if schema.target else [])]
+        return [schema.by_name[name] for name in dict.fromkeys(names)]
