@@ -38,7 +38,7 @@ class DataWarning(UserWarning):
 
 
 def warn(notes: Iterable[str]) -> None:
-    """Raise each note as a warning, from the line of the user's own code that led to it."""
+    """Issue each note as a `DataWarning`, from the line of the user's own code that led to it."""
     for note in notes:
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pgknn.", "contextlib")):

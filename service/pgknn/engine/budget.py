@@ -15,7 +15,7 @@ MOST_PATCHED = 20_000
 SMALL_SHARE = 1 / 32
 """There is always room to copy this share of the rows twice: for a filter, and for those with a target."""
 
-AMPLE = 6
+COPIES = 6
 """The rows, copies for filters, their labelled rows, and a fold of the tail need this many times as much."""
 
 
@@ -48,7 +48,7 @@ class Budget:
     @property
     def is_ample(self) -> bool:
         """Whether all the rows may be copied."""
-        return AMPLE * self.needed <= self.limit
+        return COPIES * self.needed <= self.limit
 
     @property
     def filtered_rows(self) -> float:

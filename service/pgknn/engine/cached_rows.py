@@ -45,7 +45,7 @@ class CachedRows:
         has_classes = counts.classes is not None
         fills, share = fill_values(info.layout, info.statistics), _budget(info, counts).labelled_share
         main = Segment(_packed(rows, counts, fills), has_classes, share)
-        return cls(codebook, counts, main, Segment(rows.blank(0), has_classes), fills)
+        return cls(codebook, counts, main, Segment(rows.empty_like(0), has_classes), fills)
 
     def fits(self, info: DatasetInfo) -> bool:
         """Whether they stay within the limit under `info`. Other fills would take a copy of the numbers."""

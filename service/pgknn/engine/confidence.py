@@ -35,7 +35,7 @@ Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
 SAMPLED_ROWS = 5_000
 ROW_SECURITY_ROWS = 1_000  # nothing is kept under row-level security, so every call pays for them
 MOST_CONFIDENCE = 0.9999
-MISSES = 10  # a sample grows until about so many of its rows fall outside the cutoff
+EXPECTED_MISSES = 10  # a sample grows until about so many of its rows fall outside the cutoff
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _calibrate(
             f"confidence is a share above 0 and up to {MOST_CONFIDENCE}, such as 0.9, not {confidence!r}."
         )
     needed = conformal.rows_needed(confidence)
-    most = max(ROW_SECURITY_ROWS if session.row_security else SAMPLED_ROWS, MISSES * needed)
+    most = max(ROW_SECURITY_ROWS if session.row_security else SAMPLED_ROWS, EXPECTED_MISSES * needed)
     rows, calibration = measure_sample(
         session, "conformal", most, lambda sample: (len(sample.ids), measure(sample))
     )

@@ -17,22 +17,23 @@ from pgknn.tables.json_values import is_missing
 
 
 def plain_filter(where: Any) -> dict[str, Any] | None:
+    """`where` with every value as JSON holds it."""
     if where is None:
         return None
     if not isinstance(where, Mapping):
         raise InputError(
             f"where maps columns to values, such as {{'year': 2007}}; a {type(where).__name__} does not."
         )
-    return {str(column): _plain(str(column), condition) for column, condition in where.items()}
+    return {str(column): _json_value(str(column), condition) for column, condition in where.items()}
 
 
 def negated(where: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The values that a plain filter gives for `!=`, by column."""
+    """The values that a filter in JSON form gives for `!=`, by column."""
     given = {name: each["!="] for name, each in where.items() if isinstance(each, dict) and "!=" in each}
     return {name: each if isinstance(each, list) else [each] for name, each in given.items()}
 
 
-def _plain(column: str, value: Any) -> Any:
+def _json_value(column: str, value: Any) -> Any:
     """Other objects are refused: compared as they print, they would differ from every row."""
     if is_missing(value):
         return None
@@ -40,18 +41,18 @@ def _plain(column: str, value: Any) -> Any:
         return _seconds(value / np.timedelta64(1, "s"))
     if isinstance(value, np.datetime64) and not np.isnat(value):
         # Marked, since only the column tells if it is ambiguous: pandas hands out a zoned time as one in UTC.
-        moment = value.astype("M8[us]")
-        return f"{_plain(column, moment.item()) if moment == value else value} (datetime64)"
+        microseconds = value.astype("M8[us]")
+        return f"{_json_value(column, microseconds.item()) if microseconds == value else value} (datetime64)"
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return _plain(column, value.astype(f"{value.dtype.kind}8[us]").item())
+        return _json_value(column, value.astype(f"{value.dtype.kind}8[us]").item())
     if (pandas := if_imported("pandas")) and isinstance(value, pandas.Interval):
         return interval_text(pa.array(pandas.IntervalIndex([value])))[0].as_py()
     if (polars := if_imported("polars")) and isinstance(value, polars.Series) and value.dtype.is_temporal():
-        return _plain(column, value.to_arrow())  # its own items drop nanoseconds
+        return _json_value(column, value.to_arrow())  # its own items drop nanoseconds
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-        return _plain(column, value.item() if isinstance(value, np.generic) else value[()])
+        return _json_value(column, value.item() if isinstance(value, np.generic) else value[()])
     if isinstance(value, pa.Scalar | Enum):
-        return _plain(column, value.value if isinstance(value, Enum) else value.as_py())
+        return _json_value(column, value.value if isinstance(value, Enum) else value.as_py())
     if isinstance(value, Decimal) and str(value).lstrip("-").isdecimal():
         return int(value)
     # As a JSON number, a large float would pass for the whole number that it only comes near.
@@ -64,9 +65,9 @@ def _plain(column: str, value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):
-        return {str(operator): _plain(column, each) for operator, each in value.items()}
+        return {str(operator): _json_value(column, each) for operator, each in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, bytes) and not hasattr(value, "columns"):
-        return [_plain(column, each) for each in value]
+        return [_json_value(column, each) for each in value]
     raise InputError(
         f"The filter on column {column!r} holds an object of type {type(value).__name__}. "
         "Give a value, a list or series of values, or bounds such as {'>=': 3}."

@@ -29,7 +29,7 @@ def load_rows(
     whole, filled = None, 0
     for table in rows.batches(connection, info, info.searched_columns):
         batch = encode_rows(info, table, codebook, counts.classes)
-        whole = batch.blank(counts.rows) if whole is None else whole
+        whole = batch.empty_like(counts.rows) if whole is None else whole
         for into, values in zip(whole.arrays(), batch.arrays(), strict=True):
             into[filled : filled + len(batch)] = values
         filled += len(batch)

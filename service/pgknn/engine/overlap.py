@@ -51,8 +51,8 @@ def count_equal(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> i
     return len(np.unique(queries[(voters.distances[entries] == 0) & (labels == truth[queries])]))
 
 
-def notes(session: Session, equal: int, asked: int) -> list[str]:
-    """A note if, of the rows `asked` and not left out, suspiciously many equal a stored row."""
+def notes(session: Session, equal: int, queries: int) -> list[str]:
+    """A note if, of the rows `queries` and not left out, suspiciously many equal a stored row."""
 
     def count_duplicates(sample: Sample) -> tuple[int, int]:
         return int(np.count_nonzero(nearest_distances(session, sample, voting=True) == 0)), len(sample.ids)
@@ -61,7 +61,7 @@ def notes(session: Session, equal: int, asked: int) -> list[str]:
         return []
     duplicated, sampled = measure_sample(session, "duplicates", SAMPLED_ROWS, count_duplicates)
     usual = (duplicated + 0.5) / (sampled + 1)
-    if equal / asked <= usual + DEVIATIONS * math.sqrt(usual * (1 - usual) * (1 / asked + 1 / sampled)):
+    if equal / queries <= usual + DEVIATIONS * math.sqrt(usual * (1 - usual) * (1 / queries + 1 / sampled)):
         return []
     return [
         f"{equal:,} of the rows equal stored rows of dataset {session.info.name!r} and were not left out of "

@@ -1,4 +1,4 @@
-"""Stored rows as arrays."""
+"""Stored rows as arrays of ids, points and targets."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,41 +21,41 @@ class EncodedRows:
     _ids: NDArray[Any] | range
     _points: Points
     targets: NDArray[Any]  # class numbers or values, NaN where there is none; float64 unless `packed`
-    _gaps: NDArray[np.bool_] | None = None  # the missing numbers, if `packed` has filled them
+    _missing: NDArray[np.bool_] | None = None  # the missing numbers, if `packed` has filled them
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "EncodedRows":
         if isinstance(rows, slice):
-            gaps = None if self._gaps is None else self._gaps[rows]
-            return EncodedRows(self._ids[rows], self._points[rows], self.targets[rows], gaps)
+            missing = None if self._missing is None else self._missing[rows]
+            return EncodedRows(self._ids[rows], self._points[rows], self.targets[rows], missing)
         positions = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         points = Points(*(block.take(positions, axis=0) for block in vars(self._points).values()))
-        gaps = None if self._gaps is None else self._gaps.take(positions, axis=0)
-        return EncodedRows(self.ids_at(positions), points, self.targets.take(positions), gaps)
+        missing = None if self._missing is None else self._missing.take(positions, axis=0)
+        return EncodedRows(self.ids_at(positions), points, self.targets.take(positions), missing)
 
     @property
     def points(self) -> Points:
         """A missing number is NaN."""
-        if self._gaps is None:
+        if self._missing is None:
             return self._points
-        return replace(self._points, numbers=np.where(self._gaps, np.nan, self._points.numbers))
+        return replace(self._points, numbers=np.where(self._missing, np.nan, self._points.numbers))
 
     def filled(self, space: Space) -> Points:
         """The points with nothing missing. They are no copy if they were packed with the same fills."""
-        if self._gaps is None:
+        if self._missing is None:
             return space.fill(self._points)
         if not self.fills_differ(space.fills):
             return self._points
-        return replace(self._points, numbers=np.where(self._gaps, space.fills, self._points.numbers))
+        return replace(self._points, numbers=np.where(self._missing, space.fills, self._points.numbers))
 
     def fills_differ(self, fills: Floats) -> bool:
-        """Whether `packed` has filled some gap with another number."""
-        if self._gaps is None or not len(self):
+        """Whether `packed` has filled some missing value with another number."""
+        if self._missing is None or not len(self):
             return False
-        first = self._gaps.argmax(axis=0), np.arange(len(fills))  # a column's gaps all hold the same
-        return bool((self._points.numbers[first] != fills)[self._gaps[first]].any())
+        first = self._missing.argmax(axis=0), np.arange(len(fills))  # a column has one fill value
+        return bool((self._points.numbers[first] != fills)[self._missing[first]].any())
 
     @property
     def ids(self) -> NDArray[Any]:
@@ -72,6 +72,7 @@ class EncodedRows:
         return _widened(self._ids.take(positions))
 
     def labelled(self) -> "EncodedRows":
+        """The rows that have a target."""
         missing = np.isnan(self.targets)
         return self[~missing] if missing.any() else self
 
@@ -87,7 +88,7 @@ class EncodedRows:
         return np.where(self.ids_at(places) == ids, places, -1)
 
     def packed(self, classes: int | None, fills: Floats) -> "EncodedRows":
-        """Rows that were just read, in less memory and ready to search. Their arrays are reused."""
+        """In less memory and ready to search: narrow ids and classes, and missing numbers filled in place."""
         ids, points, targets = self._ids, self.points, self.targets
         if len(self) and isinstance(ids, np.ndarray) and not ids.dtype.hasobject:
             first, last = int(ids[0]), int(ids[-1])
@@ -95,15 +96,15 @@ class EncodedRows:
                 ids = range(first, last + 1) if last - first < len(self) else ids.astype(np.int32)
         if classes is not None and not np.isnan(targets).any():
             targets = targets.astype(np.min_scalar_type(classes))
-        gaps = np.isnan(points.numbers)
-        np.copyto(points.numbers, fills, where=gaps)
-        return EncodedRows(ids, points, targets, gaps if gaps.any() else None)
+        missing = np.isnan(points.numbers)
+        np.copyto(points.numbers, fills, where=missing)
+        return EncodedRows(ids, points, targets, missing if missing.any() else None)
 
     def unpacked(self) -> "EncodedRows":
         return EncodedRows(self.ids, self.points, self.targets.astype(np.float64, copy=False))
 
     def by_id(self) -> "EncodedRows":
-        """Put rows that were just read in order. Their arrays are reused, so that none is held twice."""
+        """Sorted by id. That is done in place, so that no array is held twice."""
         ids = self.ids
         if (ids[:-1] < ids[1:]).all():
             return self
@@ -119,8 +120,8 @@ class EncodedRows:
         ids, targets, *blocks = map(np.concatenate, zip(self.arrays(), other.arrays(), strict=True))
         return EncodedRows(ids, Points(*blocks), targets).by_id()
 
-    def blank(self, rows: int) -> "EncodedRows":
-        """Room for `rows` rows of this shape."""
+    def empty_like(self, rows: int) -> "EncodedRows":
+        """Uninitialised arrays for `rows` rows of this shape."""
         ids, targets, *blocks = (
             np.empty((rows, *array.shape[1:]), array.dtype) for array in self[:0].arrays()
         )

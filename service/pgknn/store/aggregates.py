@@ -1,4 +1,4 @@
-"""Rows as one joined value for each column: row by row is far slower."""
+"""Reading rows a column at a time, each as one `string_agg` of binary values: row by row is far slower."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ SEND = {
     "timestamptz": "timestamptz_send({}::timestamptz)",
     "vector": "knn._vector_bytes({})",
 }
-MARKS = r"string_agg(CASE WHEN {} IS NULL THEN E'\\x00'::bytea ELSE E'\\x01' END, '')"
+NULL_MARKS = r"string_agg(CASE WHEN {} IS NULL THEN E'\\x00'::bytea ELSE E'\\x01' END, '')"
 
 
 class UnmarkedNullsError(Exception):
@@ -34,9 +34,11 @@ class UnmarkedNullsError(Exception):
 
 def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Composable:
     """The count of rows; for each `marked` column, a byte a row that says if it has a value; the values."""
-    marks = (sql.SQL(MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
+    marks = (sql.SQL(NULL_MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
     values = (
-        sql.SQL(f"string_agg({_send(each)}, {{}}::bytea)").format(sql.Identifier(each.stored), _between(each))
+        sql.SQL(f"string_agg({_send(each)}, {{}}::bytea)").format(
+            sql.Identifier(each.stored), _separator(each)
+        )
         for each in columns
     )
     # An array, because a select list takes fewer entries than two for each column.
@@ -86,5 +88,5 @@ def _send(column: Column) -> str:
     return "textsend(knn._as_json({})::text)" if column.is_nested else "textsend(knn._as_text({}))"
 
 
-def _between(column: Column) -> bytes:
+def _separator(column: Column) -> bytes:
     return b"\0" if column.type == "text" else b""

@@ -20,8 +20,8 @@ from pgknn.tables.types import MAX_CELL_BYTES
 BATCH_BYTES = 2 << 20
 COLUMNS_A_BATCH = 128  # more make it larger, since planning its query takes longer
 PIECES = 16  # to a batch: for a larger value Postgres maps fresh memory, which triples its work
-BATCHES_ALONE = 8  # no more than these are read before a second connection would be of use
-MOST_SURPRISES = 3  # batches read again for an unmarked null, before every column is marked
+LEAST_PARALLEL_BATCHES = 8  # with no more, a second connection would come too late to help
+MOST_REREADS = 3  # batches read again for an unmarked null, before every column is marked
 IDS_AT_ONCE = 2_000
 LONGEST_ID = {"integer": 8, "text": 2_700}  # in bytes; a primary key takes no more
 LONGEST_VALUE = 10**9  # that Postgres sends
@@ -29,7 +29,7 @@ RUN_BYTES = 32 << 20  # of rows that are joined into one reply; Postgres refuses
 LONG_ROW = 8_000  # bytes of text, beyond which pages tell too little: they may hold it compressed 250 times
 
 # Values are equal as they arrive here, whatever the column's own type says. Adding 0 turns -0 into 0.
-AS_COMPARED = {"text": '{0}::text COLLATE "C"', "float": "{0}::float8 + 0"}
+GROUPING_VALUE = {"text": '{0}::text COLLATE "C"', "float": "{0}::float8 + 0"}
 
 # The planner takes a range of pages for a share of the table, and would compile each batch's query.
 SIZES = """
@@ -71,11 +71,11 @@ def batches(
     size = BATCH_BYTES * math.ceil(len(columns) / COLUMNS_A_BATCH)
     pages, end = max(1, size // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)
-    gappy: set[Column] = set()  # most columns have no null, and marking them costs half as much as sending
-    surprises = itertools.count(1)
+    nullable: set[Column] = set()  # most columns have no null, and marking them costs half as much as sending
+    rereads = itertools.count(1)
 
     def read(connection: Connection, first: int) -> pa.Table:
-        marked = gappy.copy()
+        marked = nullable.copy()
         query = sql.SQL(BATCH).format(
             first=first,
             last=min(first + starts.step, end) - 1,
@@ -87,10 +87,10 @@ def batches(
         try:
             return aggregates.fetch(connection, query, columns, marked)
         except aggregates.UnmarkedNullsError as error:
-            gappy.update(columns if next(surprises) >= MOST_SURPRISES else error.columns)
+            nullable.update(columns if next(rereads) >= MOST_REREADS else error.columns)
             return read(connection, first)
 
-    sources = [lambda: closing(connection.another())] * (len(starts) > BATCHES_ALONE)
+    sources = [lambda: closing(connection.another())] * (len(starts) > LEAST_PARALLEL_BATCHES)
     return parallel.read_all(connection, info, read, starts, sources)
 
 
@@ -142,7 +142,7 @@ def with_ids(
 
 
 def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int) -> pa.ChunkedArray:
-    """Those of the rows that match, `among` so many. As one query, it may use an index or several cores."""
+    """The ids of the rows that match, in a table of `among` rows. As one query, it may use an index."""
     key = info.schema.id_column
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
         aggregates.select_list([key], ()), table_of(info), where
@@ -161,12 +161,13 @@ def sample(connection: Connection, info: DatasetInfo, columns: Sequence[Column],
 def count(
     connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW, most: int | None = None
 ) -> int:
+    """The rows that match. Counting stops at `most`."""
     query = sql.SQL("SELECT count(*) FROM (SELECT FROM {} WHERE {} LIMIT {}) AS found")
     return int(connection.execute(query.format(table_of(info), where, most)).fetchall()[0][0])
 
 
 def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequence[str | None]) -> bool:
-    """Whether a column holds each of these few texts. Each look stops at the first row that does."""
+    """Whether a column holds each of these few texts. Each search stops at the first row that does."""
     query = sql.SQL(
         'SELECT bool_and(EXISTS (SELECT FROM {} WHERE {}::text COLLATE "C" IS NOT DISTINCT FROM _knn_value)) '
         "FROM unnest({}::text[]) AS _knn_value"
@@ -190,7 +191,7 @@ def count_by(
     connection: Connection, info: DatasetInfo, column: Column, where: Predicate = EVERY_ROW
 ) -> tuple[pa.Array, list[int]]:
     """The distinct values of a column, null included, and how many rows have each."""
-    value = AS_COMPARED.get(column.type, "{0}")
+    value = GROUPING_VALUE.get(column.type, "{0}")
     groups = sql.SQL(
         f"(SELECT {value} AS {{0}}, count(*) AS _knn_rows FROM {{1}} WHERE {{2}} GROUP BY 1) AS groups"
     )

@@ -21,7 +21,7 @@ from pgknn.store.connection import SilenceError
 T = TypeVar("T")
 
 # A silent server must become an error within seconds; libpq would wait for minutes.
-PATIENCE = {
+DEFAULT_OPTIONS = {
     "connect_timeout": 4,
     "keepalives_idle": 4,
     "keepalives_interval": 1,
@@ -70,7 +70,7 @@ class Server:
     """
 
     def __init__(self, url: str, start: Callable[[], object] | None = None) -> None:
-        self._options = {**PATIENCE, **parse_url(url)}
+        self._options = {**DEFAULT_OPTIONS, **parse_url(url)}
         self._start = start
         self._open_pool()
 
@@ -112,6 +112,7 @@ class Server:
 
     @contextmanager
     def transaction(self, mode: str = READ_WRITE) -> Iterator[Connection]:
+        """Commits at the end of the block, and rolls back on an error."""
         with self.connection() as connection, self.transaction_on(connection, mode):
             yield connection
 
@@ -143,6 +144,7 @@ class Server:
             return work(connection)
 
     def translate(self, error: psycopg.Error) -> Error:
+        """The pgknn error for one of psycopg's, with Postgres's detail and hint in its message."""
         state, report = error.sqlstate or "", error.diag
         hint = ADVICE.get(state) or ADVICE.get(report.source_function or "") or report.message_hint
         parts = (report.message_primary or str(error), report.message_detail, hint)
@@ -156,7 +158,7 @@ class Server:
         creator: Callable[[], Any] = partial(_connect, self._options, self._start)
         self._pool = QueuePool(creator, max_overflow=-1, use_lifo=True, reset_on_return=None)
         self._process = os.getpid()
-        event.listen(self._pool, "checkout", _refuse_if_hung_up)
+        event.listen(self._pool, "checkout", _discard_if_closed)
         weakref.finalize(self, _close_if_ours, self._pool, self._process)
 
 
@@ -170,11 +172,11 @@ def _connect(options: dict[str, Any], start: Callable[[], object] | None) -> Con
     return Connection.open(options)
 
 
-def _refuse_if_hung_up(connection: Connection, *_: object) -> None:
+def _discard_if_closed(connection: Connection, *_: object) -> None:
     """An idle connection has something to read only when its server has gone. This saves a ping."""
-    watcher = select.poll()
-    watcher.register(connection.fileno(), select.POLLIN)
-    if watcher.poll(0):
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    if poller.poll(0):
         raise InvalidatePoolError
 
 
