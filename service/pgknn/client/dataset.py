@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgknn.client import job, tuning
+from pgknn.client import job
 from pgknn.client.neighbors import Neighbors
 from pgknn.client.options import Options, Where, call_options, names
 from pgknn.embedded.stack import Stack
@@ -24,7 +24,7 @@ from pgknn.engine.session import Session, open_session
 from pgknn.engine.stored_rows import look_up, stored_queries, stored_rows
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
-from pgknn.features.settings import DEFAULT_K, Settings, number
+from pgknn.features.settings import DEFAULT_K, Settings
 from pgknn.imports import importing, load_pandas
 from pgknn.report.description import Description
 from pgknn.report.evaluation import Evaluation
@@ -234,12 +234,12 @@ class Dataset:
 
         >>> penguins.tune(k=range(1, 51), weights=["uniform", "distance"]).wait().apply()
         """
-        return tuning.submit(self._server, self._stack, self.name, **options)
+        load_pandas()
+        return job.submit(self._server, self._stack, self.name, "tune", options)
 
     def create_index(self, recall: float = 0.99) -> job.Job:
         """Queue the building of a pgvector HNSW index, which is used if its measured recall reaches this."""
-        id = self._write(partial(indexes.request, recall=number("recall", recall, least=0)))
-        return job.Job(self._server, id, self._stack)
+        return job.submit(self._server, self._stack, self.name, "index", {"recall": recall})
 
     def drop_index(self) -> None:
         """Drop the index and cancel its jobs. None is queued again until you ask for one."""
@@ -247,9 +247,7 @@ class Dataset:
 
     def audit(self, min_score: float | None = None, limit: int | None = None) -> job.Job:
         """Queue a search for suspect labels, conflicting duplicates and outliers. It changes no row."""
-        from pgknn.jobs.audit import check
-
-        request = vars(check({"min_score": min_score, "limit": limit}))
+        request = {"min_score": min_score, "limit": limit}
         return job.submit(self._server, self._stack, self.name, "audit", request)
 
     def _look_up(self, ids: NDArray[Any]) -> pa.Table:

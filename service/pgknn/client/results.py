@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from pgknn.report import audit, index
 from pgknn.report.document import Block, Viewable
-from pgknn.store import jobs
-from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from pgknn.jobs.audit import Audit
+    from pgknn.jobs.index import IndexStatus
 
 FINDING = ["id", "kind", "score", "suggested", "target"]
 
@@ -18,9 +19,10 @@ FINDING = ["id", "kind", "score", "suggested", "target"]
 class AuditResult(Viewable):
     """Rows that deserve a second look. `found` counts each kind, even past the job's limit."""
 
-    def __init__(self, server: Server, state: JobState) -> None:
-        self._result, self._findings = state.result or {}, jobs.findings(server, state.id)
-        self.dataset = state.dataset
+    def __init__(self, server: Server, stored: "Audit") -> None:
+        self._result = {name: getattr(stored, name) for name in ("rows", "task", "found", "notes")}
+        self._findings = [vars(each) for each in stored.findings]
+        self.dataset = stored.dataset
         self.rows, self.found, self.notes = (self._result[name] for name in ("rows", "found", "notes"))
 
     @cached_property
@@ -42,8 +44,8 @@ class AuditResult(Viewable):
 class IndexResult(Viewable):
     """The columns of `knn.indexes` as attributes: ready, recall, ef_search, changed, speed_up, reason…"""
 
-    def __init__(self, server: Server, state: JobState) -> None:
-        vars(self).update(state.result or {}, dataset=state.dataset)
+    def __init__(self, server: Server, stored: "IndexStatus") -> None:
+        vars(self).update(vars(stored))
 
     if TYPE_CHECKING:
 

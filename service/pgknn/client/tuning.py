@@ -4,18 +4,11 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pgknn.client import job
-from pgknn.embedded.stack import Stack
-from pgknn.engine.counts import count_rows
-from pgknn.imports import load_pandas
-from pgknn.jobs.tune_request import check_against_rows, check_request
-from pgknn.predict.scores import Scoring
+from pgknn.jobs import queue
 from pgknn.report import tuning as view
 from pgknn.report.document import Block, Viewable
-from pgknn.store import catalog, jobs
-from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
-from pgknn.tuning.trials import Trial, Tuning
+from pgknn.tuning.trials import Tuning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,40 +18,11 @@ if TYPE_CHECKING:
 MARKS = ("score", "std", "train_score")
 
 
-def submit(server: Server, stack: Stack | None, dataset: str, **options: Any) -> job.Job:
-    """Queue a tuning job, unless it is plain already that it would fail."""
-    load_pandas()
-    with server.connection() as connection:
-        info = catalog.describe(connection, dataset)
-        request = check_request(info, options)
-        check_against_rows(connection, info, request, count_rows(connection, info).labelled)
-    given = {name: value for name, value in options.items() if value is not None}
-    return job.submit(server, stack, dataset, "tune", given | request.axes)
-
-
 class TuneResult(Viewable):
     """Every candidate's scores, and the one chosen. The dataset is unchanged until `apply`."""
 
-    def __init__(self, server: Server, state: JobState) -> None:
-        self._server, found = server, state.result or {}
-        self._trials = jobs.trials(server, state.id)
-        trials = tuple(
-            Trial(each["settings"], *(_number(each[mark]) for mark in MARKS)) for each in self._trials
-        )
-        self.tuning = Tuning(
-            dataset=state.dataset,
-            job=state.id,
-            scoring=found["scoring"],
-            higher_is_better=Scoring(found["scoring"]).higher_is_better,
-            validation=found["validation"],
-            rows=found["rows"],
-            trials=trials,
-            chosen=trials[found["chosen"]],
-            best={name: found["best"][name] for name in trials[0].settings},
-            baseline=_number(found["baseline"]),
-            skipped=tuple(found["skipped"]),
-            notes=tuple(found["notes"]),
-        )
+    def __init__(self, server: Server, tuning: Tuning) -> None:
+        self._server, self.tuning = server, tuning
         self.best, self.best_score = dict(self.tuning.best), self.tuning.chosen.score
         self.scoring, self.baseline = self.tuning.scoring, self.tuning.baseline
         self.skipped, self.notes = list(self.tuning.skipped), list(self.tuning.notes)
@@ -80,11 +44,11 @@ class TuneResult(Viewable):
 
     def apply(self) -> dict[str, Any]:
         """Give the dataset the best settings, all at once and for every client. Returns them."""
-        return jobs.apply(self._server, self.tuning.job)
+        return queue.apply(self._server, self.tuning.job)
 
     def restore(self) -> dict[str, Any]:
         """Give the dataset back the settings that `apply` replaced. Returns them."""
-        return jobs.restore(self._server, self.tuning.job)
+        return queue.restore(self._server, self.tuning.job)
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, with None for a score that is undefined."""
@@ -93,9 +57,12 @@ class TuneResult(Viewable):
             name: getattr(self, name)
             for name in ("scoring", "best", "best_score", "baseline", "skipped", "notes")
         }
-        trials = [each["settings"] | {mark: each[mark] for mark in MARKS} for each in self._trials]
+        trials = [
+            each.settings | {mark: _finite(getattr(each, mark)) for mark in MARKS}
+            for each in self.tuning.trials
+        ]
         return {**about, **found, "trials": trials}
 
 
-def _number(stored: float | None) -> float:
-    return math.nan if stored is None else float(stored)
+def _finite(score: float) -> float | None:
+    return None if math.isnan(score) else score

@@ -1,6 +1,7 @@
 """The audit job: freeze the rows, inspect them in parts, and rank what is doubtful."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import date
 from numbers import Integral, Real
@@ -20,6 +21,9 @@ from pgknn.predict.voting import REGRESSION, weigh_classes
 from pgknn.search.census import first_twins
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
+from pgknn.store import jobs
+from pgknn.store.jobs import JobState
+from pgknn.store.server import Server
 
 MOST_FINDINGS = 500_000
 LEAST_ROWS_A_PART = 5_000
@@ -33,7 +37,35 @@ class Options:
     limit: int = 50_000  # findings of each kind
 
 
-def check(request: dict[str, Any]) -> Options:
+@dataclass(frozen=True)
+class Finding:
+    id: Any
+    kind: str  # suspect_label, conflicting_duplicate or outlier
+    score: float
+    suggested: Any  # the target that the row's neighbours suggest, if any
+    target: Any
+
+
+@dataclass(frozen=True)
+class Audit:
+    dataset: str
+    rows: int
+    task: str
+    found: dict[str, int]  # findings by kind, counted past the job's limit
+    notes: list[str]
+    findings: list[Finding]  # highest score first
+
+
+def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
+    return jobs.submit(server, dataset, "audit", vars(check(options)))
+
+
+def result(server: Server, job: JobState) -> Audit:
+    findings = [Finding(**each) for each in jobs.findings(server, job.id)]
+    return Audit(job.dataset, findings=findings, **job.result or {})
+
+
+def check(request: Mapping[str, Any]) -> Options:
     names = [field.name for field in fields(Options)]
     for name in request.keys() - names:
         raise unknown("audit option", name, names)

@@ -1,8 +1,11 @@
 """The index job: build an HNSW index, measure it against exact search, and decide whether it is used."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any
 
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.recall import measure, queries_needed
@@ -14,12 +17,44 @@ from pgknn.features.settings import number
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.store import catalog, index_build, indexes, rows
 from pgknn.store.index_key import Key, design_key
+from pgknn.store.jobs import JobState
 from pgknn.store.migrate import vector_schema
-from pgknn.store.server import Connection
+from pgknn.store.server import Connection, Server
 
 DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
 MOST_STARTS = 5
+
+
+@dataclass(frozen=True)
+class IndexStatus:
+    """A row of `knn.indexes`, as it was when the job ended."""
+
+    dataset: str
+    status: str
+    ready: bool
+    recall: float | None
+    target: float | None
+    ef_search: int | None
+    changed: float | None  # the share of predictions that differ from exact ones
+    speed_up: float | None
+    reason: str | None  # why it is not ready
+    k: int | None
+    queries: int | None
+    rows: int | None
+    index: str | None
+    bytes: int | None
+
+
+def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
+    recall = number("recall", options.get("recall", DEFAULT_RECALL), least=0)
+    return server.write(lambda connection: indexes.request(connection, dataset, recall))
+
+
+def result(server: Server, job: JobState) -> IndexStatus:
+    stored: dict[str, Any] = dict.fromkeys(field.name for field in fields(IndexStatus))
+    stored.update(job.result or {}, dataset=job.dataset)
+    return IndexStatus(**stored)
 
 
 def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:

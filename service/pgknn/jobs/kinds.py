@@ -1,7 +1,7 @@
 """What a kind of job is given and what it gives back. A kind is a module with `advance` and `run`."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, cast
@@ -10,6 +10,7 @@ from pgknn.errors import Error, JobError, unknown
 from pgknn.jobs import payloads
 from pgknn.jobs.hold import Hold
 from pgknn.store import parts
+from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
 
 Spec = dict[str, Any]  # JSON values
@@ -82,11 +83,17 @@ class Assignment:
 
 
 class Kind(Protocol):
+    def submit(self, server: Server, dataset: str, options: Mapping[str, Any]) -> int:
+        """In the client: check the options, queue the job and return its id."""
+
     def advance(self, job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
         """Plan the next round or end the job. `done` holds every earlier round, in planning order."""
 
     def run(self, job: Assignment, spec: Spec) -> Payload:
         """Do one part. It may be run again after a fault."""
+
+    def result(self, server: Server, job: JobState) -> object:
+        """In the client: read what the finished job stored, as a dataclass."""
 
 
 def find(name: str) -> Kind:

@@ -1,18 +1,62 @@
 """The tuning job, in rounds: learn weights, score every fold, widen k if need be, and choose."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
+from pgknn.engine.counts import count_rows
 from pgknn.features.settings import LEARNED
 from pgknn.jobs import tune_parts, tune_plan, tune_scores
 from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
 from pgknn.jobs.tune_outcome import conclude
 from pgknn.jobs.tune_plan import Plan
+from pgknn.jobs.tune_request import check_against_rows, check_request
+from pgknn.predict.scores import Scoring
+from pgknn.store import catalog, jobs
+from pgknn.store.jobs import JobState
+from pgknn.store.server import Server
 from pgknn.tuning import selection
 from pgknn.tuning.selection import Candidate
+from pgknn.tuning.trials import Trial, Tuning
 
 NEAR_EDGE = 0.75  # a best k above this share of the largest tried may lie on a curve that is still improving
 
 Learned = dict[tuple[int, int | None], Any]  # weights by space and fold
+
+
+def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
+    with server.connection() as connection:
+        info = catalog.describe(connection, dataset)
+        request = check_request(info, options)
+        check_against_rows(connection, info, request, count_rows(connection, info).labelled)
+    given = {name: value for name, value in options.items() if value is not None}
+    return jobs.submit(server, dataset, "tune", given | request.axes)
+
+
+def result(server: Server, job: JobState) -> Tuning:
+    stored = job.result or {}
+    trials = tuple(
+        Trial(each["settings"], *(_nan_if_null(each[name]) for name in ("score", "std", "train_score")))
+        for each in jobs.trials(server, job.id)
+    )
+    return Tuning(
+        dataset=job.dataset,
+        job=job.id,
+        scoring=stored["scoring"],
+        higher_is_better=Scoring(stored["scoring"]).higher_is_better,
+        validation=stored["validation"],
+        rows=stored["rows"],
+        trials=trials,
+        chosen=trials[stored["chosen"]],
+        best={name: stored["best"][name] for name in trials[0].settings},  # jsonb loses their order
+        baseline=_nan_if_null(stored["baseline"]),
+        skipped=tuple(stored["skipped"]),
+        notes=tuple(stored["notes"]),
+    )
+
+
+def _nan_if_null(score: float | None) -> float:
+    return math.nan if score is None else float(score)
 
 
 def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:

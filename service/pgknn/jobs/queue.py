@@ -1,0 +1,34 @@
+"""The job queue as a client uses it. The rest of this package is for the processes that run jobs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pgknn.jobs import kinds
+from pgknn.jobs.runner import run_here
+from pgknn.jobs.waiting import Progress, wait
+from pgknn.store.jobs import JobState, apply, cancel, listing, restore, state
+from pgknn.store.server import Server
+
+__all__ = [
+    "JobState",
+    "Progress",
+    "apply",
+    "cancel",
+    "listing",
+    "restore",
+    "result",
+    "run_here",
+    "state",
+    "submit",
+    "wait",
+]
+
+
+def submit(server: Server, dataset: str, kind: str, options: Mapping[str, Any]) -> int:
+    """Queue a job and return its id. Options that would certainly fail it are refused at once."""
+    return kinds.find(kind).submit(server, dataset, options)
+
+
+def result(server: Server, job: JobState) -> object:
+    """What a finished job stored, in the type that its kind's `result` returns."""
+    return kinds.find(job.kind).result(server, job)
