@@ -62,7 +62,7 @@ def test_sql_holds_only_what_can_be_applied_again_and_revisions_no_cascade():
 def test_a_function_edited_in_place_is_applied_under_a_running_client(url, db, sql, later):
     ds = db.create("plants", plants(50), target="kind")
     before = answers(ds)
-    names = later / "sql/catalog/15_names.sql"
+    names = later / "sql/1_common/15_names.sql"
     names.write_text(names.read_text().replace("Choose from: ", "Pick from: "))
     assert "is now up to date" in run(url, later, "migrate")[0]
     assert sql.execute(HINT).fetchone() == ('Pick from: "y".',)

@@ -7,10 +7,6 @@ FROM knn._datasets d
 JOIN pg_class c ON c.oid = d.relation AND c.relname = d.name::name AND c.relnamespace = 'knn_data'::regnamespace;
 GRANT SELECT ON knn._job_datasets TO PUBLIC;
 
--- The session's role, which SECURITY DEFINER hides from current_user.
-CREATE OR REPLACE FUNCTION knn._session_role() RETURNS name LANGUAGE sql STABLE
-RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
-
 -- The unfinished jobs that this session may run: those of the datasets it owns.
 CREATE OR REPLACE VIEW knn._runnable_jobs AS
 SELECT j.id, j.runner, j.spent, d.owner

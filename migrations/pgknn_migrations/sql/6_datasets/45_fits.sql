@@ -3,10 +3,6 @@
 CREATE OR REPLACE FUNCTION knn._is_small(rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN rows < 1000;
 
--- Whether two values differ by more than rounding.
-CREATE OR REPLACE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN abs(one - other) * 1e14 > greatest(abs(one), abs(other));
-
 -- {feature: {axis: value}} for the axes that do not vary. The value is null where all is missing.
 CREATE OR REPLACE FUNCTION knn._constants(statistics jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN

@@ -30,3 +30,7 @@ FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset
 WHERE has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 
 GRANT SELECT ON knn._readable, knn._readable_log TO PUBLIC;
+
+-- The session's role, which SECURITY DEFINER hides from current_user.
+CREATE OR REPLACE FUNCTION knn._session_role() RETURNS name LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);

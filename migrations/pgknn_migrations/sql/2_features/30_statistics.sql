@@ -1,5 +1,9 @@
 -- The summary of the training rows, from which any scaling follows. It equals features/scaling.py.
 
+-- Whether two values differ by more than rounding.
+CREATE OR REPLACE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN abs(one - other) * 1e14 > greatest(abs(one), abs(other));
+
 -- The statistics to keep for each feature. A vector's are costly, so it has only those that the scaling reads.
 CREATE OR REPLACE FUNCTION knn._needs(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
