@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psycopg
@@ -12,9 +12,12 @@ import pytest
 
 import pgknn
 from pgknn.embedded.stack import Stack
+from pgknn.search import planner
 from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
 from tests.services import database, running_worker, skip_syncing
+from tests.sql_dataset import SqlDataset
+from tests.sql_session import Session
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -107,3 +110,35 @@ def shared_url(stack, template):
 def shared_db(shared_url):
     with closing(pgknn.connect(shared_url)) as db:
         yield db
+
+
+@pytest.fixture
+def sessions():
+    """Opens a session on a URL. A wait for a lock fails the test instead of hanging it.
+
+    A commit waits half of deadlock_timeout for its turn to refit, which by default a loaded machine can miss.
+    """
+    with ExitStack() as opened:
+
+        def open_session(url, role=None):
+            options = "-c lock_timeout=2min -c deadlock_timeout=2min" + (f" -c role={role}" if role else "")
+            return Session(opened.enter_context(psycopg.connect(url, autocommit=True, options=options)))
+
+        yield open_session
+
+
+@pytest.fixture
+def in_sql(sql):
+    """The dataset named "d", through the SQL functions."""
+    return SqlDataset(sql, "d")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Left alone, problems this small would be answered in plain numpy whatever the algorithm."""
+    monkeypatch.setattr(planner.gate, "allowance", 0)
+
+
+@pytest.fixture(params=["brute", "kd_tree", "ball_tree", "scan"])
+def algorithm(request, compiled):
+    return request.param

@@ -15,6 +15,7 @@ import psutil
 import psycopg
 
 ROOT = Path(__file__).parents[1]  # a process that starts here can import the tests
+PGKNN = [sys.executable, "-m", "pgknn"]
 
 
 def eventually(condition, seconds=120):
@@ -109,3 +110,45 @@ def stopped(*pids):
         for process in frozen:
             with suppress(psutil.NoSuchProcess):
                 process.resume()
+
+
+@contextmanager
+def client_process(url, command, **environment):
+    """A process of its own, with its output in pipes. It does not outlive the block."""
+    environment = {**os.environ, "PGKNN_DATABASE_URL": url, **environment}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment, cwd=ROOT, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def within(seconds, clock=time.monotonic):
+    began = clock()
+    yield
+    assert clock() - began < seconds
+
+
+def backends(sql, condition="true"):
+    """The pids that serve pgknn's clients in this database."""
+    query = (
+        "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgknn' AND datname = current_database()"
+    )
+    return [pid for (pid,) in sql.execute(f"{query} AND backend_type = 'client backend' AND {condition}")]
+
+
+@contextmanager
+def stopped_idle(sql, *pids):
+    """Freezes processes of Postgres at a moment when they wait for work, and so hold none of its latches."""
+    busy = """
+        SELECT FROM pg_stat_activity
+        WHERE pid = ANY(%s) AND coalesce(wait_event_type, '') NOT IN ('Client', 'Activity')
+    """
+    while True:
+        eventually(lambda: not sql.execute(busy, [list(pids)]).rowcount)
+        with stopped(*pids):
+            if not sql.execute(busy, [list(pids)]).rowcount:
+                yield
+                return

@@ -24,8 +24,7 @@ from pgknn.store import jobs
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
 from tests.jobs.setting import add_numbers, leftovers, scripted_worker, value
-from tests.operations.rig import client
-from tests.services import database, eventually, free_port, skip_syncing, stopped
+from tests.services import client_process, database, eventually, free_port, skip_syncing, stopped
 
 pytestmark = pytest.mark.faults
 
@@ -161,7 +160,7 @@ def test_a_worker_tries_redis_every_second_however_long_it_is_away(url):
             tries.append(int(time.monotonic()))
             return len({second for second in tries if second > tries[-1] - 5})
 
-        with client(url, [sys.executable, "-m", "pgknn_workers"], PGKNN_BROKER_URL=broker_url):
+        with client_process(url, [sys.executable, "-m", "pgknn_workers"], PGKNN_BROKER_URL=broker_url):
             eventually(lambda: seconds_with_a_try_of_the_last_five() >= 4)
 
 
@@ -239,7 +238,7 @@ def test_a_job_abandoned_by_a_killed_client_is_finished_by_a_worker(stack, url, 
         "import sys, tests.jobs.scripted; from pgknn.jobs.runner import run_here, Server;"
         f"run_here(Server(sys.argv[1]), {run.id})"
     )
-    with client(url, [sys.executable, "-c", script, url]):
+    with client_process(url, [sys.executable, "-c", script, url]):
         eventually(lambda: len(run.gate.starts()) == 2)
     value(run.server, "UPDATE knn._parts SET lease_until = now()")  # spares the wait for its lease to lapse
     with scripted_worker(url, stack.start_broker()):

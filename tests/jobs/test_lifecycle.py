@@ -10,8 +10,8 @@ from pgknn.jobs import payloads, waiting
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
 from pgknn.store.server import Server
+from tests.faults.deadlocks import impatient, lose_a_deadlock
 from tests.jobs.setting import SUMS, leftovers, value
-from tests.operations.rig import impatient, lose_a_deadlock
 
 
 def finished(server, dataset, **request):

@@ -5,7 +5,7 @@ import sys
 import psycopg
 
 import pgknn
-from tests.operations.rig import plants
+from tests.plants import plants
 
 url, owner, reader = sys.argv[1:]
 sql = psycopg.connect(url, autocommit=True)

@@ -16,8 +16,8 @@ import pgknn_migrations
 from pgknn.embedded.doctor import examine
 from pgknn.store.migrate import check, migrate
 from pgknn.store.server import Server
-from tests.operations.rig import PGKNN, QUERIES, answers, client, plants
-from tests.services import eventually
+from tests.plants import QUERIES, answers, plants
+from tests.services import PGKNN, client_process, eventually
 
 PACKAGE = Path(pgknn_migrations.__file__).parent
 NEXT_REVISION = f"""
@@ -36,7 +36,7 @@ def later(tmp_path):
 
 
 def run(url, package, *arguments):
-    with client(url, [*PGKNN, *arguments], PYTHONPATH=str(package.parent)) as process:
+    with client_process(url, [*PGKNN, *arguments], PYTHONPATH=str(package.parent)) as process:
         return "".join(process.communicate()), process.returncode
 
 

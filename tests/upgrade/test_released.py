@@ -14,7 +14,7 @@ import pytest
 import pgknn
 from pgknn.store.migrate import migrate, migration_sql
 from pgknn.store.server import Server
-from tests.operations.rig import QUERIES, plants, sql_answers
+from tests.plants import QUERIES, plants, sql_answers
 from tests.services import ROOT, database
 
 RELEASE = "5d91956"

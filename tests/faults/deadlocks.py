@@ -1,0 +1,33 @@
+"""Makes a call the victim of a deadlock."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from tests.services import eventually
+
+
+def impatient(url):
+    """A URL whose backends look for a deadlock soon after they begin to wait."""
+    return make_conninfo(url, options="-c deadlock_timeout=200ms")
+
+
+def lose_a_deadlock(url, sql, call, first, second, third):
+    """The result of `call`, which takes the three statements' locks in order, and is made to deadlock once.
+
+    It is held at the second until a rival has the third and waits for the first, so its own wait closes the
+    cycle however slow the machine is.
+    """
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
+    with ThreadPoolExecutor() as pool, psycopg.connect(url) as rival, psycopg.connect(url) as gate:
+        gate.execute(second)
+        rival.execute(f"SET deadlock_timeout = '10min'; {third}")
+        calling = pool.submit(call)
+        eventually(lambda: sql.execute(waiting).rowcount == 1)
+        rivalling = pool.submit(rival.execute, first)
+        eventually(lambda: sql.execute(waiting).rowcount == 2)
+        gate.rollback()
+        rivalling.result()
+        rival.commit()
+        return calling.result()
