@@ -7,7 +7,7 @@ import pytest
 
 from pgknn.errors import DataWarning, InputError
 from pgknn.store import catalog
-from pgknn.tables import spool
+from pgknn.tables.arrow import blocks
 
 ROWS = 90
 
@@ -22,7 +22,7 @@ def frame():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 12_000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 12_000)
 
 
 @pytest.fixture(params=["csv", "jsonl", "parquet"])
@@ -68,7 +68,7 @@ def test_queries_in_blocks_get_the_answers_of_their_frame(db, frame, file):
 
 
 def test_an_upsert_in_blocks_is_all_or_nothing_and_keeps_absent_keys(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
     dataset = db.create("d", {"id": [f"r{n}" for n in range(30)], "x": [0] * 30, "z": [5] * 30})
     changes = [{"id": f"r{n}", "x": n} for n in range(29)]
     path = tmp_path / "rows.jsonl"

@@ -9,7 +9,7 @@ import pytest
 from pgknn.engine.small_queries import encode_directly
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
-from pgknn.tables.rows import read_queries
+from pgknn.tables import read_queries
 from tests.tables.reading import schema_of
 
 STORED = {"size": [1.5, 2, 9], "town": ["Oslo", None, "1"], "code": [1, 5, 0], "ok": [True, False, None]}

@@ -8,10 +8,8 @@ import pytest
 
 from pgknn.errors import InputError
 from pgknn.features.schema import Schema
-from pgknn.tables import spool
-from pgknn.tables.long_table import LongTable
-from pgknn.tables.rows import read_queries, read_writes
-from pgknn.tables.training import read_training
+from pgknn.tables import read_queries, read_training, read_writes
+from pgknn.tables.arrow import blocks
 
 
 def opened(source):
@@ -24,21 +22,20 @@ def opened(source):
 def outcome(read, source, block_bytes):
     """All that a reading gives, in a form that can be compared."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spool, "BLOCK_BYTES", block_bytes)
+        patch.setattr(blocks, "BLOCK_BYTES", block_bytes)
         try:
             found = read(opened(source))
         except InputError as error:
             return str(error)
-    plain = {name: value[:] for name, value in vars(found).items() if isinstance(value, LongTable)}
     if hasattr(found, "retyped"):
-        plain["retyped"] = [(each.column, str(each.error)) for each in found.retyped]
-    return replace(found, **plain)
+        return replace(found, retyped=[(change.column, str(change.error)) for change in found.retyped])
+    return found
 
 
 def both_ways(read, source):
     if isinstance(source, str | bytes) or (isinstance(source, Path) and source.is_file()):
         size = source.stat().st_size if isinstance(source, Path) else len(source)
-        assert outcome(read, source, size // 7 + 1) == outcome(read, source, spool.BLOCK_BYTES)
+        assert outcome(read, source, size // 7 + 1) == outcome(read, source, blocks.BLOCK_BYTES)
     return read(opened(source))
 
 

@@ -13,10 +13,8 @@ import pytest
 from pyarrow import parquet
 
 from pgknn.errors import InputError
-from pgknn.tables import spool
-from pgknn.tables.long_table import LongTable
-from pgknn.tables.rows import read_writes
-from pgknn.tables.training import read_training
+from pgknn.tables import read_training, read_writes
+from pgknn.tables.arrow import blocks
 from tests.tables.reading import opened, outcome, query, schema_of, train, types, upsert, values
 
 WHOLE = 1 << 23
@@ -44,7 +42,7 @@ def as_npy(array):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +60,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_last_row_settles_how_the_first_is_read(usual, last, kind, first, pack, small_blocks):
     found = read(opened(pack(as_csv(usual, f"60,{last}").encode())))
-    assert isinstance(found.table, LongTable)
+    assert blocks.is_spilled(found.table["x"])
     assert (types(found)["x"], found.table[:1]["x"].to_pylist()) == (kind, [first])
 
 
@@ -190,7 +188,7 @@ def test_columns_of_numbers_stand_for_a_vector_in_blocks():
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "npy"])
 def test_a_wide_file_is_never_held_whole(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 1 << 17)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
     matrix = np.random.default_rng(0).random((40_000, 64), np.float32)
     texts = [row.tobytes().hex() for row in matrix]
     content = {

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pytest
 
 from pgknn.errors import InputError
-from pgknn.tables import export
-from pgknn.tables.training import read_training
+from pgknn.tables import read_training, write_csv, write_file
 from tests.tables.reading import train
 
 TEXTS = [
@@ -37,7 +36,7 @@ TYPED = pa.table(
 
 @pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.CSV.gz", "r.parquet", "r.jsonl", "r.jsonl.gz"])
 def test_export_then_create_gives_the_same_rows_and_types(name, tmp_path):
-    rows = export.write(TYPED.to_batches(2), TYPED.schema, tmp_path / name, target="=name, odd")
+    rows = write_file(TYPED.to_batches(2), TYPED.schema, tmp_path / name, target="=name, odd")
     assert rows == 3
     assert train(tmp_path / name, target="=name, odd").table == TYPED
 
@@ -50,14 +49,14 @@ def test_any_text_survives_csv(batch_rows, tmp_path):
     columns = {name: texts for name, texts in columns.items() if any(text is not None for text in texts)}
     table = pa.table({"id": range(4), **columns, "label": ["NA", "?", None, "word"]})
     for rows, target in [(table, "label"), *((table.select(["id", f"c{n}"]), f"c{n}") for n in range(3))]:
-        export.write(rows.to_batches(batch_rows), rows.schema, tmp_path / "r.csv", target=target)
+        write_file(rows.to_batches(batch_rows), rows.schema, tmp_path / "r.csv", target=target)
         assert read_training(tmp_path / "r.csv", name="d", target=target).table == rows
 
 
 def test_any_text_survives_json_lines_and_other_programs_read_the_same(tmp_path):
     texts = [text for text in TEXTS if text is not None] + ["-Infinity", "\n1\x0b", "\\u0031", "\x01"]
     table = pa.table({"id": [0, 1], **{f'c"{n}': [text, None] for n, text in enumerate(texts)}})
-    export.write([table], table.schema, tmp_path / "r.jsonl")
+    write_file([table], table.schema, tmp_path / "r.jsonl")
     assert list(map(json.loads, (tmp_path / "r.jsonl").read_bytes().splitlines())) == table.to_pylist()
     assert read_training(tmp_path / "r.jsonl", name="d").table == table
 
@@ -65,21 +64,21 @@ def test_any_text_survives_json_lines_and_other_programs_read_the_same(tmp_path)
 @pytest.mark.parametrize("name", ["r.csv", "r.jsonl"])
 def test_text_that_reads_as_amounts_with_a_unit_survives(name, tmp_path):
     table = pa.table({"id": range(12), "size": [f"{number} mm" for number in range(12)]})
-    export.write([table], table.schema, tmp_path / name)
+    write_file([table], table.schema, tmp_path / name)
     assert train(tmp_path / name).table == table
 
 
 def test_piped_csv_guards_formulas_and_nothing_else():
     table = pa.table({"=a": ["=1+1", "@x", "-2+3", "\t=x", "01", "-1", "+", "NA", "<=50K"]})
     stream = io.BytesIO()
-    export.write_csv([table], table.schema, stream)
+    write_csv([table], table.schema, stream)
     cells = [cell for (cell,) in csv.reader(io.StringIO(stream.getvalue().decode()))]
     assert cells == ["'=a", "'=1+1", "'@x", "'-2+3", "'\t=x", "01", "-1", "+", "NA", "<=50K"]
 
 
 def test_a_dash_is_csv_on_standard_output(capsysbinary):
     table = pa.table({"a": [1], "b": ["x"]})
-    export.write([table], table.schema, "-")
+    write_file([table], table.schema, "-")
     assert capsysbinary.readouterr().out == b"a,b\n1,x\n"
 
 
@@ -90,11 +89,11 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(tmp_path):
 
     (tmp_path / "r.csv").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        export.write(interrupted(), TYPED.schema, tmp_path / "r.csv")
+        write_file(interrupted(), TYPED.schema, tmp_path / "r.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(("name", "message"), [("r.txt", "End it in"), ("nowhere/r.csv", "Cannot write")])
 def test_a_bad_destination_is_refused(name, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        export.write([TYPED], TYPED.schema, tmp_path / name)
+        write_file([TYPED], TYPED.schema, tmp_path / name)

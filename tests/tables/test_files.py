@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 from pgknn.errors import InputError
-from pgknn.tables.training import read_training
+from pgknn.tables import read_training
 from tests.tables.reading import query, schema_of, train, types, upsert, values
 
 CLEAN = "size,town,label\n1.5,Oslo,a\n2500.25,Bern,b\n,Oslo,a\n"
@@ -70,7 +70,7 @@ FORMS = {
 def test_an_ordinary_file_gives_the_clean_rows_to_every_reader(form):
     schema = schema_of(CLEAN, target="label")
     assert train(FORMS[form], target="label").table.drop_columns("id").to_pydict() == ROWS
-    assert query(FORMS[form], schema, labelled=True).table.to_pydict() == ROWS
+    assert query(FORMS[form], schema, labeled=True).table.to_pydict() == ROWS
     assert upsert(FORMS[form], schema).table.to_pydict() == ROWS
 
 
@@ -264,7 +264,7 @@ def test_a_headerless_query_matches_the_columns_or_the_features_by_position(cont
 
 def test_a_dataset_from_a_headerless_file_takes_another_without_remark():
     schema = schema_of("p,x,s\ne,x,y\n", header=False, target=1)
-    read = query("e,b,s\n", schema, labelled=True)
+    read = query("e,b,s\n", schema, labeled=True)
     assert (read.table.to_pylist(), read.notes) == ([{"2": "b", "3": "s", "1": "e"}], ())
 
 
@@ -275,7 +275,7 @@ def test_a_header_with_the_wrong_names_is_not_taken_for_a_row():
 
 def test_a_headerless_file_of_numbers_queries_a_vector():
     schema = schema_of(np.eye(3), target=["a", "b", "c"])
-    read = query("1,2,3,b\n", schema, labelled=True)
+    read = query("1,2,3,b\n", schema, labeled=True)
     assert read.table.to_pylist() == [{"vector": [1, 2, 3], "target": "b"}]
 
 

@@ -7,9 +7,7 @@ import pyarrow as pa
 import pytest
 
 from pgknn.errors import InputError
-from pgknn.tables.frames import to_frame
-from pgknn.tables.labels import match_labels
-from pgknn.tables.rows import read_ids, read_queries
+from pgknn.tables import match_labels, read_ids, read_queries, to_frame
 from tests.tables.reading import query, schema_of, upsert, values
 
 BIRDS = schema_of("id,mass,island,note,species\n1,30,Dream,,a\n", target="species", exclude="note")
@@ -111,10 +109,10 @@ def test_the_id_and_chosen_columns_are_kept():
 
 def test_labels_and_categories_take_the_stored_type():
     assert values(query(np.eye(2), VECTORS, target=[1.0, np.nan]), "target") == [1, None]
-    assert values(query({"x": 1, "y": 2.5}, SERIES, labelled=True), "y") == [2.5]
+    assert values(query({"x": 1, "y": 2.5}, SERIES, labeled=True), "y") == [2.5]
     assert values(query({"mass": [1, 2], "island": [3.0, np.nan]}, BIRDS), "island") == ["3", None]
     with pytest.raises(InputError, match="lack the target column 'species'"):
-        query({"mass": 1, "island": "x"}, BIRDS, labelled=True)
+        query({"mass": 1, "island": "x"}, BIRDS, labeled=True)
 
 
 def test_a_write_holds_only_the_columns_given():

@@ -128,7 +128,7 @@ def test_a_query_is_read_by_the_stored_types_not_its_own():
 def test_a_target_of_na_is_missing_at_create_and_after():
     content = "x,y\n5,None\n6,NA\n7,?\n8,-\n"
     assert values(train(content, target="y"), "y") == ["None", None, None, "-"]
-    assert values(query(content, schema_of(content, target="y"), labelled=True), "y") == [
+    assert values(query(content, schema_of(content, target="y"), labeled=True), "y") == [
         "None",
         None,
         None,

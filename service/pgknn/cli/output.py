@@ -133,7 +133,7 @@ def _draw(blocks: "Iterable[pa.Table]", keys: int, digits: int) -> None:
 
 
 def _write_csv(blocks: "Iterable[pa.Table]", schema: "pa.Schema") -> None:
-    from pgknn.tables.export import write_csv
+    from pgknn.tables import write_csv
 
     write_csv(map(_with_lists_as_text, blocks), schema, sys.stdout.buffer)
     sys.stdout.flush()

@@ -18,7 +18,7 @@ from pgknn.engine.stored_rows import stored_rows
 from pgknn.features.schema import Schema
 from pgknn.features.settings import DEFAULT_K, label_text
 from pgknn.search.points import Floats
-from pgknn.tables.long_table import runs
+from pgknn.tables import row_slices
 
 QUERIES_AT_ONCE = 200_000
 
@@ -42,7 +42,7 @@ def predictions(
     with dataset._session(options) as session:
         require_target(session.info)
         given = source.respelled(session)
-        for run in runs(given.table, QUERIES_AT_ONCE):
+        for run in row_slices(given.table, QUERIES_AT_ONCE):
             queries = given.table[run]
             found = (
                 _voted(session, queries, proba)
@@ -117,7 +117,7 @@ def neighbors(
             queries = stored.select(session.schema.features)
             own = names = stored[session.schema.id].combine_chunks()
         columns = [column for column in session.schema.columns if column.type != "vector"]
-        for run in runs(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
+        for run in row_slices(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
             lists = _lists(session, queries[run], None if own is None else own[run], radius)
             sizes = np.array([len(distances) for distances, _ in lists], np.int64)
             distances, found = (np.concatenate([pair[part] for pair in lists] or [[]]) for part in (0, 1))

@@ -34,9 +34,7 @@ from pgknn.search.points import Floats
 from pgknn.store import catalog, indexes
 from pgknn.store import rows as stored
 from pgknn.store.server import Connection
-from pgknn.tables import export
-from pgknn.tables.frames import to_frame
-from pgknn.tables.rows import Queries, read_ids
+from pgknn.tables import Queries, read_ids, to_frame, write_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -135,7 +133,7 @@ class Dataset:
         with self._session({"where": where}) as session:
             columns = session.schema.columns
             shape = stored.with_ids(session.connection, session.info, columns, []).schema
-            export.write(
+            write_file(
                 session.batches(columns), shape, destination, target=session.schema.target, columns=columns
             )
 
@@ -288,6 +286,6 @@ def _labelled(session: Session, rows: Any, target: Any, options: Options) -> Que
     require_target(session.info)
     if rows is None:
         return None
-    return QueryInput(rows, {"header": options.get("header"), "labelled": True, "target": target}).respelled(
+    return QueryInput(rows, {"header": options.get("header"), "labeled": True, "target": target}).respelled(
         session
     )

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.search.points import Floats
-from pgknn.tables.frames import to_frame
+from pgknn.tables import to_frame
 
 if TYPE_CHECKING:
     import pandas as pd

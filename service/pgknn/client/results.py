@@ -30,7 +30,7 @@ class AuditResult(Viewable):
         """Highest score first: id, kind, score, the suggested target and the stored one."""
         import pyarrow as pa
 
-        from pgknn.tables.frames import to_frame
+        from pgknn.tables import to_frame
 
         return to_frame(pa.table({name: [each[name] for each in self._findings] for name in FINDING}))
 

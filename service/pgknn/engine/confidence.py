@@ -28,7 +28,7 @@ from pgknn.predict.voting import REGRESSION, vote
 from pgknn.predict.weighted_voting import soft_votes
 from pgknn.search.points import Floats
 from pgknn.search.ties import reaches
-from pgknn.tables.long_table import runs
+from pgknn.tables import row_slices
 
 Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
 
@@ -185,7 +185,7 @@ def _predict_with_spread(
 
 
 def _blocks(queries: pa.Table, most: int) -> Iterable[slice]:
-    return runs(queries, most) if len(queries) else ()
+    return row_slices(queries, most) if len(queries) else ()
 
 
 def _is_approximate(searcher: Searcher) -> bool:

@@ -16,7 +16,7 @@ from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, check
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.server import Connection, Server
-from pgknn.tables.training import Training, read_training
+from pgknn.tables import Training, read_training
 
 
 @dataclass(frozen=True)

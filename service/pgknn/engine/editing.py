@@ -20,12 +20,18 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import DEFAULTS
 from pgknn.store import catalog, locks, predicates, rows, writes
 from pgknn.store.server import Connection, Server
-from pgknn.tables.categories import by_look, resembled
-from pgknn.tables.cells import shown
-from pgknn.tables.long_table import Table
-from pgknn.tables.rows import Writes, read_ids, read_writes
-from pgknn.tables.sources import is_spent
-from pgknn.tables.spool import whole
+from pgknn.tables import (
+    Writes,
+    as_array,
+    filter_rows,
+    group_categories,
+    is_single_use,
+    map_blocks,
+    preview,
+    read_ids,
+    read_writes,
+    similar_categories,
+)
 
 Blanks = Literal["keep", "erase"]
 """What a file's blank cell does to a stored value."""
@@ -62,7 +68,9 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
         write = partial(_upsert, info=info, given=given, blanks=request.blanks, spellings=cache.spellings)
         if (ids := server.write(write)) is not None:
             return ids
-        if is_spent(request.rows) or any(isinstance(each, Iterator) for each in (request.target, request.id)):
+        if is_single_use(request.rows) or any(
+            isinstance(each, Iterator) for each in (request.target, request.id)
+        ):
             raise InputError(
                 f"Dataset {name!r} got other columns while the rows were being read, and they cannot be "
                 "read twice. Nothing was written: give them again."
@@ -98,16 +106,16 @@ def _upsert(
     if info.schema.id not in table.column_names:
         return as_labels(added[0])
 
-    ids = whole(table[info.schema.id])
+    ids = as_array(table[info.schema.id])
     for column_name, keeps in kept.items():  # the write took every null in these columns for one that keeps
-        if erased := ids.filter(pc.and_not(whole(table[column_name].is_null()), keeps)).to_pylist():
+        if erased := ids.filter(pc.and_not(map_blocks(pc.is_null, table[column_name]), keeps)).to_pylist():
             writes.erase(connection, info, column_name, erased)
     if blanks is None:
         _refuse_blanks_over_values(connection, info, given.blank, ids, pa.concat_arrays(added))
     return as_labels(ids)
 
 
-def _by_having_features(info: DatasetInfo, table: Table, given: Writes) -> list[Table]:
+def _by_having_features(info: DatasetInfo, table: pa.Table, given: Writes) -> list[pa.Table]:
     """Rows that give no feature, apart from the others and without the features' columns."""
     features = set(info.schema.features).intersection(table.column_names)
     if not features or not features <= given.absent.keys():
@@ -116,10 +124,10 @@ def _by_having_features(info: DatasetInfo, table: Table, given: Writes) -> list[
     if not featureless.true_count:
         return [table]
     others = [name for name in table.column_names if name not in features]
-    return [table.select(others).filter(featureless), table.filter(pc.invert(featureless))]
+    return [filter_rows(table.select(others), featureless), filter_rows(table, pc.invert(featureless))]
 
 
-def _write(connection: Connection, info: DatasetInfo, table: Table, keeping: Collection[str]) -> pa.Array:
+def _write(connection: Connection, info: DatasetInfo, table: pa.Table, keeping: Collection[str]) -> pa.Array:
     added = writes.upsert(connection, info, table, keeping)
     if len(added) and not set(info.schema.features) & set(table.column_names):
         raise InputError(
@@ -192,14 +200,14 @@ def _refuse_misspelled(
     if not (absent := [text for text in texts if text not in found]):
         return
     going = stored(where)
-    looks = by_look(going)
+    looks = group_categories(going)
     for text in absent:
         parts = (part.strip(" '\"[](){}") for part in re.split("[,;|]", text))
         for part in (text, *filter(None, parts)):
-            if alike := [part] if part in going else resembled(part, looks):
+            if alike := [part] if part in going else similar_categories(part, looks):
                 raise InputError(
-                    f"No row of dataset {info.name!r} has {shown(text)} in column {name!r}, and != "
-                    f"would delete rows that have {shown(alike[0])}. Nothing was deleted. Spell each value "
+                    f"No row of dataset {info.name!r} has {preview(text)} in column {name!r}, and != "
+                    f"would delete rows that have {preview(alike[0])}. Nothing was deleted. Spell each value "
                     "as it is stored, or leave it out. Give several as a list, or with a --where for each."
                 )
 
@@ -214,4 +222,4 @@ def _first_rows(
     options = replace(options, **given, replace=True, settings=options.settings | configured)
     training = options.read(name, request.rows, request.header)
     warn(creation.load(connection, name, training, options).notes)
-    return as_labels(whole(training.table[training.id]))
+    return as_labels(as_array(training.table[training.id]))

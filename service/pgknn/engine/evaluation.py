@@ -19,10 +19,7 @@ from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scorin
 from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
-from pgknn.tables.labels import match_labels
-from pgknn.tables.long_table import Table, with_columns
-from pgknn.tables.rows import Queries
-from pgknn.tables.spool import whole
+from pgknn.tables import Queries, as_array, filter_rows, match_labels, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -177,7 +174,7 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
         check = "" if given or session.where is None else " Check `where`."
         raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
     left_out = own.is_valid().to_numpy(zero_copy_only=False)
-    truth = as_targets(whole(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
+    truth = as_targets(as_array(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
     queries, searcher = (
         labelled.select(session.schema.features),
         searcher_for(session, len(truth), voting=True),
@@ -188,7 +185,7 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
     for chosen, leave_out in ((left_out, own.drop_null()), (~left_out, None)):
         if not chosen.any():
             continue
-        asked = queries if chosen.all() else queries.filter(pa.array(chosen))
+        asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
         for voted in searcher.vote(asked, ks, shares=shares, leave_out=leave_out):
             votes = voted.renumbered(classes)
             if np.isnan(votes.answers).any():
@@ -211,16 +208,16 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
 
 def _labelled_rows(
     session: Session, given: Queries, classes: pa.Array | None
-) -> tuple[Table, pa.Array | None, pa.Array]:
+) -> tuple[pa.Table, pa.Array | None, pa.Array]:
     """The rows that have a target, `classes` followed by any new ones, and the stored row that each is."""
     target, name, labelled = require_target(session.info), session.info.name, given.table
-    ids = whole(given.kept[session.schema.id]) if session.schema.id in given.kept.column_names else None
+    ids = as_array(given.kept[session.schema.id]) if session.schema.id in given.kept.column_names else None
     if unlabelled := labelled[target].null_count:
         warn([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
-        kept = whole(labelled[target]).is_valid()
-        labelled, ids = labelled.filter(kept), None if ids is None else ids.filter(kept)
+        kept = as_array(labelled[target]).is_valid()
+        labelled, ids = filter_rows(labelled, kept), None if ids is None else ids.filter(kept)
     if classes is not None:
-        labels, notes = match_labels(whole(labelled[target]), classes, dataset=name)
+        labels, notes = match_labels(as_array(labelled[target]), classes, dataset=name)
         labelled, met = with_columns(labelled, {target: labels}), classes_in(labels)
         unseen = met.filter(pc.index_in(met, value_set=classes).is_null())
         warn(notes)

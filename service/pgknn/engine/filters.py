@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from pgknn.errors import InputError
 from pgknn.imports import if_imported
-from pgknn.tables.intervals import interval_text
-from pgknn.tables.json_values import is_missing
+from pgknn.tables import interval_text, is_missing
 
 
 def plain_filter(where: Any) -> dict[str, Any] | None:

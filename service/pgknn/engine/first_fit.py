@@ -1,6 +1,5 @@
 """What the catalog would scan a new dataset's rows for, taken from them while they are at hand."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +10,7 @@ from pgknn.features.layout import Layout
 from pgknn.features.scaling import Statistics, Summary
 from pgknn.features.schema import Column
 from pgknn.features.settings import Scaling
-from pgknn.tables.spool import Long, Values, whole
-from pgknn.tables.training import Training
-from pgknn.tables.types import is_number
-from pgknn.tables.vectors import axes_of
+from pgknn.tables import Training, as_array, component_groups, distinct, filter_values, is_number
 
 VECTOR_PARTS = 256
 MOST_TARGETS_LISTED = 10_000
@@ -35,9 +31,9 @@ def counts_of(training: Training) -> dict[str, Any]:
         is_number(targets.type)
         and len(targets.slice(0, 2 * MOST_TARGETS_LISTED).unique()) <= MOST_TARGETS_LISTED
     ):
-        distinct = targets.unique().drop_null()
-        if len(distinct) <= MOST_TARGETS_LISTED:
-            counts["targets"] = distinct.to_pylist()
+        values = distinct(targets).drop_null()
+        if len(values) <= MOST_TARGETS_LISTED:
+            counts["targets"] = values.to_pylist()
     return counts
 
 
@@ -49,11 +45,11 @@ def statistics_of(training: Training, scaling: Scaling) -> Statistics:
     layout = Layout(tuple(each for each in columns if each.kind in ENCODERS))
     table, labelled = training.table, None
     if training.target and 0 < table[training.target].null_count < len(table):
-        labelled = whole(table[training.target].is_valid())
+        labelled = as_array(table[training.target]).is_valid()
     needed, statistics = layout.needed_statistics(scaling), {}
     for encoder in layout.numeric:
         if names := needed.get(encoder.name):
-            values = table[encoder.name] if labelled is None else table[encoder.name].filter(labelled)
+            values = table[encoder.name] if labelled is None else filter_values(table[encoder.name], labelled)
             if not isinstance(encoder, VectorEncoder):
                 statistics[encoder.name] = _summarise(encoder, values, names)
             elif not values.null_count:  # else the catalog will set it aside or refuse it
@@ -61,16 +57,14 @@ def statistics_of(training: Training, scaling: Scaling) -> Statistics:
     return statistics
 
 
-def _summarise(encoder: NumericEncoder, values: Values, names: tuple[str, ...]) -> Summary:
-    return encoder.summarise(encoder.encode(pa.table({encoder.name: whole(values)})), names)
+def _summarise(encoder: NumericEncoder, values: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:
+    return encoder.summarise(encoder.encode(pa.table({encoder.name: as_array(values)})), names)
 
 
-def _summarise_vectors(column: Column, vectors: Values, names: tuple[str, ...]) -> Summary:
+def _summarise_vectors(column: Column, vectors: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:
     """Those on disk come a few axes at a time, since a median needs every row."""
     summary: Summary = {name: [] for name in names}
-    for part in (
-        axes_of(vectors, math.ceil(column.dims / VECTOR_PARTS)) if isinstance(vectors, Long) else [vectors]
-    ):
+    for part in component_groups(vectors, VECTOR_PARTS):
         encoder = VectorEncoder(replace(column, dims=part.type.list_size))
         for name, values in _summarise(encoder, part, names).items():
             summary[name] += values

@@ -15,17 +15,14 @@ from pgknn.features.codebook import Codebook
 from pgknn.predict.neighbor_lists import entries_from
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
-from pgknn.tables.cells import attempt
-from pgknn.tables.long_table import Table, runs
-from pgknn.tables.spool import whole
-from pgknn.tables.types import arrow_type
+from pgknn.tables import arrow_type, as_array, row_slices, try_cast
 
 ROWS_AT_ONCE = 20_000
 SAMPLED_ROWS = 300
 DEVIATIONS = 3  # more equal rows than the stored rows' own duplicates explain, by so many standard deviations
 
 
-def stored_ids(session: Session, given: Table, ids: pa.Array | None, classes: pa.Array | None) -> pa.Array:
+def stored_ids(session: Session, given: pa.Table, ids: pa.Array | None, classes: pa.Array | None) -> pa.Array:
     """For each labelled row, the id of the voting row that it is, or null.
 
     A row is the stored one that has its id and its features. Rows without ids may just be alike, so they are
@@ -76,16 +73,16 @@ def _count_voting(session: Session) -> int:
     return rows.count(session.connection, session.info, session.voting)
 
 
-def _by_id(session: Session, given: Table, ids: pa.Array) -> pa.Array | None:
+def _by_id(session: Session, given: pa.Table, ids: pa.Array) -> pa.Array | None:
     # Compared as text, since a test file's ids need not be of the dataset's type.
-    if (texts := attempt(ids, pa.string())) is None:
+    if (texts := try_cast(ids, pa.string())) is None:
         return None
     stored = rows.ids(
         session.connection, session.info, session.voting, among=session.counts.rows
     ).combine_chunks()
     found = stored.take(pc.index_in(texts, value_set=stored.cast(pa.string())))
     same = found.is_valid().to_numpy(zero_copy_only=False, writable=True)
-    for run in runs(given, ROWS_AT_ONCE):
+    for run in row_slices(given, ROWS_AT_ONCE):
         if same[run].any():
             table, places = look_up(session, found[run].drop_null(), session.info.searched_columns)
             ours, theirs = _group_numbers(session, given[run].filter(same[run]), table.take(places))
@@ -93,15 +90,15 @@ def _by_id(session: Session, given: Table, ids: pa.Array) -> pa.Array | None:
     return pc.if_else(same, found, None)
 
 
-def _by_values(session: Session, given: Table, classes: pa.Array | None) -> pa.Array | None:
+def _by_values(session: Session, given: pa.Table, classes: pa.Array | None) -> pa.Array | None:
     stored = pa.concat_tables(
         rows.batches(session.connection, session.info, session.info.searched_columns, session.voting)
     )
     target = require_target(session.info)
-    targets = [as_targets(whole(table[target]), classes) for table in (given, stored)]
+    targets = [as_targets(as_array(table[target]), classes) for table in (given, stored)]
     if not len(given) or not np.array_equal(np.sort(targets[0]), np.sort(targets[1])):
         return None
-    values = _group_numbers(session, given[:], stored)
+    values = _group_numbers(session, given, stored)
     ours, theirs = (np.lexsort(keys) for keys in zip(targets, values, strict=True))
     if (values[0][ours] != values[1][theirs]).any() or (targets[0][ours] != targets[1][theirs]).any():
         return None

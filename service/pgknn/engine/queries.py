@@ -13,10 +13,7 @@ from pgknn.engine.session import Session
 from pgknn.engine.spellings import Lookalikes, are_stored, stored_lookalikes
 from pgknn.errors import InputError, warn
 from pgknn.features.schema import Column, Schema
-from pgknn.tables import spool
-from pgknn.tables.categories import Category
-from pgknn.tables.long_table import Table, with_columns
-from pgknn.tables.rows import Queries, read_queries
+from pgknn.tables import Category, Queries, map_blocks, read_queries, with_columns
 
 
 @dataclass
@@ -70,14 +67,14 @@ def _looks_like_id(value: Any, schema: Schema) -> bool:
     return isinstance(value, str) and not {".", "/"} & set(value)  # or it is meant for a path
 
 
-def _as_stored(table: Table, schema: Schema) -> Table:
+def _as_stored(table: pa.Table, schema: Schema) -> pa.Table:
     """Values as their columns would hold them: a `real` rounds 0.1, and a `char(4)` ignores its padding."""
     changes: dict[str, Callable[[pa.Array], pa.Array]] = {
         "float4": _rounded,
         "bpchar": partial(pc.utf8_rtrim, characters=" "),
     }
     changed = {
-        column.name: spool.each(changes[column.base_type], table[column.name])
+        column.name: map_blocks(changes[column.base_type], table[column.name])
         for column in schema.columns
         if column.base_type in changes and column.name in table.column_names
     }

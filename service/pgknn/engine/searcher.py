@@ -20,7 +20,7 @@ from pgknn.predict.scores import MANY_CLASSES
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
-from pgknn.tables.long_table import in_blocks, runs
+from pgknn.tables import row_blocks, row_slices
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Searcher:
         """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
         width = k = self.k(leaving_out=leave_out is not None)
         distances = ids = np.empty((0, 0))
-        for block in runs(queries, NEIGHBORS_AT_ONCE // k):
+        for block in row_slices(queries, NEIGHBORS_AT_ONCE // k):
             lists = self.nearest(queries[block], k, None if leave_out is None else leave_out[block])
             width = int(lists.sizes.min(initial=width))
             found = _as_matrices(lists, width)
@@ -143,7 +143,7 @@ class Searcher:
         radius = number("radius", radius, least=0)
         return [
             (lists.distances[start:stop], lists.ids[start:stop])
-            for lists in (self.path.within(block, radius) for block in in_blocks(queries))
+            for lists in (self.path.within(block, radius) for block in row_blocks(queries))
             for start, stop in zip(*bounds(lists.sizes), strict=True)
         ]
 
@@ -153,7 +153,7 @@ class Searcher:
         """A tie can give a query a voter of each class. So with many, blocks start small and then grow."""
         classes = len(self.path.classes or ()) if isinstance(self.path, ArrayPath) else 0
         size = max(NEIGHBORS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
-        for run in runs(queries, NEIGHBORS_AT_ONCE // k):
+        for run in row_slices(queries, NEIGHBORS_AT_ONCE // k):
             start = run.start
             while True:
                 block = slice(start, min(start + size, run.stop))

@@ -12,7 +12,7 @@ from pgknn.errors import InputError
 from pgknn.features.schema import Column
 from pgknn.features.settings import number
 from pgknn.store import rows
-from pgknn.tables.rows import read_queries
+from pgknn.tables import read_queries
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,7 @@ from pgknn.features.encoders import CategoryEncoder
 from pgknn.features.layout import Layout
 from pgknn.features.schema import MAX_MAGNITUDE
 from pgknn.search.points import Points
-from pgknn.tables.memory import few_records
-from pgknn.tables.vectors import damaged
+from pgknn.tables import few_records, float32_damages
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 FEW_CELLS = 1_000
@@ -77,7 +76,7 @@ def _from_array(layout: Layout, matrix: NDArray[Any]) -> Points | None:
         return None
     rows, largest = len(matrix), max(float(matrix.max()), -float(matrix.min()))
     no_codes = np.empty((rows, 0), np.int32)
-    if layout.is_lone_vector and largest <= LARGEST_FLOAT32 and not damaged(matrix):
+    if layout.is_lone_vector and largest <= LARGEST_FLOAT32 and not float32_damages(matrix):
         return Points(np.empty((rows, 0)), np.ascontiguousarray(matrix, np.float32), no_codes)
     if layout.takes_scalars and largest <= MAX_MAGNITUDE:
         return Points(np.ascontiguousarray(matrix, np.float64), np.empty((rows, 0), np.float32), no_codes)

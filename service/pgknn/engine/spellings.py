@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from pgknn.errors import warn
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoders import CategoryEncoder
@@ -10,11 +12,19 @@ from pgknn.features.layout import Layout
 from pgknn.features.schema import Column
 from pgknn.store import rows, samples
 from pgknn.store.server import Connection
-from pgknn.tables.categories import Category, Looks, by_look, is_unusual, match_categories, resembled
-from pgknn.tables.labels import match_labels
-from pgknn.tables.long_table import Table, with_columns
+from pgknn.tables import (
+    Category,
+    CategoryGroups,
+    distinct,
+    group_categories,
+    is_unusual,
+    match_categories,
+    match_labels,
+    similar_categories,
+    with_columns,
+)
 
-Lookalikes = Looks
+Lookalikes = CategoryGroups
 
 FEW = 10
 MOST_ROWS_LISTED = 100_000
@@ -30,19 +40,19 @@ class Spellings:
         self._listed: dict[str, tuple[str, frozenset[Category]]] = {}  # by column, beside the dataset's uuid
         self._sampled: dict[str, tuple[int, Lookalikes]] = {}  # by column, beside the id of the fit
 
-    def respell_writes(self, connection: Connection, info: DatasetInfo, table: Table) -> Table:
+    def respell_writes(self, connection: Connection, info: DatasetInfo, table: pa.Table) -> pa.Table:
         """`table` with its labels and categories as they are to be stored."""
         target = info.schema.by_name.get(info.schema.target or "")
         if target and target.type == "text" and target.name in table.column_names:
             labels = table[target.name]
-            stored = self._stored(connection, info, target, labels.unique().drop_null().to_pylist())
+            stored = self._stored(connection, info, target, distinct(labels).drop_null().to_pylist())
             if stored is not None:
                 labels, notes = match_labels(labels, stored - {None}, dataset=info.name, written=target)
                 warn(notes)
                 table = with_columns(table, {target.name: labels})
 
         def lookalikes(column: Column, given: list[Category]) -> Lookalikes:
-            return by_look(self._stored(connection, info, column, given) or ())
+            return group_categories(self._stored(connection, info, column, given) or ())
 
         return self.respell_categories(connection, info, table, lookalikes, for_queries=False)
 
@@ -50,20 +60,20 @@ class Spellings:
         self,
         connection: Connection,
         info: DatasetInfo,
-        table: Table,
+        table: pa.Table,
         lookalikes: Callable[[Column, list[Category]], Lookalikes],
         *,
         for_queries: bool,
-    ) -> Table:
+    ) -> pa.Table:
         """`lookalikes` gives a column's stored categories, or none if all those asked about are stored."""
         for encoder in _text_categories(info.layout, table):
             column, values, given = encoder.column, table[encoder.name], _distinct(encoder, table)
             if given and _is_large(info):
                 common = self._common(connection, info, column)
-                given = [each for each in given if is_unusual(each) or resembled(each, common)]
+                given = [each for each in given if is_unusual(each) or similar_categories(each, common)]
             if given:
                 stored = lookalikes(column, given)
-                text, notes = match_categories(column, values, given, stored, asking=for_queries)
+                text, notes = match_categories(column, values, given, stored, querying=for_queries)
                 warn(notes)
                 table = table if text is values else with_columns(table, {column.name: text})
         return table
@@ -85,11 +95,11 @@ class Spellings:
         kept = self._sampled.get(column.name)
         if kept is None or kept[0] != info.fit_id:
             values = samples.some_values(connection, info, column, min(1, ROWS_SAMPLED / info.fitted_rows))
-            kept = self._sampled[column.name] = info.fit_id, by_look(values)
+            kept = self._sampled[column.name] = info.fit_id, group_categories(values)
         return kept[1]
 
 
-def has_only_known_categories(table: Table, layout: Layout, codebook: Codebook) -> bool:
+def has_only_known_categories(table: pa.Table, layout: Layout, codebook: Codebook) -> bool:
     """Whether cached rows have had every text category in `table`, so that none needs respelling."""
     return all(
         codebook.code(encoder.name, each) is not None
@@ -104,17 +114,17 @@ def are_stored(connection: Connection, info: DatasetInfo, column: Column, given:
 
 
 def stored_lookalikes(connection: Connection, info: DatasetInfo, column: Column) -> Lookalikes:
-    return by_look(rows.count_by(connection, info, column)[0].to_pylist())
+    return group_categories(rows.count_by(connection, info, column)[0].to_pylist())
 
 
-def _text_categories(layout: Layout, table: Table) -> list[CategoryEncoder]:
+def _text_categories(layout: Layout, table: pa.Table) -> list[CategoryEncoder]:
     names = set(table.column_names)
     return [each for each in layout.categories if each.column.type == "text" and each.name in names]
 
 
-def _distinct(encoder: CategoryEncoder, table: Table) -> list[Category]:
+def _distinct(encoder: CategoryEncoder, table: pa.Table) -> list[Category]:
     """Where words such as NA stand for the missing category, neither they nor null have a spelling."""
-    given: list[Category] = table[encoder.name].unique().to_pylist()
+    given: list[Category] = distinct(table[encoder.name]).to_pylist()
     if "na_is_missing" in encoder.column.traits:
         return [each for each in given if encoder.category(each) is not None]
     return given

@@ -11,7 +11,7 @@ from pgknn.errors import NotFoundError
 from pgknn.features.schema import Column
 from pgknn.store import rows
 from pgknn.store.ids import stored_ids
-from pgknn.tables.rows import read_ids
+from pgknn.tables import read_ids
 
 
 def stored_rows(session: Session, ids: Any, columns: Sequence[Column] | None = None) -> pa.Table:

@@ -16,7 +16,7 @@ from pgknn.features.space import axis_weights
 from pgknn.predict.scores import scoring_name
 from pgknn.store.catalog import checked_class_weight
 from pgknn.store.server import Connection
-from pgknn.tables.names import resolve
+from pgknn.tables import resolve_name
 from pgknn.tuning import splits
 from pgknn.tuning.grid import AXES, Axes, check_axes
 from pgknn.tuning.selection import RULES
@@ -111,7 +111,7 @@ def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[
     splitter = named[0]
     if not isinstance(given[splitter], str | Integral):
         raise InputError(f"{splitter} takes the name of a stored column. Store the values as one first.")
-    column = schema.by_name[resolve(given[splitter], schema.by_name, f"column for {splitter}:")]
+    column = schema.by_name[resolve_name(given[splitter], schema.by_name, f"column for {splitter}:")]
     if column.name == schema.target or column.type == "vector":
         raise InputError(f"{splitter} cannot be {column.name!r}: it must not be the target or a vector.")
     if splitter == "folds" and "cv" in given:

@@ -10,7 +10,7 @@ from psycopg import sql
 from pgknn.features.schema import Column
 from pgknn.store.server import Connection
 from pgknn.store.wire import decode, with_nulls
-from pgknn.tables.types import Nested
+from pgknn.tables import JsonValues
 
 SEND = {
     "integer": "int8send({}::int8)",
@@ -75,7 +75,7 @@ def _decoded(found: Sequence[Any], columns: Sequence[Column], marked: Collection
         values = decode(column, [run for run in runs if run is not None])
         if column in marked:
             values = with_nulls(values, np.frombuffer(b"".join(filter(None, next(marks_of))), np.bool_))
-        arrays.append(Nested().wrap_array(values) if column.is_nested else values)
+        arrays.append(JsonValues().wrap_array(values) if column.is_nested else values)
     if short := [column for column, values in zip(columns, arrays, strict=True) if len(values) < sum(counts)]:
         raise UnmarkedNullsError(short)
     return pa.table(arrays, names=[column.name for column in columns])

@@ -19,7 +19,7 @@ from pgknn.features.schema import Column, Type
 from pgknn.store import parallel
 from pgknn.store.catalog import to_json
 from pgknn.store.server import Connection, Server
-from pgknn.tables.types import arrow_type
+from pgknn.tables import arrow_type
 
 MAX_CONNECTIONS = 4
 ROWS_SCANNED_A_TRIP = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C

@@ -15,8 +15,7 @@ from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.predicates import Predicate, has_id, stored
 from pgknn.store.server import Connection
 from pgknn.store.wire import copy_stream, decode
-from pgknn.tables.long_table import Table, in_blocks, with_columns
-from pgknn.tables.spool import each
+from pgknn.tables import map_blocks, row_blocks, with_columns
 
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
@@ -51,14 +50,14 @@ JOINED_IDS = {
 }
 
 
-def stage(connection: Connection, columns: Sequence[Column], id: str, table: Table) -> dict[str, Any]:
+def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.Table) -> dict[str, Any]:
     """Load `table` into a new staging table, for the catalog to adopt."""
     described = [{"name": column.name, "type": column.stored_type, "dims": column.dims} for column in columns]
     staged: dict[str, Any] = call(connection, "_stage", described, id)
     for column, description in zip(columns, staged["columns"], strict=True):
         description.update(column.traits)
     nested = {  # in binary, jsonb is its text after a version number
-        column.name: each(pc.binary_join_element_wise, "\1", table[column.name], "")
+        column.name: map_blocks(pc.binary_join_element_wise, "\1", table[column.name], "")
         for column in columns
         if column.is_nested
     }
@@ -73,7 +72,7 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: Tab
 
 
 def upsert(
-    connection: Connection, info: DatasetInfo, table: Table, keeping: Collection[str] = ()
+    connection: Connection, info: DatasetInfo, table: pa.Table, keeping: Collection[str] = ()
 ) -> pa.Array:
     """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted.
 
@@ -126,7 +125,7 @@ def upsert(
 
 
 def _receive(
-    connection: Connection, info: DatasetInfo, columns: Sequence[Column], table: Table
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], table: pa.Table
 ) -> dict[Column, sql.Composable]:
     """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
     vector, types = _sql_types(connection, info)
@@ -147,7 +146,7 @@ def _receive(
     }
 
 
-def _is_text(table: Table, column: Column) -> bool:
+def _is_text(table: pa.Table, column: Column) -> bool:
     return bool(table[column.name].type == pa.string())
 
 
@@ -160,7 +159,7 @@ def _conversion(column: Column) -> str:
 
 
 def _assignments(
-    values: Mapping[Column, sql.Composable], keeping: Collection[str], table: Table
+    values: Mapping[Column, sql.Composable], keeping: Collection[str], table: pa.Table
 ) -> sql.Composable:
     def assignment(column: Column) -> str:
         value = "coalesce({1}, old.{0})" if column.name in keeping else "{1}"
@@ -202,11 +201,11 @@ def is_all_null(connection: Connection, info: DatasetInfo, name: str) -> bool:
     return not rows.count(connection, info, sql.SQL("{} IS NOT NULL").format(stored(info, name)), most=1)
 
 
-def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: Table) -> None:
+def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: pa.Table) -> None:
     # FREEZE suits a table that this transaction made, and spares the first reader a second pass of writes.
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, _names(columns))
     with connection.cursor().copy(statement) as copy:
-        for block in copy_stream(in_blocks(table.select([column.name for column in columns]))):
+        for block in copy_stream(row_blocks(table.select([column.name for column in columns]))):
             copy.write(block)
 
 

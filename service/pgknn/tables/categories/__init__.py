@@ -1,0 +1,1 @@
+"""Categories and class labels: different spellings of one value, and words for a missing value."""

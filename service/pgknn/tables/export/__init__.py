@@ -1,0 +1,1 @@
+"""Arrow tables out to files and pandas."""

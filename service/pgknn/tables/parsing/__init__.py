@@ -1,0 +1,1 @@
+"""Parsers that turn a column of text into numbers, dates, booleans or vectors."""

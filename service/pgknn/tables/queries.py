@@ -1,0 +1,94 @@
+"""Reads the rows to search for, in the types of an existing dataset's features."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pgknn.features.schema import Column, Schema
+from pgknn.tables.alignment import align, require_columns, target_name
+from pgknn.tables.arrow.blocks import ArrowColumn, as_array, table_from_columns
+from pgknn.tables.arrow.compute import is_null, try_cast
+from pgknn.tables.arrow.types import new_column
+from pgknn.tables.categories.labels import refuse_list_labels
+from pgknn.tables.column_types.casting import cast_exactly, is_categorical
+from pgknn.tables.column_types.ids import infer_ids
+from pgknn.tables.column_types.inference import infer_values
+from pgknn.tables.messages import naming_dataset
+from pgknn.tables.names import resolve_names
+from pgknn.tables.parsing.numbers import check_finite
+from pgknn.tables.raw_column import RawColumn
+from pgknn.tables.sources.raw_table import Hints, RawTable
+from pgknn.tables.sources.reader import read_source
+
+
+@dataclass(frozen=True)
+class Queries:
+    table: pa.Table  # the features, then the target if the rows are labelled
+    kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
+    notes: tuple[str, ...] = ()
+
+
+def read_queries(
+    source: object,
+    schema: Schema,
+    *,
+    header: bool | None = None,
+    labeled: bool = False,
+    target: object = None,
+    keep: Iterable[str] = (),
+) -> Queries:
+    """Numbers that are not categories come as float64, and so does a regression target.
+
+    The rows must have a target if `labeled`, or if `target` names its column or holds its values.
+    """
+    labeled = labeled or target is not None
+    with naming_dataset(schema.name):
+        table = read_source(source, Hints(header, schema=schema))
+        if not table.num_rows and not table.width:
+            table = RawTable.empty(list(schema.by_name))
+        table, from_options = align(table, schema, labeled=labeled, target=target)
+        require_columns(table, schema.features, "feature", schema)
+        arrays = {}
+        for column in schema.feature_columns:
+            as_float = column.type in ("integer", "float") and not is_categorical(column)
+            arrays[column.name] = table.spill(_cast(table.column(column.name), column, as_float=as_float))
+        if labeled:
+            name = target_name(schema)
+            if name not in from_options:
+                require_columns(table, [name], "target", schema)
+            raw = from_options.get(name) or table.column(name)
+            refuse_list_labels(raw)
+            arrays[name] = _cast(raw, schema.by_name[name], as_float=schema.task == "regression", label=True)
+        return Queries(
+            table_from_columns(arrays), _kept_columns(table, schema, keep), tuple(table.origin.notes)
+        )
+
+
+def _cast(raw: RawColumn, column: Column, *, as_float: bool, label: bool = False) -> ArrowColumn:
+    if as_float and raw.values.type == pa.float64():
+        values = as_array(raw.values)
+    else:
+        values = cast_exactly(raw, new_column(column.name, pa.float64()) if as_float else column, label=label)
+    if column.type == "vector" and values.null_count:
+        raw.refuse(is_null(values), "is no vector, and has no distance. Give one, or leave the row out.")
+    return check_finite(raw, values, bounded=True)
+
+
+def _kept_columns(table: RawTable, schema: Schema, keep: Iterable[str]) -> pa.Table:
+    id = schema.id if schema.id in table.names else None
+    if id is None and "id" in table.names and "id" not in schema.features:
+        id = "id"
+    arrays = {}
+    for name in dict.fromkeys([*([id] if id else []), *resolve_names(keep, table.names, "column to keep")]):
+        raw = table.column(name)
+        if name == id and raw.values.type == pa.float64():  # as pandas and some JSON write whole numbers
+            integers = try_cast(raw.values, pa.int64())
+            arrays[name] = raw.values if integers is None else table.spill(integers)
+        elif not raw.is_text:
+            arrays[name] = raw.values
+        elif name == id:
+            arrays[name] = table.spill(infer_ids(raw))
+        else:
+            arrays[name] = table.spill(infer_values(raw.without_notes(), "category"))
+    return table_from_columns(arrays)
