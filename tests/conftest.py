@@ -136,7 +136,7 @@ def in_sql(sql):
 @pytest.fixture
 def compiled(monkeypatch):
     """Left alone, problems this small would be answered in plain numpy whatever the algorithm."""
-    monkeypatch.setattr(planner.gate, "allowance", 0)
+    monkeypatch.setattr(planner.jit_policy, "budget", 0)
 
 
 @pytest.fixture(params=["brute", "kd_tree", "ball_tree", "scan"])

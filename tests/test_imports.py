@@ -73,7 +73,7 @@ def test_the_call_after_ctrl_c_in_a_compile_works(run, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     code = """
 import doubling, numba
-from pgknn.search.compiled import kernel
+from pgknn.search.jit import kernel
 double = kernel(doubling.double)
 print(interrupted("numba.np.linalg", lambda: double(21)))
 """

@@ -30,7 +30,7 @@ def tightest_limit(ds):
 
 @pytest.mark.parametrize(("rows", "dims", "text_ids"), [(6_000, 128, False), (12_000, 2, True)])
 def test_the_limit_holds_through_filters_metrics_and_writes(db, url, rows, dims, text_ids, monkeypatch):
-    monkeypatch.setattr("pgknn.search.planner.gate.allowance", 0)
+    monkeypatch.setattr("pgknn.search.planner.jit_policy.budget", 0)
     frame = table(rows, dims, text_ids=text_ids)
     ds = db.create("d", frame, target="y", features=["e", "x"], index=False)
     limit, queries = tightest_limit(ds), frame[:8]

@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from pgknn.search import planner
-from pgknn.search.finder import Finder
 from pgknn.search.index import Index
+from pgknn.search.planner import Planner, Stage, jit_policy
 from pgknn.search.points import Metric, Points
+from pgknn.search.searcher import Searcher
 from tests.reference import equal, ties
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -80,8 +80,8 @@ def assert_close(metric, found, right):
         np.testing.assert_allclose(found, right, rtol=2e-9)
 
 
-def contenders(distances, live, k=None, radius=None):
-    """Rows inside or tied, as they are listed."""
+def ranked_with_ties(distances, live, k=None, radius=None):
+    """The k nearest of the `live` rows and all that tie with the last, or those within `radius`."""
     if radius is not None:
         live = [row for row in live if distances[row] <= radius or equal(distances[row], radius)]
     tie = ties(distances[row] for row in live)
@@ -91,15 +91,15 @@ def contenders(distances, live, k=None, radius=None):
     return [row for row in rows if tie[distances[row]] <= distances[rows[min(k, len(rows)) - 1]]]
 
 
-def check(index, points, metric, queries, k, *, targets=None, classes=False, leave_out=None, dead=()):
+def check(index, points, metric, queries, k, *, targets=None, classes=False, leave_out=None, deleted=()):
     """Assert that `index` lists the right rows and finds the right voters. Returns all that it answered."""
     ranking = index.nearest(queries, k, leave_out=leave_out)
     voters = None if targets is None else index.voters(queries, k, leave_out=leave_out)
     assert np.array_equal(np.append(0, ranking.stops), np.append(ranking.starts, len(ranking.rows)))
     for query in range(len(queries)):
         distances = distances_from(points, metric, queries[query : query + 1])
-        live = set(range(len(points))) - {*dead, -1 if leave_out is None else leave_out[query]}
-        rows = contenders(distances, live, k)
+        live = set(range(len(points))) - {*deleted, -1 if leave_out is None else leave_out[query]}
+        rows = ranked_with_ties(distances, live, k)
         own = slice(ranking.starts[query], ranking.stops[query])
         assert ranking.rows[own].tolist() == rows[:k]
         assert_close(metric, ranking.distances[own], distances[rows[:k]])
@@ -126,27 +126,25 @@ def flattened(ranking, voters):
     return found
 
 
-def check_every_path(points, metric, queries, k, *, targets=None, classes=False, leave_out=None, dead=()):
-    """Assert that plain numpy is right, and that every compiled path agrees with it to the last bit."""
+def check_every_path(points, metric, queries, k, *, targets=None, classes=False, leave_out=None, deleted=()):
+    """Assert that the numpy search is right, and that every compiled path agrees with it to the last bit."""
 
     def index(algorithm):
         whole = Index(points, metric, targets=targets, classes=classes, algorithm=algorithm)
-        return whole.without(dead) if len(dead) else whole
+        return whole.without(deleted) if len(deleted) else whole
 
-    with patch.object(planner.gate, "allowance", math.inf):
-        given = {"targets": targets, "classes": classes, "leave_out": leave_out, "dead": dead}
+    with patch.object(jit_policy, "budget", math.inf):
+        given = {"targets": targets, "classes": classes, "leave_out": leave_out, "deleted": deleted}
         right = check(index("auto"), points, metric, queries, k, **given)
-    paths = [("brute", planner.BARE), ("brute", planner.IMAGED)] + [
-        (name, planner.FULL) for name in ALGORITHMS[1:]
-    ]
+    paths = [("brute", stage) for stage in Stage] + [("kd_tree", Stage.FULL), ("ball_tree", Stage.FULL)]
     for algorithm, stage in paths:
         forced = index(algorithm)
-        for guessing in (False, True):  # even through a lens that makes every guess wrong
+        for shortlists in (False, True):  # even where every shortlist must fail
             with (
-                patch.object(planner.Planner, "_worthwhile", return_value=stage),
-                patch.object(Finder, "trusts_images", guessing),
+                patch.object(Planner, "best_stage", return_value=stage),
+                patch.object(Searcher, "shortlists_pay", shortlists),
             ):
                 voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
                 found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
             for ours, theirs in zip(found, right, strict=True):
-                np.testing.assert_array_equal(ours, theirs, f"{algorithm}, stage {stage}, {guessing=}")
+                np.testing.assert_array_equal(ours, theirs, f"{algorithm}, {stage.name}, {shortlists=}")

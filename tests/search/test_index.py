@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from pgknn.search import planner
-from pgknn.search.distances import between
+from pgknn.search.distances import distances_between, kernel_metric, kernel_points
 from pgknn.search.index import Index
+from pgknn.search.planner import jit_policy
 from tests.search.oracle import (
     ALGORITHMS,
     METRICS,
     check_every_path,
-    contenders,
     distances_from,
     metric_for,
     points_of,
     random_points,
+    ranked_with_ties,
 )
 
 SHAPES = [(3, 0, 0), (0, 5, 0), (0, 0, 4), (2, 3, 2), (18, 40, 1)]
@@ -31,10 +31,10 @@ def test_answers_match_the_oracle(name, p, shape):
         points, queries = random_points(rng, rows, shape, levels), random_points(rng, 6, shape, levels)
         metric = metric_for(points, name, p, rng)
         targets = rng.integers(4, size=rows).astype(float) if classes else rng.lognormal(0, 4, rows)
-        dead = rng.permutation(rows)[: rows // 5]
+        deleted = rng.permutation(rows)[: rows // 5]
         leave_out = rng.integers(-1, rows, 6)
         check_every_path(
-            points, metric, queries, k, targets=targets, classes=classes, leave_out=leave_out, dead=dead
+            points, metric, queries, k, targets=targets, classes=classes, leave_out=leave_out, deleted=deleted
         )
 
 
@@ -66,16 +66,16 @@ def test_within_lists_rows_inside_the_radius_or_tied_with_it(monkeypatch, name, 
     metric = metric_for(points, name, p)
     distances = [distances_from(points, metric, queries[query : query + 1]) for query in range(70)]
     for radius in (0, np.sort(distances[0])[150] * (1 - 1e-10)):
-        right = [contenders(each, range(100, 900), radius=radius) for each in distances]
-        for algorithm, allowance in [("auto", np.inf), *((each, 0) for each in ALGORITHMS)]:
-            monkeypatch.setattr(planner.gate, "allowance", allowance)
+        right = [ranked_with_ties(each, range(100, 900), radius=radius) for each in distances]
+        for algorithm, budget in [("auto", np.inf), *((each, 0) for each in ALGORITHMS)]:
+            monkeypatch.setattr(jit_policy, "budget", budget)
             index = Index(points, metric, algorithm=algorithm).without(np.arange(100))
             assert rows_of(index.within(queries, radius)) == right
 
 
-@pytest.mark.parametrize("allowance", [0, np.inf])
-def test_no_queries_and_no_live_rows_give_empty_answers(monkeypatch, allowance):
-    monkeypatch.setattr(planner.gate, "allowance", allowance)
+@pytest.mark.parametrize("budget", [0, np.inf])
+def test_no_queries_and_no_live_rows_give_empty_answers(monkeypatch, budget):
+    monkeypatch.setattr(jit_policy, "budget", budget)
     points = line([1, 1, 2])
     index = Index(points, metric_for(points), targets=np.zeros(3))
     assert rows_of(index.nearest(points[:0], 2)) == rows_of(index.within(points[:0], 1)) == []
@@ -85,7 +85,7 @@ def test_no_queries_and_no_live_rows_give_empty_answers(monkeypatch, allowance):
     assert len(emptied.voters(points, 2).counts) == 0
 
 
-def test_an_index_stays_valid_after_rows_are_taken_from_it():
+def test_an_index_stays_valid_after_rows_are_deleted_from_a_copy():
     points = line([0, 0, 0, 1, 2])
     whole = Index(points, metric_for(points), algorithm="kd_tree")
     fewer = whole.without(np.array([0]))
@@ -93,6 +93,16 @@ def test_an_index_stays_valid_after_rows_are_taken_from_it():
     assert rows_of(fewer.without(np.array([0, 2, 3])).nearest(line([0]), 3)) == [[1, 4]]
     assert rows_of(fewer.nearest(line([0]), 3)) == [[1, 2, 3]]
     assert rows_of(whole.nearest(line([0]), 3)) == [[0, 1, 2]]
+
+
+def test_under_ties_first_exactly_k_rows_vote_once_each():
+    points = line([5, 1, 1, 1, 0])
+    index = Index(points, metric_for(points), targets=np.array([9, 8, 7, 6, 5], np.uint8))
+    voters = index.voters(line([0, 1]), 2, ties="first", leave_out=np.array([-1, 1]))
+    assert (voters.starts.tolist(), voters.stops.tolist()) == ([0, 2], [2, 4])
+    assert voters.distances.tolist() == [0, 1, 0, 0]
+    assert voters.counts.tolist() == [1, 1, 1, 1]
+    np.testing.assert_array_equal(voters.targets, [5.0, 8.0, 7.0, 6.0], strict=True)
 
 
 def test_leaving_out_a_huge_target_does_not_blur_its_duplicates():
@@ -103,20 +113,25 @@ def test_leaving_out_a_huge_target_does_not_blur_its_duplicates():
 
 
 @pytest.mark.parametrize(("name", "p"), METRICS)
-def test_between_gives_the_distances_that_search_gives(name, p):
+def test_numpy_and_kernels_give_the_same_distances_to_the_last_bit(name, p):
     rng = np.random.default_rng(4)
     points, queries = random_points(rng, 50, (17, 35, 2)), random_points(rng, 9, (17, 35, 2))
     metric = metric_for(points, name, p, rng)
     found = Index(points, metric, algorithm="kd_tree").nearest(queries, 1)
-    assert between(points, metric, queries, found.rows).tolist() == found.distances.tolist()
-    assert not between(points, metric, points, np.arange(50)).any()
+    prepared = kernel_metric(metric)
+
+    def between(a, b):
+        return distances_between(prepared, kernel_points(a, prepared), kernel_points(b, prepared))
+
+    assert between(queries, points[found.rows]).tolist() == found.distances.tolist()
+    assert not between(points, points).any()
 
 
 def test_progress_counts_every_query_once():
-    points, told = random_points(np.random.default_rng(5), 3000, (3, 0, 0)), []
-    Index(points, metric_for(points)).nearest(points, 3, progress=told.append)
-    assert sum(told) == 3000
-    assert len(told) > 1
+    points, reported = random_points(np.random.default_rng(5), 3000, (3, 0, 0)), []
+    Index(points, metric_for(points)).nearest(points, 3, progress=reported.append)
+    assert sum(reported) == 3000
+    assert len(reported) > 1
 
 
 @pytest.mark.parametrize(("dtype", "classes"), [(np.uint8, True), (np.int16, False), (np.float32, False)])

@@ -5,7 +5,7 @@ import pytest
 
 from pgknn.predict.neighbor_lists import NeighborLists, merge_listings, merge_voters
 from pgknn.search.index import Index
-from tests.search.oracle import check_every_path, contenders, distances_from, metric_for, points_of
+from tests.search.oracle import check_every_path, distances_from, metric_for, points_of, ranked_with_ties
 
 
 def by_distance_and_class(voters):
@@ -19,17 +19,17 @@ def by_distance_and_class(voters):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_merged_results_are_those_of_one_search(seed):
-    dice = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     step, span = [(1, 300), (0.25, 40), (0.25, 400), (2**-11, 9000), (2**-11, 20), (2.5, 90)][seed % 6]
-    points = points_of(1.2e9 + step * dice.integers(span, size=(120, 1)))
+    points = points_of(1.2e9 + step * rng.integers(span, size=(120, 1)))
     queries = points_of(np.array([[0], [1e8], [2.5e9], [1.2e9], [1.2e9 + 30], [1.2e9 + 70], [1.2e9 - 9]]))
-    metric, targets, k = metric_for(points), dice.integers(3, size=120), int(dice.choice([1, 2, 5, 30]))
-    leave_out = dice.integers(120, size=len(queries))
+    metric, targets, k = metric_for(points), rng.integers(3, size=120), int(rng.choice([1, 2, 5, 30]))
+    leave_out = rng.integers(120, size=len(queries))
     check_every_path(points, metric, queries, k, targets=targets, classes=True, leave_out=leave_out)
 
     whole = Index(points, metric, targets=targets, classes=True)
-    owner = dice.choice(4, size=120, p=[0.8, 0.15, 0.04, 0.01])
-    parts = [np.flatnonzero(owner == each) for each in dice.permutation(4)]
+    owner = rng.choice(4, size=120, p=[0.8, 0.15, 0.04, 0.01])
+    parts = [np.flatnonzero(owner == each) for each in rng.permutation(4)]
     indexes = [Index(points[rows], metric, targets=targets[rows], classes=True) for rows in parts]
 
     def merged(search, k):
@@ -46,7 +46,7 @@ def test_merged_results_are_those_of_one_search(seed):
     inside = [
         row
         for query in range(len(queries))
-        for row in contenders(
+        for row in ranked_with_ties(
             distances_from(points, metric, queries[query : query + 1]), range(120), radius=radius
         )
     ]

@@ -13,7 +13,7 @@ from pgknn.embedded.stack import Stack
 from pgknn.errors import Error
 from pgknn.jobs import broker
 from pgknn.search import kernel_cache
-from pgknn.search.gate import SEARCH
+from pgknn.search.jit_policy import SEARCH_KERNELS
 from pgknn.store import catalog, migrate, parts
 from pgknn.store.server import Server
 
@@ -53,9 +53,9 @@ def kernels() -> Check:
     if not (folder := kernel_cache.cache_folder()):
         advice = "so each process compiles them again. Free some space, or set NUMBA_CACHE_DIR."
         return Check("kernels", "warn", f"No writable folder has room for them, {advice}")
-    if kernel_cache.is_compiled(SEARCH):
+    if kernel_cache.is_compiled(SEARCH_KERNELS):
         return Check("kernels", "ok", folder)
-    if kernel_cache.manifest(SEARCH).exists():
+    if kernel_cache.manifest(SEARCH_KERNELS).exists():
         return Check("kernels", "warn", f"{folder} is damaged or out of date. A search will mend it.")
     return Check("kernels", "ok", f"Not yet compiled for this CPU. A search will put them in {folder}.")
 

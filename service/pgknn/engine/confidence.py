@@ -27,7 +27,7 @@ from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, bounds
 from pgknn.predict.voting import REGRESSION, vote
 from pgknn.predict.weighted_voting import soft_votes
 from pgknn.search.points import Floats
-from pgknn.search.ties import reaches
+from pgknn.search.ties import within_lookahead
 from pgknn.tables import row_slices
 
 Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
@@ -174,7 +174,7 @@ def _predict_with_spread(
         if session.settings.ties == "share":
             voters = lists.as_sharing_voters(k)
         answers = vote(voters, [k], session.settings, REGRESSION).answers[0]
-        cut_short = reaches(distances[:, min(k, distances.shape[1]) - 1], distances[:, -1])
+        cut_short = within_lookahead(distances[:, min(k, distances.shape[1]) - 1], distances[:, -1])
         again = np.flatnonzero(cut_short & (distances.shape[1] == search_k) | _is_approximate(searcher))
         if len(again):
             left_out = None if left_out is None else left_out.take(again)

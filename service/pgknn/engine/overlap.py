@@ -107,9 +107,9 @@ def _by_values(session: Session, given: pa.Table, classes: pa.Array | None) -> p
 
 def _group_numbers(session: Session, given: pa.Table, stored: pa.Table) -> list[Integers]:
     """A number for each row of each table, which is the same where the features are."""
-    from pgknn.search.census import first_twins
+    from pgknn.search.duplicates import first_equal_rows
 
     codebook = Codebook()
     ours, theirs = (vars(session.info.layout.encode(each, codebook, learn=True)) for each in (given, stored))
     both = Points(**{name: np.concatenate([ours[name], theirs[name]]) for name in ours})
-    return np.split(first_twins(both), [len(given)])
+    return np.split(first_equal_rows(both), [len(given)])

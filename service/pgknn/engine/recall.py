@@ -18,7 +18,8 @@ from pgknn.engine.paths import PostgresPath, SearchPath
 from pgknn.engine.routing import in_postgres, searcher_for
 from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.features.settings import DEFAULT_K
-from pgknn.search.points import TIE, Floats
+from pgknn.search.points import Floats
+from pgknn.search.ties import TIE
 from pgknn.store import indexes, rows
 from pgknn.store.server import Connection, Server
 

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError, unknown
-from pgknn.estimators.matrix import Matrix, in_range, named_metric
+from pgknn.estimators.matrix import MatrixIndex, check_magnitude, parse_metric
 from pgknn.features.settings import Settings
 from pgknn.imports import importing
-from pgknn.predict.neighbor_lists import one_vote_each
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.predict.weighted_voting import weighted_vote
 from pgknn.search.points import Floats
@@ -29,10 +28,16 @@ except ImportError as error:
 __all__ = ["KNNClassifier", "KNNRegressor"]
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
-FLOATS = [np.float64, np.float32]
+FLOAT_DTYPES = [np.float64, np.float32]
 
 
-class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
+class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
+    """The parameters and search that both estimators share.
+
+    Users keep pickles of the fitted attributes, so their names must stay. Besides `_matrix`, `fit` sets
+    `_outputs`: for each column of `y`, its targets and its class weights.
+    """
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -82,24 +87,38 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         starts = np.arange(0, rows.size + 1, rows.shape[1])
         return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
 
-    def _store(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
-        """Keep a copy of `X`, which the caller may go on to change, and return `y` checked."""
+    def __getstate__(self) -> dict[str, Any]:
+        """Only plain values and arrays, so that a pickle names no internal class."""
+        state = dict(super().__getstate__())
+        if "_matrix" in state:
+            state["_matrix"] = self._matrix.to_state()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (stored := state.get("_matrix")) is not None:
+            # Release 0.1 stored a `pgknn.model.matrix.Matrix`.
+            self._matrix = MatrixIndex.from_state(stored if isinstance(stored, dict) else stored.to_state())
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
+        """Check the parameters, keep a copy of `X`, and return `y` validated."""
         _check_count("n_neighbors", self.n_neighbors)
         _check_count("leaf_size", self.leaf_size)
         if self.algorithm not in ALGORITHMS:
             raise unknown("algorithm", self.algorithm, ALGORITHMS)
-        self._settings()
+        self._vote_settings()
         rows, targets = validate_data(
-            self, X, y, dtype=FLOATS, order="C", copy=True, multi_output=True, **checks
+            self, X, y, dtype=FLOAT_DTYPES, order="C", copy=True, multi_output=True, **checks
         )
         if not isinstance(targets, np.ndarray):
             raise InputError("A sparse y is not supported. Pass y.toarray().")
-        metric = named_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
-        self._matrix = Matrix(in_range(rows), metric, self.algorithm, self.metric == "sqeuclidean")
+        metric = parse_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
+        squared = self.metric == "sqeuclidean"
+        self._matrix = MatrixIndex(check_magnitude(rows), metric, self.algorithm, squared=squared)
         self.n_samples_fit_ = len(rows)
         return targets
 
-    def _settings(self) -> Settings:
+    def _vote_settings(self) -> Settings:
         if not callable(self.weights) and self.weights not in (None, "uniform", "distance"):
             raise InputError(f"weights must be 'uniform', 'distance' or a function, not {self.weights!r}.")
         return Settings(weights="distance" if self.weights == "distance" else "uniform", ties="first")
@@ -107,9 +126,9 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
     def _nearest(self, X: ArrayLike | None, k: int) -> Iterator[Ranking]:
         check_is_fitted(self, "n_samples_fit_")
         _check_count("n_neighbors", k)
-        queries = (
-            None if X is None else in_range(validate_data(self, X, dtype=FLOATS, order="C", reset=False))
-        )
+        queries = None
+        if X is not None:
+            queries = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", reset=False))
         if k > self.n_samples_fit_ - (X is None):
             raise InputError(
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k} and "
@@ -118,25 +137,25 @@ class _KNN(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         return self._matrix.nearest(queries, k)
 
     def _votes(self, X: ArrayLike | None, *, shares: bool = False) -> list[Votes]:
-        """One vote for each output, all on the same search."""
-        k, settings, blocks = self.n_neighbors, self._settings(), []
+        """The votes for each output, from one search."""
+        k, settings, blocks = self.n_neighbors, self._vote_settings(), []
         for found in self._nearest(X, k):
-            custom = (
-                _own_weights(self.weights, found.distances.reshape(-1, k)) if callable(self.weights) else None
-            )
-            held = []
+            custom = None
+            if callable(self.weights):
+                custom = _custom_weights(self.weights, found.distances.reshape(-1, k))
+            by_output = []
             for targets, class_weights in self._outputs:
-                voters = one_vote_each(found, targets[found.rows])
-                held.append(
+                voters = found.as_voters(targets)
+                by_output.append(
                     vote(voters, [k], settings, class_weights, shares=shares)
                     if custom is None
                     else weighted_vote(voters, custom, class_weights, shares=shares)
                 )
-            blocks.append(held)
+            blocks.append(by_output)
         return [Votes.joined(output) for output in zip(*blocks, strict=True)]
 
 
-class KNNClassifier(ClassifierMixin, _KNN):  # type: ignore[misc]
+class KNNClassifier(ClassifierMixin, _KNNBase):  # type: ignore[misc]
     """scikit-learn's `KNeighborsClassifier`: the same parameters, defaults and answers.
 
     `leaf_size` and `n_jobs` are accepted and have no effect: the search sizes its own leaves, and uses every
@@ -148,7 +167,7 @@ class KNNClassifier(ClassifierMixin, _KNN):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        labels = self._store(X, y)
+        labels = self._fit(X, y)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         if not self.outputs_2d_:
             labels = column_or_1d(labels, warn=True)
@@ -176,7 +195,7 @@ class KNNClassifier(ClassifierMixin, _KNN):  # type: ignore[misc]
         return tags
 
 
-class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
+class KNNRegressor(RegressorMixin, _KNNBase):  # type: ignore[misc]
     """scikit-learn's `KNeighborsRegressor`: the same parameters, defaults and answers. See `KNNClassifier`.
 
     >>> KNNRegressor(2).fit([[1], [1.2], [3.2], [4], [5.1]], [23, 17, 12, 27, 8]).predict([[6.5]])
@@ -185,7 +204,7 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        values = self._store(X, y, y_numeric=True)
+        values = self._fit(X, y, y_numeric=True)
         self._flat = values.ndim == 1
         self._outputs = [
             (column.astype(np.float64), REGRESSION) for column in values.reshape(len(values), -1).T
@@ -198,7 +217,8 @@ class KNNRegressor(RegressorMixin, _KNN):  # type: ignore[misc]
         return values[0] if self._flat else np.column_stack(values)
 
 
-def _own_weights(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
+def _custom_weights(function: Callable[[Floats], ArrayLike], distances: Floats) -> Floats:
+    """The user's weights, checked, flattened, and scaled so that each query's largest is 1."""
     weights = np.broadcast_to(np.asarray(function(distances), dtype=np.float64), distances.shape)
     largest = weights.max(axis=1, keepdims=True)
     if not (weights.min() >= 0 and np.isfinite(largest).all() and largest.all()):

@@ -1,7 +1,7 @@
 """Search over the rows of a plain matrix, under a metric named as scikit-learn names it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -27,34 +27,45 @@ METRICS = {
 METRIC_PARAMS = {"minkowski": {"p", "w"}, "p": {"p", "w"}, "seuclidean": {"V"}}
 
 
-@dataclass
-class Matrix:
-    """Rows, searched at the precision that a query needs. The indexes are not pickled."""
+class MatrixIndex:
+    """The rows of a matrix, searched in float32 if they and the queries are, and otherwise in float64."""
 
-    rows: NDArray[Any]
-    metric: Metric
-    algorithm: str
-    squared: bool
-    _indexes: dict[np.dtype[Any], Index] = field(default_factory=dict)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_indexes": {}}
+    def __init__(self, rows: NDArray[Any], metric: Metric, algorithm: str, *, squared: bool) -> None:
+        self._rows, self._metric, self._algorithm, self._squared = rows, metric, algorithm, squared
+        self._indexes: dict[np.dtype[Any], Index] = {}
 
     def nearest(self, queries: NDArray[Any] | None, k: int) -> Iterator[Ranking]:
-        """A block of queries at a time. With none, each row is searched for among the others."""
-        asked = self.rows if queries is None else queries
-        precision = np.result_type(self.rows, asked)
-        if precision not in self._indexes:
-            self._indexes[precision] = Index(
-                _points(self.rows, precision), self.metric, algorithm=self.algorithm
-            )
-        for block in spans(len(asked), NEIGHBORS_AT_ONCE // k):
-            leave_out = np.arange(block.start, block.stop) if queries is None else None
-            found = self._indexes[precision].nearest(_points(asked[block], precision), k, leave_out=leave_out)
-            yield replace(found, distances=found.distances**2) if self.squared else found
+        """A ranking for each block of queries. With none, each row is searched for among the others."""
+        leave_one_out = queries is None
+        queries = self._rows if queries is None else queries
+        dtype = np.result_type(self._rows, queries)
+        if dtype not in self._indexes:
+            points = _as_points(self._rows, dtype)
+            self._indexes[dtype] = Index(points, self._metric, algorithm=self._algorithm)
+        for span in spans(len(queries), NEIGHBORS_AT_ONCE // k):
+            leave_out = np.arange(span.start, span.stop) if leave_one_out else None
+            found = self._indexes[dtype].nearest(_as_points(queries[span], dtype), k, leave_out=leave_out)
+            yield replace(found, distances=found.distances**2) if self._squared else found
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain values and arrays, with no search structure. Users store these, so the keys must stay."""
+        return {
+            "rows": self._rows,
+            "metric": self._metric.name,
+            "p": self._metric.p,
+            "factors": self._metric.factors,
+            "algorithm": self._algorithm,
+            "squared": self._squared,
+        }
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "MatrixIndex":
+        metric = _numeric_metric(state["metric"], state["p"], state["factors"])
+        return MatrixIndex(state["rows"], metric, state["algorithm"], squared=state["squared"])
 
 
-def named_metric(name: object, p: Any, params: dict[str, Any], width: int) -> Metric:
+def parse_metric(name: object, p: object, params: dict[str, Any], width: int) -> Metric:
+    """The metric that scikit-learn's `metric`, `p` and `metric_params` describe."""
     if not isinstance(name, str) or name not in METRICS:
         raise InputError(f"metric {name!r} is not supported. Choose from: {', '.join(METRICS)}.")
     if extra := params.keys() - METRIC_PARAMS.get(name, set()):
@@ -68,31 +79,35 @@ def named_metric(name: object, p: Any, params: dict[str, Any], width: int) -> Me
     if kind == "hamming":
         factors /= width
     elif name == "seuclidean":
-        variances = _per_feature("V", params.get("V"), width)
+        variances = _feature_param("V", params.get("V"), width)
         if not variances.all():
             raise InputError("metric_params['V'] holds a variance of 0. Leave that feature out.")
         factors = variances**-0.5
     elif params.get("w") is not None:
-        weights = _per_feature("w", params["w"], width)
+        weights = _feature_param("w", params["w"], width)
         factors = np.where(weights > 0, weights ** (1 / float(p)), 0)
-    return Metric(kind, float(p), np.zeros(width), factors, np.empty(0))
+    return _numeric_metric(kind, float(p), factors)
 
 
-def _per_feature(name: str, given: Any, width: int) -> Floats:
+def check_magnitude(rows: NDArray[Any]) -> NDArray[Any]:
+    if rows.dtype == np.float64 and max(rows.max(), -rows.min()) > MAX_MAGNITUDE:
+        raise InputError(f"X holds a value beyond ±{MAX_MAGNITUDE:g}. Scale it down.")
+    return rows
+
+
+def _numeric_metric(name: str, p: float, factors: Floats) -> Metric:
+    return Metric(name, p, centers=np.zeros(len(factors)), factors=factors, penalties=np.empty(0))
+
+
+def _feature_param(name: str, given: Any, width: int) -> Floats:
     values = np.asarray(given, dtype=np.float64)
     if values.shape != (width,) or not (np.isfinite(values) & (values >= 0)).all():
         raise InputError(f"metric_params[{name!r}] must hold {width} finite numbers, none below 0.")
     return values
 
 
-def _points(rows: NDArray[Any], precision: np.dtype[Any]) -> Points:
+def _as_points(rows: NDArray[Any], dtype: np.dtype[Any]) -> Points:
     numbers, vectors, codes = (np.empty((len(rows), 0), each) for each in (np.float64, np.float32, np.int32))
-    if precision == np.float32:
+    if dtype == np.float32:
         return Points(numbers, rows, codes)
     return Points(rows.astype(np.float64, copy=False), vectors, codes)
-
-
-def in_range(rows: NDArray[Any]) -> NDArray[Any]:
-    if rows.dtype == np.float64 and max(rows.max(), -rows.min()) > MAX_MAGNITUDE:
-        raise InputError(f"X holds a value beyond ±{MAX_MAGNITUDE:g}. Scale it down.")
-    return rows

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pgknn.imports import importing
 from pgknn.search import threads
-from pgknn.search.compiled import kernel
+from pgknn.search.jit import kernel
 from pgknn.search.points import Floats
 
 FIRST_SHARPNESS = 8.0

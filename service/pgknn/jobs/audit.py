@@ -18,7 +18,7 @@ from pgknn.predict import audit
 from pgknn.predict.audit import Doubts, Evidence, Inspector
 from pgknn.predict.outliers import fence
 from pgknn.predict.voting import REGRESSION, weigh_classes
-from pgknn.search.census import first_twins
+from pgknn.search.duplicates import first_equal_rows
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
 from pgknn.store import jobs
@@ -131,7 +131,7 @@ def _freeze(job: Assignment) -> int:
         {
             "task": schema.task,
             "ids": rows.ids.tolist() if rows.ids.dtype.hasobject else rows.ids,
-            "twins": first_twins(rows.points),  # before filling: a missing value is not the median
+            "twins": first_equal_rows(rows.points),  # before filling: a missing value is not the median
             "labels": [] if classes is None else list(map(_plain, classes.to_pylist())),
         },
     )

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from pgknn.features.settings import Settings
-from pgknn.predict.neighbor_lists import one_vote_each
 from pgknn.predict.voting import REGRESSION, vote
 from pgknn.predict.weighted_voting import soft_votes
 from pgknn.search.index import Index
@@ -65,7 +64,7 @@ class Inspector:
             voters, evidence.suggested[labelled], evidence.strength[labelled] = ask(rows[labelled])
         if voters is None or len(self._labelled) < len(self.points):
             found = self._everyone.nearest(self.points[rows], GAP_REACH, leave_out=rows)
-            voters = one_vote_each(found, found.distances)
+            voters = found.as_voters(self.targets)
         by_distance = replace(voters, targets=voters.distances)
         evidence.gaps[:] = vote(by_distance, [GAP_REACH], Settings(), REGRESSION).answers[0]
         return evidence
@@ -82,15 +81,14 @@ class Inspector:
         return voters, np.where(rival > 0, shares.argmax(axis=1), np.nan), _part(rival + DOUBT, own + DOUBT)
 
     def _ask_values(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
-        found = self._voting.nearest(
-            self.points[rows], VALUE_REACH, leave_out=self._labelled.searchsorted(rows)
+        voters = self._voting.voters(
+            self.points[rows], VALUE_REACH, ties="first", leave_out=self._labelled.searchsorted(rows)
         )
-        targets = self.targets[self._labelled[found.rows]]
-        values = targets.reshape(len(rows), -1)
+        values = voters.targets.reshape(len(rows), -1)
         medians = np.median(values, axis=1)
         # A quartile, which a few wrong values do not move.
         spreads = np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
-        return one_vote_each(found, targets), medians, spreads
+        return voters, medians, spreads
 
     @cached_property
     def _labelled(self) -> Integers:

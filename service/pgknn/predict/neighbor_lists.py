@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.points import Floats, Integers
-from pgknn.search.results import Ranking, Voters
-from pgknn.search.ties import reaches, tie_end, within_tie
+from pgknn.search.results import Voters
+from pgknn.search.ties import tie_end, within_lookahead, within_tie
 
 NEIGHBORS_AT_ONCE = 4_000_000
 """Queries are searched in blocks whose results hold no more."""
@@ -39,17 +39,12 @@ class NeighborLists:
         return Voters(*bounds(self.sizes), self.distances, self.targets, np.ones(len(self.ids)))
 
     def as_sharing_voters(self, k: int) -> Voters:
-        """Who votes under `ties="share"`, for the queries whose lists run past what the k-th row reaches."""
+        """Who votes under `ties="share"`, for the queries whose lists run past the k-th row's lookahead."""
         before, after = self.distances[:-1], self.distances[1:]
-        if not ((after < before) & reaches(after, before)).any():
+        if not ((after < before) & within_lookahead(after, before)).any():
             return _with_ties_settled(self.as_voters(), k)
         ascending = self.taking(np.lexsort((self.distances, _owners(self.sizes))), self.sizes)
         return _with_ties_settled(ascending.as_voters(), k)
-
-
-def one_vote_each(found: Ranking, targets: Floats) -> Voters:
-    """As `NeighborLists.as_voters`. `targets` has one for each entry of `found`."""
-    return Voters(found.starts, found.stops, found.distances, targets, np.ones(len(targets)))
 
 
 def bounds(sizes: Integers) -> tuple[Integers, Integers]:
@@ -93,7 +88,7 @@ def _with_ties_settled(voters: Voters, k: int) -> Voters:
 def _nearly_equal(distances: Floats) -> bool:
     """Whether any distance is close to the one before, but larger. If not, ties are plain to see."""
     before, after = distances[:-1], distances[1:]
-    return bool(((before < after) & reaches(before, after)).any())
+    return bool(((before < after) & within_lookahead(before, after)).any())
 
 
 def _opens_tie(sizes: Integers, distances: Floats) -> NDArray[np.bool_]:
@@ -146,7 +141,7 @@ def _join_voters(a: Voters, b: Voters, k: int) -> Voters:
 
 def _contested(last: Floats, rival: Floats) -> Integers:
     """The queries whose `last` row a `rival` may beat or tie with. Merging costs more than searching did."""
-    return np.flatnonzero(reaches(last, rival))
+    return np.flatnonzero(within_lookahead(last, rival))
 
 
 def _end_to_end(a: NeighborLists, b: NeighborLists) -> NeighborLists:
@@ -161,7 +156,7 @@ def _merged_listings(a: NeighborLists, b: NeighborLists, k: int | None) -> Neigh
     order = np.lexsort((both.ids, both.distances, np.append(_owners(a.sizes), _owners(b.sizes))))
     if k is not None:
         distances = both.distances[order]
-        kept = reaches(_kth_distances(sizes, distances, np.ones(len(order)), k), distances)
+        kept = within_lookahead(_kth_distances(sizes, distances, np.ones(len(order)), k), distances)
         # A row behind k others at its very distance is never listed.
         kept[k:] &= (distances[k:] > distances[:-k]) | (_places(sizes)[k:] < k)
         order, sizes = order[kept], _sizes_of(kept, sizes)
@@ -179,7 +174,7 @@ def _merged_voters(a: Voters, b: Voters, k: int) -> Voters:
     order = np.lexsort((merged[0], queries))
     distances, targets, counts = merged[:, order]
     sizes = np.bincount(queries, minlength=len(a.starts))
-    kept = reaches(_kth_distances(sizes, distances, counts, k), distances)
+    kept = within_lookahead(_kth_distances(sizes, distances, counts, k), distances)
     return Voters(*bounds(_sizes_of(kept, sizes)), distances[kept], targets[kept], counts[kept])
 
 

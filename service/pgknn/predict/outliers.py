@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from pgknn.search.census import first_twins
+from pgknn.search.duplicates import first_equal_rows
 from pgknn.search.index import Index
-from pgknn.search.points import TIE, Floats, Metric, Points
+from pgknn.search.points import Floats, Metric, Points
+from pgknn.search.ties import TIE
 
 MOST_DISTINCT = 2_000
 
@@ -30,7 +31,7 @@ def _percentiles(gaps: Floats) -> tuple[float, float]:
 
 
 def _distinct_gaps(points: Points, metric: Metric) -> Floats:
-    distinct = np.unique(first_twins(points))
+    distinct = np.unique(first_equal_rows(points))
     asked = np.arange(0, len(distinct), len(distinct) // MOST_DISTINCT + 1)
     gaps = Index(points[distinct], metric).nearest(points[distinct[asked]], 1, leave_out=asked).distances
     return np.asarray(gaps[gaps > 0])

@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 
 from pgknn.features.settings import CHOICES, Settings, label_text
 from pgknn.search import threads
-from pgknn.search.compiled import helper, kernel
-from pgknn.search.gate import Gate
-from pgknn.search.points import TIE, Floats, Integers
+from pgknn.search.jit import inline, kernel
+from pgknn.search.jit_policy import JitPolicy
+from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
+from pgknn.search.ties import TIE
 
 DISTANCE, GAUSSIAN = map(CHOICES["weights"].index, ("distance", "gaussian"))
 QUERIES_A_THREAD = 8192
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
 
-_gate = Gate(__name__, 1.5e8)
+_jit_policy = JitPolicy(__name__, budget=1.5e8)
 
 
 @dataclass(frozen=True)
@@ -140,14 +141,14 @@ def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:
 
 def warm() -> None:
     """Compile the count now, or load it from the cache."""
-    _gate.allowance = 0
+    _jit_policy.budget = 0
     one = Voters(np.array([0]), np.array([1]), np.zeros(1), np.zeros(1), np.ones(1))
     vote(one, [1], Settings(), REGRESSION)
 
 
 def _counter(entries: int) -> Callable[..., None]:
     """The count as plain Python, until that has cost about as much as loading its compiled form would."""
-    return _count.py_func if _gate.stays_plain(7500 * (entries + 100)) else _count
+    return _count.py_func if _jit_policy.use_python(7500 * (entries + 100)) else _count
 
 
 @kernel
@@ -249,7 +250,7 @@ def _count(
                 shares[place, firsts[query] + slot] = weight[seen[slot]] / total
 
 
-@helper
+@inline
 def _break_tie(
     seen: Integers, labels: int, weight: Floats, moment: Floats, most: float, sharing: bool
 ) -> int:

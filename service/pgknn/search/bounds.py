@@ -1,114 +1,138 @@
-"""Lower bounds on the distance from a query's image to a whole block of images, boxes or balls.
+"""Lower bounds on the distance from a query's sketch to a block of sketches, boxes or balls, one to a lane.
 
-Under SQUARES a bound is left squared.
+A point or subtree is pruned when its bound exceeds the query's `cutoff`. Under L2 both are left squared.
 """
-
-from typing import Any
 
 import numpy as np
 
-from pgknn.search.compiled import helper
-from pgknn.search.distances import COSINE
-from pgknn.search.lanes import (
-    as_floats,
-    greater,
+from pgknn.search.distances import COSINE, COSINE_ZERO
+from pgknn.search.jit import inline
+from pgknn.search.simd import (
+    Simd,
+    add_pair_products,
+    add_square,
+    any_at_most,
     item,
-    lesser,
     load,
-    plus_pair_products,
-    plus_square,
-    root,
+    maximum,
+    minimum,
+    sqrt,
+    to_float32,
     zeros,
 )
-from pgknn.search.layout import BLOCK, BOXES, FLAT, SQUARES, SUM, Form, Tree, Words, rounding
-from pgknn.search.picking import any_within
-from pgknn.search.points import COSINE_ZERO, TIE
-from pgknn.search.ties import LOOKAHEAD
+from pgknn.search.sketches import BLOCK, L1, L2, Float32s, SketchLayout, float32_error
+from pgknn.search.ties import LOOKAHEAD, TIE
+from pgknn.search.trees import FLAT, KD_TREE, Tree
 
-GLANCE = 16
-"""After this many columns, see whether the rest can be skipped."""
-
-
-@helper
-def cutoff(kind: int, form: Form, reach: float, slack: float) -> float:
-    """The greatest bound that a point can have if it matters to the rows within `reach`."""
-    reach *= 1 + LOOKAHEAD + TIE
-    if kind == COSINE:
-        reach = np.sqrt(2 * (reach + 2 * COSINE_ZERO))
-    apart = reach * form.gain + slack
-    return apart * apart if form.norm == SQUARES else apart
+EARLY_EXIT_COLUMNS = 16
+"""After each run of this many columns, check whether every lane is already past the cutoff."""
 
 
-@helper
-def _combine(norm: int, total: Any, gap: Any) -> Any:
-    if norm == SQUARES:
-        return plus_square(total, gap)
-    return total + abs(gap) if norm == SUM else greater(total, abs(gap))
+@inline
+def cutoff(kind: int, layout: SketchLayout, radius: float, slack: float) -> float:
+    """The greatest bound that a point can have if it is within `radius` or can affect a tie there.
+
+    This is the guarantee of `SketchLayout`, applied to the radius widened by the tie tolerances.
+    """
+    radius *= 1 + LOOKAHEAD + TIE
+    if kind == COSINE:  # to the chord between unit rows
+        radius = np.sqrt(2 * (radius + 2 * COSINE_ZERO))
+    limit = radius * layout.gain + slack
+    return limit * limit if layout.norm == L2 else limit
 
 
-@helper
-def to_images(norm: int, form: Form, blocks: Words, block: int, images: Words, query: int, limit: Any) -> Any:
-    """Over the plain columns, or over enough of them to put every lane beyond `limit`."""
-    total, start, own = zeros(np.float32, BLOCK), block * blocks.shape[1] * BLOCK, query * images.shape[1]
-    for category in range(len(form.caps)):
-        column = form.smooth + category
-        gap = abs(item(images, own + column) - load(blocks, start + column * BLOCK))
-        total = _combine(norm, total, lesser(gap, form.caps[category]))
+@inline
+def float_bounds(
+    norm: int,
+    layout: SketchLayout,
+    blocks: Float32s,
+    block: int,
+    sketches: Float32s,
+    query: int,
+    limit: np.float32,
+) -> Simd:
+    """Distances to a block over the float columns, stopping early once every lane exceeds `limit`.
+
+    A further column can only add to a distance, so a partial one is still a lower bound.
+    """
+    total = zeros(np.float32, BLOCK)
+    start, query_start = block * blocks.shape[1] * BLOCK, query * sketches.shape[1]
+    for category in range(len(layout.caps)):
+        column = layout.n_numeric + category
+        gap = abs(item(sketches, query_start + column) - load(blocks, start + column * BLOCK))
+        total = _accumulate(norm, total, minimum(gap, layout.caps[category]))
     first = 0
     while True:
-        for column in range(first, min(first + GLANCE, form.smooth)):
-            total = _combine(norm, total, item(images, own + column) - load(blocks, start + column * BLOCK))
-        first += GLANCE
-        if first >= form.smooth or not any_within(total, limit):
+        for column in range(first, min(first + EARLY_EXIT_COLUMNS, layout.n_numeric)):
+            gap = item(sketches, query_start + column) - load(blocks, start + column * BLOCK)
+            total = _accumulate(norm, total, gap)
+        first += EARLY_EXIT_COLUMNS
+        if first >= layout.n_numeric or not any_at_most(total, limit):
             break
     return total
 
 
-@helper
-def to_children(norm: int, form: Form, tree: Tree, node: int, images: Words, query: int) -> Any:
-    """No image under a child is nearer than its box, nor than its ball's centre less the radius."""
-    total, plain = zeros(np.float32, BLOCK), form.smooth + len(form.caps)
-    start, own = node * tree.nodes.shape[1] * BLOCK, query * images.shape[1]
-    if tree.shape == FLAT:
-        return total
-    if tree.shape == BOXES:
-        for column in range(form.smooth):
-            total = _combine(
-                norm, total, _outside(tree.nodes, start, plain, column, item(images, own + column))
-            )
-        for category in range(len(form.caps)):
-            column = form.smooth + category
-            gap = abs(_outside(tree.nodes, start, plain, column, item(images, own + column)))
-            total = _combine(norm, total, lesser(gap, form.caps[category]))
-        return total
-    total = to_images(norm, form, tree.nodes, node, images, query, np.float32(np.inf))
-    to_centre = (root(total) if norm == SQUARES else total) * (1 - rounding(plain))
-    gap = greater(to_centre - load(tree.nodes, start + plain * BLOCK), 0.0)
-    return gap * gap if norm == SQUARES else gap
+@inline
+def quantized_bounds(
+    layout: SketchLayout, leaves: Float32s, leaf: int, sketches: Float32s, query_a: int, query_b: int
+) -> tuple[Simd, Simd]:
+    """Squared distances to a leaf over the int16 coordinates, for two queries so that each load serves both.
 
-
-@helper
-def _outside(boxes: Words, start: int, plain: int, column: int, value: float) -> Any:
-    lows, highs = load(boxes, start + column * BLOCK), load(boxes, start + (plain + column) * BLOCK)
-    return greater(lesser(value, highs), lows) - value
-
-
-@helper
-def over_pairs(form: Form, leaves: Words, leaf: int, images: Words, one: int, other: int) -> tuple[Any, Any]:
-    """Squared distances over the int16 coordinates, for two queries at once so that each load serves both.
-
-    The integer products are exact, and the stored squared lengths are short by more than float32 can err.
+    Each is |x|² + |q|² - 2 x·q. The integer dot products are exact, and the stored squared lengths are short
+    by more than float32 can err in the rest, so the result is never too large.
     """
-    unit, start = form.smooth + len(form.caps), leaf * leaves.shape[1] * BLOCK
-    one, other = one * images.shape[1] + unit, other * images.shape[1] + unit
-    start += unit * BLOCK
-    first, second = zeros(np.int32, BLOCK), zeros(np.int32, BLOCK)
-    for column in range(2, 2 + form.pairs):
+    n_floats, start = layout.n_numeric + len(layout.caps), leaf * leaves.shape[1] * BLOCK
+    a, b = query_a * sketches.shape[1] + n_floats, query_b * sketches.shape[1] + n_floats
+    start += n_floats * BLOCK
+    dots_a, dots_b = zeros(np.int32, BLOCK), zeros(np.int32, BLOCK)
+    for column in range(2, 2 + layout.n_pairs):  # words 0 and 1 are the unit and the squared length
         words = load(leaves, start + column * BLOCK)
-        first = plus_pair_products(first, words, item(images, one + column))
-        second = plus_pair_products(second, words, item(images, other + column))
+        dots_a = add_pair_products(dots_a, words, item(sketches, a + column))
+        dots_b = add_pair_products(dots_b, words, item(sketches, b + column))
     units, squares = load(leaves, start) * 2.0, load(leaves, start + BLOCK)
     return (
-        greater(squares + item(images, one + 1) - as_floats(first) * units * item(images, one), 0.0),
-        greater(squares + item(images, other + 1) - as_floats(second) * units * item(images, other), 0.0),
+        maximum(squares + item(sketches, a + 1) - to_float32(dots_a) * units * item(sketches, a), 0.0),
+        maximum(squares + item(sketches, b + 1) - to_float32(dots_b) * units * item(sketches, b), 0.0),
     )
+
+
+@inline
+def child_bounds(
+    norm: int, layout: SketchLayout, tree: Tree, node: int, sketches: Float32s, query: int
+) -> Simd:
+    """A bound for each child of `node`.
+
+    No sketch under a child is nearer than its box, nor by the triangle inequality than its ball's centre less
+    the radius.
+    """
+    total, n_floats = zeros(np.float32, BLOCK), layout.n_numeric + len(layout.caps)
+    start, query_start = node * tree.nodes.shape[1] * BLOCK, query * sketches.shape[1]
+    if tree.kind == FLAT:
+        return total
+    if tree.kind == KD_TREE:
+        for column in range(layout.n_numeric):
+            gap = _gap_to_boxes(tree.nodes, start, n_floats, column, item(sketches, query_start + column))
+            total = _accumulate(norm, total, gap)
+        for category in range(len(layout.caps)):
+            column = layout.n_numeric + category
+            gap = _gap_to_boxes(tree.nodes, start, n_floats, column, item(sketches, query_start + column))
+            total = _accumulate(norm, total, minimum(abs(gap), layout.caps[category]))
+        return total
+    total = float_bounds(norm, layout, tree.nodes, node, sketches, query, np.float32(np.inf))
+    to_center = (sqrt(total) if norm == L2 else total) * (1 - float32_error(n_floats))
+    gap = maximum(to_center - load(tree.nodes, start + n_floats * BLOCK), 0.0)
+    return gap * gap if norm == L2 else gap
+
+
+@inline
+def _gap_to_boxes(boxes: Float32s, start: int, n_floats: int, column: int, value: float) -> Simd:
+    """The signed gap from `value` to each box in one column, or 0 inside it."""
+    lows, highs = load(boxes, start + column * BLOCK), load(boxes, start + (n_floats + column) * BLOCK)
+    return maximum(minimum(value, highs), lows) - value
+
+
+@inline
+def _accumulate(norm: int, total: Simd, gap: Simd) -> Simd:
+    if norm == L2:
+        return add_square(total, gap)
+    return total + abs(gap) if norm == L1 else maximum(total, abs(gap))

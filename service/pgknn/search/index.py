@@ -1,37 +1,37 @@
-"""Exact search over points in memory."""
+"""Exact search over rows in memory: the entry point of this package."""
 
 import copy
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search import planner
-from pgknn.search.census import Ballot, Census, bury
-from pgknn.search.collect import as_ranking, as_voters
-from pgknn.search.distances import as_rows
-from pgknn.search.gate import mark_compiled
+from pgknn.search.candidates import SearchRequest
+from pgknn.search.distances import kernel_points
+from pgknn.search.duplicates import DuplicateGroups, Targets, mark_deleted
+from pgknn.search.kernel_cache import mark_compiled
+from pgknn.search.planner import Planner, jit_policy
 from pgknn.search.points import Integers, Metric, Points
-from pgknn.search.results import Ranking, Voters
-from pgknn.search.settle import Question, Settled
+from pgknn.search.results import PartialResult, Ranking, Voters, join_rankings, join_voters
 
 Progress = Callable[[int], object]
 
 
 class Index:
-    """Cheap to make: structures are built on first need. Safe under threads and across fork.
+    """An exact k-NN index. It is cheap to make, builds lazily, and is safe under threads and across fork.
 
     `targets`, of any numeric type, are what `voters` reports: values, or class numbers if `classes`. The
     arrays given are neither copied nor changed, and must not change afterwards. Every `algorithm` gives the
     same answers.
 
-    `leave_out` is a row for each query that it must not find, or -1.
-    `progress(n)` hears of n more queries done.
+    The searches share these options:
 
-    Which rows tie depends on all the rows, so an index of only some of them must be asked for `mergeable`
-    results. In those only equal distances tie, and the rows just past the k-th are kept too.
+    - `leave_out`: for each query, a row that it must not find, or -1.
+    - `progress`: called with the number of further queries that are done.
+    - `mergeable`: for an index of only some of the rows, whose results are merged with others. Which rows tie
+      depends on all of them, so only equal distances then tie, and the rows just past the k-th are kept too.
     """
 
     def __init__(
@@ -43,14 +43,14 @@ class Index:
         classes: bool = False,
         algorithm: str = "auto",
     ) -> None:
-        self._rows = self._live = len(points)
+        self._n_rows = self._n_live = len(points)
         self._widths = _widths(points)
-        self._ballot = None
+        self._targets = None
         if targets is not None:
-            self._ballot = Ballot(targets, int(targets.max(initial=0)) + 1 if classes else 0)
-        self._planner = planner.Planner(points, metric, self._ballot, algorithm)
-        self._dead: NDArray[np.bool_] | None = None
-        self._census: Census | None = None  # may be an ancestor's, with fewer dead, until the next search
+            self._targets = Targets(targets, int(targets.max(initial=0)) + 1 if classes else 0)
+        self._planner = Planner(points, metric, self._targets, algorithm)
+        self._deleted: NDArray[np.bool_] | None = None
+        self._groups: DuplicateGroups | None = None  # may lag behind `_deleted` until the next search
 
     def nearest(
         self,
@@ -62,51 +62,56 @@ class Index:
         progress: Progress | None = None,
     ) -> Ranking:
         """The k nearest live rows to each query, or as many as there are."""
-        left_out = self._left_out(queries, leave_out)
+        left_out = self._live_left_out(queries, leave_out)
+        lengths = None if mergeable else np.minimum(max(k, 0), self._n_live - (left_out >= 0))
         with closing(self._search(queries, k, np.inf, left_out, None, mergeable, progress)) as parts:
-            if mergeable:
-                return _uneven_ranking(list(parts), len(queries))
-            return as_ranking(parts, np.minimum(max(k, 0), self._live - (left_out >= 0)))
+            return join_rankings(parts, len(queries), lengths)
 
     def within(
         self, queries: Points, radius: float, *, mergeable: bool = False, progress: Progress | None = None
     ) -> Ranking:
         """The live rows within `radius` of each query, or tied with it."""
-        left_out = self._left_out(queries, None)
-        parts = self._search(queries, self._rows, float(radius), left_out, None, mergeable, progress)
-        return _uneven_ranking(list(parts), len(queries))
+        left_out = self._live_left_out(queries, None)
+        parts = self._search(queries, self._n_rows, float(radius), left_out, None, mergeable, progress)
+        return join_rankings(parts, len(queries))
 
     def voters(
         self,
         queries: Points,
         k: int,
         *,
+        ties: Literal["share", "first"] = "share",
         leave_out: Integers | None = None,
         mergeable: bool = False,
         progress: Progress | None = None,
     ) -> Voters:
-        """The k nearest live rows to each query and all that tie for the last place, in groups."""
-        assert self._ballot, "voters need targets"
-        left_out = self._left_out(queries, leave_out)
-        with closing(self._search(queries, k, np.inf, left_out, self._ballot, mergeable, progress)) as parts:
-            return as_voters(parts, len(queries), min(max(k, 0), self._live))
+        """The k nearest live rows to each query, and if `ties` is "share" all that tie with the k-th."""
+        assert self._targets, "voters need targets"
+        if ties == "first":
+            assert not mergeable, "voters have no row numbers to break ties by: merge rankings instead"
+            ranking = self.nearest(queries, k, leave_out=leave_out, progress=progress)
+            return ranking.as_voters(self._targets.values)
+        left_out = self._live_left_out(queries, leave_out)
+        with closing(self._search(queries, k, np.inf, left_out, self._targets, mergeable, progress)) as parts:
+            return join_voters(parts, len(queries), min(max(k, 0), self._n_live))
 
     def without(self, rows: Integers) -> "Index":
-        """An index in which `rows` are dead too. It shares the structures of this one, which stays valid."""
+        """An index in which `rows` are deleted too. It shares this one's structures, and both stay valid."""
         other = copy.copy(self)
-        other._dead = np.zeros(self._rows, np.bool_) if self._dead is None else self._dead.copy()
-        other._dead[np.asarray(rows, np.int64)] = True
-        other._live = self._rows - int(np.count_nonzero(other._dead))
+        other._deleted = np.zeros(self._n_rows, np.bool_) if self._deleted is None else self._deleted.copy()
+        other._deleted[np.asarray(rows, np.int64)] = True
+        other._n_live = self._n_rows - int(np.count_nonzero(other._deleted))
         return other
 
-    def _left_out(self, queries: Points, leave_out: Integers | None) -> Integers:
+    def _live_left_out(self, queries: Points, leave_out: Integers | None) -> Integers:
+        """`leave_out` as kernels take it, with -1 in place of a deleted row."""
         if leave_out is None:
             return np.full(len(queries), -1)
         left_out = np.array(leave_out, np.int64)
         assert len(left_out) == len(queries), "kernels check no bounds"
-        assert left_out.max(initial=-1) < self._rows, "kernels check no bounds"
-        if self._dead is not None and self._rows:
-            left_out[self._dead[left_out]] = -1
+        assert left_out.max(initial=-1) < self._n_rows, "kernels check no bounds"
+        if self._deleted is not None and self._n_rows:
+            left_out[self._deleted[left_out]] = -1
         return left_out
 
     def _search(
@@ -115,44 +120,37 @@ class Index:
         k: int,
         radius: float,
         left_out: Integers,
-        ballot: Ballot | None,
+        targets: Targets | None,
         mergeable: bool,
         progress: Progress | None,
-    ) -> Generator[Settled, None, None]:
+    ) -> Generator[PartialResult, None, None]:
         assert _widths(queries) == self._widths, "kernels check no bounds"
-        if not len(queries) or min(k, self._rows) < 1 or not radius >= 0:
+        if not len(queries) or min(k, self._n_rows) < 1 or not radius >= 0:
             if progress:
                 progress(len(queries))
             return
-        census = self._census or self._planner.survey()[1]
-        if self._dead is not None and census.dead is not self._dead:
-            census = bury(census, self._dead, self._ballot)
-        self._census = census
-        asked = as_rows(queries, self._planner.ruler)
-        question = Question(asked, left_out, int(min(k, self._rows)), radius, census, mergeable)
-        with closing(self._planner.answer(question, ballot)) as answers:
-            for part in answers:
+        groups = self._groups or self._planner.rows_and_groups()[1]
+        if self._deleted is not None and groups.deleted is not self._deleted:
+            groups = mark_deleted(groups, self._deleted, self._targets)
+        self._groups = groups
+        prepared = kernel_points(queries, self._planner.metric)
+        request = SearchRequest(prepared, left_out, int(min(k, self._n_rows)), radius, groups, mergeable)
+        with closing(self._planner.search(request, targets)) as parts:
+            for part in parts:
                 yield part
                 if progress:
-                    progress(len(part[0]))
+                    progress(len(part.queries))
 
 
 def warm() -> None:
     """Compile every kernel now, or load it from the cache, so that no later call waits."""
-    planner.gate.allowance = 0
+    jit_policy.budget = 0
     points = Points(np.arange(2.0)[:, None], np.empty((2, 0), np.float32), np.empty((2, 0), np.int32))
     metric = Metric("euclidean", 2, np.zeros(1), np.ones(1), np.empty(0))
     index = Index(points, metric, targets=np.zeros(2), algorithm="kd_tree")
     index.nearest(points, 1)
     index.voters(points, 1)
     mark_compiled(__name__)
-
-
-def _uneven_ranking(parts: list[Settled], queries: int) -> Ranking:
-    lengths = np.zeros(queries, np.int64)
-    for which, own, *_ in parts:
-        lengths[which] = own
-    return as_ranking(parts, lengths)
 
 
 def _widths(points: Points) -> tuple[int, int, int]:

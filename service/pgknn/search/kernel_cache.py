@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. A file that cannot be read or written costs a compile, never an error."""
+"""The disk cache of kernels. A file that cannot be read or written costs a compile, never an error."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from typing import Any
 from pgknn.imports import importing
 
 PACKAGE = Path(__file__).parent
-ROOM = 4 << 20  # bytes that all kernels take, with some to spare
+CACHE_BYTES = 4 << 20  # enough for all kernels
 
 _unsaved: list[object] = []  # the kernels that this process failed to store
 
@@ -22,7 +22,8 @@ _unsaved: list[object] = []  # the kernels that this process failed to store
 def cache_folder() -> str:
     """A writable folder for this source, compiler and CPU that has the kernels or room for them, or "".
 
-    numba notices edits to a kernel's own file only, and kernels inline helpers from other files.
+    Its name hashes the whole package, because numba notices edits to a kernel's own file only, and kernels
+    inline functions from other files.
     """
     with importing():
         import numba
@@ -39,29 +40,29 @@ def cache_folder() -> str:
         with suppress(OSError):
             (folder := parent / name).mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=folder) as probe:
-                probe.write(bytes(0 if any(folder.glob("*.compiled")) else ROOM))
+                probe.write(bytes(0 if any(folder.glob("*.compiled")) else CACHE_BYTES))
             return str(folder)
     return ""
 
 
-def attach(dispatcher: Any) -> None:
-    """Have a numba dispatcher keep its code in the folder, if there is one."""
+def enable_caching(dispatcher: Any) -> None:
+    """Make a numba dispatcher keep its code in `cache_folder()`, if there is one."""
     from numba import config
 
     if not cache_folder():
         return
-    usual, config.CACHE_DIR = config.CACHE_DIR, cache_folder()
+    previous, config.CACHE_DIR = config.CACHE_DIR, cache_folder()
     try:
         dispatcher.enable_caching()
         dispatcher._cache = _TolerantCache(dispatcher._cache)
     except RuntimeError:  # the folder is no longer writable
         _unsaved.append(dispatcher)
     finally:
-        config.CACHE_DIR = usual
+        config.CACHE_DIR = previous
 
 
 class _TolerantCache:
-    """Wraps numba's cache of one function. Unpickling a damaged file can raise anything."""
+    """numba's cache of one function, with errors ignored. Unpickling a damaged file can raise anything."""
 
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -84,26 +85,28 @@ class _TolerantCache:
 
 
 def manifest(module: str) -> Path:
-    """The file that lists what the cache held once all kernels of `module` were in it."""
+    """The file that lists the sources and cached files as they were when `module` was fully compiled."""
     return Path(cache_folder(), f"{module}.compiled")
 
 
 def mark_compiled(module: str) -> None:
+    """Write the manifest of `module`, unless some kernel could not be stored."""
     if cache_folder() and not _unsaved and not is_compiled(module):
         sources = [*PACKAGE.glob("*.py"), sys.modules[module].__file__]
         with suppress(OSError):
             paths = map(str, [*sources, *Path(cache_folder()).rglob("*.nb[ic]")])
-            manifest(module).write_text(json.dumps({path: _stamp(path) for path in paths}))
+            manifest(module).write_text(json.dumps({path: _size_and_mtime(path) for path in paths}))
 
 
 def is_compiled(module: str) -> bool:
     """Whether the kernels of `module` would load without a compile: no listed file has changed since."""
     if cache_folder():
         with suppress(OSError, ValueError):
-            return all(_stamp(path) == old for path, old in json.loads(manifest(module).read_text()).items())
+            listed = json.loads(manifest(module).read_text())
+            return all(_size_and_mtime(path) == recorded for path, recorded in listed.items())
     return False
 
 
-def _stamp(path: str) -> list[int]:
+def _size_and_mtime(path: str) -> list[int]:
     status = Path(path).stat()
     return [status.st_size, status.st_mtime_ns]

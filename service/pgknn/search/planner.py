@@ -1,125 +1,154 @@
-"""What is built for a set of points, and when: each structure once the queries so far would pay for it."""
+"""The cost model that decides how to search. A structure is built once past queries would have paid for it.
+
+All costs are rough nanoseconds. A wrong estimate costs time, and never changes an answer.
+"""
 
 import math
 import os
 import threading
 from collections.abc import Generator
+from enum import IntEnum
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgknn.imports import importing
-from pgknn.search import plain
-from pgknn.search.census import Ballot, Census, take_census
-from pgknn.search.distances import MINKOWSKI, Rows, Ruler, as_rows, as_ruler, measure, select
-from pgknn.search.gate import SEARCH, Gate
-from pgknn.search.layout import BALLS, BOXES, FLAT, SQUARES, SUM, nearest_norm
+from pgknn.search.candidates import SearchRequest
+from pgknn.search.distances import (
+    MINKOWSKI,
+    KernelMetric,
+    KernelPoints,
+    distances_between,
+    kernel_metric,
+    kernel_points,
+    take_rows,
+)
+from pgknn.search.duplicates import DuplicateGroups, Targets, group_duplicates
+from pgknn.search.jit_policy import SEARCH_KERNELS, JitPolicy
+from pgknn.search.numpy_search import numpy_search
 from pgknn.search.points import Metric, Points
-from pgknn.search.projection import LEADING
-from pgknn.search.settle import Question, Settled
+from pgknn.search.projection import FLOAT_AXES
+from pgknn.search.results import PartialResult
+from pgknn.search.sketches import L1, L2, sketch_norm
+from pgknn.search.trees import BALL_TREE, FLAT, KD_TREE
 
 if TYPE_CHECKING:
-    from pgknn.search.finder import Finder
+    from pgknn.search.searcher import Searcher
 
-SHAPES = {"brute": FLAT, "kd_tree": BOXES, "ball_tree": BALLS, "auto": None}
+TREE_KINDS = {"brute": FLAT, "kd_tree": KD_TREE, "ball_tree": BALL_TREE, "auto": None}
 
-BARE, IMAGED, FULL = range(3)
-"""Stages: every row is measured; images screen them; images are projected and, unless brute, form a tree."""
+jit_policy = JitPolicy(SEARCH_KERNELS, budget=3e8)
 
-gate = Gate(SEARCH, 3e8)
+
+class Stage(IntEnum):
+    """How much has been built. Each stage costs more to build than the last, and less to search."""
+
+    EXACT_SCAN = 0  # nothing: every point is measured
+    SKETCH_SCAN = 1  # sketches of the columns as they are
+    FULL = 2  # projected sketches, in a tree unless the algorithm is brute
 
 
 class Planner:
-    """Shared by an index and all that `without` derives from it. Costs are rough nanoseconds."""
+    """Owns all that is built from one set of rows. `Index.without` shares it."""
 
-    def __init__(self, points: Points, metric: Metric, ballot: Ballot | None, algorithm: str) -> None:
-        self.ruler = as_ruler(metric)
-        self._points, self._ballot = points, ballot
-        self._shape = SHAPES[algorithm]
-        self._slowness = 10 if self.ruler.kind == MINKOWSKI else 1
-        self._surveyed: tuple[Rows, Census] | None = None
-        self._finder: Finder | None = None
-        self._stage = BARE
-        self._asked = 0
-        self._pruned: float | None = None
+    def __init__(self, points: Points, metric: Metric, targets: Targets | None, algorithm: str) -> None:
+        self.metric = kernel_metric(metric)
+        self._points, self._targets = points, targets
+        self._tree_kind = TREE_KINDS[algorithm]
+        self._term_cost = 10 if self.metric.kind == MINKOWSKI else 1
+        self._rows_and_groups: tuple[KernelPoints, DuplicateGroups] | None = None
+        self._searcher: Searcher | None = None
+        self._stage = Stage.EXACT_SCAN
+        self._queries_so_far = 0
+        self._pruned_share: float | None = None
         self._locks: dict[int, threading.RLock] = {}
 
-    def survey(self) -> tuple[Rows, Census]:
-        if self._surveyed is None:
+    def rows_and_groups(self) -> tuple[KernelPoints, DuplicateGroups]:
+        """The rows as kernels take them, and their duplicates with none deleted. Computed once."""
+        if self._rows_and_groups is None:
             with self._lock():
-                if self._surveyed is None:
-                    rows = as_rows(self._points, self.ruler)
-                    self._surveyed = rows, take_census(rows, self.ruler, self._ballot)
-        return self._surveyed
+                if self._rows_and_groups is None:
+                    rows = kernel_points(self._points, self.metric)
+                    self._rows_and_groups = rows, group_duplicates(rows, self.metric, self._targets)
+        return self._rows_and_groups
 
-    def answer(self, question: Question, ballot: Ballot | None) -> Generator[Settled, None, None]:
-        """Voters if there is a `ballot`, and otherwise listed rows."""
-        if self._stage == FULL and self._finder:
-            return self._finder.answer(question, ballot)
-        rows, census = self.survey()
-        points = len(rows.numbers) - len(census.members) + len(census.sizes)
-        queries = len(question.left_out)
-        measuring = points * (30 + 6 * self._points.width * self._slowness)
-        listed = question.k if question.radius == np.inf else question.k // 10
-        if gate.stays_plain(queries * (measuring + 5000 * (listed + 4))):
-            return plain.answer(self.ruler, rows, question, ballot)
+    def search(self, request: SearchRequest, targets: Targets | None) -> Generator[PartialResult, None, None]:
+        """Voters if there are `targets`, and otherwise ranked rows."""
+        if self._stage == Stage.FULL and self._searcher:
+            return self._searcher.search(request, targets)
+        n_queries = len(request.left_out)
+        scan_cost = self._count_points() * (30 + 6 * self._points.width * self._term_cost)
+        n_results = request.k if request.radius == np.inf else request.k // 10
+        if jit_policy.use_python(n_queries * (scan_cost + 5000 * (n_results + 4))):
+            return numpy_search(self.metric, self.rows_and_groups()[0], request, targets)
+        return self.searcher_for(n_queries).search(request, targets)
 
+    def searcher_for(self, n_queries: int) -> "Searcher":
+        """Count these queries, and return the searcher, rebuilt if they make a later stage pay."""
         with self._lock():
-            self._asked += queries
-            stage = self._worthwhile(rows, points)
-            if self._finder is None or stage > self._stage:
-                with importing():
-                    from pgknn.search.finder import Finder
+            self._queries_so_far += n_queries
+            stage = self.best_stage(self._queries_so_far)
+            if self._searcher is None or stage > self._stage:
+                with importing():  # it imports numba
+                    from pgknn.search.searcher import Searcher
 
-                self._finder = None  # let the old images go first
-                shape = self._shape if stage == FULL else FLAT
-                self._finder = Finder(
-                    self.ruler, rows, census, shape, imaged=stage > BARE, projected=stage == FULL
+                self._searcher = None  # free the old sketches first
+                self._searcher = Searcher(
+                    self.metric,
+                    *self.rows_and_groups(),
+                    self._tree_kind if stage == Stage.FULL else FLAT,
+                    sketch=stage > Stage.EXACT_SCAN,
+                    project=stage == Stage.FULL,
                 )
                 self._stage = stage
-            return self._finder.answer(question, ballot)
+            return self._searcher
 
-    def _worthwhile(self, rows: Rows, points: int) -> int:
-        """The last stage that costs less to reach than it would have saved all the queries so far."""
-        if self._shape in (BOXES, BALLS):
-            return FULL
-        smooth, categories = len(self.ruler.factors), len(self.ruler.penalties)
-        measuring = self._asked * points * (10 + 0.2 * (smooth + 4 * categories) * self._slowness)
-        if measuring < 2e5 + points * (10 + 3 * (smooth + categories)):
-            return BARE
-        packed = smooth > LEADING and nearest_norm(self.ruler)[0] == SQUARES
-        each_point = (0.35 + 0.018 * smooth if packed else 0.23 + 0.03 * smooth) + 0.06 * categories
-        scanning = self._asked * (2500 + points * each_point)
-        building = 3e5 + points * (7 * math.log2(points) + 3 * min(smooth + categories, 64))
-        if smooth > LEADING:
-            each_column = 7e4 if packed else 3e4 + 450 * min(smooth, 2048)
-            building += min(smooth, 2048) * each_column + points * 4 * smooth
-        elif self._shape == FLAT:
-            return IMAGED
-        if points >= 8192 and 5e6 < building < scanning < 8 * building:  # close, and worth a probe
-            if self._pruned is None:
-                self._pruned = _pruned_share(self.ruler, rows, points)
-            by_tree = 1 - 1.6 * (1 - self._pruned)  # a row that a walk does see costs more than in a scan
-            by_projection = 0.4 * (1 - LEADING / max(smooth, LEADING))
-            scanning *= max(by_tree, by_projection)
-        return FULL if scanning > building else IMAGED
+    def best_stage(self, n_queries: int) -> Stage:
+        """The last stage that costs less to build than it would save on `n_queries`."""
+        if self._tree_kind in (KD_TREE, BALL_TREE):
+            return Stage.FULL
+        n_points = self._count_points()
+        n_numeric, n_categories = len(self.metric.factors), len(self.metric.penalties)
+        exact_cost = n_queries * n_points * (10 + 0.2 * (n_numeric + 4 * n_categories) * self._term_cost)
+        if exact_cost < 2e5 + n_points * (10 + 3 * (n_numeric + n_categories)):
+            return Stage.EXACT_SCAN
+        quantized = n_numeric > FLOAT_AXES and sketch_norm(self.metric)[0] == L2
+        numeric_cost = 0.35 + 0.018 * n_numeric if quantized else 0.23 + 0.03 * n_numeric
+        scan_cost = n_queries * (2500 + n_points * (numeric_cost + 0.06 * n_categories))
+        build_cost = 3e5 + n_points * (7 * math.log2(n_points) + 3 * min(n_numeric + n_categories, 64))
+        if n_numeric > FLOAT_AXES:
+            projection_cost = 7e4 if quantized else 3e4 + 450 * min(n_numeric, 2048)  # for each column
+            build_cost += min(n_numeric, 2048) * projection_cost + n_points * 4 * n_numeric
+        elif self._tree_kind == FLAT:
+            return Stage.SKETCH_SCAN
+        if n_points >= 8192 and 5e6 < build_cost < scan_cost < 8 * build_cost:  # close enough to sample
+            if self._pruned_share is None:
+                self._pruned_share = _estimate_pruned_share(self.metric, self.rows_and_groups()[0], n_points)
+            saved_by_tree = 1 - 1.6 * (1 - self._pruned_share)  # a visited row costs more than a scanned one
+            saved_by_projection = 0.4 * (1 - FLOAT_AXES / max(n_numeric, FLOAT_AXES))
+            scan_cost *= max(saved_by_tree, saved_by_projection)
+        return Stage.FULL if scan_cost > build_cost else Stage.SKETCH_SCAN
+
+    def _count_points(self) -> int:
+        rows, groups = self.rows_and_groups()
+        return len(rows.numbers) - len(groups.members) + len(groups.sizes)
 
     def _lock(self) -> threading.RLock:
-        """One for each process, since a fork may catch another thread holding the parent's."""
+        """One lock for each process, since a fork may catch another thread holding the parent's."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
-def _pruned_share(ruler: Ruler, rows: Rows, points: int) -> float:
-    """The share of rows that a tree would skip, from a sample.
+def _estimate_pruned_share(metric: KernelMetric, rows: KernelPoints, n_points: int) -> float:
+    """The share of rows that a tree would skip, from a sample of 512.
 
-    Whatever the dimension, a walk sees about as many rows as lie within a fixed multiple of the tenth
+    Whatever the dimension, a traversal visits about as many rows as lie within a fixed multiple of the tenth
     distance. That distance is extrapolated from how fast distances grow in the sample.
     """
-    sample = select(rows, np.s_[:: len(rows.numbers) // 512])
-    width = len(ruler.factors) + len(ruler.penalties)
-    probes = range(0, 512, 64 if width < 64 else 256)
-    distances = np.sort([measure(ruler, select(sample, np.s_[row : row + 1]), sample) for row in probes])
-    near, far = distances[:, 2, None], np.maximum(distances[:, 16, None], 1e-300)
+    sample = take_rows(rows, np.s_[:: len(rows.numbers) // 512])
+    width = len(metric.factors) + len(metric.penalties)
+    probes = (take_rows(sample, np.s_[row : row + 1]) for row in range(0, 512, 64 if width < 64 else 256))
+    distances = np.sort([distances_between(metric, probe, sample) for probe in probes])
+    second, sixteenth = distances[:, 2, None], np.maximum(distances[:, 16, None], 1e-300)
     with np.errstate(invalid="ignore"):
-        reach = near * (near / far) ** max(math.log(points / 2560, 8), 0)
-    return float((distances > (3.2 if nearest_norm(ruler)[0] == SUM else 2.5) * reach).mean())
+        tenth_of_all = second * (second / sixteenth) ** max(math.log(n_points / 2560, 8), 0)
+    return float((distances > (3.2 if sketch_norm(metric)[0] == L1 else 2.5) * tenth_of_all).mean())

@@ -1,4 +1,4 @@
-"""What a search is given: rows as arrays, and the metric that compares them."""
+"""The input of a search: rows as arrays, and the metric that compares them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,17 +8,13 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-
-TIE = 1e-9
-"""Two values are equal when they differ by no more than this share of the larger."""
-
-COSINE_ZERO = 1e-28
-"""A cosine distance below this is rounding left by parallel rows, and counts as 0."""
+Positions = NDArray[np.int32]
+"""Numbers of rows or queries, in half the memory of `Integers`."""
 
 
 @dataclass(frozen=True)
 class Points:
-    """Unscaled feature values with nothing missing, in C-contiguous blocks. A block may have no columns."""
+    """Unscaled feature values with nothing missing, in C-contiguous arrays. An array may have no columns."""
 
     numbers: Floats
     vectors: NDArray[np.float32]
@@ -37,15 +33,17 @@ class Points:
 
 @dataclass(frozen=True)
 class Metric:
-    """How two points are compared.
+    """How two rows are compared.
 
     A number or vector component differs by `|a - b| * factor`, and a category by its penalty or 0.
     `hamming` adds the factor itself where values differ. `cosine` compares `(value - center) * factor`
     and one-hot categories times their penalty, both brought to unit length.
+
+    Estimators pickled by release 0.1 refer to this class by its module and name.
     """
 
     name: str
-    p: float  # read by minkowski alone
-    centers: Floats  # one for each number, then each vector component; read by cosine alone
+    p: float  # used only by minkowski
+    centers: Floats  # one for each number, then each vector component; used only by cosine
     factors: Floats  # laid out as centers; 0 leaves a column out
     penalties: Floats  # one for each category column

@@ -1,4 +1,4 @@
-"""The one pool of threads that all compiled work shares."""
+"""The thread pool that all kernels share. Unlike numba's own, it is safe under threads and fork."""
 
 import os
 import threading
@@ -27,6 +27,7 @@ def limit(threads: int | None) -> None:
 
 
 def count() -> int:
+    """How many threads the pool has."""
     if _limit is not None:
         return max(_limit, 1)
     if chosen := os.environ.get("PGKNN_THREADS"):
@@ -37,33 +38,33 @@ def count() -> int:
 
 
 def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`function` of each item, in order. A lone item is not worth another thread."""
+    """Apply `function` to the items in parallel, keeping their order. A single item runs on this thread."""
     items = list(items)
     return [function(items[0])] if len(items) == 1 else list(stream(function, items))
 
 
 def stream(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, as they come. The caller only waits, so it hears Ctrl-C at once."""
-    if getattr(_local, "pooled", False):  # waiting on the pool from inside it could wait for ever
+    """A lazy `map`. The calling thread only waits, so it can be interrupted at once."""
+    if getattr(_local, "in_pool", False):  # waiting on the pool from inside it could deadlock
         yield from (function(item) for item in items)
         return
     threads = count()
     pool = _pool(threads)
-    waiting: deque[Future[R]] = deque()
+    pending: deque[Future[R]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 4 * threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(pool.submit(function, item))
+            if len(pending) > 4 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
-        for future in waiting:
+        for future in pending:
             future.cancel()
 
 
 def spans(total: int, size: int) -> list[slice]:
-    """`range(total)` in slices of `size`, or of 1 if that is less."""
+    """`range(total)` in slices of `size`, which is raised to at least 1."""
     size = max(size, 1)
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
@@ -89,7 +90,7 @@ def _blas() -> Any:
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "pgknn", initializer=lambda: setattr(_local, "pooled", True))
+    return ThreadPoolExecutor(threads, "pgknn", initializer=lambda: setattr(_local, "in_pool", True))
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -7,7 +7,8 @@ import numpy as np
 
 from pgknn.features.settings import LEARNED
 from pgknn.predict.scores import Scoring
-from pgknn.search.points import TIE, Floats
+from pgknn.search.points import Floats
+from pgknn.search.ties import TIE
 from pgknn.tuning.trials import Trial
 
 RULES = ("best", "one_se")

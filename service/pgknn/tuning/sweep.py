@@ -11,7 +11,6 @@ from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
 from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import fit_space
-from pgknn.predict.neighbor_lists import one_vote_each
 from pgknn.predict.scores import MANY_CLASSES, Scoring
 from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search import threads
@@ -98,12 +97,9 @@ class Sweep:
 
             yield block.targets, threads.map(poll, range(len(self._ballots)))
 
-    def _voters(self, block: EncodedRows, k: int, ties: str, leave_out: bool) -> Voters:
+    def _voters(self, block: EncodedRows, k: int, ties: Ties, leave_out: bool) -> Voters:
         points, own = self._space.fill(block.points), block.ids if leave_out else None
-        if ties == "share":
-            return self._index.voters(points, k, leave_out=own, progress=lambda _: self._check())
-        listed = self._index.nearest(points, k, leave_out=own, progress=lambda _: self._check())
-        return one_vote_each(listed, self._targets[listed.rows])
+        return self._index.voters(points, k, ties=ties, leave_out=own, progress=lambda _: self._check())
 
     def _mark(self, truth: Floats, polls: list[Votes], bands: list[slice]) -> Tallies:
         terms = []

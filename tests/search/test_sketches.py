@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pgknn.search.distances import as_rows, as_ruler
-from pgknn.search.lens import focus
+from pgknn.search.distances import kernel_metric, kernel_points
+from pgknn.search.sketcher import Sketcher
 from tests.search.oracle import METRICS, check_every_path, metric_for, points_of
 
 ROWS, QUERIES = 700, 5
@@ -40,7 +40,7 @@ def zero_rows(rng, values):
     return values
 
 
-HARDSHIPS = {
+HARD_CASES = {
     "large offset": lambda rng, values: values + 1e6,
     "two far clusters": two_far_clusters,
     "near duplicates": near_duplicates,
@@ -54,12 +54,12 @@ HARDSHIPS = {
 }
 
 
-@pytest.mark.parametrize("hardship", HARDSHIPS)
+@pytest.mark.parametrize("case", HARD_CASES)
 @pytest.mark.parametrize(("name", "p"), [each for each in METRICS if each[0] != "hamming"])
-def test_no_neighbour_is_lost(name, p, hardship):
-    rng = np.random.default_rng(len(hardship))
+def test_no_neighbor_is_lost(name, p, case):
+    rng = np.random.default_rng(len(case))
     for width, block in [(3, "numbers"), (8, "numbers"), (70, "vectors")]:
-        everything = points_of(**{block: HARDSHIPS[hardship](rng, structured(rng, width))})
+        everything = points_of(**{block: HARD_CASES[case](rng, structured(rng, width))})
         points, queries = everything[QUERIES:], everything[:QUERIES]
         check_every_path(points, metric_for(points, name, p), queries, 4)
 
@@ -79,10 +79,10 @@ def test_extreme_magnitudes_neither_overflow_nor_vanish(name, p, size, factor):
 @pytest.mark.parametrize(
     ("name", "width"), [("euclidean", 70), ("euclidean", 500), ("cosine", 70), ("manhattan", 70)]
 )
-def test_wide_rows_with_structure_are_screened_on_fewer_coordinates(name, width):
+def test_wide_rows_with_structure_are_sketched_in_fewer_coordinates(name, width):
     everything = points_of(vectors=structured(np.random.default_rng(2), width))
     metric = metric_for(everything, name)
-    ruler = as_ruler(metric)
-    lens = focus(ruler, as_rows(everything, ruler), np.arange(ROWS), project=True)
-    assert lens.basis.shape[1] < width / 2
+    prepared, points = kernel_metric(metric), np.arange(ROWS, dtype=np.int32)
+    sketcher = Sketcher.fit(prepared, kernel_points(everything, prepared), points, project=True)
+    assert sketcher.basis.shape[1] < width / 2
     check_every_path(everything[QUERIES:], metric, everything[:QUERIES], 4)

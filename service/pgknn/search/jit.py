@@ -1,4 +1,4 @@
-"""Python functions into machine code. numba is imported when the first kernel is called, not before."""
+"""Decorators that compile with numba. numba is imported when the first kernel is called, not before."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_helpers: list[Callable[..., Any]] = []
+_unregistered: list[Callable[..., Any]] = []  # `inline` functions that numba has yet to be told of
 
 # A fork in the middle of a compile would leave the child with numba's locks held for ever.
 _compiling = threading.RLock()
@@ -34,8 +34,8 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.loaded:
-            spread = threads.stream if threading.current_thread() is threading.main_thread() else map
-            list(spread(self._load, [args]))  # off the main thread, where Ctrl-C would break numba
+            run = threads.stream if threading.current_thread() is threading.main_thread() else map
+            list(run(self._load, [args]))  # never on the main thread, where Ctrl-C would break numba
         result: R = self._dispatcher(*args, **kwargs)
         return result
 
@@ -48,11 +48,11 @@ class Kernel(Generic[P, R]):
     def dispatcher(self) -> Any:
         numba, extending = load("numba"), load("numba.extending")
         with _compiling:
-            while _helpers:
-                extending.register_jitable(forceinline=True, **_OPTIONS)(_helpers.pop())
+            while _unregistered:
+                extending.register_jitable(forceinline=True, **_OPTIONS)(_unregistered.pop())
             if self._dispatcher is None:
                 self._dispatcher = numba.njit(**_OPTIONS, **self._options)(self.py_func)
-                kernel_cache.attach(self._dispatcher)
+                kernel_cache.enable_caching(self._dispatcher)
         return self._dispatcher
 
     @property
@@ -66,18 +66,18 @@ def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function)
 
 
-def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
-    """A kernel that allocates nothing, and so is spared counting references to its arrays."""
+def no_alloc_kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """A `kernel` that allocates nothing, and so can be compiled without reference counting."""
     return Kernel(function, _nrt=False)
 
 
-def helper(function: Callable[P, R]) -> Callable[P, R]:
+def inline(function: Callable[P, R]) -> Callable[P, R]:
     """Leave `function` as plain Python, and let kernels inline it."""
-    _helpers.append(function)
+    _unregistered.append(function)
     return function
 
 
-@helper
-def natural(index: Any) -> int:
-    """An index known not to be negative. Saying so spares each use of it numba's check for counting back."""
+@inline
+def nonnegative(index: Any) -> int:
+    """Tell the compiler that `index` is in [0, 2**31), which removes numba's wraparound check."""
     return index & 0x7FFFFFFF  # type: ignore[no-any-return]

@@ -1,0 +1,92 @@
+"""What a sketch holds, what its distances guarantee, and how sketches lie in memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.search.distances import CHEBYSHEV, HAMMING, MANHATTAN, KernelMetric
+from pgknn.search.jit import inline
+from pgknn.search.points import Floats, Positions
+
+Float32s = NDArray[np.float32]
+
+BLOCK = 32
+"""Sketches in a leaf, and children of a node. A block is stored by column: one SIMD vector for each."""
+
+L2, L1, LINF = range(3)
+"""The norms in which sketches are compared."""
+
+
+class SketchLayout(NamedTuple):
+    """What the 32-bit words of a sketch mean. In order, they are:
+
+    - `n_numeric` float coordinates.
+    - A float for each category column: its code times twice its cap. A gap there counts only up to the cap,
+      so it comes to 0 for equal codes and to the cap for different ones.
+    - If `n_pairs`, further coordinates quantized to int16: their unit, their squared length, and then two
+      coordinates to a word.
+
+    All pruning rests on one guarantee. If a row is at distance d from a query (for cosine, if d is the chord
+    between them), their sketches are at most `d * gain + slack` apart, with the slack of that query.
+    """
+
+    norm: int
+    n_numeric: int
+    caps: Float32s
+    n_pairs: int
+    gain: float
+
+    @property
+    def n_floats(self) -> int:
+        """The leading words, which are not quantized. Trees split and bound only these."""
+        return self.n_numeric + len(self.caps)
+
+    @property
+    def n_words(self) -> int:
+        return self.n_floats + (2 + self.n_pairs if self.n_pairs else 0)
+
+
+class QueryBatch(NamedTuple):
+    """Sketched queries."""
+
+    positions: Positions  # among the queries of the request
+    sketches: Float32s  # (queries, words)
+    slacks: Floats
+    radii: Floats  # a search shrinks each toward the query's k-th distance
+
+    def take(self, index: NDArray[np.integer]) -> "QueryBatch":
+        return QueryBatch._make(array.take(index, axis=0) for array in self)
+
+
+@inline
+def float32_error(n_columns: int) -> float:
+    """The greatest relative error of a float32 distance over this many columns."""
+    return (n_columns + 16) * 2.0**-23
+
+
+def sketch_norm(metric: KernelMetric) -> tuple[int, float]:
+    """The norm most like `metric`, and the greatest ratio of a distance in that norm to one in `metric`."""
+    if metric.kind in (MANHATTAN, HAMMING):
+        return L1, 1.0
+    if metric.kind == CHEBYSHEV or metric.p > 5:
+        return LINF, 1.0
+    width = int(np.count_nonzero(metric.factors) + np.count_nonzero(metric.penalties)) or 1
+    if metric.p < 1.6:
+        return L1, float(width ** (1 - 1 / metric.p))
+    return L2, float(width ** max(1 / 2 - 1 / metric.p, 0))
+
+
+def empty_blocks(n_rows: int, n_columns: int) -> Float32s:
+    """An array of (blocks, columns, BLOCK) with room for `n_rows`, aligned to a cache line."""
+    shape = (-(-n_rows // BLOCK), n_columns, BLOCK)
+    padded = np.empty(shape[0] * n_columns * BLOCK + 16, np.float32)
+    start = -padded.ctypes.data % 64 // 4
+    return padded[start : start + len(padded) - 16].reshape(shape)
+
+
+def fill_blocks(blocks: Float32s, rows: NDArray[Any]) -> None:
+    """Transpose `rows` into `blocks`, padding the last block with copies of the last row."""
+    if padding := -len(rows) % BLOCK:
+        rows = np.concatenate((rows, rows[-1:].repeat(padding, axis=0)))
+    blocks[:] = rows.reshape(len(blocks), BLOCK, rows.shape[1]).transpose(0, 2, 1)

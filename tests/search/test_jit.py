@@ -1,0 +1,82 @@
+"""When numba is imported, and what it compiles."""
+
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+import pgknn.search
+from pgknn.search.index import Index, warm
+from pgknn.search.jit import Kernel
+from tests.search.oracle import ALGORITHMS, metric_for, random_points
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, env={**os.environ, **environment}, stdout=subprocess.PIPE, text=True)
+
+
+def printed(process):
+    output = process.communicate()[0]
+    assert process.returncode == 0
+    return output.strip()
+
+
+def test_a_first_small_call_does_not_import_numba():
+    code = """
+import sys, numpy as np
+from pgknn.search.index import Index
+from pgknn.search.points import Metric, Points
+points = Points(np.arange(500.0)[:, None], np.empty((500, 0), np.float32), np.empty((500, 0), np.int32))
+metric = Metric("euclidean", 2, np.zeros(1), np.ones(1), np.empty(0))
+index = Index(points, metric, targets=np.arange(500.0), algorithm="kd_tree")
+print(index.nearest(points[7:8], 2).rows, index.voters(points[7:8], 1).targets, "numba" in sys.modules)
+"""
+    assert printed(python(code)) == "[7 6] [7.] False"
+
+
+def test_each_kernel_has_one_signature_whatever_the_arrays():
+    warm()
+    points = random_points(np.random.default_rng(0), 200, (2, 20, 1), 2)
+    targets = np.zeros(200)
+    for array in (points.numbers, points.codes, targets):
+        array.setflags(write=False)
+    for algorithm in ALGORITHMS:
+        index = Index(points, metric_for(points, "cosine"), targets=targets, algorithm=algorithm)
+        index.voters(points[::2], np.int32(3), leave_out=np.arange(200, dtype=np.int32)[::2])
+        index.without([1]).within(points[:1], 1)
+    modules = [
+        import_module(f"pgknn.search.{each.name}") for each in pkgutil.iter_modules(pgknn.search.__path__)
+    ]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Kernel)}
+    assert {len(kernel.dispatcher.signatures) for kernel in kernels} == {1}
+
+
+def test_the_cache_outlasts_a_race_and_an_unwritable_package_but_not_an_edit_to_a_callee(tmp_path):
+    shutil.copytree(
+        Path(pgknn.__file__).parent, tmp_path / "pgknn", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    package = tmp_path / "pgknn" / "search"
+    (package / "__pycache__").touch()  # stops even root from writing there
+    imports = "from pgknn.search.jit import inline, kernel\n"
+    (package / "caller.py").write_text(
+        imports + "from .callee import value\n@kernel\ndef call(): return value()"
+    )
+    code = "from pgknn.search.caller import call; print(call(), len(call.dispatcher.stats.cache_hits))"
+    environment = {
+        "PYTHONPATH": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "NUMBA_CACHE_DIR": "",
+    }
+
+    (package / "callee.py").write_text(imports + "@inline\ndef value(): return 1")
+    racing = [python(code, **environment) for _ in range(2)]
+    assert [printed(process)[0] for process in racing] == ["1", "1"]
+    assert printed(python(code, **environment)) == "1 1"
+    (package / "callee.py").write_text(imports + "@inline\ndef value(): return 2")
+    assert printed(python(code, **environment)) == "2 0"
