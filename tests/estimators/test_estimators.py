@@ -1,4 +1,5 @@
 import copy
+import io
 import pickle
 import subprocess
 import sys
@@ -113,6 +114,22 @@ def test_a_pickle_holds_the_rows_and_no_search_structure():
     size, expected = len(pickle.dumps(model)), model.predict(QUERIES)
     assert len(pickle.dumps(model)) == size
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(QUERIES), expected)
+
+
+@pytest.mark.parametrize("kind", [KNNClassifier, KNNRegressor])
+def test_a_pickle_names_no_class_but_numpys_and_the_estimators_own(kind):
+    named = set()
+
+    class Recording(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    model = kind(p=3, metric_params={"w": [1, 2, 0.5, 0]}).fit(X, VALUES.round())
+    loaded = Recording(io.BytesIO(pickle.dumps(model))).load()
+    assert {name for name in named if not name.startswith("numpy")} == {f"pgknn.estimators.{kind.__name__}"}
+    assert_array_equal(loaded.kneighbors(QUERIES), model.kneighbors(QUERIES))
+    assert_array_equal(loaded.predict(QUERIES), model.predict(QUERIES))
 
 
 def test_a_grid_search_over_a_pipeline_scores_as_scikit_learn_does():

@@ -1,6 +1,5 @@
 """What a released pgknn stored is all there after an upgrade, in a schema like a new one."""
 
-import os
 import re
 import subprocess
 import sys
@@ -15,9 +14,7 @@ import pgknn
 from pgknn.store.migrate import migrate, migration_sql
 from pgknn.store.server import Server
 from tests.plants import QUERIES, plants, sql_answers
-from tests.services import ROOT, database
-
-RELEASE = "5d91956"
+from tests.services import database
 
 STORED = [
     *(
@@ -37,25 +34,15 @@ STORED = [
 
 
 @pytest.fixture(scope="module")
-def released(stack):
+def released(stack, released_environment):
     """A template database that the release's own client filled, with the roles that use it."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "service", "migrations"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode and not os.environ.get("CI"):
-        pytest.skip(f"needs a clone that has commit {RELEASE}")
-    folder = ROOT / ".released_cache"  # kept, along with the kernels that it compiles
-    folder.mkdir(exist_ok=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    path = os.pathsep.join([*(str(folder / each) for each in ("service", "migrations")), str(ROOT)])
     owner, reader = (f"{role}_{uuid.uuid4().hex[:8]}" for role in ("owner", "reader"))
-    environment = {**os.environ, "PYTHONPATH": path}
     with database(stack, "template0", name="released") as url:
         with psycopg.connect(url, autocommit=True) as sql:
             sql.execute(f"CREATE ROLE {owner}; CREATE ROLE {reader}")
         fill = [sys.executable, "-m", "tests.upgrade.released", url, owner, reader]
-        subprocess.run(fill, env=environment, check=True)
-        yield SimpleNamespace(owner=owner, reader=reader, environment=environment)
+        subprocess.run(fill, env=released_environment, check=True)
+        yield SimpleNamespace(owner=owner, reader=reader, environment=released_environment)
 
 
 @pytest.fixture
