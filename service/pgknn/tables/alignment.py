@@ -52,8 +52,8 @@ def target_name(schema: Schema) -> str:
 
 def _rename_columns(table: RawTable, schema: Schema, labeled: bool) -> RawTable:
     features = schema.feature_columns
-    named_by_number = table.positional and "0" in table.names and "0" in schema.by_name  # pandas did both
-    if table.positional and not named_by_number:
+    numbered_by_pandas = table.positional and "0" in table.names and "0" in schema.by_name
+    if table.positional and not numbered_by_pandas:
         if len(features) == 1 and features[0].dims > 1 and (vectors := _as_vector(table, schema)):
             return vectors
         return _by_position(table, schema, labeled)
@@ -103,17 +103,14 @@ def _by_position(table: RawTable, schema: Schema, labeled: bool) -> RawTable:
     with_target = [given_names, [name for name in given_names if name in features or name == schema.target]]
     layouts = [*with_target, *unlabeled] if labeled else [*unlabeled, *with_target]
     if table.origin.lines is None:  # an array's columns are the features, whatever else is stored
-        layouts = (
-            [features, *layouts] if labeled else unlabeled[::-1]
-        )  # an extra one is more likely a mistake
+        # A query's extra column is more likely a mistake than its target.
+        layouts = [features, *layouts] if labeled else unlabeled[::-1]
     for names in layouts:
         if len(names) == table.width:
             return replace(table.matrix_as_columns(), names=names)
     has_lines = table.origin.lines is not None
-    if (
-        has_lines and table.width > 1 and not count_valid(table.column(table.names[-1]).values)
-    ):  # ends in a separator
-        return _by_position(table.drop(table.names[-1]), schema, labeled)
+    if has_lines and table.width > 1 and not count_valid(table.column(table.names[-1]).values):
+        return _by_position(table.drop(table.names[-1]), schema, labeled)  # a separator ends each line
     raise InputError(
         f"The rows have {table.width:,} unnamed values each, but the dataset has {len(features):,} features "
         f"({_list_names(features)}) among {len(given_names):,} columns. "

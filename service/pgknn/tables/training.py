@@ -68,63 +68,54 @@ def read_training(
         features = None if features is None else _name_list(features)
         exclude, categorical = _name_list(exclude), _name_list(categorical)
         named = [str(option) for option in (target, id) if is_column_name(option)]
-        raw_table = read_source(source, Hints(header, named))
-        raw_table, unscaled = _name_columns(
-            raw_table, [*named, *_name_list(features), *exclude, *categorical]
-        )
+        table = read_source(source, Hints(header, named))
+        table, unscaled = _name_columns(table, [*named, *_name_list(features), *exclude, *categorical])
 
-        raw_columns = {column: raw_table.column(column) for column in raw_table.names}
-        target = _column_for_option(raw_table, raw_columns, target, "target")
-        id, ids = _choose_id(
-            raw_table,
-            raw_columns,
-            _column_for_option(raw_table, raw_columns, id, "id"),
-            target,
-            _name_list(features),
-        )
-        generated = id not in raw_columns
-        check_column_count(len(raw_columns), with_id=not generated)
-        valid = [*raw_columns, id] if generated else list(raw_columns)
+        raw = {column: table.column(column) for column in table.names}
+        target = _column_for_option(table, raw, target, "target")
+        id = _column_for_option(table, raw, id, "id")
+        id, ids = _choose_id(table, raw, id, target, _name_list(features))
+        generated = id not in raw
+        check_column_count(len(raw), with_id=not generated)
+        valid = [*raw, id] if generated else list(raw)
         chosen = None if features is None else resolve_names(features, valid, "feature column")
         excluded = resolve_names(exclude, valid, "column to exclude")
         categories = resolve_names(categorical, valid, "categorical column")
         _check_roles(id, target, chosen, excluded)
 
-        used = [column for column in chosen or raw_columns if column not in (id, target, *excluded)]
-        categorical_dtypes = [
-            column for column in used if raw_columns[column].categorical and not raw_columns[column].is_text
-        ]
-        categories += tuple(column for column in categorical_dtypes if column not in categories)
+        used = [column for column in chosen or raw if column not in (id, target, *excluded)]
+        by_dtype = [column for column in used if raw[column].categorical and not raw[column].is_text]
+        categories += tuple(column for column in by_dtype if column not in categories)
         task = "classification" if target in categories else task
 
         def read(column: str) -> ArrowColumn:
             if column == id:
                 return ids
             if column == target:
-                return _read_target(raw_columns[column], task)
+                return _read_target(raw[column], task)
             role: Role = "category" if column in categories else "feature" if column in used else "stored"
-            return infer_values(raw_columns[column], role, chosen=column in (chosen or ()))
+            return infer_values(raw[column], role, chosen=column in (chosen or ()))
 
-        order = [id, *raw_columns] if generated else raw_columns
-        arrays = {column: raw_table.spill(read(column)) for column in order}
-        notes = raw_table.origin.notes
-        others = {column: raw_columns[column] for column in raw_columns if column != id}
+        order = [id, *raw] if generated else raw
+        arrays = {column: table.spill(read(column)) for column in order}
+        notes = table.origin.notes
+        others = {column: raw[column] for column in raw if column != id}
         arrays, traits = clean_text_columns(others, arrays, used, target, categories, notes)
-        if chosen is None and target is not None and target not in raw_table.names:
+        if chosen is None and target is not None and target not in table.names:
             excluded += find_target_copies({column: arrays[column] for column in used}, arrays[target], notes)
             used = [column for column in used if column not in excluded]
         notes += precision_notes({column: arrays[column] for column in used if column not in categories})
 
-        untyped = [column for column, values in arrays.items() if values.type == pa.null()]
-        for column in untyped:  # integer is the type that a later write widens most easily
-            blank = pa.nulls(raw_table.num_rows, pa.string() if column in categories else pa.int64())
-            arrays[column] = raw_table.spill(blank)
+        all_null = [column for column, values in arrays.items() if values.type == pa.null()]
+        for column in all_null:  # integer is the type that a later write widens most easily
+            blank = pa.nulls(table.num_rows, pa.string() if column in categories else pa.int64())
+            arrays[column] = table.spill(blank)
 
         def describe(name: str) -> Column:
             column = _describe(name, arrays[name], name in categories)
             compared = name in (id, target, *categories, *(chosen or ()))
-            if name in raw_columns:
-                column = with_traits(column, raw_columns[name], arrays[name], compared=compared)
+            if name in raw:
+                column = with_traits(column, raw[name], arrays[name], compared=compared)
             return replace(column, traits=column.traits | traits.get(name, {}))
 
         return Training(
@@ -138,7 +129,7 @@ def read_training(
             categorical=categories,
             notes=tuple(notes),
             unscaled=unscaled,
-            undecided=not raw_table.num_rows and (bool(untyped) or not used),
+            undecided=not table.num_rows and (bool(all_null) or not used),
         )
 
 
@@ -155,56 +146,53 @@ def _name_list(names: Names) -> list[str]:
     return list(map(str, names))
 
 
-def _name_columns(raw_table: RawTable, mentioned: list[str]) -> tuple[RawTable, bool]:
-    """The table with valid names, and whether an array had to become columns. Options name `mentioned`."""
-    raw_table, unscaled = _name_array(raw_table, by_column=any(map(str.isdecimal, mentioned)))
-    check_names(raw_table.names)
-    if not raw_table.names and raw_table.num_rows:
+def _name_columns(table: RawTable, mentioned: list[str]) -> tuple[RawTable, bool]:
+    """Name and check the columns. `mentioned` are the names in the options.
+
+    Also returns whether an array became columns only because float32 would damage it.
+    """
+    table, unscaled = _name_array(table, by_column=any(map(str.isdecimal, mentioned)))
+    check_names(table.names)
+    if not table.names and table.num_rows:
         raise InputError("The rows have no columns. Give at least one feature.")
-    return raw_table if raw_table.names else RawTable.empty(list(dict.fromkeys(mentioned))), unscaled
+    return table if table.names else RawTable.empty(list(dict.fromkeys(mentioned))), unscaled
 
 
-def _name_array(raw_table: RawTable, by_column: bool) -> tuple[RawTable, bool]:
+def _name_array(table: RawTable, by_column: bool) -> tuple[RawTable, bool]:
     """An array is one vector, unless the options name its columns or float32 would damage it."""
-    if raw_table.matrix is None:
-        return raw_table, False
+    if table.matrix is None:
+        return table, False
     if by_column:
-        check_column_count(raw_table.width)
-        return raw_table.matrix_as_columns(), False
-    if not float32_damages(raw_table.matrix):
-        return raw_table.matrix_as_vector("vector"), False
-    if raw_table.width > MAX_COLUMNS - 2:
+        check_column_count(table.width)
+        return table.matrix_as_columns(), False
+    if not float32_damages(table.matrix):
+        return table.matrix_as_vector("vector"), False
+    if table.width > MAX_COLUMNS - 2:
         raise InputError(f"The array {FLOAT32_DAMAGE}")
-    raw_table.origin.notes.append(
+    table.origin.notes.append(
         "The array holds numbers that a vector's float32 would damage, so it is stored in full precision as "
         "columns named 1, 2, 3 and so on."
     )
-    return raw_table.matrix_as_columns(), True
+    return table.matrix_as_columns(), True
 
 
-def _column_for_option(
-    raw_table: RawTable, raw_columns: dict[str, RawColumn], option: object, what: str
-) -> str | None:
+def _column_for_option(table: RawTable, raw: dict[str, RawColumn], option: object, what: str) -> str | None:
     """The column that `target=` or `id=` names, or that is added to `raw` for the values it holds."""
     if option is None:
         return None
     if is_column_name(option):
-        if (
-            raw_table.positional
-            and not str(option).isdecimal()
-            and find_name(str(option), raw_columns) is None
-        ):
+        if table.positional and not str(option).isdecimal() and find_name(str(option), raw) is None:
             raise InputError(
                 f"The rows have no column names, so the {what} cannot be {option!r}. Give its column's "
                 "number, or save the rows with names (for JSON from pandas, orient='records')."
             )
-        return resolve_name(option, raw_columns, f"{what} column")
+        return resolve_name(option, raw, f"{what} column")
     label = getattr(option, "name", None)
     label = label if isinstance(label, str) and label else what
-    given = raw_table.column_from_option(unused_name(label, raw_columns), option, what)
-    if label in raw_columns and _are_equal(as_array(raw_columns[label].values), given.values):
+    given = table.column_from_option(unused_name(label, raw), option, what)
+    if label in raw and _are_equal(as_array(raw[label].values), given.values):
         return label  # as in target=frame["y"], where the column would otherwise give the answer away
-    raw_columns[given.name] = given
+    raw[given.name] = given
     return given.name
 
 
@@ -215,35 +203,27 @@ def _are_equal(left: pa.Array, right: pa.Array) -> bool:
 
 
 def _choose_id(
-    raw_table: RawTable,
-    raw_columns: dict[str, RawColumn],
-    given: str | None,
-    target: str | None,
-    features: list[str],
+    table: RawTable, raw: dict[str, RawColumn], given: str | None, target: str | None, features: list[str]
 ) -> tuple[str, pa.Array]:
     """The `given` column, else a valid one called id, else a named index, else new row numbers."""
     if given is not None:
-        return given, check_ids(raw_columns[given], infer_ids(raw_columns[given]))
+        return given, check_ids(raw[given], infer_ids(raw[given]))
     wanted = {name_key(feature) for feature in features}
-    candidates = sorted(
-        (name for name in raw_columns if name_key(name) == "id"), key=lambda name: name != "id"
-    )
-    if raw_table.index and not pa.types.is_temporal(
-        raw_columns[raw_table.index].values.type
-    ):  # dates are to be measured
-        candidates.append(raw_table.index)
+    candidates = sorted((name for name in raw if name_key(name) == "id"), key=lambda name: name != "id")
+    if table.index and not pa.types.is_temporal(raw[table.index].values.type):  # dates are a feature
+        candidates.append(table.index)
     for name in candidates:
         if name == target or name_key(name) in wanted:
             continue
         try:
-            return name, check_ids(raw_columns[name], infer_ids(raw_columns[name]))
+            return name, check_ids(raw[name], infer_ids(raw[name]))
         except InputError as error:
-            if name != raw_table.index:
-                raw_table.origin.notes.append(
+            if name != table.index:
+                table.origin.notes.append(
                     f"Rows were given new ids, and {name!r} is an ordinary column. {error}"
                 )
-    taken = "id" in map(name_key, raw_columns)
-    return unused_name("row_id" if taken else "id", raw_columns), pa.array(np.arange(raw_table.num_rows))
+    taken = "id" in map(name_key, raw)
+    return unused_name("row_id" if taken else "id", raw), pa.array(np.arange(table.num_rows))
 
 
 def _check_roles(

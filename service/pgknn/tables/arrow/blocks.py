@@ -24,7 +24,7 @@ def collect_blocks(blocks: Iterable[Sequence[pa.Array]]) -> list[ArrowColumn]:
     """Join one or more blocks of rows into columns. They are spilled unless there is only one block."""
     blocks = iter(blocks)
     head = list(islice(blocks, 2))
-    if len(head) == 1 or not head[0]:
+    if len(head) == 1:
         return list(head[0])
     file, types = SpillFile(8 * BLOCK_BYTES), [column.type for column in head[0]]
     blocks, head = chain(iter(head), blocks), []  # so that the first two blocks are freed once written
@@ -122,7 +122,7 @@ def map_blocks_with_start(function: Callable[[int, pa.Array], pa.Array], values:
     for start, block in iter_blocks(values):
         result = function(start, block)
         if _is_narrow(result.type):
-            results.append(_copied(result))  # it may point into the block
+            results.append(_copied(result) if SpillFile.holding(result) else result)
         else:
             results.append(block if result.equals(block) else file.append([result])[0])
     return _chunked(results, results[0].type)

@@ -48,6 +48,7 @@ class SpillFile:
             if offset + stream.size > capacity:
                 self._overflow = self._overflow or SpillFile(2 * max(capacity, stream.size))
                 return self._overflow._append_stream(stream)
+            self._file.seek(offset)  # past which a failed write may have left bytes
             self._file.write(stream)
             self._file.flush()
             self._offsets.append(offset + stream.size)

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.features.schema import Column, Kind, Type
+from pgknn.features.schema import Column, Type
 from pgknn.tables.arrow.python_values import from_json
 
 MAX_COLUMNS = 1_000
@@ -15,7 +15,8 @@ MAX_CELL_BYTES = 1_000_000
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
 
-_SCALARS: dict[Type, tuple[pa.DataType, Kind]] = {
+# With the kind that a new column of the type has, unless it is declared categorical.
+_SCALARS: dict[Type, tuple[pa.DataType, str]] = {
     "integer": (pa.int64(), "number"),
     "float": (pa.float64(), "number"),
     "boolean": (pa.bool_(), "category"),

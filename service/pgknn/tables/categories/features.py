@@ -59,7 +59,8 @@ def match_categories(
     `given` are the distinct values to look at. When `querying`, a word such as NA that no stored row has
     becomes null, if some stored row is null.
     """
-    name, replacements, na_words, kept_apart = column.name, {}, [], {}
+    name, verbatim = column.name, "verbatim" in column.traits
+    replacements, na_words, kept_apart = {}, [], {}
     added: dict[Category, list[Category]] = {}  # by this write, whose first spelling stands
     known = ChainMap(added, dict(stored)) if stored and not querying else stored
     if intervals := match_intervals(given, chain.from_iterable(stored.values())):
@@ -69,10 +70,7 @@ def match_categories(
             if _key(new) not in stored:
                 added.setdefault(_key(new), [new])
             continue
-        if (
-            new is not None
-            and (old := _stored_spelling(new, similar, "verbatim" in column.traits, querying)) is not None
-        ):
+        if new is not None and (old := _stored_spelling(new, similar, verbatim, querying)) is not None:
             replacements[new] = old
         elif new is not None and querying and _is_na(new) and None in stored.get(None, ()):
             na_words.append(new)
@@ -83,7 +81,7 @@ def match_categories(
         text = words_to_null(text, tuple(na_words))
     if replacements:
         text = replace_values(text, replacements)
-        keep = advice_to_keep_apart(name, {} if "verbatim" in column.traits else replacements)
+        keep = advice_to_keep_apart(name, {} if verbatim else replacements)
         how = "case or punctuation" if keep else "Unicode form, padding or a non-breaking space"
         notes.append(
             f"Column {name!r} has categories that differ from stored ones only in {how}, and were read as "

@@ -28,7 +28,7 @@ def refuse_list_labels(labels: RawColumn) -> None:
     )
     if is_list(values.type):
         labels.refuse_any(problem)
-    elif values.type == pa.string() and any(starts_with(values, bracket).true_count for bracket in "[{"):
+    elif labels.is_text and any(starts_with(values, bracket).true_count for bracket in "[{"):
         labels.refuse(pc.and_not(fullmatch(values, _JSON_LIKE), fullmatch(values, JSON_INTERVAL)), problem)
 
 
@@ -37,7 +37,7 @@ def match_labels(
 ) -> tuple[ArrowColumn, tuple[str, ...]]:
     """Change each new label that resembles one stored class to that class. Returns the labels, and notes.
 
-    Labels to be `written` to a column may begin a class, so a stays apart from A, with a note.
+    Labels to be `written` to a column may start a new class, so short ones such as a and A stay apart.
     """
     if labels.type != pa.string():
         return labels, ()
@@ -45,10 +45,8 @@ def match_labels(
     stored_groups = group_by_spelling(sorted(stored))
     given = distinct(labels).drop_null().to_pylist()
     if intervals := match_intervals(given, stored):
-        labels, given = (
-            replace_values(labels, intervals),
-            [label for label in given if label not in intervals],
-        )
+        labels = replace_values(labels, intervals)
+        given = [label for label in given if label not in intervals]
     replacements: dict[str, str] = {}
     kept_apart = []
     for key, group in group_by_spelling(label for label in given if label not in stored).items():

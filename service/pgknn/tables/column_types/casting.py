@@ -61,14 +61,10 @@ def cast_exactly(raw: RawColumn, column: Column, *, label: bool = False) -> Arro
     values = cast_to_column(raw, column, label=label)
     if values.type == arrow_type(column):
         return values
-    advice = (
-        " The dataset is a classification: for amounts, create it again with task='regression'."
-        if label
-        else ""
-    )
-    return raw.cast_or_refuse(
-        values, pa.int64(), f"is not a whole number, as this column's values are.{advice}"
-    )
+    problem = "is not a whole number, as this column's values are."
+    if label:
+        problem += " The dataset is a classification: for amounts, create it again with task='regression'."
+    return raw.cast_or_refuse(values, pa.int64(), problem)
 
 
 def is_categorical(column: Column) -> bool:
@@ -80,12 +76,8 @@ def is_categorical(column: Column) -> bool:
 def _as_labels(raw: RawColumn, column: Column, storing: bool) -> ArrowColumn:
     """A file's NA is a missing label, unless it is a class or the target is named in categorical=."""
     classes = tuple(column.traits.get("na_labels", ()))
-    if (
-        classes
-        and raw.text_mode == "frame"
-        and raw.values.null_count
-        and not words_present(raw.values, classes)
-    ):
+    has_nulls = raw.text_mode == "frame" and raw.values.null_count
+    if classes and has_nulls and not words_present(raw.values, classes):
         raw.note(
             f"lacks some labels, and the dataset has the class {classes[0]!r}. If pandas read that as "
             "missing, pass it keep_default_na=False."
@@ -96,7 +88,7 @@ def _as_labels(raw: RawColumn, column: Column, storing: bool) -> ArrowColumn:
 
 def _as_text(raw: RawColumn) -> RawColumn:
     values = raw.values
-    if values.type == pa.string():
+    if raw.is_text:
         return raw
     if is_list(values.type):
         return raw.with_values(to_json_text(raw))
@@ -112,7 +104,7 @@ def _as_text(raw: RawColumn) -> RawColumn:
 
 def _as_number(raw: RawColumn, column: Column) -> pa.Array:
     values = raw.values
-    if values.type == pa.string():
+    if raw.is_text:
         if fullmatch(values.slice(0, 100), BOOLEAN).true_count and not fullmatch(values, BOOLEAN).false_count:
             values = parse_booleans(raw)
         else:
@@ -142,8 +134,7 @@ def _as_date(raw: RawColumn, column: Column) -> pa.Array:
     if column.type == "timestamptz" and not is_zoned:
         values = _localize(raw, values.cast(TIMESTAMP), column.traits.get("zone"))
     elif column.type != "timestamptz" and is_zoned and time_zone_of(raw) != "UTC":
-        problem = "has a time zone, and the column has none. Give the time as the column would hold it."
-        raw.refuse_any(problem)
+        raw.refuse_any("has a time zone, and the column has none. Give the time as the column would hold it.")
     timestamps = values.cast(TIMESTAMP)
     if column.type == "date":
         has_time = pc.not_equal(timestamps, pc.floor_temporal(timestamps, unit="day"))

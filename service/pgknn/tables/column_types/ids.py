@@ -17,7 +17,7 @@ def infer_ids(raw: RawColumn) -> ArrowColumn:
     """Integers where every id is one, else text."""
     raw = raw.load_if_small()
     values = raw.values
-    if values.type == pa.string():
+    if raw.is_text:
         integral = raw.is_untyped and not fullmatch(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count
         digits = map_blocks(pc.replace_substring_regex, values, r"\.0+$", "") if integral else None
         numbers = None if digits is None else parse_plain_numbers(raw.with_values(digits))

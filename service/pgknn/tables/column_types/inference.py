@@ -50,7 +50,7 @@ def infer_values(raw: RawColumn, role: Role, *, chosen: bool = False) -> ArrowCo
     values = raw.values
     if role in ("feature", "stored") and not chosen and _are_integer_lists(raw):
         return to_text(raw.with_values(to_json_text(raw)) if is_list(values.type) else raw)
-    if values.type == pa.string():
+    if raw.is_text:
         if raw.is_untyped and not count_valid(values):
             return pa.nulls(len(values))
         try:
@@ -74,7 +74,7 @@ def _are_integer_lists(raw: RawColumn) -> bool:
     values, whole_numbers = raw.values, r"\[[-\d,\s]*\]"
     if is_list(values.type) and pa.types.is_integer(values.type.value_type):
         lengths = map_blocks(pc.list_value_length, values)
-    elif values.type == pa.string() and not any(
+    elif raw.is_text and not any(
         fullmatch(part, whole_numbers).false_count for part in (values.slice(0, 10), values)
     ):
         lengths = map_blocks(pc.count_substring_regex, values, r"\d+")
@@ -101,10 +101,9 @@ def _keeps_distinct(raw: RawColumn, parsed: ArrowColumn) -> bool:
 
 def _parse(raw: RawColumn, role: Role) -> ArrowColumn | None:
     """The numbers, dates, booleans or vectors that the text spells; None if it is just text."""
-    untyped = raw.is_untyped
-    if raw.text_mode == "typed" or (untyped and find_escaped(raw.values) is not None):
+    if raw.text_mode == "typed" or (raw.is_untyped and find_escaped(raw.values) is not None):
         return None
-    if not untyped and role in ("category", "label"):
+    if not raw.is_untyped and role in ("category", "label"):
         return None
     raw = prepare_for_parsing(raw)
     text = raw.values
@@ -131,7 +130,11 @@ def _parse(raw: RawColumn, role: Role) -> ArrowColumn | None:
         return parse_dates(raw) if not declared and _all_match(raw, DATE, "a date", role) else None
     if is_common(VECTOR) and not declared and raw.text_mode != "json":
         return parse_lists(raw) if _all_match(raw, VECTOR, "a vector", role) else None
-    if untyped and not fullmatch(sample, BOOLEAN).false_count and not fullmatch(text, BOOLEAN).false_count:
+    if (
+        raw.is_untyped
+        and not fullmatch(sample, BOOLEAN).false_count
+        and not fullmatch(text, BOOLEAN).false_count
+    ):
         return parse_booleans(raw)
     if role == "feature" and is_common(NUMBER_WITH_UNIT):
         _refuse_units(raw)
@@ -183,9 +186,8 @@ def _all_match(raw: RawColumn, pattern: str, what: str, role: Role) -> bool:
     words = filter_values(raw.values, mismatch)
     if fits.false_count > fits.true_count:
         return False
-    if fits.false_count * 10 > count_valid(fits) and _has_many_distinct(
-        words
-    ):  # codes, such as ticket numbers
+    # Many different words among numbers are codes, such as ticket numbers.
+    if fits.false_count * 10 > count_valid(fits) and _has_many_distinct(words):
         if fullmatch(words, NUMBER_WITH_UNIT).true_count * 2 > len(words):
             raw.note(f"mixes numbers with text like {words[0].as_py()!r}, so all were taken as categories.")
         return False

@@ -57,9 +57,7 @@ def read_npy(file: IO[bytes], schema: Schema | None) -> RawTable:
 
     first, parts = read_block(0), map(read_block, range(0, rows, step))
     if first.matrix is not None:
-        return replace(
-            first, num_rows=rows, matrix=collect_blocks([to_arrow(part.matrix)] for part in parts)[0]
-        )
-    return replace(
-        first, num_rows=rows, columns=collect_blocks(list(map(to_arrow, part.columns)) for part in parts)
-    )
+        (matrix,) = collect_blocks([to_arrow(part.matrix)] for part in parts)
+        return replace(first, num_rows=rows, matrix=matrix)
+    columns = collect_blocks(list(map(to_arrow, part.columns)) for part in parts)
+    return replace(first, num_rows=rows, columns=columns)

@@ -46,24 +46,20 @@ def read_delimited(file: IO[bytes]) -> TextTable:
     """Read `file` from its current position. It must be valid UTF-8."""
     offset, top = file.tell(), file.read(_HEAD_BYTES)
     head = top.decode(errors="ignore")  # the cut may split a character
-    is_whole_file = not file.read(1)
+    at_end = not file.read(1)
     by_delimiter = {
-        delimiter: _first_records(head, delimiter, is_whole_file)
-        for delimiter in _DELIMITERS
-        if delimiter in head
+        delimiter: _head_records(head, delimiter, at_end) for delimiter in _DELIMITERS if delimiter in head
     }
     delimiter = max(by_delimiter, key=lambda candidate: _regularity(by_delimiter[candidate]), default=",")
     if delimiter not in by_delimiter or not _regularity(by_delimiter[delimiter]):
         delimiter = ","
-    records = by_delimiter.get(delimiter) or _first_records(head, delimiter, is_whole_file)
+    records = by_delimiter.get(delimiter) or _head_records(head, delimiter, at_end)
     if not records:
         return TextTable([], np.empty(0, np.int64))
     width = _usual_width(records)
     if width > MAX_DIMS + 2:
         check_column_count(width)
-    padded = f'{delimiter} "' in head and records != _first_records(
-        head, delimiter, is_whole_file, padded=False
-    )
+    padded = f'{delimiter} "' in head and records != _head_records(head, delimiter, at_end, padded=False)
 
     start = next(number for number, record in enumerate(records) if len(record.cells) == width)
     line = records[start].line
@@ -74,7 +70,7 @@ def read_delimited(file: IO[bytes]) -> TextTable:
     return _with_lines_above(records[:start], table, width)
 
 
-def _first_records(head: str, delimiter: str, is_whole_file: bool, *, padded: bool = True) -> list[_Record]:
+def _head_records(head: str, delimiter: str, at_end: bool, *, padded: bool = True) -> list[_Record]:
     """The first records that are not blank. If `padded`, spaces after a delimiter are skipped."""
     reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=padded)
     records, line = [], 1
@@ -83,8 +79,8 @@ def _first_records(head: str, delimiter: str, is_whole_file: bool, *, padded: bo
             records.append(_Record(line, cells))
             line = reader.line_num + 1
     except csv.Error:  # a cell longer than this reader takes; Arrow has no such limit
-        is_whole_file = True
-    if not is_whole_file and 1 < len(records) < _HEAD_RECORDS:
+        at_end = True
+    if not at_end and 1 < len(records) < _HEAD_RECORDS:
         records.pop()  # cut short
     return [record for record in records if record.non_blank]
 
@@ -198,9 +194,8 @@ def _with_lines_above(above: list[_Record], table: TextTable, width: int) -> Tex
         return table
     last = above[-1]
     used = max((number for number, column in enumerate(table.columns, 1) if count_valid(column)), default=0)
-    if 1 < used <= last.non_blank and not any(
-        map(str.strip, last.cells[width:])
-    ):  # only end separators differ
+    # A header that differs from the rows only by separators at the end of the line.
+    if 1 < used <= last.non_blank and not any(map(str.strip, last.cells[width:])):
         cells = [*last.cells, *[""] * width][:width]
         columns = [_prepend(*pair) for pair in zip(cells, table.columns, strict=True)]
         return TextTable(columns, np.insert(table.lines, 0, last.line), table.delimiter)

@@ -31,12 +31,6 @@ from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.text_table import drop_totals_row, to_raw_table
 
 _FORMATS = "CSV, TSV, Parquet, Arrow, JSON Lines, xlsx or .npy"
-_VALUE_PATTERNS = {
-    "date": DATE,
-    "timestamp": DATE,
-    "timestamptz": DATE,
-    "vector": f"{VECTOR}|{POSTGRES_VECTOR}",
-}
 
 
 def read_source(source: object, hints: Hints) -> RawTable:
@@ -81,8 +75,11 @@ def _from_path(source: str | os.PathLike[str], hints: Hints) -> RawTable:
 
 def _is_one_value(source: object, schema: Schema) -> bool:
     """Whether text that names no file spells a value of the dataset's only feature."""
-    pattern = _VALUE_PATTERNS.get(schema.feature_columns[0].type) if len(schema.features) == 1 else None
-    return bool(pattern and isinstance(source, str) and fullmatch(pa.array([source]), pattern).true_count)
+    if not isinstance(source, str) or len(schema.features) != 1:
+        return False
+    (feature,) = schema.feature_columns
+    pattern = DATE if feature.is_temporal else f"{VECTOR}|{POSTGRES_VECTOR}" if feature.dims else None
+    return bool(pattern and fullmatch(pa.array([source]), pattern).true_count)
 
 
 def _from_stream(stream: Any, name: str, hints: Hints) -> RawTable:
