@@ -1,4 +1,4 @@
-"""Short ways to put small inputs through the readers. A file must read alike whole and in blocks."""
+"""Runs small inputs through the readers, and checks that a file reads alike whole and in blocks."""
 
 import io
 from dataclasses import replace

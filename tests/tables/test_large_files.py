@@ -1,3 +1,5 @@
+"""Files that are read in several blocks."""
+
 import gzip
 import io
 import json
@@ -135,6 +137,16 @@ def test_json_lines_read_alike_wherever_blocks_end():
             assert outcome(reader, content, generator.randint(1, 60)) == outcome(reader, content, WHOLE), (
                 content
             )
+
+
+def test_json_keys_that_first_appear_after_several_blocks_are_read(small_blocks):
+    assert values(read(opened("{}\n" * 100 + '{"a": 5}\n')), "a") == [None] * 100 + [5]
+
+
+def test_an_array_file_of_one_row_may_be_larger_than_a_block(small_blocks):
+    assert values(read(opened(as_npy(np.ones((1, 50))))), "vector") == [[1] * 50]
+    schema = schema_of(np.eye(50))
+    assert values(query(as_npy(np.ones((1, 50))), schema), "vector") == [[1] * 50]
 
 
 def test_broken_json_is_named_by_its_line_in_the_file(small_blocks):
