@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Literal, TypedDict
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
-Kind = str
 Task = Literal["classification", "regression", "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite

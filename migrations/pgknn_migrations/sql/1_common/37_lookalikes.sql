@@ -1,4 +1,5 @@
--- One category under several spellings, and words for a missing one. The rules equal tables/lookalikes.py.
+-- One category under several spellings, and words for a missing one.
+-- The rules equal tables/categories/spellings.py.
 
 CREATE OR REPLACE FUNCTION knn._na_words() RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY['NA', 'N/A', 'n/a', '#N/A', '<NA>', '?', 'NaN', 'nan', 'NULL', 'null', E'\\N', 'None', ''];
@@ -22,7 +23,8 @@ CREATE OR REPLACE FUNCTION knn._differ_in_style(one text, other text) RETURNS bo
 RETURN CASE WHEN knn._stem(one) = knn._stem(other) THEN length(knn._stem(one)) >= 3
             ELSE knn._is_word(knn._stem(one)) AND knn._is_word(knn._stem(other)) END;
 
--- Gives the text features and labels of a copied table the traits that tables/text_columns.py gives a file's.
+-- Gives the text features and labels of a copied table the traits that
+-- tables/categories/text_columns.py gives a file's.
 -- Spellings that look alike are only pointed out, since the place to mend them is the source.
 CREATE OR REPLACE FUNCTION knn._survey_text(INOUT description jsonb, source text, OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$

@@ -1,4 +1,5 @@
--- A query's text categories, in the spelling that stored rows have. The rules equal tables/categories.py.
+-- A query's text categories, in the spelling that stored rows have.
+-- The rules equal tables/categories/features.py.
 
 CREATE OR REPLACE FUNCTION knn._look(value text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN regexp_replace(lower(knn._stem(value)), '^0+(?=[0-9]+$)', '');

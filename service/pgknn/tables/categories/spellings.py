@@ -1,4 +1,4 @@
-"""Recognises one category under several spellings. catalog/37_lookalikes.sql has the same rules."""
+"""Recognises one category under several spellings. 1_common/37_lookalikes.sql has the same rules."""
 
 import re
 import unicodedata
