@@ -12,7 +12,7 @@ from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_rows, id_bytes
 from pgknn.engine.filter_cache import FilterCache
 from pgknn.engine.spellings import Spellings
-from pgknn.features.info import DatasetInfo
+from pgknn.features.info import DatasetInfo, Relation
 from pgknn.store import catalog, rows
 from pgknn.store.changes import Changes, read_changes
 from pgknn.store.server import Connection, Server
@@ -61,6 +61,12 @@ class DatasetCache:
         self.spellings = Spellings()
         self.sessions = 0  # opened so far
         self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def relation(self) -> Relation | None:
+        """The table's name when this client last looked."""
+        version = self.version
+        return version.info.relation if version else None
 
     def catch_up(self, connection: Connection) -> CachedVersion:
         """The version that a REPEATABLE READ transaction sees. This must be its first query."""

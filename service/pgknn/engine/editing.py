@@ -79,8 +79,10 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
 
 def _locked(connection: Connection, info: DatasetInfo, *, altering: bool) -> DatasetInfo | None:
     """The dataset as it is once locked, unless rows that were read for `info` no longer suit it."""
-    lock = locks.lock_for_altering if altering else locks.lock_for_writing
-    lock(connection, info.name)
+    if altering:
+        locks.lock_for_altering(connection, info.name)
+    else:
+        locks.lock_table(connection, info.name, "ROW EXCLUSIVE")
     locked = catalog.describe(connection, info.name)
     return locked if replace(locked.schema, features=info.schema.features) == info.schema else None
 
@@ -163,7 +165,7 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
     ids = list(ids) if isinstance(ids, Iterator) else ids  # the write may be made twice
 
     def remove(connection: Connection) -> int:
-        locks.lock_for_writing(connection, name)
+        locks.lock_table(connection, name, "ROW EXCLUSIVE")
         info = catalog.describe(connection, name)
         if not where:
             return writes.delete(

@@ -17,7 +17,7 @@ from pgknn.engine.learning import learn_feature_weights
 from pgknn.engine.searcher import ClassWeights, require_classes, require_target
 from pgknn.errors import warn
 from pgknn.features.arrays import as_labels
-from pgknn.features.info import DatasetInfo
+from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
@@ -48,12 +48,21 @@ def open_session(cache: DatasetCache, options: CallOptions | None = None) -> Ite
     """Begin a transaction, bring the cache up to date with it, and resolve the call's settings."""
     options = options or CallOptions()
     cache.sessions += 1
-    with locks.reading(cache.server, cache.name) as connection, ExitStack() as reads:
+    seen: list[CachedVersion] = []
+
+    def catch_up(connection: Connection, locked: Relation) -> bool:
         version = cache.catch_up(connection)
-        settings = _resolve_settings(connection, version, options)
-        session = Session(cache, version, connection, options, settings, reads)
-        del version  # so that evicting its rows frees them
-        yield session
+        if version.info.relation == locked:
+            seen.append(version)
+        else:
+            cache.clear()
+        return bool(seen)
+
+    transaction = locks.reading(cache.server, cache.name, cache.relation, catch_up)
+    with transaction as connection, ExitStack() as reads:
+        settings = _resolve_settings(connection, seen[0], options)
+        # Only the session holds the version, so that evicting its rows frees them.
+        yield Session(cache, seen.pop(), connection, options, settings, reads)
 
 
 def _resolve_settings(connection: Connection, version: CachedVersion, options: CallOptions) -> Settings:

@@ -23,7 +23,8 @@ class DatasetInfo:
     """One revision of a dataset. `dataclasses.replace` gives it as a call with other settings sees it."""
 
     uuid: str  # a dataset that replaces this one under its name has another
-    relation: Relation
+    relation: Relation  # as the table was named when this was read
+    owns_table: bool  # pgknn made the table, and drops it with the dataset
     schema: Schema
     settings: Settings
     statistics: Statistics

@@ -29,7 +29,8 @@ def from_json(document: Mapping[str, Any]) -> DatasetInfo:
     options, fit = document["options"], document["fit"]
     return DatasetInfo(
         uuid=document["uuid"],
-        relation=relation_named(document["name"]),
+        relation=Relation(*document["table"]),
+        owns_table=document["owns_table"],
         schema=Schema(
             document["name"],
             columns_from_json(document["columns"]),
@@ -79,8 +80,10 @@ def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
     )
 
 
-def relation_named(name: str) -> Relation:
-    return Relation("knn_data", name)
+def relation_of(connection: Connection, name: str) -> Relation:
+    """The name that the dataset's table has now."""
+    query = "SELECT knn._name_parts(knn._relation_of(%s))"
+    return Relation(*connection.execute(query, [name]).fetchall()[0][0])
 
 
 def table_of(info: DatasetInfo) -> sql.Identifier:
@@ -160,7 +163,7 @@ def checked_class_weight(connection: Connection, info: DatasetInfo, given: Any) 
 
 def check_weighted_labels(connection: Connection, info: DatasetInfo) -> None:
     """As `checked_class_weight`, for the weights that are stored."""
-    call(connection, "_check_weighted_labels", info)
+    call(connection, "_check_weighted_labels", info, table_of(info).as_string())
 
 
 def datasets(connection: Connection) -> dict[str, list[Any]]:

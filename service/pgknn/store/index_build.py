@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 import psycopg
 from psycopg import sql
@@ -10,7 +11,7 @@ from psycopg.types.json import Jsonb
 
 from pgknn.errors import Error
 from pgknn.features.info import DatasetInfo
-from pgknn.store.catalog import table_of, to_json
+from pgknn.store.catalog import relation_of, table_of, to_json
 from pgknn.store.connection import CANCEL_SECONDS
 from pgknn.store.migrate import vector_schema
 from pgknn.store.server import Connection, Server
@@ -31,7 +32,7 @@ def is_awaited(connection: Connection, name: str) -> bool:
     """Whether something waits to drop, empty or alter the table. All who come after it wait too."""
     query = """
         SELECT EXISTS (
-            SELECT FROM to_regclass(knn._table_name(%s)) AS wanted,
+            SELECT FROM (SELECT relation FROM knn._job_datasets WHERE name = %s) AS dataset (wanted),
                 pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()
             WHERE locktype = 'advisory' AND (classid::bigint << 32) + objid::bigint = knn._waiting_key(wanted)
                OR relation = wanted AND NOT granted
@@ -47,6 +48,7 @@ def build(server: Server, info: DatasetInfo, id: int, rows: int, check: Callable
                pg_size_bytes(current_setting('maintenance_work_mem')), pg_backend_pid()
     """
     with server.connection() as connection:
+        info = replace(info, relation=relation_of(connection, info.name))  # it may have been renamed since
         create, key_bytes = _definition(connection, info, id)
         ((version, memory, backend),) = connection.execute(facts)
         serial = tuple(version) < SAFE_IN_PARALLEL

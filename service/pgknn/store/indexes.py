@@ -8,8 +8,9 @@ from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
-from pgknn.store.catalog import call, relation_named, table_of, to_json
+from pgknn.store.catalog import call, table_of, to_json
 from pgknn.store.index_key import CATEGORY_AXES, Key
+from pgknn.store.locks import lock_table
 from pgknn.store.server import Connection, Server
 
 Record = dict[str, Any]
@@ -57,10 +58,10 @@ def records(connection: Connection, info: DatasetInfo) -> list[Record]:
     """
     query = """
         SELECT i.*, knn._why_stale(i, knn._space_of(%s)) IS NULL AS current,
-               accurate AND knn._index_relation(id) IS NOT NULL AS built, knn._is_due(id) AS due,
+               accurate AND knn._index_relation(relation, id) IS NOT NULL AS built, knn._is_due(id) AS due,
                ARRAY(SELECT j.id FROM knn._jobs j
                      WHERE j.dataset = i.dataset AND j.created_at < i.declared_at) AS earlier_jobs
-        FROM knn._indexes i WHERE dataset = %s ORDER BY id
+        FROM knn._indexes i JOIN knn._job_datasets ON uuid = dataset WHERE dataset = %s ORDER BY id
     """
     cursor = connection.cursor(row_factory=dict_row)
     return cursor.execute(query, [Jsonb(to_json(info)), info.uuid]).fetchall()
@@ -113,7 +114,7 @@ def declare(
     """
     shape = [_form(info, key), key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
     with server.transaction() as connection:
-        connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE").format(table_of(info)))
+        lock_table(connection, info.name, "ACCESS SHARE")
         ((id,),) = connection.execute(insert, [job, target, size, held_out, *shape, Jsonb(to_json(info))])
         if key.body:
             connection.execute(
@@ -131,13 +132,18 @@ def save(server: Server, id: int, measured: Mapping[str, Any]) -> None:
 
 def drop(server: Server, id: int, *, forget: bool) -> None:
     """Drop an index without blocking its table. Unless told to forget, keep what was measured."""
+    record = "FROM knn._indexes JOIN knn._job_datasets ON uuid = dataset WHERE id = %s"
     with server.connection() as connection:
-        ((name,),) = connection.execute("SELECT knn._index_name(%s)", [id])
-        connection.execute(
-            sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier(*relation_named(name)))
+        found = connection.execute(
+            f"SELECT knn._name_parts(knn._index_relation(relation, id)) {record}", [id]
         )
+        for (name,) in found.fetchall():
+            if name:
+                connection.execute(
+                    sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier(*name))
+                )
     with server.transaction() as connection:
-        connection.execute("SELECT knn._drop_index_objects(%s)", [id])
+        connection.execute(f"SELECT knn._drop_index_objects(relation, id) {record}", [id])
         if forget:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
             connection.execute("DELETE FROM knn._wear WHERE index = %s", [id])

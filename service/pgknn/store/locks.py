@@ -1,51 +1,64 @@
-"""Locks on a dataset's table.
+"""Locks on a dataset's table."""
 
-One comes first in a transaction, since a snapshot older than a TRUNCATE would see no rows.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Literal
 
-import psycopg
-from psycopg import sql
+from psycopg import errors, sql
 
-from pgknn.store.catalog import describe, relation_named
+from pgknn.features.info import Relation
+from pgknn.store.catalog import relation_of
 from pgknn.store.server import READ_ONLY, Connection, Server
+
+# What LOCK TABLE raises for a name that has passed to something else, or to nothing.
+STALE_NAME = (
+    errors.UndefinedTable,
+    errors.InvalidSchemaName,
+    errors.InsufficientPrivilege,
+    errors.WrongObjectType,
+)
 
 
 @contextmanager
-def reading(server: Server, name: str) -> Iterator[Connection]:
-    """A read-only transaction that sees one version of the dataset. Beginning it takes one round trip."""
-    with ExitStack() as stack:
-        connection = stack.enter_context(server.connection())
-        with _explained(connection, name):
-            stack.enter_context(
-                server.transaction_on(connection, READ_ONLY, first=_lock(name, "ACCESS SHARE"))
-            )
-        yield connection
+def reading(
+    server: Server,
+    name: str,
+    last_known: Relation | None = None,
+    confirm: Callable[[Connection, Relation], bool] | None = None,
+) -> Iterator[Connection]:
+    """A read-only transaction that sees one version of the dataset.
+
+    The lock must precede the snapshot, since one older than a TRUNCATE would see no rows. So the table is
+    locked under the name that it was last known by, and looked up again if that was wrong. `confirm` is the
+    transaction's first query, and tells whether the locked table is the dataset's. A caller that has such a
+    query to make anyway gives it here, and so pays no round trip for the check.
+    """
+    with server.connection() as connection:
+        relation = last_known or relation_of(connection, name)
+        while True:
+            lock = f"LOCK TABLE {sql.Identifier(*relation).as_string()} IN ACCESS SHARE MODE"
+            with ExitStack() as transaction:
+                try:
+                    transaction.enter_context(server.transaction_on(connection, READ_ONLY, first=lock))
+                except STALE_NAME:
+                    connection.rollback()
+                    tried, relation = relation, relation_of(connection, name)
+                    if relation == tried:
+                        raise
+                    continue
+                if confirm(connection, relation) if confirm else relation_of(connection, name) == relation:
+                    yield connection
+                    return
+            relation = relation_of(connection, name)
 
 
-def lock_for_writing(connection: Connection, name: str) -> None:
-    with _explained(connection, name):
-        connection.execute(_lock(name, "ROW EXCLUSIVE"))
+def lock_table(connection: Connection, name: str, mode: Literal["ACCESS SHARE", "ROW EXCLUSIVE"]) -> None:
+    """Lock the table in a READ COMMITTED transaction, where the lock need not come first."""
+    query = "SELECT knn._lock_relation(knn._relation_of(%s), %s)"
+    while not connection.execute(query, [name, mode]).fetchall()[0][0]:
+        continue  # the dataset was replaced or dropped during the wait
 
 
 def lock_for_altering(connection: Connection, name: str) -> None:
     """The catalog's row and then the table, in the order in which `configure` and `replace` take them."""
-    with _explained(connection, name):
-        connection.execute("SELECT knn._lock_table((knn._take(%s)).relation)", [name])
-
-
-def _lock(name: str, mode: str) -> str:
-    return f"LOCK TABLE {sql.Identifier(*relation_named(name)).as_string()} IN {mode} MODE"
-
-
-@contextmanager
-def _explained(connection: Connection, name: str) -> Iterator[None]:
-    """Raise the catalog's error for a table that is missing or forbidden, since it says more."""
-    try:
-        yield
-    except (psycopg.errors.UndefinedTable, psycopg.errors.InsufficientPrivilege):
-        connection.rollback()
-        describe(connection, name)
-        raise
+    connection.execute("SELECT knn._lock_table((knn._take(%s)).relation)", [name])

@@ -10,7 +10,7 @@ from psycopg import sql
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import rows
-from pgknn.store.catalog import call, columns_from_json, relation_named, table_of
+from pgknn.store.catalog import call, columns_from_json, table_of
 from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.predicates import Predicate, has_id, stored
 from pgknn.store.server import Connection
@@ -64,7 +64,7 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.
     table = with_columns(table, nested) if nested else table
     _copy(
         connection,
-        sql.Identifier(*relation_named(staged["table"])),
+        sql.SQL(staged["table"]),
         columns_from_json(staged["columns"]),
         table,
     )
@@ -201,7 +201,7 @@ def is_all_null(connection: Connection, info: DatasetInfo, name: str) -> bool:
     return not rows.count(connection, info, sql.SQL("{} IS NOT NULL").format(stored(info, name)), most=1)
 
 
-def _copy(connection: Connection, into: sql.Identifier, columns: Sequence[Column], table: pa.Table) -> None:
+def _copy(connection: Connection, into: sql.Composable, columns: Sequence[Column], table: pa.Table) -> None:
     # FREEZE suits a table that this transaction made, and spares the first reader a second pass of writes.
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, _names(columns))
     with connection.cursor().copy(statement) as copy:

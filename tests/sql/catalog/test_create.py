@@ -186,7 +186,7 @@ def test_long_column_names_that_start_alike_are_stored_apart(owner):
     names = ["ü" * 40 + "a", "ü" * 40 + "b", "ctid", "", "_knn_rows"]
     given = [{"name": name, "type": "float"} for name in names] + [{"name": "id", "type": "integer"}]
     staged = owner("SELECT knn._stage(%s -> 'given', 'id')", {"given": given})
-    owner(f"INSERT INTO knn_data.{staged['table']} VALUES (1, 2, 3, 4, 5, 0)")
+    owner(f"INSERT INTO {staged['table']} VALUES (1, 2, 3, 4, 5, 0)")
     made = owner("SELECT knn._adopt('d', %s, %s)", staged, {"id": "id"})
     assert [made["fit"]["statistics"][name]["mean"] for name in names] == [1, 2, 3, 4, 5]
 

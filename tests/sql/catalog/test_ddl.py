@@ -102,13 +102,11 @@ def test_writes_that_fire_no_trigger_are_seen(ds, url, sql, writes):
     assert nearest(ds, url, sql, QUERY) == 2
 
 
-@pytest.mark.parametrize(
-    ("change", "words"), [("RENAME TO e", "was renamed"), ("DROP CONSTRAINT {key}", "lost its primary key")]
-)
-def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_name_or_key(ds, url, sql, change, words):
+def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_key(ds, url, sql):
+    words = "lost its primary key"
     assert "dataset d" not in [check.name for check in examine(url)]
     ((key,),) = sql.execute("SELECT key FROM knn._datasets")
-    sql.execute(f"{ALTER} {change.format(key=key)}")
+    sql.execute(f"{ALTER} DROP CONSTRAINT {key}")
     for call in (lambda: ds.predict(QUERY), ds.refit):
         with pytest.raises(pgknn.ServerError, match=words):
             call()

@@ -191,7 +191,6 @@ def test_dropping_or_retyping_a_column_by_hand_is_refused_with_advice(owner, cha
     [
         ("ALTER TABLE knn_data.d RENAME x TO z", "55000", 'no longer has the column "x"'),
         ("ALTER TABLE knn_data.d DROP x CASCADE", "55000", 'no longer has the column "x"'),
-        ("ALTER TABLE knn_data.d RENAME TO e", "55000", "renamed to knn_data.e"),
         ("DROP TABLE knn_data.d", "P0002", 'no dataset "d"'),
     ],
 )

@@ -1,7 +1,20 @@
 -- The catalog as readers see it. Only a dataset's owner reaches its rows in the tables.
 
-CREATE OR REPLACE FUNCTION knn._table_name(dataset text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN 'knn_data.' || quote_ident(dataset);
+-- The table's name with its schema, quoted for SQL. It is the name now, whatever the snapshot, and null for a dropped table.
+CREATE OR REPLACE FUNCTION knn._qualified_name(relation oid) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+
+-- The same as {schema, name}, unquoted.
+CREATE OR REPLACE FUNCTION knn._name_parts(relation oid) RETURNS text[] LANGUAGE sql STABLE PARALLEL SAFE
+RETURN (pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names;
+
+-- The relation of this name in a table's schema, which is where Postgres keeps the table's indexes.
+CREATE OR REPLACE FUNCTION knn._in_schema_of(relation oid, name text) RETURNS regclass LANGUAGE sql STABLE PARALLEL SAFE
+RETURN to_regclass((pg_identify_object('pg_class'::regclass, relation, 0)).schema || '.' || quote_ident(name));
+
+-- The qualified name of the table, for a description that knn._describe returned.
+CREATE OR REPLACE FUNCTION knn._table_of(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN knn._qualified_name((description ->> 'relation')::oid);
 
 CREATE OR REPLACE FUNCTION knn._owner_of(relation oid) RETURNS regrole LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -12,24 +25,34 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._internal_name(purpose text, id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN '_knn_' || purpose || '_' || replace(id::text, '-', '');
 
+-- The signature of a function that one dataset has to itself: 'write' or 'settle'.
+CREATE OR REPLACE FUNCTION knn._dataset_function(purpose text, dataset_id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 'knn_data.' || knn._internal_name(purpose, dataset_id) || '()';
+
 -- The datasets that the caller may read. What tells of rows is withheld where row-level security hides some.
 CREATE OR REPLACE VIEW knn._readable WITH (security_barrier) AS
 SELECT d.uuid, d.name, d.relation, d.layout, d.key, d.description, row_security_active(d.relation) AS secured,
     (d.revision << 32) + f.id AS revision, f.id AS fit,
     CASE WHEN NOT row_security_active(d.relation) THEN f.rows END AS rows,
     CASE WHEN NOT row_security_active(d.relation) THEN f.statistics END AS statistics,
-    CASE WHEN NOT row_security_active(d.relation) THEN d.origin END AS origin
+    CASE WHEN NOT row_security_active(d.relation) THEN d.origin END AS origin, d.owns_table
 FROM knn._datasets d, LATERAL (
     SELECT id, rows, statistics FROM knn._fits WHERE dataset = d.uuid AND basis = d.basis ORDER BY id DESC LIMIT 1
 ) f
-WHERE has_table_privilege(d.relation, 'SELECT');
+WHERE has_table_privilege(d.relation, 'SELECT')
+    AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = d.relation), 'USAGE');
 
 CREATE OR REPLACE VIEW knn._readable_log WITH (security_barrier) AS
 SELECT l.dataset, l.xid, l.ids, l.written, l.pruned
 FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset
 WHERE has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 
-GRANT SELECT ON knn._readable, knn._readable_log TO PUBLIC;
+-- Every dataset whose table exists, with what the system catalogs show any role of that table.
+CREATE OR REPLACE VIEW knn._job_datasets AS
+SELECT d.uuid, d.name, c.oid AS relation, c.relowner AS owner, c.relrowsecurity AS secured
+FROM knn._datasets d JOIN pg_class c ON c.oid = d.relation;
+
+GRANT SELECT ON knn._readable, knn._readable_log, knn._job_datasets TO PUBLIC;
 
 -- The session's role, which SECURITY DEFINER hides from current_user.
 CREATE OR REPLACE FUNCTION knn._session_role() RETURNS name LANGUAGE sql STABLE

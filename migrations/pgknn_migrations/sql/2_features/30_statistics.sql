@@ -126,4 +126,4 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE
-RETURN (knn._statistics_of(description, scaling, knn._table_name(description ->> 'name'), '{}')).statistics;
+RETURN (knn._statistics_of(description, scaling, knn._table_of(description), '{}')).statistics;

@@ -128,7 +128,7 @@ BEGIN
     END LOOP;
 
     RETURN ROW(
-        description ->> 'name', knn._table_name(description ->> 'name'), (description #>> '{fit,rows}')::bigint,
+        description ->> 'name', knn._table_of(description), (description #>> '{fit,rows}')::bigint,
         id, target, features,
         CASE WHEN metric IN ('euclidean', 'manhattan') THEN 'minkowski' ELSE metric END,
         CASE metric WHEN 'minkowski' THEN (settings ->> 'p')::float8 WHEN 'manhattan' THEN 1 ELSE 2 END::float8,

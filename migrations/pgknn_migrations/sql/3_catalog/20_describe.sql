@@ -10,21 +10,38 @@ END $$;
 -- Raises, saying why the caller does not find the dataset.
 CREATE OR REPLACE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
-    relation regclass := CASE WHEN octet_length(dataset) BETWEEN 1 AND 63 AND NOT starts_with(dataset, '_knn_')
-                              THEN to_regclass(knn._table_name(dataset)) END;
+    found_table record;  -- as the snapshot has it
 BEGIN
-    IF NOT has_table_privilege(relation, 'SELECT') THEN
+    SELECT c.oid, n.nspname, c.relname INTO found_table
+    FROM knn._job_datasets d JOIN pg_catalog.pg_class c ON c.oid = d.relation JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE d.name = dataset;
+    IF NOT has_schema_privilege(found_table.nspname, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" may not read dataset "%s".', current_user, dataset),
+            HINT = format('It needs USAGE on the table''s schema: GRANT USAGE ON SCHEMA %I TO %I.', found_table.nspname, current_user);
+    ELSIF NOT has_table_privilege(found_table.oid, 'SELECT') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('Role "%s" may not read dataset "%s".', current_user, dataset),
             HINT = format('It needs SELECT on the whole table: GRANT SELECT ON %s TO %I.',
-                          knn._table_name(dataset), current_user);
-    ELSIF relation IS NOT NULL AND knn._owner_of(relation) IS NULL THEN  -- newer than the snapshot
+                          knn._qualified_name(found_table.oid), current_user);
+    ELSIF to_regclass(quote_ident(found_table.nspname) || '.' || quote_ident(found_table.relname)) <> found_table.oid THEN
         PERFORM knn._replaced_meanwhile(dataset);
     END IF;
     RAISE no_data_found USING
         MESSAGE = format('There is no dataset "%s".', left(dataset, 100)),
         HINT = coalesce(knn._suggestion(dataset, ARRAY(SELECT name FROM knn._readable ORDER BY name)),
                         'Create it first.');
+END $$;
+
+-- The table of a dataset that the caller may read.
+CREATE OR REPLACE FUNCTION knn._relation_of(dataset text) RETURNS regclass LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation regclass := (SELECT r.relation FROM knn._readable r WHERE r.name = dataset);
+BEGIN
+    IF relation IS NULL THEN
+        PERFORM knn._not_found(dataset);
+    END IF;
+    RETURN relation;
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._layout_of(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
@@ -51,12 +68,6 @@ DECLARE
     facts record;
     lost text;
 BEGIN
-    IF relation IS DISTINCT FROM to_regclass(knn._table_name(dataset)) THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('The table of dataset "%s" was renamed to %s.', dataset,
-                             (pg_identify_object('pg_class'::regclass, relation, 0)).identity),
-            HINT = format('Name it %s again, or drop the dataset.', knn._table_name(dataset));
-    END IF;
     SELECT * INTO facts FROM knn._table_facts(relation);
     IF facts.has_relatives THEN
         RAISE object_not_in_prerequisite_state USING
@@ -82,6 +93,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._readable;
+    table_name text;
 BEGIN
     SELECT * INTO seen FROM knn._readable r WHERE r.name = _describe.name;
     IF NOT FOUND THEN
@@ -89,9 +101,16 @@ BEGIN
     END IF;
     PERFORM knn._check_table(name, seen.relation, seen.layout);
     IF hold THEN
-        EXECUTE 'SELECT FROM ' || knn._table_name(name) || ' WHERE false';
-        -- to_regclass sees the table as it is now, and pg_class as the snapshot has it.
-        IF to_regclass(knn._table_name(seen.key)) IS NULL THEN
+        LOOP  -- until the name that was locked is still this table's
+            table_name := knn._qualified_name(seen.relation);
+            IF table_name IS NULL THEN
+                PERFORM knn._replaced_meanwhile(name);
+            END IF;
+            EXECUTE 'SELECT FROM ' || table_name || ' WHERE false';
+            EXIT WHEN to_regclass(table_name) = seen.relation;
+        END LOOP;
+        -- The first looks at the key as it is now, and pg_class has it as the snapshot does.
+        IF knn._in_schema_of(seen.relation, seen.key) IS NULL THEN
             PERFORM knn._replaced_meanwhile(name) FROM pg_catalog.pg_class WHERE relname = seen.key::name;
         END IF;
     END IF;
@@ -99,11 +118,12 @@ BEGIN
         seen.description := knn._with_present_labels(seen.description, seen.relation);
     END IF;
     IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows, or could not be taken
-        SELECT rows INTO seen.rows FROM knn._count_rows(seen.description, knn._table_name(name));
-        seen.statistics := knn._summarise(seen.description, seen.description #>> '{settings,scaling}');
+        SELECT rows, statistics INTO seen.rows, seen.statistics
+        FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
     END IF;
     RETURN seen.description || jsonb_build_object(
         'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.origin -> 'source',
+        'relation', seen.relation::oid, 'table', knn._name_parts(seen.relation), 'owns_table', seen.owns_table,
         'notes', coalesce((seen.origin -> 'notes') || (seen.origin -> 'feature_notes'), '[]'),
         'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics));
 END $$;

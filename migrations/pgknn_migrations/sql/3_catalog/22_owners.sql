@@ -13,8 +13,7 @@ BEGIN
     IF FOUND THEN
         RETURN owned;
     END IF;
-    SELECT relowner INTO owner FROM pg_catalog.pg_class
-    WHERE relname = dataset::name AND relname::text = dataset AND relnamespace = 'knn_data'::regnamespace;
+    SELECT d.owner INTO owner FROM knn._job_datasets d WHERE d.name = dataset;
     IF NOT pg_has_role(owner, 'USAGE') THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('Role "%s" does not own dataset "%s", so it cannot change it.', current_user, dataset),
@@ -35,12 +34,32 @@ BEGIN
     RETURN owned;
 END $$;
 
+-- LOCK TABLE by OID: the name may pass to another table during the wait. False if the table has been dropped.
+CREATE OR REPLACE FUNCTION knn._lock_relation(relation oid, mode text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    table_name text;
+BEGIN
+    LOOP
+        table_name := knn._qualified_name(relation);
+        IF table_name IS NULL THEN
+            RETURN false;
+        END IF;
+        BEGIN
+            EXECUTE format('LOCK TABLE %s IN %s MODE', table_name, mode);
+            EXIT WHEN to_regclass(table_name) = relation;
+        EXCEPTION WHEN undefined_table THEN
+            NULL;
+        END;
+    END LOOP;
+    RETURN true;
+END $$;
+
 -- The SET clause undoes the timeout on return.
 CREATE OR REPLACE FUNCTION knn._try_lock(relation regclass, mode text, milliseconds int) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = 0 AS $$
 BEGIN
     PERFORM set_config('lock_timeout', milliseconds::text, true);
-    EXECUTE format('LOCK TABLE %s IN %s MODE', relation, mode);
+    PERFORM knn._lock_relation(relation, mode);
     RETURN true;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN false;

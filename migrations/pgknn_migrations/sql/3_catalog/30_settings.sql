@@ -135,7 +135,7 @@ BEGIN
 END $$;
 
 -- Refuses a class weight that would do nothing, since no row has its label. Each look stops at the first row that does.
-CREATE OR REPLACE FUNCTION knn._check_weighted_labels(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_weighted_labels(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := description #> '{settings,class_weight}';
     target jsonb := knn._column_in_role(description, 'target');
@@ -147,7 +147,7 @@ BEGIN
         RETURN;
     END IF;
     rows := format('(SELECT knn._class_name(%L, %s) COLLATE "C" AS label FROM %s) r',
-                   target, knn._label(target), knn._table_name(description ->> 'name'));
+                   target, knn._label(target), source);
     EXECUTE format('SELECT array_agg(key) FROM jsonb_object_keys($1) key
                     WHERE NOT EXISTS (SELECT FROM %s WHERE label = key OFFSET 0)', rows) INTO absent USING weights;
     IF absent IS NOT NULL THEN
@@ -157,13 +157,13 @@ BEGIN
 END $$;
 
 -- Refuses a k with which every prediction would fail. A dataset that has no row to vote yet takes any.
-CREATE OR REPLACE FUNCTION knn._check_k_fits(description jsonb) RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_k_fits(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     k int := description #>> '{settings,k}';
     is_search boolean := description ->> 'task' = 'search';
     rows bigint;
 BEGIN
-    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s LIMIT $1) found', knn._table_name(description ->> 'name'),
+    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s LIMIT $1) found', source,
                    CASE WHEN is_search THEN 'true' ELSE knn._has_target(description) END) INTO rows USING coalesce(k, 0);
     IF rows BETWEEN 1 AND k - 1 THEN
         RAISE invalid_parameter_value USING
@@ -180,7 +180,7 @@ DECLARE
     scaling text := changed #>> '{settings,scaling}';
 BEGIN
     IF changes ? 'class_weight' THEN
-        PERFORM knn._check_weighted_labels(changed);
+        PERFORM knn._check_weighted_labels(changed, knn._table_of(changed));
     END IF;
     IF changes ? 'scaling' AND EXISTS (SELECT FROM jsonb_each(knn._needs(changed, scaling)) need
                                        WHERE NOT knn._meets(changed #> '{fit,statistics}' -> need.key, need.value)) THEN

@@ -67,10 +67,10 @@ END;
 
 -- A value that changes with any DDL that can change what a table's columns hold without a logged write: one that
 -- alters its columns, key, name, triggers, parents or children. Null while a trigger is off, so that writes go unlogged.
-CREATE OR REPLACE FUNCTION knn._definition_mark(dataset text, relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._definition_mark(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT concat_ws(',', sum(t.xmin::text::bigint), relation = to_regclass(knn._table_name(dataset)),
+        SELECT concat_ws(',', sum(t.xmin::text::bigint), hashtextextended(knn._name_parts(relation)::text, 0),
                          (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE attrelid = relation AND attnum > 0),
                          EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
                          EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation))
@@ -109,7 +109,7 @@ BEGIN
         reload := secured;
         RETURN;
     END IF;
-    mark := knn._definition_mark(name, relation);
+    mark := knn._definition_mark(relation);
     snapshot := concat(now, '/', mark);
     reload := (secured OR mark <> split_part(last_snapshot, '/', 2) OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
     IF reload THEN

@@ -35,7 +35,7 @@ CREATE OR REPLACE FUNCTION knn._python_pattern() RETURNS text LANGUAGE sql IMMUT
 RETURN E'^[[({](("([^"\\\\]|\\\\.)*"|[^"\x27])*[[({ ])?\x27.*[])}]$';  -- \x27 is a single quote
 
 -- A column of lists has every one of the values, and a column of objects has these keys and values.
-CREATE OR REPLACE FUNCTION knn._containment(dataset text, col jsonb, members jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._containment(dataset text, relation text, col jsonb, members jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -61,7 +61,7 @@ BEGIN
         RETURN format('%s @> %L', stored, knn._names(members));
     ELSIF base = 'text' THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s) OR NOT EXISTS (SELECT FROM %1$s WHERE %3$s IS NOT NULL)',
-                       knn._table_name(dataset), is_nested, stored) INTO has_lists;
+                       relation, is_nested, stored) INTO has_lists;
         doubt := format('%1$s COLLATE "C" ~ %2$L OR (%1$s COLLATE "C" ~ ''^[[({].*[])}]$'' AND NOT %3$s)',
                         stored, knn._python_pattern(), is_nested);
         stored := format('CASE WHEN %s THEN %s::jsonb ELSE to_jsonb(%2$s) END', is_nested, stored);
@@ -88,10 +88,10 @@ BEGIN
 END $$;
 
 -- A bound on ordered categories.
-CREATE OR REPLACE FUNCTION knn._rank_test(dataset text, col jsonb, operator text, bound text) RETURNS text
+CREATE OR REPLACE FUNCTION knn._rank_test(dataset text, relation text, col jsonb, operator text, bound text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ranked text[] := coalesce(knn._enum_labels(knn._table_name(dataset)::regclass, col ->> 'stored'),
+    ranked text[] := coalesce(knn._enum_labels(relation::regclass, col ->> 'stored'),
                               ARRAY(SELECT knn._typed(dataset, col, jsonb_array_elements(col -> 'order'))));
     place int := array_position(ranked, bound);
     stored text := knn._stored_value(col);
@@ -108,7 +108,7 @@ BEGIN
         'List the values to match, or upsert an ordered categorical that has them all.');
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._text_test(dataset text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
+CREATE OR REPLACE FUNCTION knn._text_test(dataset text, relation text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -166,7 +166,7 @@ BEGIN
     -- Lists are text if they were made a category, came among other values, or were stored by version 0.1.
     IF col ->> 'base_type' = 'text' AND NOT is_spelled_out THEN
         EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s WHERE %3$I IS NOT NULL LIMIT 8) AS few', plain, list,
-                       col ->> 'stored', knn._table_name(dataset)) INTO has_lists;
+                       col ->> 'stored', relation) INTO has_lists;
         IF has_lists THEN
             RETURN NULL;
         ELSIF operator <> '=' THEN
@@ -230,7 +230,7 @@ EXCEPTION WHEN data_exception THEN
 END $$;
 
 -- One condition of a filter. A missing value equals null, differs from all else, and is within no bounds.
-CREATE OR REPLACE FUNCTION knn._comparison(dataset text, col jsonb, operator text, value jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION knn._comparison(dataset text, relation text, col jsonb, operator text, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -254,7 +254,7 @@ BEGIN
         members := regexp_replace(members::text, '("[-0-9T:.]+) [(]datetime64[)]"', E'\\1"', 'g');
     END IF;
     IF operator = 'contains' THEN
-        RETURN knn._containment(dataset, col, members);
+        RETURN knn._containment(dataset, relation, col, members);
     ELSIF operator NOT IN ('=', '!=', '<', '<=', '>', '>=') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, name, dataset),
@@ -283,14 +283,14 @@ BEGIN
 
     test := CASE
         WHEN typed = '{}' AND (has_missing OR base !~ '^(_|json)') THEN 'false'
-        WHEN comparison <> '=' AND (base = 'enum' OR col ? 'order') THEN knn._rank_test(dataset, col, operator, typed[1])
+        WHEN comparison <> '=' AND (base = 'enum' OR col ? 'order') THEN knn._rank_test(dataset, relation, col, operator, typed[1])
         WHEN base = 'numeric' THEN knn._compared(stored, comparison, typed)
         WHEN type = 'float' THEN knn._float_test(dataset, col, comparison, members, typed)
         -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
         WHEN type <> 'text' THEN knn._compared(knn._stored_value(col), comparison, typed,
                                                CASE type WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END)
         WHEN base = 'uuid' OR base ~ '^(_|json)' OR col ->> 'kind' = 'other' THEN knn._native_test(dataset, col, comparison, typed)
-        ELSE knn._text_test(dataset, col, operator, members, typed) END;
+        ELSE knn._text_test(dataset, relation, col, operator, members, typed) END;
     IF test IS NULL AND base ~ '^(_|json|text$)' THEN
         PERFORM knn._refuse_filter(dataset, name, 'compares lists or objects with a value',
                                    'Use contains, or null for a missing one.');
@@ -310,6 +310,7 @@ CREATE OR REPLACE FUNCTION knn._where(description jsonb, filter jsonb) RETURNS t
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
+    relation text;
     comparisons text[];
     name text;
     condition jsonb;
@@ -324,6 +325,7 @@ BEGIN
             HINT = 'Write it as {"island": "Dream", "sex": ["male", null], "year": {">=": 2008}}.';
     END IF;
 
+    relation := knn._table_of(description);
     FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
         col := knn._named_column(description, name);
         IF col IS NULL THEN
@@ -336,7 +338,7 @@ BEGIN
             condition := jsonb_build_object('=', condition);
         END IF;
         comparisons := comparisons
-            || ARRAY(SELECT knn._comparison(dataset, col, key, value) FROM jsonb_each(condition));
+            || ARRAY(SELECT knn._comparison(dataset, relation, col, key, value) FROM jsonb_each(condition));
     END LOOP;
     RETURN '(' || array_to_string(comparisons, ' AND ') || ')';
 END $$;

@@ -1,6 +1,6 @@
 -- HNSW indexes: what was built, what it measured, and which one a search may use.
 
--- The name of the index in knn_data, and of the functions that make its key.
+-- The name of the index, in its table's schema, and of the functions in knn_data that make its key.
 CREATE OR REPLACE FUNCTION knn._index_name(id bigint) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN '_knn_hnsw_' || id::text;
@@ -40,9 +40,9 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._index_relation(id bigint) RETURNS regclass
+CREATE OR REPLACE FUNCTION knn._index_relation(relation regclass, id bigint) RETURNS regclass
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN to_regclass('knn_data.' || knn._index_name(id));
+RETURN knn._in_schema_of(relation, knn._index_name(id));
 
 -- SQL for a number that a row keeps, and that has nothing to do with its values.
 CREATE OR REPLACE FUNCTION knn._draw(space knn._space) RETURNS text
@@ -62,7 +62,7 @@ BEGIN
     ELSIF algorithm IN ('auto', 'hnsw') THEN
         FOR index IN SELECT * FROM knn._indexes WHERE dataset = uuid AND accurate LOOP
             IF (index.reason IS NULL OR algorithm = 'hnsw') AND knn._why_stale(index, space) IS NULL
-               AND knn._index_relation(index.id) IS NOT NULL THEN
+               AND knn._index_relation(space.relation::regclass, index.id) IS NOT NULL THEN
                 RETURN index;
             END IF;
         END LOOP;
@@ -87,6 +87,6 @@ BEGIN
                                       ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END, key, index.width);
     END IF;
     stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space, space.unfilled)
-                                          WHEN 'row' THEN quote_ident(space.dataset) || '.*' ELSE space.vectors[1] END);
+                                          WHEN 'row' THEN space.relation || '.*' ELSE space.vectors[1] END);
     query := format(key, CASE WHEN index.form IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
 END $$;

@@ -116,7 +116,7 @@ BEGIN
                               keys.stored, index.operator, keys.query, wanted);
 
     LOOP
-        walked := knn._walk(knn._index_relation(index.id), width::int, space, point, axes, query,
+        walked := knn._walk(knn._index_relation(space.relation::regclass, index.id), width::int, space, point, axes, query,
                             ask.k, CASE WHEN index.lossy THEN wanted ELSE ask.k END, wanted);
         needed := knn._width_for(walked.depth, ask.k, index.k, index.ef_search);
         EXIT WHEN walked.hits IS NOT NULL AND needed <= width;

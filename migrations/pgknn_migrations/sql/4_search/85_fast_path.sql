@@ -23,7 +23,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     index knn._plain_indexes;
     description jsonb;
-    relation text := knn._table_name(dataset);
+    relation text;
     stored text;
     hits knn._hit[];
     depth bigint;
@@ -31,20 +31,22 @@ BEGIN
     SELECT * INTO index FROM knn._plain_indexes WHERE name = dataset;
     description := index.description;
     k := coalesce(k, (description #>> '{settings,k}')::int, 5);
-    IF (k BETWEEN 1 AND index.k AND index.relation = to_regclass(relation) AND knn._index_relation(index.id) IS NOT NULL
+    IF (k BETWEEN 1 AND index.k AND knn._index_relation(index.relation, index.id) IS NOT NULL
         AND CASE description #>> '{settings,algorithm}' WHEN 'auto' THEN index.reason IS NULL WHEN 'hnsw' THEN true END)
        IS NOT TRUE THEN
         RETURN NULL;
     END IF;
+    relation := knn._qualified_name(index.relation);
     stored := quote_ident(knn._named_column(description, description #>> '{features,0}') ->> 'stored');
     SELECT * INTO hits, depth FROM knn._walk(
-        knn._index_relation(index.id), index.ef_search, NULL, ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
+        knn._index_relation(index.relation, index.id), index.ef_search, NULL, ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
         knn._index_query(relation, knn._column_in_role(description, 'id'),
                          knn._label(knn._column_in_role(description, 'target')),
                          format($f$%s OPERATOR(@vector@.%s) $2[1]$f$, stored, index.operator),
                          knn._row_data(description -> 'columns'), 'true', stored, index.operator, '$2[1]', k),
         k, k, k);
-    RETURN CASE WHEN knn._width_for(depth, k, index.k, index.ef_search) <= index.ef_search
+    -- The name may have passed to another table while the search waited for its lock.
+    RETURN CASE WHEN to_regclass(relation) = index.relation AND knn._width_for(depth, k, index.k, index.ef_search) <= index.ef_search
                      AND knn._trusted(hits[k].distance, index.operator) THEN knn._listed(hits, k) END;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
     RETURN NULL;

@@ -66,7 +66,7 @@ END $$;
 -- column's name and values. They are decided once, so that no later write or refresh changes what is compared.
 CREATE OR REPLACE FUNCTION knn._with_keys(options jsonb, staged jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    source text := knn._table_name(staged ->> 'table');
+    source text := staged ->> 'table';
     columns jsonb := jsonb_path_query_array(staged, '$.columns[*] ? (@.name != $id)', jsonb_build_object('id', options -> 'id'));
     counters text[] := knn._row_counters(columns, source);
     candidates jsonb := to_jsonb(knn._column_names(columns)) - (knn._names(options -> 'target') || knn._names(options -> 'exclude') || '{}');

@@ -36,13 +36,16 @@ BEGIN
 END $$;
 
 -- The index itself and the functions and constants that make its key. The row in knn._indexes stays.
-CREATE OR REPLACE FUNCTION knn._drop_index_objects(id bigint) RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_index_objects(relation regclass, id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
+    built text := knn._index_relation(relation, id);
     functions text := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
                        WHERE proname = knn._index_name(id) AND pronamespace = 'knn_data'::regnamespace);
 BEGIN
-    EXECUTE 'DROP INDEX IF EXISTS knn_data.' || knn._index_name(id);
+    IF built IS NOT NULL THEN
+        EXECUTE 'DROP INDEX IF EXISTS ' || built;
+    END IF;
     IF functions IS NOT NULL THEN
         EXECUTE 'DROP FUNCTION ' || functions;
     END IF;
@@ -53,13 +56,13 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._drop_indexes(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    dropped bigint;
+    dropped record;
 BEGIN
     FOR dropped IN
         UPDATE knn._indexes i SET signature = 0 FROM knn._job_datasets d
-        WHERE d.uuid = i.dataset AND d.name = _drop_indexes.dataset RETURNING i.id
+        WHERE d.uuid = i.dataset AND d.name = _drop_indexes.dataset RETURNING d.relation, i.id
     LOOP
-        PERFORM knn._drop_index_objects(dropped);
+        PERFORM knn._drop_index_objects(dropped.relation, dropped.id);
     END LOOP;
 END $$;
 
@@ -70,7 +73,7 @@ DECLARE
     abandoned bigint;
 BEGIN
     FOR abandoned IN DELETE FROM knn._indexes WHERE job = NEW.id AND dataset = NEW.dataset AND rows IS NULL RETURNING id LOOP
-        PERFORM knn._drop_index_objects(abandoned);
+        PERFORM knn._drop_index_objects((SELECT relation FROM knn._datasets WHERE uuid = NEW.dataset), abandoned);
     END LOOP;
     RETURN NULL;
 EXCEPTION WHEN lock_not_available OR insufficient_privilege OR dependent_objects_still_exist THEN

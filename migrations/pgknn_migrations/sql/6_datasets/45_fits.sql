@@ -65,7 +65,7 @@ BEGIN
         SELECT true, false, '{}', 0 INTO fit.small, fit.labelled, fit.statistics, fit.counted_from;
         PERFORM knn._record_fit(owned, fit);
     ELSE
-        fit := knn._fit_of(owned.description, knn._table_name(owned.name));
+        fit := knn._fit_of(owned.description, knn._qualified_name(owned.relation));
         fit.snapshot := CASE WHEN NOT is_final THEN fit.snapshot END;
         PERFORM knn._record_fit(owned, fit);
         PERFORM knn._space_changed(owned.name, by_write => true);
@@ -120,7 +120,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._settle_on_commit() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    settle text := knn._table_name(knn._internal_name('settle', NEW.dataset)) || '()';
+    settle text := knn._dataset_function('settle', NEW.dataset);
 BEGIN
     -- Other isolation levels see no more now than they did. The dataset may have been dropped since.
     IF current_setting('transaction_isolation') = 'read committed' AND to_regprocedure(settle) IS NOT NULL THEN

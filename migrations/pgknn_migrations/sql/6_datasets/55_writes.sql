@@ -31,9 +31,9 @@ BEGIN
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
             HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
-    SELECT * INTO owned FROM knn._datasets WHERE relation = written;
+    SELECT * INTO owned FROM knn._datasets WHERE relation = written AND owns_table;
     IF NOT FOUND THEN  -- the table is newer than the snapshot
-        PERFORM knn._replaced_meanwhile((parse_ident(written::text))[2]);
+        PERFORM knn._replaced_meanwhile((knn._name_parts(written))[2]);
     END IF;
     PERFORM knn._check_table(owned.name, written, owned.layout);
     RETURN owned;
@@ -102,13 +102,13 @@ BEGIN
         coalesce(culprit, 'NULL'), source);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._id_sequence(description jsonb) RETURNS regclass LANGUAGE sql STABLE
-RETURN pg_get_serial_sequence(knn._table_name(description ->> 'name'), knn._column_in_role(description, 'id') ->> 'stored');
+CREATE OR REPLACE FUNCTION knn._id_sequence(owned knn._datasets) RETURNS regclass LANGUAGE sql STABLE
+RETURN pg_get_serial_sequence(knn._qualified_name(owned.relation), knn._column_in_role(owned.description, 'id') ->> 'stored');
 
 -- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
-CREATE OR REPLACE FUNCTION knn._generate_ids_after(description jsonb, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION knn._generate_ids_after(owned knn._datasets, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    sequence regclass := knn._id_sequence(description);
+    sequence regclass := knn._id_sequence(owned);
     behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
 BEGIN
     IF behind <= 0 THEN
@@ -138,7 +138,7 @@ BEGIN
     IF write.rows = 0 THEN
         RETURN;
     END IF;
-    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned.description, write.last_id),
+    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned, write.last_id),
             knn._mark_incomplete(owned.uuid);
     changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
     IF operation = 'TRUNCATE' OR fit.small AND knn._is_small(write.changed) THEN

@@ -27,8 +27,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._attach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $attach$
 DECLARE
-    write text := knn._table_name(knn._internal_name('write', owned.uuid)) || '()';
-    settle text := knn._table_name(knn._internal_name('settle', owned.uuid)) || '()';
+    write text := knn._dataset_function('write', owned.uuid);
+    settle text := knn._dataset_function('settle', owned.uuid);
     as_owner text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan';
     trigger record;
 BEGIN
@@ -60,8 +60,8 @@ END $attach$;
 CREATE OR REPLACE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
-    EXECUTE format('DROP FUNCTION IF EXISTS knn_data.%I(), knn_data.%I()',
-                   knn._internal_name('write', dataset_id), knn._internal_name('settle', dataset_id));
+    EXECUTE format('DROP FUNCTION IF EXISTS %s, %s',
+                   knn._dataset_function('write', dataset_id), knn._dataset_function('settle', dataset_id));
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._detach(owned knn._datasets) RETURNS void LANGUAGE plpgsql AS $$

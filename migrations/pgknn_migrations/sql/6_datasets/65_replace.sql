@@ -19,7 +19,8 @@ CREATE OR REPLACE FUNCTION knn._is_bare(old knn._datasets, staging regclass) RET
 RETURN EXISTS (
     SELECT FROM pg_class was, pg_class new
     WHERE was.oid = old.relation AND new.oid = staging AND NOT was.relrowsecurity
-        AND (was.relowner, was.reltablespace, was.relacl::text) IS NOT DISTINCT FROM (new.relowner, new.reltablespace, new.relacl::text)
+        AND (was.relnamespace, was.relowner, was.reltablespace, was.relacl::text)
+            IS NOT DISTINCT FROM (new.relnamespace, new.relowner, new.reltablespace, new.relacl::text)
 ) AND NOT EXISTS (
     SELECT FROM pg_attribute WHERE attrelid = old.relation AND attnum > 0 AND NOT attisdropped
         AND (attacl IS NOT NULL OR attname <> ALL (old.layout))
@@ -108,11 +109,11 @@ BEGIN
     IF knn._has_same_columns(old.description, made.description) AND knn._altered_column(old) IS NULL THEN
         made.key := old.key;
         IF old.description -> 'generated_id' = 'true' THEN
-            EXECUTE format('ALTER SEQUENCE %s RESTART', knn._id_sequence(old.description));
+            EXECUTE format('ALTER SEQUENCE %s RESTART', knn._id_sequence(old));
         END IF;
     ELSIF NOT keep_table AND knn._is_bare(old, made.relation) THEN
         -- This keeps the columns in order, and dropped ones would count against Postgres's limit for good.
-        EXECUTE format('DROP TABLE %s; ALTER TABLE %s RENAME TO %I', old.relation, made.relation, made.name);
+        EXECUTE format('DROP TABLE %s; ALTER TABLE %s RENAME TO %I', old.relation, made.relation, (knn._name_parts(old.relation))[2]);
         RETURN made;
     ELSE
         made.key := knn._reshape(old, made);

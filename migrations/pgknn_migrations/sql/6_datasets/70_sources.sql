@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION knn._copy_query(dataset text, query text, schemas tex
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Only a temporary view may read a temporary table.
-    view text := CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END || knn._staging_name();
+    view text := replace(knn._staging_name(), 'knn_data.', CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END);
     problem text;
     advice text;
 BEGIN
@@ -187,7 +187,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._stage_query(dataset text, OUT staged jsonb, INOUT options jsonb)
 LANGUAGE plpgsql SET max_parallel_workers_per_gather = 0 SET synchronize_seqscans = off AS $$
 DECLARE
-    scratch text := knn._table_name(knn._staging_name());
+    scratch text := knn._staging_name();
     staging text := knn._staging_name();
     session jsonb := knn._swap_session(options -> 'session');
     copied record := knn._copy_query(dataset, options ->> 'source', options ->> 'search_path', scratch);
@@ -211,11 +211,11 @@ BEGIN
         names := (options ->> 'id') || names;
     END IF;
     PERFORM knn._check_column_names(names);
-    EXECUTE format('CREATE TABLE %1$s %2$s AS SELECT %3$s FROM %4$s r; DROP TABLE %4$s', knn._table_name(staging),
+    EXECUTE format('CREATE TABLE %1$s %2$s AS SELECT %3$s FROM %4$s r; DROP TABLE %4$s', staging,
                    knn._storage(array_to_string(selected, '') LIKE '%.vector(%'), array_to_string(selected, ', '), scratch);
     staged := jsonb_build_object('table', staging, 'keys', copied.keys, 'columns', (
         SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (precise) THEN col || '{"too_precise": true}' ELSE col END)
-        FROM jsonb_array_elements(knn._columns_of(knn._table_name(staging)::regclass, names)) col));
+        FROM jsonb_array_elements(knn._columns_of(staging::regclass, names)) col));
 END $$;
 
 -- The search path and the settings for times are kept, so that a refresh from any session means the same by the query.

@@ -5,7 +5,7 @@
 CREATE OR REPLACE FUNCTION knn._revise(owned knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    source text := knn._table_name(owned.name);
+    source text := knn._qualified_name(owned.relation);
     needs jsonb := knn._needs(revised.description, revised.description #>> '{settings,scaling}');
     was knn._fits;
     fit knn._fits;
@@ -56,7 +56,7 @@ BEGIN
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
             to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
         owned.description := jsonb_set(owned.description, '{options}', knn._without_nulls(options));
-        chosen := knn._choose_features(jsonb_set(owned.description, '{options,latecomers}', unused), knn._table_name(owned.name));
+        chosen := knn._choose_features(jsonb_set(owned.description, '{options,latecomers}', unused), knn._qualified_name(owned.relation));
         owned.description := jsonb_set(owned.description, '{features}', to_jsonb(chosen.features));
         owned.origin := jsonb_set(owned.origin, '{feature_notes}', to_jsonb(chosen.notes));
         IF jsonb_typeof(weights) = 'object' THEN
@@ -93,9 +93,9 @@ BEGIN
     END IF;
     IF settings ?| '{k,class_weight}' THEN
         lifted := knn._lift_policies(owned.relation);
-        PERFORM knn._check_k_fits(revised.description) WHERE settings ? 'k';
+        PERFORM knn._check_k_fits(revised.description, knn._qualified_name(owned.relation)) WHERE settings ? 'k';
         -- Weights that it has already stand, though a class may since have lost its rows.
-        PERFORM knn._check_weighted_labels(revised.description)
+        PERFORM knn._check_weighted_labels(revised.description, knn._qualified_name(owned.relation))
         WHERE revised.description #> '{settings,class_weight}' <> owned.description #> '{settings,class_weight}';
         PERFORM knn._force_policies(lifted);
     END IF;

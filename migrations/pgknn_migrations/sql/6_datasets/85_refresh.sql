@@ -32,7 +32,7 @@ DECLARE
 BEGIN
     SELECT bool_or(l.ids IS NULL), array_agg(DISTINCT edited) INTO is_any, ids
     FROM knn._log l LEFT JOIN unnest(l.ids) edited ON true WHERE l.dataset = old.uuid AND l.is_edit;
-    is_any := is_any OR knn._definition_mark(old.name, old.relation) IS NULL;
+    is_any := is_any OR knn._definition_mark(old.relation) IS NULL;
     IF is_any IS NOT TRUE AND added_by_hand IS NOT NULL THEN  -- earlier refreshes left such a column alone
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE num_nonnulls(%s) > 0)', old.relation, added_by_hand) INTO is_any;
     END IF;
@@ -104,7 +104,7 @@ BEGIN
     UPDATE knn._datasets
     SET (layout, key, basis, description, origin, revision) = (made.layout, made.key, made.basis, made.description, made.origin, revision + 1)
     WHERE uuid = old.uuid;
-    PERFORM knn._generate_ids(made.description),
+    PERFORM knn._generate_ids(made),
             CASE WHEN is_same THEN knn._switch_triggers(old.relation, true) ELSE knn._attach(made) END,
             knn._record_fit(made, prepared.fit), knn._log_reload(old.uuid);
     PERFORM knn._force_policies(lifted), knn._space_changed(dataset);

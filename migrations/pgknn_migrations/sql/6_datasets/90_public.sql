@@ -44,7 +44,7 @@ DECLARE
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
         'replace', replace, 'index', index, 'settings', settings));
 BEGIN
-    PERFORM knn._check_weighted_labels(description);
+    PERFORM knn._check_weighted_labels(description, knn._table_of(description));
     RETURN knn._announce(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
@@ -83,7 +83,7 @@ BEGIN
     PERFORM knn._check_table(dataset, owned.relation, owned.layout);
     lifted := knn._lift_policies(owned.relation);
     IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
-        PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned.description),
+        PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned),
                 knn._log_write(knn._current_fit(owned.uuid), NULL, 0), knn._wear_indexes(owned, NULL, NULL);
     END IF;
     PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted), knn._space_changed(dataset);
@@ -100,9 +100,10 @@ BEGIN
         RETURN;
     END IF;
     owned := knn._take(dataset);
-    PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
-    EXECUTE format('DROP TABLE %s', owned.relation);
-    PERFORM knn._forget(dataset);
+    PERFORM knn._unregister(owned);
+    IF owned.owns_table THEN
+        EXECUTE format('DROP TABLE %s', owned.relation);
+    END IF;
 EXCEPTION WHEN dependent_objects_still_exist THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
     PERFORM knn._in_use(dataset, 'be dropped', detail);
@@ -125,5 +126,5 @@ SELECT name, description ->> 'task' AS task, description ->> 'target' AS target,
     pg_get_userbyid(knn._owner_of(relation))::text AS owner, origin ->> 'source' AS source,
     coalesce(knn._names((origin -> 'notes') || (origin -> 'feature_notes')), '{}') AS notes
 FROM knn._readable;
-COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are the table knn_data.<name>.';
+COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which begins as knn_data.<name>.';
 GRANT SELECT ON knn.datasets TO PUBLIC;

@@ -45,11 +45,11 @@ SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recal
 FROM knn._job_datasets d
 LEFT JOIN knn._indexes i ON i.id = (  -- the one in service, or else the latest
     SELECT id FROM knn._indexes WHERE dataset = d.uuid AND held_out IS NULL
-    ORDER BY (accurate AND knn._index_relation(id) IS NOT NULL) IS TRUE DESC, id DESC LIMIT 1)
+    ORDER BY (accurate AND knn._index_relation(d.relation, id) IS NOT NULL) IS TRUE DESC, id DESC LIMIT 1)
 LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
                    WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
                    ORDER BY id LIMIT 1) pending ON true,
-knn._index_relation(i.id) AS built (relation),
+knn._index_relation(d.relation, i.id) AS built (relation),
 LATERAL (SELECT CASE WHEN i.rows IS NOT NULL THEN knn._why_stale(i, knn._space_of(knn._describe(d.name))) END AS reason
          OFFSET 0) stale,
 LATERAL (SELECT CASE

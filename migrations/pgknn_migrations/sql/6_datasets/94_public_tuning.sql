@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION knn._present_settings(description jsonb, kept jsonb) RETURNS jsonb LANGUAGE sql STABLE STRICT
 RETURN knn._with_present_labels(
     description || jsonb_build_object('settings', kept - 'labels') || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
-    knn._table_name(description ->> 'name')::regclass) -> 'settings';
+    (description ->> 'relation')::oid) -> 'settings';
 
 -- Locks the dataset's settings and then the job, the order in which dropping the dataset takes them.
 CREATE OR REPLACE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
