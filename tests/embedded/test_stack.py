@@ -66,7 +66,7 @@ def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_
     monkeypatch.setenv("PGKNN_HOME", str(stack.home))
     verdicts = {check.name: check.status for check in examine() if check.name not in ("home", "pgvector")}
     assert verdicts == dict.fromkeys(["programs", "postgres", "schema", "workers", "redis"], "ok")
-    stack.redis.stop(signal.SIGTERM, patience=5)
+    stack.redis.stop(signal.SIGTERM, timeout=5)
     assert {check.name: check.status for check in examine()}["redis"] == "fail"
     stack.up()
 

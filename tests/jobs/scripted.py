@@ -14,7 +14,7 @@ import numpy as np
 
 from pgknn import errors
 from pgknn.jobs import kinds
-from pgknn.jobs.kinds import Outcome
+from pgknn.jobs.kinds import JobOutput
 
 kinds.KINDS.update(scripted="tests.jobs.scripted", gated="tests.jobs.gated")
 
@@ -24,16 +24,16 @@ def advance(job, done):
     if not done:
         with job.server.connection() as connection:
             values = [x for (x,) in connection.execute(f"SELECT x FROM knn_data.{job.dataset} ORDER BY id")]
-        job.freeze("rows", {"x": np.array(values), "padding": np.arange(job.request.get("padding", 0))})
+        job.save("rows", {"x": np.array(values), "padding": np.arange(job.request.get("padding", 0))})
     if len(done) < count * job.request.get("rounds", 1):
         return [{"slice": number, "of": count} for number in range(count)]
     result = {"sums": [payload["sum"].item() for _, payload in done], **job.request.get("result", {})}
-    return Outcome(result, job.request.get("trials", []), job.request.get("findings", []))
+    return JobOutput(result, job.request.get("trials", []), job.request.get("findings", []))
 
 
-def run(job, spec):
+def run_part(job, spec):
     obey(job, spec["slice"])
-    rows = job.frozen("rows")
+    rows = job.load("rows")
     assert np.array_equal(rows["padding"], np.arange(job.request.get("padding", 0)))
     return {"sum": rows["x"][spec["slice"] :: spec["of"]].sum(keepdims=True)}
 
@@ -43,7 +43,7 @@ def obey(job, number):
     if folder := request.get("folder"):
         Path(folder, f"started-{number}-{os.getpid()}-{uuid.uuid4().hex}").touch()
         while number >= request.get("hold", 0) and not Path(folder, "go").exists():
-            job.check()
+            job.check_cancelled()
             time.sleep(0.02)
     if name := request.get("raise"):
         raise getattr(errors, name, ZeroDivisionError)("k is too large")

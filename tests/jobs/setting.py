@@ -27,8 +27,8 @@ def value(server, query, *arguments):
 
 
 def leftovers(server, job):
-    """How many parts and frozen chunks a job still has."""
+    """How many parts and chunks of saved data a job still has."""
     return sum(
         value(server, f"SELECT count(*) FROM knn.{table} WHERE job = %s", job)
-        for table in ("_parts", "_frozen")
+        for table in ("_parts", "_job_data")
     )

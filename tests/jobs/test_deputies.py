@@ -37,17 +37,17 @@ def private(sql):
 
 
 def announce(server):
-    taker = parts.Taker(worker=str(uuid.uuid4()))
-    parts.report_worker(server, taker.worker, parts.Worker("here", 1, 1), [])
-    return taker
+    claimant = parts.Claimant(worker=str(uuid.uuid4()))
+    parts.report_worker(server, claimant.worker, parts.Worker("here", 1, 1), [])
+    return claimant
 
 
 def serve(server):
     """Run what a worker that logs in to `server` would be given."""
-    taker = announce(server)
-    while lease := parts.take(server, taker):
-        run_parts(server, lease, taker)
-        taker = announce(server)
+    claimant = announce(server)
+    while lease := parts.claim(server, claimant):
+        run_parts(server, lease, claimant)
+        claimant = announce(server)
 
 
 def result(server, job):
@@ -89,19 +89,19 @@ def test_a_superusers_worker_tunes_audits_and_indexes_and_leaves_no_role(owner, 
         assert result(own_server, job)
     assert value(server, "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'") == 1
     assert deputy_count(server) == 3
-    deputies.dismiss_idle(server)
+    deputies.drop_idle(server)
     assert deputy_count(server) == 0
 
 
 def test_a_deputy_lasts_as_long_as_its_lease_whatever_it_is_given(owner, server):
     own_server, dataset = owner
     job = jobs.submit(own_server, dataset, "scripted", {})
-    deputy = parts.begin(server, parts.take(server, announce(server)), pid=1).deputy
-    with closing(deputies.appoint(server, deputy)) as confined:
-        deputies.dismiss_idle(server)
+    deputy = parts.begin(server, parts.claim(server, announce(server)), pid=1).deputy
+    with closing(deputies.create(server, deputy)) as confined:
+        deputies.drop_idle(server)
         value(confined, "CREATE TABLE keepsake ()")
         jobs.cancel(own_server, job)
-        deputies.dismiss_idle(server)
+        deputies.drop_idle(server)
         confined.close()
         with pytest.raises(ServerError, match="not permitted to log in"):
             value(confined, "SELECT 1")
@@ -111,14 +111,14 @@ def test_a_deputy_that_cannot_log_in_is_an_error_that_says_what_to_do(owner, ser
     own_server, dataset = owner
     jobs.submit(own_server, dataset, "scripted", {})
     sql.execute(f"REVOKE CONNECT ON DATABASE {sql.info.dbname} FROM PUBLIC")
-    deputy = parts.begin(server, parts.take(server, announce(server)), pid=1).deputy
+    deputy = parts.begin(server, parts.claim(server, announce(server)), pid=1).deputy
     with pytest.raises(ServerError, match=r"(?s)could not log in.*CONNECT.*logs in as the owner"):
-        deputies.appoint(server, deputy)
+        deputies.create(server, deputy)
 
 
 def test_a_part_loses_its_lease_when_the_dataset_passes_to_another_owner(server, sql, role, numbers):
     jobs.submit(server, numbers, "scripted", {})
-    lease = parts.take(server, announce(server))
+    lease = parts.claim(server, announce(server))
     assert parts.begin(server, lease, pid=1).deputy is None
     assert parts.renew(server, lease)
     with role() as (heir, _):
@@ -148,6 +148,6 @@ def test_a_member_of_the_owner_serves_it_only_with_no_more_rights_or_by_a_deputy
         state = jobs.state(own_server, job)
         assert (state.status, state.attended) == ("done" if is_served else "queued", False)
         assert deputy_count(server) == deputy
-        deputies.dismiss_idle(server)
+        deputies.drop_idle(server)
         assert deputy_count(server) == 0
         assert run_here(server, job).result == {"sums": SUMS}

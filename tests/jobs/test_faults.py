@@ -121,7 +121,7 @@ def test_a_message_lost_when_redis_is_flushed_is_sent_again(stack, run, worker):
             request = Jsonb(run.gate.request(tune=SWEEP))
             [(run.id,)] = connection.execute("SELECT knn._queue(%s, 'gated', %s)", [run.dataset, request])
             [lease] = connection.execute(
-                "SELECT job, part, lease::text FROM knn._take_part(%s, NULL)", [name]
+                "SELECT job, part, lease::text FROM knn._claim_part(%s, NULL)", [name]
             )
         deliver(stack, name, lease, times=2)  # the stopped worker's open request for a message absorbs one
         assert broker.llen(f"pgknn:{name}") >= 1
@@ -143,7 +143,7 @@ def test_a_job_submitted_while_redis_is_down_runs_when_it_is_back(stack, run, wo
     kill(stack.redis)
     run.submit()
     with monkeypatch.context() as patch:
-        patch.setattr(waiting, "PATIENCE", 0)
+        patch.setattr(waiting, "GRACE_SECONDS", 0)
         with pytest.raises(JobError, match="none can reach Redis"):
             wait(run.server, run.id)
     stack.start_broker()
@@ -168,7 +168,7 @@ def test_a_worker_tries_redis_every_second_however_long_it_is_away(url):
     "stop", [lambda postgres: postgres.stop(), lambda postgres: kill(postgres.daemon)], ids=["stop", "kill"]
 )
 def test_a_job_and_its_watcher_outlast_a_restart_of_postgres(stack, url, run, worker, stop, monkeypatch):
-    monkeypatch.setattr(waiting, "PATIENCE", 120)  # a slow machine takes longer over the restart itself
+    monkeypatch.setattr(waiting, "GRACE_SECONDS", 120)  # a slow machine takes longer over the restart itself
     run.submit_and_hold()
     with ThreadPoolExecutor() as pool, closing(Server(url)) as watcher:
         seen = []
@@ -240,7 +240,7 @@ def test_a_job_abandoned_by_a_killed_client_is_finished_by_a_worker(stack, url, 
     )
     with client_process(url, [sys.executable, "-c", script, url]):
         eventually(lambda: len(run.gate.starts()) == 2)
-    value(run.server, "UPDATE knn._parts SET lease_until = now()")  # spares the wait for its lease to lapse
+    value(run.server, "UPDATE knn._parts SET lease_until = now()")  # spares the wait for its lease to expire
     with scripted_worker(url, stack.start_broker()):
         run.ends_undisturbed()
 

@@ -23,7 +23,7 @@ def description(server, dataset):
 
 
 def test_waiting_with_no_worker_points_to_running_here(server, numbers, monkeypatch):
-    monkeypatch.setattr(waiting, "PATIENCE", 0)
+    monkeypatch.setattr(waiting, "GRACE_SECONDS", 0)
     job = jobs.submit(server, numbers, "scripted", {})
     with pytest.raises(JobError, match=r"No worker is alive.*job\.run\(\)"):
         waiting.wait(server, job)
@@ -46,26 +46,26 @@ def test_a_job_interrupted_here_can_be_resumed_any_number_of_times(server, numbe
     assert run_here(server, job).result == {"sums": SUMS}
 
 
-def test_a_lapsed_lease_can_commit_nothing(server, numbers):
+def test_an_expired_lease_can_commit_nothing(server, numbers):
     job = jobs.submit(server, numbers, "scripted", {})
-    taker = parts.Taker(job=job)
-    stale = parts.take(server, taker)
+    claimant = parts.Claimant(job=job)
+    stale = parts.claim(server, claimant)
     assert parts.begin(server, stale, pid=1)
     value(server, "UPDATE knn._parts SET lease_until = now()")
     parts.reclaim(server)
-    fresh = parts.take(server, taker)
+    fresh = parts.claim(server, claimant)
 
     assert not parts.renew(server, stale)
-    assert parts.conclude(server, stale, [{"sums": []}, [], []], taker) is None
+    assert parts.commit_output(server, stale, claimant, {"sums": []}, [], []) is None
     parts.fail(server, stale, "late", "InputError", retry=False)
     with pytest.raises(NotFoundError, match="lease"):
-        parts.freeze(server, stale, "rows", payloads.pack({}))
-    run_parts(server, fresh, taker)
+        parts.save_data(server, stale, "rows", payloads.pack({}))
+    run_parts(server, fresh, claimant)
     assert jobs.state(server, job).result == {"sums": SUMS}
 
 
 def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, gate, monkeypatch):
-    monkeypatch.setattr(waiting, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "POLL_SECONDS", 0.05)
     with pytest.raises(JobError, match=r"tried 3 times\. k is too large"):
         finished(server, numbers, **gate.request(parts=1, hold=1, **{"raise": "ServerError"}))
     assert len(gate.starts()) == 3

@@ -37,9 +37,9 @@ def test_a_reader_sees_jobs_and_changes_none(role, server, numbers, job):
         for action in (jobs.cancel, jobs.apply, jobs.restore, run_here):
             with pytest.raises(RightsError, match="does not own"):
                 action(reader, queued)
-        assert parts.take(reader, parts.Taker(job=queued)) is None
+        assert parts.claim(reader, parts.Claimant(job=queued)) is None
         for statement in (
-            "SELECT * FROM knn._frozen",
+            "SELECT * FROM knn._job_data",
             "SELECT * FROM knn._parts",
             f"SELECT knn._end_job({queued}, 'done', NULL, NULL)",
             "INSERT INTO knn._jobs (dataset, kind, request) SELECT dataset, kind, request FROM knn._jobs",
@@ -60,12 +60,12 @@ def test_row_level_security_refuses_jobs_and_hides_old_ones(role, server, sql, n
 
 
 def test_a_job_whose_table_is_renamed_reads_no_other_of_that_name(server, sql, numbers):
-    taker = parts.Taker(job=jobs.submit(server, numbers, "scripted", {}))
-    lease = parts.take(server, taker)
+    claimant = parts.Claimant(job=jobs.submit(server, numbers, "scripted", {}))
+    lease = parts.claim(server, claimant)
     sql.execute(
         f"ALTER TABLE knn_data.{numbers} RENAME TO moved; CREATE TABLE knn_data.{numbers} (id int, x int)"
     )
-    run_parts(server, lease, taker)
+    run_parts(server, lease, claimant)
     assert value(server, "SELECT error FROM knn._jobs") == "Its table was renamed or moved."
 
 
@@ -77,11 +77,13 @@ def test_an_ordinary_owner_queues_runs_and_applies(owner):
     assert jobs.cancel(server, jobs.submit(server, dataset, "tune", {}))
 
 
-def test_no_role_reads_what_another_has_frozen(owner, server):
+def test_no_role_reads_what_another_has_saved(owner, server):
     own_server, dataset = owner
     job = jobs.submit(own_server, dataset, "scripted", {})
-    run_parts(own_server, parts.take(own_server, parts.Taker(job=job)), parts.Taker())  # freezes and plans
-    assert parts.take(server, parts.Taker(job=job)) is None
+    run_parts(
+        own_server, parts.claim(own_server, parts.Claimant(job=job)), parts.Claimant()
+    )  # saves the rows and plans
+    assert parts.claim(server, parts.Claimant(job=job)) is None
     value(server, f"UPDATE knn_data.{dataset} SET x = 2 * x")
     assert run_here(server, job).result["sums"] == [2 * total for total in SUMS]
 
@@ -89,9 +91,9 @@ def test_no_role_reads_what_another_has_frozen(owner, server):
 def test_a_job_that_another_role_abandoned_starts_afresh(owner, server):
     own_server, dataset = owner
     job = jobs.submit(own_server, dataset, "scripted", {})
-    run_parts(own_server, parts.take(own_server, parts.Taker(job=job)), parts.Taker())
+    run_parts(own_server, parts.claim(own_server, parts.Claimant(job=job)), parts.Claimant())
     parts.reclaim(server)
     assert jobs.state(server, job).parts_total == 4
     value(server, "UPDATE knn._parts SET lease_until = now()")
     parts.reclaim(server)
-    assert parts.take(server, parts.Taker(job=job)).part == 0
+    assert parts.claim(server, parts.Claimant(job=job)).part == 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pgknn.predict.neighbor_lists import NeighborLists, merge_listings, merge_voters
+from pgknn.predict.neighbor_lists import NeighborLists, merge_lists, merge_voters
 from pgknn.search.index import Index
 from tests.search.oracle import check_every_path, distances_from, metric_for, points_of, ranked_with_ties
 
@@ -34,7 +34,7 @@ def test_merged_results_are_those_of_one_search(seed):
 
     def merged(search, k):
         found = zip(map(search, indexes), parts, strict=True)
-        return merge_listings(
+        return merge_lists(
             (NeighborLists(one.stops - one.starts, one.distances, rows[one.rows]) for one, rows in found), k
         )
 

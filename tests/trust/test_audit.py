@@ -129,7 +129,7 @@ def test_a_lower_min_score_lists_more_in_the_same_order(db):
 def test_findings_do_not_depend_on_the_parts(db, monkeypatch):
     ds = db.create("rows", clusters(300).sample(frac=1, random_state=0).round(1), target="label")
     whole = ds.audit(min_score=0).run().findings
-    monkeypatch.setattr(audit, "LEAST_ROWS_A_PART", 70)
+    monkeypatch.setattr(audit, "MIN_ROWS_PER_PART", 70)
     pd.testing.assert_frame_equal(ds.audit(min_score=0).run().findings, whole)
     assert db.jobs().parts_total.diff().iloc[-1] == 4
 

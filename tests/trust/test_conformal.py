@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 import pgknn
 from pgknn.engine import confidence
-from pgknn.predict.conformal import cutoff, rows_needed
+from pgknn.predict.conformal import quantile, rows_needed
 
 PATHS = [{"algorithm": "kd_tree"}, {"algorithm": "scan"}, {"memory_limit": 1000}]
 
@@ -37,7 +37,7 @@ def covered(sets, truth):
 
 def test_the_cutoff_allows_for_the_new_row():
     scores = np.arange(1.0, 20)
-    assert [cutoff(scores, level) for level in (0.5, 0.9, 0.91, 0.95, 0.951)] == [10, 18, 19, 19, np.inf]
+    assert [quantile(scores, level) for level in (0.5, 0.9, 0.91, 0.95, 0.951)] == [10, 18, 19, 19, np.inf]
     assert [rows_needed(level) for level in (0.5, 0.8, 0.9, 0.95, 0.99)] == [1, 4, 9, 19, 99]
 
 

@@ -10,9 +10,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from pgknn.jobs import tune_parts
 from pgknn.predict.scores import Scoring
-from pgknn.tuning import sweep
+from pgknn.tuning import parts, sweep
 
 THEIR_SCORING = {
     "accuracy": "accuracy",
@@ -103,7 +102,7 @@ def test_blocks_and_slices_change_no_score(db, table, scoring, monkeypatch):
     dataset = db.create("t", table(), target="y")
     options = {"k": range(1, 9), "weights": ["uniform", "distance"], "cv": 2, "scoring": scoring}
     whole = dataset.tune(**options).run()
-    monkeypatch.setattr(tune_parts, "SLICE_ROWS", 20)
+    monkeypatch.setattr(parts, "SLICE_ROWS", 20)
     monkeypatch.setattr(sweep, "NUMBERS_AT_ONCE", 500)
     monkeypatch.setattr(sweep, "SHARES_AT_ONCE", 1000)
     cut = dataset.tune(**options).run()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pgknn.tuning import splits
-from pgknn.tuning.splits import NEVER, Split
+from pgknn.tuning.splits import NO_FOLD, Split
 
 SEEDS = range(20)
 
@@ -17,7 +17,7 @@ def lumpy(random, kinds, rows=200):
 def test_folds_share_every_class_evenly(seed):
     random = np.random.default_rng(seed)
     strata = lumpy(random, 6)
-    folds = splits.shuffled(strata, 5, random)
+    folds = splits.stratified(strata, 5, random)
     assert np.ptp(np.bincount(folds)) <= 1
     for stratum in range(6):
         assert np.ptp(np.bincount(folds[strata == stratum], minlength=5)) <= 1
@@ -27,7 +27,7 @@ def test_folds_share_every_class_evenly(seed):
 def test_a_hold_out_takes_its_share_of_each_class_and_leaves_every_class_to_train(seed):
     random = np.random.default_rng(seed)
     strata = lumpy(random, 6)
-    held = splits.shuffled(strata, 0.4, random) == 0
+    held = splits.stratified(strata, 0.4, random) == 0
     assert np.bincount(strata[~held], minlength=6).all()
     assert abs(np.bincount(strata[held], minlength=6) - 0.4 * np.bincount(strata)).max() < 2
 
@@ -56,17 +56,17 @@ def test_groups_of_a_rare_class_go_to_different_folds():
 @pytest.mark.parametrize("cv", [5, 0.25])
 @pytest.mark.parametrize("seed", range(10))
 def test_an_ordered_fold_trains_on_all_earlier_rows_and_no_others(seed, cv):
-    moments = lumpy(np.random.default_rng(seed), 7)
-    split = Split(splits.in_order(moments, cv), np.ones(len(moments), bool), ordered=True)
+    times = lumpy(np.random.default_rng(seed), 7)
+    split = Split(splits.time_series(times, cv), np.ones(len(times), bool), ordered=True)
     assert split.count == (5 if cv == 5 else 1)
-    assert split.fewest_voters > 0
+    assert split.max_k > 0
     for fold in range(split.count):
-        first = moments[split.validation(fold)].min()
-        assert list(split.training(fold)) == list(np.flatnonzero(moments < first))
+        first = times[split.validation(fold)].min()
+        assert list(split.training(fold)) == list(np.flatnonzero(times < first))
 
 
 def test_a_sample_leaves_no_fold_empty():
-    folds = np.array([NEVER] * 50 + [0] * 1000 + [1])
-    scored = splits.sample(folds, 10, np.random.default_rng(0))
-    assert set(folds[scored]) == {0, 1}
-    assert scored.sum() in (10, 11)
+    folds = np.array([NO_FOLD] * 50 + [0] * 1000 + [1])
+    sampled = splits.sample(folds, 10, np.random.default_rng(0))
+    assert set(folds[sampled]) == {0, 1}
+    assert sampled.sum() in (10, 11)

@@ -1,4 +1,4 @@
-"""The Celery app and its one task. Postgres holds the truth, so a message may be lost or come twice."""
+"""The Celery app and its one task. Job state is in Postgres, so a message may be lost or come twice."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from pgknn.errors import Error
 from pgknn.jobs.broker import TRANSPORT_OPTIONS
 from pgknn.jobs.runner import run_parts
 from pgknn.store.interruptible import InterruptibleServer
-from pgknn.store.parts import Lease, Taker
+from pgknn.store.parts import Claimant, Lease
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ app = Celery("pgknn")
 app.conf.update(
     accept_content=["json"],
     task_ignore_result=True,
-    task_publish_retry=False,  # the dispatcher sends again what lapses
+    task_publish_retry=False,  # the dispatcher sends again what expires
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_proc_alive_timeout=60,
@@ -32,16 +32,16 @@ app.conf.update(
 )
 
 
-class SteadyConsumer(Consumer):  # type: ignore[misc]
-    """Tries Redis every second. Celery backs off to half a minute, while the worker's parts lapse unheard."""
+class FixedRetryConsumer(Consumer):  # type: ignore[misc]
+    """Retries Redis every second. Celery backs off to 30 s, in which the worker's leases expire."""
 
     def ensure_connected(self, conn: Any) -> Any:
         @cache
-        def complain_once(trouble: str) -> None:
-            log.warning("Cannot reach Redis at %s, and will keep trying. %s", conn.as_uri(), trouble)
+        def warn_once(message: str) -> None:
+            log.warning("Cannot reach Redis at %s, and will keep trying. %s", conn.as_uri(), message)
 
         return conn.ensure_connection(
-            lambda error, _: complain_once(str(error)),
+            lambda error, _: warn_once(str(error)),
             interval_start=1,
             interval_step=0,
             callback=maybe_shutdown,
@@ -55,9 +55,9 @@ def database() -> InterruptibleServer:
 
 def _run_part(worker: str, job: int, part: int, token: str) -> None:
     try:
-        run_parts(database(), Lease(job, part, token), Taker(worker=worker))
+        run_parts(database(), Lease(job, part, token), Claimant(worker=worker))
     except Error as error:
-        log.warning("A part will be run again when its lease lapses: %s", error)
+        log.warning("A part will be run again when its lease expires: %s", error)
 
 
 run_part = app.task(_run_part, name="pgknn.run_part")

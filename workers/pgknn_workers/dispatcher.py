@@ -10,13 +10,13 @@ from contextlib import closing, suppress
 import psutil
 
 from pgknn.errors import Error, ServerError
-from pgknn.jobs.broker import client_of
+from pgknn.jobs.broker import redis_client
 from pgknn.store import deputies, migrate, parts
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
 
-ROUND_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 class Dispatcher(threading.Thread):
     """Publishes to its own worker's queue, and only what that worker can start now.
 
-    No backlog forms in Redis, so Postgres decides afresh whose turn it is each time a process falls free.
+    No backlog forms in Redis, so Postgres chooses the next part each time a process falls free.
     """
 
-    def __init__(self, server: Server, worker: str, slots: int) -> None:
+    def __init__(self, server: Server, worker: str, concurrency: int) -> None:
         super().__init__(name="pgknn-dispatcher", daemon=True)
         self.stopping = threading.Event()
-        self._server, self._worker, self._slots = server, worker, slots
-        self._reported_at = -ROUND_SECONDS
-        self._trouble = ""
+        self._server, self._worker, self._concurrency = server, worker, concurrency
+        self._heartbeat_at = -POLL_SECONDS
+        self._last_error = ""
 
     def run(self) -> None:
         with closing(Listener(self._server)) as listener:
@@ -40,34 +40,34 @@ class Dispatcher(threading.Thread):
                 try:
                     self._dispatch()
                 except Exception as error:  # whatever Redis or Postgres does, the worker must outlive it
-                    if self._trouble != (trouble := f"{type(error).__name__}: {error}"):
-                        log.warning("Cannot hand out parts, and will keep trying. %s", trouble)
-                    self._trouble = trouble
-                    self.stopping.wait(ROUND_SECONDS / 2)
+                    if self._last_error != (message := f"{type(error).__name__}: {error}"):
+                        log.warning("Cannot hand out parts, and will keep trying. %s", message)
+                    self._last_error = message
+                    self.stopping.wait(POLL_SECONDS / 2)
                 else:
-                    self._trouble = ""
-                    listener.sleep(ROUND_SECONDS)
+                    self._last_error = ""
+                    listener.sleep(POLL_SECONDS)
         with suppress(Error):
             parts.retire_worker(self._server, self._worker)
-            deputies.dismiss_idle(self._server)
+            deputies.drop_idle(self._server)
 
     def _dispatch(self) -> None:
-        if time.monotonic() - self._reported_at >= ROUND_SECONDS:
-            self._report()
-        while lease := parts.take(self._server, parts.Taker(worker=self._worker)):
+        if time.monotonic() - self._heartbeat_at >= POLL_SECONDS:
+            self._heartbeat()
+        while lease := parts.claim(self._server, parts.Claimant(worker=self._worker)):
             run_part.apply_async((self._worker, *lease), queue=self._worker)
 
-    def _report(self) -> None:
+    def _heartbeat(self) -> None:
         """A worker counts as alive only while it reaches Redis too, and knows the database's schema."""
         if not migrate.check(self._server):
             raise ServerError(f"pgknn is not set up in {self._server!r} yet: run `pgknn migrate`.")
         with app.pool.acquire(block=True) as broker:
-            client_of(broker).ping()
-        about = parts.Worker(socket.gethostname(), os.getpid(), self._slots)
-        parts.report_worker(self._server, self._worker, about, _living_children())
+            redis_client(broker).ping()
+        worker = parts.Worker(socket.gethostname(), os.getpid(), self._concurrency)
+        parts.report_worker(self._server, self._worker, worker, _living_children())
         parts.reclaim(self._server)
-        deputies.dismiss_idle(self._server)
-        self._reported_at = time.monotonic()
+        deputies.drop_idle(self._server)
+        self._heartbeat_at = time.monotonic()
 
 
 def _living_children() -> list[int]:

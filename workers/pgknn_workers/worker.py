@@ -12,15 +12,15 @@ from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
 from pgknn.search import threads
 from pgknn.store.server import Server
-from pgknn_workers.app import SteadyConsumer, app
+from pgknn_workers.app import FixedRetryConsumer, app
 from pgknn_workers.dispatcher import Dispatcher
 
-MOST_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
+MAX_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
 
 
 def share_cores(cores: int, concurrency: int | None) -> tuple[int, int]:
     """How many parts run at once, and on how many threads each."""
-    processes = concurrency or cores // math.ceil(cores / MOST_PROCESSES)
+    processes = concurrency or cores // math.ceil(cores / MAX_PROCESSES)
     return processes, max(1, cores // processes)
 
 
@@ -48,7 +48,7 @@ def serve(concurrency: int | None) -> int:
             concurrency=processes + 1,  # the spare lets a new job start while long parts fill the others
             loglevel="WARNING",
             quiet=True,
-            consumer_cls=SteadyConsumer,
+            consumer_cls=FixedRetryConsumer,
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,

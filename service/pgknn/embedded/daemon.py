@@ -17,7 +17,7 @@ import psutil
 
 from pgknn.errors import ServerError
 
-LARGEST_LOG = 10_000_000
+MAX_LOG_BYTES = 10_000_000
 POLL_SECONDS = 0.02
 KILL_SECONDS = 30  # a killed process still has to free its memory and finish any write to disk
 
@@ -49,67 +49,71 @@ class Daemon:
         return False
 
     def pid(self) -> int | None:
-        """The process's id, unless it has ended: the number may then be a stranger's."""
+        """The process's id, unless it has ended: the number may then be another process's."""
         with suppress(FileNotFoundError, ValueError, psutil.Error):
-            pid, birth = json.loads(self._pid_file.read_text())
+            pid, start_time = json.loads(self._pid_file.read_text())
             process = psutil.Process(pid)
-            if self.is_running() and process.status() != psutil.STATUS_ZOMBIE and _birth(process) == birth:
+            if (
+                self.is_running()
+                and process.status() != psutil.STATUS_ZOMBIE
+                and _start_time(process) == start_time
+            ):
                 return process.pid
         return None
 
     def start(self, command: Sequence[str | Path], **options: Any) -> None:
-        if self.log.exists() and self.log.stat().st_size > LARGEST_LOG:
+        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".log.old"))
         self._pid_file.unlink(missing_ok=True)
         with (
-            open(self._pid_file, "w", opener=_private) as record,
-            open(self.log, "a", opener=_private) as log,
+            open(self._pid_file, "w", opener=_open_private) as pid_file,
+            open(self.log, "a", opener=_open_private) as log,
         ):
-            fcntl.flock(record, fcntl.LOCK_EX)
+            fcntl.flock(pid_file, fcntl.LOCK_EX)
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[record.fileno()],
+                pass_fds=[pid_file.fileno()],
                 start_new_session=True,
                 **options,
             )
-            json.dump([process.pid, _birth(psutil.Process(process.pid))], record)
+            json.dump([process.pid, _start_time(psutil.Process(process.pid))], pid_file)
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
 
-    def gets_ready(self, is_ready: Callable[[], bool], patience: float) -> bool:
+    def becomes_ready(self, is_ready: Callable[[], bool], timeout: float) -> bool:
         """False if the process ends first, as one does that was killed a moment ago or fails to recover."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not is_ready():
             if not self.pid() or time.monotonic() > deadline:
                 return False
             time.sleep(POLL_SECONDS)
         return True
 
-    def wait_until(self, is_ready: Callable[[], bool], patience: float) -> None:
-        if not self.gets_ready(is_ready, patience):
+    def wait_until(self, is_ready: Callable[[], bool], timeout: float) -> None:
+        if not self.becomes_ready(is_ready, timeout):
             ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])
             raise ServerError(f"The embedded {self.name} did not start. {self.log} ends:\n{ending}")
 
-    def stop(self, request: signal.Signals, patience: float) -> None:
-        """Ask the process to end, and after `patience` seconds end it and its children by force."""
-        family = []
+    def stop(self, stop_signal: signal.Signals, timeout: float) -> None:
+        """Ask the process to end, and after `timeout` seconds end it and its children by force."""
+        processes = []
         if pid := self.pid():
             with suppress(psutil.NoSuchProcess):
                 leader = psutil.Process(pid)
-                family = [leader, *leader.children(recursive=True)]
-                leader.send_signal(request)
-        if self._ends(patience):
+                processes = [leader, *leader.children(recursive=True)]
+                leader.send_signal(stop_signal)
+        if self._wait_for_exit(timeout):
             return
-        for process in family:
+        for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()  # psutil checks that the pid has not been reused
-        if not self._ends(KILL_SECONDS):
+        if not self._wait_for_exit(KILL_SECONDS):
             raise ServerError(f"The embedded {self.name} has not stopped yet. See {self.log}, and try again.")
 
-    def _ends(self, patience: float) -> bool:
-        deadline = time.monotonic() + patience
+    def _wait_for_exit(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
         while self.is_running():
             if time.monotonic() > deadline:
                 return False
@@ -117,10 +121,10 @@ class Daemon:
         return True
 
 
-def _birth(process: psutil.Process) -> float:
+def _start_time(process: psutil.Process) -> float:
     """When the process began, in a form that setting the clock does not change."""
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

@@ -19,7 +19,7 @@ from pgknn.store.server import Server
 
 OLDEST_POSTGRES = 15
 OLDEST_PGVECTOR = (0, 8)
-SOUND_PGVECTOR = (0, 8, 4)
+RECOMMENDED_PGVECTOR = (0, 8, 4)
 LOW_DISK_BYTES = 10**9
 
 
@@ -34,7 +34,7 @@ def examine(database_url: str | None = None) -> list[Check]:
     """Check `database_url`, else PGKNN_DATABASE_URL, else the embedded stack."""
     if database_url := database_url or os.environ.get("PGKNN_DATABASE_URL"):
         checks = list(
-            _database(database_url, idle=Check("workers", "warn", "None alive: run `pgknn worker`."))
+            _database(database_url, if_no_worker=Check("workers", "warn", "None alive: run `pgknn worker`."))
         )
         if broker_url := os.environ.get("PGKNN_BROKER_URL"):
             return [*checks, _broker(broker_url)]
@@ -91,8 +91,7 @@ def _home(stack: Stack) -> Check:
     return Check("home", "ok" if free > LOW_DISK_BYTES else "warn", f"{stack.home}, {free / 1e9:.1f} GB free")
 
 
-def _database(url: str, idle: Check) -> Iterator[Check]:
-    """`idle` is the verdict if no worker is alive."""
+def _database(url: str, if_no_worker: Check) -> Iterator[Check]:
     try:
         with closing(Server(url)) as server:
             yield _postgres(server)
@@ -106,7 +105,7 @@ def _database(url: str, idle: Check) -> Iterator[Check]:
                 detail = (
                     f"{len(alive)} alive, for {sum(worker.concurrency for worker in alive)} parts at once"
                 )
-                yield Check("workers", "ok", detail) if alive else idle
+                yield Check("workers", "ok", detail) if alive else if_no_worker
     except Error as error:
         yield Check("postgres", "fail", str(error))
 
@@ -115,7 +114,7 @@ def _postgres(server: Server) -> Check:
     with server.connection() as connection:
         query = "SELECT current_setting('server_version'), current_setting('fsync')::boolean"
         [(version, is_durable)] = connection.execute(query)
-    if _numbers(version)[0] < OLDEST_POSTGRES:
+    if _parse_version(version)[0] < OLDEST_POSTGRES:
         return Check("postgres", "fail", f"{version} is too old: pgknn needs {OLDEST_POSTGRES} or later.")
     if not is_durable:
         return Check("postgres", "warn", f"{version} runs with fsync off, so a power cut can corrupt it.")
@@ -130,11 +129,11 @@ def _pgvector(server: Server) -> Check:
         return Check("pgvector", "fail", "The server does not have it: install the pgvector package there.")
     if (version := row[0]) is None:
         return Check("pgvector", "warn", "Not in this database yet. A superuser can CREATE EXTENSION vector.")
-    if _numbers(version) < OLDEST_PGVECTOR:
+    if _parse_version(version) < OLDEST_PGVECTOR:
         return Check(
             "pgvector", "fail", f"{version} is too old: upgrade, then ALTER EXTENSION vector UPDATE."
         )
-    if _numbers(version) < SOUND_PGVECTOR:
+    if _parse_version(version) < RECOMMENDED_PGVECTOR:
         risk = "vacuum can damage an HNSW index before 0.8.4. Rows are safe, and `pgknn index` rebuilds one."
         return Check("pgvector", "warn", f"{version}: {risk}")
     return Check("pgvector", "ok", version)
@@ -159,11 +158,11 @@ def _broker(url: str) -> Check:
         with kombu.Connection(
             broker.check_url(url), transport_options=broker.TRANSPORT_OPTIONS
         ) as connection:
-            version = broker.client_of(connection).info("server")["redis_version"]
+            version = broker.redis_client(connection).info("server")["redis_version"]
             return Check("redis", "ok", f"{version} ({connection.as_uri()})")
     except Exception as error:
         return Check("redis", "fail", str(error))
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def _parse_version(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))

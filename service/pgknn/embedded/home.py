@@ -12,7 +12,7 @@ import platformdirs
 
 from pgknn.errors import ServerError
 
-LONGEST_SOCKET_FOLDER = 85  # a socket's whole path is limited to 103 bytes on macOS, 107 on Linux
+MAX_SOCKET_FOLDER_LENGTH = 85  # a socket's whole path is limited to 103 bytes on macOS, 107 on Linux
 
 
 def default_home() -> Path:
@@ -32,27 +32,29 @@ def postgres_account(data: Path) -> pwd.struct_passwd | None:
 
 
 def make_folder(folder: Path) -> None:
-    """Create what is missing of `folder`, passable whatever the umask. What exists is left as it is."""
-    for step in (*reversed(folder.parents), folder):
-        if not step.exists():
+    """Create what is missing of `folder`, traversable whatever the umask. What exists is left as it is."""
+    for ancestor in (*reversed(folder.parents), folder):
+        if not ancestor.exists():
             with suppress(FileExistsError):
-                step.mkdir()
-                step.chmod(0o755)
+                ancestor.mkdir()
+                ancestor.chmod(0o755)
 
 
-def is_passable(folder: Path) -> bool:
+def is_world_traversable(folder: Path) -> bool:
     """Whether every account may walk down to `folder`."""
-    return all(step.stat().st_mode & stat.S_IXOTH for step in (folder, *folder.parents) if step.exists())
+    return all(
+        ancestor.stat().st_mode & stat.S_IXOTH for ancestor in (folder, *folder.parents) if ancestor.exists()
+    )
 
 
-def is_plain(path: Path, longest: int) -> bool:
+def is_simple_path(path: Path, max_length: int) -> bool:
     """Whether `path` is short, and means the same in a URL, a shell and libpq's list of hosts."""
-    return len(str(path)) <= longest and re.fullmatch(r"[\w./-]+", str(path), re.ASCII) is not None
+    return len(str(path)) <= max_length and re.fullmatch(r"[\w./-]+", str(path), re.ASCII) is not None
 
 
 def socket_folder(folder: Path) -> Path:
     """How clients reach a socket in `folder`: directly, or by a short link when its path will not do."""
-    if is_plain(folder, LONGEST_SOCKET_FOLDER):
+    if is_simple_path(folder, MAX_SOCKET_FOLDER_LENGTH):
         return folder
     links = Path(f"/tmp/pgknn-{os.geteuid()}")  # not TMPDIR: every process must arrive at the same URL
     links.mkdir(mode=0o700, exist_ok=True)

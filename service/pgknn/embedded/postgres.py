@@ -44,20 +44,20 @@ class Postgres:
 
     def start(self) -> None:
         """Waits for as long as crash recovery takes."""
-        if self.daemon.gets_ready(self.is_ready, patience=math.inf):
+        if self.daemon.becomes_ready(self.is_ready, timeout=math.inf):
             return
-        self.daemon.stop(signal.SIGINT, patience=60)  # the backends of a killed server take a moment
+        self.daemon.stop(signal.SIGINT, timeout=60)  # the backends of a killed server take a moment
         programs.install(self.prefix)
         if not self.data.exists():
-            self._initialise()
+            self._initialize()
         self._remove_stale_locks()
         self.daemon.start(**self._invocation("postgres", self.data, "-k", ".", "-h", "", "-p", "5432"))
-        self.daemon.wait_until(self.is_ready, patience=math.inf)
+        self.daemon.wait_until(self.is_ready, timeout=math.inf)
 
     def stop(self) -> None:
-        self.daemon.stop(signal.SIGINT, patience=120)
+        self.daemon.stop(signal.SIGINT, timeout=120)
 
-    def _initialise(self) -> None:
+    def _initialize(self) -> None:
         """The data folder takes its name only when whole, so one of that name is never written over."""
         draft = self.data.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)

@@ -6,16 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pgknn.embedded.home import default_home, is_passable, is_plain, make_folder
+from pgknn.embedded.home import default_home, is_simple_path, is_world_traversable, make_folder
 from pgknn.errors import ServerError
 
-LONGEST_PREFIX = 200  # conda writes the prefix into binaries, which leave it 255 bytes
+MAX_PREFIX_LENGTH = 200  # conda writes the prefix into binaries, which leave it 255 bytes
 
 
 def location(home: Path, major: str) -> Path:
     """Programs hold no data, so they move to the default home when they could not run from this one."""
     folder = (home / "programs").resolve()
-    if not is_plain(folder, LONGEST_PREFIX) or (os.geteuid() == 0 and not is_passable(folder)):
+    if not is_simple_path(folder, MAX_PREFIX_LENGTH) or (
+        os.geteuid() == 0 and not is_world_traversable(folder)
+    ):
         folder = default_home() / "programs"
     return folder / major
 
@@ -27,7 +29,7 @@ def is_installed(prefix: Path) -> bool:
 
 
 def install(prefix: Path) -> None:
-    """Make sure of the programs in `prefix`, whose name is the Postgres major version."""
+    """Install the programs into `prefix`, whose name is the Postgres major version, unless they are there."""
     if is_installed(prefix):
         return
     from filelock import FileLock

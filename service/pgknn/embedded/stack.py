@@ -71,13 +71,13 @@ class Stack:
         if not self._is_broker_ready():
             program = self.program("redis-server")
             with self._locked():
-                if not self.redis.gets_ready(self._is_broker_ready, patience=30):
-                    self.redis.stop(signal.SIGTERM, patience=5)  # waits for what is left of a killed one
+                if not self.redis.becomes_ready(self._is_broker_ready, timeout=30):
+                    self.redis.stop(signal.SIGTERM, timeout=5)  # waits for what is left of a killed one
                     folder = self.home / "redis"
                     folder.mkdir(mode=0o700, exist_ok=True)
                     options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""]
                     self.redis.start([program, *options], cwd=folder, env={"LC_ALL": "C"})
-                    self.redis.wait_until(self._is_broker_ready, patience=30)
+                    self.redis.wait_until(self._is_broker_ready, timeout=30)
         return self.broker_url
 
     def start_worker(self) -> None:
@@ -85,14 +85,14 @@ class Stack:
         urls = {"PGKNN_DATABASE_URL": self.start_database(), "PGKNN_BROKER_URL": self.start_broker()}
         stamp, code = self.home / "worker.version", f"{version('pgknn')} {sys.prefix} {sys.version}"
         with self._locked():
-            if self.worker.pid() and _reads(stamp, code):
+            if self.worker.pid() and _file_holds(stamp, code):
                 return
             self._stop_worker()
             command = [sys.executable, "-P", "-m", "pgknn_workers"]
             self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
             with closing(Server(self.database_url)) as server:
                 self.worker.wait_until(
-                    lambda: self.worker.pid() in [worker.pid for worker in workers(server)], patience=120
+                    lambda: self.worker.pid() in [worker.pid for worker in workers(server)], timeout=120
                 )
             stamp.write_text(code)
 
@@ -104,27 +104,30 @@ class Stack:
         if self.home.exists():
             with self._locked():
                 self._stop_worker()
-                self.redis.stop(signal.SIGTERM, patience=5)
+                self.redis.stop(signal.SIGTERM, timeout=5)
                 self.postgres.stop()
 
     def status(self) -> list[Service]:
         daemons = (self.postgres.daemon, self.redis, self.worker)
-        with self._reporting():
+        with self._wrap_os_errors():
             return [Service(daemon.name, daemon.pid(), daemon.log) for daemon in daemons]
 
     def program(self, name: str) -> Path:
         """The path of one of Postgres's or Redis's programs, such as psql, installed if need be."""
-        with self._reporting():
+        with self._wrap_os_errors():
             make_folder(self.home)
             programs.install(self.postgres.prefix)
             return self.postgres.prefix / "bin" / name
 
     def _stop_worker(self) -> None:
-        self.worker.stop(signal.SIGTERM, patience=5)
+        self.worker.stop(signal.SIGTERM, timeout=5)
 
     def _is_database_ready(self) -> bool:
-        with self._reporting():
-            return _reads(self.postgres.data / "pgknn.revision", _schema()) and self.postgres.is_ready()
+        with self._wrap_os_errors():
+            return (
+                _file_holds(self.postgres.data / "pgknn.revision", _schema_stamp())
+                and self.postgres.is_ready()
+            )
 
     def _is_broker_ready(self) -> bool:
         # A Redis that was just killed keeps its socket open until its last thread has gone.
@@ -139,20 +142,20 @@ class Stack:
             migrate(server)
         # Renamed into place, since root must not write through a link in a folder that another account owns.
         stamp = self.home / "pgknn.revision"
-        stamp.write_text(_schema())
+        stamp.write_text(_schema_stamp())
         stamp.replace(self.postgres.data / stamp.name)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         from filelock import FileLock
 
-        with self._reporting():
+        with self._wrap_os_errors():
             make_folder(self.home)
             with FileLock(self.home / "stack.lock", mode=0o600):
                 yield
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _wrap_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -162,9 +165,9 @@ class Stack:
             ) from None
 
 
-def _schema() -> str:
+def _schema_stamp() -> str:
     return f"{REVISION} {functions_digest()}"
 
 
-def _reads(stamp: Path, text: str) -> bool:
+def _file_holds(stamp: Path, text: str) -> bool:
     return stamp.exists() and stamp.read_text() == text

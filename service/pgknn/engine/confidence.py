@@ -23,9 +23,9 @@ from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_numbers, as_targets
 from pgknn.predict import conformal
 from pgknn.predict.conformal import IntervalCalibration, SetCalibration
-from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, bounds
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, starts_and_stops
 from pgknn.predict.voting import REGRESSION, vote
-from pgknn.predict.weighted_voting import soft_votes
+from pgknn.predict.weighted_voting import exponential_vote
 from pgknn.search.points import Floats
 from pgknn.search.ties import within_lookahead
 from pgknn.tables import row_slices
@@ -35,7 +35,7 @@ Calibration = TypeVar("Calibration", SetCalibration, IntervalCalibration)
 SAMPLED_ROWS = 5_000
 ROW_SECURITY_ROWS = 1_000  # nothing is kept under row-level security, so every call pays for them
 MOST_CONFIDENCE = 0.9999
-EXPECTED_MISSES = 10  # a sample grows until about so many of its rows fall outside the cutoff
+EXPECTED_MISSES = 10  # a sample grows until about so many of its rows fall outside the quantile
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ def predict_set(session: Session, queries: pa.Table, confidence: float, *, share
     )
     labels, sets = as_labels(classes), []
     kept = np.empty((len(queries), len(every_class) if shares else 0))
-    for block, ratings, voted in _rate_classes(session, classes, queries):
+    for block, scores, voted in _score_classes(session, classes, queries):
         if shares:
             kept[block] = voted.renumbered(every_class).shares[0]
-        owners, chosen = np.nonzero(calibration.admits(ratings, confidence))
-        listed = labels[chosen[np.lexsort((-ratings[owners, chosen], owners))]].tolist()
-        starts, stops = bounds(np.bincount(owners, minlength=len(ratings)))
+        owners, chosen = np.nonzero(calibration.admits(scores, confidence))
+        listed = labels[chosen[np.lexsort((-scores[owners, chosen], owners))]].tolist()
+        starts, stops = starts_and_stops(np.bincount(owners, minlength=len(scores)))
         sets += [listed[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
     predictions = [each[0] if each else None for each in sets]
     return Sets(np.array(predictions, dtype=labels.dtype if all(sets) else object), sets, kept)
@@ -120,8 +120,8 @@ def _calibrate_sets(session: Session, classes: pa.Array, sample: Sample) -> SetC
     if len(sample.ids) < 2:  # a lone row has nobody to predict it
         return SetCalibration(np.empty(0))
     truth, own = as_targets(sample.targets, classes).astype(np.int64), np.empty(len(sample.ids))
-    for block, ratings, _ in _rate_classes(session, classes, sample.queries, sample.ids):
-        own[block] = ratings[np.arange(len(ratings)), truth[block]]
+    for block, scores, _ in _score_classes(session, classes, sample.queries, sample.ids):
+        own[block] = scores[np.arange(len(scores)), truth[block]]
     return SetCalibration(own)
 
 
@@ -132,22 +132,24 @@ def _calibrate_intervals(session: Session, sample: Sample) -> IntervalCalibratio
     return IntervalCalibration(abs(as_numbers(sample.targets) - predictions), spreads)
 
 
-def _rate_classes(
+def _score_classes(
     session: Session, classes: pa.Array, queries: pa.Table, leave_out: pa.Array | None = None
 ) -> Iterator[tuple[slice, Floats, BlockVotes]]:
-    """Blocks of queries, each with the plausibility of every class (NaN where no row voted) and the vote."""
+    """Blocks of queries, each with the conformity of every class (NaN where no row voted) and the vote."""
     searcher = searcher_for(session, len(queries), voting=True)
-    ks, search_k = [searcher.k()], conformal.SET_REACH
+    ks, search_k = [searcher.k()], conformal.SET_NEIGHBORS
     for block in _blocks(queries, NEIGHBORS_AT_ONCE // max(len(session.counts.by_class), *ks, search_k)):
         left_out = None if leave_out is None else leave_out[block]
         (voted,) = searcher.vote(queries[block], ks, shares=True, leave_out=left_out, search_k=search_k)
-        soft = soft_votes(voted.voters, session.settings.metric, searcher.weights_of(voted.classes))
-        ratings = conformal.plausibility(
-            voted.renumbered(classes), replace(voted, votes=soft).renumbered(classes)
+        tie_breaker = exponential_vote(
+            voted.voters, session.settings.metric, searcher.weights_of(voted.classes)
+        )
+        scores = conformal.conformity(
+            voted.renumbered(classes), replace(voted, votes=tie_breaker).renumbered(classes)
         )
         if _is_approximate(searcher):
             (voted,) = searcher.vote(queries[block], ks, shares=True, leave_out=left_out)
-        yield block, conformal.with_predictions(ratings, voted.renumbered(classes).answers[0]), voted
+        yield block, conformal.with_predictions(scores, voted.renumbered(classes).answers[0]), voted
 
 
 def _predict_with_spread(
@@ -160,7 +162,7 @@ def _predict_with_spread(
     """
     searcher = searcher_for(session, len(queries), voting=True)
     k = searcher.k()
-    search_k = max(k + 5, conformal.SPREAD_REACH)
+    search_k = max(k + 5, conformal.SPREAD_NEIGHBORS)
     predictions, spreads = np.full(len(queries), np.nan), np.zeros(len(queries))
     for block in _blocks(queries, NEIGHBORS_AT_ONCE // search_k):
         left_out = None if leave_out is None else leave_out[block]

@@ -15,7 +15,7 @@ from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
-from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, doubts, scoring_name
+from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, score_notes, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
@@ -134,7 +134,7 @@ def evaluate(session: Session, given: Queries | None) -> Evaluation:
         for name, each in scorings.items()
     }
     main = scoring_name(None, task, class_weight)
-    notes = [*outcome.notes, *doubts(scorings[main], scores[main], baseline[main], recall)]
+    notes = [*outcome.notes, *score_notes(scorings[main], scores[main], baseline[main], recall)]
     if 0 < (stored := np.count_nonzero(outcome.left_out)) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
     return Evaluation(
@@ -197,13 +197,13 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
             if held > MOST_SHARES * len(truth) and len(scorings) > 1:
                 scorings = [each for each in scorings if each != "roc_auc"]
             if (sparse := votes.sparse) and "roc_auc" not in scorings:
-                votes = replace(votes, sparse=sparse.only(sparse.labels == truth[done + sparse.queries]))
+                votes = replace(votes, sparse=sparse.select(sparse.labels == truth[done + sparse.queries]))
             if leave_out is None:
                 duplicates += overlap.count_equal(voted, truth[done:], classes)
             blocks.append(votes)
             done += votes.answers.shape[1]
     notes = overlap.notes(session, duplicates, own.null_count)
-    return _Outcome(truth, Votes.joined(blocks), left_out, classes, notes, scorings)
+    return _Outcome(truth, Votes.concatenate(blocks), left_out, classes, notes, scorings)
 
 
 def _labelled_rows(

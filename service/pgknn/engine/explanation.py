@@ -15,7 +15,7 @@ from pgknn.engine.stored_rows import stored_rows
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
-from pgknn.features.differences import differences, feature_shares, flatten
+from pgknn.features.differences import differences, feature_shares, project_to_plane
 from pgknn.predict.voting import voter_weights
 from pgknn.search.points import Floats
 from pgknn.store import rows
@@ -77,7 +77,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
     codebook, space = Codebook(), session.space()
     own, theirs = (space.fill(space.layout.encode(each, codebook, learn=True)) for each in (query, table))
     steps = differences(space, own, theirs)
-    places = flatten(steps, lists.distances).tolist()
+    places = project_to_plane(steps, lists.distances).tolist()
     found = [
         _neighbour(session, *details)
         for details in zip(table.to_pylist(), lists.distances.tolist(), weights.tolist(), places, strict=True)

@@ -15,12 +15,12 @@ def learn_feature_weights(
     connection: Connection, info: DatasetInfo, settings: Settings
 ) -> dict[str, float | list[float]]:
     """A weight for each feature, learned from a sample of the rows that have a target."""
-    from pgknn.features.learning import MOST_ROWS, learn_weights
+    from pgknn.features.learning import MAX_ROWS, learn_weights
 
     schema = info.schema
     if schema.target is None:
         raise InputError(f"Feature weights are learned from a target, and dataset {schema.name!r} has none.")
-    table = samples.draw(connection, info, info.searched_columns, has_target(info), MOST_ROWS)
+    table = samples.draw(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
     training = encode_rows(info, table, Codebook(), classes).by_id()
     return learn_weights(info.layout, training, classes is not None, settings)

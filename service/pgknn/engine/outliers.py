@@ -12,11 +12,11 @@ def outlier_notes(session: Session, nearest: float, *, voting: bool) -> list[str
     """A note if `nearest`, a query's distance to its nearest row, is far beyond what stored rows have."""
 
     def threshold(sample: Sample) -> float:
-        from pgknn.predict.outliers import fence
+        from pgknn.predict.outliers import outlier_threshold
 
         distances, space = nearest_distances(session, sample, voting=voting), session.space()
         points = space.fill(space.layout.encode(sample.queries, Codebook(), learn=True))
-        return fence(distances, points, space.metric)
+        return outlier_threshold(distances, points, space.metric)
 
     if nearest == 0:
         return []

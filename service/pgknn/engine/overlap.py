@@ -12,7 +12,7 @@ from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import look_up
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
-from pgknn.predict.neighbor_lists import entries_from
+from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
 from pgknn.tables import arrow_type, as_array, row_slices, try_cast
@@ -43,7 +43,7 @@ def count_equal(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> i
     if voted.classes is None:
         return len(near)
     sizes = (voters.stops - voters.starts)[near]
-    queries, entries = near.repeat(sizes), entries_from(voters.starts[near], sizes)
+    queries, entries = near.repeat(sizes), entry_positions(voters.starts[near], sizes)
     labels = as_targets(voted.classes, classes)[voters.targets[entries].astype(np.int64)]
     return len(np.unique(queries[(voters.distances[entries] == 0) & (labels == truth[queries])]))
 

@@ -14,7 +14,7 @@ from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Space
-from pgknn.predict.neighbor_lists import NeighborLists, bounds, merge_listings, merge_voters
+from pgknn.predict.neighbor_lists import NeighborLists, merge_lists, merge_voters, starts_and_stops
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
 from pgknn.store.search import search
@@ -67,7 +67,7 @@ class ArrayPath:
             return _with_ids(part, found, voting)
 
         lists = (search(*each) for each in self._parts(queries, voting))
-        return merge_listings(lists, k) if merges else next(lists)
+        return merge_lists(lists, k) if merges else next(lists)
 
     def within(self, queries: Queries, radius: float) -> NeighborLists:
         merges = self._merges
@@ -75,7 +75,7 @@ class ArrayPath:
             _with_ids(part, part.index.within(points, radius, mergeable=merges, progress=progress), False)
             for part, points, progress in self._parts(queries, voting=False)
         )
-        return merge_listings(lists, None) if merges else next(lists)
+        return merge_lists(lists, None) if merges else next(lists)
 
     def voters(
         self, queries: Queries, k: int, leave_out: pa.Array | None = None
@@ -152,7 +152,7 @@ class PostgresPath:
             as_targets(found["target"], classes),
             as_numbers(found["count"]),
         )
-        return Voters(*bounds(_sizes(queries, found)), *map(np.array, columns)), classes
+        return Voters(*starts_and_stops(_sizes(queries, found)), *map(np.array, columns)), classes
 
     def _search(self, info: DatasetInfo, queries: pa.Table, **options: Any) -> pa.Table:
         options |= {"where": self.where, "exact": self.exact, "trial": self.trial, "progress": self.progress}

@@ -15,7 +15,7 @@ from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings, number
-from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, bounds
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, starts_and_stops
 from pgknn.predict.scores import MANY_CLASSES
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.search.points import Floats
@@ -144,7 +144,7 @@ class Searcher:
         return [
             (lists.distances[start:stop], lists.ids[start:stop])
             for lists in (self.path.within(block, radius) for block in row_blocks(queries))
-            for start, stop in zip(*bounds(lists.sizes), strict=True)
+            for start, stop in zip(*starts_and_stops(lists.sizes), strict=True)
         ]
 
     def _voters(
@@ -194,5 +194,5 @@ def _as_matrices(lists: NeighborLists, width: int) -> tuple[Floats, NDArray[Any]
     if len(lists.ids) == len(lists.sizes) * width:
         shape = (len(lists.sizes), width)
         return lists.distances.reshape(shape), lists.ids.reshape(shape)
-    entries = bounds(lists.sizes)[0][:, None] + np.arange(width)
+    entries = starts_and_stops(lists.sizes)[0][:, None] + np.arange(width)
     return lists.distances[entries], lists.ids[entries]

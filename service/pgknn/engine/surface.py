@@ -69,7 +69,7 @@ def surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
     classes = None if session.counts.classes is None else session.matching_classes()[0]
     queries = _queries(encoders, mesh.reshape(-1, len(names)))
     blocks = searcher_for(session, len(queries), voting=True).vote(queries, ks, shares=len(names) == 1)
-    votes = Votes.joined([block.renumbered(classes) for block in blocks])
+    votes = Votes.concatenate([block.renumbered(classes) for block in blocks])
     return Surface(
         dataset=info.name,
         target=target,

@@ -152,7 +152,7 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
                     else weighted_vote(voters, custom, class_weights, shares=shares)
                 )
             blocks.append(by_output)
-        return [Votes.joined(output) for output in zip(*blocks, strict=True)]
+        return [Votes.concatenate(output) for output in zip(*blocks, strict=True)]
 
 
 class KNNClassifier(ClassifierMixin, _KNNBase):  # type: ignore[misc]

@@ -1,7 +1,7 @@
-"""Feature weights learned from the training rows.
+"""Learns feature weights by diagonal neighbourhood components analysis (NCA): one weight a feature.
 
-Each round finds the neighbours of a sample of rows under the weights so far, then moves the weights so
-that a smooth vote of those neighbours predicts the sample better.
+Each round finds the neighbours of a sample of rows under the weights so far. With those held fixed, `nca`
+moves the weights so that a softmax vote of the neighbours predicts the sample better.
 """
 
 from collections.abc import Callable
@@ -20,25 +20,25 @@ from pgknn.search import threads
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
 
-WIDEST_VECTOR = 100
+MAX_COMPONENT_WEIGHTS = 100
 """A wider vector is an embedding or an image, which is weighed as a whole."""
 
-FEWEST_ROWS = 30
-MOST_ROWS = 40_000
-FEWEST_QUERIES = 400
-DIFFERENCES = 4e9  # queries x rows x axes: the cost of one round's search
-TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
-NEIGHBOURS = 24
-FEW_ROWS = 2_000  # below this, twice the neighbours steady the vote and cost little
-ROUNDS = (1_500, 2_000, 4_000, 10_000)  # the most queries in each: early rounds need only a direction
+MIN_ROWS = 30
+MAX_ROWS = 40_000
+MIN_QUERIES = 400
+SEARCH_BUDGET = 4e9  # queries x rows x axes: the cost of one round's search
+MAX_TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
+NEIGHBORS = 24
+SMALL_DATASET = 2_000  # below this, twice the neighbours steady the vote and cost little
+QUERIES_BY_ROUND = (1_500, 2_000, 4_000, 10_000)  # early rounds need only a direction
 DIGITS = 3
 
 Weights = dict[str, float | list[float]]
 
 
-def is_worthwhile(layout: Layout, rows: int) -> bool:
-    """Whether there are weights to tell apart, and rows to tell them by."""
-    return rows >= FEWEST_ROWS and len(_first_axes(layout)) > 1
+def can_learn(layout: Layout, rows: int) -> bool:
+    """Whether there are at least two weights to learn, and enough rows."""
+    return rows >= MIN_ROWS and len(_first_axes(layout)) > 1
 
 
 def learn_weights(
@@ -47,9 +47,9 @@ def learn_weights(
     has_classes: bool,
     settings: Settings,
     seed: int = 0,
-    check: Callable[[], None] = lambda: None,
+    check_cancelled: Callable[[], None] = lambda: None,
 ) -> Weights:
-    """A weight for each feature, the largest being 1. `check` is called often, and may raise to stop.
+    """A weight for each feature, the largest being 1.
 
     Numbers in `settings.feature_weights` are the starting point, and a 0 among them stays 0.
     """
@@ -57,7 +57,7 @@ def learn_weights(
     settings, rows = replace(settings, feature_weights=start), rows.labelled()
     by_name = Layout(tuple(sorted(layout.features, key=lambda column: column.name)))
     weights = axis_weights(by_name, settings)
-    if is_worthwhile(layout, len(rows)) and np.ptp(rows.targets) > 0:
+    if can_learn(layout, len(rows)) and np.ptp(rows.targets) > 0:
         rows = _sample(layout, by_name, rows, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
         scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
@@ -66,16 +66,16 @@ def learn_weights(
         )
         if scaling != settings.scaling:
             weights = _factors(space)
-        weights *= _learn(space, rows, has_classes, check)
+        weights *= _learn(space, rows, has_classes, check_cancelled)
     weights /= weights.max(initial=0) or 1
-    readable: Weights = {}
+    rounded: Weights = {}
     for column in layout.features:
         own = [float(f"{weight:.{DIGITS}g}") for weight in weights[by_name.axes[column.name]]]
-        readable[column.name] = own if len(set(own)) > 1 else own[0]
-    return readable
+        rounded[column.name] = own if len(set(own)) > 1 else own[0]
+    return rounded
 
 
-def _learn(space: Space, rows: EncodedRows, has_classes: bool, check: Callable[[], None]) -> Floats:
+def _learn(space: Space, rows: EncodedRows, has_classes: bool, check_cancelled: Callable[[], None]) -> Floats:
     """What to multiply each axis's weight by."""
     points, starts, width = space.fill(rows.points), _first_axes(space.layout), space.layout.width
     factors, widths = _factors(space), np.diff(starts, append=width)
@@ -83,25 +83,31 @@ def _learn(space: Space, rows: EncodedRows, has_classes: bool, check: Callable[[
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    neighbours = min(NEIGHBOURS * (2 if len(rows) < FEW_ROWS else 1), len(rows) - 1)
-    affordable = min(TERMS / (neighbours * len(starts)), DIFFERENCES / (len(rows) * width))
+    neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - 1)
+    affordable = min(MAX_TERMS / (neighbors * len(starts)), SEARCH_BUDGET / (len(rows) * width))
     targets = (
         rows.targets if has_classes else (rows.targets - rows.targets.mean()) / (rows.targets.std() or 1)
     )
     classes = int(targets.max()) + 1 if has_classes else 0
     power = 1 if space.metric.name in ("manhattan", "hamming") else 2
 
-    logs, learned = nca.start(int(used.sum())), used.astype(np.float64)
-    for most in ROUNDS:
-        queries = np.arange(min(len(rows), most, max(int(affordable), FEWEST_QUERIES)))
-        index = Index(points, _metric(space, factors * np.repeat(learned, widths), power))
-        listed = index.nearest(points[queries], neighbours, leave_out=queries, progress=lambda _: check())
-        near = listed.rows.reshape(len(queries), neighbours)
-        terms = _terms(points, near, _metric(space, factors, power), starts, used)
-        logs = nca.improve(
-            nca.Neighbourhoods(terms, targets[near], targets[queries], classes, power), logs, check
+    parameters, learned = nca.initial_parameters(int(used.sum())), used.astype(np.float64)
+    for max_queries in QUERIES_BY_ROUND:
+        queries = np.arange(min(len(rows), max_queries, max(int(affordable), MIN_QUERIES)))
+        index = Index(points, _differentiable_metric(space, factors * np.repeat(learned, widths), power))
+        nearest = index.nearest(
+            points[queries], neighbors, leave_out=queries, progress=lambda _: check_cancelled()
         )
-        learned[used] = np.exp(logs[:-1])
+        neighbor_rows = nearest.rows.reshape(len(queries), neighbors)
+        terms = _distance_terms(
+            points, neighbor_rows, _differentiable_metric(space, factors, power), starts, used
+        )
+        parameters = nca.improve(
+            nca.Neighborhoods(terms, targets[neighbor_rows], targets[queries], classes, power),
+            parameters,
+            check_cancelled,
+        )
+        learned[used] = np.exp(parameters[:-1])
     # A column that is constant here says nothing either way, and may vary in rows to come.
     return np.repeat(np.where(used, learned, learned[used].min()), widths)
 
@@ -110,22 +116,22 @@ def _factors(space: Space) -> Floats:
     return np.concatenate([space.metric.factors, space.metric.penalties])
 
 
-def _metric(space: Space, factors: Floats, power: int) -> Metric:
-    """The metric that learning follows: the dataset's own if it has slopes, or else the nearest that has."""
+def _differentiable_metric(space: Space, factors: Floats, power: int) -> Metric:
+    """The dataset's metric if NCA can differentiate it in the weights, and otherwise euclidean."""
     name = "hamming" if space.metric.name == "hamming" else ("manhattan", "euclidean")[power - 1]
     measured = len(space.metric.factors)
     return Metric(name, power, space.metric.centers, factors[:measured], factors[measured:])
 
 
-def _terms(
-    points: Points, near: Integers, metric: Metric, starts: Integers, used: NDArray[np.bool_]
+def _distance_terms(
+    points: Points, neighbor_rows: Integers, metric: Metric, starts: Integers, used: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """What each weight multiplies in the distance from row `i` to each of the rows `near[i]`."""
-    terms = np.empty((len(near), np.count_nonzero(used), near.shape[1]), np.float32)
+    """What each weight multiplies in the distance from row `i` to each of `neighbor_rows[i]`."""
+    terms = np.empty((len(neighbor_rows), np.count_nonzero(used), neighbor_rows.shape[1]), np.float32)
     factors = np.concatenate([metric.factors, metric.penalties])
 
     def fill(span: slice) -> None:
-        own, others = points[span], points[near[span]]
+        own, others = points[span], points[neighbor_rows[span]]
         numbers, vectors = (
             others.numbers - own.numbers[:, None],
             others.vectors - own.vectors[:, None].astype(float),
@@ -140,21 +146,21 @@ def _terms(
         )
         terms[span] = by_weight.transpose(0, 2, 1)[:, used]
 
-    threads.map(fill, threads.spans(len(near), (1 << 16) // (near.shape[1] * points.width)))
+    threads.map(fill, threads.spans(len(neighbor_rows), (1 << 16) // (neighbor_rows.shape[1] * points.width)))
     return terms
 
 
 def _first_axes(layout: Layout) -> Integers:
     """The first axis of each weight to learn."""
     firsts = (
-        [axes.start] if axes.stop - axes.start > WIDEST_VECTOR else range(axes.start, axes.stop)
+        [axes.start] if axes.stop - axes.start > MAX_COMPONENT_WEIGHTS else range(axes.start, axes.stop)
         for axes in layout.axes.values()
     )
     return np.array([axis for axes in firsts for axis in axes], np.int64)
 
 
 def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> EncodedRows:
-    """Up to MOST_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
+    """Up to MAX_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
     measured = {column.name: values for column, values in layout.numeric_values(rows.points)}
     first_code = layout.width - len(layout.categories)
     codes = [
@@ -165,7 +171,7 @@ def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> En
         values += list(measured[column.name][:, :: column.width // 16 + 1].T)
     values += [np.bincount(each)[each] for each in codes]  # the codes themselves depend on the rows' order
     order = np.lexsort(values)
-    order = order[np.random.default_rng(seed).permutation(len(order))[:MOST_ROWS]]
+    order = order[np.random.default_rng(seed).permutation(len(order))[:MAX_ROWS]]
 
     def block(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
         return np.column_stack([np.empty((len(order), 0), dtype), *(part[order] for part in parts)])

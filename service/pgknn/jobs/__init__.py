@@ -1,1 +1,4 @@
-"""Long work, planned into parts that any worker can run."""
+"""Long work, queued in Postgres and cut into parts that any worker can run.
+
+Clients use `queue`. Workers and `job.run()` use `runner`. Each kind of job is one module, listed in `kinds`.
+"""

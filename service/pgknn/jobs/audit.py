@@ -1,4 +1,4 @@
-"""The audit job: freeze the rows, inspect them in parts, and rank what is doubtful."""
+"""The audit job: it copies the rows, searches for each among the others in parts, and ranks the findings."""
 
 import math
 from collections.abc import Mapping
@@ -9,31 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.session import open_session
 from pgknn.errors import InputError, JobError, RightsError, unknown
 from pgknn.features.arrays import as_labels
-from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
-from pgknn.predict import audit
-from pgknn.predict.audit import Doubts, Evidence, Inspector
-from pgknn.predict.outliers import fence
+from pgknn.jobs.context import JobContext
+from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.jobs.payloads import Payload
+from pgknn.predict.audit import LABEL_NEIGHBORS, Auditor, NeighborStats, ScoredRows
 from pgknn.predict.voting import REGRESSION, weigh_classes
 from pgknn.search.duplicates import first_equal_rows
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
 from pgknn.store import jobs
 from pgknn.store.jobs import JobState
+from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
 
-MOST_FINDINGS = 500_000
-LEAST_ROWS_A_PART = 5_000
-PARTS_A_WORKER = 8  # each part builds the search structures again
+MAX_FINDINGS = 500_000
+MIN_ROWS_PER_PART = 5_000
+PARTS_PER_WORKER = 8  # few, since each part builds the search structures again
 ENTRIES_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Options:
-    min_score: float = 0.5  # for suspect labels and outliers; a conflict is listed whatever its score
+class AuditRequest:
+    min_score: float = 0.5
     limit: int = 50_000  # findings of each kind
 
 
@@ -57,7 +56,24 @@ class Audit:
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
-    return jobs.submit(server, dataset, "audit", vars(check(options)))
+    return jobs.submit(server, dataset, "audit", vars(_checked_request(options)))
+
+
+def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | JobOutput:
+    request = _checked_request(job.request)
+    if finished:
+        return _output(job, request, NeighborStats(**_concatenate([part.payload for part in finished])))
+    rows = _save_rows(job)
+    size = max(MIN_ROWS_PER_PART, math.ceil(rows / (PARTS_PER_WORKER * max(job.workers, 2))))
+    return [{"start": part.start, "stop": part.stop} for part in spans(rows, size)]
+
+
+def run_part(job: JobContext, spec: PartSpec) -> Payload:
+    auditor, rows, stats = _load_auditor(job), np.arange(spec["start"], spec["stop"]), []
+    for block in spans(len(rows), ENTRIES_AT_ONCE // max(LABEL_NEIGHBORS, len(auditor.class_weights))):
+        job.check_cancelled()
+        stats.append(vars(auditor.neighbor_stats(rows[block])))
+    return _concatenate(stats)
 
 
 def result(server: Server, job: JobState) -> Audit:
@@ -65,39 +81,23 @@ def result(server: Server, job: JobState) -> Audit:
     return Audit(job.dataset, findings=findings, **job.result or {})
 
 
-def check(request: Mapping[str, Any]) -> Options:
-    names = [field.name for field in fields(Options)]
-    for name in request.keys() - names:
+def _checked_request(options: Mapping[str, Any]) -> AuditRequest:
+    names = [field.name for field in fields(AuditRequest)]
+    for name in options.keys() - names:
         raise unknown("audit option", name, names)
-    options = Options(**{name: value for name, value in request.items() if value is not None})
-    least, limit = options.min_score, options.limit
-    if isinstance(least, bool) or not isinstance(least, Real) or not 0 <= least <= 1:
-        raise InputError(f"min_score must be a number from 0 to 1, not {least!r}.")
-    if isinstance(limit, bool) or not isinstance(limit, Integral) or not 1 <= limit <= MOST_FINDINGS:
-        raise InputError(f"limit must be a whole number from 1 to {MOST_FINDINGS:,}, not {limit!r}.")
-    return options
+    request = AuditRequest(**{name: value for name, value in options.items() if value is not None})
+    min_score, limit = request.min_score, request.limit
+    if isinstance(min_score, bool) or not isinstance(min_score, Real) or not 0 <= min_score <= 1:
+        raise InputError(f"min_score must be a number from 0 to 1, not {min_score!r}.")
+    if isinstance(limit, bool) or not isinstance(limit, Integral) or not 1 <= limit <= MAX_FINDINGS:
+        raise InputError(f"limit must be a whole number from 1 to {MAX_FINDINGS:,}, not {limit!r}.")
+    return request
 
 
-def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
-    options = check(job.request)
-    if done:
-        return _conclude(job, options, done)
-    rows = _freeze(job)
-    size = max(LEAST_ROWS_A_PART, math.ceil(rows / (PARTS_A_WORKER * max(job.workers, 2))))
-    return [{"start": part.start, "stop": part.stop} for part in spans(rows, size)]
-
-
-def run(job: Assignment, spec: Spec) -> Payload:
-    inspector, rows, found = _inspector(job), np.arange(spec["start"], spec["stop"]), []
-    for block in spans(len(rows), ENTRIES_AT_ONCE // max(audit.LABEL_REACH, len(inspector.class_weights))):
-        job.check()
-        found.append(vars(inspector.inspect(rows[block])))
-    return _joined(found)
-
-
-def _freeze(job: Assignment) -> int:
-    with open_session(DatasetCache(job.server, job.dataset)) as session:
-        if session.info.uuid != job.uuid:
+def _save_rows(job: JobContext) -> int:
+    """Save what every part searches under "rows", and what only the last step needs under "report"."""
+    with job.open_session() as session:
+        if session.info.uuid != job.dataset_uuid:
             raise JobError(
                 f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
             )
@@ -105,98 +105,71 @@ def _freeze(job: Assignment) -> int:
             raise RightsError(
                 f"Dataset {job.dataset!r} is under row-level security, so no job may copy its rows."
             )
-        rows, space, classes, schema = (
-            session.load_rows().all(),
-            session.space(),
-            session.counts.classes,
-            session.schema,
-        )
-        weights = (
-            REGRESSION
-            if classes is None
-            else weigh_classes(session.settings, as_labels(classes), session.counts.by_class)
-        )
+        rows, space, task = session.load_rows().all(), session.space(), session.schema.task
+        classes, weights = session.counts.classes, REGRESSION
+        if classes is not None:
+            weights = weigh_classes(session.settings, as_labels(classes), session.counts.by_class)
     if len(rows) < 2:
         raise InputError(
             f"An audit compares rows with each other, and dataset {job.dataset!r} has {len(rows)}."
         )
-    if schema.task == "regression":  # only the first of many tied rows are listed: make them a fair draw
+    if task == "regression":  # only the first of many tied rows are neighbours: make them a fair draw
         rows = rows[np.random.default_rng(0).permutation(len(rows))]
     points = vars(space.fill(rows.points))
-    job.freeze(
+    job.save(
         "rows", {"points": points, "targets": rows.targets, "metric": vars(space.metric), "weights": weights}
     )
-    job.freeze(
-        "names",
+    labels = [] if classes is None else classes.to_pylist()
+    job.save(
+        "report",
         {
-            "task": schema.task,
+            "task": task,
             "ids": rows.ids.tolist() if rows.ids.dtype.hasobject else rows.ids,
-            "twins": first_equal_rows(rows.points),  # before filling: a missing value is not the median
-            "labels": [] if classes is None else list(map(_plain, classes.to_pylist())),
+            "duplicates": first_equal_rows(rows.points),  # before filling: a missing value is not the median
+            "labels": [label.isoformat() if isinstance(label, date) else label for label in labels],
         },
     )
     return len(rows)
 
 
-def _inspector(job: Assignment) -> Inspector:
-    rows = job.frozen("rows")
-    return Inspector(Points(**rows["points"]), rows["targets"], Metric(**rows["metric"]), rows["weights"])
+def _load_auditor(job: JobContext) -> Auditor:
+    rows = job.load("rows")
+    return Auditor(Points(**rows["points"]), rows["targets"], Metric(**rows["metric"]), rows["weights"])
 
 
-def _conclude(job: Assignment, options: Options, done: list[Done]) -> Outcome:
-    inspector, names = _inspector(job), job.frozen("names")
-    evidence = Evidence(**_joined([part.payload for part in done]))
-    targets, classes = inspector.targets, names["task"] == "classification"
-    suspects = audit.suspect_labels(targets, evidence, classes=classes)
-    remote = audit.outliers(evidence.gaps, fence(evidence.gaps, inspector.points, inspector.metric))
-    kinds = {
-        "suspect_label": suspects.above(options.min_score),
-        "conflicting_duplicate": audit.conflicting_duplicates(
-            targets, names["twins"], suspects, classes=classes
-        ),
-        "outlier": remote.above(options.min_score),
-    }
+def _output(job: JobContext, request: AuditRequest, stats: NeighborStats) -> JobOutput:
+    auditor, report = _load_auditor(job), job.load("report")
+    by_kind = auditor.findings(stats, report["duplicates"], request.min_score)
     findings = [
         finding
-        for kind, doubts in kinds.items()
-        for finding in _findings(kind, doubts.worst(options.limit), job)
+        for kind, scored in by_kind.items()
+        for finding in _findings(job, kind, scored.highest(request.limit))
     ]
-    found = {kind: len(doubts.rows) for kind, doubts in kinds.items()}
+    findings.sort(key=lambda finding: (-finding.score, finding.id))
+    found = {kind: len(scored.rows) for kind, scored in by_kind.items()}
     notes = [
-        f"Of {count:,} {kind} findings, the {options.limit:,} highest are listed. Raise limit for more."
+        f"Of {count:,} {kind} findings, the {request.limit:,} highest are listed. Raise limit for more."
         for kind, count in found.items()
-        if count > options.limit
+        if count > request.limit
     ]
-    return Outcome(
-        {"rows": len(targets), "task": names["task"], "found": found, "notes": notes},
-        findings=sorted(findings, key=lambda finding: (-finding["score"], finding["id"])),
-    )
+    summary = {"rows": len(auditor.targets), "task": report["task"], "found": found, "notes": notes}
+    return JobOutput(summary, findings=[vars(finding) for finding in findings])
 
 
-def _findings(kind: str, doubts: Doubts, job: Assignment) -> list[dict[str, Any]]:
-    names, targets = job.frozen("names"), job.frozen("rows")["targets"]
+def _findings(job: JobContext, kind: str, scored: ScoredRows) -> list[Finding]:
+    report, targets = job.load("report"), job.load("rows")["targets"]
 
-    def named(target: float) -> Any:
+    def decode(target: float) -> Any:
         if math.isnan(target):
             return None
-        return names["labels"][int(target)] if names["labels"] else target
+        return report["labels"][int(target)] if report["labels"] else target
 
-    columns = (doubts.rows, doubts.scores, doubts.suggested, targets[doubts.rows])
+    columns = (scored.rows, scored.scores, scored.suggested, targets[scored.rows])
     return [
-        {
-            "id": names["ids"][row],
-            "kind": kind,
-            "score": score,
-            "suggested": named(suggested),
-            "target": named(own),
-        }
-        for row, score, suggested, own in zip(*(each.tolist() for each in columns), strict=True)
+        Finding(report["ids"][row], kind, score, decode(suggested), decode(target))
+        for row, score, suggested, target in zip(*(each.tolist() for each in columns), strict=True)
     ]
 
 
-def _joined(parts: list[Payload]) -> Payload:
+def _concatenate(parts: list[Payload]) -> Payload:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _plain(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, date) else value

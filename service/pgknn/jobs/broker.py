@@ -34,7 +34,7 @@ def check_url(url: str) -> str:
 
 
 def _is_well_formed(url: str) -> bool:
-    """Whether Celery would find one server and its password. A password that it misses, it prints."""
+    """Whether Celery would parse it as one server. It would log a password that it fails to recognise."""
     with suppress(ValueError):
         split = urlsplit(url)
         is_misplaced = "@" in split.path + split.query + split.fragment or "password" in split.query
@@ -43,6 +43,6 @@ def _is_well_formed(url: str) -> bool:
     return False
 
 
-def client_of(connection: Any) -> Any:
+def redis_client(connection: Any) -> Any:
     """The redis-py client of a kombu connection, which is given one try to connect."""
     return connection.ensure_connection(max_retries=0).default_channel.client

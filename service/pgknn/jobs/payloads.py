@@ -6,44 +6,47 @@ from typing import Any
 
 import numpy as np
 
-ARRAY = "\0array"  # no name that came from Postgres holds a NUL
+Payload = dict[str, Any]
+"""JSON values and numpy arrays (not of objects), nested at will."""
+
+ARRAY_KEY = "\0array"  # no name that came from Postgres holds a NUL
 ALIGNMENT = 64
 
 
-def pack(payload: dict[str, Any]) -> bytearray:
-    placed: list[tuple[int, np.ndarray[Any, Any]]] = []
+def pack(payload: Payload) -> bytearray:
+    arrays: list[tuple[int, np.ndarray[Any, Any]]] = []
     size = 0
 
-    def place(value: Any) -> Any:
+    def encode(value: Any) -> Any:
         nonlocal size
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.dtype.names:
             raise TypeError(f"A payload holds JSON values and plain arrays, not {value!r:.80}.")
-        placed.append((size, value))
+        arrays.append((size, value))
         size += _aligned(value.nbytes)
-        return {ARRAY: [value.dtype.str, value.shape, placed[-1][0]]}
+        return {ARRAY_KEY: [value.dtype.str, value.shape, arrays[-1][0]]}
 
-    header = json.dumps(payload, default=place).encode() + b"\n"
+    header = json.dumps(payload, default=encode).encode() + b"\n"
     start = _aligned(len(header))
     packed = bytearray(start + size)
     packed[: len(header)] = header
-    for offset, array in placed:
+    for offset, array in arrays:
         np.ndarray(array.shape, array.dtype, packed, start + offset)[...] = array
     return packed
 
 
-def unpack(packed: bytearray) -> dict[str, Any]:
+def unpack(packed: bytearray) -> Payload:
     """The arrays are C-contiguous views of `packed`."""
     header = packed[: packed.index(b"\n") + 1]
 
-    def restore(value: dict[str, Any]) -> Any:
-        if ARRAY not in value:
+    def decode(value: dict[str, Any]) -> Any:
+        if ARRAY_KEY not in value:
             return value
-        dtype, shape, offset = value[ARRAY]
+        dtype, shape, offset = value[ARRAY_KEY]
         return np.frombuffer(packed, dtype, math.prod(shape), _aligned(len(header)) + offset).reshape(shape)
 
-    payload: dict[str, Any] = json.loads(header, object_hook=restore)
+    payload: Payload = json.loads(header, object_hook=decode)
     return payload
 
 

@@ -8,11 +8,12 @@ from functools import partial
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs import kinds, payloads, waiting
-from pgknn.jobs.hold import Hold
-from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload
+from pgknn.jobs.context import JobContext
+from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.jobs.payloads import Payload
 from pgknn.store import parts
 from pgknn.store.jobs import JobState
-from pgknn.store.parts import Lease, Part, Taker
+from pgknn.store.parts import Claimant, Lease, Part
 from pgknn.store.server import Server
 
 log = logging.getLogger(__name__)
@@ -23,72 +24,73 @@ def run_here(server: Server, id: int, progress: waiting.Progress | None = None) 
 
     Workers that log in as the same role share the parts. What another role has computed is discarded.
     """
-    taker = Taker(job=id)
+    claimant = Claimant(job=id)
 
-    def take() -> Lease | None:
+    def claim() -> Lease | None:
         parts.take_over(server, id)
         parts.reclaim(server)
-        return parts.take(server, taker)
+        return parts.claim(server, claimant)
 
-    def report() -> None:
+    def report_progress() -> None:
         if progress:
-            state = waiting.look_again(server, id)
+            state = waiting.poll(server, id)
             progress(state.parts_done, state.parts_total)
 
     for state in waiting.watch(server, id, progress):
         if not state.is_active:
             break
-        run_parts(server, waiting.patiently(take), taker, between=report)
+        run_parts(server, waiting.retry(claim), claimant, after_part=report_progress)
     state.raise_unless_done()
     return state
 
 
 def run_parts(
-    server: Server, lease: Lease | None, taker: Taker, *, between: Callable[[], None] = lambda: None
+    server: Server, lease: Lease | None, claimant: Claimant, *, after_part: Callable[[], None] = lambda: None
 ) -> None:
-    """Run the leased part, then each next one that is due."""
-    thawed: dict[str, Payload] = {}
-    while lease and (part := waiting.patiently(partial(parts.begin, server, lease, os.getpid()))):
-        hold = Hold(server, lease, part.deputy)
-        job = Assignment(lease.job, part.dataset, part.uuid, part.request, part.workers, hold, thawed)
+    """Run the leased part, then each next one that `claimant` gets as it commits."""
+    loaded: dict[str, Payload] = {}
+    while lease and (part := waiting.retry(partial(parts.begin, server, lease, os.getpid()))):
+        job = JobContext(server, lease, part, loaded)
         try:
-            with hold:
-                following = waiting.patiently(_perform(server, lease, job, part, taker))
+            with job:
+                next_lease = waiting.retry(_compute(server, lease, job, part, claimant))
         except Exception as error:
-            if not hold.lost.is_set():
-                _record(server, lease, error)
+            if not job.lease_lost.is_set():
+                _record_failure(server, lease, error)
             return
         except BaseException:
             with suppress(Error):
                 parts.release(server, lease)
             raise
-        if following and following.job != lease.job:
-            thawed = {}
-        lease = following
-        between()
+        if next_lease and next_lease.job != lease.job:
+            loaded = {}
+        lease = next_lease
+        after_part()
 
 
-def _perform(
-    server: Server, lease: Lease, job: Assignment, part: Part, taker: Taker
+def _compute(
+    server: Server, lease: Lease, job: JobContext, part: Part, claimant: Claimant
 ) -> Callable[[], Lease | None]:
     """Do the work, and return the call that commits it."""
     kind = kinds.find(part.kind)
     if part.spec is not None:
-        return partial(parts.finish, server, lease, payloads.pack(kind.run(job, part.spec)), taker)
-    done = [Done(spec, payloads.unpack(packed)) for spec, packed in parts.done(server, lease)]
-    step = kind.advance(job, done)
-    if isinstance(step, Outcome):
-        return partial(parts.conclude, server, lease, [step.result, step.trials, step.findings], taker)
+        return partial(
+            parts.commit_part, server, lease, claimant, payloads.pack(kind.run_part(job, part.spec))
+        )
+    finished = [FinishedPart(spec, payloads.unpack(packed)) for spec, packed in parts.finished(server, lease)]
+    step = kind.advance(job, finished)
+    if isinstance(step, JobOutput):
+        return partial(parts.commit_output, server, lease, claimant, step.result, step.trials, step.findings)
     if not step:
         raise ValueError(f"A {part.kind} job planned a round with no parts.")
-    return partial(parts.plan, server, lease, step, taker)
+    return partial(parts.commit_round, server, lease, claimant, step)
 
 
-def _record(server: Server, lease: Lease, error: Exception) -> None:
+def _record_failure(server: Server, lease: Lease, error: Exception) -> None:
     """Only a fault of the machine is worth another try; anything else would just happen again."""
     name = type(error).__name__
     if not isinstance(error, Error):
         log.error("Part %d of job %d failed.", lease.part, lease.job, exc_info=error)
     cause = str(error) if isinstance(error, Error) else f"{name}: {error}"
-    retry = isinstance(error, ServerError | MemoryError)
-    waiting.patiently(lambda: parts.fail(server, lease, cause, name, retry=retry))
+    is_transient = isinstance(error, ServerError | MemoryError)
+    waiting.retry(lambda: parts.fail(server, lease, cause, name, retry=is_transient))

@@ -1,36 +1,63 @@
-"""The tuning job, in rounds: learn weights, score every fold, widen k if need be, and choose."""
+"""The tune job: it copies the rows, then runs the rounds that `pgknn.tuning` plans."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any
 
-from pgknn.engine.counts import count_rows
-from pgknn.features.settings import LEARNED
-from pgknn.jobs import tune_parts, tune_plan, tune_scores
-from pgknn.jobs.kinds import Assignment, Done, Outcome, Payload, Spec
-from pgknn.jobs.tune_outcome import conclude
-from pgknn.jobs.tune_plan import Plan
-from pgknn.jobs.tune_request import check_against_rows, check_request
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.loading import load_rows
+from pgknn.engine.session import Session, open_session
+from pgknn.errors import InputError
+from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.codebook import Codebook
+from pgknn.jobs.context import JobContext
+from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.jobs.payloads import Payload
 from pgknn.predict.scores import Scoring
-from pgknn.store import catalog, jobs
+from pgknn.search.points import Integers, Points
+from pgknn.store import catalog, jobs, rows
 from pgknn.store.jobs import JobState
+from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
-from pgknn.tuning import selection
-from pgknn.tuning.selection import Candidate
+from pgknn.tables import resolve_name
+from pgknn.tuning.grid import Grid
+from pgknn.tuning.outcome import TuneOutcome
+from pgknn.tuning.parts import LearnPart, ScorePart
+from pgknn.tuning.plan import TunePlan, make_plan
+from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request
+from pgknn.tuning.rounds import next_round
+from pgknn.tuning.splits import NO_FOLD, Split
 from pgknn.tuning.trials import Trial, Tuning
-
-NEAR_EDGE = 0.75  # a best k above this share of the largest tried may lie on a curve that is still improving
-
-Learned = dict[tuple[int, int | None], Any]  # weights by space and fold
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
-    with server.connection() as connection:
-        info = catalog.describe(connection, dataset)
-        request = check_request(info, options)
-        check_against_rows(connection, info, request, count_rows(connection, info).labelled)
+    with open_session(DatasetCache(server, dataset)) as session:
+        request = _checked_request(session, options)
     given = {name: value for name, value in options.items() if value is not None}
     return jobs.submit(server, dataset, "tune", given | request.axes)
+
+
+def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | JobOutput:
+    if not finished:
+        _save_plan(job)
+    results = [(_part(spec), payload["result"]) for spec, payload in finished]
+    learned = {part: weights for part, weights in results if isinstance(part, LearnPart)}
+    scored = [(part, tallies) for part, tallies in results if isinstance(part, ScorePart)]
+    step = next_round(_load_plan(job), learned, scored, job.workers)
+    if isinstance(step, TuneOutcome):
+        summary = {name: value for name, value in vars(step).items() if name != "trials"}
+        return JobOutput(summary, trials=[vars(trial) for trial in step.trials])
+    return [vars(part) for part in step]
+
+
+def run_part(job: JobContext, spec: PartSpec) -> Payload:
+    plan = _load_plan(job)
+    return {"result": _part(spec).run(plan, plan.rows(Points(**job.load("points"))), job.check_cancelled)}
 
 
 def result(server: Server, job: JobState) -> Tuning:
@@ -55,66 +82,64 @@ def result(server: Server, job: JobState) -> Tuning:
     )
 
 
+def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:
+    """Class weights come back with their labels spelled as the stored ones are."""
+    request = check_request(session.info, options, resolve_name)
+    check_enough_rows(request, session.info.name, session.counts.labelled)
+    if "class_weight" not in request.axes:
+        return request
+    weights = [
+        catalog.checked_class_weight(session.connection, session.info, each)
+        for each in request.axes["class_weight"]
+    ]
+    return replace(request, axes={**request.axes, "class_weight": weights})
+
+
+def _save_plan(job: JobContext) -> None:
+    with job.open_session() as session:
+        info, request, counts = session.info, _checked_request(session, job.request), session.counts
+        features = tuple(each for each in info.schema.features if each != request.dropped_feature)
+        narrowed = replace(info, schema=replace(info.schema, features=features))
+        encoded = load_rows(session.connection, narrowed, counts, Codebook())
+        keys = _split_keys(session, request)
+    classes = None if counts.classes is None else as_labels(counts.classes)
+    plan, points = make_plan(info, request, encoded, classes, keys)
+    del encoded  # `points` may be a copy, and saving makes another
+    saved = {field.name: getattr(plan, field.name) for field in fields(plan)}
+    saved |= {name: vars(saved[name]) for name in ("request", "grid", "split")}
+    job.save("points", vars(points))
+    job.save("plan", saved | {"info": catalog.to_json(replace(info, statistics={}))})
+
+
+def _load_plan(job: JobContext) -> TunePlan:
+    saved = job.load("plan")
+    info, request = catalog.from_json(saved["info"]), TuneRequest(**saved["request"])
+    grid, split = Grid(**saved["grid"]), Split(**saved["split"])
+    return TunePlan(info, request, grid, split, saved["targets"], saved["labels"], saved["left_out"])
+
+
+def _split_keys(session: Session, request: TuneRequest) -> Integers | None:
+    """For each row with a target, in id order, the dense rank of its value in the split column."""
+    if (name := request.split_column) is None:
+        return None
+    schema = session.schema
+    columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
+    table = pa.concat_tables(rows.batches(session.connection, session.info, columns, session.voting))
+    values = table[name].take(pc.sort_indices(table[schema.id]))
+    distinct = classes_in(values)
+    if request.splitter == "order_by" and schema.by_name[name].type == "text":
+        texts = distinct.to_pylist()
+        if odd := [each for each in texts if not each[:4].isdecimal() or len(each) != len(texts[0])]:
+            raise InputError(
+                f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which "
+                "may not sort by time. Use numbers, dates, or text of one length that starts with the year."
+            )
+    return np.nan_to_num(as_targets(values, distinct), nan=NO_FOLD).astype(np.int64)
+
+
+def _part(spec: PartSpec) -> LearnPart | ScorePart:
+    return ScorePart(**spec) if "ks" in spec else LearnPart(**spec)
+
+
 def _nan_if_null(score: float | None) -> float:
     return math.nan if score is None else float(score)
-
-
-def advance(job: Assignment, done: list[Done]) -> list[Spec] | Outcome:
-    if not done:
-        tune_plan.prepare(job)
-    plan = Plan.thaw(job)
-    learned = {(spec["space"], spec["fold"]): got["weights"] for spec, got in done if spec["task"] == "learn"}
-    scored = [each for each in done if each.spec["task"] == "score"]
-    if specs := _first_pass(job, plan, learned, {each.spec["space"] for each in scored}):
-        return specs
-
-    candidates = tune_scores.candidates(plan, scored)
-    if specs := _scoring(job, plan, learned, _widened(plan, candidates)):
-        return specs
-    classes, is_bare = plan.scoring.classes, not plan.request.axes
-    finalists = selection.without_idle_learning(candidates) if is_bare else candidates
-    chosen = selection.choose(finalists, classes, plan.request.select)
-    if chosen.is_learned and (chosen.space, None) not in learned:
-        return [tune_parts.learning(chosen.space, None)]
-    return conclude(plan, candidates, chosen, learned.get((chosen.space, None)))
-
-
-def run(job: Assignment, spec: Spec) -> Payload:
-    work = tune_parts.learn if spec["task"] == "learn" else tune_parts.score
-    return work(job, Plan.thaw(job), spec)
-
-
-def _first_pass(job: Assignment, plan: Plan, learned: Learned, scored: set[int]) -> list[Spec]:
-    """Score each space that is not yet scored, once any weights that it needs are learned."""
-    lessons, ready = [], {}
-    for space, choice in enumerate(plan.grid.spaces):
-        if choice["feature_weights"] == LEARNED and (space, 0) not in learned:
-            lessons += [tune_parts.learning(space, fold) for fold in range(plan.split.count)]
-        elif space not in scored:
-            ready[space] = plan.grid.ks
-    return lessons + _scoring(job, plan, learned, ready)
-
-
-def _widened(plan: Plan, candidates: list[Candidate]) -> dict[int, list[int]]:
-    """More values of k for the best space with learned weights and the best without, where they need them."""
-    wider = {}
-    for is_learned in (False, True):
-        if rivals := [each for each in candidates if each.is_learned == is_learned]:
-            leader = selection.choose(rivals, plan.scoring.classes, plan.request.select)
-            tried = max(each.k for each in rivals if each.space == leader.space)
-            if leader.k > NEAR_EDGE * tried and (ks := plan.grid.wider(tried)):
-                wider[leader.space] = ks
-    return wider
-
-
-def _scoring(job: Assignment, plan: Plan, learned: Learned, ks: dict[int, list[int]]) -> list[Spec]:
-    folds = [(space, fold) for space in ks for fold in range(plan.split.count)]
-    # Each part builds its fold's search anew, so only the folds that would leave workers idle are shared.
-    workers = max(job.workers, 1)
-    dealt_whole = len(folds) - len(folds) % workers
-    specs = []
-    for place, (space, fold) in enumerate(folds):
-        weights = learned.get((space, fold), plan.grid.spaces[space]["feature_weights"])
-        sharers = 1 if place < dealt_whole else workers
-        specs += tune_parts.scoring(plan, space, fold, ks[space], weights, sharers)
-    return specs

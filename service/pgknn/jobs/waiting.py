@@ -1,4 +1,4 @@
-"""Follows a job to its end."""
+"""Waiting for a job to end."""
 
 import math
 import time
@@ -16,8 +16,8 @@ from pgknn.store.server import Server
 T = TypeVar("T")
 Progress = Callable[[int, int], object]  # parts done, parts planned so far
 
-PATIENCE = 8.0  # seconds that a worker, Redis or Postgres may take to come back
-LOOK_SECONDS = 1.0  # nothing announces that a lease has lapsed or a worker has died
+GRACE_SECONDS = 8.0  # that a worker, Redis or Postgres may take to come back
+POLL_SECONDS = 1.0  # nothing announces that a lease has expired or a worker has died
 
 
 def wait(server: Server, id: int, timeout: float | None = None, progress: Progress | None = None) -> JobState:
@@ -30,7 +30,7 @@ def wait(server: Server, id: int, timeout: float | None = None, progress: Progre
             break
         if state.attended:
             attended_at = now
-        elif now > min(attended_at + PATIENCE, deadline):
+        elif now > min(attended_at + GRACE_SECONDS, deadline):
             raise JobError(
                 f"No worker is alive to run job {id}, or none can reach Redis. The job stays queued: "
                 "start `pgknn worker` as the dataset's owner, or run it in this process with job.run()."
@@ -51,23 +51,23 @@ def watch(
             if progress:
                 progress(state.parts_done, state.parts_total)
             yield state
-            listener.sleep(max(0, min(LOOK_SECONDS, deadline - time.monotonic())))
-            state = look_again(server, id)
+            listener.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+            state = poll(server, id)
 
 
-def look_again(server: Server, id: int) -> JobState:
-    """The state of a job that was there a moment ago."""
+def poll(server: Server, id: int) -> JobState:
+    """The state of a job that is known to have existed, retried through a restart of Postgres."""
     try:
-        return patiently(lambda: jobs.state(server, id))
+        return retry(lambda: jobs.state(server, id))
     except NotFoundError:
         raise JobError(f"Job {id} is gone: its dataset was dropped or replaced.") from None
     except ServerError as error:
         raise ServerError(f"{error} Job {id} is kept: db.job({id}) finds it again.") from None
 
 
-def patiently(call: Callable[[], T]) -> T:
+def retry(call: Callable[[], T]) -> T:
     """Repeat an idempotent call for as long as a restart of Postgres may take."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + GRACE_SECONDS
     while True:
         try:
             return call()

@@ -1,4 +1,4 @@
-"""Stored rows that disagree with their neighbours, with their twins, or with everything.
+"""Finds suspect labels, conflicting duplicates and outliers among stored rows, by leave-one-out search.
 
 Every score runs from 0 to 1, and passes 0.5 where a row becomes doubtful.
 """
@@ -9,140 +9,160 @@ from functools import cached_property
 import numpy as np
 
 from pgknn.features.settings import Settings
+from pgknn.predict.outliers import outlier_threshold
 from pgknn.predict.voting import REGRESSION, vote
-from pgknn.predict.weighted_voting import soft_votes
+from pgknn.predict.weighted_voting import exponential_vote
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Voters
 
-LABEL_REACH = 200
-VALUE_REACH = 12
-GAP_REACH = 5
-DOUBT = 1e-3  # added to both shares, so that labels which no neighbour has still rank by their rival's lead
-SPREADS_ALLOWED = 3.5
+LABEL_NEIGHBORS = 200
+VALUE_NEIGHBORS = 12
+OUTLIER_NEIGHBORS = 5
+SMOOTHING = (
+    1e-3  # added to both shares, so that labels which no neighbour has still rank by their rival's lead
+)
+SPREADS_ALLOWED = 3.5  # a value this many spreads from its neighbours' median scores 0.5
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What the other rows say of each row. All but `gaps` is NaN for a row with no target."""
+class NeighborStats:
+    """A summary of each row's neighbours, itself left out. What does not apply to a row is NaN."""
 
-    gaps: Floats  # the mean distance to the nearest few rows
-    suggested: Floats  # the strongest other class, or the neighbours' median
-    strength: Floats  # that class's part of its own and the row's shares, or the spread around that median
+    mean_distance: Floats  # to the nearest few
+    suggested: Floats  # the strongest other class, or the neighbours' median value
+    rival_share: Floats  # classification: that class's share, over the sum of it and the row's own class's
+    spread: Floats  # regression: how far the neighbours' values lie from their median
 
 
 @dataclass(frozen=True)
-class Doubts:
+class ScoredRows:
     rows: Integers
     scores: Floats
-    suggested: Floats  # NaN where there is nothing to suggest
+    suggested: Floats  # a target for each row; NaN where there is none to suggest
 
-    def above(self, least: float) -> "Doubts":
-        return self._only(np.flatnonzero(self.scores > least))
+    def above(self, min_score: float) -> "ScoredRows":
+        return self._take(np.flatnonzero(self.scores > min_score))
 
-    def worst(self, limit: int) -> "Doubts":
-        return self._only(np.argsort(-self.scores, kind="stable")[:limit])
+    def highest(self, limit: int) -> "ScoredRows":
+        return self._take(np.argsort(-self.scores, kind="stable")[:limit])
 
-    def _only(self, places: Integers) -> "Doubts":
-        return Doubts(self.rows[places], self.scores[places], self.suggested[places])
+    def _take(self, positions: Integers) -> "ScoredRows":
+        return ScoredRows(self.rows[positions], self.scores[positions], self.suggested[positions])
 
 
 @dataclass(frozen=True)
-class Inspector:
+class Auditor:
     points: Points
-    targets: Floats
+    targets: Floats  # NaN where a row has none
     metric: Metric
-    class_weights: Floats
+    class_weights: Floats  # REGRESSION if there are no classes
 
-    def inspect(self, rows: Integers) -> Evidence:
-        """Search for each of `rows` among the others."""
-        evidence = Evidence(*np.full((3, len(rows)), np.nan))
+    def neighbor_stats(self, rows: Integers) -> NeighborStats:
+        """Search for each of `rows` among the others. This is the costly step, and can be done in blocks."""
+        stats = NeighborStats(*np.full((4, len(rows)), np.nan))
         labelled = ~np.isnan(self.targets[rows])
         voters = None
         if labelled.any() and len(self._labelled) > 1:
-            ask = self._ask_labels if len(self.class_weights) else self._ask_values
-            voters, evidence.suggested[labelled], evidence.strength[labelled] = ask(rows[labelled])
+            if self._has_classes:
+                voters, stats.suggested[labelled], stats.rival_share[labelled] = self._rivals(rows[labelled])
+            else:
+                voters, stats.suggested[labelled], stats.spread[labelled] = self._medians(rows[labelled])
         if voters is None or len(self._labelled) < len(self.points):
-            found = self._everyone.nearest(self.points[rows], GAP_REACH, leave_out=rows)
-            voters = found.as_voters(self.targets)
+            nearest = self._all_rows_index.nearest(self.points[rows], OUTLIER_NEIGHBORS, leave_out=rows)
+            voters = nearest.as_voters(self.targets)
         by_distance = replace(voters, targets=voters.distances)
-        evidence.gaps[:] = vote(by_distance, [GAP_REACH], Settings(), REGRESSION).answers[0]
-        return evidence
+        stats.mean_distance[:] = vote(by_distance, [OUTLIER_NEIGHBORS], Settings(), REGRESSION).answers[0]
+        return stats
 
-    def _ask_labels(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
-        voters = self._voting.voters(
-            self.points[rows], LABEL_REACH, leave_out=self._labelled.searchsorted(rows)
+    def findings(self, stats: NeighborStats, duplicates: Integers, min_score: float) -> dict[str, ScoredRows]:
+        """The doubtful rows by kind of finding. A conflict is listed whatever its score.
+
+        `stats` covers every row, and `duplicates` has the same number for rows with identical features.
+        """
+        suspects, distances = self._suspect_labels(stats), stats.mean_distance
+        outlier_scores = _share_of_sum(distances, outlier_threshold(distances, self.points, self.metric))
+        outliers = ScoredRows(np.arange(len(distances)), outlier_scores, np.full(len(distances), np.nan))
+        return {
+            "suspect_label": suspects.above(min_score),
+            "conflicting_duplicate": self._conflicting_duplicates(duplicates, suspects),
+            "outlier": outliers.above(min_score),
+        }
+
+    def _rivals(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
+        """The voters, and `suggested` and `rival_share`."""
+        voters = self._labelled_index.voters(
+            self.points[rows], LABEL_NEIGHBORS, leave_out=self._labelled.searchsorted(rows)
         )
-        shares = soft_votes(voters, self.metric.name, self.class_weights).shares[0]
-        stored = np.arange(len(rows)), self.targets[rows].astype(np.int64)
-        own = shares[stored]
-        shares[stored] = 0
+        shares = exponential_vote(voters, self.metric.name, self.class_weights).shares[0]
+        own_cells = np.arange(len(rows)), self.targets[rows].astype(np.int64)
+        own = shares[own_cells]
+        shares[own_cells] = 0
         rival = shares.max(axis=1)
-        return voters, np.where(rival > 0, shares.argmax(axis=1), np.nan), _part(rival + DOUBT, own + DOUBT)
+        suggested = np.where(rival > 0, shares.argmax(axis=1), np.nan)
+        return voters, suggested, _share_of_sum(rival + SMOOTHING, own + SMOOTHING)
 
-    def _ask_values(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
-        voters = self._voting.voters(
-            self.points[rows], VALUE_REACH, ties="first", leave_out=self._labelled.searchsorted(rows)
+    def _medians(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
+        """The voters, and `suggested` and `spread`."""
+        voters = self._labelled_index.voters(
+            self.points[rows], VALUE_NEIGHBORS, ties="first", leave_out=self._labelled.searchsorted(rows)
         )
         values = voters.targets.reshape(len(rows), -1)
         medians = np.median(values, axis=1)
-        # A quartile, which a few wrong values do not move.
-        spreads = np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
-        return voters, medians, spreads
+        # The upper quartile of the absolute deviations, which a few wrong values do not move.
+        return voters, medians, np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
+
+    def _suspect_labels(self, stats: NeighborStats) -> ScoredRows:
+        """Every row with a target, scored by how firmly its neighbours contradict it."""
+        rows = np.flatnonzero(~np.isnan(stats.rival_share if self._has_classes else stats.spread))
+        suggested = stats.suggested[rows]
+        if self._has_classes:
+            return ScoredRows(rows, stats.rival_share[rows], suggested)
+        errors = abs(self.targets[rows] - suggested)
+        allowed = SPREADS_ALLOWED * np.hypot(stats.spread[rows], _typical_error(errors))
+        return ScoredRows(rows, _share_of_sum(errors, allowed), suggested)
+
+    def _conflicting_duplicates(self, duplicates: Integers, suspects: ScoredRows) -> ScoredRows:
+        """Every row that has a duplicate with another target. A group's least suspect row is suggested."""
+        rows = suspects.rows[np.lexsort((suspects.scores, duplicates[suspects.rows]))]
+        own = self.targets[rows]
+        _, firsts, groups, sizes = np.unique(
+            duplicates[rows], return_index=True, return_inverse=True, return_counts=True
+        )
+        trusted = own[firsts][groups]
+        if self._has_classes:
+            _, alike, counts = np.unique(own * len(sizes) + groups, return_inverse=True, return_counts=True)
+            scores = 1 - counts[alike] / sizes[groups]
+        else:
+            typical_error = _typical_error(abs(self.targets[suspects.rows] - suspects.suggested))
+            scores = _share_of_sum(abs(own - trusted), SPREADS_ALLOWED * typical_error)
+        conflicts = np.bincount(groups, own != trusted)[groups] > 0
+        suggested = np.where(own == trusted, np.nan, trusted)
+        return ScoredRows(rows[conflicts], scores[conflicts], suggested[conflicts])
+
+    @property
+    def _has_classes(self) -> bool:
+        return len(self.class_weights) > 0
 
     @cached_property
     def _labelled(self) -> Integers:
         return np.flatnonzero(~np.isnan(self.targets))
 
     @cached_property
-    def _voting(self) -> Index:
+    def _labelled_index(self) -> Index:
         rows = self._labelled if len(self._labelled) < len(self.points) else slice(None)
-        return Index(
-            self.points[rows], self.metric, targets=self.targets[rows], classes=len(self.class_weights) > 0
-        )
+        return Index(self.points[rows], self.metric, targets=self.targets[rows], classes=self._has_classes)
 
     @cached_property
-    def _everyone(self) -> Index:
+    def _all_rows_index(self) -> Index:
         return Index(self.points, self.metric)
 
 
-def suspect_labels(targets: Floats, evidence: Evidence, *, classes: bool) -> Doubts:
-    """Every row with a target, scored by how firmly its neighbours say otherwise."""
-    rows = np.flatnonzero(~np.isnan(evidence.strength))
-    suggested, strength = evidence.suggested[rows], evidence.strength[rows]
-    if classes:
-        return Doubts(rows, strength, suggested)
-    errors = abs(targets[rows] - suggested)
-    return Doubts(rows, _part(errors, SPREADS_ALLOWED * np.hypot(strength, _usual(errors))), suggested)
-
-
-def conflicting_duplicates(targets: Floats, twins: Integers, suspects: Doubts, *, classes: bool) -> Doubts:
-    """Every row that has a twin with another target. A group's least suspect row gives the suggestion."""
-    order = np.lexsort((suspects.scores, twins[suspects.rows]))
-    rows, usual_error = suspects.rows[order], _usual(abs(targets[suspects.rows] - suspects.suggested))
-    own = targets[rows]
-    _, firsts, groups, sizes = np.unique(
-        twins[rows], return_index=True, return_inverse=True, return_counts=True
-    )
-    trusted = own[firsts][groups]
-    if classes:
-        _, alike, counts = np.unique(own * len(sizes) + groups, return_inverse=True, return_counts=True)
-        scores = 1 - counts[alike] / sizes[groups]
-    else:
-        scores = _part(abs(own - trusted), SPREADS_ALLOWED * usual_error)
-    torn = np.bincount(groups, own != trusted)[groups] > 0
-    return Doubts(rows[torn], scores[torn], np.where(own == trusted, np.nan, trusted)[torn])
-
-
-def outliers(gaps: Floats, fence: float) -> Doubts:
-    """Every row, scored by how far it lies from its nearest rows."""
-    return Doubts(np.arange(len(gaps)), _part(gaps, fence), np.full(len(gaps), np.nan))
-
-
-def _usual(errors: Floats) -> float:
+def _typical_error(errors: Floats) -> float:
     """The median error, or the mean where most rows have none."""
     return float(np.median(errors) or errors.mean()) if len(errors) else 0.0
 
 
-def _part(amount: Floats, other: Floats | float) -> Floats:
+def _share_of_sum(amount: Floats, other: Floats | float) -> Floats:
+    """amount / (amount + other), and 0 where `amount` is."""
     return np.asarray(np.divide(amount, amount + other, out=np.zeros(len(amount)), where=amount > 0))

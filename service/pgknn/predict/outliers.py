@@ -1,4 +1,4 @@
-"""When a distance to the nearest rows is unusually long."""
+"""The threshold above which a distance to the nearest rows marks an outlier."""
 
 import numpy as np
 
@@ -7,31 +7,33 @@ from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.ties import TIE
 
-MOST_DISTINCT = 2_000
+MAX_QUERIES = 2_000
 
 
-def fence(gaps: Floats, points: Points, metric: Metric) -> float:
-    """The distance beyond which a row is far, where `points` lie at these `gaps` from their neighbours.
+def outlier_threshold(distances: Floats, points: Points, metric: Metric) -> float:
+    """A Tukey-style limit on `distances`, at which `points` lie from their nearest neighbours.
 
-    It is set by the median and the 95th percentile, so that the far rows themselves cannot move it.
+    It is set by the median and the 95th percentile, so that the outliers themselves cannot move it.
     """
-    if len(gaps) and not _percentiles(gaps)[1]:
-        gaps = _distinct_gaps(points, metric)  # nearly every row has a twin, which says nothing of scale
-    if not len(gaps):
+    if len(distances) and not _percentiles(distances)[1]:  # nearly all are duplicates, which give no scale
+        distances = _distances_between_distinct(points, metric)
+    if not len(distances):
         return np.inf
-    middle, high = _percentiles(gaps)
-    if high - middle <= TIE * high:  # a lattice, whose edges are not far
+    median, high = _percentiles(distances)
+    if high - median <= TIE * high:  # a lattice, whose edges are no outliers
         return 2.5 * high
-    return max(high + 1.5 * (high - middle), high * (1.25 + 5 / len(gaps)))
+    return max(high + 1.5 * (high - median), high * (1.25 + 5 / len(distances)))
 
 
-def _percentiles(gaps: Floats) -> tuple[float, float]:
-    middle, high = np.percentile(gaps, [50, 95], method="lower")
-    return float(middle), float(high)
+def _percentiles(distances: Floats) -> tuple[float, float]:
+    median, high = np.percentile(distances, [50, 95], method="lower")
+    return float(median), float(high)
 
 
-def _distinct_gaps(points: Points, metric: Metric) -> Floats:
+def _distances_between_distinct(points: Points, metric: Metric) -> Floats:
     distinct = np.unique(first_equal_rows(points))
-    asked = np.arange(0, len(distinct), len(distinct) // MOST_DISTINCT + 1)
-    gaps = Index(points[distinct], metric).nearest(points[distinct[asked]], 1, leave_out=asked).distances
-    return np.asarray(gaps[gaps > 0])
+    queries = np.arange(0, len(distinct), len(distinct) // MAX_QUERIES + 1)
+    distances = (
+        Index(points[distinct], metric).nearest(points[distinct[queries]], 1, leave_out=queries).distances
+    )
+    return np.asarray(distances[distances > 0])

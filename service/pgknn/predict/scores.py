@@ -1,4 +1,4 @@
-"""How good answers are. Scores are built from tallies that add up over blocks of rows."""
+"""Scoring metrics. Each is computed from a tally: sufficient statistics that add up over blocks of rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ import numpy as np
 from pgknn.errors import InputError, unknown
 from pgknn.features.schema import Task
 from pgknn.features.settings import label_text
-from pgknn.predict.voting import Shares, Votes
+from pgknn.predict.voting import SparseShares, Votes
 from pgknn.search.points import Floats, Integers
 
 SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
     "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "cost"),
     "regression": ("rmse", "mae", "r2"),
 }
-BY_CLASS = ("balanced_accuracy", "f1_macro")
+MACRO_SCORINGS = ("balanced_accuracy", "f1_macro")
 ROUNDING = 1e-12
 MANY_CLASSES = 1_000
 """With more, nothing is kept for each class and candidate, or for each pair of classes."""
 
-BARELY = 0.85
+BARELY_BETTER = 0.85
 """A model that keeps this share of the baseline's error barely beats it."""
 
 
@@ -41,47 +41,51 @@ class Scoring:
         return self.name in ("log_loss", "roc_auc")
 
     @property
-    def adds_up(self) -> bool:
+    def is_additive(self) -> bool:
         """Whether the tallies of blocks sum to the tally of all their rows."""
-        return self.name != "roc_auc" and (self.name not in BY_CLASS or self._tallies_classes)
+        return self.name != "roc_auc" and (self.name not in MACRO_SCORINGS or self._tallies_classes)
 
     @property
     def _tallies_classes(self) -> bool:
-        return self.name in BY_CLASS and self.classes <= MANY_CLASSES
+        return self.name in MACRO_SCORINGS and self.classes <= MANY_CLASSES
 
     def score(self, truth: Floats, votes: Votes) -> Floats:
         """One score for each k that was voted on."""
-        return self.finish(self.tally(truth, votes))
+        return self.from_tally(self.tally(truth, votes))
 
     def tally(self, truth: Floats, votes: Votes) -> Floats:
         """An array of (ks, terms). `truth` holds class numbers or values."""
         if self._tallies_classes:
-            return np.array([self._by_class(truth, answers) for answers in votes.answers])
-        if self.name in BY_CLASS:
-            counts = (self._by_class(truth, answers) for answers in votes.answers)
-            summed = np.array([self._class_mean(each) * len(truth) if len(truth) else 0 for each in counts])
+            return np.array([self._class_counts(truth, answers) for answers in votes.answers])
+        if self.name in MACRO_SCORINGS:
+            counts = (self._class_counts(truth, answers) for answers in votes.answers)
+            summed = np.array(
+                [self._macro_average(each) * len(truth) if len(truth) else 0 for each in counts]
+            )
         elif self.name == "accuracy":
             summed = np.count_nonzero(votes.answers == truth, axis=1).astype(np.float64)
         elif self.name == "cost":
             assert self.costs is not None
             summed = np.where(votes.answers == truth, 0, self.costs[truth.astype(np.int64)]).sum(axis=1)
         elif self.name == "log_loss":
-            summed = -np.log(np.maximum(_own_shares(truth, votes), np.finfo(np.float64).eps)).sum(axis=1)
+            summed = -np.log(np.maximum(_true_class_shares(truth, votes), np.finfo(np.float64).eps)).sum(
+                axis=1
+            )
         elif self.name == "roc_auc":
-            summed = _areas_under_curve(truth, votes) * len(truth)
+            summed = _roc_auc(truth, votes) * len(truth)
         else:
             summed = (abs(votes.answers - truth) ** (1 if self.name == "mae" else 2)).sum(axis=1)
-        centred = truth - self.center
-        return np.stack(np.broadcast_arrays(summed, len(truth), centred.sum(), (centred**2).sum()), axis=1)
+        centered = truth - self.center
+        return np.stack(np.broadcast_arrays(summed, len(truth), centered.sum(), (centered**2).sum()), axis=1)
 
-    def finish(self, tally: Floats) -> Floats:
+    def from_tally(self, tally: Floats) -> Floats:
         """Scores from a tally, or from a sum of tallies."""
         if self._tallies_classes:
-            return self._class_mean(tally)
-        summed, rows, first, second = np.moveaxis(tally, -1, 0)
+            return self._macro_average(tally)
+        summed, rows, total, total_of_squares = np.moveaxis(tally, -1, 0)
         if self.name == "r2":
-            spread = second - first**2 / rows
-            varies = spread > ROUNDING * second
+            spread = total_of_squares - total**2 / rows
+            varies = spread > ROUNDING * total_of_squares
             explained = np.where(varies, 1 - summed / np.where(varies, spread, 1), summed == 0)
             return np.where(abs(explained) < ROUNDING, 0.0, explained)
         return np.asarray(np.sqrt(summed / rows) if self.name == "rmse" else summed / rows)
@@ -89,7 +93,7 @@ class Scoring:
     def baseline(self, truth: Floats, *, counts: Integers | None = None, mean: float = 0.0) -> Votes:
         """The answers of a model that ignores the features.
 
-        That is the commonest class by `counts`, or for `cost` the dearest to miss; without counts, `mean`.
+        That is the commonest class by `counts`, or for `cost` the costliest to miss; without counts, `mean`.
         """
         if counts is None:
             return Votes(np.full((1, len(truth)), mean))
@@ -97,15 +101,16 @@ class Scoring:
         # All rows get the same shares: log_loss reads only their own class's, and for roc_auc they all tie.
         rows = np.arange(len(truth) if self.name == "log_loss" else 0)
         labels = truth[rows].astype(np.int64)
-        shares = Shares(len(counts), rows, labels, counts[None, labels] / counts.sum())
+        shares = SparseShares(len(counts), rows, labels, counts[None, labels] / counts.sum())
         return Votes(np.full((1, len(truth)), float(answer)), shares)
 
-    def _class_mean(self, counts: Floats) -> Floats:
-        right, actual, predicted = np.split(counts, 3, axis=-1)
+    def _macro_average(self, counts: Floats) -> Floats:
+        correct, actual, predicted = np.split(counts, 3, axis=-1)
         out_of = actual if self.name == "balanced_accuracy" else (actual + predicted) / 2
-        return np.asarray((right / np.where(out_of, out_of, 1)).sum(-1) / np.count_nonzero(out_of, axis=-1))
+        return np.asarray((correct / np.where(out_of, out_of, 1)).sum(-1) / np.count_nonzero(out_of, axis=-1))
 
-    def _by_class(self, truth: Floats, answers: Floats) -> Floats:
+    def _class_counts(self, truth: Floats, answers: Floats) -> Floats:
+        """The correct, actual and predicted rows of each class, end to end."""
         groups = (truth[truth == answers], truth, answers)
         counts = [np.bincount(group.astype(np.int64), minlength=self.classes) for group in groups]
         return np.concatenate(counts).astype(np.float64)
@@ -122,14 +127,14 @@ def scoring_name(name: str | None, task: Task, class_weight: Any = None) -> str:
     return name or SCORINGS[task][0]
 
 
-def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[Any, float]) -> list[str]:
-    """What a headline score would hide: that doing nothing is about as good, or that classes are missed."""
+def score_notes(scoring: Scoring, score: float, baseline: float, recall: Mapping[Any, float]) -> list[str]:
+    """Warnings that the model barely beats the baseline, or that it misses most rows of some classes."""
     notes = []
     perfect = float(scoring.higher_is_better)
-    if abs(perfect - score) >= BARELY * abs(perfect - idle_score) > 0:
-        verdict = "barely beats" if abs(perfect - score) < abs(perfect - idle_score) else "does not beat"
+    if abs(perfect - score) >= BARELY_BETTER * abs(perfect - baseline) > 0:
+        verdict = "barely beats" if abs(perfect - score) < abs(perfect - baseline) else "does not beat"
         notes.append(
-            f"{scoring.name} {score:.4g} {verdict} {idle_score:.4g}, the score of ignoring the features."
+            f"{scoring.name} {score:.4g} {verdict} {baseline:.4g}, the score of ignoring the features."
         )
     if missed := sorted((share, label_text(label)) for label, share in recall.items() if share < 0.5):
         listed = ", ".join(f"{label!r} ({share:.0%} found)" for share, label in missed[:5])
@@ -139,17 +144,20 @@ def doubts(scoring: Scoring, score: float, idle_score: float, recall: Mapping[An
     return notes
 
 
-def _own_shares(truth: Floats, votes: Votes) -> Floats:
+def _true_class_shares(truth: Floats, votes: Votes) -> Floats:
     """The share of each row's true class, as (ks, rows)."""
     assert votes.sparse is not None
-    own = votes.sparse.only(votes.sparse.labels == truth[votes.sparse.queries])
+    own = votes.sparse.select(votes.sparse.labels == truth[votes.sparse.queries])
     shares = np.zeros(votes.answers.shape)
     shares[:, own.queries] = own.values
     return shares
 
 
-def _areas_under_curve(truth: Floats, votes: Votes) -> Floats:
-    """For each k, each class against the rest, averaged over the classes present; NaN with only one."""
+def _roc_auc(truth: Floats, votes: Votes) -> Floats:
+    """One-vs-rest ROC AUC for each k, by the Mann-Whitney count, averaged over the classes present.
+
+    NaN if there is only one.
+    """
     assert votes.sparse is not None
     sparse, order = votes.sparse, np.argsort(truth)
     labels = truth[order].astype(np.int64)
@@ -164,7 +172,7 @@ def _areas_under_curve(truth: Floats, votes: Votes) -> Floats:
     # Twice the pairs in which a class's row has the higher share, a tie counting half. Among its own, n².
     areas, entries = [], np.bincount(sparse.labels, minlength=sparse.classes)
     unlisted, before = (len(labels) - entries)[labels], (entries.cumsum() - entries)[labels]
-    for shares, own_shares in zip(sparse.values, _own_shares(truth, votes), strict=True):
+    for shares, own_shares in zip(sparse.values, _true_class_shares(truth, votes), strict=True):
         every, own = keys(sparse.labels, shares), keys(labels, own_shares[order])
         wins = every.searchsorted(own, "left") + every.searchsorted(own, "right") - 2 * before
         wins += unlisted * (1 + (own > labels << 40))  # a row with no entry has a share of 0

@@ -1,6 +1,6 @@
-"""Neighbours into answers. This one routine serves prediction, sweeps and everything built on them."""
+"""The k-NN vote. This one routine serves prediction, tuning and everything built on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from pgknn.search.results import Voters
 from pgknn.search.ties import TIE
 
 DISTANCE, GAUSSIAN = map(CHOICES["weights"].index, ("distance", "gaussian"))
-QUERIES_A_THREAD = 8192
+QUERIES_PER_THREAD = 8192
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
 
@@ -25,7 +25,7 @@ _jit_policy = JitPolicy(__name__, budget=1.5e8)
 
 
 @dataclass(frozen=True)
-class Shares:
+class SparseShares:
     """Shares of the vote as a sparse matrix for each k: an entry for each class among a query's voters."""
 
     classes: int
@@ -33,15 +33,17 @@ class Shares:
     labels: Integers  # class numbers
     values: Floats  # (ks, entries)
 
-    def only(self, kept: NDArray[np.bool_]) -> "Shares":
+    def select(self, kept: NDArray[np.bool_]) -> "SparseShares":
         entries = np.flatnonzero(kept)
-        return Shares(self.classes, self.queries[entries], self.labels[entries], self.values.take(entries, 1))
+        return SparseShares(
+            self.classes, self.queries[entries], self.labels[entries], self.values.take(entries, 1)
+        )
 
 
 @dataclass(frozen=True)
 class Votes:
     answers: Floats  # (ks, queries): a class number or a value; NaN where no row voted
-    sparse: Shares | None = None  # if shares were asked for
+    sparse: SparseShares | None = None  # if shares were asked for
 
     @property
     def shares(self) -> Floats:
@@ -62,10 +64,10 @@ class Votes:
         places = np.full(self.answers.shape[1], -1)
         places[queries] = np.arange(answers.shape[1])
         moved = replace(self.sparse, queries=places[self.sparse.queries])
-        return Votes(answers, moved.only(moved.queries >= 0))
+        return Votes(answers, moved.select(moved.queries >= 0))
 
     @classmethod
-    def joined(cls, blocks: Sequence["Votes"]) -> "Votes":
+    def concatenate(cls, blocks: Sequence["Votes"]) -> "Votes":
         """The votes on several blocks of queries, one after another."""
         if len(blocks) == 1:
             return blocks[0]
@@ -81,21 +83,24 @@ class Votes:
             np.concatenate([part.labels for part in parts]),
             np.hstack([part.values for part in parts]),
         )
-        return cls(answers, Shares(parts[0].classes, queries, labels, values))
+        return cls(answers, SparseShares(parts[0].classes, queries, labels, values))
 
 
 def vote(
     voters: Voters, ks: Sequence[int], settings: Settings, class_weights: Floats, *, shares: bool = False
 ) -> Votes:
-    """Hold a vote for each of the ascending `ks`, among voters found for the largest."""
+    """The weighted majority class or mean value for each of the ascending `ks`.
+
+    `voters` were found for the largest k. With `shares`, the result also has each class's share of the vote.
+    """
     shape = (len(ks), len(voters.starts))
-    room = firsts = labels = np.empty(0, np.int64)
+    capacity = share_starts = labels = np.empty(0, np.int64)
     if shares:  # a query has no more classes than voters
-        room = np.minimum(voters.stops - voters.starts, len(class_weights), dtype=np.int64)
-        firsts, labels = room.cumsum() - room, np.full(room.sum(), -1)
+        capacity = np.minimum(voters.stops - voters.starts, len(class_weights), dtype=np.int64)
+        share_starts, labels = capacity.cumsum() - capacity, np.full(capacity.sum(), -1)
     answers, values = np.empty(shape), np.zeros((len(ks), len(labels)))
     count = partial(
-        _counter(len(voters.distances) * len(ks)),
+        _vote_function(len(voters.distances) * len(ks)),
         voters.starts,
         voters.stops,
         voters.distances,
@@ -106,22 +111,22 @@ def vote(
         settings.ties == "share",
         class_weights,
         answers,
-        firsts,
+        share_starts,
         labels,
         values,
     )
-    if shape[1] <= QUERIES_A_THREAD:
+    if shape[1] <= QUERIES_PER_THREAD:
         count(np.arange(shape[1]))
     else:  # read entries in the order in which they lie, unless there are more answers to write
         order = np.argsort(voters.starts) if len(ks) < 4 else np.arange(shape[1])
-        threads.map(lambda span: count(order[span]), threads.spans(shape[1], QUERIES_A_THREAD))
+        threads.map(lambda span: count(order[span]), threads.spans(shape[1], QUERIES_PER_THREAD))
     if not shares:
         return Votes(answers)
-    sparse = Shares(len(class_weights), np.arange(shape[1]).repeat(room), labels, values)
-    return Votes(answers, sparse.only(labels >= 0))
+    sparse = SparseShares(len(class_weights), np.arange(shape[1]).repeat(capacity), labels, values)
+    return Votes(answers, sparse.select(labels >= 0))
 
 
-def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any]) -> Floats:
+def weigh_classes(settings: Settings, classes: Collection[Any], counts: NDArray[Any]) -> Floats:
     """A weight for each of `classes`, which `counts` training rows have."""
     if settings.class_weight is None:
         return np.ones(len(classes))
@@ -133,26 +138,26 @@ def weigh_classes(settings: Settings, classes: NDArray[Any], counts: NDArray[Any
 
 
 def voter_weights(voters: Voters, k: int, settings: Settings) -> Floats:
-    """Each entry's share of one query's vote, before class weights: the result were each its own class."""
+    """Each entry's share of one query's vote, before class weights."""
     entries = len(voters.distances)
-    alone = replace(voters, targets=np.arange(entries, dtype=np.float64))
+    alone = replace(voters, targets=np.arange(entries, dtype=np.float64))  # each as its own class
     return np.asarray(vote(alone, [k], settings, np.ones(entries), shares=True).shares[0, 0])
 
 
 def warm() -> None:
-    """Compile the count now, or load it from the cache."""
+    """Compile the kernel now, or load it from the cache."""
     _jit_policy.budget = 0
     one = Voters(np.array([0]), np.array([1]), np.zeros(1), np.zeros(1), np.ones(1))
     vote(one, [1], Settings(), REGRESSION)
 
 
-def _counter(entries: int) -> Callable[..., None]:
-    """The count as plain Python, until that has cost about as much as loading its compiled form would."""
-    return _count.py_func if _jit_policy.use_python(7500 * (entries + 100)) else _count
+def _vote_function(entries: int) -> Callable[..., None]:
+    """The kernel as plain Python, until that has cost about as much as loading its compiled form would."""
+    return _count_votes.py_func if _jit_policy.use_python(7500 * (entries + 100)) else _count_votes
 
 
 @kernel
-def _count(
+def _count_votes(
     starts: Integers,
     stops: Integers,
     distances: Floats,
@@ -160,24 +165,26 @@ def _count(
     counts: Floats,
     ks: Integers,
     weighting: int,
-    sharing: bool,
+    share_ties: bool,
     class_weights: Floats,
     answers: Floats,
-    firsts: Integers,
+    share_starts: Integers,
     share_labels: Integers,
     shares: Floats,
     queries: Integers,
 ) -> None:
-    """Fill `answers` for some queries, and any `shares` and their labels from each query's first entry on.
+    """Fill `answers` for `queries`, and any `shares` and `share_labels` from each query's `share_starts` on.
 
-    Entries before `inside` are nearer than the k-th place and vote whole. Their totals only grow with k, so
-    they are carried from one k to the next, and each k costs no more than its tie and the labels seen.
+    Invariant: entries before `inside` are nearer than the k-th place and vote in full, and the `inside_`
+    arrays hold their totals. Those only grow with k, so they are carried from one k to the next, and each k
+    costs no more than its tie and the labels seen. Entries from `inside` to `end` share the places left.
     """
     classes = len(class_weights)
     slots = max(classes, 1)
-    # Weight, and weighted distance (for regression, weighted target): of the rows inside, then of all.
-    inside_weight, inside_moment = np.zeros(slots), np.zeros(slots)
-    weight, moment = np.zeros(slots), np.zeros(slots)
+    # By class, the weight and the weighted sum of distances (for regression, of targets).
+    inside_weight, inside_sum = np.zeros(slots), np.zeros(slots)
+    weight, weighted_sum = np.zeros(slots), np.zeros(slots)
+    # The first `labels` of `seen` are the classes met in this query, so that no loop runs over all classes.
     seen, seen_for = np.empty(slots, np.int64), np.full(slots, -1)
 
     for query in queries:
@@ -188,54 +195,54 @@ def _count(
         nearest = distances[start]
         labels, last, rows, inside, inside_rows = 0, start, counts[start], start, 0.0
 
-        for place in range(len(ks)):
-            while rows < ks[place] and last + 1 < stop:
+        for k_index in range(len(ks)):
+            while rows < ks[k_index] and last + 1 < stop:
                 last += 1
                 rows += counts[last]
-            reach = distances[last]
-            if weighting == GAUSSIAN:  # its weights depend on the reach, so nothing carries over
+            kth_distance = distances[last]
+            if weighting == GAUSSIAN:  # its weights depend on the k-th distance, so nothing carries over
                 inside, inside_rows = start, 0.0
                 for slot in range(labels):
-                    inside_weight[seen[slot]] = inside_moment[seen[slot]] = 0.0
+                    inside_weight[seen[slot]] = inside_sum[seen[slot]] = 0.0
 
             entry, end = inside, last + 1
-            while inside < last and (not sharing or distances[inside] < reach):
+            while inside < last and (not share_ties or distances[inside] < kth_distance):
                 inside_rows += counts[inside]
                 inside += 1
-            while sharing and end < stop and distances[end] == reach:
+            while share_ties and end < stop and distances[end] == kth_distance:
                 end += 1
             tied_rows = 0.0
             for tied in range(inside, end):
                 tied_rows += counts[tied]
-            portion = min(1.0, (ks[place] - inside_rows) / tied_rows)
+            portion = min(1.0, (ks[k_index] - inside_rows) / tied_rows)
 
             while entry < end:
                 if entry == inside:
                     for slot in range(labels):
                         weight[seen[slot]] = inside_weight[seen[slot]]
-                        moment[seen[slot]] = inside_moment[seen[slot]]
-                distance, say = distances[entry], counts[entry]
+                        weighted_sum[seen[slot]] = inside_sum[seen[slot]]
+                distance, vote_weight = distances[entry], counts[entry]
                 if weighting == DISTANCE and distance > 0:
-                    say *= nearest / distance  # 1/d rescaled: no overflow, and 0 once a row is at 0
-                elif weighting == GAUSSIAN and reach > 0:
-                    say *= np.exp(-2.0 * (distance / reach) ** 2)
+                    vote_weight *= nearest / distance  # 1/d rescaled: no overflow, and 0 once a row is at 0
+                elif weighting == GAUSSIAN and kth_distance > 0:
+                    vote_weight *= np.exp(-2.0 * (distance / kth_distance) ** 2)
                 label, value = (int(targets[entry]), distance) if classes else (0, targets[entry])
                 if classes:
-                    say *= class_weights[label]
+                    vote_weight *= class_weights[label]
                 if seen_for[label] != query:
                     seen_for[label], seen[labels] = query, label
                     labels += 1
-                    inside_weight[label] = inside_moment[label] = weight[label] = moment[label] = 0.0
+                    inside_weight[label] = inside_sum[label] = weight[label] = weighted_sum[label] = 0.0
                 if entry < inside:
-                    inside_weight[label] += say
-                    inside_moment[label] += say * value
+                    inside_weight[label] += vote_weight
+                    inside_sum[label] += vote_weight * value
                 else:
-                    weight[label] += say * portion
-                    moment[label] += say * portion * value
+                    weight[label] += vote_weight * portion
+                    weighted_sum[label] += vote_weight * portion * value
                 entry += 1
 
             if not classes:
-                answers[place, query] = moment[0] / weight[0]
+                answers[k_index, query] = weighted_sum[0] / weight[0]
                 continue
             total, most, second, winner = 0.0, 0.0, 0.0, 0
             for slot in range(labels):
@@ -243,25 +250,25 @@ def _count(
                 winner = seen[slot] if own > most else winner
                 total, most, second = total + own, max(most, own), max(second, min(most, own))
             if most - second <= TIE * most:
-                winner = _break_tie(seen, labels, weight, moment, most, sharing)
-            answers[place, query] = winner
+                winner = _break_tie(seen, labels, weight, weighted_sum, most, share_ties)
+            answers[k_index, query] = winner
             for slot in range(labels if len(share_labels) else 0):
-                share_labels[firsts[query] + slot] = seen[slot]
-                shares[place, firsts[query] + slot] = weight[seen[slot]] / total
+                share_labels[share_starts[query] + slot] = seen[slot]
+                shares[k_index, share_starts[query] + slot] = weight[seen[slot]] / total
 
 
 @inline
 def _break_tie(
-    seen: Integers, labels: int, weight: Floats, moment: Floats, most: float, sharing: bool
+    seen: Integers, labels: int, weight: Floats, weighted_sum: Floats, most: float, share_ties: bool
 ) -> int:
-    """Of the labels with the most weight: if `sharing`, those whose voters are nearest; then the first."""
+    """Of the heaviest labels: with `share_ties`, those whose voters are nearest; then the first."""
     closest, winner = np.inf, len(weight)
-    for slot in range(labels if sharing else 0):
+    for slot in range(labels if share_ties else 0):
         label = seen[slot]
         if most - weight[label] <= TIE * most:
-            closest = min(closest, moment[label] / weight[label])
+            closest = min(closest, weighted_sum[label] / weight[label])
     for slot in range(labels):
         label = seen[slot]
-        if most - weight[label] <= TIE * most and moment[label] / weight[label] * (1 - TIE) <= closest:
+        if most - weight[label] <= TIE * most and weighted_sum[label] / weight[label] * (1 - TIE) <= closest:
             winner = min(winner, label)
     return winner

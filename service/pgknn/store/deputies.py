@@ -1,4 +1,4 @@
-"""Short-lived roles through which a worker reaches a dataset with no more rights than its owner has."""
+"""Deputies: temporary login roles that give a worker exactly the rights of a dataset's owner."""
 
 import secrets
 from typing import NamedTuple
@@ -14,17 +14,17 @@ class Deputy(NamedTuple):
     owner: str
 
 
-def appoint(server: Server, deputy: Deputy) -> Server:
+def create(server: Server, deputy: Deputy) -> Server:
     """Create the role and log in as it. Its password never leaves this process, except as a verifier."""
     password = secrets.token_urlsafe()
     with server.connection() as connection:
         verifier = connection.pgconn.encrypt_password(password.encode(), b"", b"scram-sha-256").decode()
         create = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {} IN ROLE {}")
         connection.execute(create.format(sql.Identifier(deputy.name), verifier, sql.Identifier(deputy.owner)))
-        confined = server.logged_in(user=deputy.name, password=password, dbname=connection.info.dbname)
+        as_deputy = server.logged_in(user=deputy.name, password=password, dbname=connection.info.dbname)
     try:
-        with confined.connection():
-            return confined
+        with as_deputy.connection():
+            return as_deputy
     except ServerError as error:
         raise ServerError(
             f"This worker has more rights than the dataset's owner, {deputy.owner!r}, so it made a role with "
@@ -33,7 +33,7 @@ def appoint(server: Server, deputy: Deputy) -> Server:
         ) from None
 
 
-def dismiss_idle(server: Server) -> None:
+def drop_idle(server: Server) -> None:
     """Drop those whose leases have ended."""
     with server.connection() as connection:
-        connection.execute("SELECT knn._dismiss_deputies()")
+        connection.execute("SELECT knn._drop_idle_deputies()")

@@ -1,4 +1,4 @@
-"""A server that one part has to itself, whose statements can be stopped when the part is not wanted."""
+"""A worker process's connection pool, whose running statements can be cancelled when a lease is lost."""
 
 import weakref
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Jobs as their owners and readers see them: queue, look, cancel, apply."""
+"""The SQL that a client sends about jobs: queue, read, cancel, apply and restore."""
 
 import json
 from dataclasses import dataclass, fields
@@ -37,22 +37,22 @@ class JobState:
         return self.status in ACTIVE
 
     def raise_unless_done(self) -> None:
-        """A failure is raised as the class of error that caused it, if its owner can mend that."""
+        """A failure is raised as the class of error that caused it, if that is one the user can fix."""
         job = f"Job {self.id} ({self.kind} of {self.dataset!r})"
         if self.status == "failed":
-            mendable = self.error_class in ("InputError", "NotFoundError", "RightsError")
-            kind = getattr(errors, str(self.error_class)) if mendable else JobError
-            raise kind(f"{job} failed: {self.error}")
+            is_users_error = self.error_class in ("InputError", "NotFoundError", "RightsError")
+            error_class = getattr(errors, str(self.error_class)) if is_users_error else JobError
+            raise error_class(f"{job} failed: {self.error}")
         if self.status != "done":
             raise JobError(f"{job} {'is still' if self.is_active else 'was'} {self.status}.")
 
 
-STATES = f"SELECT {', '.join(field.name for field in fields(JobState))} FROM knn.jobs"
+SELECT_STATES = f"SELECT {', '.join(field.name for field in fields(JobState))} FROM knn.jobs"
 
 
 def submit(server: Server, dataset: str, kind: str, request: dict[str, Any]) -> int:
     try:
-        text = json.dumps(request, default=plain, allow_nan=False)
+        text = json.dumps(request, default=json_default, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot queue this {kind} job for {dataset!r}: {error}.") from None
     return int(_value(server, "SELECT knn._queue(%s, %s, %s::jsonb)", dataset, kind, text))
@@ -71,7 +71,7 @@ def listing(server: Server, dataset: str | None = None) -> list[JobState]:
 
 def _states(server: Server, condition: str, value: object) -> list[JobState]:
     with server.connection() as connection:  # in binary, since psycopg reads times in only one DateStyle
-        found = connection.execute(f"{STATES} WHERE {condition} ORDER BY id", [value], binary=True)
+        found = connection.execute(f"{SELECT_STATES} WHERE {condition} ORDER BY id", [value], binary=True)
         rows: list[list[Any]] = [
             [each.astimezone(UTC) if isinstance(each, datetime) else each for each in row] for row in found
         ]
@@ -80,17 +80,17 @@ def _states(server: Server, condition: str, value: object) -> list[JobState]:
 
 def cancel(server: Server, id: int) -> bool:
     """False if the job had already ended."""
-    return bool(_written(server, "SELECT knn.cancel(%s)", id))
+    return bool(_write(server, "SELECT knn.cancel(%s)", id))
 
 
 def apply(server: Server, id: int) -> dict[str, Any]:
     """Give the dataset the settings that the job chose, and return them."""
-    return dict(_written(server, "SELECT knn.apply(%s)", id))
+    return dict(_write(server, "SELECT knn.apply(%s)", id))
 
 
 def restore(server: Server, id: int) -> dict[str, Any]:
     """Give the dataset back the settings that `apply` replaced, and return them."""
-    return dict(_written(server, "SELECT knn.restore(%s)", id))
+    return dict(_write(server, "SELECT knn.restore(%s)", id))
 
 
 def trials(server: Server, id: int) -> list[dict[str, Any]]:
@@ -101,7 +101,7 @@ def findings(server: Server, id: int) -> list[dict[str, Any]]:
     return list(_value(server, "SELECT findings FROM knn._job(%s)", id) or [])
 
 
-def plain(value: Any) -> Any:
+def json_default(value: Any) -> Any:
     """For `json.dumps`: numpy values and ranges as Python values."""
     if isinstance(value, range):
         return list(value)
@@ -115,5 +115,5 @@ def _value(server: Server, query: str, *arguments: object) -> Any:
         return connection.execute(query, arguments).fetchall()[0][0]
 
 
-def _written(server: Server, query: str, id: int) -> Any:
+def _write(server: Server, query: str, id: int) -> Any:
     return server.write(lambda connection: connection.execute(query, [id]).fetchall()[0][0])

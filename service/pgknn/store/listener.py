@@ -1,4 +1,4 @@
-"""Sleeps until a job changes. A notification is only a hint, so callers look again after every sleep."""
+"""Waits for a job to change, by LISTEN. A notification is only a hint: callers query again after it."""
 
 import time
 
@@ -22,7 +22,7 @@ class Listener:
             if self._is_pooled:
                 time.sleep(min(seconds, POLL_SECONDS))
             elif self._connection is None:
-                self._listen()  # and return at once: what happened until now was not heard
+                self._listen()  # and return at once: earlier notifications were missed
             else:
                 list(self._connection.notifies(timeout=seconds, stop_after=1))
         except psycopg.Error:

@@ -1,18 +1,21 @@
-"""Jobs as the processes that run them see them: workers, leases on parts, frozen data."""
+"""The SQL that workers and `job.run()` send: worker heartbeats, leases on parts, and a job's saved data."""
 
 import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pgknn.store.deputies import Deputy
-from pgknn.store.jobs import plain
+from pgknn.store.jobs import json_default
 from pgknn.store.server import Server
 
 CHUNK_BYTES = 4 * 2**20
 
+PartSpec = dict[str, Any]
+"""JSON values that tell a kind of job what one part is to do."""
+
 
 class Lease(NamedTuple):
-    """The right to run one part, until it lapses. This is all that a Celery message carries."""
+    """The right to run one part, until it expires. This is all that a Celery message carries."""
 
     job: int
     part: int
@@ -23,16 +26,16 @@ class Lease(NamedTuple):
 class Part:
     kind: str
     dataset: str
-    uuid: str
+    dataset_uuid: str
     request: dict[str, Any]
     workers: int
-    deputy: Deputy | None  # None if the dataset's owner has nothing to gain from this role's rights
-    spec: dict[str, Any] | None  # None for the step that plans a round
+    deputy: Deputy | None  # None unless this is a worker with more rights than the dataset's owner
+    spec: PartSpec | None  # None for the step that plans a round or ends the job
 
 
 @dataclass(frozen=True)
-class Taker:
-    """Who asks for a part: a worker, which takes any job's in turn, or a client that runs one job."""
+class Claimant:
+    """Who asks for a part: a worker, which takes any job's, or a client that runs one job."""
 
     worker: str | None = None
     job: int | None = None
@@ -58,19 +61,21 @@ def workers(server: Server) -> list[Worker]:
 
 
 def reclaim(server: Server) -> None:
+    """Requeue the parts whose leases have expired."""
     _rows(server, "SELECT knn._reclaim_parts()")
 
 
 def take_over(server: Server, job: int) -> None:
+    """Restart the job if another role has begun it."""
     _rows(server, "SELECT knn._take_over(%s)", job)
 
 
-def take(server: Server, taker: Taker) -> Lease | None:
-    return _lease(_rows(server, "SELECT * FROM knn._take_part(%s, %s)", taker.worker, taker.job))
+def claim(server: Server, claimant: Claimant) -> Lease | None:
+    return _lease(_rows(server, "SELECT * FROM knn._claim_part(%s, %s)", claimant.worker, claimant.job))
 
 
 def begin(server: Server, lease: Lease, pid: int) -> Part | None:
-    """None if the lease has lapsed or was used already."""
+    """None if the lease has expired or was used already."""
     rows = _rows(server, "SELECT * FROM knn._begin_part(%s, %s, %s, %s)", *lease, pid)
     if not rows:
         return None
@@ -84,12 +89,12 @@ def renew(server: Server, lease: Lease) -> bool:
     return bool(_rows(server, "SELECT knn._renew_part(%s, %s, %s)", *lease)[0][0])
 
 
-def take_turn(server: Server, lease: Lease) -> bool:
-    return bool(_rows(server, "SELECT knn._take_turn(%s, %s, %s)", *lease)[0][0])
+def acquire_mutex(server: Server, lease: Lease) -> bool:
+    return bool(_rows(server, "SELECT knn._acquire_mutex(%s, %s, %s)", *lease)[0][0])
 
 
-def end_turn(server: Server, lease: Lease) -> None:
-    _rows(server, "SELECT knn._end_turn(%s)", lease.token)
+def release_mutex(server: Server, lease: Lease) -> None:
+    _rows(server, "SELECT knn._release_mutex(%s)", lease.token)
 
 
 def release(server: Server, lease: Lease) -> None:
@@ -102,54 +107,59 @@ def fail(server: Server, lease: Lease, error: str, error_class: str, *, retry: b
     _rows(server, "SELECT knn._fail_part(%s, %s, %s, %s, %s, %s)", *lease, text, error_class, retry)
 
 
-def finish(server: Server, lease: Lease, payload: bytearray, taker: Taker) -> Lease | None:
-    """Commit a part. Like `plan` and `conclude`, it takes the next one in the same transaction."""
-    return _commit(server, "_finish_part", "%b", lease, taker, payload)
+def commit_part(server: Server, lease: Lease, claimant: Claimant, payload: bytearray) -> Lease | None:
+    """Store a part's payload. Like the other commits, it claims the next part in the same transaction."""
+    return _commit(server, "_commit_part", "%b", lease, claimant, payload)
 
 
-def plan(server: Server, lease: Lease, specs: list[dict[str, Any]], taker: Taker) -> Lease | None:
-    texts = [json.dumps(spec, default=plain) for spec in specs]
-    return _commit(server, "_plan_parts", "%s::text[]", lease, taker, texts)
+def commit_round(server: Server, lease: Lease, claimant: Claimant, specs: list[PartSpec]) -> Lease | None:
+    """Queue the parts of the next round."""
+    texts = [json.dumps(spec, default=json_default) for spec in specs]
+    return _commit(server, "_commit_round", "%s::text[]", lease, claimant, texts)
 
 
-def conclude(server: Server, lease: Lease, documents: list[Any], taker: Taker) -> Lease | None:
-    """`documents` are the job's result, trials and findings."""
-    finite = json.loads(json.dumps(documents, default=plain), parse_constant=lambda _: None)
-    return _commit(server, "_conclude_job", "%s, %s, %s", lease, taker, *map(json.dumps, finite))
+def commit_output(
+    server: Server, lease: Lease, claimant: Claimant, result: object, trials: object, findings: object
+) -> Lease | None:
+    """End the job. Numbers that are not finite are stored as null."""
+    text = json.dumps([result, trials, findings], default=json_default)
+    documents = json.loads(text, parse_constant=lambda _: None)
+    return _commit(server, "_commit_output", "%s, %s, %s", lease, claimant, *map(json.dumps, documents))
 
 
-def done(server: Server, lease: Lease) -> list[tuple[dict[str, Any], bytearray]]:
+def finished(server: Server, lease: Lease) -> list[tuple[PartSpec, bytearray]]:
+    """The spec and packed payload of each finished part, in planning order."""
     with server.connection() as connection:
-        rows = connection.cursor(binary=True).stream("SELECT * FROM knn._done_parts(%s, %s, %s)", lease)
+        rows = connection.cursor(binary=True).stream("SELECT * FROM knn._finished_parts(%s, %s, %s)", lease)
         return [(json.loads(spec), bytearray(payload)) for spec, payload in rows]
 
 
-def freeze(server: Server, lease: Lease, key: str, packed: bytearray) -> None:
+def save_data(server: Server, lease: Lease, key: str, packed: bytearray) -> None:
     with server.transaction() as connection:
         for start in range(0, len(packed), CHUNK_BYTES):
             chunk = memoryview(packed)[start : start + CHUNK_BYTES]
             is_last = start + CHUNK_BYTES >= len(packed)
-            query = "SELECT knn._freeze(%s, %s, %s, %s, %s, %b, %s)"
+            query = "SELECT knn._save_chunk(%s, %s, %s, %s, %s, %b, %s)"
             connection.execute(query, [*lease, key, start // CHUNK_BYTES, chunk, is_last])
 
 
-def thaw(server: Server, lease: Lease, key: str) -> bytearray:
+def load_data(server: Server, lease: Lease, key: str) -> bytearray:
     packed, number = bytearray(), 0
     with server.connection() as connection:
         while len(packed) == number * CHUNK_BYTES:
-            query = "SELECT knn._thaw(%s, %s, %s, %s, %s)"
+            query = "SELECT knn._load_chunk(%s, %s, %s, %s, %s)"
             packed += connection.execute(query, [*lease, key, number], binary=True).fetchall()[0][0] or b""
             number += 1
     if not packed:
-        raise KeyError(f"Job {lease.job} has frozen nothing under {key!r}.")
+        raise KeyError(f"Job {lease.job} has saved nothing under {key!r}.")
     return packed
 
 
 def _commit(
-    server: Server, function: str, placeholders: str, lease: Lease, taker: Taker, *values: object
+    server: Server, function: str, placeholders: str, lease: Lease, claimant: Claimant, *values: object
 ) -> Lease | None:
     query = f"SELECT * FROM knn.{function}(%s, %s, %s, %s, %s, {placeholders})"
-    return _lease(_rows(server, query, *lease, taker.worker, taker.job, *values))
+    return _lease(_rows(server, query, *lease, claimant.worker, claimant.job, *values))
 
 
 def _lease(rows: list[tuple[Any, ...]]) -> Lease | None:

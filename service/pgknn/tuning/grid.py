@@ -1,4 +1,4 @@
-"""The candidates of a tuning job."""
+"""The parameter grid. An axis is one setting with the values to try."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -18,45 +18,45 @@ MAX_K = 10_000
 MAX_CANDIDATES = 10_000
 
 SPACE_AXES = ("metric", "p", "scaling", "feature_weights")
-BALLOT_AXES = ("weights", "ties", "class_weight")
+VOTE_AXES = ("weights", "ties", "class_weight")
 AXES = ("k", "weights", "metric", "p", "scaling", "ties", "class_weight", "feature_weights")
 
-LADDER = (*range(1, 31), *(int(30 * 1.15**step) | 1 for step in range(1, 26)))
-"""The values of k in a bare tune: every one while a row more matters, then odd ones, to about 1,000."""
+DEFAULT_KS = (*range(1, 31), *(int(30 * 1.15**step) | 1 for step in range(1, 26)))
+"""The values of k in a bare tune: 1 to 30, then odd ones that grow by 15%, to about 1,000."""
 
-FIRST_REACH = 61
-WIDENING = 4
+FIRST_ROUND_MAX_K = 61
+K_GROWTH = 4
 
 Axes = dict[str, list[Any]]
-Choice = dict[str, Any]
+Combination = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every combination of a space, which needs a search, with a ballot and a k, which need only a vote."""
+    """Each feature space, which needs a search, with each vote setting and k, which need only a vote."""
 
-    spaces: list[Choice]
-    ballots: list[Choice]
+    spaces: list[Combination]  # of SPACE_AXES
+    vote_settings: list[Combination]  # of VOTE_AXES
     ks: list[int]  # ascending
-    reserve: list[int]  # larger ones, tried only when the best lies at the edge
-    skipped: list[int]  # those asked for that exceed a fold's training rows
-    start: Any = None  # the user's own feature weights, from which a bare tune's learning sets out
+    reserve_ks: list[int]  # larger ones, tried only when the best lies at the edge
+    skipped_ks: list[int]  # those asked for that exceed a fold's training rows
+    initial_weights: learning.Weights | None = None  # the user's own, from which a bare tune starts to learn
 
-    def wider(self, tried: int) -> list[int]:
+    def ks_after(self, tried: int) -> list[int]:
         """The next values of k after `tried`."""
-        return [k for k in self.reserve if tried < k <= WIDENING * tried]
+        return [k for k in self.reserve_ks if tried < k <= K_GROWTH * tried]
 
 
 def check_axes(given: Mapping[str, Any], settings: Settings) -> Axes:
     """Each axis as a list of distinct, checked values."""
-    axes = {name: _axis(name, values) for name, values in given.items()}
+    axes = {name: _check_axis(name, values) for name, values in given.items()}
     if axes.get("k") and max(axes["k"]) > MAX_K:
         raise InputError(f"Tuning tries k up to {MAX_K:,}, not {max(axes['k']):,}.")
     metrics = axes.get("metric", [settings.metric])
     if "minkowski" not in metrics and axes.get("p", [settings.p]) != [settings.p]:
         raise InputError("p applies to the minkowski metric only. Add metric='minkowski', or leave p out.")
-    shapes = len(metrics) + ("minkowski" in metrics) * (len(axes.get("p", [0])) - 1)
-    candidates = shapes * prod(len(values) for name, values in axes.items() if name not in ("metric", "p"))
+    distances = len(metrics) + ("minkowski" in metrics) * (len(axes.get("p", [0])) - 1)
+    candidates = distances * prod(len(values) for name, values in axes.items() if name not in ("metric", "p"))
     if candidates > MAX_CANDIDATES:
         raise InputError(
             f"This grid has {candidates:,} candidates, and the limit is {MAX_CANDIDATES:,}. "
@@ -65,7 +65,7 @@ def check_axes(given: Mapping[str, Any], settings: Settings) -> Axes:
     return axes
 
 
-def _axis(name: str, values: Any) -> list[Any]:
+def _check_axis(name: str, values: Any) -> list[Any]:
     if isinstance(values, np.ndarray):
         values = values.tolist()
     is_one = isinstance(values, str | bytes) or not isinstance(values, Iterable)
@@ -77,59 +77,63 @@ def _axis(name: str, values: Any) -> list[Any]:
     return list({json.dumps(value, sort_keys=True): value for value in checked}.values())
 
 
-def asked_for(axes: Axes, settings: Settings, voters: int) -> Grid:
-    """An axis left out keeps its value in `settings`. The smallest fold has `voters` training rows."""
-    ks = sorted(axes.get("k", [settings.k or min(DEFAULT_K, voters)]))
-    if ks[0] > voters:
+def requested_grid(axes: Axes, settings: Settings, max_k: int) -> Grid:
+    """An axis left out keeps its value in `settings`. The smallest fold has `max_k` training rows."""
+    ks = sorted(axes.get("k", [settings.k or min(DEFAULT_K, max_k)]))
+    if ks[0] > max_k:
         raise InputError(
-            f"The smallest k is {ks[0]}, but a fold has only {voters} rows to train on. Lower k or add rows."
+            f"The smallest k is {ks[0]}, but a fold has only {max_k} rows to train on. Lower k or add rows."
         )
     spaces = [
         space if space["metric"] == "minkowski" else {**space, "p": settings.p}
         for space in _combinations(SPACE_AXES, axes, settings)
     ]
-    ballots = _combinations(BALLOT_AXES, axes, settings)
-    return Grid(_distinct(spaces), ballots, [k for k in ks if k <= voters], [], [k for k in ks if k > voters])
+    vote_settings = _combinations(VOTE_AXES, axes, settings)
+    return Grid(
+        _distinct(spaces), vote_settings, [k for k in ks if k <= max_k], [], [k for k in ks if k > max_k]
+    )
 
 
-def worth_trying(layout: Layout, settings: Settings, voters: int, *, by_class: bool) -> Grid:
-    """The grid of a bare tune. `by_class` says that the score counts each class alike."""
+def default_grid(layout: Layout, settings: Settings, max_k: int, *, macro: bool) -> Grid:
+    """The grid of a bare tune. `macro` says that the score is a mean over classes."""
     metrics = ["euclidean", "manhattan"] if layout.numbers or layout.vectors else ["manhattan"]
     if layout.vectors:
-        is_embedding = layout.vector_axes > learning.WIDEST_VECTOR
+        is_embedding = layout.vector_axes > learning.MAX_COMPONENT_WEIGHTS
         metrics = ["euclidean", "cosine"] if is_embedding else [*metrics, "cosine"]
     axes: Axes = {"metric": metrics, "scaling": _scalings(layout), "weights": list(CHOICES["weights"])}
-    if by_class and settings.class_weight is None:
+    if macro and settings.class_weight is None:
         axes["class_weight"] = [None, "balanced"]
 
     fixed = settings.changed({"feature_weights": None}) if settings.feature_weights == LEARNED else settings
     spaces = _combinations(SPACE_AXES, {}, settings) + _combinations(SPACE_AXES, axes, fixed)
-    if learning.is_worthwhile(layout, voters):
+    if learning.can_learn(layout, max_k):
         learned: Axes = {"metric": metrics[:2], "scaling": ["auto"], "feature_weights": [LEARNED]}
         spaces += _combinations(SPACE_AXES, learned, settings)
-    ks = sorted({k for k in (*LADDER, settings.k or DEFAULT_K) if k <= voters})
+    ks = sorted({k for k in (*DEFAULT_KS, settings.k or DEFAULT_K) if k <= max_k})
     return Grid(
         _distinct(spaces),
-        _combinations(BALLOT_AXES, axes, settings),
-        [k for k in ks if k <= FIRST_REACH],
-        [k for k in ks if k > FIRST_REACH],
+        _combinations(VOTE_AXES, axes, settings),
+        [k for k in ks if k <= FIRST_ROUND_MAX_K],
+        [k for k in ks if k > FIRST_ROUND_MAX_K],
         [],
-        fixed.feature_weights,
+        fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None,
     )
 
 
 def _scalings(layout: Layout) -> list[str]:
-    if layout.is_lone_vector and layout.vector_axes <= learning.WIDEST_VECTOR:
+    if layout.is_lone_vector and layout.vector_axes <= learning.MAX_COMPONENT_WEIGHTS:
         return ["auto", "standard", "minmax"]
     if layout.vectors or not layout.numbers or layout.width == 1:
         return ["auto"]
     return ["auto", "minmax", "none"]
 
 
-def _combinations(names: tuple[str, ...], axes: Axes, settings: Settings) -> list[Choice]:
+def _combinations(names: tuple[str, ...], axes: Axes, settings: Settings) -> list[Combination]:
     values = (axes.get(name, [settings[name]]) for name in names)
     return [dict(zip(names, combination, strict=True)) for combination in product(*values)]
 
 
-def _distinct(choices: list[Choice]) -> list[Choice]:
-    return list({json.dumps(choice, sort_keys=True): choice for choice in choices}.values())
+def _distinct(combinations: list[Combination]) -> list[Combination]:
+    return list(
+        {json.dumps(combination, sort_keys=True): combination for combination in combinations}.values()
+    )

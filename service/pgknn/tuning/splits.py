@@ -1,4 +1,4 @@
-"""Which rows are validated in each fold, and which they learn from."""
+"""Cross-validation splits: stratified, grouped, time-series and predefined. Each gives every row a fold."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from pgknn.search.points import Integers
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 1_000
 LEAVE_ONE_OUT = "loo"
-NEVER = -1
+NO_FOLD = -1
 """The fold of a row that only ever trains, and the key of a row whose split column is null."""
 
 Cv = int | float | str
@@ -23,7 +23,7 @@ Cv = int | float | str
 @dataclass(frozen=True)
 class Split:
     folds: Integers  # the fold that validates each row
-    scored: NDArray[np.bool_]  # false for rows that a sample leaves out of validation
+    sampled: NDArray[np.bool_]  # false for rows that a sample leaves out of validation
     ordered: bool = False  # a fold trains on earlier folds only
     leaves_one_out: bool = False  # a fold trains on all rows, and each row is searched without itself
 
@@ -32,7 +32,7 @@ class Split:
         return int(self.folds.max()) + 1
 
     def validation(self, fold: int) -> Integers:
-        return np.flatnonzero((self.folds == fold) & self.scored)
+        return np.flatnonzero((self.folds == fold) & self.sampled)
 
     def training(self, fold: int) -> Integers:
         return np.arange(len(self.folds)) if self.leaves_one_out else self.outside(fold)
@@ -42,13 +42,13 @@ class Split:
         return np.flatnonzero(self.folds < fold if self.ordered else self.folds != fold)
 
     @property
-    def fewest_voters(self) -> int:
+    def max_k(self) -> int:
         """The largest k that every fold can serve."""
         if self.leaves_one_out:
             return len(self.folds) - 1
         if self.ordered:
             return len(self.training(0))
-        return len(self.folds) - int(np.bincount(self.folds[self.folds != NEVER]).max())
+        return len(self.folds) - int(np.bincount(self.folds[self.folds != NO_FOLD]).max())
 
 
 def check_cv(cv: Any) -> Cv:
@@ -64,31 +64,31 @@ def check_cv(cv: Any) -> Cv:
     )
 
 
-def shuffled(strata: Integers, cv: int | float, random: np.random.Generator) -> Integers:
-    """Deal the rows out, so that every fold has its share of each stratum to within one row."""
+def stratified(strata: Integers, cv: int | float, random: np.random.Generator) -> Integers:
+    """Shuffled k-fold or hold-out, in which every fold has its share of each stratum to within one row."""
     rows = len(strata)
     order = random.permutation(rows)
     order = order[np.argsort(strata[order], kind="stable")]
-    folds = np.full(rows, NEVER)
+    folds = np.full(rows, NO_FOLD)
     if isinstance(cv, int):
         _require(rows, cv, "rows with a target")
         folds[order] = np.arange(rows) % cv
     else:
         order = order[np.bincount(strata)[strata[order]] > 1]  # a class's only row must train
         _require(len(order), cv, "rows whose target another row shares")
-        held = _held_out(len(order), cv)
+        held = _hold_out_size(len(order), cv)
         folds[order[(2 * np.arange(held) + 1) * len(order) // (2 * held)]] = 0
     return folds
 
 
 def grouped(groups: Integers, strata: Integers, cv: Cv, random: np.random.Generator) -> Integers:
-    """Keep each group whole. `groups` numbers them from 0; `loo` leaves out one group at a time."""
+    """Group k-fold or hold-out. `groups` numbers them from 0; `loo` leaves out one group at a time."""
     sizes = np.bincount(groups)
     if isinstance(cv, str):
-        return given(groups, "groups")
+        return predefined(groups, "groups")
     _require(len(sizes), cv, "groups")
     order = random.permutation(len(sizes))
-    folds = np.full(len(sizes), NEVER)
+    folds = np.full(len(sizes), NO_FOLD)
     if isinstance(cv, float):
         folds[order[: 1 + _nearest(np.cumsum(sizes[order])[:-1], cv * len(groups))]] = 0
         return folds[groups]
@@ -106,23 +106,23 @@ def grouped(groups: Integers, strata: Integers, cv: Cv, random: np.random.Genera
     return folds[groups]
 
 
-def in_order(moments: Integers, cv: int | float) -> Integers:
-    """Validate the latest rows in consecutive spans. Rows of one moment are never parted."""
-    rows, ends = len(moments), np.cumsum(np.bincount(moments))[:-1]
+def time_series(times: Integers, cv: int | float) -> Integers:
+    """Forward chaining: validate the latest rows in consecutive spans. Rows of one time stay together."""
+    rows, ends = len(times), np.cumsum(np.bincount(times))[:-1]
     if isinstance(cv, float):
         _require(len(ends) + 1, cv, "distinct values to order by")
-        starts = np.array([rows - _held_out(rows, cv)])
+        starts = np.array([rows - _hold_out_size(rows, cv)])
     else:
         _require(len(ends) + 1, cv, "distinct values to order by", spare=1)
         starts = rows - rows // (cv + 1) * np.arange(cv, 0, -1)
     cuts = np.array([_nearest(ends, start) for start in starts])
-    # A crowded moment may draw several cuts: move them apart, so that no fold is empty.
+    # A time with many rows may draw several cuts: move them apart, so that no fold is empty.
     steps = np.arange(len(cuts))
     cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(ends) - len(cuts)) + steps
-    return np.searchsorted(cuts, moments, "left") - 1
+    return np.searchsorted(cuts, times, "left") - 1
 
 
-def given(keys: Integers, what: str) -> Integers:
+def predefined(keys: Integers, what: str) -> Integers:
     """One fold for each distinct key."""
     folds = int(keys.max()) + 1
     if folds > MAX_FOLDS or len(np.unique(keys)) < 2:
@@ -130,18 +130,18 @@ def given(keys: Integers, what: str) -> Integers:
     return keys
 
 
-def sample(folds: Integers, most: int | None, random: np.random.Generator) -> NDArray[np.bool_]:
-    """About `most` of the validation rows, and at least one of each fold."""
-    validated = np.flatnonzero(folds != NEVER)
-    if most is None or len(validated) <= most:
+def sample(folds: Integers, size: int | None, random: np.random.Generator) -> NDArray[np.bool_]:
+    """About `size` of the validation rows, and at least one of each fold."""
+    validated = np.flatnonzero(folds != NO_FOLD)
+    if size is None or len(validated) <= size:
         return np.ones(len(folds), np.bool_)
     order = random.permutation(validated)
-    scored = np.zeros(len(folds), np.bool_)
-    scored[order[:most]] = scored[order[np.unique(folds[order], return_index=True)[1]]] = True
-    return scored
+    sampled = np.zeros(len(folds), np.bool_)
+    sampled[order[:size]] = sampled[order[np.unique(folds[order], return_index=True)[1]]] = True
+    return sampled
 
 
-def _held_out(rows: int, share: float) -> int:
+def _hold_out_size(rows: int, share: float) -> int:
     return min(max(math.ceil(round(share * rows, 9)), 1), rows - 1)
 
 

@@ -1,11 +1,10 @@
-"""One search of a fold's training rows, and every vote that it can serve."""
+"""Scores every k and vote setting from one search of a fold's training rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
@@ -27,8 +26,8 @@ SHARES_AT_ONCE = 1 << 24  # for a score that needs all of a fold's votes togethe
 class Tallies:
     """Both add up over blocks of queries."""
 
-    terms: Floats  # (ballots, bands, ks, terms), as `Scoring.tally` gives them for each band
-    right: Floats  # (ballots, ks, classes): the rows of each class answered correctly, if classes are few
+    terms: Floats  # (settings, subsets, ks, terms), as `Scoring.tally` gives them for each subset
+    correct: Floats  # (settings, ks, classes): the rows of each class answered correctly, if classes are few
 
 
 class Sweep:
@@ -38,86 +37,98 @@ class Sweep:
         self,
         layout: Layout,
         training: EncodedRows,
-        ballots: Sequence[Settings],
-        labels: NDArray[Any] | None,
+        settings: Sequence[Settings],
+        labels: Sequence[str] | None,
         scoring: Scoring,
-        check: Callable[[], None],
+        check_cancelled: Callable[[], None],
     ) -> None:
-        """`ballots` share one feature space. `labels` is None for regression. `check` may raise to stop."""
-        settings = ballots[0]
-        self._space = fit_space(layout, layout.summarise(training.points, settings.scaling), settings)
-        self._targets, self._ballots, self._scoring, self._check = training.targets, ballots, scoring, check
+        """All of `settings` share one feature space. `labels` is None for regression."""
+        self._space = fit_space(layout, layout.summarise(training.points, settings[0].scaling), settings[0])
+        self._settings, self._scoring, self._check_cancelled = settings, scoring, check_cancelled
         points, metric = self._space.fill(training.points), self._space.metric
         self._index = Index(points, metric, targets=training.targets, classes=labels is not None)
-        self._class_weights = [REGRESSION] * len(ballots)
+        self._class_weights = [REGRESSION] * len(settings)
         if labels is not None:
             counts = np.bincount(training.targets.astype(np.int64), minlength=len(labels))
-            self._class_weights = [weigh_classes(ballot, labels, counts) for ballot in ballots]
+            self._class_weights = [weigh_classes(setting, labels, counts) for setting in settings]
 
     def tally(
-        self, queries: EncodedRows, ks: list[int], bands: list[slice], *, leave_out: bool = False
+        self, queries: EncodedRows, ks: list[int], subsets: list[slice], *, leave_out: bool = False
     ) -> Tallies:
-        """Tally each band of `queries`. With `leave_out`, their ids are places among the training rows."""
-        if self._scoring.adds_up:
-            blocks = self._polls(queries, ks, leave_out)
-            total = self._mark(*next(blocks), bands)
+        """Tally each subset of `queries`. With `leave_out`, their ids are training rows' positions."""
+        if self._scoring.is_additive:
+            blocks = self._vote_blocks(queries, ks, leave_out)
+            total = self._tally_votes(*next(blocks), subsets)
             for truth, votes in blocks:
-                more = self._mark(truth, votes, bands)
-                total = Tallies(total.terms + more.terms, total.right + more.right)
+                more = self._tally_votes(truth, votes, subsets)
+                total = Tallies(total.terms + more.terms, total.correct + more.correct)
             return total
         runs = []
-        per_k = len(self._ballots) * len(queries) * self._numbers_a_vote(ks)
+        per_k = len(self._settings) * len(queries) * self._numbers_per_vote(ks)
         for span in threads.spans(len(ks), SHARES_AT_ONCE // per_k):
-            polls = [votes for _, votes in self._polls(queries, ks[span], leave_out)]
+            votes_by_setting = [votes for _, votes in self._vote_blocks(queries, ks[span], leave_out)]
             runs.append(
-                self._mark(queries.targets, [Votes.joined(each) for each in zip(*polls, strict=True)], bands)
+                self._tally_votes(
+                    queries.targets,
+                    [Votes.concatenate(each) for each in zip(*votes_by_setting, strict=True)],
+                    subsets,
+                )
             )
-        return Tallies(np.concatenate([run.terms for run in runs], 2), np.hstack([run.right for run in runs]))
+        return Tallies(
+            np.concatenate([run.terms for run in runs], 2), np.hstack([run.correct for run in runs])
+        )
 
-    def _numbers_a_vote(self, ks: list[int]) -> int:
+    def _numbers_per_vote(self, ks: list[int]) -> int:
         """The answer, and any shares."""
         return 1 + self._scoring.needs_shares * min(self._scoring.classes, ks[-1])
 
-    def _polls(
+    def _vote_blocks(
         self, queries: EncodedRows, ks: list[int], leave_out: bool
     ) -> Iterator[tuple[Floats, list[Votes]]]:
-        """For each block of queries, the truth and each ballot's votes."""
+        """For each block of queries, the truth and the votes under each of the settings."""
         shares = self._scoring.needs_shares
-        per_query = 3 * ks[-1] + len(self._ballots) * len(ks) * self._numbers_a_vote(ks)
-        size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // votes_counted(self._ballots, ks))
+        per_query = 3 * ks[-1] + len(self._settings) * len(ks) * self._numbers_per_vote(ks)
+        size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // vote_cost(self._settings, ks))
         for span in threads.spans(len(queries), size):
             block = queries[span]
-            rules = {ballot.ties for ballot in self._ballots}
+            rules = {setting.ties for setting in self._settings}
             found = {ties: self._voters(block, ks[-1], ties, leave_out) for ties in rules}
 
-            def poll(place: int, found: dict[Ties, Voters] = found) -> Votes:
-                self._check()
-                ballot = self._ballots[place]
-                return vote(found[ballot.ties], ks, ballot, self._class_weights[place], shares=shares)
+            def vote_with(position: int, found: dict[Ties, Voters] = found) -> Votes:
+                self._check_cancelled()
+                setting = self._settings[position]
+                return vote(found[setting.ties], ks, setting, self._class_weights[position], shares=shares)
 
-            yield block.targets, threads.map(poll, range(len(self._ballots)))
+            yield block.targets, threads.map(vote_with, range(len(self._settings)))
 
     def _voters(self, block: EncodedRows, k: int, ties: Ties, leave_out: bool) -> Voters:
         points, own = self._space.fill(block.points), block.ids if leave_out else None
-        return self._index.voters(points, k, ties=ties, leave_out=own, progress=lambda _: self._check())
+        return self._index.voters(
+            points, k, ties=ties, leave_out=own, progress=lambda _: self._check_cancelled()
+        )
 
-    def _mark(self, truth: Floats, polls: list[Votes], bands: list[slice]) -> Tallies:
+    def _tally_votes(self, truth: Floats, votes_by_setting: list[Votes], subsets: list[slice]) -> Tallies:
         terms = []
-        for votes in polls:
-            self._check()
-            terms.append([self._scoring.tally(truth[band], votes[band]) for band in bands])
-        return Tallies(np.array(terms), np.array([self._right(truth, votes.answers) for votes in polls]))
+        for votes in votes_by_setting:
+            self._check_cancelled()
+            terms.append([self._scoring.tally(truth[subset], votes[subset]) for subset in subsets])
+        return Tallies(
+            np.array(terms),
+            np.array([self._correct_by_class(truth, votes.answers) for votes in votes_by_setting]),
+        )
 
-    def _right(self, truth: Floats, answers: Floats) -> Floats:
+    def _correct_by_class(self, truth: Floats, answers: Floats) -> Floats:
         classes = self._scoring.classes if self._scoring.classes <= MANY_CLASSES else 0
-        right = np.zeros((len(answers), classes))
+        correct = np.zeros((len(answers), classes))
         if classes:
             order = np.argsort(truth)
             present, starts = np.unique(truth[order].astype(np.int64), return_index=True)
-            right[:, present] = np.add.reduceat((answers == truth)[:, order], starts, axis=1, dtype=np.int32)
-        return right
+            correct[:, present] = np.add.reduceat(
+                (answers == truth)[:, order], starts, axis=1, dtype=np.int32
+            )
+        return correct
 
 
-def votes_counted(ballots: Sequence[Mapping[str, Any]], ks: list[int]) -> int:
-    """For one query. Gaussian weights depend on k, so each k is counted afresh."""
-    return sum(sum(ks) if ballot["weights"] == "gaussian" else ks[-1] for ballot in ballots)
+def vote_cost(settings: Sequence[Mapping[str, Any]], ks: list[int]) -> int:
+    """Neighbours counted for one query. Gaussian weights depend on k, so each k is counted afresh."""
+    return sum(sum(ks) if setting["weights"] == "gaussian" else ks[-1] for setting in settings)

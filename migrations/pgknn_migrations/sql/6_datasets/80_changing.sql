@@ -68,6 +68,19 @@ BEGIN
     RETURN owned;
 END $$;
 
+-- The `revised` description, with options.learned set if its feature weights were learned from the rows: a tune must
+-- then learn them again in each fold. Weights that are `given` were learned if the caller says so, if they are the
+-- learned ones already stored, or if they are a tune's result, whether knn.apply or the user passes it on.
+CREATE OR REPLACE FUNCTION knn._mark_learned_weights(owned knn._datasets, revised jsonb, given boolean, learned boolean)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN jsonb_typeof(weights) = 'object' AND (
+        was_learned AND (NOT given OR weights = owned.description #> '{settings,feature_weights}')
+        OR given AND (learned OR EXISTS (
+            SELECT FROM knn._jobs j WHERE j.dataset = owned.uuid AND (j.result -> 'learned')::jsonb = weights)))
+    THEN jsonb_set(revised, '{options,learned}', 'true') ELSE revised #- '{options,learned}' END
+    FROM (SELECT revised #> '{settings,feature_weights}', owned.description -> 'options' ? 'learned') AS _ (weights, was_learned)
+$$;
+
 -- Takes settings, `features` and `exclude`. A JSON null brings back the default. The description comes back with
 -- a `side_effect`, a note for the user, if a column that was not named became a feature. `learned` marks
 -- feature weights that came from the rows, which tuning must then learn again in each fold.
@@ -87,10 +100,7 @@ BEGIN
         revised := knn._change_features(owned, changes - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
     revised.description := knn._change_settings(revised.description, settings);
-    IF settings ? 'feature_weights' THEN
-        revised.description := CASE WHEN learned THEN jsonb_set(revised.description, '{options,learned}', 'true')
-                                    ELSE revised.description #- '{options,learned}' END;
-    END IF;
+    revised.description := knn._mark_learned_weights(owned, revised.description, settings ? 'feature_weights', learned);
     IF settings ?| '{k,class_weight}' THEN
         lifted := knn._lift_policies(owned.relation);
         PERFORM knn._check_k_fits(revised.description, knn._qualified_name(owned.relation)) WHERE settings ? 'k';

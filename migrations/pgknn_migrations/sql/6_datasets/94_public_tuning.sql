@@ -3,11 +3,12 @@
 -- Settings that were kept beside an enum target's `labels`, with class weights that have followed any rename since.
 CREATE OR REPLACE FUNCTION knn._present_settings(description jsonb, kept jsonb) RETURNS jsonb LANGUAGE sql STABLE STRICT
 RETURN knn._with_present_labels(
-    description || jsonb_build_object('settings', kept - 'labels') || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
+    description || jsonb_build_object('settings', kept - '{labels,learned}'::text[])
+        || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
     (description ->> 'relation')::oid) -> 'settings';
 
 -- Locks the dataset's settings and then the job, the order in which dropping the dataset takes them.
-CREATE OR REPLACE FUNCTION knn._hold_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
+CREATE OR REPLACE FUNCTION knn._lock_job(job bigint, OUT description jsonb, OUT chosen jsonb, OUT replaced jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM knn._check_job_owner(job, current_user);
@@ -20,40 +21,42 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    held record := knn._hold_job(job);
+    locked record := knn._lock_job(job);
     earlier jsonb;
 BEGIN
-    IF held.chosen IS NULL THEN
+    IF locked.chosen IS NULL THEN
         RAISE 'Job % (%, %) has no settings to apply.', job, (knn._job(job)).kind, (knn._job(job)).status
             USING ERRCODE = '22023', HINT = 'Apply a tune job once its status in knn.jobs is done.';
     END IF;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO earlier
-    FROM jsonb_each(held.description -> 'settings') WHERE held.chosen ? key;
-    IF held.chosen ?| '{features,exclude}' THEN
+    FROM jsonb_each(locked.description -> 'settings') WHERE locked.chosen ? key;
+    IF locked.chosen ?| '{features,exclude}' THEN
         -- What the user asked for, not the list that it came to. A feature that leaves takes its weight along.
         earlier := earlier || jsonb_build_object(
-            'features', held.description #> '{options,features}', 'exclude', held.description #> '{options,exclude}',
-            'feature_weights', held.description #> '{settings,feature_weights}');
+            'features', locked.description #> '{options,features}', 'exclude', locked.description #> '{options,exclude}',
+            'feature_weights', locked.description #> '{settings,feature_weights}');
     END IF;
-    PERFORM knn._configure(held.description ->> 'name', held.chosen);
-    earlier := earlier || jsonb_build_object('labels', held.description -> 'labels');
+    PERFORM knn._configure(locked.description ->> 'name', locked.chosen);
+    earlier := earlier || jsonb_build_object(
+        'labels', locked.description -> 'labels', 'learned', locked.description #> '{options,learned}');
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
-    RETURN held.chosen;
+    RETURN locked.chosen;
 END $$;
 COMMENT ON FUNCTION knn.apply IS
 'Gives the dataset the settings that a finished tune job chose, all at once, and returns them. knn.restore undoes it.';
 
 CREATE OR REPLACE FUNCTION knn.restore(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    held record := knn._hold_job(job);
+    locked record := knn._lock_job(job);
 BEGIN
-    IF held.replaced IS NULL THEN
+    IF locked.replaced IS NULL THEN
         RAISE 'Job % is not applied, so there is nothing to restore.', job
             USING ERRCODE = '22023', HINT = 'The column applied_at of knn.jobs shows which jobs are.';
     END IF;
-    PERFORM knn._configure(held.description ->> 'name', held.replaced);
+    PERFORM knn._configure(locked.description ->> 'name', locked.replaced,
+                           learned => (knn._job(job)).replaced @> '{"learned": true}');
     UPDATE knn._jobs SET replaced = NULL, applied_at = NULL WHERE id = job;
-    RETURN held.replaced;
+    RETURN locked.replaced;
 END $$;
 COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, and returns them.';

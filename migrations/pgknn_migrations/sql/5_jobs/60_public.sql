@@ -18,7 +18,7 @@ BEGIN
     PERFORM knn._require_owner(dataset);
     SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
     IF source.secured THEN
-        RAISE '%', knn._secured_refusal(dataset)
+        RAISE '%', knn._row_security_message(dataset)
             USING ERRCODE = '42501', HINT = 'Make a dataset of the rows that you may read, and use that.';
     END IF;
     INSERT INTO knn._jobs (dataset, kind, request) VALUES (source.uuid, kind, request) RETURNING id INTO job;

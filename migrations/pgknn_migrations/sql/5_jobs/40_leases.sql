@@ -1,16 +1,16 @@
--- A part goes from waiting to sent to running to done, and back to waiting when its lease lapses.
+-- A part goes from waiting to sent to running to done, and back to waiting when its lease expires.
 -- The lease is a secret of the process that took the part. Whatever locks both takes the job before its parts.
 
-CREATE OR REPLACE FUNCTION knn._lease_end() RETURNS timestamptz LANGUAGE sql RETURN clock_timestamp() + interval '15 s';
+CREATE OR REPLACE FUNCTION knn._lease_expiry() RETURNS timestamptz LANGUAGE sql RETURN clock_timestamp() + interval '15 s';
 
--- Leases the part whose turn it is, to a worker or to a client that runs `only_job`.
+-- Leases the next part, to a worker or to a client that runs `only_job`.
 -- Jobs with fewer parts under way go first, then those that have had less time. A worker whose processes
 -- are all busy still takes one more part from a job that has none under way.
-CREATE OR REPLACE FUNCTION knn._take_part(worker uuid, only_job bigint) RETURNS SETOF knn._lease
+CREATE OR REPLACE FUNCTION knn._claim_part(worker uuid, only_job bigint) RETURNS SETOF knn._lease
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     free int := 1;
-    turn bigint;
+    candidate bigint;
 BEGIN
     IF only_job IS NULL THEN
         PERFORM pg_advisory_xact_lock(hashtextextended(worker::text, 0));
@@ -18,7 +18,7 @@ BEGIN
             SELECT count(*) FROM knn._parts p WHERE p.worker = w.id AND p.status IN ('sent', 'running')
         ) INTO free FROM knn.workers w WHERE w.id = worker AND w.role = knn._session_role();
     END IF;
-    FOR turn IN
+    FOR candidate IN
         SELECT j.id FROM knn._runnable_jobs j, LATERAL (
             SELECT count(*) AS parts FROM knn._parts p WHERE p.job = j.id AND p.status IN ('sent', 'running')
         ) busy
@@ -29,10 +29,10 @@ BEGIN
     LOOP
         RETURN QUERY
         UPDATE knn._parts p
-        SET status = 'sent', worker = _take_part.worker, lease = gen_random_uuid(),
+        SET status = 'sent', worker = _claim_part.worker, lease = gen_random_uuid(),
             lease_until = clock_timestamp() + interval '5 s'
-        WHERE p.job = turn AND p.number = (
-            SELECT number FROM knn._parts WHERE job = turn AND status = 'waiting'
+        WHERE p.job = candidate AND p.number = (
+            SELECT number FROM knn._parts WHERE job = candidate AND status = 'waiting'
             ORDER BY number LIMIT 1 FOR UPDATE SKIP LOCKED
         )
         RETURNING p.job, p.number, p.lease;
@@ -46,64 +46,64 @@ RETURNS TABLE (kind text, dataset text, uuid text, request jsonb, workers int, o
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET synchronous_commit = off AS $$
 #variable_conflict use_variable
 DECLARE
-    held knn._jobs;
+    locked knn._jobs;
     source knn._job_datasets;
     by_worker boolean;
 BEGIN
-    SELECT * INTO held FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
-    SELECT * INTO source FROM knn._job_datasets d WHERE d.uuid = held.dataset;
+    SELECT * INTO locked FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
+    SELECT * INTO source FROM knn._job_datasets d WHERE d.uuid = locked.dataset;
     UPDATE knn._parts p
     SET status = 'running', attempts = p.attempts + 1, error = NULL, pid = pid, owner = source.owner,
-        started_at = clock_timestamp(), lease_until = knn._lease_end()
+        started_at = clock_timestamp(), lease_until = knn._lease_expiry()
     WHERE (p.job, p.number, p.lease, p.status) = (job, part, lease, 'sent')
-        AND coalesce(held.runner = knn._session_role(), true)
+        AND coalesce(locked.runner = knn._session_role(), true)
     RETURNING p.spec, p.worker IS NOT NULL INTO spec, by_worker;
     IF NOT FOUND THEN
         RETURN;
     END IF;
     IF source.secured THEN
-        PERFORM knn._end_job(job, 'failed', knn._secured_refusal(source.name), 'RightsError');
+        PERFORM knn._end_job(job, 'failed', knn._row_security_message(source.name), 'RightsError');
         RETURN;
     ELSIF source.owner IS NULL THEN
         PERFORM knn._end_job(job, 'failed', 'Its table was renamed or moved.', 'NotFoundError');
         RETURN;
-    ELSIF by_worker AND knn._outranks(knn._session_role(), source.owner) THEN
+    ELSIF by_worker AND knn._has_more_rights(knn._session_role(), source.owner) THEN
         deputy := knn._deputy_name(lease);
     END IF;
     UPDATE knn._jobs j
     SET status = 'running', runner = knn._session_role(), started_at = coalesce(j.started_at, clock_timestamp())
     WHERE j.id = job AND j.runner IS NULL;
     RETURN QUERY
-    SELECT held.kind, source.name::text, source.uuid::text, held.request, greatest(sum(w.concurrency), 1)::int,
+    SELECT locked.kind, source.name::text, source.uuid::text, locked.request, greatest(sum(w.concurrency), 1)::int,
         pg_get_userbyid(source.owner), deputy, spec
     FROM knn.workers w WHERE w.role = knn._session_role();
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._renew_part(job bigint, part int, lease uuid) RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE knn._turns SET lease_until = knn._lease_end()
-    WHERE dataset IN (SELECT t.dataset FROM knn._turns t WHERE t.lease = $3 FOR NO KEY UPDATE SKIP LOCKED);
-    UPDATE knn._parts p SET lease_until = knn._lease_end()
+    UPDATE knn._job_mutexes SET lease_until = knn._lease_expiry()
+    WHERE dataset IN (SELECT t.dataset FROM knn._job_mutexes t WHERE t.lease = $3 FOR NO KEY UPDATE SKIP LOCKED);
+    UPDATE knn._parts p SET lease_until = knn._lease_expiry()
     WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
         AND p.owner = (SELECT j.owner FROM knn._runnable_jobs j WHERE j.id = $1)
     RETURNING true
 $$;
 
--- Whether a part now has its dataset to itself. The turn outlasts a cancelled job while its process cleans up,
--- and lapses if that process dies.
-CREATE OR REPLACE FUNCTION knn._take_turn(job bigint, part int, lease uuid) RETURNS boolean
+-- Takes the dataset's mutex for a part, and says whether it could. The mutex outlasts a cancelled job while its process cleans up,
+-- and expires if that process dies.
+CREATE OR REPLACE FUNCTION knn._acquire_mutex(job bigint, part int, lease uuid) RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO knn._turns AS t
-    SELECT j.dataset, p.lease, knn._lease_end() FROM knn._parts p JOIN knn._jobs j ON j.id = p.job
+    INSERT INTO knn._job_mutexes AS t
+    SELECT j.dataset, p.lease, knn._lease_expiry() FROM knn._parts p JOIN knn._jobs j ON j.id = p.job
     WHERE (p.job, p.number, p.lease, p.status) = ($1, $2, $3, 'running')
     ON CONFLICT (dataset) DO UPDATE SET lease = excluded.lease, lease_until = excluded.lease_until
     WHERE t.lease_until <= clock_timestamp()
     RETURNING true
 $$;
 
-CREATE OR REPLACE FUNCTION knn._end_turn(lease uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._release_mutex(lease uuid) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    DELETE FROM knn._turns t WHERE t.lease = $1
+    DELETE FROM knn._job_mutexes t WHERE t.lease = $1
 $$;
 
 -- Gives a part back through no fault of its own, so the attempt does not count.
@@ -118,7 +118,7 @@ $$;
 CREATE OR REPLACE FUNCTION knn._restart_job(job bigint) RETURNS void LANGUAGE sql AS $$
     UPDATE knn._jobs SET runner = NULL, parts_done = 0, parts_total = 0 WHERE id = $1;
     DELETE FROM knn._parts WHERE job = $1;
-    DELETE FROM knn._frozen WHERE job = $1;
+    DELETE FROM knn._job_data WHERE job = $1;
     INSERT INTO knn._parts (job, number) VALUES ($1, 0);
 $$;
 
@@ -134,34 +134,34 @@ BEGIN
     END IF;
 END $$;
 
--- Puts back the parts whose leases have lapsed, and the jobs that another role has abandoned.
+-- Puts back the parts whose leases have expired, and the jobs that another role has abandoned.
 CREATE OR REPLACE FUNCTION knn._reclaim_parts() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most_attempts CONSTANT int := 3;
-    lapsed record;
+    expired record;
 BEGIN
-    FOR lapsed IN
+    FOR expired IN
         SELECT p.job, p.number, p.attempts, p.error FROM knn._jobs j JOIN knn._parts p ON p.job = j.id
         WHERE p.status IN ('sent', 'running') AND p.lease_until <= clock_timestamp()
             AND j.id IN (SELECT id FROM knn._runnable_jobs)
         FOR NO KEY UPDATE OF j, p SKIP LOCKED
     LOOP
-        UPDATE knn._parts SET status = 'waiting', lease = NULL WHERE (job, number) = (lapsed.job, lapsed.number);
-        IF lapsed.attempts >= most_attempts THEN
-            PERFORM knn._end_job(lapsed.job, 'failed', format('A part was tried %s times. %s', most_attempts,
-                coalesce(lapsed.error, 'The process running it died: see the worker''s log, and check its memory.')
+        UPDATE knn._parts SET status = 'waiting', lease = NULL WHERE (job, number) = (expired.job, expired.number);
+        IF expired.attempts >= most_attempts THEN
+            PERFORM knn._end_job(expired.job, 'failed', format('A part was tried %s times. %s', most_attempts,
+                coalesce(expired.error, 'The process running it died: see the worker''s log, and check its memory.')
             ), 'JobError');
         END IF;
         NOTIFY pgknn_jobs;
     END LOOP;
-    FOR lapsed IN
+    FOR expired IN
         SELECT j.id FROM knn._jobs j
         WHERE j.id IN (SELECT id FROM knn._runnable_jobs WHERE runner <> knn._session_role())
             AND j.runner NOT IN (SELECT role FROM knn.workers)
             AND NOT EXISTS (SELECT FROM knn._parts p WHERE p.job = j.id AND p.lease_until > clock_timestamp())
         FOR NO KEY UPDATE SKIP LOCKED
     LOOP
-        PERFORM knn._restart_job(lapsed.id);
+        PERFORM knn._restart_job(expired.id);
     END LOOP;
 END $$;

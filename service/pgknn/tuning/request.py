@@ -1,11 +1,9 @@
-"""A tuning request, checked against its dataset: by the client before queueing, and again by the job."""
+"""The options of `tune`, checked against the dataset."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from pgknn.errors import InputError, unknown
 from pgknn.features.info import DatasetInfo
@@ -14,9 +12,6 @@ from pgknn.features.schema import Schema
 from pgknn.features.settings import LEARNED, NAMES, Settings
 from pgknn.features.space import axis_weights
 from pgknn.predict.scores import scoring_name
-from pgknn.store.catalog import checked_class_weight
-from pgknn.store.server import Connection
-from pgknn.tables import resolve_name
 from pgknn.tuning import splits
 from pgknn.tuning.grid import AXES, Axes, check_axes
 from pgknn.tuning.selection import RULES
@@ -24,29 +19,32 @@ from pgknn.tuning.selection import RULES
 SPLITTERS = ("groups", "order_by", "folds")
 OPTIONS = ("cv", "seed", "scoring", "select", "sample", *SPLITTERS)
 
+ResolveName = Callable[[object, Collection[str], str], str]
+"""`(name as typed, valid names, what it names)` to the valid name that is meant. Raises if there is none."""
+
 
 @dataclass(frozen=True)
-class Request:
-    axes: Axes  # empty in a bare tune
+class TuneRequest:
+    axes: Axes  # empty in a bare tune, which searches the default grid
     scoring: str
     select: str
     cv: splits.Cv
     seed: int
     sample: int | None  # the most rows to validate
     splitter: str | None  # which of SPLITTERS was given
-    column: str | None  # the column that it names
-    withheld: str | None  # that column, if it has to stop being a feature
+    split_column: str | None  # the column that it names
+    dropped_feature: str | None  # that column, if it has to stop being a feature
 
     def layout(self, schema: Schema) -> Layout:
-        return Layout(tuple(each for each in schema.feature_columns if each.name != self.withheld))
+        return Layout(tuple(each for each in schema.feature_columns if each.name != self.dropped_feature))
 
-    def without_withheld(self, feature_weights: Any) -> Any:
+    def without_dropped_feature(self, feature_weights: Any) -> Any:
         if not isinstance(feature_weights, dict):
             return feature_weights
-        return {name: weight for name, weight in feature_weights.items() if name != self.withheld}
+        return {name: weight for name, weight in feature_weights.items() if name != self.dropped_feature}
 
 
-def check_request(info: DatasetInfo, options: Mapping[str, Any]) -> Request:
+def check_request(info: DatasetInfo, options: Mapping[str, Any], resolve: ResolveName) -> TuneRequest:
     """None stands for an option that was not given."""
     schema, given = info.schema, {name: value for name, value in options.items() if value is not None}
     for name in options:
@@ -57,52 +55,48 @@ def check_request(info: DatasetInfo, options: Mapping[str, Any]) -> Request:
     if (select := given.get("select", RULES[0])) not in RULES:
         raise unknown("select:", select, RULES)
     axes = check_axes({name: given[name] for name in AXES if name in given}, info.settings)
-    scoring = scoring_name(given.get("scoring"), schema.task, stated_cost(axes, info.settings))
+    scoring = scoring_name(given.get("scoring"), schema.task, scoring_class_weight(axes, info.settings))
     for weights in axes.get("feature_weights", ()):
         if weights != LEARNED:
-            axis_weights(info.layout, Settings(feature_weights=weights))
+            axis_weights(info.layout, Settings(feature_weights=weights))  # refuses bad ones
 
     cv = splits.check_cv(given.get("cv", splits.DEFAULT_FOLDS))
-    splitter, column = _splitter(schema, given, cv)
-    is_withheld = (
-        splitter != "order_by" and column in schema.features and column not in info.requested_features
-    )
-    if is_withheld and len(schema.features) == 1:
+    splitter, column = _check_splitter(schema, given, cv, resolve)
+    drops = splitter != "order_by" and column in schema.features and column not in info.requested_features
+    if drops and len(schema.features) == 1:
         raise InputError(
             f"{column!r} is the only feature of dataset {schema.name!r}, so it cannot be {splitter}."
         )
-    seed, sample = _whole("seed", given.get("seed", 0), 0), given.get("sample")
-    sample = None if sample is None else _whole("sample", sample, 1)
-    return Request(axes, scoring, select, cv, seed, sample, splitter, column, column if is_withheld else None)
+    seed, sample = _whole_number("seed", given.get("seed", 0), 0), given.get("sample")
+    sample = None if sample is None else _whole_number("sample", sample, 1)
+    return TuneRequest(axes, scoring, select, cv, seed, sample, splitter, column, column if drops else None)
 
 
-def stated_cost(axes: Axes, settings: Settings) -> Any:
-    """The `class_weight` that all candidates are scored by: the job's only one, or else the dataset's."""
-    tried = axes.get("class_weight", [])
-    return tried[0] if len(tried) == 1 else settings.class_weight
-
-
-def check_against_rows(connection: Connection, info: DatasetInfo, request: Request, rows: int) -> Request:
-    """`rows` have a target. Class weights come back with their labels spelled as votes spell them."""
-    dataset = info.name
+def check_enough_rows(request: TuneRequest, dataset: str, rows: int) -> None:
+    """`rows` counts those with a target."""
     needed = request.cv if isinstance(request.cv, int) and request.splitter != "folds" else 2
     if rows < needed:
         raise InputError(
             f"cv={request.cv!r} needs {needed} rows with a target, but dataset {dataset!r} has {rows}. "
             "Lower cv or add rows."
         )
-    if (least := np.min(request.axes.get("k", 1))) >= rows:
+    if (least := min(request.axes.get("k", [1]))) >= rows:
         raise InputError(
             f"The smallest k is {least}, but dataset {dataset!r} has only {rows} rows with a target, "
             "and a fold has fewer. Lower k or add rows."
         )
-    if "class_weight" not in request.axes:
-        return request
-    weights = [checked_class_weight(connection, info, each) for each in request.axes["class_weight"]]
-    return replace(request, axes={**request.axes, "class_weight": weights})
 
 
-def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[str | None, str | None]:
+def scoring_class_weight(axes: Axes, settings: Settings) -> Any:
+    """The `class_weight` that all candidates are scored by: the job's only one, or else the dataset's."""
+    tried = axes.get("class_weight", [])
+    return tried[0] if len(tried) == 1 else settings.class_weight
+
+
+def _check_splitter(
+    schema: Schema, given: Mapping[str, Any], cv: splits.Cv, resolve: ResolveName
+) -> tuple[str | None, str | None]:
+    """The splitter that was given, if any, and its column."""
     named = [name for name in SPLITTERS if name in given]
     if not named:
         return None, None
@@ -111,7 +105,7 @@ def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[
     splitter = named[0]
     if not isinstance(given[splitter], str | Integral):
         raise InputError(f"{splitter} takes the name of a stored column. Store the values as one first.")
-    column = schema.by_name[resolve_name(given[splitter], schema.by_name, f"column for {splitter}:")]
+    column = schema.by_name[resolve(given[splitter], schema.by_name, f"column for {splitter}:")]
     if column.name == schema.target or column.type == "vector":
         raise InputError(f"{splitter} cannot be {column.name!r}: it must not be the target or a vector.")
     if splitter == "folds" and "cv" in given:
@@ -121,7 +115,7 @@ def _splitter(schema: Schema, given: Mapping[str, Any], cv: splits.Cv) -> tuple[
     return splitter, column.name
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def _whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)

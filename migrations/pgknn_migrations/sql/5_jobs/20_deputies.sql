@@ -4,7 +4,7 @@
 -- nothing else, and that lasts for one lease.
 
 -- Whether `worker` has, or can take, any attribute, grant or object that `owner` cannot.
-CREATE OR REPLACE FUNCTION knn._outranks(worker name, owner oid) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._has_more_rights(worker name, owner oid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     first_user_oid CONSTANT oid := 16384;  -- below it are roles such as pg_read_all_data
@@ -22,13 +22,14 @@ BEGIN
     );
 END $$;
 
+-- Whether `worker` may run the jobs of `owner`: it has no more rights than the owner, or can create a deputy.
 CREATE OR REPLACE FUNCTION knn._may_serve(worker name, owner oid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
         SELECT FROM pg_roles r WHERE rolname = worker AND pg_has_role(r.oid, owner, 'USAGE') AND (
             rolsuper OR rolcreaterole AND pg_has_role(r.oid, owner, 'MEMBER WITH ADMIN OPTION')
-            OR NOT knn._outranks(worker, owner)
+            OR NOT knn._has_more_rights(worker, owner)
         )
     );
 END $$;
@@ -47,7 +48,7 @@ WHERE starts_with(r.rolname, (SELECT knn._deputy_prefix())) AND r.rolcanlogin
 GRANT SELECT ON knn._idle_deputies TO PUBLIC;
 
 -- Every worker does this every second, so a killed one leaves no role behind.
-CREATE OR REPLACE FUNCTION knn._dismiss_deputies() RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_idle_deputies() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
 DECLARE
     deputy name;

@@ -30,5 +30,5 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._secured_refusal(dataset text) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION knn._row_security_message(dataset text) RETURNS text LANGUAGE sql STABLE
 RETURN format('Dataset "%s" is under row-level security, which a job would bypass.', dataset);

@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION knn._sole_candidate(number anyelement) RETURNS knn._c
 LANGUAGE sql IMMUTABLE AS 'SELECT ARRAY[number::pg_catalog.float8]';
 
 -- A word, or an array literal of words.
-CREATE OR REPLACE FUNCTION knn._words(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
+CREATE OR REPLACE FUNCTION knn._text_candidates(given text) RETURNS text[] LANGUAGE sql STABLE STRICT
 RETURN CASE WHEN given ~ E'^\\s*\\{' THEN given::text[] ELSE ARRAY[given] END;
 
 -- A word, a JSON value or a JSON list, as a list.
@@ -24,17 +24,17 @@ CREATE OR REPLACE FUNCTION knn.tune(
 DECLARE
     columns text[] := knn._column_names((knn._require_owner(dataset)).description -> 'columns');
 BEGIN
-    -- The job checks the rest, but a slip of the pen should not wait for a worker.
+    -- The job checks the rest, but a typo should not wait for a worker.
     PERFORM knn._checked_k(dataset, to_jsonb(each)) FROM unnest(k) each;
-    PERFORM knn._require_known(dataset, setting, knn._words(given), knn._setting_choices(setting))
+    PERFORM knn._require_known(dataset, setting, knn._text_candidates(given), knn._setting_choices(setting))
     FROM (VALUES ('weights', weights), ('metric', metric), ('scaling', scaling), ('ties', ties)) axis (setting, given);
     PERFORM knn._require_known(dataset, 'column for ' || splitter || ':', ARRAY[given], columns)
     FROM (VALUES ('groups', groups), ('order_by', order_by), ('folds', folds)) split (splitter, given)
     WHERE lower(given) NOT IN (SELECT lower(name) FROM unnest(columns) name);
     RETURN knn._queue(dataset, 'tune', (
         SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(jsonb_build_object(
-            'k', k, 'p', p, 'weights', knn._words(weights), 'metric', knn._words(metric),
-            'scaling', knn._words(scaling), 'ties', knn._words(ties),
+            'k', k, 'p', p, 'weights', knn._text_candidates(weights), 'metric', knn._text_candidates(metric),
+            'scaling', knn._text_candidates(scaling), 'ties', knn._text_candidates(ties),
             'class_weight', knn._json_candidates(class_weight),
             'feature_weights', knn._json_candidates(feature_weights),
             'cv', CASE WHEN cv::text ~ E'^\\d*\\.?\\d+$' THEN to_jsonb(cv::text::numeric) ELSE to_jsonb(cv::text) END,

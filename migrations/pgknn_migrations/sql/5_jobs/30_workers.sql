@@ -1,4 +1,4 @@
--- Workers say every second that they are alive.
+-- Worker heartbeats, sent every second.
 
 CREATE OR REPLACE VIEW knn.workers AS
 SELECT id, role, host, pid, concurrency, seen_at FROM knn._workers WHERE seen_at > clock_timestamp() - interval '5 s';
@@ -32,6 +32,7 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether a process is running the job, or a worker that may run it is alive.
 CREATE OR REPLACE FUNCTION knn._is_attended(job bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -1,4 +1,4 @@
--- What the holder of a lease may read and commit. Each commit also takes the holder's next part.
+-- What the holder of a lease may read and commit. Each commit also claims the holder's next part.
 
 CREATE OR REPLACE FUNCTION knn._check_lease(job bigint, part int, lease uuid) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -9,7 +9,7 @@ BEGIN
 END $$;
 
 -- Marks a part done, unless its lease has ended. The job stays locked.
-CREATE OR REPLACE FUNCTION knn._close_part(job bigint, part int, lease uuid, payload bytea) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._mark_part_done(job bigint, part int, lease uuid, payload bytea) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM knn._jobs WHERE id = job FOR NO KEY UPDATE;
@@ -41,42 +41,43 @@ BEGIN
         RETURN false;
     END IF;
     DELETE FROM knn._parts p WHERE p.job = $1;
-    DELETE FROM knn._frozen f WHERE f.job = $1;
+    DELETE FROM knn._job_data f WHERE f.job = $1;
     NOTIFY pgknn_jobs;
     RETURN true;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._finish_part(job bigint, part int, lease uuid, worker uuid, only_job bigint, payload bytea)
+-- After a round's last part it queues the step that plans the next round, which has no spec.
+CREATE OR REPLACE FUNCTION knn._commit_part(job bigint, part int, lease uuid, worker uuid, only_job bigint, payload bytea)
 RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF knn._close_part(job, part, lease, payload) THEN
+    IF knn._mark_part_done(job, part, lease, payload) THEN
         PERFORM knn._add_parts(job, '{NULL}') FROM knn._jobs WHERE id = job AND parts_done = parts_total;
-        RETURN QUERY SELECT * FROM knn._take_part(worker, only_job);
+        RETURN QUERY SELECT * FROM knn._claim_part(worker, only_job);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._plan_parts(job bigint, part int, lease uuid, worker uuid, only_job bigint, specs text[])
+CREATE OR REPLACE FUNCTION knn._commit_round(job bigint, part int, lease uuid, worker uuid, only_job bigint, specs text[])
 RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF knn._close_part(job, part, lease, NULL) THEN
+    IF knn._mark_part_done(job, part, lease, NULL) THEN
         PERFORM knn._add_parts(job, specs);
         UPDATE knn._jobs SET parts_total = parts_total + cardinality(specs) WHERE id = job;
-        RETURN QUERY SELECT * FROM knn._take_part(worker, only_job);
+        RETURN QUERY SELECT * FROM knn._claim_part(worker, only_job);
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._conclude_job(
+CREATE OR REPLACE FUNCTION knn._commit_output(
     job bigint, part int, lease uuid, worker uuid, only_job bigint, result json, trials json, findings json
 ) RETURNS SETOF knn._lease LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF knn._close_part(job, part, lease, NULL) THEN
+    IF knn._mark_part_done(job, part, lease, NULL) THEN
         UPDATE knn._jobs SET result = $6, trials = $7, findings = $8 WHERE id = job;
         PERFORM knn._end_job(job, 'done', NULL, NULL);
-        RETURN QUERY SELECT * FROM knn._take_part(worker, only_job);
+        RETURN QUERY SELECT * FROM knn._claim_part(worker, only_job);
     END IF;
 END $$;
 
--- To retry, the lease is left to lapse in a moment: knn._reclaim_parts counts the attempts.
+-- To retry, the lease is left to expire in a moment: knn._reclaim_parts counts the attempts.
 CREATE OR REPLACE FUNCTION knn._fail_part(job bigint, part int, lease uuid, error text, error_class text, retry boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -88,7 +89,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._done_parts(job bigint, part int, lease uuid) RETURNS TABLE (spec text, payload bytea)
+CREATE OR REPLACE FUNCTION knn._finished_parts(job bigint, part int, lease uuid) RETURNS TABLE (spec text, payload bytea)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
     SELECT p.spec, p.payload FROM knn._parts p
@@ -97,18 +98,18 @@ $$;
 
 -- All chunks of a key come in one transaction. Only the last locks the job, so a cancel need not wait for
 -- the upload, yet cannot miss its chunks.
-CREATE OR REPLACE FUNCTION knn._freeze(job bigint, part int, lease uuid, key text, number int, chunk bytea, is_last boolean)
+CREATE OR REPLACE FUNCTION knn._save_chunk(job bigint, part int, lease uuid, key text, number int, chunk bytea, is_last boolean)
 RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
-    INSERT INTO knn._frozen VALUES ($1, $4, $5, $6)
+    INSERT INTO knn._job_data VALUES ($1, $4, $5, $6)
     ON CONFLICT (job, key, number) DO UPDATE SET chunk = excluded.chunk;
-    DELETE FROM knn._frozen f WHERE is_last AND (f.job, f.key) = ($1, $4) AND f.number > $5;
+    DELETE FROM knn._job_data f WHERE is_last AND (f.job, f.key) = ($1, $4) AND f.number > $5;
     SELECT FROM knn._jobs WHERE is_last AND id = $1 FOR SHARE;
     SELECT knn._check_lease($1, $2, $3);
 $$;
 
-CREATE OR REPLACE FUNCTION knn._thaw(job bigint, part int, lease uuid, key text, number int) RETURNS bytea
+CREATE OR REPLACE FUNCTION knn._load_chunk(job bigint, part int, lease uuid, key text, number int) RETURNS bytea
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT knn._check_lease($1, $2, $3);
-    SELECT f.chunk FROM knn._frozen f WHERE (f.job, f.key, f.number) = ($1, $4, $5);
+    SELECT f.chunk FROM knn._job_data f WHERE (f.job, f.key, f.number) = ($1, $4, $5);
 $$;

@@ -1,0 +1,98 @@
+"""What the code of a job is given while it runs one part."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from threading import Event, Thread
+from typing import Self
+
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.session import Session, open_session
+from pgknn.errors import Error, JobError
+from pgknn.jobs import payloads
+from pgknn.jobs.payloads import Payload
+from pgknn.store import deputies, parts
+from pgknn.store.interruptible import InterruptibleServer
+from pgknn.store.parts import Lease, Part
+from pgknn.store.server import Server
+
+HEARTBEAT_SECONDS = 1.0
+MUTEX_POLL_SECONDS = 0.2
+
+
+class JobContext:
+    """A job, as seen by the process that holds the lease on one of its parts.
+
+    Inside its `with` block a heartbeat renews the lease, and cancels the part's statements if it is lost.
+    """
+
+    def __init__(self, queue_server: Server, lease: Lease, part: Part, loaded: dict[str, Payload]) -> None:
+        """`loaded` caches `load`, and is shared by consecutive parts of one job in this process."""
+        self.id = lease.job
+        self.dataset, self.dataset_uuid = part.dataset, part.dataset_uuid
+        self.request = part.request  # unchecked, since SQL can queue anything
+        self.workers = part.workers  # processes that may share the job; at least 1
+        self.lease_lost = Event()
+        self._queue_server, self._lease, self._loaded = queue_server, lease, loaded
+        self._deputy = part.deputy
+        self._dataset_server: Server | None = None
+        self._finished = Event()
+        self._heartbeat = Thread(target=self._renew_lease, name="pgknn-heartbeat", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._heartbeat.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+        self._heartbeat.join()
+        if self._deputy and self._dataset_server:
+            self._dataset_server.close()
+
+    @property
+    def server(self) -> Server:
+        """The only way to the dataset: on a worker, it has no more rights than the dataset's owner."""
+        if self._dataset_server is None:  # most parts only `load`, and so need no deputy role
+            self._dataset_server = (
+                deputies.create(self._queue_server, self._deputy) if self._deputy else self._queue_server
+            )
+        return self._dataset_server
+
+    def open_session(self) -> AbstractContextManager[Session]:
+        return open_session(DatasetCache(self.server, self.dataset))
+
+    def save(self, key: str, payload: Payload) -> None:
+        """Store `payload` in Postgres for later parts, on any machine, until the job ends."""
+        packed = payloads.pack(payload)
+        parts.save_data(self._queue_server, self._lease, key, packed)
+        self._loaded[key] = payloads.unpack(packed)
+
+    def load(self, key: str) -> Payload:
+        """What was saved under `key`. Parts that follow in this process share it: do not change it."""
+        if key not in self._loaded:
+            self._loaded[key] = payloads.unpack(parts.load_data(self._queue_server, self._lease, key))
+        return self._loaded[key]
+
+    @contextmanager
+    def dataset_mutex(self) -> Iterator[None]:
+        """Exclude other parts that ask for this dataset's mutex. It ties up no connection."""
+        try:
+            while not parts.acquire_mutex(self._queue_server, self._lease):
+                self.lease_lost.wait(MUTEX_POLL_SECONDS)
+                self.check_cancelled()
+            yield
+        finally:
+            with suppress(Error):  # it expires by itself
+                parts.release_mutex(self._queue_server, self._lease)
+
+    def check_cancelled(self) -> None:
+        """Raise if the lease is lost. It costs nothing, so call it between blocks of work."""
+        if self.lease_lost.is_set():
+            raise JobError(f"Job {self.id} was cancelled, or this part of it has passed to another process.")
+
+    def _renew_lease(self) -> None:
+        while not self._finished.wait(HEARTBEAT_SECONDS):
+            with suppress(Error):  # the lease outlasts a short outage
+                if not parts.renew(self._queue_server, self._lease) and not self._finished.is_set():
+                    self.lease_lost.set()
+                    if isinstance(self._dataset_server, InterruptibleServer):  # a client's is shared
+                        self._dataset_server.interrupt()

@@ -1,0 +1,118 @@
+"""A finished tune: its trials, its choice, and notes on both for the user."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgknn.features.learning import Weights
+from pgknn.predict.scores import score_notes
+from pgknn.tuning.aggregation import baseline_score
+from pgknn.tuning.plan import TunePlan
+from pgknn.tuning.selection import Candidate
+from pgknn.tuning.splits import NO_FOLD
+from pgknn.tuning.trials import Trial
+
+MAX_LISTED = 5  # values in one note
+
+
+@dataclass(frozen=True)
+class TuneOutcome:
+    """The fields are stored under these names, and `knn.apply` reads `learned`, `apply` and `labels`."""
+
+    best: dict[str, Any]  # the chosen trial's settings, with learned weights as numbers
+    best_score: float
+    chosen: int  # its position in `trials`
+    scoring: str
+    validation: str  # the split in words
+    rows: int
+    baseline: float
+    skipped: list[int]
+    notes: list[str]
+    learned: Weights | None  # from all rows, if the chosen trial learns weights
+    apply: dict[str, Any]  # `best`, and any change to the features
+    labels: Any  # of an enum target, which may be renamed before the result is applied
+    trials: list[Trial]
+
+
+def make_outcome(
+    plan: TunePlan, candidates: list[Candidate], chosen: Candidate, learned: Weights | None
+) -> TuneOutcome:
+    best = chosen.trial.settings | ({"feature_weights": learned} if chosen.is_learned else {})
+    dropped, baseline = plan.request.dropped_feature, baseline_score(plan)
+    return TuneOutcome(
+        best=best,
+        best_score=chosen.trial.score,
+        chosen=next(position for position, each in enumerate(candidates) if each is chosen),
+        scoring=plan.scoring.name,
+        validation=_describe_split(plan),
+        rows=len(plan.targets),
+        baseline=baseline,
+        skipped=plan.grid.skipped_ks,
+        notes=[
+            *score_notes(plan.scoring, chosen.trial.score, baseline, _recall_by_class(plan, chosen)),
+            *_notes_on_choice(plan, candidates, chosen),
+            *_notes_on_rows(plan),
+        ],
+        learned=learned,
+        apply=best | ({"exclude": [*plan.info.excluded, dropped]} if dropped else {}),
+        labels=plan.info.enum_labels,
+        trials=[each.trial for each in candidates],
+    )
+
+
+def _recall_by_class(plan: TunePlan, chosen: Candidate) -> dict[str, float]:
+    if plan.labels is None or not len(chosen.correct):
+        return {}
+    validated = plan.targets[(plan.split.folds != NO_FOLD) & plan.split.sampled]
+    counts = np.bincount(validated.astype(np.int64), minlength=len(plan.labels))
+    classes = zip(plan.labels, chosen.correct, counts, strict=True)
+    return {label: correct / count for label, correct, count in classes if count}
+
+
+def _notes_on_choice(plan: TunePlan, candidates: list[Candidate], chosen: Candidate) -> Iterator[str]:
+    max_k = plan.split.max_k
+    if skipped := plan.grid.skipped_ks:
+        listed = (
+            ", ".join(map(str, skipped)) if len(skipped) <= MAX_LISTED else f"{skipped[0]} to {skipped[-1]}"
+        )
+        yield f"Skipped k = {listed}: a fold has only {max_k:,} rows to train on."
+    ks = {each.k for each in candidates if each.space == chosen.space}
+    if len(ks) > 1 and chosen.k == max(ks) < max_k and not skipped:
+        yield f"The chosen k, {chosen.k}, is the largest tried. A larger one may do better."
+    if not plan.request.axes and not chosen.is_learned and any(each.is_learned for each in candidates):
+        yield "Learned feature weights were tried and not kept: they scored no better."
+
+
+def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
+    split, request = plan.split, plan.request
+    for column, rows in plan.left_out.items():
+        if rows:
+            yield f"Rows with no {column!r} were left out: {rows:,}."
+    if request.splitter == "folds" and (rows := int(np.count_nonzero(split.folds == NO_FOLD))):
+        yield f"Rows with no {request.split_column!r} only trained: {rows:,}."
+    if dropped := request.dropped_feature:
+        yield f"{dropped!r} splits the rows, so it was not a feature, and is none after apply."
+    if not split.sampled.all():
+        yield (
+            f"Scores come from a sample of {np.count_nonzero(split.sampled):,} of the "
+            f"{np.count_nonzero(split.folds != NO_FOLD):,} validation rows. sample= sets its size."
+        )
+    if plan.labels is not None and request.splitter is None and isinstance(request.cv, int):
+        counts = np.bincount(plan.targets.astype(np.int64))
+        if rare := [plan.labels[number] for number in np.flatnonzero(counts < request.cv)]:
+            listed = ", ".join(map(repr, rare[:MAX_LISTED])) + (", …" if len(rare) > MAX_LISTED else "")
+            yield f"Some classes have fewer rows than there are folds, so their scores are rough: {listed}."
+
+
+def _describe_split(plan: TunePlan) -> str:
+    cv, splitter, column = plan.request.cv, plan.request.splitter, plan.request.split_column
+    if splitter == "folds":
+        return f"{plan.split.count}-fold cross-validation on the folds in {column!r}"
+    if isinstance(cv, str):
+        return f"leaving out one {column!r} at a time" if splitter else "leave-one-out"
+    split = f"{cv}-fold cross-validation" if isinstance(cv, int) else f"a {100 * cv:.3g}% hold-out"
+    if splitter is None:
+        return split
+    return f"{split}, {'grouped by' if splitter == 'groups' else 'training on earlier'} {column!r}"

@@ -1,0 +1,113 @@
+"""The two units of a tune's work: learning weights, and scoring some of one fold in one feature space.
+
+A fold's validation rows are cut into slices that do not depend on the number of workers. A part scores some
+of them, and tallies are added slice by slice, so scores are the same to the last bit however parts are cut.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypedDict
+
+import numpy as np
+
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.learning import Weights, learn_weights
+from pgknn.features.settings import Settings
+from pgknn.predict.scores import MANY_CLASSES
+from pgknn.search.points import Floats, Integers
+from pgknn.tuning.plan import TunePlan
+from pgknn.tuning.sweep import Sweep, vote_cost
+
+SLICE_ROWS = 1_000
+MAX_SLICES = 32
+MAX_TALLY_SIZE = 1 << 22  # numbers that one fold may send back
+
+# Work is counted in differences along one axis.
+WORK_PER_PART = 3e11  # some seconds, so that another job soon gets the process
+WORK_PER_VOTE = 200
+
+SUBFOLDS = 5  # a lone fold is also scored in this many interleaved subsets, which give the score's `std`
+ALL_ROWS = slice(None)
+MAX_EXACT_TRAIN_ROWS = 2_000  # with more training rows, `train_score` is taken on a sample
+TRAIN_SAMPLE_ROWS = 2_000  # over all folds, and at least 100 in each
+
+
+class SliceTallies(TypedDict):
+    terms: Floats  # as in `sweep.Tallies`
+    correct: Floats
+    train_terms: Floats | int  # `terms` on training rows in a fold's first slice, and 0 in the others
+
+
+@dataclass(frozen=True)
+class LearnPart:
+    space: int  # its position in the grid
+    fold: int | None  # the fold to leave out; None to learn from all rows
+
+    def run(self, plan: TunePlan, rows: EncodedRows, check_cancelled: Callable[[], None]) -> Weights:
+        rows = rows if self.fold is None else rows[plan.split.outside(self.fold)]
+        settings = replace(
+            Settings(**plan.grid.spaces[self.space]), feature_weights=plan.grid.initial_weights
+        )
+        has_classes = plan.labels is not None
+        return learn_weights(plan.layout, rows, has_classes, settings, plan.request.seed, check_cancelled)
+
+
+@dataclass(frozen=True)
+class ScorePart:
+    space: int
+    fold: int
+    ks: list[int]
+    feature_weights: Weights | None  # the space's own, or those learned for this fold
+    slice_count: int  # in the whole fold
+    slices: list[int]  # those that this part scores
+
+    def run(
+        self, plan: TunePlan, rows: EncodedRows, check_cancelled: Callable[[], None]
+    ) -> list[SliceTallies]:
+        split, space = plan.split, {**plan.grid.spaces[self.space], "feature_weights": self.feature_weights}
+        settings = [Settings(**space, **each) for each in plan.grid.vote_settings]
+        training = split.training(self.fold)
+        training_rows = rows if split.leaves_one_out else rows[training]
+        sweep = Sweep(plan.layout, training_rows, settings, plan.labels, plan.scoring, check_cancelled)
+
+        subsets = [ALL_ROWS]
+        if split.count == 1:
+            subsets += [slice(first, None, SUBFOLDS) for first in range(SUBFOLDS)]
+        validation = np.array_split(split.validation(self.fold), self.slice_count)
+        tallies = []
+        for number in self.slices:
+            tally = sweep.tally(rows[validation[number]], self.ks, subsets, leave_out=split.leaves_one_out)
+            tallies.append(SliceTallies(terms=tally.terms, correct=tally.correct, train_terms=0))
+            if number == 0:  # all at once: a search of a few rows costs nearly as much
+                sample = rows[_train_score_rows(plan, training, self.fold)]
+                tallies[-1]["train_terms"] = sweep.tally(sample, self.ks, [ALL_ROWS]).terms
+        return tallies
+
+
+def score_parts(
+    plan: TunePlan, space: int, fold: int, ks: list[int], feature_weights: Weights | None, workers: int
+) -> list[ScorePart]:
+    """The parts that score one fold: at least one for each of `workers`, if it has that many slices."""
+    rows, classes, vote_settings = (
+        len(plan.split.validation(fold)),
+        plan.scoring.classes,
+        plan.grid.vote_settings,
+    )
+    tally_size = len(ks) * len(vote_settings) * (classes if 0 < classes <= MANY_CLASSES else 1)
+    slice_count = 1
+    if plan.scoring.is_additive:
+        slice_count = max(min(rows // SLICE_ROWS, MAX_SLICES, MAX_TALLY_SIZE // tally_size), 1)
+    work_per_row = len(plan.targets) * plan.layout.width + WORK_PER_VOTE * vote_cost(vote_settings, ks)
+    parts = min(math.ceil(max(workers, rows * work_per_row / WORK_PER_PART)), slice_count)
+    return [
+        ScorePart(space, fold, ks, feature_weights, slice_count, slices.tolist())
+        for slices in np.array_split(np.arange(slice_count), parts)
+    ]
+
+
+def _train_score_rows(plan: TunePlan, training: Integers, fold: int) -> Integers:
+    if len(training) <= MAX_EXACT_TRAIN_ROWS:
+        return training
+    random = np.random.default_rng([plan.request.seed, fold])
+    return np.sort(random.choice(training, max(TRAIN_SAMPLE_ROWS // plan.split.count, 100), replace=False))
