@@ -62,7 +62,7 @@ class SqlDataset:
 def raises_sqlstate(state, *words):
     """An error with this SQLSTATE and a hint, which between them say each of the words."""
     with pytest.raises(psycopg.Error) as caught:
-        yield
+        yield caught
     report = caught.value.diag
     assert report.sqlstate == state, caught.value
     assert report.message_hint

@@ -16,7 +16,7 @@ def test_every_setting_has_an_option_whose_help_lists_its_choices():
         assert SETTINGS[name].help == ", ".join(choices) + "."
 
 
-def test_version(command):
+def test_the_version_is_the_installed_one(command):
     assert command("--version").out == f"pgknn {version('pgknn')}\n"
 
 
@@ -85,7 +85,7 @@ def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "message"),
     [
         ("predict d", "FILE"),
         ("predict d f --metric manhatan", "Did you mean 'manhattan'?"),
@@ -102,9 +102,9 @@ def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
         ("predcit", "Did you mean 'predict'"),
     ],
 )
-def test_misuse_exits_with_2_before_any_server_starts(command, monkeypatch, tmp_path, arguments, complaint):
+def test_misuse_exits_with_2_before_any_server_starts(command, monkeypatch, tmp_path, arguments, message):
     monkeypatch.setenv("PGKNN_HOME", str(tmp_path / "home"))
     ran = command(*arguments.split(), status=2)
-    assert complaint in ran.complaint
+    assert message in ran.message
     assert not ran.out
     assert not (tmp_path / "home").exists()

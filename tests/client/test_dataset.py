@@ -1,4 +1,4 @@
-"""Filters, radius search, explanations, evaluations and curves."""
+"""What the methods of `Dataset` return. The answers themselves are checked in tests/conformance."""
 
 import datetime as dt
 import json
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
-from sklearn import metrics
 
 import pgknn
 from pgknn.client import batch
@@ -32,22 +31,20 @@ def houses(db, algorithm):
     )
 
 
-def test_under_a_filter_the_rows_that_match_vote_however_few(houses):
+def test_a_filter_that_matches_nothing_gives_arrays_of_nan_and_of_no_width(houses):
+    nothing = {"street": "none"}
+    assert np.isnan(houses.predict_proba(SMALL, where=nothing)).all()
+    assert houses.neighbors(SMALL, where=nothing).ids.shape == (1, 0)
+    assert houses.neighbors(SMALL, where={"id": {"b", "e"}}).ids.tolist() == [["b", "e"]]
+
+
+def test_a_filter_on_timestamps_takes_a_date(houses):
     assert houses.predict(SMALL).tolist() == ["no"]
     assert houses.predict(SMALL, where={"built": {">=": dt.date(2021, 1, 1)}}).tolist() == ["yes"]
-    assert houses.neighbors(SMALL, where={"id": {"b", "e"}}).ids.tolist() == [["b", "e"]]
-    nowhere = {"street": "x'; DROP TABLE knn_data.houses; --"}
-    assert houses.predict(SMALL, where=nowhere).tolist() == [None]
-    assert np.isnan(houses.predict_proba(SMALL, where=nowhere)).all()
-    assert houses.neighbors(SMALL, where=nowhere).ids.shape == (1, 0)
-    with pytest.raises(pgknn.InputError, match="street"):
-        houses.predict(SMALL, where={"stret": "low"})
 
 
-def test_a_row_with_no_target_is_listed_and_never_votes(houses):
-    query = {"rooms": 4, "street": "low"}
-    assert houses.neighbors(query, k=1).ids.tolist() == [["d"]]
-    assert houses.predict(query, k=1).tolist() == ["yes"]
+def test_a_frames_columns_match_by_name(houses):
+    assert houses.predict(pd.DataFrame({"extra": ["x"], "street": ["high"], "rooms": [1]})).tolist() == ["no"]
 
 
 def test_a_radius_includes_its_edge(houses):
@@ -87,13 +84,6 @@ def test_an_explanation_shows_the_vote_its_rows_and_what_was_filled_in(houses):
     assert why.feature_shares == approx({"rooms": 0.5, "street": 0.5})
     assert (why.rival.id, why.rival.values) == ("c", {"rooms": None, "street": "low"})
     assert json.loads(json.dumps(why.to_dict()))["neighbors"][0]["id"] == "b"
-
-
-def test_the_nearest_row_with_another_label_is_found_however_far(db):
-    rows = pd.DataFrame({"x": np.arange(500) / 2, "y": ["near"] * 498 + ["far", "farther"]})
-    ds = db.create("far", rows, target="y", scaling="none")
-    assert (ds.explain(id=0).rival.id, ds.explain(id=0).rival.distance) == (498, 249)
-    assert ds.explain(id=0, where={"y": ["near", "farther"]}).rival.id == 499
 
 
 def test_an_id_in_place_of_a_row_is_met_with_the_call_that_takes_it(db):
@@ -141,76 +131,14 @@ def test_shares_and_sets_come_from_one_search(db, searches):
 def test_a_dataset_with_no_target_lists_neighbours_and_does_not_predict(db):
     ds = db.create("similar", np.eye(3) * [1, 2, 3], k=1)
     assert ds.explain(id=0).neighbors[0].id == 1
-    for ask in (ds.predict, ds.score, ds.evaluate, ds.predict_proba):
+    for call in (ds.predict, ds.score, ds.evaluate, ds.predict_proba):
         with pytest.raises(pgknn.InputError, match="no target"):
-            ask(np.eye(3))
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_classification_scores_are_scikit_learns(db, classes):
-    dice = np.random.default_rng(classes)
-    labels = dice.integers(classes, size=400)
-    points = dice.normal(size=(400, 3)) + labels[:, None]
-    ds = db.create("blobs", points[:300], target=labels[:300])
-    test, truth = points[300:], labels[300:]
-    predicted, shares = ds.predict(test), ds.predict_proba(test)
-    expected = {
-        "accuracy": metrics.accuracy_score(truth, predicted),
-        "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
-        "f1_macro": metrics.f1_score(truth, predicted, average="macro"),
-        "log_loss": metrics.log_loss(truth, shares),
-        "roc_auc": metrics.roc_auc_score(truth, shares[:, 1] if classes == 2 else shares, multi_class="ovr"),
-    }
-    found = ds.evaluate(test, truth)
-    assert found.scores == approx(expected)
-    assert {name: ds.score(test, truth, scoring=name, algorithm="scan") for name in expected} == approx(
-        expected
-    )
-    assert (found.confusion.to_numpy() == metrics.confusion_matrix(truth, predicted)).all()
-
-
-def test_regression_scores_are_scikit_learns_at_a_large_offset(db):
-    dice = np.random.default_rng(0)
-    points = dice.normal(size=(300, 2))
-    values = 1e9 + points.sum(axis=1)
-    ds = db.create("plane", points[:200], target=values[:200])
-    truth, predicted = values[200:], ds.predict(points[200:])
-    found = ds.evaluate(points[200:], truth)
-    assert found.scores == approx(
-        {
-            "rmse": metrics.root_mean_squared_error(truth, predicted),
-            "mae": metrics.mean_absolute_error(truth, predicted),
-            "r2": metrics.r2_score(truth, predicted),
-        }
-    )
-    assert found.baseline["mae"] == approx(abs(truth - values[:200].mean()).mean(), rel=1e-4)
-    assert found.residuals["residual"].to_numpy() == approx(truth - predicted)
-
-
-def test_a_model_that_misses_the_rare_class_cannot_hide_behind_its_accuracy(db):
-    dice = np.random.default_rng(0)
-    loans = db.create("loans", dice.normal(size=(400, 2)), target=["bad"] * 20 + ["good"] * 380, k=15)
-    found = loans.evaluate()
-    assert found.scores["accuracy"] == found.baseline["accuracy"] == 0.95
-    assert found.by_class["recall"].to_dict() == {"bad": 0, "good": 1}
-    assert ["does not beat" in found.notes[0], "'bad'" in found.notes[1]] == [True, True]
+            call(np.eye(3))
 
 
 def test_a_label_that_the_dataset_lacks_counts_as_a_miss(houses):
     with pytest.warns(pgknn.DataWarning, match="'maybe'"):
         assert houses.score([SMALL | {"sold": "no"}, SMALL | {"sold": "maybe"}]) == 0.5
-
-
-def test_a_series_is_smoothed_over_dates(db):
-    days = pd.date_range("2020-01-01", periods=30).date
-    ds = db.create("weather", pd.DataFrame({"day": days, "warmth": np.arange(30) / 2}), target="warmth", k=3)
-    curve = ds.smooth("2020-01-02", "2020-01-16", step="7D")
-    assert curve["day"].dt.day.tolist() == [2, 9, 16]
-    assert curve["prediction"].tolist() == [0.5, 4, 7.5]
-    assert len(ds.smooth()) == 30
-    for step in ("6h", "-1D", "weekly"):
-        with pytest.raises(pgknn.InputError, match="step"):
-            ds.smooth(step=step)
 
 
 def test_a_description_says_what_each_column_was_taken_for(houses):

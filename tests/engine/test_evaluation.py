@@ -156,3 +156,76 @@ def test_ties_among_many_classes_are_scored_in_blocks_as_they_are_at_once(db):
     assert found["log_loss"] == approx(np.log(199))  # one of a row's 199 twins has its label
     assert "roc_auc" in found  # a vote has 100 classes
     assert "roc_auc" not in db["tied"].evaluate(k=300).scores
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_classification_scores_are_scikit_learns(db, classes):
+    dice = np.random.default_rng(classes)
+    labels = dice.integers(classes, size=400)
+    points = dice.normal(size=(400, 3)) + labels[:, None]
+    ds = db.create("blobs", points[:300], target=labels[:300])
+    test, truth = points[300:], labels[300:]
+    predicted, shares = ds.predict(test), ds.predict_proba(test)
+    expected = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
+        "f1_macro": metrics.f1_score(truth, predicted, average="macro"),
+        "log_loss": metrics.log_loss(truth, shares),
+        "roc_auc": metrics.roc_auc_score(truth, shares[:, 1] if classes == 2 else shares, multi_class="ovr"),
+    }
+    found = ds.evaluate(test, truth)
+    assert found.scores == approx(expected)
+    assert {name: ds.score(test, truth, scoring=name, algorithm="scan") for name in expected} == approx(
+        expected
+    )
+    assert (found.confusion.to_numpy() == metrics.confusion_matrix(truth, predicted)).all()
+
+
+def test_regression_scores_are_scikit_learns_at_a_large_offset(db):
+    dice = np.random.default_rng(0)
+    points = dice.normal(size=(300, 2))
+    values = 1e9 + points.sum(axis=1)
+    ds = db.create("plane", points[:200], target=values[:200])
+    truth, predicted = values[200:], ds.predict(points[200:])
+    found = ds.evaluate(points[200:], truth)
+    assert found.scores == approx(
+        {
+            "rmse": metrics.root_mean_squared_error(truth, predicted),
+            "mae": metrics.mean_absolute_error(truth, predicted),
+            "r2": metrics.r2_score(truth, predicted),
+        }
+    )
+    assert found.baseline["mae"] == approx(abs(truth - values[:200].mean()).mean(), rel=1e-4)
+    assert found.residuals["residual"].to_numpy() == approx(truth - predicted)
+
+
+def test_a_model_that_misses_the_rare_class_cannot_hide_behind_its_accuracy(db):
+    dice = np.random.default_rng(0)
+    loans = db.create("loans", dice.normal(size=(400, 2)), target=["bad"] * 20 + ["good"] * 380, k=15)
+    found = loans.evaluate()
+    assert found.scores["accuracy"] == found.baseline["accuracy"] == 0.95
+    assert found.by_class["recall"].to_dict() == {"bad": 0, "good": 1}
+    assert ["does not beat" in found.notes[0], "'bad'" in found.notes[1]] == [True, True]
+
+
+def test_noise_columns_do_not_drown_an_embedding(db):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(10, size=900)
+    embeddings = (rng.normal(size=(10, 128))[labels] + 2 * rng.normal(size=(900, 128))) / 100
+    frame = pd.DataFrame(rng.normal(size=(900, 3)) * 1000, columns=[*"abc"])
+    ds = db.create("noisy", frame.assign(e=list(embeddings), y=labels), target="y", k=15)
+    with_noise = ds.score()
+    ds.configure(features=["e"])
+    assert with_noise == approx(ds.score(), abs=0.01)
+    assert with_noise > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+def test_both_zeros_are_one_label_in_scores_explanations_and_jobs(db):
+    x = np.linspace(-0.4, 1.4, 1200)
+    ds = db.create("zeros", {"x": x, "y": np.round(x)}, target="y")
+    assert ds.evaluate().scores["accuracy"] > 0.99
+    assert ds.score([{"x": -0.3}, {"x": 0.3}, {"x": 0.9}], [0.0, -0.0, 1.0]) == 1
+    assert ds.explain({"x": -0.3}).votes == {0: 1}
+    assert ds.tune(k=[1, 3]).run().trials["score"].min() > 0.99
+    assert all(abs(x[id] - 0.5) < 0.02 for id in ds.audit().run().findings["id"])

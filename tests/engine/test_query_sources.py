@@ -2,12 +2,9 @@
 
 import psycopg
 import pytest
-from psycopg.types.json import Jsonb
 
 import pgknn
 from tests.services import database
-
-PATHS = ("brute", "scan")
 
 
 def value(sql, query, *values):
@@ -41,47 +38,6 @@ def test_a_warm_client_sees_an_enums_renamed_value(db, sql, type):
     sql.execute("ALTER TYPE pet RENAME VALUE 'cat' TO 'feline'")
     assert ds.predict({"x": "feline"}).tolist() == ["feline"]
     assert ds.neighbors({"x": "feline"}).distances.tolist() == [[0]]
-
-
-def test_bounds_on_an_enum_follow_its_order(db, sql):
-    sql.execute("CREATE TYPE size AS ENUM ('small', 'medium', 'large')")
-    source = "SELECT id, id AS x, size FROM unnest(enum_range(NULL::size)) WITH ORDINALITY s (size, id)"
-    ds = db.create("d", pgknn.Query(source), features=["x"], k=2)
-    for path in PATHS:
-        assert ds.neighbors({"x": 0}, where={"size": {">=": "medium"}}, algorithm=path).ids.tolist() == [
-            [2, 3]
-        ]
-    with pytest.raises(pgknn.InputError, match='Did you mean "medium"'):
-        ds.neighbors({"x": 0}, where={"size": {">=": "medum"}})
-
-
-@pytest.mark.parametrize("metric", ["hamming", "euclidean"])
-@pytest.mark.parametrize("types", [("real", "char(4)"), ("ratio", "code")])
-def test_a_real_and_a_padded_char_are_at_zero_from_what_was_stored(db, sql, metric, types):
-    sql.execute("CREATE DOMAIN ratio AS real; CREATE DOMAIN code AS char(4)")
-    source = "SELECT r::{}, c::{} FROM (VALUES (0.1, 'AB'), (0.7, 'CD')) given (r, c)".format(*types)
-    ds = db.create("d", pgknn.Query(source), k=1, scaling="none")
-    for query in ({"r": 0.1, "c": "AB  "}, {"r": 0.1, "c": "AB"}):
-        for path in PATHS:
-            assert ds.neighbors(query, algorithm=path, metric=metric).distances.tolist() == [[0]]
-        assert value(sql, "SELECT distance FROM knn.neighbors('d', %s)", Jsonb(query)) == 0
-    assert ds.neighbors({"r": 1e60, "c": "AB"}).distances[0, 0] == pytest.approx(1e60)
-
-
-DAYS_WITHIN = [
-    ({">=": "2024-06-01T12:00"}, [2, 3]),
-    ({"<": "2024-06-02T12:00"}, [1, 2]),
-    ({"=": ["2024-06-01T12:00", "2024-06-03"]}, [3]),
-    ({">=": "2024-06-01"}, [1, 2, 3]),
-]
-
-
-def test_a_time_of_day_is_not_dropped_from_a_filter_on_dates(db, sql):
-    source = "SELECT id, id AS x, date '2024-05-31' + id AS day FROM generate_series(1, 3) id"
-    db.create("d", pgknn.Query(source), features=["x"])
-    found = "SELECT array_agg(id::int ORDER BY rank) FROM knn.neighbors('d', '[0]', filter => %s)"
-    for bounds, days in DAYS_WITHIN:
-        assert value(sql, found, Jsonb({"day": bounds})) == days, bounds
 
 
 TASKS = [

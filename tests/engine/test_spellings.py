@@ -14,7 +14,7 @@ from pgknn.engine import spellings
 from pgknn.features.schema import NA_WORDS
 
 ISLES = ["Dréam", "Dréam", "Biscoe", "Dréam"]
-STRAYS = ["dréam", "DRÉAM", "Dréam.", "Dre\u0301am", "\uff24réam", "Dréam ", "Dré\u200bam"]
+VARIANTS = ["dréam", "DRÉAM", "Dréam.", "Dre\u0301am", "\uff24réam", "Dréam ", "Dré\u200bam"]
 REGIONS = "x,region\n0,NA\n1,NA\n10,EU\n11,EU\n"
 HOUSES = """id,area,alley,veneer,sale,price
 1,50,NA,None,WD ,10.5
@@ -36,14 +36,9 @@ def column(dataset, name):
     return [None if pd.isna(each) else each for each in dataset.get(range(len(dataset)))[name]]
 
 
-def distance_in_sql(sql, query):
-    nearest = "SELECT min(distance) FROM knn.neighbors('d', %s::jsonb)"
-    return sql.execute(nearest, [json.dumps(query)]).fetchone()[0]
-
-
-@pytest.mark.parametrize("stray", STRAYS)
-def test_a_stray_spelling_of_a_category_or_label_is_the_usual_one(db, stray):
-    given = [stray, *ISLES[1:]]
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant_spelling_of_a_category_or_label_is_the_usual_one(db, variant):
+    given = [variant, *ISLES[1:]]
     with pytest.warns(DataWarning, match="read as their usual spelling"):
         ds = db.create("d", {"isle": given, "y": given, "note": given}, target="y", exclude=["note"])
     assert (column(ds, "isle"), column(ds, "y"), column(ds, "note")) == (ISLES, ISLES, given)
@@ -65,13 +60,9 @@ def test_an_exponent_or_a_leading_zero_makes_another_value(db):
 
 
 @pytest.mark.parametrize("most_rows", [100, 2])
-def test_a_new_spelling_finds_the_stored_category_in_every_call(db, sql, most_rows, monkeypatch):
+def test_an_upsert_stores_a_new_spelling_as_the_stored_one(db, most_rows, monkeypatch):
     monkeypatch.setattr(spellings, "MOST_ROWS_LISTED", most_rows)
     ds = db.create("d", {"isle": ISLES})
-    for stray in [*STRAYS, "biscoe"]:
-        assert distance_in_sql(sql, {"isle": stray}) == 0
-        with pytest.warns(DataWarning, match="were read as those"):
-            assert ds.neighbors({"isle": stray}, k=1).distances.tolist() == [[0]]
     with pytest.warns(DataWarning, match=r"'BISCOE' as 'Biscoe'.*categorical=\['isle'\]"):
         ds.upsert({"isle": "BISCOE"})
     with pytest.warns(DataWarning, match="were read as those"):
@@ -89,29 +80,28 @@ def test_sql_finds_a_spelling_deep_in_a_large_table(db, sql):
 
 
 @pytest.mark.parametrize(("stored", "new", "declared"), [("A", "a", []), ("Polish", "polish", ["c", "y"])])
-def test_a_new_value_that_may_really_differ_stays_as_given(db, sql, stored, new, declared):
+def test_a_new_value_that_may_really_differ_stays_as_given(db, stored, new, declared):
     ds = db.create("d", {"c": [stored], "y": [stored]}, target="y", categorical=declared)
-    assert distance_in_sql(sql, {"c": new}) == 1
     with pytest.warns(DataWarning, match="Spell them alike") as caught:
         ds.upsert({"c": new, "y": new})
     assert (len(caught), column(ds, "c"), column(ds, "y")) == (2, [stored, new], [stored, new])
 
 
-def test_a_code_that_a_frame_read_as_a_number_finds_its_rows(db, sql):
+def test_a_code_that_a_frame_read_as_a_number_finds_its_rows(db):
     text = "zip\n02134\n10001\n"
     ds = db.create("d", io.StringIO(text))
     with pytest.warns(DataWarning, match="'2134' as '02134'"):
         assert ds.neighbors(READERS["pandas"](text), k=1).distances.tolist() == [[0], [0]]
-    assert distance_in_sql(sql, {"zip": 2134}) == 0
 
 
-def test_a_copied_table_has_its_spellings_pointed_out_and_its_gaps_compared_as_one(db, sql):
+def test_a_copied_table_has_its_spellings_and_missing_values_warned_of(db):
     source = "SELECT * FROM (VALUES ('Dream', 'NA'), ('dream', NULL), ('Dream', 'Paved')) v (isle, alley)"
     with pytest.warns(DataWarning, match="'Dream' and 'dream'|one missing value") as caught:
-        ds = db.create("d", pgknn.Query(source), k=2)
+        db.create("d", pgknn.Query(source))
     assert len(caught) == 2
-    assert ds.neighbors({"isle": "Dream", "alley": None}).distances.tolist() == [[0, 1]]
-    assert distance_in_sql(sql, {"isle": "dream", "alley": "None"}) == 0
+
+
+def test_sql_has_the_same_words_for_a_missing_value(sql):
     assert sql.execute("SELECT knn._na_words()").fetchone()[0] == list(NA_WORDS)
 
 
@@ -139,18 +129,8 @@ def test_a_label_read_as_missing_is_counted_and_can_be_declared_a_class(db, word
     assert column(declared, "y") == [word, word, "yes"] * 2
 
 
-@pytest.mark.parametrize("stored", ["?", " ?"])
-def test_a_padded_word_for_a_missing_value_finds_its_rows(db, sql, stored):
-    warnings.simplefilter("ignore", DataWarning)
-    ds = db.create("d", {"job": [stored, "clerk", None]}, k=1)
-    assert ds.neighbors({"job": " ?"}).ids.tolist() == [[0]]
-    assert sql.execute("""SELECT id FROM knn.neighbors('d', '{"job": " ?"}'::jsonb)""").fetchall() == [("0",)]
-
-
-def test_namibia_is_neither_erased_nor_compared_as_a_missing_country(db, sql):
+def test_namibia_is_not_erased_as_a_missing_country(db):
     assert column(db.create("r", io.StringIO("x,country\nNA,NA\n1,ZA\n")), "country") == ["NA", "ZA"]
-    ds = db.create("d", {"country": ["NA", None, "ZA"]}, k=2)
-    assert ds.neighbors({"country": "NA"}).distances.tolist() == [[0, 1]]
 
 
 def test_a_file_and_every_frame_of_it_give_the_same_answers(db, sql):

@@ -197,3 +197,11 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
         assert listing()[0][-1]  # exact
         ds.configure(algorithm="hnsw", metric=metric, scaling="auto")
         assert takes_the_shortcut()
+
+
+def test_an_index_leaves_to_the_scan_what_float32_cannot_rank(db, in_sql, server):
+    db.create("d", {"t": 1.7e9 + np.arange(400.0)[::-1]}, scaling="none", algorithm="hnsw")
+    in_sql.index(server, recall=0.5)
+    assert not in_sql.neighbors({"t": 1.7e9 + 7})[0]["exact"]
+    assert in_sql.ids({"t": 0}) == [399, 398, 397, 396, 395]
+    assert in_sql.ids({"t": 0}, k=1) == [399]

@@ -1,6 +1,4 @@
-"""The forms that a query and a filter may take, and what is said of those that are wrong."""
-
-import datetime
+"""The forms that a query may take in SQL, and what is said of those that are wrong."""
 
 import numpy as np
 import pytest
@@ -12,16 +10,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
 @pytest.fixture
 def birds(db):
-    rows = [
-        (10, 1.0, "Dream", 2007, True, datetime.date(2020, 1, 1), "a"),
-        (20, 2.0, "biscoe", 2008, False, datetime.date(2020, 6, 1), "b"),
-        (30, 3.0, None, None, None, None, "b"),
-        (40, 4.0, "O'Neil 100%", 2009, True, datetime.date(2021, 1, 1), "c"),
-    ]
-    names = ["id", "Mass", "island", "year", "seen", "day", "y"]
-    return db.create(
-        "d", [dict(zip(names, row, strict=True)) for row in rows], target="y", features=["Mass"], k=4
-    )
+    rows = {"id": [10, 20, 30, 40], "Mass": [1.0, 2.0, 3.0, 4.0], "y": list("abbc")}
+    return db.create("d", rows, target="y", features=["Mass"], k=4)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +83,7 @@ def test_a_bad_vector_is_named(db, in_sql, query, word):
         in_sql.neighbors(query)
 
 
-def test_a_question_that_the_dataset_cannot_answer_says_what_to_ask(db, birds, in_sql, sql):
+def test_a_call_that_the_dataset_cannot_answer_is_refused_with_advice(db, birds, in_sql, sql):
     with raises_sqlstate("22023", "knn.predict"):
         in_sql.value([1])
     with raises_sqlstate("22023", "k is 0"):
@@ -102,6 +92,8 @@ def test_a_question_that_the_dataset_cannot_answer_says_what_to_ask(db, birds, i
         in_sql.neighbors([1], k=100_001)
     with raises_sqlstate("22023", "euclidean"):
         in_sql.neighbors([1], metric="euclidian")
+    with raises_sqlstate("22023", "maps columns"):
+        in_sql.neighbors([1], filter=["Mass"])
     with raises_sqlstate("P0002", "nothing"):
         SqlDataset(sql, "nothing").neighbors([1])
     db.create("d", [{"x": 1.0, "y": 0.5}], target="y", task="regression", replace=True)
@@ -110,48 +102,6 @@ def test_a_question_that_the_dataset_cannot_answer_says_what_to_ask(db, birds, i
     db.create("d", [{"x": 1.0}], replace=True)
     with raises_sqlstate("22023", "no target"):
         in_sql.predict([1])
-
-
-def test_filters_take_values_lists_and_bounds(birds, in_sql):
-    cases = [
-        ({}, [10, 20, 30, 40]),
-        ({"island": "Dream"}, [10]),
-        ({"island": "O'Neil 100%"}, [40]),
-        ({"island": "' OR true --"}, []),
-        ({"island": None}, [30]),
-        ({"island": ["Dream", None]}, [10, 30]),
-        ({"island": []}, []),
-        ({"island": {"!=": "Dream"}}, [20, 30, 40]),
-        ({"island": {"!=": None}}, [10, 20, 40]),
-        ({"island": {"!=": ["Dream", None]}}, [20, 40]),
-        ({"island": {">": "Z"}}, [20]),
-        ({"year": {">=": 2008, "<": 2009}}, [20]),
-        ({"year": {">": 2007.5}}, [20, 40]),
-        ({"year": [2007.0, "2009", -1]}, [10, 40]),
-        ({"seen": True, "Mass": {"<=": 1}}, [10]),
-        ({"day": {">": "2020-01-01"}}, [20, 40]),
-        ({"id": [20, 30], "y": "b"}, [20, 30]),
-    ]
-    for filter, ids in cases:
-        assert in_sql.ids([0], filter=filter) == ids, filter
-
-
-def test_a_bad_filter_is_named(birds, in_sql):
-    cases = [
-        ({"iland": "Dream"}, ["iland", "island"]),
-        ({"year": "recent"}, ["'year'", "recent"]),
-        ({"year": "1) OR (true"}, ["'year'"]),
-        ({"day": 5}, ["'day'", "date"]),
-        ({"seen": "perhaps"}, ["'seen'", "perhaps"]),
-        ({"year": {"~": 1}}, ["'~'", ">="]),
-        ({"year": {"<": None}}, ["'year'", "null"]),
-        ({"year": {"<": [1]}}, ["'year'"]),
-        ({"year": {}}, ["no bounds"]),
-        (["year"], ["maps columns"]),
-    ]
-    for filter, words in cases:
-        with raises_sqlstate("22023", *words):
-            in_sql.ids([0], filter=filter)
 
 
 def test_odd_names_and_values_stay_data(db, server, sql):
@@ -171,3 +121,9 @@ def test_odd_names_and_values_stay_data(db, server, sql):
         assert (first["data"], first["exact"]) == (rows[4], algorithm == "scan")
         assert in_sql.predict(rows[4], k=2, weights="distance", **call) == "%L'0"
         assert len(in_sql.rows("neighbors_of", rows[4]["id"], k=8, **call)) == 8
+
+
+def test_a_null_vector_as_the_whole_query_has_a_null_answer(db, sql):
+    db.create("d", {"e": [[1.0, 0.0], [0.0, 1.0]], "y": ["a", "b"]}, target="y", k=1)
+    query = "SELECT knn.predict('d', e) FROM (VALUES ('[0, 1]'::vector), (NULL)) AS queries (e)"
+    assert sql.execute(query).fetchall() == [("b",), (None,)]

@@ -1,4 +1,4 @@
-"""Seeded random tables, full of ties and gaps: SQL gives the reference's answers and the client's."""
+"""The exact scan in Postgres agrees with the search in memory, on large, wide and dated rows."""
 
 import datetime
 import random
@@ -11,47 +11,9 @@ from pytest import approx  # noqa: PT013
 from pgknn.features.settings import CHOICES
 from pgknn.store import catalog
 from pgknn.store.search import search
-from tests.random_tables import VALUES, draw, draw_settings
-from tests.reference import Reference
+from tests.random_tables import VALUES
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
-
-ROWS = 130  # more than a short list holds, so that the later passes run
-
-
-def filters(rows):
-    few = [row["id"] for row in rows[:9]]
-    return [
-        (None, lambda row: True),
-        (None, lambda row: True),
-        ({"part": [0, 2]}, lambda row: row["part"] in (0, 2)),
-        ({"part": {"!=": 1}, "id": few}, lambda row: row["part"] != 1 and row["id"] in few),
-    ]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_sql_gives_the_references_answers_and_the_clients(db, in_sql, seed):
-    rows, features, task, queries = draw(seed, ROWS)
-    dice = random.Random(seed)
-    ds = db.create("d", rows, target="y", task=task, features=list(features))
-    for metric in CHOICES["metric"]:
-        settings = draw_settings(dice, features, task) | {"metric": metric}
-        reference = Reference(rows, features, "y", task, **settings)
-        filter, keep = dice.choice(filters(rows))
-        call = {**settings, "filter": filter}
-        for query in (queries[0], {name: rows[0][name] for name in features}):
-            distances, ids = reference.neighbors(query, keep)
-            listed = in_sql.neighbors(query, **call)
-            assert [row["id"] for row in listed] == list(map(str, ids)), call
-            assert [row["distance"] for row in listed] == approx(distances, rel=1e-7, abs=1e-12), call
-            (in_memory,) = ds.predict(query, algorithm="brute", where=filter, **settings)
-            if task == "classification":
-                assert in_sql.predict(query, **call) == reference.predict(query, keep) == in_memory, call
-                assert in_sql.votes(query, **call) == approx(reference.shares(query, keep)), call
-            else:
-                assert [in_sql.value(query, **call)] * 2 == approx(
-                    [reference.predict(query, keep), in_memory]
-                ), call
 
 
 @pytest.mark.parametrize("features", [["coarse", "colour"], ["coarse", "fine", "colour"]])
