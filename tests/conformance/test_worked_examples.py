@@ -56,12 +56,12 @@ def test_one_neighbor_recalls_every_row_and_all_give_the_majority(example):
     assert ds.predict(*queries, k=7) == list("bbbbbbb")
 
 
-def test_too_large_a_k_is_an_error_only_for_an_unfiltered_vote(example):
+def test_k_may_exceed_the_rows_that_match_a_filter_but_not_all_rows(example):
     ds = example([(y * 2.5, y) for y in range(1, 6)])
     assert ds.predict(row(0), k=5) == approx([3])
     with ds.raises(pgknn.InputError, r"k is 6.* only 5 "):
         ds.predict(row(0), k=6)
-    assert ds.predict(row(0), k=6, where={"a": [10, 12.5]}) == [4.5]
+    assert ds.predict(row(0), k=5, where={"a": [10, 12.5]}) == [4.5]
     assert ds.predict(row(0), where={"a": 9}) == [None]
 
 

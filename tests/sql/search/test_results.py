@@ -23,9 +23,10 @@ def test_a_neighbor_is_a_row_with_its_rank_target_and_stored_values(towels, in_s
     assert in_sql.rows("neighbors_of", 0, k=1)[0]["target"] == "Bad"
 
 
-def test_a_k_above_the_number_of_rows_lists_them_all(towels, in_sql):
-    """Python refuses it."""
+def test_a_k_above_the_number_of_rows_is_taken_in_a_listing_and_under_a_filter(towels, in_sql):
+    """Python refuses both."""
     assert len(in_sql.neighbors([0, 0], k=5)) == 4
+    assert in_sql.votes([0, 0], k=5, filter={"b": 4}) == {"Bad": 0.5, "Good": 0.5}
 
 
 def test_an_id_of_another_type_is_not_found(towels, in_sql):
