@@ -1,12 +1,5 @@
 -- Who may see, queue and run a job.
 
--- A table that was renamed drops out: jobs read by name, which may now be someone else's table.
-CREATE OR REPLACE VIEW knn._job_datasets AS
-SELECT d.uuid, d.name, c.oid AS relation, c.relowner AS owner, c.relrowsecurity AS secured
-FROM knn._datasets d
-JOIN pg_class c ON c.oid = d.relation AND c.relname = d.name::name AND c.relnamespace = 'knn_data'::regnamespace;
-GRANT SELECT ON knn._job_datasets TO PUBLIC;
-
 -- The unfinished jobs that this session may run: those of the datasets it owns.
 CREATE OR REPLACE VIEW knn._runnable_jobs AS
 SELECT j.id, j.runner, j.spent, d.owner

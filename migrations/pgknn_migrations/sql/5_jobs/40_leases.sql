@@ -65,7 +65,7 @@ BEGIN
         PERFORM knn._end_job(job, 'failed', knn._row_security_message(source.name), 'RightsError');
         RETURN;
     ELSIF source.owner IS NULL THEN
-        PERFORM knn._end_job(job, 'failed', 'Its table was renamed or moved.', 'NotFoundError');
+        PERFORM knn._end_job(job, 'failed', 'Its table was dropped.', 'NotFoundError');
         RETURN;
     ELSIF by_worker AND knn._has_more_rights(knn._session_role(), source.owner) THEN
         deputy := knn._deputy_name(lease);
