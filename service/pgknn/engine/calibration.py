@@ -32,7 +32,7 @@ def measure_sample(
     def draw_and_measure() -> T:
         info, schema = session.info, session.schema
         among = session.voting if voting else session.matching
-        table = samples.draw(session.connection, info, info.searched_columns, among, size)
+        table = samples.sample_rows(session.connection, info, info.searched_columns, among, size)
         targets = table[schema.target] if schema.target else None
         return measure(Sample(table[schema.id].combine_chunks(), table.select(schema.features), targets))
 

@@ -20,7 +20,7 @@ def learn_feature_weights(
     schema = info.schema
     if schema.target is None:
         raise InputError(f"Feature weights are learned from a target, and dataset {schema.name!r} has none.")
-    table = samples.draw(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
+    table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
     training = encode_rows(info, table, Codebook(), classes).by_id()
     return learn_weights(info.layout, training, classes is not None, settings)

@@ -1,6 +1,6 @@
 """The two ways to find neighbours: in arrays, or by asking Postgres. Both give the same kinds of result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -17,6 +17,7 @@ from pgknn.features.space import Space
 from pgknn.predict.neighbor_lists import NeighborLists, merge_lists, merge_voters, starts_and_stops
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
+from pgknn.store.indexes import TrialIndex
 from pgknn.store.search import search
 from pgknn.store.server import Connection, Server
 
@@ -129,7 +130,7 @@ class PostgresPath:
     where: dict[str, Any] | None
     exact: bool
     progress: Progress
-    trial: Mapping[str, Any] | None = None  # an index that is being measured, to use in place of a ready one
+    trial: TrialIndex | None = None  # an index that is being measured, to use in place of a ready one
 
     def nearest(
         self, queries: pa.Table, k: int, leave_out: pa.Array | None = None, *, voting: bool = False

@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,98 +20,97 @@ from pgknn.features.settings import DEFAULT_K
 from pgknn.search.points import Floats
 from pgknn.search.ties import TIE
 from pgknn.store import indexes, rows
+from pgknn.store.indexes import IndexRecord, Measurement, TrialIndex
 from pgknn.store.server import Connection, Server
 
 EF_SEARCHES = (20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 1000)
-LEAST_QUERIES, MOST_QUERIES = 1_000, 5_000
-QUERIES_AT_ONCE = 64
-LEAST_K, MOST_K = 10, 100
-MARGIN = 3  # standard errors: other queries, on another graph, must meet the target too
+MIN_QUERIES, MAX_QUERIES = 1_000, 5_000
+BLOCK_QUERIES = 64
+MIN_K, MAX_K = 10, 100
+STANDARD_ERRORS = 3  # of margin, since other queries, on another graph, must meet the target too
 TIMED_QUERIES, TIMED_SECONDS = 12, 0.5
-LEAST_ROWS = 1_000  # with fewer, either search is nearly all overhead
-LEAST_SPEED_UP = 1.2  # less is within the noise of timing
+MIN_ROWS = 1_000  # with fewer, either search is nearly all overhead
+MIN_SPEED_UP = 1.2  # less is within the noise of timing
 
 
-def queries_needed(size: int, target: float) -> int:
+def queries_needed(size: int, target_recall: float) -> int:
     """Enough to expect ten whole misses at the target, but no more than a tenth of the rows."""
-    enough = max(LEAST_QUERIES, round(10 / max(1 - target, 10 / MOST_QUERIES)))
+    enough = max(MIN_QUERIES, round(10 / max(1 - target_recall, 10 / MAX_QUERIES)))
     return max(1, min(enough, size // 10))
 
 
-def measure(
-    server: Server, dataset: str, trial: int, target: float, check: Callable[[Connection], None]
-) -> dict[str, Any]:
-    """The measured columns of knn._indexes, from a trial index. `check` is called often, and may raise."""
+def measure(server: Server, dataset: str, trial_id: int, check: Callable[[Connection], None]) -> Measurement:
+    """Measure a trial index against its target recall. `check` is called often, and may raise."""
     with open_session(DatasetCache(server, dataset), CallOptions({"algorithm": "brute"})) as whole:
         connection, info, size = whole.connection, whole.info, whole.counts.rows
-        current = [each for each in indexes.records(connection, info) if each["current"]]
-        record = next((each for each in current if each["id"] == trial), None)
-        ids = list(indexes.drawn(connection, info, most=record["held_out"])) if record else []
-        if record is None or not 0 < len(ids) < size:
-            return {"rows": size, "accurate": False, "reason": "The dataset changed during its build."}
+        current = [each for each in indexes.records(connection, info) if each.is_current]
+        trial = next((each for each in current if each.id == trial_id), None)
+        ids = indexes.held_out_ids(connection, info, trial) if trial else []
+        if trial is None or not 0 < len(ids) < size:
+            return Measurement(size, accurate=False, reason="The dataset changed during its build.")
         held_out = rows.with_ids(connection, info, info.layout.features, ids)
         queries = held_out.take(np.random.default_rng(0).permutation(len(ids)))
         options = replace(
             whole.options, where={info.schema.id: {"!=": ids}}, advance=lambda _: check(connection)
         )
-        found = _tune_ef_search(
-            replace(whole, options=options), {**record, "rows": size - len(ids)}, queries, target
-        )
-    return {"rows": size, **found}
+        return _tune_ef_search(replace(whole, options=options), trial, queries, size)
 
 
-def _tune_ef_search(
-    session: Session, trial: indexes.Record, queries: pa.Table, target: float
-) -> dict[str, Any]:
-    """The measurements at the least `ef_search` that meets the target. `session` leaves the queries out."""
-    k = min(max(session.settings.k or DEFAULT_K, LEAST_K), MOST_K, trial["rows"])
+def _tune_ef_search(session: Session, trial: IndexRecord, queries: pa.Table, size: int) -> Measurement:
+    """Measure at the least `ef_search` that meets the target. `session` leaves the queries out."""
+    target, indexed_rows = trial.target_recall, size - len(queries)
+    k = min(max(session.settings.k or DEFAULT_K, MIN_K), MAX_K, indexed_rows)
     exact, scan = searcher_for(session, len(queries), voting=False), in_postgres(session, None, exact=True)
     kth_distances = exact.nearest(queries, k).distances[k - 1 :: k]
-    allowed, widest = 1 - target, min(EF_SEARCHES[-1], trial["rows"])
-    provable = _miss_bound(np.zeros(len(queries))) <= allowed
-    for ef_search in [*(each for each in EF_SEARCHES if provable and 2 * k <= each < widest), widest]:
-        indexed = replace(scan, exact=False, trial={**trial, "ef_search": ef_search, "k": k})
-        misses = _misses(indexed, queries, k, kth_distances, give_up=allowed)
+    max_miss_rate, max_ef_search = 1 - target, min(EF_SEARCHES[-1], indexed_rows)
+    is_provable = _miss_rate_bound(np.zeros(len(queries))) <= max_miss_rate
+    narrower = [each for each in EF_SEARCHES if is_provable and 2 * k <= each < max_ef_search]
+    for ef_search in [*narrower, max_ef_search]:
+        indexed = replace(scan, exact=False, trial=TrialIndex(trial.id, indexed_rows, k, ef_search))
+        misses = _miss_rates(indexed, queries, k, kth_distances, max_miss_rate)
         # Where the queries are too few to prove the target, the widest search need only meet it.
-        if accurate := bool((_miss_bound(misses) if provable else misses.mean()) <= allowed):
+        if accurate := bool((_miss_rate_bound(misses) if is_provable else misses.mean()) <= max_miss_rate):
             break
 
     recall = float(1 - misses.mean())
     speed_up, reason = None, None
     if not accurate:
         reason = f"At the widest search its recall was {recall:.4f}, too little to promise {target:g}."
-    elif session.counts.rows < LEAST_ROWS:
+    elif session.counts.rows < MIN_ROWS:
         reason = f"On {session.counts.rows:,} rows it is no faster than the exact scan."
-    elif (speed_up := _speed_up(scan, indexed, queries, k)) < LEAST_SPEED_UP:
+    elif (speed_up := _speed_up(scan, indexed, queries, k)) < MIN_SPEED_UP:
         reason = f"It is no faster than the exact scan, or too little to matter (speed-up {speed_up:.2f})."
-    return {
-        "k": k,
-        "queries": len(misses),
-        "ef_search": ef_search,
-        "recall": recall,
-        "changed": _changed_share(session, indexed, queries[: len(misses)]),
-        "speed_up": speed_up,
-        "accurate": accurate,
-        "reason": reason,
-    }
+    return Measurement(
+        rows=size,
+        accurate=accurate,
+        reason=reason,
+        k=k,
+        queries=len(misses),
+        ef_search=ef_search,
+        recall=recall,
+        changed=_changed_share(session, indexed, queries[: len(misses)]),
+        speed_up=speed_up,
+    )
 
 
-def _misses(path: SearchPath, queries: pa.Table, k: int, kth_distances: Floats, give_up: float) -> Floats:
+def _miss_rates(
+    path: SearchPath, queries: pa.Table, k: int, kth_distances: Floats, max_miss_rate: float
+) -> Floats:
     """The share of each query's rows that lie beyond its true k-th distance, so that ties are judged fairly.
 
-    Stops early, with fewer values, once their mean is sure to exceed `give_up`.
+    Stops early, with fewer values, once their mean is sure to exceed `max_miss_rate`.
     """
     misses = np.empty(0)
-    while len(misses) < len(queries) and misses.sum() <= give_up * len(queries):
-        block = slice(len(misses), len(misses) + QUERIES_AT_ONCE)
+    while len(misses) < len(queries) and misses.sum() <= max_miss_rate * len(queries):
+        block = slice(len(misses), len(misses) + BLOCK_QUERIES)
         found = path.nearest(queries[block], k).distances.reshape(-1, k)
         misses = np.append(misses, (found * (1 - TIE) > kth_distances[block, None]).mean(axis=1))
     return misses
 
 
-def _miss_bound(misses: Floats) -> float:
-    """An upper bound on the share that other queries miss. Even with no miss seen it is MARGIN / queries."""
-    return float(misses.mean() + MARGIN * math.sqrt(misses.var() / len(misses) + len(misses) ** -2))
+def _miss_rate_bound(misses: Floats) -> float:
+    """An upper confidence bound on the miss rate. With no miss seen it is 3 / queries: the rule of three."""
+    return float(misses.mean() + STANDARD_ERRORS * math.sqrt(misses.var() / len(misses) + len(misses) ** -2))
 
 
 def _changed_share(session: Session, indexed: SearchPath, queries: pa.Table) -> float | None:
@@ -130,7 +128,7 @@ def _changed_share(session: Session, indexed: SearchPath, queries: pa.Table) -> 
 
 
 def _speed_up(scan: PostgresPath, indexed: PostgresPath, queries: pa.Table, k: int) -> float:
-    """The paths take turns, and each query counts at its best, since the machine has other work."""
+    """The paths alternate, and each query counts at its best time, since the machine has other work."""
 
     def seconds(path: PostgresPath, query: pa.Table) -> float:
         start = time.perf_counter()

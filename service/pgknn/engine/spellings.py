@@ -94,7 +94,7 @@ class Spellings:
         """The categories in a sample of the rows, drawn once a fit. They tell which values to look up."""
         kept = self._sampled.get(column.name)
         if kept is None or kept[0] != info.fit_id:
-            values = samples.some_values(connection, info, column, min(1, ROWS_SAMPLED / info.fitted_rows))
+            values = samples.sample_values(connection, info, column, min(1, ROWS_SAMPLED / info.fitted_rows))
             kept = self._sampled[column.name] = info.fit_id, group_categories(values)
         return kept[1]
 

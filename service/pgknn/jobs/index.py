@@ -16,11 +16,12 @@ from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
-from pgknn.store import catalog, index_build, indexes, rows
+from pgknn.store import catalog, index_build, indexes, rows, samples
 from pgknn.store.index_key import Key, design_key
 from pgknn.store.jobs import JobState
 from pgknn.store.migrate import vector_schema
 from pgknn.store.parts import PartSpec
+from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection, Server
 
 DEFAULT_RECALL = 0.99
@@ -87,7 +88,7 @@ def _build_with_retries(job: JobContext, target: float) -> None:
     """A build yields to any session that waits for the table, and starts again once none does."""
     for _ in range(MAX_ATTEMPTS):
         job.check_cancelled()
-        with suppress(index_build.GaveWayError):
+        with suppress(index_build.BuildInterruptedError):
             return _build(job, target)
         while _has_waiters(job):
             job.check_cancelled()
@@ -104,13 +105,13 @@ def _check_or_yield(job: JobContext, connection: Connection | None = None) -> No
     A caller in a transaction gives its `connection`, since a pooler may have no other.
     """
     job.check_cancelled()
-    if index_build.is_awaited(connection, job.dataset) if connection else _has_waiters(job):
-        raise index_build.GaveWayError
+    if index_build.has_waiting_ddl(connection, job.dataset) if connection else _has_waiters(job):
+        raise index_build.BuildInterruptedError
 
 
 def _has_waiters(job: JobContext) -> bool:
     with job.server.connection() as connection:
-        return index_build.is_awaited(connection, job.dataset)
+        return index_build.has_waiting_ddl(connection, job.dataset)
 
 
 def _build(job: JobContext, target: float) -> None:
@@ -124,45 +125,45 @@ def _build(job: JobContext, target: float) -> None:
     earlier = next(iter(_records(job)), None)
     if earlier and _is_up_to_date(earlier, job, target):
         return
-    if earlier and not earlier["current"]:
-        indexes.drop(server, earlier["id"], forget=False)
+    if earlier and not earlier.is_current:
+        indexes.drop(server, earlier.id, forget=False)
     check()
     with job.open_session() as session:
         info, size = _same_dataset(job, session.info), rows.count(session.connection, session.info)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
         key = _design_key(session)
-        draws = indexes.drawn(session.connection, info, count=queries_needed(size, target))
+        held_out = indexes.held_out_for(session.connection, info, queries_needed(size, target))
 
-    declare = partial(indexes.declare, server, info, key, job=job.id, target=target, size=size)
+    declare = partial(indexes.declare, server, info, key, job=job.id, target_recall=target, size=size)
     id = declare()
-    trial = declare(held_out=max(draws.values()))
+    trial = declare(held_out=held_out)
     index_build.build(server, info, trial, size, check)
     check()
-    measured = measure(server, job.dataset, trial, target, check)
+    measured = measure(server, job.dataset, trial, check)
     indexes.drop(server, trial, forget=True)
-    if measured["accurate"]:
+    if measured.accurate:
         index_build.build(server, info, id, size, check)
     job.check_cancelled()
     if earlier:
-        indexes.drop(server, earlier["id"], forget=True)
+        indexes.drop(server, earlier.id, forget=True)
     indexes.save(server, id, measured)
-    if not measured["accurate"]:  # it would only slow writes down
+    if not measured.accurate:  # it would only slow writes down
         indexes.drop(server, id, forget=False)
 
 
-def _is_up_to_date(index: indexes.Record, job: JobContext, target: float) -> bool:
+def _is_up_to_date(index: indexes.IndexRecord, job: JobContext, target: float) -> bool:
     """A user's request is met only by an index begun after it, since an older one may be damaged."""
     meets_request = job.request.get("automatic") or (
-        job.id in index["earlier_jobs"] and index["target"] == target
+        job.id in index.earlier_jobs and index.target_recall == target
     )
-    return bool(meets_request and index["current"] and index["built"] and not index["due"])
+    return bool(meets_request and index.is_current and index.is_built and not index.needs_rebuild)
 
 
 def _design_key(session: Session) -> Key:
     connection, info, space = session.connection, session.info, session.space()
-    ids = list(indexes.drawn(connection, info, count=SAMPLED_ROWS))
-    sample = space.layout.encode(rows.with_ids(connection, info, space.layout.features, ids), Codebook())
+    sample_rows = samples.sample_rows(connection, info, space.layout.features, EVERY_ROW, SAMPLED_ROWS)
+    sample = space.layout.encode(sample_rows, Codebook())
     known_codes = partial(indexes.known_codes, connection, info)
     return design_key(space, space.fill(sample), known_codes, vector_schema(connection))
 
@@ -170,11 +171,11 @@ def _design_key(session: Session) -> Key:
 def _drop_unmeasured(job: JobContext) -> None:
     """Drop what an interrupted build left behind."""
     for record in _records(job):
-        if record["rows"] is None:
-            indexes.drop(job.server, record["id"], forget=True)
+        if not record.is_measured:
+            indexes.drop(job.server, record.id, forget=True)
 
 
-def _records(job: JobContext) -> list[indexes.Record]:
+def _records(job: JobContext) -> list[indexes.IndexRecord]:
     with job.server.transaction() as connection:
         return indexes.records(connection, _same_dataset(job, catalog.describe(connection, job.dataset)))
 

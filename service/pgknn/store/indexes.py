@@ -1,23 +1,61 @@
-"""What the catalog records of HNSW indexes, and the rows drawn to design and measure one."""
+"""The catalog's records of HNSW indexes."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from psycopg import sql
-from psycopg.rows import dict_row
+from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
+from pgknn.store import samples
 from pgknn.store.catalog import call, table_of, to_json
-from pgknn.store.index_key import CATEGORY_AXES, Key
+from pgknn.store.index_key import CATEGORY_AXES, Block, Key
 from pgknn.store.locks import lock_table
+from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection, Server
 
-Record = dict[str, Any]
-"""A row of knn._indexes."""
+MAX_INLINE_VALUES = 40  # more would overflow the index's row in pg_index before Postgres 18
+INLINE_CATEGORY_TYPES = ("text", "int8", "int4", "int2", "bool")  # their casts to text are immutable
 
-INLINE_FEATURES = 40  # more would overflow the index's row in pg_index before Postgres 18
-PLAIN_CATEGORIES = ("text", "bigint", "integer", "smallint", "boolean")  # their casts to text are immutable
+
+@dataclass(frozen=True)
+class IndexRecord:
+    """The state of one row of knn._indexes."""
+
+    id: int
+    target_recall: float
+    held_out: int | None  # of a trial index, which lacks the rows whose sample hash is at most this
+    is_measured: bool
+    is_current: bool  # not stale, in the dataset's present feature space
+    is_built: bool  # it met its target, and exists
+    needs_rebuild: bool  # the rows have drifted far from those that it was measured on
+    earlier_jobs: list[int]  # those queued before it was declared
+
+
+@dataclass(frozen=True)
+class TrialIndex:
+    """An index that is being measured, and the values to search it with."""
+
+    id: int
+    rows: int
+    k: int
+    ef_search: int
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The columns of knn._indexes that are measured on a trial index."""
+
+    rows: int
+    accurate: bool  # it met its target recall
+    reason: str | None  # why it is not to be used
+    k: int | None = None
+    queries: int | None = None
+    ef_search: int | None = None
+    recall: float | None = None
+    changed: float | None = None  # the share of predictions that differ from exact ones
+    speed_up: float | None = None
 
 
 def request(connection: Connection, name: str, recall: float) -> int:
@@ -50,44 +88,40 @@ def why_unusable(connection: Connection, info: DatasetInfo) -> str | None:
     return f"Its index is {found['status']}: {found['reason']}"
 
 
-def records(connection: Connection, info: DatasetInfo) -> list[Record]:
-    """Oldest first, each with four more columns.
-
-    `current`: it stands for the rows in the space described. `built`: it is there to use. `due`: enough has
-    been written to call for a successor. `earlier_jobs`: those that were asked for before it was declared.
-    """
+def records(connection: Connection, info: DatasetInfo) -> list[IndexRecord]:
+    """Oldest first."""
     query = """
-        SELECT i.*, knn._why_stale(i, knn._space_of(%s)) IS NULL AS current,
-               accurate AND knn._index_relation(relation, id) IS NOT NULL AS built, knn._is_due(id) AS due,
+        SELECT id, target_recall, held_out, rows IS NOT NULL AS is_measured,
+               knn._why_stale(i, knn._space_of(%s)) IS NULL AS is_current,
+               accurate IS TRUE AND knn._index_relation(relation, id) IS NOT NULL AS is_built,
+               knn._needs_rebuild(id) AS needs_rebuild,
                ARRAY(SELECT j.id FROM knn._jobs j
                      WHERE j.dataset = i.dataset AND j.created_at < i.declared_at) AS earlier_jobs
         FROM knn._indexes i JOIN knn._job_datasets ON uuid = dataset WHERE dataset = %s ORDER BY id
     """
-    cursor = connection.cursor(row_factory=dict_row)
+    cursor = connection.cursor(row_factory=class_row(IndexRecord))
     return cursor.execute(query, [Jsonb(to_json(info)), info.uuid]).fetchall()
 
 
-def known_codes(connection: Connection, info: DatasetInfo, block: str, place: int) -> list[int]:
+def known_codes(connection: Connection, info: DatasetInfo, block: Block, number: int) -> list[int]:
     """See `index_key.KnownCodes`."""
     value = sql.SQL("SELECT (knn._space_of(%s)).{}[%s]").format(sql.Identifier(block))
-    ((expression,),) = connection.execute(value, [Jsonb(to_json(info)), place])
+    ((expression,),) = connection.execute(value, [Jsonb(to_json(info)), number])
     query = sql.SQL("SELECT DISTINCT knn._key_code({}) FROM {} LIMIT {}").format(
         sql.SQL(expression), table_of(info), CATEGORY_AXES + 1
     )
     return [code for (code,) in connection.execute(query)]
 
 
-def drawn(
-    connection: Connection, info: DatasetInfo, *, count: int | None = None, most: int | None = None
-) -> dict[str, int]:
-    """The `count` ids with the lowest draws, or those with draws up to `most`, each with its draw."""
-    names = "SELECT knn._draw(s), (s).id ->> 'stored' FROM (SELECT knn._space_of(%s) AS s) AS given"
-    ((draw, id),) = connection.execute(names, [Jsonb(to_json(info))])
-    query = sql.SQL(
-        "SELECT {0}::text, {1} FROM {2} WHERE ({1} > ({3})::int) IS NOT TRUE ORDER BY 2 LIMIT {4}"
-    )
-    parts = (sql.Identifier(id), sql.SQL(draw), table_of(info), most, count)
-    return dict(connection.execute(query.format(*parts)).fetchall())
+def held_out_for(connection: Connection, info: DatasetInfo, rows: int) -> int:
+    """The `held_out` with which a trial index lacks this many rows."""
+    return max(samples.lowest_hashes(connection, info, EVERY_ROW, rows).values())
+
+
+def held_out_ids(connection: Connection, info: DatasetInfo, trial: IndexRecord) -> list[str]:
+    """The ids of the rows that a trial index lacks."""
+    is_held_out = sql.SQL("{} <= {}").format(samples.id_hash(info), trial.held_out)
+    return list(samples.lowest_hashes(connection, info, is_held_out, None))
 
 
 def declare(
@@ -96,26 +130,35 @@ def declare(
     key: Key,
     *,
     job: int,
-    target: float,
+    target_recall: float,
     size: int,
     held_out: int | None = None,
 ) -> int:
     """Record an index that is about to be built, make the functions of its key, and return its id.
 
-    With `held_out` it is a trial, which leaves out the rows whose draw is at most that.
+    With `held_out` it is a trial, which leaves out the rows whose sample hash is at most that.
     """
     insert = """
-        INSERT INTO knn._indexes (dataset, signature, plain, enums, key_version,
-                                  job, target, size, held_out, form, type, width, operator, lossy, known)
-        SELECT (d ->> 'uuid')::uuid, knn._signature(space), knn._plain(d), knn._enum_features(space),
-               knn._key_version(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
+        INSERT INTO knn._indexes (dataset, signature, raw_signature, enums, key_version, job, target_recall,
+                                  size, held_out, key_source, type, width, operator, lossy, known_codes)
+        SELECT (d ->> 'uuid')::uuid, knn._signature(space), knn._raw_signature(d),
+               knn._enum_features(space), knn._key_version(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
         FROM (SELECT %s::jsonb) AS given (d), knn._space_of(d) AS space
         RETURNING id
     """
-    shape = [_form(info, key), key.type, key.width, key.operator, key.lossy, Jsonb(key.known)]
+    key_columns = [
+        _key_source(info, key),
+        key.type,
+        key.width,
+        key.operator,
+        key.lossy,
+        Jsonb(key.known_codes),
+    ]
     with server.transaction() as connection:
         lock_table(connection, info.name, "ACCESS SHARE")
-        ((id,),) = connection.execute(insert, [job, target, size, held_out, *shape, Jsonb(to_json(info))])
+        ((id,),) = connection.execute(
+            insert, [job, target_recall, size, held_out, *key_columns, Jsonb(to_json(info))]
+        )
         if key.body:
             connection.execute(
                 "SELECT knn._create_key_functions(%s, %s, %s, %b)",
@@ -124,8 +167,10 @@ def declare(
     return int(id)
 
 
-def save(server: Server, id: int, measured: Mapping[str, Any]) -> None:
-    changes = sql.SQL(", ").join(sql.SQL("{} = {}").format(sql.Identifier(n), v) for n, v in measured.items())
+def save(server: Server, id: int, measurement: Measurement) -> None:
+    changes = sql.SQL(", ").join(
+        sql.SQL("{} = {}").format(sql.Identifier(name), value) for name, value in asdict(measurement).items()
+    )
     with server.transaction() as connection:
         connection.execute(sql.SQL("UPDATE knn._indexes SET {} WHERE id = {}").format(changes, id))
 
@@ -146,12 +191,14 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
         connection.execute(f"SELECT knn._drop_index_objects(relation, id) {record}", [id])
         if forget:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
-            connection.execute("DELETE FROM knn._wear WHERE index = %s", [id])
+            connection.execute("DELETE FROM knn._drift WHERE index = %s", [id])
 
 
-def _form(info: DatasetInfo, key: Key) -> str:
+def _key_source(info: DatasetInfo, key: Key) -> Literal["column", "bits", "arrays", "row"]:
+    """What the index's expression reads: the vector column, its bits, arrays of the features, or the row."""
     if key.body is None:
         return "bits" if key.type == "bit" else "column"
-    types = {each["name"]: each["sql_type"] for each in info.document["columns"]}
-    plain = all(types[each.name] in PLAIN_CATEGORIES for each in info.layout.categories)
-    return "arrays" if plain and len(info.schema.features) <= INLINE_FEATURES else "row"
+    layout = info.layout
+    is_immutable = all(each.column.base_type in INLINE_CATEGORY_TYPES for each in layout.categories)
+    values = layout.number_axes + len(layout.vectors) + len(layout.categories)
+    return "arrays" if is_immutable and values <= MAX_INLINE_VALUES else "row"

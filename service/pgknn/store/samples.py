@@ -1,4 +1,6 @@
-"""A random draw of a dataset's rows that is the same for every client."""
+"""Random samples of a dataset's rows that are the same for every client."""
+
+from collections.abc import Sequence
 
 import pyarrow as pa
 from psycopg import sql
@@ -10,24 +12,35 @@ from pgknn.store.catalog import table_of
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
-HASHES = {"integer": "hashint8extended({}::int8, 0)", "text": "hashtextextended({}::text, 0)"}
+
+def id_hash(info: DatasetInfo) -> sql.Composed:
+    """SQL for the hash by which rows are sampled."""
+    id = info.schema.id_column
+    template = "knn._sample_hash({}::bigint)" if id.type == "integer" else "knn._sample_hash({})"
+    return sql.SQL(template).format(sql.Identifier(id.stored))
 
 
-def draw(
-    connection: Connection, info: DatasetInfo, columns: list[Column], where: Predicate, most: int
-) -> pa.Table:
-    """The matching rows whose ids hash lowest. Storage order plays no part, and a write changes few."""
-    key = info.schema.id_column
-    id = sql.Identifier(key.stored)
-    hashed = sql.SQL(HASHES[key.type]).format(id)
+def lowest_hashes(
+    connection: Connection, info: DatasetInfo, where: Predicate, limit: int | None
+) -> dict[str, int]:
+    """The lowest hashes among the matching rows, by id. Storage order plays no part; a write changes few."""
     query = sql.SQL(
-        "SELECT {0}::text FROM (SELECT {0} FROM {1} WHERE {2} ORDER BY {3}, {0} LIMIT {4}) AS drawn"
+        "SELECT id::text, hash FROM (SELECT {}, {} FROM {} WHERE {} ORDER BY 2, 1 LIMIT {}) sample (id, hash)"
     )
-    found = connection.execute(query.format(id, table_of(info), where, hashed, most))
-    return rows.with_ids(connection, info, columns, [id for (id,) in found.fetchall()])
+    id = sql.Identifier(info.schema.id_column.stored)
+    return dict(connection.execute(query.format(id, id_hash(info), table_of(info), where, limit)).fetchall())
 
 
-def some_values(connection: Connection, info: DatasetInfo, column: Column, share: float) -> list[str | None]:
+def sample_rows(
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate, limit: int | None
+) -> pa.Table:
+    """The matching rows whose ids hash lowest."""
+    return rows.with_ids(connection, info, columns, list(lowest_hashes(connection, info, where, limit)))
+
+
+def sample_values(
+    connection: Connection, info: DatasetInfo, column: Column, share: float
+) -> list[str | None]:
     """The distinct texts of a column on this share of the table's pages."""
     query = sql.SQL('SELECT DISTINCT {}::text COLLATE "C" FROM {} TABLESAMPLE SYSTEM ({}) REPEATABLE (0)')
     found = connection.execute(query.format(sql.Identifier(column.stored), table_of(info), 100 * share))

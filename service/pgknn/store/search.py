@@ -2,35 +2,35 @@
 
 import json
 import os
-import struct
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from psycopg import postgres
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
+from pgvector import Vector
+from pgvector.psycopg.vector import VectorBinaryDumper
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column, Type
 from pgknn.store import parallel
 from pgknn.store.catalog import to_json
+from pgknn.store.indexes import TrialIndex
 from pgknn.store.server import Connection, Server
 from pgknn.tables import arrow_type
 
 MAX_CONNECTIONS = 4
-ROWS_SCANNED_A_TRIP = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C
-QUERIES_A_TRIP = 256
+MAX_BATCH_ROWS_SCANNED = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C
+MAX_BATCH_QUERIES = 256
+MAX_BATCH_VECTORS = 60_000  # a statement takes 65,535 parameters
 
 SQL_TYPES = {"integer": "bigint", "float": "float8"}  # the other types go by their own names
 
 SEARCH = """
     SELECT query + %(first)s, id::{id}, target::{target}, distance, count
-    FROM knn._search(%(description)s::jsonb, %(queries)s::jsonb, %(components)b, %(leave_out)s::text[],
-                     %(k)s::int, %(radius)s::float8, %(where)s::jsonb, %(exact)s, %(voters)s)
+    FROM knn._search(%(description)s::jsonb, %(queries)s::jsonb, ARRAY[{vectors}]::knn._vectors,
+                     %(leave_out)s::text[], %(k)s::int, %(radius)s::float8, %(where)s::jsonb, %(exact)s,
+                     %(voters)s, %(trial)s::jsonb)
 """
 
 
@@ -46,10 +46,10 @@ def search(
     voters: bool = False,
     leave_out: pa.Array | None = None,
     radius: float | None = None,
-    trial: Mapping[str, Any] | None = None,
+    trial: TrialIndex | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> pa.Table:
-    """Columns query, id, target, distance and count, by query and then as listed.
+    """Columns query, id, target, distance and count, ordered by query, distance and id.
 
     `connection` is inside a REPEATABLE READ transaction.
     Voters are rows with a target. Under `ties="share"` they come in groups, with no id.
@@ -64,36 +64,39 @@ def search(
     schema = pa.schema(
         {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
     )
-    statement = SEARCH.format(id=SQL_TYPES.get(id, id), target=SQL_TYPES.get(target, target))
+    sql_types = {"id": SQL_TYPES.get(id, id), "target": SQL_TYPES.get(target, target)}
     features = queries.select(info.schema.features)
-    vectors = [name for name in info.schema.features if types[name] == "vector"]
+    vector_names = [encoder.name for encoder in info.layout.vectors]
     shared = {
-        "description": _json(to_json(info) | ({"trial": trial} if trial else {})),
+        "description": _json(to_json(info)),
         "k": k,
         "radius": radius,
         "where": _json(where),
         "exact": exact,
         "voters": voters,
+        "trial": _json(asdict(trial)) if trial else None,
     }
-    size = _queries_a_trip(info, len(queries), exact)
+    size = _batch_size(info, len(queries), exact)
 
-    def trip(connection: Connection, first: int) -> pa.Table:
+    def search_batch(connection: Connection, first: int) -> pa.Table:
         batch = features.slice(first, size)
+        vectors = {f"v{number}": vector for number, vector in enumerate(_vectors(info, batch))}
         own = {
             "first": first,
-            "queries": _json(batch.drop_columns(vectors).to_pylist() or [{}] * len(batch)),
-            "components": _Components.of(batch.select(vectors)),
+            "queries": _json(batch.drop_columns(vector_names).to_pylist() or [{}] * len(batch)),
             "leave_out": None if leave_out is None else leave_out[first:][:size].cast("string").to_pylist(),
         }
+        statement = SEARCH.format(vectors=", ".join(f"%({name})b" for name in vectors), **sql_types)
         cursor = connection.cursor(binary=True)
-        cursor.adapters.register_dumper(_Components, _ComponentsDumper)
-        rows = cursor.execute(statement, shared | own).fetchall()
+        # A parameter for each vector takes its type from the statement, so none needs pgvector's type OID.
+        cursor.adapters.register_dumper(Vector, VectorBinaryDumper)
+        rows = cursor.execute(statement, shared | own | vectors).fetchall()
         return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
 
     firsts = range(0, len(queries), size)
     count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
     sources, found = [server.connection] * (count - 1), [schema.empty_table()]
-    with closing(parallel.read_all(connection, info, trip, firsts, sources)) as tables:
+    with closing(parallel.read_all(connection, info, search_batch, firsts, sources)) as tables:
         for first, table in zip(firsts, tables, strict=True):
             found.append(table)
             if progress:
@@ -101,12 +104,13 @@ def search(
     return pa.concat_tables(found)
 
 
-def _queries_a_trip(info: DatasetInfo, queries: int, exact: bool) -> int:
-    most = QUERIES_A_TRIP
+def _batch_size(info: DatasetInfo, queries: int, exact: bool) -> int:
+    """How many queries to send in one round trip."""
+    limit = min(MAX_BATCH_QUERIES, MAX_BATCH_VECTORS // max(len(info.layout.vectors), 1))
     if exact:
         width = sum(column.dims for column in info.schema.columns)
-        most = min(most, ROWS_SCANNED_A_TRIP // (max(info.fitted_rows, 1) * (1 + width // 50)))
-    return max(1, min(most, max(32, -(-queries // MAX_CONNECTIONS))))
+        limit = min(limit, MAX_BATCH_ROWS_SCANNED // (max(info.fitted_rows, 1) * (1 + width // 50)))
+    return max(1, min(limit, max(32, -(-queries // MAX_CONNECTIONS))))
 
 
 def _json(value: object) -> str:
@@ -115,26 +119,7 @@ def _json(value: object) -> str:
     return json.dumps(json.loads(text, parse_constant=str)) if "NaN" in text or "Infinity" in text else text
 
 
-@dataclass(frozen=True)
-class _Components:
-    """Every query's vectors end to end, which travel as one binary real[]."""
-
-    values: np.ndarray[Any, np.dtype[np.float32]]
-
-    @classmethod
-    def of(cls, vectors: pa.Table) -> "_Components":
-        blocks = [
-            column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
-            for column in vectors.columns
-        ]
-        return cls(np.hstack(blocks).ravel() if blocks else np.empty(0, np.float32))
-
-
-class _ComponentsDumper(Dumper):
-    format = Format.BINARY
-    oid = postgres.types["float4"].array_oid
-
-    def dump(self, obj: _Components) -> bytes:
-        elements = np.empty(len(obj.values), dtype=[("size", ">i4"), ("value", ">f4")])
-        elements["size"], elements["value"] = 4, obj.values
-        return struct.pack("!5i", 1, 0, postgres.types["float4"].oid, len(elements), 1) + elements.tobytes()
+def _vectors(info: DatasetInfo, queries: pa.Table) -> list[Vector]:
+    """The vector features of one query after another."""
+    columns = [encoder.encode(queries) for encoder in info.layout.vectors]
+    return [Vector(values) for row in zip(*columns, strict=True) for values in row]

@@ -73,7 +73,7 @@ def test_an_index_whose_rows_have_turned_over_is_stale_until_rebuilt(
     rebuilt = run_here(server, *queued(sql)).result
     assert (rebuilt["rows"], is_scanned(sql)) == (len(ds), False)
     assert rebuilt["index"] != indexed["index"]
-    assert sql.execute("TABLE knn._wear").fetchall() == []
+    assert sql.execute("TABLE knn._drift").fetchall() == []
 
 
 def test_small_writes_cost_nothing_and_growth_is_measured_while_the_index_answers(server, sql, indexed):
@@ -127,8 +127,8 @@ def test_a_dropped_index_leaves_nothing_behind_and_does_not_come_back(db, server
 
 
 def test_writes_too_small_to_record_add_up_on_a_large_index(sql, in_sql, indexed):
-    sql.execute("UPDATE knn._indexes SET size = 9999")  # wear is now kept in tens
-    write = "SELECT knn._wear_indexes(d, 1, 0) FROM knn._datasets d, generate_series(1, 2000)"
+    sql.execute("UPDATE knn._indexes SET size = 9999")  # drift is now kept in tens
+    write = "SELECT knn._record_drift(d, 1, 0) FROM knn._datasets d, generate_series(1, 2000)"
     sql.execute(write)
-    assert sql.execute("SELECT sum(amount) FROM knn._wear").fetchone()[0] == pytest.approx(2000, rel=0.5)
-    assert sql.execute("SELECT DISTINCT amount FROM knn._wear").fetchall() == [(10,)]
+    assert sql.execute("SELECT sum(amount) FROM knn._drift").fetchone()[0] == pytest.approx(2000, rel=0.5)
+    assert sql.execute("SELECT DISTINCT amount FROM knn._drift").fetchall() == [(10,)]

@@ -177,7 +177,9 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
         return sql.execute(f"SELECT * FROM knn.neighbors('d', {form}, %s)", [query, k]).fetchall()
 
     def takes_the_shortcut():
-        return sql.execute("SELECT knn._shortcut('d', %s::real[], 5) IS NOT NULL", [query]).fetchone()[0]
+        return sql.execute("SELECT knn._fast_neighbors('d', %s::real[], 5) IS NOT NULL", [query]).fetchone()[
+            0
+        ]
 
     assert takes_the_shortcut()
     with in_sql.scanning_the_index(times=1):

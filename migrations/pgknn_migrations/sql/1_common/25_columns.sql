@@ -59,13 +59,6 @@ RETURN 'r.' || quote_ident(col ->> 'stored');
 CREATE OR REPLACE FUNCTION knn._feature_row(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN 'ROW(' || array_to_string(ARRAY(SELECT knn._field(knn._feature_columns(description))), ', ') || ')';
 
--- SQL for a number or date as the float that is measured. A date counts days since 1970, and a timestamp seconds.
-CREATE OR REPLACE FUNCTION knn._stored_number(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'
-                                  WHEN 'timestamp' THEN 'date_part(''epoch'', %I)'
-                                  WHEN 'timestamptz' THEN 'date_part(''epoch'', timezone(interval ''0'', %I))'
-                                  ELSE '%I::float8' END, col ->> 'stored');
-
 CREATE OR REPLACE FUNCTION knn._vector_bytes(vector @vector@.vector) RETURNS bytea LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN @vector@.vector_send(vector);
 

@@ -1,34 +1,30 @@
--- The summary of the training rows, from which any scaling follows. It equals features/scaling.py.
+-- Summary statistics of each axis of the training rows, from which any scaling follows. They mirror features/scaling.py.
 
--- Whether two values differ by more than rounding.
-CREATE OR REPLACE FUNCTION knn._varies(one float8, other float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN abs(one - other) * 1e14 > greatest(abs(one), abs(other));
-
--- The statistics to keep for each feature. A vector's are costly, so it has only those that the scaling reads.
-CREATE OR REPLACE FUNCTION knn._needs(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+-- {feature: names} for the features that need statistics under this scaling.
+CREATE OR REPLACE FUNCTION knn._needed_statistics(description jsonb, scaling text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    is_only_feature boolean := jsonb_array_length(description -> 'features') = 1;
 BEGIN
-    RETURN (
-        SELECT coalesce(jsonb_object_agg(col ->> 'name', '["mean", "std", "min", "max"]'::jsonb
-            || CASE WHEN col ->> 'kind' <> 'vector' OR scaling = 'robust' THEN '["median", "iqr"]'::jsonb ELSE '[]' END), '{}')
-        FROM knn._feature_columns(description) col
-        WHERE col ->> 'kind' IN ('number', 'date') OR (col ->> 'kind' = 'vector' AND scaling <> 'none'
-            AND NOT (scaling = 'auto' AND jsonb_array_length(description -> 'features') = 1)));
+    RETURN (SELECT jsonb_strip_nulls(coalesce(jsonb_object_agg(
+                col ->> 'name', knn._feature_statistics(col, scaling, is_only_feature)), '{}'))
+            FROM knn._feature_columns(description) col);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._meets(summary jsonb, need jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN coalesce(summary ? (need ->> -1), false);  -- the last that is needed comes with those before it
+CREATE OR REPLACE FUNCTION knn._has_statistics(summary jsonb, names jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(summary ? (names ->> -1), false);  -- the last is never stored without those before it
 
 -- SQL for whether the row `r` has a target.
 CREATE OR REPLACE FUNCTION knn._has_target(description jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce('(' || knn._field(knn._column_in_role(description, 'target')) || ' IS NOT NULL)', 'false');
 
--- Statistics come from the rows with a target (`labelled`), or from all when none has one.
-CREATE OR REPLACE FUNCTION knn._count_rows(description jsonb, source text, census jsonb DEFAULT NULL,
+-- Statistics come from the rows with a target (`labelled`), or from all when none has one. `counts` spares
+-- the query, where the caller has them.
+CREATE OR REPLACE FUNCTION knn._count_rows(description jsonb, source text, counts jsonb DEFAULT NULL,
                                 OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    rows := census ->> 'labelled';
-    total := census ->> 'rows';
+    rows := counts ->> 'labelled';
+    total := counts ->> 'rows';
     IF rows + total IS NULL THEN
         EXECUTE format('SELECT count(*) FILTER (WHERE %s), count(*) FROM %s r', knn._has_target(description), source)
         INTO rows, total;
@@ -37,8 +33,8 @@ BEGIN
     rows := CASE WHEN labelled THEN rows ELSE total END;
 END $$;
 
--- `mean` and `square` are those of the rows' distances from the median, in steps of this size.
-CREATE OR REPLACE FUNCTION knn._number_summary(quartiles float8[], step float8, mean float8, square float8) RETURNS jsonb
+-- `mean` and `square` are the first two moments about the median, in units of `step`.
+CREATE OR REPLACE FUNCTION knn._axis_summary(quartiles float8[], step float8, mean float8, square float8) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN jsonb_build_object('mean', quartiles[3] + mean * step, 'std', sqrt(abs(square - mean * mean)) * step,
@@ -46,40 +42,56 @@ BEGIN
                               'median', quartiles[3], 'iqr', quartiles[4] - quartiles[2]);
 END $$;
 
--- One pass takes quartiles, and a second takes moments around the median. Those are summed as integers of 62 bits,
--- which is exact, so that neither the number of rows nor their order adds to the rounding.
-CREATE OR REPLACE FUNCTION knn._number_summaries(columns jsonb[], training text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+-- A summary for each axis. One pass takes quartiles, and a second moments about the median. Those are summed as 62-bit
+-- integers, which is exact, so that neither the number of rows nor their order adds to the rounding.
+CREATE OR REPLACE FUNCTION knn._axis_summaries(axes_sql text[], training text) RETURNS jsonb[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     quartiles text[];
-    pairs text;
-    summaries jsonb;
+    summaries_sql text;
+    summaries jsonb[];
 BEGIN
     EXECUTE format('SELECT ARRAY[%s] FROM %s', (
-        SELECT string_agg(format('percentile_cont(''{0,0.25,0.5,0.75,1}''::float8[]) WITHIN GROUP (ORDER BY %s)::text',
-                                 knn._stored_number(col)), ', ')
-        FROM unnest(columns) col), training) INTO quartiles;
+        SELECT string_agg(format('percentile_cont(''{0,0.25,0.5,0.75,1}''::float8[]) WITHIN GROUP (ORDER BY %s)::text', axis), ', ')
+        FROM unnest(axes_sql) axis), training) INTO quartiles;
     SELECT string_agg(format(
-        '%L, knn._number_summary(%L, %L, avg((%s * 2147483648)::bigint) / 2147483648, avg((%4$s * %4$s)::bigint))',
-        col ->> 'name', five, step, steps), ', ')
-    INTO pairs
-    FROM unnest(columns, quartiles) given (col, listed), CAST(listed AS float8[]) five,
+        'knn._axis_summary(%L, %L, avg((%s * 2147483648)::bigint) / 2147483648, avg((%3$s * %3$s)::bigint))',
+        quantiles, step, steps), ', ')
+    INTO summaries_sql
+    FROM unnest(axes_sql, quartiles) given (axis, literal), CAST(literal AS float8[]) quantiles,
         -- A power of two, so dividing by it is exact. The range spans up to 2^31 of them.
-        power(2, ceil(ln(greatest(five[5] - five[1], 1e-280)) / ln(2::float8)) - 31) step,
+        power(2, ceil(ln(greatest(quantiles[5] - quantiles[1], 1e-280)) / ln(2::float8)) - 31) step,
         -- The term added is too small to count, and swallows differences that would underflow, which Postgres refuses.
-        format('((%s - %L + %L) / %L)', knn._stored_number(col), five[3], step / 1e12, step) steps;
-    EXECUTE format('SELECT jsonb_build_object(%s) FROM %s', pairs, training) INTO summaries;
+        format('((%s - %L + %L) / %L)', axis, quantiles[3], step / 1e12, step) steps;
+    EXECUTE format('SELECT ARRAY[%s] FROM %s', summaries_sql, training) INTO summaries;
     RETURN summaries;
+END $$;
+
+-- {feature: summary} for features in the numbers block. With several axes, each statistic is a list.
+CREATE OR REPLACE FUNCTION knn._number_summaries(columns jsonb[], training text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    names text[];
+    axes_sql text[];
+BEGIN
+    SELECT array_agg(col ->> 'name'), array_agg(knn._axis_sql(col, axis)) INTO names, axes_sql
+    FROM unnest(columns) col, generate_series(0, knn._feature_width(col) - 1) axis;
+    RETURN (
+        SELECT jsonb_object_agg(name, CASE cardinality(summaries) WHEN 1 THEN summaries[1] ELSE (
+            SELECT jsonb_object_agg(statistic, jsonb_path_query_array(to_jsonb(summaries), ('$[*].' || statistic)::jsonpath))
+            FROM jsonb_object_keys(summaries[1]) statistic) END)
+        FROM (SELECT name, array_agg(summary ORDER BY ordinality) AS summaries
+              FROM unnest(names, knn._axis_summaries(axes_sql, training)) WITH ORDINALITY axis (name, summary)
+              GROUP BY name) features);
 END $$;
 
 -- Components are float32, so their differences from the first row's are exact, and neither overflow nor underflow.
 CREATE OR REPLACE FUNCTION knn._vector_summary(col jsonb, training text, with_quartiles boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    dims int := col ->> 'dims';
+    dims int := knn._feature_width(col);
     origin float8[];
     summary jsonb;
 BEGIN
-    EXECUTE format('SELECT %s::real[] FROM %s LIMIT 1', knn._field(col), training) INTO origin;
+    EXECUTE format('SELECT %s::real[] FROM %s LIMIT 1', knn._vector_sql(col), training) INTO origin;
     EXECUTE format($query$
         SELECT jsonb_build_object(
             'mean', jsonb_agg($2[axis] + mean ORDER BY axis), 'std', jsonb_agg(std ORDER BY axis),
@@ -92,38 +104,60 @@ BEGIN
             GROUP BY axis
         ) axes USING (axis)
         $query$, CASE WHEN with_quartiles THEN 'percentile_cont(''{0.25,0.5,0.75}''::float8[]) WITHIN GROUP (ORDER BY x)'
-                      ELSE 'NULL::float8[]' END, knn._field(col), training)
+                      ELSE 'NULL::float8[]' END, knn._vector_sql(col), training)
     INTO summary USING dims, origin;
     RETURN CASE WHEN with_quartiles THEN summary ELSE summary - '{median,iqr}'::text[] END;
 END $$;
 
 -- What `scaling` needs: taken from `known` where it is there, and from the rows of `source` otherwise.
-CREATE OR REPLACE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, census jsonb DEFAULT NULL,
+CREATE OR REPLACE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, counts jsonb DEFAULT NULL,
                                    OUT statistics jsonb, OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
-    needs jsonb := knn._needs(description, scaling);
+    needed jsonb := knn._needed_statistics(description, scaling);
     training text;
     batch jsonb[];
 BEGIN
-    SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, census);
+    SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, counts);
     training := source || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO statistics
-    FROM jsonb_each(known) WHERE knn._meets(value, needs -> key);
+    FROM jsonb_each(known) WHERE knn._has_statistics(value, needed -> key);
 
-    -- Each column in a batch has a sort of its own, so together they hold no more than about 100 MB.
+    -- Each axis in a batch has a sort of its own, so together they hold no more than about 100 MB.
     FOR batch IN
         SELECT array_agg(col)
-        FROM (SELECT col, row_number() OVER () - 1 AS place FROM knn._feature_columns(description) col
-              WHERE col ->> 'kind' IN ('number', 'date') AND NOT statistics ? (col ->> 'name')) lacking
-        GROUP BY place / least(50, 1 + 4000000 / (rows + 1))
+        FROM (SELECT col, sum(knn._feature_width(col)) OVER (ROWS UNBOUNDED PRECEDING) - 1 AS last_axis
+              FROM knn._feature_columns(description) col
+              WHERE knn._feature_block(col) = 'numbers' AND needed ? (col ->> 'name') AND NOT statistics ? (col ->> 'name')) lacking
+        GROUP BY last_axis / least(50, 1 + 4000000 / (rows + 1))
     LOOP
         statistics := statistics || knn._number_summaries(batch, training);
     END LOOP;
-    SELECT statistics || coalesce(jsonb_object_agg(col ->> 'name', knn._vector_summary(col, training, scaling = 'robust')), '{}')
+    SELECT statistics || coalesce(jsonb_object_agg(
+        col ->> 'name', knn._vector_summary(col, training, with_quartiles => needed -> (col ->> 'name') ? 'median')), '{}')
     INTO statistics FROM knn._feature_columns(description) col
-    WHERE col ->> 'kind' = 'vector' AND needs ? (col ->> 'name') AND NOT statistics ? (col ->> 'name');
+    WHERE knn._feature_block(col) = 'vectors' AND needed ? (col ->> 'name') AND NOT statistics ? (col ->> 'name');
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE
 RETURN (knn._statistics_of(description, scaling, knn._table_of(description), '{}')).statistics;
+
+-- SQL for the names of the features whose constant axes vary in the rows `r`, or get their first value there.
+-- `constants` is {feature: {axis: value}}, with axes counted from 1.
+CREATE OR REPLACE FUNCTION knn._variation_sql(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT 'array_remove(ARRAY[' || string_agg(format('CASE WHEN bool_or(%s) THEN %L END', CASE
+            WHEN knn._feature_block(col) = 'numbers' THEN (
+                SELECT string_agg(format(CASE WHEN value IS NULL THEN '%s IS NOT NULL' ELSE 'knn._varies(%s, %L)' END,
+                                         knn._axis_sql(col, key::int - 1), value), ' OR ')
+                FROM jsonb_each_text(axes))
+            WHEN axes -> '1' = 'null' THEN knn._vector_sql(col) || ' IS NOT NULL'
+            ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, constant) WHERE knn._varies(x, constant))',
+                        knn._vector_sql(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, knn._feature_width(col)) axis))
+        END, col ->> 'name'), ', ') || '], NULL)'
+        FROM knn._feature_columns(description) col, jsonb_extract_path(constants, col ->> 'name') axes
+        -- A shared scale is 0 only if every axis is constant.
+        WHERE axes IS NOT NULL AND (NOT knn._has_shared_scale(col, description #>> '{settings,scaling}')
+                                    OR (SELECT count(*) FROM jsonb_object_keys(axes)) >= knn._feature_width(col)));
+END $$;

@@ -1,52 +1,27 @@
--- The feature space: a dataset's description turned into fill values, centres and factors.
+-- The feature space: statistics and settings turned into fill values, centres and factors. It mirrors features/space.py.
 
--- A JSON number or list of numbers as an array, with null as 0.
-CREATE OR REPLACE FUNCTION knn._float_list(value jsonb) RETURNS float8[]
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN array_replace(translate(('[]'::jsonb || value)::text, '[]', '{}')::float8[], NULL, 0);
-
-CREATE OR REPLACE FUNCTION knn._center(scaling text, mean float8, low float8, median float8) RETURNS float8
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN coalesce(CASE scaling WHEN 'minmax' THEN low WHEN 'robust' THEN median ELSE mean END, 0);
-
--- 0 marks an axis that is constant to within rounding, or all missing.
-CREATE OR REPLACE FUNCTION knn._scale(scaling text, std float8, low float8, high float8, median float8, iqr float8)
-RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN knn._varies(low, high) IS NOT TRUE THEN 0
-            WHEN scaling = 'minmax' THEN high - low
-            WHEN scaling = 'robust' AND iqr * 1e14 > abs(median) THEN iqr
-            ELSE std END;
-
--- Hamming counts differences, whatever their size.
+-- What a difference on an axis is multiplied by. Hamming counts differences, whatever their size.
 CREATE OR REPLACE FUNCTION knn._factor(metric text, weight float8, scale float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE metric WHEN 'hamming' THEN weight * sign(scale) ELSE knn._over(weight, scale) END;
+RETURN CASE metric WHEN 'hamming' THEN weight * sign(scale) ELSE knn._safe_divide(weight, scale) END;
 
-CREATE OR REPLACE FUNCTION knn._vector_axes(metric text, scaling text, summary jsonb, weight jsonb, dims int,
-                                 OUT centers float8[], OUT factors float8[])
+-- The centres and factors of one feature in the vectors block. `weight` is a number, or a list with one for each axis.
+CREATE OR REPLACE FUNCTION knn._vector_factors(col jsonb, summary jsonb, scaling text, metric text, weight jsonb,
+                                    OUT centers float8[], OUT factors float8[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    weights float8[] := CASE jsonb_typeof(weight) WHEN 'array' THEN knn._float_list(weight)
-                                                  ELSE array_fill(weight::float8, ARRAY[dims]) END;
-    shared float8;
+    weights float8[] := CASE jsonb_typeof(weight) WHEN 'array' THEN knn._float_array(weight)
+                                                  ELSE array_fill(weight::float8, ARRAY[knn._feature_width(col)]) END;
+    scaled record;
 BEGIN
-    centers := array_fill(0::float8, ARRAY[dims]);
     IF scaling = 'none' THEN
+        centers := array_fill(0::float8, ARRAY[cardinality(weights)]);
         factors := weights;
-    ELSIF scaling = 'auto' THEN
-        SELECT sqrt(sum(knn._times(std, std)) / dims) * sign(max(knn._scale('minmax', std, low, high, 0, 0)))
-        INTO shared
-        FROM unnest(knn._float_list(summary -> 'std'), knn._float_list(summary -> 'min'),
-                    knn._float_list(summary -> 'max')) AS axis (std, low, high);
-        factors := ARRAY(SELECT knn._factor(metric, each, coalesce(shared, 0)) FROM unnest(weights) AS each);
     ELSE
-        SELECT array_agg(center), array_agg(knn._factor(metric, each, scale)) INTO centers, factors
-        FROM (SELECT each, knn._center(scaling, mean, low, median), knn._scale(scaling, std, low, high, median, iqr)
-              FROM unnest(weights, knn._float_list(summary -> 'mean'), knn._float_list(summary -> 'std'),
-                          knn._float_list(summary -> 'min'), knn._float_list(summary -> 'max'),
-                          knn._float_list(summary -> 'median'), knn._float_list(summary -> 'iqr'))
-                  AS given (each, mean, std, low, high, median, iqr)
-              OFFSET 0) AS axis (each, center, scale);
+        scaled := knn._vector_scaling(col, summary, scaling);
+        centers := scaled.centers;
+        factors := ARRAY(SELECT knn._factor(metric, axis.weight, axis.scale)
+                         FROM unnest(weights, scaled.scales) AS axis (weight, scale));
     END IF;
 END $$;
 
@@ -55,7 +30,8 @@ LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
     settings jsonb := description -> 'settings';
     columns jsonb := description -> 'columns';
-    chosen jsonb := description -> 'features';
+    feature_names jsonb := description -> 'features';
+    is_only_feature boolean := jsonb_array_length(feature_names) = 1;
     statistics jsonb := description #> '{fit,statistics}';
     weights jsonb := settings -> 'feature_weights';
     metric text := settings ->> 'metric';
@@ -80,51 +56,43 @@ DECLARE
     name text;
     summary jsonb;
     weight jsonb;
-    median float8;
-    scale float8 := 1;
-    axes record;
+    is_scaled boolean;
+    fill float8;
+    scale float8;
+    components record;
 BEGIN
-    FOR place IN 0 .. jsonb_array_length(columns) - 1 LOOP
-        col := columns -> place;
+    FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
+        col := columns -> i;
         name := col ->> 'name';
         IF name = id_name THEN id := col; END IF;
         IF name = target_name THEN target := col; END IF;
-        CONTINUE WHEN NOT chosen ? name;
-        features := features || col;
+        CONTINUE WHEN NOT feature_names ? name;
+        features := array_append(features, col);
         summary := statistics -> name;
         weight := coalesce(weights -> name, '1');
+        is_scaled := scaling <> 'none' AND knn._feature_statistics(col, scaling, is_only_feature) IS NOT NULL;
 
-        IF col ? 'na_is_missing' THEN
-            categories := categories || format('CASE WHEN %s = ANY (%L) THEN NULL ELSE %1$s END',
-                                               knn._stored_value(col) || ' COLLATE "C"', knn._na_words());
-            penalties := penalties || (knn._float_list(weight))[1];
-        ELSIF col ->> 'kind' = 'category' THEN
-            categories := categories || CASE WHEN col ->> 'type' IN ('text', 'integer', 'boolean')
-                                             THEN knn._stored_value(col) || '::text'
-                                             ELSE format('(%s + 0)::text', knn._stored_number(col)) END;
-            penalties := penalties || (knn._float_list(weight))[1];
-        ELSIF col ->> 'kind' = 'vector' THEN
-            vectors := vectors || quote_ident(col ->> 'stored');
-            dims := dims || (col ->> 'dims')::int;
-            axes := knn._vector_axes(
-                metric, CASE WHEN scaling = 'auto' AND jsonb_array_length(chosen) = 1 THEN 'none' ELSE scaling END,
-                summary, weight, (col ->> 'dims')::int);
-            vector_centers := vector_centers || axes.centers;
-            vector_factors := vector_factors || axes.factors;
-        ELSE
-            median := coalesce((summary ->> 'median')::float8, 0);
-            fills := fills || median;
-            unfilled := unfilled || knn._stored_number(col);
-            numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], median);
-            IF scaling = 'none' THEN
-                centers := centers || 0::float8;
-            ELSE
-                centers := centers || knn._center(scaling, (summary ->> 'mean')::float8, (summary ->> 'min')::float8, median);
-                scale := knn._scale(scaling, (summary ->> 'std')::float8, (summary ->> 'min')::float8,
-                                    (summary ->> 'max')::float8, median, (summary ->> 'iqr')::float8);
-            END IF;
-            factors := factors || knn._factor(metric, (weight ->> 0)::float8, scale);
-        END IF;
+        CASE knn._feature_block(col)
+        WHEN 'numbers' THEN
+            FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
+                fill := knn._axis_fill(col, summary, axis);
+                fills := fills || fill;
+                unfilled := unfilled || knn._axis_sql(col, axis);
+                numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], fill);
+                centers := centers || CASE WHEN is_scaled THEN knn._axis_center(col, summary, scaling, axis) ELSE 0 END;
+                scale := CASE WHEN is_scaled THEN knn._axis_scale(col, summary, scaling, axis) ELSE 1 END;
+                factors := factors || knn._factor(metric, coalesce(weight ->> axis, weight ->> 0)::float8, scale);
+            END LOOP;
+        WHEN 'vectors' THEN
+            vectors := vectors || knn._vector_sql(col);
+            dims := dims || knn._feature_width(col);
+            components := knn._vector_factors(col, summary, CASE WHEN is_scaled THEN scaling ELSE 'none' END, metric, weight);
+            vector_centers := vector_centers || components.centers;
+            vector_factors := vector_factors || components.factors;
+        WHEN 'categories' THEN
+            categories := categories || knn._category_sql(col);
+            penalties := penalties || (weight ->> 0)::float8;
+        END CASE;
     END LOOP;
 
     RETURN ROW(

@@ -95,7 +95,7 @@ BEGIN
     FOR col IN SELECT * FROM knn._feature_columns(description) feature WHERE value ? (feature ->> 'name') LOOP
         what := format('the weight of feature "%s"', col ->> 'name');
         weight := value -> (col ->> 'name');
-        axes := greatest((col ->> 'dims')::int, 1);
+        axes := knn._feature_width(col);
         IF jsonb_typeof(weight) = 'array' AND jsonb_array_length('[]' || weight) <> axes THEN
             RETURN knn._bad_setting(dataset, what, weight, format('one number, or a list of %s', axes));
         END IF;
@@ -147,7 +147,7 @@ BEGIN
         RETURN;
     END IF;
     rows := format('(SELECT knn._class_name(%L, %s) COLLATE "C" AS label FROM %s) r',
-                   target, knn._label(target), source);
+                   target, knn._label_sql(target), source);
     EXECUTE format('SELECT array_agg(key) FROM jsonb_object_keys($1) key
                     WHERE NOT EXISTS (SELECT FROM %s WHERE label = key OFFSET 0)', rows) INTO absent USING weights;
     IF absent IS NOT NULL THEN
@@ -182,8 +182,8 @@ BEGIN
     IF changes ? 'class_weight' THEN
         PERFORM knn._check_weighted_labels(changed, knn._table_of(changed));
     END IF;
-    IF changes ? 'scaling' AND EXISTS (SELECT FROM jsonb_each(knn._needs(changed, scaling)) need
-                                       WHERE NOT knn._meets(changed #> '{fit,statistics}' -> need.key, need.value)) THEN
+    IF changes ? 'scaling' AND EXISTS (SELECT FROM jsonb_each(knn._needed_statistics(changed, scaling)) need
+                                       WHERE NOT knn._has_statistics(changed #> '{fit,statistics}' -> need.key, need.value)) THEN
         RETURN jsonb_set(changed, '{fit,statistics}', knn._summarise(changed, scaling));
     END IF;
     RETURN changed;

@@ -11,19 +11,20 @@ BEGIN
                   || coalesce(': a row holds ' || left(value, 80), '');
 END $$;
 
--- `test`, except that a row for which `doubt` holds refuses the filter. It is for what only the rows can tell.
-CREATE OR REPLACE FUNCTION knn._guarded(dataset text, col jsonb, test text, doubt text, problem text, hint text) RETURNS text
+-- `test`, except that a row for which `ambiguity` holds raises an error. It is for what only the rows can tell.
+CREATE OR REPLACE FUNCTION knn._guarded_sql(dataset text, col jsonb, test text, ambiguity text, problem text, hint text) RETURNS text
 LANGUAGE sql STABLE
 RETURN format('CASE WHEN %s THEN knn._refuse_filter(%L, %L, %L, %L, %I::text) ELSE %s END',
-              doubt, dataset, col ->> 'name', problem, hint, col ->> 'stored', test);
+              ambiguity, dataset, col ->> 'name', problem, hint, col ->> 'stored', test);
 
 -- SQL that compares an expression with one bound, or with any of several values.
-CREATE OR REPLACE FUNCTION knn._compared(expression text, operator text, typed text[], literal text DEFAULT '%L') RETURNS text
+CREATE OR REPLACE FUNCTION knn._comparison_sql(expression text, operator text, literals text[],
+                                  template text DEFAULT '%L') RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN CASE WHEN typed = '{}' THEN 'false' ELSE format(
+    RETURN CASE WHEN literals = '{}' THEN 'false' ELSE format(
         '%s %s (%s)', expression, CASE operator WHEN '=' THEN 'IN' ELSE operator END,
-        array_to_string(ARRAY(SELECT format(literal, each) FROM unnest(typed) AS each), ', ')) END;
+        array_to_string(ARRAY(SELECT format(template, each) FROM unnest(literals) AS each), ', ')) END;
 END $$;
 
 -- Matches a list or an object that is kept as JSON text.
@@ -34,8 +35,8 @@ RETURN E'^(\\[((["0-9[{-]|true|false|null|NaN).*)?\\]|\\{(".*)?\\})$';
 CREATE OR REPLACE FUNCTION knn._python_pattern() RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN E'^[[({](("([^"\\\\]|\\\\.)*"|[^"\x27])*[[({ ])?\x27.*[])}]$';  -- \x27 is a single quote
 
--- A column of lists has every one of the values, and a column of objects has these keys and values.
-CREATE OR REPLACE FUNCTION knn._containment(dataset text, relation text, col jsonb, members jsonb) RETURNS text
+-- SQL for `contains`: a list has every one of the values, and an object has these keys and values.
+CREATE OR REPLACE FUNCTION knn._contains_sql(dataset text, relation text, col jsonb, members jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -43,32 +44,32 @@ DECLARE
     stored text := quote_ident(col ->> 'stored');
     is_nested text := format('%s::text COLLATE "C" ~ %L', stored, knn._nested_pattern());
     has_lists boolean := base IN ('json', 'jsonb');
-    doubt text;
-    as_json text := 'Load lists from a frame or Parquet, or write them as JSON, such as ["red", "sale"].';
+    ambiguity text;
+    json_hint text := 'Load lists from a frame or Parquet, or write them as JSON, such as ["red", "sale"].';
     tests text[];
     member jsonb;
-    other jsonb;
+    retyped jsonb;
 BEGIN
     IF members = '[]' OR members @? 'strict $[*] ? (@ == null || @.type() == "array")'
        OR '{}' IN (SELECT jsonb_array_elements(members)) THEN
         PERFORM knn._refuse_filter(dataset, name, 'asks what it contains, and gives nothing to look for',
                                    'Give a value, or a list of values that must all be there.');
     ELSIF base = 'vector' THEN
-        RETURN (SELECT string_agg(format('%L::%s = ANY (%s::real[])', typed,
-                                         CASE WHEN abs(typed::float8) < 2 ^ 24 THEN 'real' ELSE 'float8' END, stored), ' AND ')
-                FROM jsonb_array_elements(members) AS each, knn._typed(dataset, col || '{"type": "float"}', each) AS typed);
+        RETURN (SELECT string_agg(format('%L::%s = ANY (%s::real[])', literal,
+                                         CASE WHEN abs(literal::float8) < 2 ^ 24 THEN 'real' ELSE 'float8' END, stored), ' AND ')
+                FROM jsonb_array_elements(members) AS each, knn._parse_value(dataset, col || '{"type": "float"}', each) AS literal);
     ELSIF starts_with(base, '_') AND base !~ '^_(date|time|ts|interval|money|json)' AND NOT members @> '[{}]' THEN
         RETURN format('%s @> %L', stored, knn._names(members));
     ELSIF base = 'text' THEN
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s) OR NOT EXISTS (SELECT FROM %1$s WHERE %3$s IS NOT NULL)',
                        relation, is_nested, stored) INTO has_lists;
-        doubt := format('%1$s COLLATE "C" ~ %2$L OR (%1$s COLLATE "C" ~ ''^[[({].*[])}]$'' AND NOT %3$s)',
+        ambiguity := format('%1$s COLLATE "C" ~ %2$L OR (%1$s COLLATE "C" ~ ''^[[({].*[])}]$'' AND NOT %3$s)',
                         stored, knn._python_pattern(), is_nested);
         stored := format('CASE WHEN %s THEN %s::jsonb ELSE to_jsonb(%2$s) END', is_nested, stored);
     END IF;
     IF NOT has_lists THEN
         PERFORM knn._refuse_filter(dataset, name, format('cannot look inside %s values', col ->> 'sql_type'),
-                                   'Use contains on lists of text or numbers. ' || as_json);
+                                   'Use contains on lists of text or numbers. ' || json_hint);
     END IF;
 
     FOR member IN SELECT jsonb_array_elements(members) LOOP
@@ -76,53 +77,57 @@ BEGIN
             tests := tests || format('(%1$s::jsonb @> %2$L OR %1$s::jsonb @> %3$L)', stored, member, jsonb_build_array(member));
             CONTINUE;
         END IF;
-        other := CASE WHEN jsonb_typeof(member) <> 'string' THEN to_jsonb(member::text)
+        retyped := CASE WHEN jsonb_typeof(member) <> 'string' THEN to_jsonb(member::text)
                       WHEN member #>> '{}' ~ '^(true|false|-?(0|[1-9][0-9]*)([.][0-9]+)?)$' THEN (member #>> '{}')::jsonb END;
-        tests := tests || format('(%s::jsonb @> %L OR %s)', stored, member, knn._guarded(
-            dataset, col, 'false', format('%1$s::jsonb @> %2$L OR jsonb_typeof(%1$s::jsonb) = ''object''', stored, other),
+        tests := tests || format('(%s::jsonb @> %L OR %s)', stored, member, knn._guarded_sql(
+            dataset, col, 'false', format('%1$s::jsonb @> %2$L OR jsonb_typeof(%1$s::jsonb) = ''object''', stored, retyped),
             format('looks for %s among values of another type', left(member::text, 80)),
             'Put text in quotes, as in "7", and a number in none. For objects, write {"contains": {"key": value}}.'));
     END LOOP;
-    RETURN CASE WHEN doubt IS NULL THEN array_to_string(tests, ' AND ')
-                ELSE knn._guarded(dataset, col, array_to_string(tests, ' AND '), doubt, 'meets a list that is not JSON', as_json) END;
+    RETURN CASE WHEN ambiguity IS NULL THEN array_to_string(tests, ' AND ')
+                ELSE knn._guarded_sql(dataset, col, array_to_string(tests, ' AND '), ambiguity,
+                                      'meets a list that is not JSON', json_hint) END;
 END $$;
 
--- A bound on ordered categories.
-CREATE OR REPLACE FUNCTION knn._rank_test(dataset text, relation text, col jsonb, operator text, bound text) RETURNS text
+-- SQL for a bound on ordered categories.
+CREATE OR REPLACE FUNCTION knn._ordered_test_sql(dataset text, relation text, col jsonb, operator text, bound text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ranked text[] := coalesce(knn._enum_labels(relation::regclass, col ->> 'stored'),
-                              ARRAY(SELECT knn._typed(dataset, col, jsonb_array_elements(col -> 'order'))));
-    place int := array_position(ranked, bound);
-    stored text := knn._stored_value(col);
+    ordered_values text[] := coalesce(knn._enum_labels(relation::regclass, col ->> 'stored'),
+                                      ARRAY(SELECT knn._parse_value(dataset, col, jsonb_array_elements(col -> 'order'))));
+    rank int := array_position(ordered_values, bound);
+    stored text := knn._value_sql(col);
 BEGIN
-    PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[bound], ranked);
+    PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[bound], ordered_values);
     IF col ->> 'base_type' = 'enum' THEN
         RETURN format('%I %s %L', col ->> 'stored', operator, bound);
     END IF;
-    RETURN knn._guarded(
+    RETURN knn._guarded_sql(
         dataset, col,
-        knn._compared(stored, '=', CASE operator WHEN '<' THEN ranked[:place - 1] WHEN '<=' THEN ranked[:place]
-                                                 WHEN '>' THEN ranked[place + 1:] ELSE ranked[place:] END),
-        'NOT ' || knn._compared(stored, '=', ranked), 'meets a value that has no place in the declared order',
+        knn._comparison_sql(stored, '=', CASE operator
+            WHEN '<' THEN ordered_values[:rank - 1] WHEN '<=' THEN ordered_values[:rank]
+            WHEN '>' THEN ordered_values[rank + 1:] ELSE ordered_values[rank:] END),
+        'NOT ' || knn._comparison_sql(stored, '=', ordered_values), 'meets a value that has no place in the declared order',
         'List the values to match, or upsert an ordered categorical that has them all.');
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._text_test(dataset text, relation text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
+-- SQL for a comparison on text. Null for a column that holds lists.
+CREATE OR REPLACE FUNCTION knn._text_test_sql(dataset text, relation text, col jsonb, operator text, members jsonb,
+                                 literals text[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
-    stored text := knn._stored_value(col);
-    plain text := stored || ' COLLATE "C"';
+    stored text := knn._value_sql(col);
+    bytewise text := stored || ' COLLATE "C"';
     comparison text := replace(operator, '!=', '=');
     numbers text[] := knn._names(jsonb_path_query_array(members, '$[*] ? (@.type() == "number")'));
     time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6}0*)?)?$';
     list text := knn._nested_pattern() || '|' || knn._python_pattern();
     times text[];
     uuids text[];
-    shapes text[];
-    bins text[];
-    is_spelled_out boolean;
+    timestamp_patterns text[];
+    intervals text[];
+    gives_lists boolean;
     has_lists boolean;
     test text;
 BEGIN
@@ -135,79 +140,82 @@ BEGIN
            array_agg(translate(each, '123456789', '000000000')) FILTER (WHERE each ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]'),
            array_agg(regexp_replace(each, '[.]0(?![0-9])', '', 'g')) FILTER (WHERE each ~ '^[[(][-0-9.inf]+, [-0-9.inf]+[])]$'),
            bool_and(each ~ list)
-    INTO times, uuids, shapes, bins, is_spelled_out FROM unnest(typed) AS each;
+    INTO times, uuids, timestamp_patterns, intervals, gives_lists FROM unnest(literals) AS each;
 
     IF col ->> 'base_type' = 'citext' THEN  -- its own operators may not be on the search path
-        test := knn._compared(format('lower(%s) COLLATE "C"', stored), comparison, typed, 'lower(%L)');
+        test := knn._comparison_sql(format('lower(%s) COLLATE "C"', stored), comparison, literals, 'lower(%L)');
     ELSIF comparison = '=' THEN
-        test := knn._compared(stored, '=', typed || lower(uuids::text)::text[] || upper(uuids::text)::text[]);
+        test := knn._comparison_sql(stored, '=', literals || lower(uuids::text)::text[] || upper(uuids::text)::text[]);
     ELSE
-        test := knn._compared(plain, comparison, typed);
+        test := knn._comparison_sql(bytewise, comparison, literals);
     END IF;
-    IF bins IS NOT NULL AND comparison = '=' THEN  -- pandas prints one interval as (20, 100] or as (20.0, 100.0]
-        test := format('(%s OR %s)', test, knn._compared(format($f$regexp_replace(%s, '[.]0(?![0-9])', '', 'g')$f$, plain), '=', bins));
+    IF intervals IS NOT NULL AND comparison = '=' THEN  -- pandas prints one interval as (20, 100] or as (20.0, 100.0]
+        test := format('(%s OR %s)', test,
+                       knn._comparison_sql(format($f$regexp_replace(%s, '[.]0(?![0-9])', '', 'g')$f$, bytewise), '=', intervals));
     END IF;
     IF times <> '{}' THEN  -- times of day are stored as text, with or without decimals
-        test := format('CASE WHEN %s ~ %L THEN %s ELSE %s END', plain, time_of_day,
-                       knn._compared(stored || '::time', comparison, times), test);
+        test := format('CASE WHEN %s ~ %L THEN %s ELSE %s END', bytewise, time_of_day,
+                       knn._comparison_sql(stored || '::time', comparison, times), test);
     END IF;
-    IF shapes IS NOT NULL THEN
-        test := knn._guarded(dataset, col, test, format(
-            $f$%1$s ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}' AND translate(%1$s, '123456789', '000000000') <> ALL (%2$L)$f$, plain, shapes),
+    IF timestamp_patterns IS NOT NULL THEN
+        test := knn._guarded_sql(dataset, col, test, format(
+            $f$%1$s ~ '^[0-9]{4}-[0-9]{2}-[0-9]{2}' AND translate(%1$s, '123456789', '000000000') <> ALL (%2$L)$f$,
+            bytewise, timestamp_patterns),
             'gives a time that the text spells another way', 'Give it as text in the stored form, or store the column as times.');
     END IF;
     IF numbers <> '{}' THEN
-        test := format('(%s OR %s)', test, knn._guarded(dataset, col, 'false', format(
-            'NOT %s AND CASE WHEN %s ~ ''^[-+]?[0-9]{1,200}([.][0-9]{0,200})?$'' THEN %s END', test, plain,
-            knn._compared(stored || '::numeric', '=', numbers)),
+        test := format('(%s OR %s)', test, knn._guarded_sql(dataset, col, 'false', format(
+            'NOT %s AND CASE WHEN %s ~ ''^[-+]?[0-9]{1,200}([.][0-9]{0,200})?$'' THEN %s END', test, bytewise,
+            knn._comparison_sql(stored || '::numeric', '=', numbers)),
             'gives a number that the text spells another way', 'Put the value in quotes, spelled as it is stored, as in "007".'));
     END IF;
 
     -- Lists are text if they were made a category, came among other values, or were stored by version 0.1.
-    IF col ->> 'base_type' = 'text' AND NOT is_spelled_out THEN
-        EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s WHERE %3$I IS NOT NULL LIMIT 8) AS few', plain, list,
+    IF col ->> 'base_type' = 'text' AND NOT gives_lists THEN
+        EXECUTE format('SELECT bool_and(%s ~ %L) FROM (SELECT %I FROM %s WHERE %3$I IS NOT NULL LIMIT 8) AS few', bytewise, list,
                        col ->> 'stored', relation) INTO has_lists;
         IF has_lists THEN
             RETURN NULL;
         ELSIF operator <> '=' THEN
-            test := knn._guarded(dataset, col, test, format(  -- in other brackets, only a list that has the value is doubted
+            test := knn._guarded_sql(dataset, col, test, format(  -- in other brackets, only a list that has the value is refused
                 $f$left(%1$s, 1) IN ('[', '(', '{') AND %1$s <> ALL (%3$L) AND (%1$s LIKE '["%%"]' OR %1$s ~ %2$L
                    OR (%1$s ~ '[])}]$' AND regexp_split_to_array(%1$s, ' *[][(){},"]+ *') && %3$L))$f$,
-                plain, knn._python_pattern(), array_remove(typed, '')), 'compares a list with a value', 'Use contains.');
+                bytewise, knn._python_pattern(), array_remove(literals, '')), 'compares a list with a value', 'Use contains.');
         END IF;
     END IF;
     RETURN test;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._float_test(dataset text, col jsonb, operator text, members jsonb, typed text[]) RETURNS text
+CREATE OR REPLACE FUNCTION knn._float_test_sql(dataset text, col jsonb, operator text, members jsonb, literals text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
-    stored text := knn._stored_value(col);
-    test text := knn._compared(stored, operator, typed);
-    near text[];
+    stored text := knn._value_sql(col);
+    test text := knn._comparison_sql(stored, operator, literals);
+    rounded text[];
 BEGIN
     IF col ? 'bits' THEN  -- a value also equals itself as the narrower float that the column came in
-        near := ARRAY(
-            SELECT round(number / step) * step FROM unnest(typed::float8[]) AS number, power(2::float8, CASE col ->> 'bits'
+        rounded := ARRAY(
+            SELECT round(number / step) * step FROM unnest(literals::float8[]) AS number, power(2::float8, CASE col ->> 'bits'
                 WHEN '16' THEN greatest(floor(ln(abs(number)) / ln(2::float8)), -14) - 10
                 ELSE greatest(floor(ln(abs(number)) / ln(2::float8)), -126) - 23 END) AS step
             WHERE abs(number) BETWEEN 1e-45 AND 4e38);
         RETURN format(CASE WHEN operator IN ('<', '>') THEN '(%s AND NOT %s)' ELSE '(%s OR %s)' END, test,
-                      knn._compared(stored, '=', near));
+                      knn._comparison_sql(stored, '=', rounded));
     ELSIF col ->> 'base_type' = 'float8' THEN
-        near := ARRAY(SELECT given::float8 FROM jsonb_array_elements_text(members) AS given
+        rounded := ARRAY(SELECT given::float8 FROM jsonb_array_elements_text(members) AS given
                       WHERE CASE WHEN length(given) > 15 THEN given::numeric NOT IN (
                           given::float8::text::numeric, CASE WHEN abs(given::float8) BETWEEN 2 ^ 53 AND 9e18 THEN given::float8::bigint ELSE 0 END) END);
-        IF near <> '{}' THEN
-            RETURN knn._guarded(dataset, col, test, knn._compared(stored, '=', near), 'has more digits than its floats keep',
-                                'Give the number as it is stored, or store the column as text.');
+        IF rounded <> '{}' THEN
+            RETURN knn._guarded_sql(dataset, col, test, knn._comparison_sql(stored, '=', rounded),
+                                    'has more digits than its floats keep',
+                                    'Give the number as it is stored, or store the column as text.');
         END IF;
     END IF;
     RETURN test;
 END $$;
 
--- A comparison in a Postgres type's own terms. Null for a type whose literals may mean several things.
-CREATE OR REPLACE FUNCTION knn._native_test(dataset text, col jsonb, operator text, typed text[]) RETURNS text
+-- SQL for a comparison in the column's own Postgres type. Null for a type whose literals may mean several things.
+CREATE OR REPLACE FUNCTION knn._native_test_sql(dataset text, col jsonb, operator text, literals text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET IntervalStyle = iso_8601 AS $$  -- every style reads what this one prints
 DECLARE
     base text := col ->> 'base_type';
@@ -219,18 +227,19 @@ DECLARE
 BEGIN
     IF type IS NULL THEN
         RETURN NULL;
-    ELSIF type = 'time' AND array_to_string(typed, ' ') !~* '^[0-9:. apm]*$' THEN  -- a zone or a date would be dropped
+    ELSIF type = 'time' AND array_to_string(literals, ' ') !~* '^[0-9:. apm]*$' THEN  -- a zone or a date would be dropped
         RAISE invalid_datetime_format;
     END IF;
-    EXECUTE format('SELECT $1::%s[]::text[]', type) INTO typed USING typed;
-    RETURN knn._compared(format('%I::%s', col ->> 'stored', type), operator, typed);
+    EXECUTE format('SELECT $1::%s[]::text[]', type) INTO literals USING literals;
+    RETURN knn._comparison_sql(format('%I::%s', col ->> 'stored', type), operator, literals);
 EXCEPTION WHEN data_exception THEN
-    PERFORM knn._refuse_filter(dataset, col ->> 'name', format('has a value that is no %s: %s', base, left(array_to_string(typed, ', '), 80)),
+    PERFORM knn._refuse_filter(dataset, col ->> 'name', format('has a value that is no %s: %s', base,
+                                                                   left(array_to_string(literals, ', '), 80)),
                                'Write it as Postgres does.');
 END $$;
 
--- One condition of a filter. A missing value equals null, differs from all else, and is within no bounds.
-CREATE OR REPLACE FUNCTION knn._comparison(dataset text, relation text, col jsonb, operator text, value jsonb) RETURNS text
+-- SQL for one condition of a filter. A missing value equals null, differs from all else, and is within no bounds.
+CREATE OR REPLACE FUNCTION knn._condition_sql(dataset text, relation text, col jsonb, operator text, value jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -242,7 +251,7 @@ DECLARE
     missing text := format(CASE WHEN type = 'float' THEN '(%1$s IS NULL OR %1$s = ''NaN'')'
                                 WHEN base IN ('json', 'jsonb') THEN '(%1$s IS NULL OR %1$s::jsonb = ''null'')'
                                 ELSE '%s IS NULL' END, stored);
-    typed text[];
+    literals text[];
     has_missing boolean;
     test text;
 BEGIN
@@ -254,7 +263,7 @@ BEGIN
         members := regexp_replace(members::text, '("[-0-9T:.]+) [(]datetime64[)]"', E'\\1"', 'g');
     END IF;
     IF operator = 'contains' THEN
-        RETURN knn._containment(dataset, relation, col, members);
+        RETURN knn._contains_sql(dataset, relation, col, members);
     ELSIF operator NOT IN ('=', '!=', '<', '<=', '>', '>=') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Unknown comparison %L on column %L of dataset %L', operator, name, dataset),
@@ -270,7 +279,7 @@ BEGIN
 
     SELECT coalesce(array_agg(CASE WHEN base = 'numeric' AND jsonb_typeof(each) <> 'boolean' THEN each #>> '{}' ELSE member END)
                     FILTER (WHERE member IS NOT NULL), '{}'), bool_or(member IS NULL)
-    INTO typed, has_missing FROM jsonb_array_elements(members) AS each, knn._typed(dataset, col, each) AS member;
+    INTO literals, has_missing FROM jsonb_array_elements(members) AS each, knn._parse_value(dataset, col, each) AS member;
     IF has_missing AND comparison <> '=' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The bound %s on column %L of dataset %L is null', operator, name, dataset),
@@ -282,15 +291,17 @@ BEGIN
     END IF;
 
     test := CASE
-        WHEN typed = '{}' AND (has_missing OR base !~ '^(_|json)') THEN 'false'
-        WHEN comparison <> '=' AND (base = 'enum' OR col ? 'order') THEN knn._rank_test(dataset, relation, col, operator, typed[1])
-        WHEN base = 'numeric' THEN knn._compared(stored, comparison, typed)
-        WHEN type = 'float' THEN knn._float_test(dataset, col, comparison, members, typed)
+        WHEN literals = '{}' AND (has_missing OR base !~ '^(_|json)') THEN 'false'
+        WHEN comparison <> '=' AND (base = 'enum' OR col ? 'order')
+            THEN knn._ordered_test_sql(dataset, relation, col, operator, literals[1])
+        WHEN base = 'numeric' THEN knn._comparison_sql(stored, comparison, literals)
+        WHEN type = 'float' THEN knn._float_test_sql(dataset, col, comparison, members, literals)
         -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
-        WHEN type <> 'text' THEN knn._compared(knn._stored_value(col), comparison, typed,
+        WHEN type <> 'text' THEN knn._comparison_sql(knn._value_sql(col), comparison, literals,
                                                CASE type WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END)
-        WHEN base = 'uuid' OR base ~ '^(_|json)' OR col ->> 'kind' = 'other' THEN knn._native_test(dataset, col, comparison, typed)
-        ELSE knn._text_test(dataset, relation, col, operator, members, typed) END;
+        WHEN base = 'uuid' OR base ~ '^(_|json)' OR col ->> 'kind' = 'other'
+            THEN knn._native_test_sql(dataset, col, comparison, literals)
+        ELSE knn._text_test_sql(dataset, relation, col, operator, members, literals) END;
     IF test IS NULL AND base ~ '^(_|json|text$)' THEN
         PERFORM knn._refuse_filter(dataset, name, 'compares lists or objects with a value',
                                    'Use contains, or null for a missing one.');
@@ -338,7 +349,7 @@ BEGIN
             condition := jsonb_build_object('=', condition);
         END IF;
         comparisons := comparisons
-            || ARRAY(SELECT knn._comparison(dataset, relation, col, key, value) FROM jsonb_each(condition));
+            || ARRAY(SELECT knn._condition_sql(dataset, relation, col, key, value) FROM jsonb_each(condition));
     END LOOP;
     RETURN '(' || array_to_string(comparisons, ' AND ') || ')';
 END $$;

@@ -12,6 +12,7 @@ RETURN hash_array_extended(space.factors, hash_array_extended(
     CASE space.metric WHEN 'cosine' THEN space.centers ELSE '{}' END || space.p, hash_array_extended(
         space.numbers || space.vectors || space.categories || space.dims::text[] || space.metric, 0)));
 
+-- {column: labels} for the features that are enums, to notice a label renamed later.
 CREATE OR REPLACE FUNCTION knn._enum_features(space knn._space) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN (SELECT jsonb_object_agg(col ->> 'stored', knn._enum_labels(space.relation::regclass, col ->> 'stored'))
@@ -23,9 +24,9 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF index.signature <> knn._signature(space) THEN
         RETURN 'The settings or scaling have changed since it was built.';
-    ELSIF EXISTS (SELECT FROM knn._wear w WHERE w.index = _why_stale.index.id AND state = 'stale') THEN
+    ELSIF EXISTS (SELECT FROM knn._drift WHERE _drift.index = _why_stale.index.id AND state = 'stale') THEN
         RETURN 'Too many rows have been added, changed or deleted since its recall was measured.';
-    ELSIF index.form IN ('column', 'bits') THEN
+    ELSIF index.key_source IN ('column', 'bits') THEN
         RETURN NULL;
     ELSIF index.key_version <> knn._key_version() THEN
         RETURN 'An upgrade has changed how its keys are computed. Create it again.';
@@ -44,10 +45,19 @@ CREATE OR REPLACE FUNCTION knn._index_relation(relation regclass, id bigint) RET
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN knn._in_schema_of(relation, knn._index_name(id));
 
--- SQL for a number that a row keeps, and that has nothing to do with its values.
-CREATE OR REPLACE FUNCTION knn._draw(space knn._space) RETURNS text
+-- The hash of a row's id, by which rows are sampled. Declared immutable for a trial index's predicate, though an enum's
+-- cast to text is not. The bodies are strings, so that they follow the id's collation.
+CREATE OR REPLACE FUNCTION knn._sample_hash(id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+AS 'SELECT pg_catalog.hashint8extended(id, 0)';
+
+CREATE OR REPLACE FUNCTION knn._sample_hash(id anyelement) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+AS 'SELECT pg_catalog.hashtextextended(id::text, 0)';
+
+-- SQL for the rows in a trial index: those whose hash is above `held_out`. Null for any other index.
+CREATE OR REPLACE FUNCTION knn._trial_predicate(space knn._space, index knn._indexes) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format('hash_array(ARRAY[%I])', space.id ->> 'stored');
+RETURN format('knn._sample_hash(%I%s) > ', space.id ->> 'stored', CASE space.id ->> 'type' WHEN 'integer' THEN '::bigint' END)
+       || index.held_out::text;
 
 -- The index that searches in this space use, if any. algorithm = hnsw accepts one that is no faster than the scan.
 CREATE OR REPLACE FUNCTION knn._ready_index(description jsonb, space knn._space) RETURNS knn._indexes
@@ -57,9 +67,7 @@ DECLARE
     uuid uuid := description ->> 'uuid';
     index knn._indexes;
 BEGIN
-    IF description ? 'trial' THEN  -- the index job, measuring
-        RETURN jsonb_populate_record(NULL::knn._indexes, description -> 'trial');
-    ELSIF algorithm IN ('auto', 'hnsw') THEN
+    IF algorithm IN ('auto', 'hnsw') THEN
         FOR index IN SELECT * FROM knn._indexes WHERE dataset = uuid AND accurate LOOP
             IF (index.reason IS NULL OR algorithm = 'hnsw') AND knn._why_stale(index, space) IS NULL
                AND knn._index_relation(space.relation::regclass, index.id) IS NOT NULL THEN
@@ -70,23 +78,23 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- SQL for the index key of a stored row, and of the query in knn._walk. A trial's differs from that of the index in
--- use, if only by a function that changes nothing, so that the planner cannot take one for the other.
+-- SQL for the index key of a stored row, and of the query in knn._index_scan. A trial's differs from that of the
+-- index in use, if only by a function that changes nothing, so that the planner cannot take one for the other.
 -- Naming knn._keys in the index makes a parallel restore load that table first.
-CREATE OR REPLACE FUNCTION knn._index_keys(space knn._space, index knn._indexes, OUT stored text, OUT query text)
+CREATE OR REPLACE FUNCTION knn._index_key_sql(space knn._space, index knn._indexes, OUT stored text, OUT query text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    key text := CASE index.form
+    key text := CASE index.key_source
         WHEN 'column' THEN '%s'
         WHEN 'bits' THEN format($f$@vector@.binary_quantize(%%s)::bit(%s)$f$, index.width)
         ELSE format($f$knn_data.%s(%%s, 'knn._keys')::@vector@.%s(%s)$f$,
                     knn._index_name(index.id), index.type, index.width) END;
 BEGIN
-    IF index.held_out IS NOT NULL AND index.form IN ('column', 'bits') THEN
-        key := format(CASE index.form WHEN 'bits' THEN 'substring(%s, 1, %2$s)::bit(%2$s)'
+    IF index.held_out IS NOT NULL AND index.key_source IN ('column', 'bits') THEN
+        key := format(CASE index.key_source WHEN 'bits' THEN 'substring(%s, 1, %2$s)::bit(%2$s)'
                                       ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END, key, index.width);
     END IF;
-    stored := format(key, CASE index.form WHEN 'arrays' THEN knn._row_point(space, space.unfilled)
+    stored := format(key, CASE index.key_source WHEN 'arrays' THEN knn._point_sql(space, space.unfilled)
                                           WHEN 'row' THEN space.relation || '.*' ELSE space.vectors[1] END);
-    query := format(key, CASE WHEN index.form IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
+    query := format(key, CASE WHEN index.key_source IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
 END $$;

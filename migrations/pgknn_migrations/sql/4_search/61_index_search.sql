@@ -1,7 +1,7 @@
--- The approximate search: an index picks candidates, and their true distances rank them.
+-- The approximate search: an HNSW index picks candidates, and their true distances rank them.
 
--- pgvector's own float32 distance, for a lone wide vector that needs no scaling. Otherwise null.
-CREATE OR REPLACE FUNCTION knn._float32_formula(space knn._space, index knn._indexes) RETURNS text
+-- SQL for pgvector's own float32 distance, for a lone wide vector that needs no scaling. Otherwise null.
+CREATE OR REPLACE FUNCTION knn._float32_distance_sql(space knn._space, index knn._indexes) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND space.factors[1] = ALL (space.factors)
                  AND space.factors[1] BETWEEN 1e-100 AND 1e100
@@ -10,15 +10,15 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
                         CASE WHEN space.metric <> 'cosine' AND space.factors[1] <> 1 THEN format(' * %L', space.factors[1]) END)
        END;
 
--- SQL for the rows whose keys are nearest, in the columns of a knn._hit.
-CREATE OR REPLACE FUNCTION knn._index_query(relation text, id jsonb, target text, distance text, data text, predicate text,
-                                 stored_key text, operator text, query_key text, wanted int) RETURNS text
+-- SQL for the rows whose keys are nearest, in the columns of a knn._candidate_row.
+CREATE OR REPLACE FUNCTION knn._index_scan_sql(relation text, id jsonb, target_sql text, distance_sql text, data_sql text,
+                                    predicate text, stored_key text, operator text, query_key text, max_rows int) RETURNS text
 LANGUAGE sql STABLE
 RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
                  ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
               id ->> 'stored', CASE id ->> 'type' WHEN 'integer' THEN quote_ident(id ->> 'stored') ELSE 'NULL' END,
-              target, distance, coalesce(data, 'NULL::jsonb'), relation, predicate,
-              stored_key, operator, query_key, wanted);
+              target_sql, distance_sql, coalesce(data_sql, 'NULL::jsonb'), relation, predicate,
+              stored_key, operator, query_key, max_rows);
 
 -- Sets each {name, value} until the transaction ends, and returns the pairs that undo it. A SET clause will not do:
 -- pgvector's settings vary, and only a superuser may name them in one before its library is loaded.
@@ -28,124 +28,130 @@ DECLARE
     previous text[] := settings;
     ignored text;
 BEGIN
-    FOR place IN 1 .. array_length(settings, 1) LOOP
-        previous[place][2] := nullif(current_setting(settings[place][1], true), '');
-        ignored := set_config(settings[place][1], settings[place][2], true);
+    FOR i IN 1 .. array_length(settings, 1) LOOP
+        previous[i][2] := nullif(current_setting(settings[i][1], true), '');
+        ignored := set_config(settings[i][1], settings[i][2], true);
     END LOOP;
     RETURN previous;
 END $$;
 
--- The first `wanted` rows of a query on an index, nearest first, or null if one pass of this width runs out of them. Each
--- row costs a key, so while they come in order, this stops at the first that lies beyond the `enough`-th.
+-- Up to `max_rows` rows of a query on an index, sorted by distance, or null if one pass at this ef_search runs out of rows.
+-- Each row costs a key, so while they come in order, this stops at the first after `min_rows` that does not tie.
 -- `depth` is how many of the index's entries it takes to get k rows: dead rows and those that a filter rejects count too.
-CREATE OR REPLACE FUNCTION knn._walk(index regclass, ef_search int, space knn._space, point knn._point, axes float8[], query text,
-                          k int, enough int, wanted int, OUT hits knn._hit[], OUT depth bigint)
+CREATE OR REPLACE FUNCTION knn._index_scan(index regclass, ef_search int, space knn._space, point knn._point, axes float8[],
+                                query text, k int, min_rows int, max_rows int,
+                                OUT candidates knn._candidate_row[], OUT depth bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
-    previous text[] := knn._swap_settings(ARRAY[['hnsw.ef_search', ef_search::text], ['hnsw.iterative_scan', 'off']]);
-    entries bigint := pg_stat_get_xact_tuples_returned(index);
-    candidates refcursor;
-    hit knn._hit;
-    last float8 := 0;
-    ordered boolean := true;
+    saved_settings text[] := knn._swap_settings(ARRAY[['hnsw.ef_search', ef_search::text], ['hnsw.iterative_scan', 'off']]);
+    entries_before bigint := pg_stat_get_xact_tuples_returned(index);
+    scan refcursor;
+    candidate knn._candidate_row;
+    previous float8 := 0;
+    is_sorted boolean := true;
 BEGIN
-    OPEN candidates NO SCROLL FOR EXECUTE query
+    OPEN scan NO SCROLL FOR EXECUTE query
     USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors;
-    FOR place IN 1 .. wanted LOOP
-        FETCH candidates INTO hit;
+    FOR i IN 1 .. max_rows LOOP
+        FETCH scan INTO candidate;
         EXIT WHEN NOT FOUND;
-        hits[place] := hit;
-        ordered := ordered AND hit.distance >= last;
-        EXIT WHEN place > enough AND ordered AND hit.distance > knn._reach(last);
-        last := hit.distance;
+        candidates[i] := candidate;
+        is_sorted := is_sorted AND candidate.distance >= previous;
+        EXIT WHEN i > min_rows AND is_sorted AND candidate.distance > knn._with_tolerance(previous);
+        previous := candidate.distance;
     END LOOP;
-    CLOSE candidates;
-    previous := knn._swap_settings(previous);
+    CLOSE scan;
+    saved_settings := knn._swap_settings(saved_settings);
     -- Null if nothing was counted: track_counts is off, or another plan was chosen.
-    depth := nullif(pg_stat_get_xact_tuples_returned(index) - entries, 0) * k / greatest(cardinality(hits), 1);
-    IF hit.place IS NULL THEN
-        hits := NULL;
-    ELSIF NOT ordered THEN
-        hits := ARRAY(SELECT each FROM unnest(hits) AS each ORDER BY each.distance);
+    depth := nullif(pg_stat_get_xact_tuples_returned(index) - entries_before, 0) * k / greatest(cardinality(candidates), 1);
+    IF candidate.row_ctid IS NULL THEN
+        candidates := NULL;
+    ELSIF NOT is_sorted THEN
+        candidates := ARRAY(SELECT each FROM unnest(candidates) AS each ORDER BY each.distance);
     END IF;
 END $$;
 
 -- The ef_search at which an index keeps its recall down to this depth, given what was measured for the first k entries.
 -- Well past those it is doubled, since the rows that are left may be just those that the graph is worst at finding.
-CREATE OR REPLACE FUNCTION knn._width_for(depth bigint, k int, measured_k int, measured_width int) RETURNS bigint
+CREATE OR REPLACE FUNCTION knn._ef_search_for(depth bigint, k int, measured_k int, measured_ef_search int) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN ceil(measured_width::float8 / measured_k * CASE WHEN depth <= 1.3 * greatest(k, measured_k) + 1 THEN greatest(k, measured_k)
-                                                       ELSE 2 * depth END - 1e-9);
+RETURN ceil(measured_ef_search::float8 / measured_k
+            * CASE WHEN depth <= 1.3 * greatest(k, measured_k) + 1 THEN greatest(k, measured_k) ELSE 2 * depth END - 1e-9);
 
--- Whether an index can vouch for rows up to this distance. Beyond these limits float32 cannot tell rows apart, and
+-- Whether an index can be relied on up to this distance. Beyond these limits float32 cannot tell rows apart, and
 -- under cosine zero rows lie at 1 and are not in the index.
-CREATE OR REPLACE FUNCTION knn._trusted(last float8, operator text) RETURNS boolean
+CREATE OR REPLACE FUNCTION knn._is_in_index_range(kth_distance float8, operator text) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN last = 0 OR last BETWEEN 1e-18 AND CASE operator WHEN '<=>' THEN 0.999::float8 ELSE 1e18 END;
+RETURN kth_distance = 0 OR kth_distance BETWEEN 1e-18 AND CASE operator WHEN '<=>' THEN 0.999::float8 ELSE 1e18 END;
 
--- Null when the index cannot be trusted with this query, which then goes to the scan.
-CREATE OR REPLACE FUNCTION knn._index_search(space knn._space, point knn._point, ask knn._ask, index knn._indexes)
-RETURNS knn._hit[] LANGUAGE plpgsql STABLE AS $$
+-- Null when the index cannot keep its recall for this query.
+CREATE OR REPLACE FUNCTION knn._index_search(space knn._space, point knn._point, options knn._search_options, index knn._indexes)
+RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    least_width bigint := knn._width_for(ask.k, ask.k, index.k, index.ef_search);
-    width bigint := least(least_width * CASE WHEN ask.filtered THEN 4 ELSE 1 END, 1000);
-    -- Tables are full of ties, which the rows past the k-th bring to light.
-    wanted int := ask.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20 WHEN ask.sharing OR ask.precise THEN 2 ELSE 0 END;
-    keys record := knn._index_keys(space, index);
-    exact text := CASE WHEN NOT ask.precise THEN knn._float32_formula(space, index) END;
+    min_ef_search bigint := knn._ef_search_for(options.k, options.k, index.k, index.ef_search);
+    ef_search bigint := least(min_ef_search * CASE WHEN options.has_filter THEN 4 ELSE 1 END, 1000);
+    -- Tabular rows often tie, which only the rows past the k-th show.
+    max_rows int := options.k + CASE WHEN cardinality(space.vectors) = 0 THEN 20
+                                     WHEN options.shares_ties OR options.needs_float64 THEN 2 ELSE 0 END;
+    keys record := knn._index_key_sql(space, index);
+    distance_sql text := CASE WHEN NOT options.needs_float64 THEN knn._float32_distance_sql(space, index) END;
     axes float8[];
     query text;
-    walked record;
-    needed bigint;
+    scan record;
+    needed_ef_search bigint;
 BEGIN
     -- The first rows of a new category lie apart from the graph, which may have no path to them.
-    FOR place IN 1 .. cardinality(point.categories) LOOP
-        IF NOT nullif(index.known -> (place - 1), 'null') @> to_jsonb(knn._key_code(point.categories[place])) THEN
+    FOR i IN 1 .. cardinality(point.categories) LOOP
+        IF NOT nullif(index.known_codes -> (i - 1), 'null') @> to_jsonb(knn._key_code(point.categories[i])) THEN
             RETURN NULL;
         END IF;
     END LOOP;
-    -- One pass yields `width` rows, of which one may be left out.
-    wanted := greatest(ask.k, least(CASE WHEN index.lossy THEN least_width ELSE wanted END, least_width - 1, index.rows / 2));
-    IF exact IS NULL THEN
-        exact := (knn._formulas(space, careful => false)).exact;
+    -- One pass yields ef_search rows, of which one may be left out.
+    max_rows := greatest(options.k, least(CASE WHEN index.lossy THEN min_ef_search ELSE max_rows END,
+                                          min_ef_search - 1, index.rows / 2));
+    IF distance_sql IS NULL THEN
+        distance_sql := (knn._distance_sql(space, overflow_safe => false)).exact;
         IF cardinality(space.vectors) > 0 OR space.metric = 'cosine' THEN
-            axes := knn._query_axes(space, point);
+            axes := knn._point_axes(space, point);
         END IF;
     END IF;
-    query := knn._index_query(space.relation, space.id, ask.target, exact, ask.data, ask.predicate,
-                              keys.stored, index.operator, keys.query, wanted);
+    query := knn._index_scan_sql(space.relation, space.id, options.target_sql, distance_sql, options.data_sql, options.predicate,
+                                 keys.stored, index.operator, keys.query, max_rows);
 
     LOOP
-        walked := knn._walk(knn._index_relation(space.relation::regclass, index.id), width::int, space, point, axes, query,
-                            ask.k, CASE WHEN index.lossy THEN wanted ELSE ask.k END, wanted);
-        needed := knn._width_for(walked.depth, ask.k, index.k, index.ef_search);
-        EXIT WHEN walked.hits IS NOT NULL AND needed <= width;
-        IF (needed <= 1000 AND width < 1000) IS NOT TRUE THEN  -- pgvector searches no wider
+        scan := knn._index_scan(knn._index_relation(space.relation::regclass, index.id), ef_search::int, space, point, axes, query,
+                                options.k, CASE WHEN index.lossy THEN max_rows ELSE options.k END, max_rows);
+        needed_ef_search := knn._ef_search_for(scan.depth, options.k, index.k, index.ef_search);
+        EXIT WHEN scan.candidates IS NOT NULL AND needed_ef_search <= ef_search;
+        IF (needed_ef_search <= 1000 AND ef_search < 1000) IS NOT TRUE THEN  -- pgvector's limit
             RETURN NULL;
         END IF;
-        width := least(greatest(needed * 5 / 4, width * 2), 1000);
+        ef_search := least(greatest(needed_ef_search * 5 / 4, ef_search * 2), 1000);
     END LOOP;
     -- From far outside the rows, distances differ by less than the float32 keys can show.
-    IF cardinality(space.numbers) > 0 AND (walked.hits)[1].distance / nullif((walked.hits)[cardinality(walked.hits)].distance, 0)
-                                          BETWEEN 1 - 5e-7::float8 AND 1 - 1e-12::float8 THEN
+    IF cardinality(space.numbers) > 0
+       AND (scan.candidates)[1].distance / nullif((scan.candidates)[cardinality(scan.candidates)].distance, 0)
+           BETWEEN 1 - 5e-7::float8 AND 1 - 1e-12::float8 THEN
         RETURN NULL;
     END IF;
-    RETURN CASE WHEN knn._trusted((walked.hits)[ask.k].distance, index.operator) THEN knn._kept(walked.hits, ask) END;
+    RETURN CASE WHEN knn._is_in_index_range((scan.candidates)[options.k].distance, index.operator)
+                THEN knn._select_neighbors(scan.candidates, options) END;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._nearest(space knn._space, point knn._point, ask knn._ask, index knn._indexes,
-                             OUT hits knn._hit[], OUT exact boolean)
+-- The neighbours of a point: from the index if there is one and it can answer, and otherwise from the scan.
+CREATE OR REPLACE FUNCTION knn._nearest(space knn._space, point knn._point, options knn._search_options, index knn._indexes,
+                             OUT neighbors knn._candidate_row[], OUT exact boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF index.id IS NOT NULL AND ask.radius IS NULL THEN
+    IF index.id IS NOT NULL AND options.radius IS NULL THEN
         BEGIN
-            hits := knn._index_search(space, point, ask, index);
+            neighbors := knn._index_search(space, point, options, index);
         EXCEPTION WHEN numeric_value_out_of_range THEN
             NULL;  -- the scan copes with that
         END;
     END IF;
-    exact := hits IS NULL;
+    exact := neighbors IS NULL;
     IF exact THEN
-        hits := knn._exact_search(space, point, ask);
+        neighbors := knn._exact_search(space, point, options);
     END IF;
 END $$;

@@ -1,6 +1,6 @@
--- The pieces of which the index job composes a key. No stored value makes one fail: an index must never refuse a write.
+-- The functions of which store/index_key.py composes a key. No stored value makes one fail: an index must never refuse a write.
 
--- Stored indexes depend on what the pieces return. Raise this when that changes, and they become stale.
+-- Stored indexes depend on what these functions return. Raise this when that changes, and they become stale.
 CREATE OR REPLACE FUNCTION knn._key_version() RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 1;
 
@@ -19,8 +19,8 @@ BEGIN
         MESSAGE = format('Index %s was begun after this transaction was', knn._index_name(id)), HINT = 'Run it again.';
 END $$;
 
--- For a plan that was made without the constants. The role may have been granted them since. If not, this leaves a
--- note for knn._mark_incomplete.
+-- For a plan that was made without the constants. The role may have been granted them since. If not, this sets a
+-- flag for knn._mark_incomplete.
 CREATE OR REPLACE FUNCTION knn._key_constants_or_note(id bigint) RETURNS float8[]
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
@@ -51,7 +51,7 @@ BEGIN
             WHERE index = id AND pg_has_role(knn._session_role(), knn._owner_of(relation), 'USAGE'));
 END $$;
 
--- Nor can the owner then look up names in a schema, so no PL/pgSQL piece names another function, such as knn._times.
+-- Nor can the owner then look up names in a schema, so none of these in PL/pgSQL names another function, such as knn._safe_multiply.
 CREATE OR REPLACE FUNCTION knn._key_numbers(numbers float8[], fills float8[], centers float8[], factors float8[], most float8)
 RETURNS float8[] LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
@@ -119,7 +119,7 @@ RETURN (SELECT @vector@.sum(@vector@.subvector(key, block, width))
         FROM generate_series(1, @vector@.vector_dims(key), width) AS block);
 
 -- Makes the function of a key and, where a row's features cannot be passed as arrays, the one that takes the row.
--- They are never replaced: the index would stay valid, and wrong. A plan holds the constants, and the idle mention
+-- They are never replaced: the index would stay valid, and wrong. A plan holds the constants, and the no-op mention
 -- of a table under row-level security keeps Postgres from using that plan for another role. The SET clause lets that
 -- pass in a restore, and keeps the planner from inlining the function anew for every search.
 CREATE OR REPLACE FUNCTION knn._create_key_functions(id bigint, description jsonb, body text, constants float8[]) RETURNS void
@@ -140,9 +140,9 @@ BEGIN
     EXECUTE format(template, name, $f$float8[], @vector@.vector[], text[]$f$, index.type, format(
         '%s FROM coalesce(knn._key_constants_in_restore(%2$s), knn._key_constants(%2$s), knn._key_constants_or_note(%2$s)) '
         'AS constants WHERE constants IS NOT NULL AND (true OR EXISTS (SELECT FROM knn._keys))', body, id), owner);
-    IF index.form = 'row' THEN
+    IF index.key_source = 'row' THEN
         EXECUTE format(template, name, space.relation, index.type,
-                       format('%s(%s, $2) FROM (SELECT ($1).*) AS stored', name, knn._row_point(space, space.unfilled)),
+                       format('%s(%s, $2) FROM (SELECT ($1).*) AS stored', name, knn._point_sql(space, space.unfilled)),
                        owner);
     END IF;
 END $$;

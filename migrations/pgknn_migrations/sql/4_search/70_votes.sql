@@ -1,43 +1,43 @@
--- Neighbours into answers.
+-- Voting: neighbours into class shares and predictions. It mirrors predict/voting.py.
 
--- Each voter's weight. Rows that tie for the last place, and so have its distance, split the places that are left.
-CREATE OR REPLACE FUNCTION knn._ballots(hits knn._hit[], k int, settings jsonb)
+-- Each voter's weight. Rows that tie with the k-th, and so have its distance, split the votes that are left.
+CREATE OR REPLACE FUNCTION knn._vote_weights(voters knn._candidate_row[], k int, settings jsonb)
 RETURNS TABLE (target text, distance float8, weight float8)
 LANGUAGE plpgsql STABLE ROWS 10 AS $$
 DECLARE
     weighting text := settings ->> 'weights';
-    sharing boolean := settings ->> 'ties' = 'share';
-    hit knn._hit;
+    shares_ties boolean := settings ->> 'ties' = 'share';
+    voter knn._candidate_row;
     nearest float8 := 'infinity';
-    last float8 := 0;
-    seen bigint := 0;
-    inside bigint := 0;
+    kth_distance float8 := 0;
+    all_rows bigint := 0;
+    nearer_rows bigint := 0;  -- than the k-th
     ratio float8;
 BEGIN
-    FOREACH hit IN ARRAY hits LOOP
-        nearest := least(nearest, hit.distance);
-        IF seen < k THEN
-            last := hit.distance;
+    FOREACH voter IN ARRAY voters LOOP
+        nearest := least(nearest, voter.distance);
+        IF all_rows < k THEN
+            kth_distance := voter.distance;
         END IF;
-        seen := seen + hit.count;
+        all_rows := all_rows + voter.count;
     END LOOP;
-    FOREACH hit IN ARRAY hits LOOP
-        EXIT WHEN hit.distance >= last;
-        inside := inside + hit.count;
+    FOREACH voter IN ARRAY voters LOOP
+        EXIT WHEN voter.distance >= kth_distance;
+        nearer_rows := nearer_rows + voter.count;
     END LOOP;
 
-    FOREACH hit IN ARRAY hits LOOP
-        target := hit.target;
-        distance := hit.distance;
-        weight := hit.count;
-        IF sharing AND seen > k AND distance = last THEN
-            weight := weight * (k - inside) / (seen - inside);
+    FOREACH voter IN ARRAY voters LOOP
+        target := voter.target;
+        distance := voter.distance;
+        weight := voter.count;
+        IF shares_ties AND all_rows > k AND distance = kth_distance THEN
+            weight := weight * (k - nearer_rows) / (all_rows - nearer_rows);
         END IF;
         IF weighting = 'distance' AND distance > 0 THEN
-            ratio := knn._over(nearest, distance);  -- 1/d rescaled: no overflow, and 0 once a row is at 0
-            weight := knn._times(weight, ratio);
+            ratio := knn._safe_divide(nearest, distance);  -- 1/d rescaled: no overflow, and 0 once a row is at 0
+            weight := knn._safe_multiply(weight, ratio);
         ELSIF weighting = 'gaussian' THEN
-            ratio := knn._over(distance, last);
+            ratio := knn._safe_divide(distance, kth_distance);
             weight := weight * exp(-2 * greatest(ratio, 1e-20) ^ 2);
         END IF;
         RETURN NEXT;
@@ -45,70 +45,72 @@ BEGIN
 END $$;
 
 -- Class weights by knn._class_name. Shares are normalised, so `balanced` needs only the sizes of the classes that voted.
-CREATE OR REPLACE FUNCTION knn._class_weights(space knn._space, settings jsonb, hits knn._hit[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._class_weights(space knn._space, settings jsonb, voters knn._candidate_row[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     weights jsonb := settings -> 'class_weight';
     classes text[];
 BEGIN
     IF weights = '"balanced"' THEN
-        classes := ARRAY(SELECT DISTINCT knn._class_name(space.target, target) FROM unnest(hits));
+        classes := ARRAY(SELECT DISTINCT knn._class_name(space.target, target) FROM unnest(voters));
         IF cardinality(classes) > 1 THEN
             EXECUTE format('SELECT jsonb_object_agg(name, 1 / size::float8) FROM unnest($1) AS name '
                            'JOIN (SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) GROUP BY 1) AS class (label, size) '
                            'ON label = name::%3$s',
-                           knn._stored_value(space.target) || CASE space.target ->> 'type' WHEN 'text' THEN ' COLLATE "C"' ELSE '' END,
-                           space.relation, knn._search_type(space.target))
+                           knn._value_sql(space.target) || CASE space.target ->> 'type' WHEN 'text' THEN ' COLLATE "C"' ELSE '' END,
+                           space.relation, knn._value_type(space.target))
             INTO weights USING classes;
         END IF;
     END IF;
     RETURN weights;
 END $$;
 
--- Each label's share of the vote. The winner comes first, and the others by share.
-CREATE OR REPLACE FUNCTION knn._tally(space knn._space, settings jsonb, hits knn._hit[], k int)
+-- Each label's share of the vote, largest first. Where ties are shared, the least mean distance breaks a tie for the
+-- lead. The labels' order breaks any other.
+CREATE OR REPLACE FUNCTION knn._vote_shares(space knn._space, settings jsonb, voters knn._candidate_row[], k int)
 RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 5 AS $$
 DECLARE
-    class_weights jsonb := knn._class_weights(space, settings, hits);
-    sharing boolean := settings ->> 'ties' = 'share';
+    class_weights jsonb := knn._class_weights(space, settings, voters);
+    shares_ties boolean := settings ->> 'ties' = 'share';
     type text := space.target ->> 'type';
 BEGIN
     RETURN QUERY
-    WITH labels AS MATERIALIZED (
+    WITH classes AS MATERIALIZED (
         SELECT knn._class_name(space.target, target) AS class, min(target COLLATE "C") AS target,
-               sum(weight) AS weight, sum(knn._times(weight, distance)) AS moment
-        FROM knn._ballots(hits, k, settings) WHERE weight > 0 GROUP BY class
-    ), totals AS MATERIALIZED (
-        SELECT target, knn._times(weight, coalesce((class_weights ->> class)::float8, 1)) AS total,
-               CASE WHEN sharing THEN knn._over(moment, weight) ELSE 0 END AS mean_distance
-        FROM labels
-    ), standings AS (
-        SELECT *, sum(total) OVER () AS cast_in_all, knn._reach(total) >= max(total) OVER () AS leads FROM totals
+               sum(weight) AS weight, sum(knn._safe_multiply(weight, distance)) AS weighted_distance
+        FROM knn._vote_weights(voters, k, settings) WHERE weight > 0 GROUP BY class
+    ), weighted AS MATERIALIZED (
+        SELECT target, knn._safe_multiply(weight, coalesce((class_weights ->> class)::float8, 1)) AS votes,
+               CASE WHEN shares_ties THEN knn._safe_divide(weighted_distance, weight) ELSE 0 END AS mean_distance
+        FROM classes
+    ), compared AS (
+        SELECT *, sum(votes) OVER () AS all_votes, knn._with_tolerance(votes) >= max(votes) OVER () AS leads FROM weighted
     )
-    SELECT target COLLATE "default", knn._over(total, cast_in_all)
-    FROM standings
+    SELECT target COLLATE "default", knn._safe_divide(votes, all_votes)
+    FROM compared
     ORDER BY leads DESC,
-             CASE WHEN leads THEN (mean_distance > knn._reach(min(mean_distance) OVER (PARTITION BY leads)))::int
-                  ELSE -total END,
+             CASE WHEN leads THEN (mean_distance > knn._with_tolerance(min(mean_distance) OVER (PARTITION BY leads)))::int
+                  ELSE -votes END,
              CASE WHEN type IN ('integer', 'float') THEN target::numeric END,
              CASE WHEN type IN ('date', 'timestamp', 'timestamptz') THEN target::timestamptz END,
              target COLLATE "C";
 END $$;
 
 -- The winning label, or for regression the weighted mean. Null when no row voted.
-CREATE OR REPLACE FUNCTION knn._answer(space knn._space, settings jsonb, hits knn._hit[], ask knn._ask) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._vote(space knn._space, settings jsonb, voters knn._candidate_row[], options knn._search_options)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    hit knn._hit;
+    voter knn._candidate_row;
 BEGIN
-    IF ask.averaging THEN
-        RETURN (SELECT sum(knn._times(weight, target::float8)) / sum(weight) FROM knn._ballots(hits, ask.k, settings));
+    IF options.averages THEN
+        RETURN (SELECT sum(knn._safe_multiply(weight, target::float8)) / sum(weight)
+                FROM knn._vote_weights(voters, options.k, settings));
     END IF;
-    FOREACH hit IN ARRAY hits LOOP
-        IF hit.target <> hits[1].target THEN
-            RETURN (SELECT label FROM knn._tally(space, settings, hits, ask.k) LIMIT 1);
+    FOREACH voter IN ARRAY voters LOOP
+        IF voter.target <> voters[1].target THEN
+            RETURN (SELECT label FROM knn._vote_shares(space, settings, voters, options.k) LIMIT 1);
         END IF;
     END LOOP;
-    RETURN hit.target;  -- most votes are unanimous, and need no count
+    RETURN voter.target;  -- most votes are unanimous, and need no count
 END $$;

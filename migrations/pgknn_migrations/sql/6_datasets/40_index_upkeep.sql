@@ -1,11 +1,11 @@
 -- Keeping a dataset's index current, and dropping its objects.
 
 -- Whether enough rows have been written for an index to be built and measured again.
-CREATE OR REPLACE FUNCTION knn._is_due(id bigint) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM knn._wear WHERE index = id AND state IS NOT NULL);
+CREATE OR REPLACE FUNCTION knn._needs_rebuild(id bigint) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM knn._drift WHERE index = id AND state IS NOT NULL);
 
 -- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or rows.
-CREATE OR REPLACE FUNCTION knn._space_changed(dataset text, by_write boolean DEFAULT false) RETURNS void
+CREATE OR REPLACE FUNCTION knn._queue_index_if_needed(dataset text, by_write boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source knn._job_datasets := (SELECT d FROM knn._job_datasets d WHERE d.name = dataset);
@@ -24,14 +24,14 @@ BEGIN
     END IF;
     -- Each write to a small dataset changes its scaling, and the scan is as quick as an index there.
     IF by_write AND index.id IS NOT NULL AND (knn._current_fit(source.uuid)).small
-       AND NOT (algorithm = 'hnsw' AND knn._is_due(index.id)) THEN
+       AND NOT (algorithm = 'hnsw' AND knn._needs_rebuild(index.id)) THEN
         RETURN;
     END IF;
     space := knn._space_of(description);
     -- Below these sizes a scan takes a few milliseconds.
     IF index.id IS NULL AND (algorithm = 'hnsw' OR rows >= 25000 OR rows * cardinality(space.factors) >= 2000000)
-       OR index.id IS NOT NULL AND (knn._why_stale(index, space) IS NOT NULL OR knn._is_due(index.id)) THEN
-        PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target, 0.99), 'automatic', true));
+       OR index.id IS NOT NULL AND (knn._why_stale(index, space) IS NOT NULL OR knn._needs_rebuild(index.id)) THEN
+        PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target_recall, 0.99), 'automatic', true));
     END IF;
 END $$;
 
@@ -52,7 +52,7 @@ BEGIN
     DELETE FROM knn._keys WHERE index = id;
 END $$;
 
--- Before a table is dropped or changed. If the dataset lives on, knn._space_changed finds its index stale.
+-- Before a table is dropped or changed. If the dataset lives on, knn._queue_index_if_needed finds its index stale.
 CREATE OR REPLACE FUNCTION knn._drop_indexes(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -68,7 +68,7 @@ BEGIN
         fit := knn._fit_of(owned.description, knn._qualified_name(owned.relation));
         fit.snapshot := CASE WHEN NOT is_final THEN fit.snapshot END;
         PERFORM knn._record_fit(owned, fit);
-        PERFORM knn._space_changed(owned.name, by_write => true);
+        PERFORM knn._queue_index_if_needed(owned.name, by_write => true);
     END IF;
 END $$;
 

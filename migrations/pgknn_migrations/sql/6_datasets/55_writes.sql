@@ -1,4 +1,4 @@
--- What follows each statement that writes a dataset's rows: checks, the log, the next id, refitting and wear.
+-- What follows each statement that writes a dataset's rows: checks, the log, the next id, refitting and index drift.
 -- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
 -- those on the table, and code attached to the table gains none.
 
@@ -39,23 +39,6 @@ BEGIN
     RETURN owned;
 END $$;
 
--- SQL for the names of the constant features that the rows `r` make vary, or give their first value.
-CREATE OR REPLACE FUNCTION knn._variation_test(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT 'array_remove(ARRAY[' || string_agg(format('CASE WHEN bool_or(%s) THEN %L END', CASE
-            WHEN axes -> '1' = 'null' THEN knn._field(col) || ' IS NOT NULL'
-            WHEN col ->> 'kind' <> 'vector' THEN format('knn._varies(%s, %L)', knn._stored_number(col), axes ->> '1')
-            ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, was) WHERE knn._varies(x, was))',
-                        knn._field(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, dims) axis))
-        END, col ->> 'name'), ', ') || '], NULL)'
-        FROM knn._feature_columns(description) col, jsonb_extract_path(constants, col ->> 'name') axes,
-            CAST(col ->> 'dims' AS int) dims
-        -- `auto` scales a vector as a whole, which is constant only if every component is.
-        WHERE axes IS NOT NULL AND (description #>> '{settings,scaling}' <> 'auto'
-                                    OR (SELECT count(*) FROM jsonb_object_keys(axes)) >= dims));
-END $$;
-
 -- SQL that sums a statement up as a knn._write. Only the trigger's own function can see old_rows and new_rows.
 -- At the level of a row, they are made of $1 and $2.
 CREATE OR REPLACE FUNCTION knn._write_query(owned knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -88,7 +71,7 @@ BEGIN
     IF operation <> 'DELETE' THEN
         culprit := '(' || knn._refusal_query(description, source) || ')';
         IF fit.constants <> '{}' AND NOT fit.small THEN
-            varied := knn._variation_test(description, fit.constants);
+            varied := knn._variation_sql(description, fit.constants);
         END IF;
     END IF;
     RETURN format(
@@ -151,6 +134,6 @@ BEGIN
     IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits
         PERFORM knn._refit_in_passing(owned, is_final => knn._in_subscription());
     END IF;
-    PERFORM knn._wear_indexes(owned, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
+    PERFORM knn._record_drift(owned, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
                               CASE operation WHEN 'INSERT' THEN 0 ELSE write.moved END);
 END $$;

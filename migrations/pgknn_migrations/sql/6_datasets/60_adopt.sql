@@ -236,6 +236,6 @@ BEGIN
     END IF;
     INSERT INTO knn._datasets SELECT made.*;
     PERFORM knn._generate_ids(made), knn._attach(made), knn._record_fit(made, prepared.fit);
-    PERFORM knn._force_policies(lifted), knn._space_changed(name);
+    PERFORM knn._force_policies(lifted), knn._queue_index_if_needed(name);
     RETURN knn._describe(name);
 END $$;

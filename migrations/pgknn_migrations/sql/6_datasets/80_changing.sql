@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION knn._revise(owned knn._datasets, revised knn._dataset
 LANGUAGE plpgsql AS $$
 DECLARE
     source text := knn._qualified_name(owned.relation);
-    needs jsonb := knn._needs(revised.description, revised.description #>> '{settings,scaling}');
+    needs jsonb := knn._needed_statistics(revised.description, revised.description #>> '{settings,scaling}');
     was knn._fits;
     fit knn._fits;
     lifted regclass;
@@ -18,7 +18,7 @@ BEGIN
         PERFORM FROM knn._datasets WHERE uuid = owned.uuid FOR UPDATE;
         PERFORM knn._check_values(revised.description, source);
     END IF;
-    IF stale <> '{}' OR needs <> knn._needs(owned.description, owned.description #>> '{settings,scaling}') THEN
+    IF stale <> '{}' OR needs <> knn._needed_statistics(owned.description, owned.description #>> '{settings,scaling}') THEN
         lifted := coalesce(lifted, knn._lift_policies(owned.relation));
         was := knn._current_fit(owned.uuid);
         fit := knn._fit_of(revised.description, source, was.statistics - stale);
@@ -31,7 +31,7 @@ BEGIN
     UPDATE knn._datasets
     SET description = revised.description, origin = revised.origin, key = revised.key, basis = revised.basis, revision = revision + 1
     WHERE uuid = owned.uuid;
-    PERFORM knn._force_policies(lifted), knn._space_changed(owned.name);
+    PERFORM knn._force_policies(lifted), knn._queue_index_if_needed(owned.name);
 END $$;
 
 -- The catalog row with `features` or `exclude` changed. Naming a feature ends its exclusion.

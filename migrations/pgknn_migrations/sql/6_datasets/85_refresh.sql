@@ -96,7 +96,7 @@ BEGIN
     PERFORM knn._refuse_to_undo_edits(old, made) WHERE discard IS NOT TRUE;
     DELETE FROM knn._log l WHERE l.dataset = old.uuid;
     IF is_same THEN
-        PERFORM knn._switch_triggers(old.relation, false), knn._wear_by_merge(old, made);
+        PERFORM knn._switch_triggers(old.relation, false), knn._record_merge_drift(old, made);
     ELSE
         PERFORM knn._drop_indexes(dataset), knn._detach(old);
     END IF;
@@ -107,7 +107,7 @@ BEGIN
     PERFORM knn._generate_ids(made),
             CASE WHEN is_same THEN knn._switch_triggers(old.relation, true) ELSE knn._attach(made) END,
             knn._record_fit(made, prepared.fit), knn._log_reload(old.uuid);
-    PERFORM knn._force_policies(lifted), knn._space_changed(dataset);
+    PERFORM knn._force_policies(lifted), knn._queue_index_if_needed(dataset);
     RETURN knn._announce(knn._describe(dataset));
 END $$;
 COMMENT ON FUNCTION knn.refresh(text, boolean) IS

@@ -84,9 +84,9 @@ BEGIN
     lifted := knn._lift_policies(owned.relation);
     IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
         PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned),
-                knn._log_write(knn._current_fit(owned.uuid), NULL, 0), knn._wear_indexes(owned, NULL, NULL);
+                knn._log_write(knn._current_fit(owned.uuid), NULL, 0), knn._record_drift(owned, NULL, NULL);
     END IF;
-    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted), knn._space_changed(dataset);
+    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted), knn._queue_index_if_needed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS
 'Takes the scaling statistics and fill values from the rows as they are now. It also mends a table whose triggers were disabled, whose owner changed, or whose columns were swapped or replaced.';

@@ -21,7 +21,7 @@ BEGIN
     PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
     PERFORM knn.cancel(j.id) FROM knn._jobs j WHERE j.dataset = owned.uuid AND kind = 'index' AND status IN ('queued', 'running');
     DELETE FROM knn._indexes i WHERE i.dataset = owned.uuid;
-    DELETE FROM knn._wear w WHERE w.dataset = owned.uuid;
+    DELETE FROM knn._drift d WHERE d.dataset = owned.uuid;
     revised.description := jsonb_set(owned.description, '{options,index}', 'false');
     IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
         revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');
@@ -32,7 +32,7 @@ COMMENT ON FUNCTION knn.drop_index IS
     'Drops a dataset''s index and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';
 
 CREATE OR REPLACE VIEW knn.indexes WITH (security_invoker) AS
-SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target, i.ef_search, i.changed,
+SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target_recall AS target, i.ef_search, i.changed,
        i.speed_up,
        CASE state.status
            WHEN 'stale' THEN stale.reason

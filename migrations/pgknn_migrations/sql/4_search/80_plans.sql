@@ -1,0 +1,135 @@
+-- Planning a search from a call's arguments, and running the plan for one query.
+
+-- The description with one call's settings, if it gives any.
+CREATE OR REPLACE FUNCTION knn._describe_with(dataset text, settings jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    description jsonb := knn._describe(dataset, hold => true);
+BEGIN
+    RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
+END $$;
+
+-- With `voting`, only rows that have a target are searched. A `trial` index is used in place of a ready one.
+CREATE OR REPLACE FUNCTION knn._plan_search(description jsonb, k int, filter jsonb, exact boolean, voting boolean,
+                                 trial knn._indexes DEFAULT NULL)
+RETURNS knn._search_plan LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    settings jsonb := description -> 'settings';
+    space knn._space := knn._space_of(description);
+    predicate text := knn._where(description, filter);
+    has_filter boolean := predicate <> 'true';
+    averages boolean := voting AND description ->> 'task' = 'regression';
+    target_sql text := CASE WHEN averages THEN knn._value_sql(space.target) ELSE knn._label_sql(space.target) END;
+    index knn._indexes;
+BEGIN
+    k := coalesce(k, (settings ->> 'k')::int, 5);
+    IF k NOT BETWEEN 1 AND 100000 THEN
+        RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
+            MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
+            HINT = 'Choose k from 1 to 100,000.';
+    END IF;
+    IF voting THEN
+        IF space.target IS NULL THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('Dataset %L has no target, so there is nothing to predict', space.dataset),
+                HINT = 'Use knn.neighbors, or create the dataset with a target.';
+        END IF;
+        predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
+    END IF;
+    IF exact IS NOT TRUE THEN
+        index := coalesce(trial, knn._ready_index(description, space));
+        IF index.ef_search::bigint * k > 1000 * index.k THEN  -- this k would need an ef_search above pgvector's limit
+            index := NULL;
+        ELSIF index.held_out IS NOT NULL THEN
+            predicate := format('%s AND %s', predicate, knn._trial_predicate(space, index));
+        END IF;
+    END IF;
+    RETURN ROW(description, settings, space,
+               ROW(k, NULL, predicate, target_sql, NULL, has_filter, false, voting AND settings ->> 'ties' = 'share',
+                   averages)::knn._search_options,
+               index);
+END $$;
+
+-- The options with the row of this id, if any, left out.
+CREATE OR REPLACE FUNCTION knn._leaving_out(space knn._space, options knn._search_options, id text) RETURNS knn._search_options
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF id IS NOT NULL THEN
+        options.predicate := format('%s AND %I <> %L', options.predicate, space.id ->> 'stored', id);
+    END IF;
+    RETURN options;
+END $$;
+
+-- SQL for a stored row as jsonb, under the user's column names. Vectors are left out, since they would dwarf the rest.
+CREATE OR REPLACE FUNCTION knn._data_sql(columns jsonb) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    objects text[] := '{}';
+    pairs text[] := '{}';
+    col jsonb;
+BEGIN
+    FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
+        col := columns -> i;
+        CONTINUE WHEN col ->> 'type' = 'vector';
+        IF cardinality(pairs) = 50 THEN  -- a function takes 100 arguments
+            objects := objects || array_to_string(pairs, ', ');
+            pairs := '{}';
+        END IF;
+        pairs := pairs || format(CASE WHEN col ->> 'type' = 'timestamptz' OR col ->> 'kind' = 'other'
+                                      THEN '%L, knn._as_json(%I)' ELSE '%L, %I' END, col ->> 'name', col ->> 'stored');
+    END LOOP;
+    RETURN format('jsonb_build_object(%s)',
+                  array_to_string(objects || array_to_string(pairs, ', '), ') || jsonb_build_object('));
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._neighbor_rows(plan knn._search_plan, point knn._point) RETURNS SETOF knn.neighbor
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    options knn._search_options := plan.options;
+    nearest record;
+    data_sql text := knn._data_sql(plan.description -> 'columns');
+    neighbor knn._candidate_row;
+    rank int := 0;
+BEGIN
+    -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan would read all.
+    options.data_sql := CASE WHEN options.k <= 50 THEN data_sql END;
+    nearest := knn._nearest(plan.space, point, options, plan.index);
+    IF nearest.exact OR options.data_sql IS NULL THEN
+        RETURN QUERY EXECUTE format(
+            'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = neighbor.row_ctid), $2 '
+            'FROM unnest($1) WITH ORDINALITY AS neighbor', data_sql, (plan.space).relation)
+        USING nearest.neighbors, nearest.exact;
+        RETURN;
+    END IF;
+    FOREACH neighbor IN ARRAY nearest.neighbors LOOP
+        rank := rank + 1;
+        RETURN NEXT ROW(rank, neighbor.id, neighbor.target, neighbor.distance, neighbor.data, false)::knn.neighbor;
+    END LOOP;
+END $$;
+
+-- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter any number will do.
+CREATE OR REPLACE FUNCTION knn._voters(plan knn._search_plan, point knn._point, k int) RETURNS knn._candidate_row[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    voters knn._candidate_row[] := (knn._nearest(plan.space, point, plan.options, plan.index)).neighbors;
+    usable bigint;
+BEGIN
+    k := coalesce(k, (plan.settings ->> 'k')::int);
+    IF cardinality(voters) < k THEN
+        usable := (SELECT coalesce(sum(count), 0) FROM unnest(voters));
+        IF usable < k AND NOT (plan.options).has_filter AND NOT row_security_active((plan.space).relation) THEN
+            RAISE invalid_parameter_value USING
+                MESSAGE = format('k is %s, but dataset %L has only %s usable rows', k, (plan.space).dataset, usable),
+                HINT = 'Lower k or add rows.';
+        END IF;
+    END IF;
+    RETURN voters;
+END $$;
+
+-- Null for a null query.
+CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN num_nonnulls(query) = 1 THEN
+        knn._vote(plan.space, plan.settings, knn._voters(plan, knn._query_point(plan.space, query), k), plan.options) END;
+END $$;
