@@ -32,8 +32,16 @@ messages = pd.DataFrame(
 messages["embedding"] = embed(messages["text"])
 
 db = pgknn.connect()
-options = {"metric": "cosine", "k": 3, "weights": "distance", "replace": True}
-intents = db.create("example_intents", messages, target="intent", features=["embedding"], **options)
+intents = db.create(
+    "example_intents",
+    messages,
+    target="intent",
+    features=["embedding"],
+    metric="cosine",
+    k=3,
+    weights="distance",
+    replace=True,
+)
 
 asked = pd.DataFrame({"embedding": embed(["someone has stolen my card", "can you close my savings plan"])})
 before = intents.predict(asked)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pgknn.cli import demo
+import pgknn
 from pgknn.cli.main import VERBS
 
 EXAMPLE = r"(?:(?P<feed>.*) \| )?(?P<assign>job=\$\()?pgknn (?P<words>.*?)(?(assign)\))(?: > \S+)?"
@@ -25,7 +25,7 @@ def test_the_page_names_every_verb(page):
 def test_the_examples_run(page, command, monkeypatch, shared_url):
     """A shell runs what feeds `pgknn`, which itself runs here: forty start-ups would be slow."""
     monkeypatch.setenv("PGKNN_DATABASE_URL", shared_url)
-    shutil.copy(demo.DATA, ".")
+    shutil.copy(pgknn.PENGUINS_CSV, ".")
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "")
     job = ""
     for line in filter(None, script.splitlines()):

@@ -4,16 +4,17 @@ import pytest
 import typer
 
 from pgknn.cli.main import VERBS
-from pgknn.cli.options import conditions, split, whole_numbers
-from pgknn.cli.settings import SETTINGS
+from pgknn.cli.options import parse_list, parse_ranges, parse_where
 from pgknn.features.settings import CHOICES, NAMES
 from pgknn.predict.scores import SCORINGS
 
 
-def test_every_setting_has_an_option_whose_help_lists_its_choices():
-    assert tuple(SETTINGS) == NAMES
-    for name, choices in CHOICES.items():
-        assert SETTINGS[name].help == ", ".join(choices) + "."
+def test_every_setting_has_an_option_whose_help_lists_its_choices(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    lines = command("predict", "--help").out.splitlines()
+    for name in NAMES:
+        (line,) = (line for line in lines if f"--{name.replace('_', '-')} " in line)
+        assert ", ".join(CHOICES.get(name, ())) in line
 
 
 def test_the_version_is_the_installed_one(command):
@@ -32,38 +33,38 @@ def test_help_lists_every_scoring(command):
 
 
 def test_ranges_include_both_ends_and_mix_with_lists():
-    assert whole_numbers(["1..3,10", "21..25..2"]) == [1, 2, 3, 10, 21, 23, 25]
+    assert parse_ranges(["1..3,10", "21..25..2"]) == [1, 2, 3, 10, 21, 23, 25]
 
 
 @pytest.mark.parametrize("text", ["5..1", "1..", "1..9..0", "2.5", "1..999999999", "-1"])
 def test_a_bad_range_is_refused(text):
     with pytest.raises(typer.BadParameter, match="such as"):
-        whole_numbers([text])
+        parse_ranges([text])
 
 
 def test_lists_split_at_commas_outside_quotes():
-    assert split(['"a,b", c', "d e"]) == ["a,b", "c", "d e"]
+    assert parse_list(['"a,b", c', "d e"]) == ["a,b", "c", "d e"]
 
 
 def test_conditions_become_a_filter_whose_values_stay_text_and_whose_bounds_may_be_numbers():
     given = ["code=007", "code=a,b", "year >= 2008", "year<2010", "income=<=50K", "tag!=x"]
-    assert conditions(given) == {
+    assert parse_where(given) == {
         "code": {"=": ["007", "a,b"]},
         "year": {">=": 2008, "<": 2010},
         "income": {"=": ["<=50K"]},
         "tag": {"!=": ["x"]},
     }
-    assert conditions(["tags contains on sale", "tags contains 3", "zip>=02134"]) == {
+    assert parse_where(["tags contains on sale", "tags contains 3", "zip>=02134"]) == {
         "tags": {"contains": ["on sale", 3]},
         "zip": {">=": "02134"},
     }
-    assert conditions(["code<>1A"]) == {"code": {"!=": ["1A"]}}
-    assert conditions(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
+    assert parse_where(["code<>1A"]) == {"code": {"!=": ["1A"]}}
+    assert parse_where(['{"a=b": [1, 2]}']) == {"a=b": [1, 2]}
 
 
 def test_a_quoted_value_is_that_text():
     given = ['zip>"50000"', 'tags contains "7"', """reg!="E,U", 'ZA'""", 'size=5"', "word='tis", 'note=""']
-    assert conditions(given) == {
+    assert parse_where(given) == {
         "zip": {">": "50000"},
         "tags": {"contains": ["7"]},
         "reg": {"!=": ["E,U", "ZA"]},
@@ -73,7 +74,7 @@ def test_a_quoted_value_is_that_text():
     }
     for unclear in ('a>"5', 'a!=b,"c"', 'a<"1","2"'):
         with pytest.raises(typer.BadParameter):
-            conditions([unclear])
+            parse_where([unclear])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_a_quoted_value_is_that_text():
 )
 def test_a_condition_that_cannot_be_kept_whole_is_refused(given):
     with pytest.raises(typer.BadParameter):
-        conditions(given)
+        parse_where(given)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
-from pgknn.client import batch
 from pgknn.search.index import Index
 
 HOUSES = pd.DataFrame(
@@ -121,7 +120,7 @@ def test_a_warm_call_that_also_reads_from_postgres_searches_once(db, searches):
 def test_shares_and_sets_come_from_one_search(db, searches):
     points = np.random.default_rng(0).normal(size=(80, 2))
     ds = db.create("blobs", points, target=[*"abcd"] * 20, weights="distance")
-    (table,) = batch.predictions(ds, points[:7] + 0.1, proba=True, confidence=0.8)
+    (table,) = ds.iter_predictions(points[:7] + 0.1, proba=True, confidence=0.8)
     assert searches == [80, 7]
     assert table.column_names == ["prediction", "proba_a", "proba_b", "proba_c", "proba_d", "set"]
     assert np.column_stack(table.columns[1:5]) == approx(ds.predict_proba(points[:7] + 0.1))

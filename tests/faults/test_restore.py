@@ -31,7 +31,7 @@ def test_a_restored_dump_has_the_same_answers_index_and_jobs(stack, url, bare_ur
         assert {exact for *_, exact in sql_answers(new_sql)} == {False}
         assert new.describe().index["index"] == index.index
         assert new.create_index().run().index not in (index.index, None)
-        assert new_db.job(tuned.tuning.job).wait().trials.equals(tuned.trials)
+        assert new_db.job(tuned.job).wait().trials.equals(tuned.trials)
         assert new_db.job(queued.id - 1).wait().findings.equals(findings)
         assert new_db.job(queued.id).run().trials.equals(queued.run().trials)
         for each in (ds, new):

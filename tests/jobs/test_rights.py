@@ -62,9 +62,7 @@ def test_row_level_security_refuses_jobs_and_hides_old_ones(role, server, sql, n
 def test_a_job_whose_table_is_dropped_reads_no_other_of_that_name(server, sql, numbers):
     claimant = parts.Claimant(job=jobs.submit(server, numbers, "scripted", {}))
     lease = parts.claim(server, claimant)
-    sql.execute(
-        f"DROP TABLE knn_data.{numbers}; CREATE TABLE knn_data.{numbers} (id int, x int)"
-    )
+    sql.execute(f"DROP TABLE knn_data.{numbers}; CREATE TABLE knn_data.{numbers} (id int, x int)")
     run_parts(server, lease, claimant)
     assert value(server, "SELECT error FROM knn._jobs") == "Its table was dropped."
 

@@ -14,7 +14,7 @@ from pgknn.engine.session import CallOptions, open_session
 def surface_of(server):
     def predicted(dataset, k=None, where=None, **settings):
         with open_session(DatasetCache(server, dataset.name), CallOptions(settings, where)) as session:
-            return surface.surface(session, k)
+            return surface.predict_surface(session, k)
 
     return predicted
 
@@ -50,7 +50,7 @@ def test_large_data_is_drawn_from_a_sample_but_predicted_from_all(surface_of, db
     x = np.arange(10_000.0)
     dataset = db.create("long", x[:, None], target=x + 0.5, k=1)
     found = surface_of(dataset)
-    assert (len(found.targets), found.rows) == (surface.MOST_DRAWN, 10_000)
+    assert (len(found.targets), found.rows) == (surface.MAX_DRAWN, 10_000)
     assert abs(found.answers[0] - 0.5 - found.axes[0].grid.clip(0, 9_999)).max() < 0.51
     assert "4,000 of 10,000 rows" in dataset.plot().get_suptitle()
 
@@ -97,7 +97,7 @@ def test_dollars_and_leading_underscores_stay_text(db, tmp_path):
 def test_neighbours_are_drawn_at_their_true_distances(plane):
     why = plane.explain({"x": 0, "y": 0})
     places = np.vstack([dots.get_offsets() for dots in why.plot().axes[0].collections])
-    distances = [row.distance for row in why.neighbors + why.onlookers]
+    distances = [row.distance for row in why.neighbors + why.next_nearest]
     assert np.sort(np.hypot(*places.T)).tolist() == pytest.approx(distances)
 
 

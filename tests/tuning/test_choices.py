@@ -138,7 +138,7 @@ def test_a_bare_tune_keeps_learned_weights_where_they_gain_and_applies_numbers(d
     frame = table(rows=300, classes=0).drop(columns="fold").join(noise)
     dataset = db.create("t", frame, target="y")
     result = dataset.tune().run()
-    assert result.tuning.chosen.settings["feature_weights"] == "learned"
+    assert result.chosen.settings["feature_weights"] == "learned"
     assert result.best_score == result.trials["score"].min()
     result.apply()
     weights = dataset.settings.feature_weights

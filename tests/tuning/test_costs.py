@@ -46,7 +46,7 @@ def test_a_job_from_sql_scores_every_class_weight_by_the_datasets_cost(db, sql):
     tried = '[null, {"bad": 50}]'
     (job,) = sql.execute("SELECT knn.tune('loans', class_weight => %s, folds => 'fold')", [tried]).fetchone()
     known = db.create("known", rows.drop(test.index), target="y", features=["x"])
-    for trial in db.job(job).run().tuning.trials:
+    for trial in db.job(job).run().candidates:
         missed = known.predict(test, class_weight=trial.settings["class_weight"] or "none") != test.y
         assert trial.score == approx((missed * np.where(test.y == "bad", 5, 1)).mean())
     assert ds.settings.class_weight == COST
@@ -72,5 +72,5 @@ def test_a_tune_over_many_classes_scores_as_the_dataset_does(db, scoring):
     dice, labels = np.random.default_rng(0), np.arange(3300) // 3
     rows = pd.DataFrame({"x": labels + dice.normal(scale=0.5, size=3300), "y": labels})
     ds = db.create("many", rows, target="y", task="classification")
-    for trial in ds.tune(k=[1, 4], cv="loo", scoring=scoring).run().tuning.trials:
+    for trial in ds.tune(k=[1, 4], cv="loo", scoring=scoring).run().candidates:
         assert trial.score == approx(ds.score(scoring=scoring, k=trial.settings["k"]))

@@ -83,7 +83,7 @@ def test_leave_one_out_equals_the_clients_own_score(db, table, classes, scoring)
     dataset = db.create("t", frame, target="y")
     axes = {"ties": ["share", "first"], "weights": ["uniform", "gaussian"], "metric": ["cosine", "hamming"]}
     axes |= {"class_weight": ["balanced", {1: 3}]} if classes else {"feature_weights": [None, {"a": 3}]}
-    for trial in dataset.tune(k=[1, 6], cv="loo", scoring=scoring, **axes).run().tuning.trials:
+    for trial in dataset.tune(k=[1, 6], cv="loo", scoring=scoring, **axes).run().candidates:
         assert trial.score == pytest.approx(dataset.score(scoring=scoring, **trial.settings)), trial
         assert trial.std > 0
 

@@ -1,1 +1,1 @@
-"""The command line: a thin layer over the client."""
+"""The command line: a thin layer over the public API."""

@@ -1,6 +1,6 @@
 """Verbs that ask a dataset about rows."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -9,19 +9,19 @@ from pgknn.cli.options import (
     File,
     Header,
     Json,
-    Labels,
     Name,
     OptionalFile,
     Plot,
     Scoring,
+    TargetColumn,
     Where,
-    check_picture,
+    check_plot_path,
     column_list,
-    conditions,
-    either,
-    number,
-    opened,
-    split,
+    open_dataset,
+    parse_list,
+    parse_number,
+    parse_where,
+    require_one_of,
 )
 from pgknn.cli.settings import with_settings
 
@@ -43,13 +43,18 @@ def predict(
     settings: dict[str, Any],
 ) -> None:
     """Predict a label or value for each row of a file."""
-    from pgknn.client import batch
-
-    asked: dict[str, Any] = {"keep": split(keep) or (), "proba": proba, "confidence": confidence}
-    matching = conditions(where)
-    with opened(name) as dataset:
-        found = batch.predictions(dataset, file, **asked, where=matching, header=header, **settings)
-        output.tables(found, as_json)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        tables = dataset.iter_predictions(
+            file,
+            keep=parse_list(keep) or (),
+            proba=proba,
+            confidence=confidence,
+            where=row_filter,
+            header=header,
+            **settings,
+        )
+        output.tables(tables, as_json)
 
 
 @with_settings()
@@ -70,17 +75,15 @@ def neighbors(
     settings: dict[str, Any],
 ) -> None:
     """List the stored rows nearest to each row."""
-    from pgknn.client import batch
-
-    either(FILE=file, id=id)
+    require_one_of(FILE=file, id=id)
     if radius is not None:
-        either(k=settings.get("k"), radius=radius)
-    matching = conditions(where)
-    with opened(name) as dataset:
-        found = batch.neighbors(
-            dataset, file, ids=id, radius=radius, where=matching, header=header, **settings
+        require_one_of(k=settings.get("k"), radius=radius)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        tables = dataset.iter_neighbors(
+            file, ids=id, radius=radius, where=row_filter, header=header, **settings
         )
-        output.tables(found, as_json, keys=2)
+        output.tables(tables, as_json, key_columns=2)
 
 
 @with_settings()
@@ -98,15 +101,15 @@ def explain(
     settings: dict[str, Any],
 ) -> None:
     """Show the vote on one row, and the rows behind it."""
-    either(FILE=file, id=id)
-    matching = conditions(where)
-    check_picture(plot)
-    with opened(name) as dataset:
-        why = dataset.explain(file, id=id, where=matching, header=header, **settings)
-    output.report(why, as_json)
+    require_one_of(FILE=file, id=id)
+    row_filter = parse_where(where)
+    check_plot_path(plot)
+    with open_dataset(name) as dataset:
+        explanation = dataset.explain(file, id=id, where=row_filter, header=header, **settings)
+    output.report(explanation, as_json)
     if plot:
-        why.plot(plot)
-        output.say(f"Wrote {plot}.")
+        explanation.plot(plot)
+        output.message(f"Wrote {plot}.")
 
 
 @with_settings()
@@ -115,17 +118,19 @@ def score(
     file: OptionalFile = None,
     *,
     scoring: Scoring = None,
-    target: Labels = None,
+    target: TargetColumn = None,
     where: Where = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
 ) -> None:
     """Print one score on labelled rows, or by leave-one-out."""
-    matching = conditions(where)
-    with opened(name) as dataset:
-        found = dataset.score(file, target, scoring=scoring, where=matching, header=header, **settings)
-    output.document(found) if as_json else output.line(str(found))
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        value = dataset.score(
+            file, target, scoring=cast(Any, scoring), where=row_filter, header=header, **settings
+        )
+    output.json_value(value) if as_json else output.line(str(value))
 
 
 @with_settings()
@@ -133,7 +138,7 @@ def evaluate(
     name: Name,
     file: OptionalFile = None,
     *,
-    target: Labels = None,
+    target: TargetColumn = None,
     where: Where = None,
     header: Header = None,
     as_json: Json = False,
@@ -143,9 +148,9 @@ def evaluate(
 
     With no FILE, each stored row is predicted from the others.
     """
-    matching = conditions(where)
-    with opened(name) as dataset:
-        output.report(dataset.evaluate(file, target, where=matching, header=header, **settings), as_json)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        output.report(dataset.evaluate(file, target, where=row_filter, header=header, **settings), as_json)
 
 
 @with_settings()
@@ -163,15 +168,13 @@ def smooth(
     settings: dict[str, Any],
 ) -> None:
     """Print the fitted curve of a one-feature regression."""
-    from pgknn.client import batch
-
     if ends:
         if len(ends) != 2 or start or stop:
             raise typer.BadParameter("give both START and STOP, or else use --start and --stop.")
         start, stop = ends
-    matching = conditions(where)
-    with opened(name) as dataset:
-        curve = batch.smooth(dataset, *map(_number_or_text, (start, stop, step)), where=matching, **settings)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        curve = dataset.smooth_arrow(*map(_number_or_text, (start, stop, step)), where=row_filter, **settings)
     output.table(curve, as_json)
 
 
@@ -184,15 +187,15 @@ def plot(
     settings: dict[str, Any],
 ) -> None:
     """Draw the fit over one or two features, a panel for each K."""
-    matching = conditions(where)
-    check_picture(file)
-    with opened(name) as dataset:
-        dataset.plot(file, where=matching, **settings)
-    output.say(f"Wrote {file}.")
+    row_filter = parse_where(where)
+    check_plot_path(file)
+    with open_dataset(name) as dataset:
+        dataset.plot(file, where=row_filter, **settings)
+    output.message(f"Wrote {file}.")
 
 
-def _number_or_text(text: str | None) -> Any:
+def _number_or_text(text: str | None) -> float | str | None:
     try:
-        return text and number(text)
+        return text and parse_number(text)
     except typer.BadParameter:
         return text

@@ -1,7 +1,8 @@
 """Verbs that make, describe, configure and drop datasets."""
 
 import sys
-from typing import Annotated, Any
+from difflib import get_close_matches
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
@@ -15,13 +16,12 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     column_list,
-    either,
-    opened,
-    split,
+    open_dataset,
+    parse_list,
+    require_one_of,
 )
 from pgknn.cli.settings import SETTINGS, with_settings
-from pgknn.errors import unknown
-from pgknn.report.wording import assignments, counted, listed
+from pgknn.report.formatting import dataset_summary, format_list, format_settings, pluralize
 
 
 @with_settings("Settings")
@@ -40,35 +40,34 @@ def create(
     features: Features = None,
     exclude: Exclude = None,
     categorical: Annotated[list[str] | None, column_list("--categorical", "Numbers that are codes.")] = None,
-    task: Annotated[str | None, typer.Option(metavar="NAME", help="classification or regression.")] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
+    ] = None,
     header: Header = None,
     index: Annotated[bool, typer.Option(help="Queue an index job if the dataset is large.")] = True,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")] = False,
     settings: dict[str, Any],
 ) -> None:
     """Store a file or the rows of a query as a dataset."""
-    from pgknn.client import batch
-    from pgknn.report.description import headline
-
-    either(FILE=file, query=query)
+    require_one_of(FILE=file, query=query)
     with pgknn.connect() as database:
         dataset = database.create(
             name,
-            file if query is None else pgknn.Query(query),
+            pgknn.Query(query or "") if file is None else file,
             target=target,
             id=id,
-            features=split(features),
-            exclude=split(exclude),
-            categorical=split(categorical),
-            task=task,
+            features=parse_list(features),
+            exclude=parse_list(exclude),
+            categorical=parse_list(categorical),
+            task=cast(Any, task),
             header=header,
             index=index,
             replace=replace,
             **settings,
         )
-        schema, rows = batch.outline(dataset)
-    names = f": {listed(schema.features)}" if schema.features else ""
-    output.say(f"Created {headline(schema, rows)}{names}.")
+        compared = dataset.features
+        summary = dataset_summary(name, dataset.task, dataset.target, compared, len(dataset))
+    output.message(f"Created {summary}{f': {format_list(compared)}' if compared else ''}.")
 
 
 def datasets(as_json: Json = False) -> None:
@@ -81,7 +80,7 @@ def datasets(as_json: Json = False) -> None:
 
 def describe(name: Name, as_json: Json = False) -> None:
     """Show columns, classes, settings and index."""
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         output.report(dataset.describe(), as_json)
 
 
@@ -98,24 +97,31 @@ def configure(
     settings: dict[str, Any],
 ) -> None:
     """Change settings for every client, and print them."""
-    changes: dict[str, Any] = dict.fromkeys(each.replace("-", "_") for each in split(reset) or ())
-    for each in changes.keys() - (valid := [*SETTINGS, "features", "exclude"]):
-        raise typer.BadParameter(str(unknown("setting", each, valid)), param_hint="--reset")
+    changes: dict[str, Any] = dict.fromkeys(map(_resettable, parse_list(reset) or ()))
     changes |= {
-        role: split(given) for role, given in {"features": features, "exclude": exclude}.items() if given
+        role: parse_list(given) for role, given in {"features": features, "exclude": exclude}.items() if given
     }
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         if changes or settings:
             dataset.configure(**changes | settings)
-        now = dict(dataset.settings)
-    output.document(now) if as_json else output.line(assignments(now))
+        stored = dict(dataset.settings)
+    output.json_value(stored) if as_json else output.line(format_settings(stored))
+
+
+def _resettable(given: str) -> str:
+    name, valid = given.replace("-", "_"), [*SETTINGS, "features", "exclude"]
+    if name not in valid:
+        close = get_close_matches(name.casefold(), valid, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(valid)}."
+        raise typer.BadParameter(f"Unknown setting {name!r}. {hint}", param_hint="--reset")
+    return name
 
 
 def refit(name: Name) -> None:
     """Take scaling and fill values from the rows as they are now."""
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         dataset.refit()
-    output.say(f"Refitted {name}.")
+    output.message(f"Refitted {name}.")
 
 
 def refresh(
@@ -125,20 +131,20 @@ def refresh(
     ] = False,
 ) -> None:
     """Copy the rows of the source query again."""
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         dataset.refresh(discard=discard)
-        output.say(f"Refreshed {name}: {counted(len(dataset), 'row')}.")
+        output.message(f"Refreshed {name}: {pluralize(len(dataset), 'row')}.")
 
 
 def drop_index(name: Name) -> None:
     """Drop a dataset's index, and queue no other."""
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         dataset.drop_index()
-    output.say(f"{name} now has no index, and none will be queued.")
+    output.message(f"{name} now has no index, and none will be queued.")
 
 
 def drop(name: Name) -> None:
     """Delete a dataset with its rows, index and jobs."""
     with pgknn.connect() as database:
         database.drop(name)
-    output.say(f"Dropped {name}.")
+    output.message(f"Dropped {name}.")

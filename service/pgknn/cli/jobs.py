@@ -3,23 +3,17 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import Json, Name, Plot, Scoring, check_picture, number
+from pgknn.cli.options import Json, Name, Plot, Scoring, check_plot_path, parse_number
 from pgknn.cli.settings import SETTINGS, with_settings
-from pgknn.errors import InputError
-from pgknn.report.wording import assignments
+from pgknn.report.formatting import format_settings
 
-if TYPE_CHECKING:
-    from pgknn.client.database import Database
-    from pgknn.client.job import Job
-    from pgknn.client.tuning import TuneResult
-
-TABLES = {"tune": "trials", "audit": "findings"}  # what a pipe gets of each kind of result
+PIPED_TABLES = {"tune": "trials", "audit": "findings"}  # what a pipe gets of each kind of result
 
 Id = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job.", show_default=False)]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id and do not wait.")]
@@ -59,26 +53,24 @@ def tune(
     A setting left out keeps the dataset's value. With none given, all that are worth it are searched.
     """
     _check_detach(detach, apply=apply, plot=plot, run=run)
-    splits = {"seed": seed, "groups": groups, "order_by": order_by, "folds": folds, "sample": sample}
-    options = {
-        "cv": cv if cv in (None, "loo") else number(cv),
+    options: dict[str, Any] = {
+        "cv": cv if cv is None or cv == "loo" else parse_number(cv),
         "scoring": scoring,
         "select": select,
-        **splits,
     }
-    check_picture(plot)
-    with _connected(run) as database:
+    check_plot_path(plot)
+    with _connect(run) as database:
         job = database[name].tune(
-            **settings, **{key: each for key, each in options.items() if each is not None}
+            seed=seed, groups=groups, order_by=order_by, folds=folds, sample=sample, **options, **settings
         )
         if detach:
-            return _leave(job, as_json)
-        result = _finish(job, run)
+            return _print_queued(job, as_json)
+        result = _result(job, run)
         if apply:  # first, so that a reader who closes the pipe early cannot prevent it
             result.apply()
-        _present(job, result, as_json, plot)
+        _print_result(job, result, as_json, plot)
     undo = f"Applied. `pgknn jobs restore {job.id}` brings back the earlier settings."
-    return output.say(undo if apply else f"Nothing is changed until `pgknn jobs apply {job.id}`.")
+    return output.message(undo if apply else f"Nothing is changed until `pgknn jobs apply {job.id}`.")
 
 
 def index(
@@ -90,9 +82,9 @@ def index(
 ) -> None:
     """Build a pgvector HNSW index and measure its recall."""
     _check_detach(detach, run=run)
-    with _connected(run) as database:
+    with _connect(run) as database:
         job = database[name].create_index(recall=recall)
-        _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
+        _print_queued(job, as_json) if detach else _print_result(job, _result(job, run), as_json)
 
 
 def audit(
@@ -109,10 +101,9 @@ def audit(
 ) -> None:
     """Find suspect labels, conflicting duplicates and outliers."""
     _check_detach(detach, run=run)
-    options: dict[str, Any] = {"min_score": min_score, "limit": limit}
-    with _connected(run) as database:
-        job = database[name].audit(**{key: each for key, each in options.items() if each is not None})
-        _leave(job, as_json) if detach else _present(job, _finish(job, run), as_json)
+    with _connect(run) as database:
+        job = database[name].audit(min_score, limit)
+        _print_queued(job, as_json) if detach else _print_result(job, _result(job, run), as_json)
 
 
 @app.callback()
@@ -152,7 +143,9 @@ def cancel(id: Id) -> None:
     """Stop a job."""
     with pgknn.connect() as database:
         job = database.job(id)
-        output.say(f"Cancelled job {id}." if job.cancel() else f"Job {id} had already ended: {job.status}.")
+        output.message(
+            f"Cancelled job {id}." if job.cancel() else f"Job {id} had already ended: {job.status}."
+        )
 
 
 @app.command("apply")
@@ -167,14 +160,14 @@ def restore(id: Id) -> None:
     _change_settings(id, "Restored", lambda result: result.restore())
 
 
-def _check_detach(detach: bool, **needing_result: Any) -> None:
-    for name, given in needing_result.items():
+def _check_detach(detach: bool, **options: Any) -> None:
+    for name, given in options.items():
         if detach and given:
             raise typer.BadParameter(f"--detach does not wait for the result, so it cannot go with --{name}.")
 
 
-def _connected(run: bool) -> "Database":
-    """Reached by its URL, the embedded database does not start a worker."""
+def _connect(run: bool) -> "pgknn.Database":
+    """To `run` a job here, connect to the embedded database by its URL, so that no worker is started."""
     if run and not os.environ.get("PGKNN_DATABASE_URL"):
         from pgknn.embedded.stack import Stack
 
@@ -182,54 +175,58 @@ def _connected(run: bool) -> "Database":
     return pgknn.connect()
 
 
-def _leave(job: "Job", as_json: bool) -> None:
-    output.document({"id": job.id}) if as_json else output.line(str(job.id))
-    output.say(f"Queued. `pgknn jobs watch {job.id}` shows the result.")
+def _print_queued(job: "pgknn.Job[Any]", as_json: bool) -> None:
+    output.json_value({"id": job.id}) if as_json else output.line(str(job.id))
+    output.message(f"Queued. `pgknn jobs watch {job.id}` shows the result.")
 
 
-def _finish(job: "Job", run: bool) -> Any:
+def _result(job: "pgknn.Job[Any]", run: bool) -> Any:
     try:
         return job.run() if run else job.wait()
     except KeyboardInterrupt:
         again = "run" if run else "watch"
-        output.say(
+        output.message(
             f"Job {job.id} is kept. Use `pgknn jobs {again} {job.id}` or `pgknn jobs cancel {job.id}`."
         )
         raise
 
 
-def _present(job: "Job", result: Any, as_json: bool, plot: str | None = None) -> None:
+def _print_result(job: "pgknn.Job[Any]", result: Any, as_json: bool, plot: str | None = None) -> None:
     if plot:
         result.plot(plot)
     output.report(
-        result, as_json, (lambda: getattr(result, TABLES[job.kind])) if job.kind in TABLES else None
+        result,
+        as_json,
+        (lambda: getattr(result, PIPED_TABLES[job.kind])) if job.kind in PIPED_TABLES else None,
     )
     if plot:
-        output.say(f"Wrote {plot}.")
+        output.message(f"Wrote {plot}.")
 
 
 def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
-    check_picture(plot)
-    with _connected(run) as database:
+    check_plot_path(plot)
+    with _connect(run) as database:
         job = database.job(id)
         if plot:
             _require_tuning(job)
-        _present(job, _finish(job, run), as_json, plot)
+        _print_result(job, _result(job, run), as_json, plot)
 
 
-def _change_settings(id: int, done: str, change: Callable[["TuneResult"], dict[str, Any]]) -> None:
+def _change_settings(id: int, done: str, change: Callable[["pgknn.TuneResult"], dict[str, Any]]) -> None:
     with pgknn.connect() as database:
         job = database.job(id)
         _require_tuning(job)
         if (status := job.status) in ("queued", "running"):
-            raise InputError(f"Job {id} is still {status}. Wait for it with `pgknn jobs watch {id}`.")
+            raise pgknn.InputError(f"Job {id} is still {status}. Wait for it with `pgknn jobs watch {id}`.")
         changes = change(job.wait())
-        now = database[job.dataset].settings  # a default is None among the changes, and a value here
-    settings = {name: now[name] for name in now if name in changes}
-    columns = {name: changes[name] for name in changes if name not in now}
-    output.say(f"{done} to {job.dataset}: {assignments(settings | columns)}.")
+        stored = database[job.dataset].settings  # a default is None among the changes, and a value here
+    settings = {name: stored[name] for name in stored if name in changes}
+    columns = {name: changes[name] for name in changes if name not in stored}
+    output.message(f"{done} to {job.dataset}: {format_settings(settings | columns)}.")
 
 
-def _require_tuning(job: "Job") -> None:
+def _require_tuning(job: "pgknn.Job[Any]") -> None:
     if job.kind != "tune":
-        raise InputError(f"Job {job.id} is an {job.kind} job. Only a tuning job has settings and a curve.")
+        raise pgknn.InputError(
+            f"Job {job.id} is an {job.kind} job. Only a tuning job has settings and a curve."
+        )

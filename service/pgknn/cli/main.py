@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+import pgknn
 from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers
-from pgknn.errors import DataWarning, Error
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
@@ -47,7 +47,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
     ],
 }
 
-PASSED_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # to psql
+PSQL_CONTEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # psql takes the rest
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
@@ -59,11 +59,11 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["--help", "-h"]},
     )
     app.callback()(_pgknn)
-    families = {verb: family for family, verbs in VERBS.items() for verb in verbs}
-    called = [verb for verb in families if verb.__name__.replace("_", "-") in arguments[:1]]
-    for verb in called or families:
-        settings = PASSED_ON if verb is servers.sql else None
-        app.command(rich_help_panel=families[verb], context_settings=settings)(verb)
+    panels = {verb: panel for panel, verbs in VERBS.items() for verb in verbs}
+    called = [verb for verb in panels if verb.__name__.replace("_", "-") in arguments[:1]]
+    for verb in called or panels:
+        settings = PSQL_CONTEXT if verb is servers.sql else None
+        app.command(rich_help_panel=panels[verb], context_settings=settings)(verb)
     if not called:
         app.add_typer(jobs.app, name="jobs", rich_help_panel="Jobs")
     return app
@@ -95,16 +95,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _prepare_process()
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("default", DataWarning)
-            warnings.showwarning = lambda message, *details, **more: output.remark("Note", str(message))
+            warnings.simplefilter("default", pgknn.DataWarning)
+            warnings.showwarning = lambda message, *details, **more: output.diagnostic("Note", str(message))
             _app(arguments)(arguments, prog_name="pgknn")
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         if os.environ.get("PGKNN_TRACEBACK"):
             raise
-        unforeseen = f"{type(error).__name__}: {error}. Set PGKNN_TRACEBACK=1 to see where it arose."
-        output.remark("Error", str(error) if isinstance(error, Error | OSError) else unforeseen)
+        unexpected = f"{type(error).__name__}: {error}. Set PGKNN_TRACEBACK=1 to see where it arose."
+        output.diagnostic("Error", str(error) if isinstance(error, pgknn.Error | OSError) else unexpected)
         sys.exit(1)
 
 

@@ -6,17 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 import pgknn
 
-if TYPE_CHECKING:
-    from pgknn.client.dataset import Dataset
-
 FILE_HELP = "CSV, TSV, Parquet, JSON Lines, xlsx or .npy; - is standard input."
-MOST_IN_RANGE = 100_000
+MAX_RANGE_LENGTH = 100_000
 QUOTED = "\"[^\"]*\"|'[^']*'"
 
 
@@ -40,46 +37,44 @@ Where = Annotated[
 ]
 Features = Annotated[list[str] | None, column_list("--features", "The only columns to compare rows by.")]
 Exclude = Annotated[list[str] | None, column_list("--exclude", "Columns to store but not compare.")]
-Labels = Annotated[
+TargetColumn = Annotated[
     str | None, typer.Option("--target", metavar="COL", help="The file's target column, if named otherwise.")
 ]
-Scoring = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="accuracy, balanced_accuracy, f1_macro, log_loss, roc_auc, cost; rmse, mae, r2."
-    ),
-]
+SCORING_HELP = "; ".join(
+    ", ".join(get_args(names)) for names in (pgknn.ClassificationScoring, pgknn.RegressionScoring)
+)
+Scoring = Annotated[str | None, typer.Option(metavar="NAME", help=f"{SCORING_HELP}.")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")]
 
 
 @contextmanager
-def opened(name: str) -> Iterator["Dataset"]:
+def open_dataset(name: str) -> Iterator["pgknn.Dataset"]:
     with pgknn.connect() as database:
         yield database[name]
 
 
-def either(**given: Any) -> None:
-    """Misuse unless exactly one of two things was given."""
+def require_one_of(**given: Any) -> None:
+    """A usage error unless exactly one of two arguments was given."""
     if sum(value is not None for value in given.values()) != 1:
         first, second = (name if name.isupper() else f"--{name}" for name in given)
         raise typer.BadParameter(f"give either {first} or {second}.")
 
 
-def check_picture(path: str | None) -> None:
+def check_plot_path(path: str | None) -> None:
     if path is not None:
         from pgknn.report.figure import check_destination
 
         check_destination(path)
 
 
-def split(texts: Sequence[str] | None) -> list[str] | None:
+def parse_list(texts: Sequence[str] | None) -> list[str] | None:
     """The items of an option that was repeated or has commas. An item with a comma goes in double quotes."""
     if texts is None:
         return None
     return [item for text in texts for row in csv.reader([text], skipinitialspace=True) for item in row]
 
 
-def number(text: str) -> int | float:
+def parse_number(text: str) -> int | float:
     try:
         return int(text)
     except ValueError:
@@ -89,40 +84,40 @@ def number(text: str) -> int | float:
             raise typer.BadParameter(f"{text!r} is not a number.") from None
 
 
-def whole_numbers(texts: Sequence[str]) -> list[int]:
+def parse_ranges(texts: Sequence[str]) -> list[int]:
     """`1..50`, `1..49..2`, `3,5,7` or any mix. A range includes both ends."""
     found: list[int] = []
-    for item in split(texts) or ():
+    for item in parse_list(texts) or ():
         match = re.fullmatch(r"(\d{1,9})(?:\.\.(\d{1,9})(?:\.\.([1-9]\d{0,8}))?)?", item)
         span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
-        if not span or len(found) + len(span) > MOST_IN_RANGE:
+        if not span or len(found) + len(span) > MAX_RANGE_LENGTH:
             raise typer.BadParameter(
-                f"{item!r} is not a whole number or a rising range of up to {MOST_IN_RANGE:,}, "
+                f"{item!r} is not a whole number or a rising range of up to {MAX_RANGE_LENGTH:,}, "
                 "such as 1..50, or 1..49..2 for every second."
             )
         found += span
     return found
 
 
-def json_object(text: str) -> dict[str, Any]:
+def parse_json_object(text: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(text, object_pairs_hook=_each_key_once))
+        return dict(json.loads(text, object_pairs_hook=_without_duplicate_keys))
     except json.JSONDecodeError as error:
         raise typer.BadParameter(f"{text!r} is not a JSON object: {error.msg}.") from None
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
         raise typer.BadParameter(f"the JSON object has the key {repeated[0]!r} twice. Give it once.")
     return dict(pairs)
 
 
-def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
+def parse_where(texts: Sequence[str] | None) -> dict[str, Any] | None:
     """`--where` options as Python's `where`. Postgres reads each value in the column's type."""
     if texts is None:
         return None
     if len(texts) == 1 and texts[0].startswith("{"):
-        return json_object(texts[0])
+        return parse_json_object(texts[0])
     where: dict[str, dict[str, Any]] = {}
     for text in texts:
         match = re.fullmatch(r"([^{].*?) *(==?|!=|<>|<=|>=|<|>| contains ) *(.*)", text, re.DOTALL)
@@ -136,7 +131,9 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
                 f"--where {text!r} has no value. For a missing one, write '{json.dumps({column: None})}'."
             )
         bounds = where.setdefault(column, {})
-        values = _unquoted(value) or [value if operator in ("=", "!=") else _number_or_text(value)]
+        values: Sequence[float | str] = _quoted_values(value) or [
+            value if operator in ("=", "!=") else _number_or_text(value)
+        ]
         if operator in ("=", "!=", "contains"):
             bounds.setdefault(operator, []).extend(values)
         elif [bounds.setdefault(operator, values[0])] != values:
@@ -144,7 +141,7 @@ def conditions(texts: Sequence[str] | None) -> dict[str, Any] | None:
     return where
 
 
-def _unquoted(value: str) -> list[str]:
+def _quoted_values(value: str) -> list[str]:
     """The texts of `"a"` or `"a","b"`, in either kind of quotes. Empty for a value that is not quoted."""
     if re.fullmatch(f"({QUOTED})( *, *({QUOTED}))* *", value):
         return [each[1:-1] for each in re.findall(QUOTED, value)]
@@ -156,7 +153,7 @@ def _unquoted(value: str) -> list[str]:
     return []
 
 
-def _number_or_text(text: str) -> Any:
+def _number_or_text(text: str) -> float | str:
     """A number if the text is plainly one and loses no digit, so that 10 is never taken to come before 9."""
     is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,99})|-?(?=.{3,16}$)(0|[1-9][0-9]*)\.[0-9]+", text)
-    return number(text) if is_plain else text
+    return parse_number(text) if is_plain else text

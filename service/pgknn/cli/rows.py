@@ -1,34 +1,48 @@
 """Verbs that write and read stored rows."""
 
 import sys
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
+import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import File, Header, Json, Labels, Name, Where, conditions, either, opened
-from pgknn.report.wording import counted
+from pgknn.cli.options import (
+    File,
+    Header,
+    Json,
+    Name,
+    TargetColumn,
+    Where,
+    open_dataset,
+    parse_where,
+    require_one_of,
+)
+from pgknn.report.formatting import pluralize
 
 
 def upsert(
     name: Name,
     file: File,
-    target: Labels = None,
+    target: TargetColumn = None,
     id: Annotated[
         str | None, typer.Option(metavar="COL", help="The file's id column, if named otherwise.")
     ] = None,
     header: Header = None,
     blanks: Annotated[
-        str | None, typer.Option(metavar="keep|erase", help="What a blank cell does to a stored value.")
+        str | None,
+        typer.Option(
+            metavar="|".join(get_args(pgknn.Blanks)), help="What a blank cell does to a stored value."
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows' ids as JSON.")] = False,
 ) -> None:
     """Insert rows, or change the given columns of stored ones."""
-    with opened(name) as dataset:
+    with open_dataset(name) as dataset:
         ids = dataset.upsert(file, target=target, id=id, header=header, blanks=cast(Any, blanks))
-    output.say(f"Wrote {counted(len(ids), 'row')} to {name}.")
+    output.message(f"Wrote {pluralize(len(ids), 'row')} to {name}.")
     if as_json:
-        output.document(ids)
+        output.json_value(ids)
 
 
 def get(
@@ -37,10 +51,8 @@ def get(
     as_json: Json = False,
 ) -> None:
     """Print stored rows by id."""
-    from pgknn.client import batch
-
-    with opened(name) as dataset:
-        output.table(batch.get(dataset, ids), as_json, digits=15)
+    with open_dataset(name) as dataset:
+        output.table(dataset.get_arrow(ids), as_json, digits=15)
 
 
 def delete(
@@ -51,10 +63,10 @@ def delete(
     where: Where = None,
 ) -> None:
     """Delete rows by id or by filter."""
-    either(ID=ids, where=where)
-    matching = conditions(where)
-    with opened(name) as dataset:
-        output.say(f"Deleted {counted(dataset.delete(ids, where=matching), 'row')} from {name}.")
+    require_one_of(ID=ids, where=where)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        output.message(f"Deleted {pluralize(dataset.delete(ids, where=row_filter), 'row')} from {name}.")
 
 
 def export(
@@ -67,8 +79,8 @@ def export(
     """Write the rows to a file, or as CSV to a pipe."""
     if file == "-" and sys.stdout.isatty():
         raise typer.BadParameter("name a FILE, or pipe the output. `pgknn get` shows rows on the screen.")
-    matching = conditions(where)
-    with opened(name) as dataset:
-        dataset.export(file, where=matching)
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        dataset.export(file, where=row_filter)
     if file != "-":
-        output.say(f"Wrote {file}.")
+        output.message(f"Wrote {file}.")

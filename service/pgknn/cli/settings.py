@@ -1,47 +1,45 @@
-"""The settings as options, defined once for every verb that takes them."""
+"""An option for each field of `pgknn.Settings`, for every verb that takes them."""
 
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, get_args
 
 import typer
 
-from pgknn.cli.options import json_object, number, split, whole_numbers
-from pgknn.errors import InputError
+import pgknn
+from pgknn.cli.options import parse_json_object, parse_list, parse_number, parse_ranges
 
 Verb = Callable[..., None]
 
 
-def _weights(text: str) -> Any:
+def _parse_weights(text: str) -> Any:
     """A word such as `balanced`, pairs such as `good=1,bad=5`, or a JSON object."""
     if text.startswith("{"):
-        return json_object(text)
+        return parse_json_object(text)
     if "=" not in text:
         return text
-    pairs = (item.rpartition("=") for item in split([text]) or ())
-    return {name: number(weight) for name, _, weight in pairs}
+    pairs = (item.rpartition("=") for item in parse_list([text]) or ())
+    return {name: parse_number(weight) for name, _, weight in pairs}
 
 
 @dataclass(frozen=True)
-class Setting:
-    metavar: str
-    help: str
-    read: Callable[[str], Any] = str
+class Syntax:
+    """How a setting's value is written on the command line."""
+
+    metavar: str = "NAME"
+    parse: Callable[[str], Any] = str
+    example: str = ""
 
 
-SETTINGS = {
-    "k": Setting("N", "How many neighbours.", number),
-    "metric": Setting("NAME", "euclidean, manhattan, minkowski, chebyshev, cosine, hamming."),
-    "p": Setting("N", "The power of minkowski, at least 1.", number),
-    "weights": Setting("NAME", "uniform, distance, gaussian."),
-    "scaling": Setting("NAME", "auto, standard, minmax, robust, none."),
-    "ties": Setting("NAME", "share, first."),
-    "class_weight": Setting("WEIGHTS", "none, balanced, or such as good=1,bad=5.", _weights),
-    "feature_weights": Setting("WEIGHTS", "none, learned, or such as age=2,sex=0.5.", _weights),
-    "algorithm": Setting("NAME", "auto, brute, kd_tree, ball_tree, scan, hnsw."),
-    "memory_limit": Setting("SIZE", "The most that a client keeps in memory, such as 500MB."),
+SETTINGS = {field.name: field for field in fields(pgknn.Settings)}
+SYNTAX = {  # of the settings that are not a choice among names
+    "k": Syntax("N", parse_number),
+    "p": Syntax("N", parse_number),
+    "class_weight": Syntax("WEIGHTS", _parse_weights, "none, balanced, or such as good=1,bad=5."),
+    "feature_weights": Syntax("WEIGHTS", _parse_weights, "none, learned, or such as age=2,sex=0.5."),
+    "memory_limit": Syntax("SIZE", str, "Such as 500MB."),
 }
 
 
@@ -60,7 +58,7 @@ def with_settings(
             texts = {name: given.pop(name) for name in offered}
             verb(
                 **given,
-                settings={name: _read(name, text) for name, text in texts.items() if text is not None},
+                settings={name: _parse(name, text) for name, text in texts.items() if text is not None},
             )
 
         own = [each for each in inspect.signature(verb).parameters.values() if each.name != "settings"]
@@ -76,34 +74,37 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def _syntax(name: str) -> Syntax:
+    return SYNTAX.get(name) or Syntax(example=f"One of {', '.join(get_args(SETTINGS[name].type))}.")
+
+
 def _parameter(name: str, title: str, many: bool) -> inspect.Parameter:
-    setting = SETTINGS[name]
+    syntax = _syntax(name)
+    example = "Such as 1..50, 1..49..2 or 3,5,7." if many and name == "k" else syntax.example
     option = typer.Option(
         *([f"-{name}"] if len(name) == 1 else []),
         _flag(name),
-        metavar=f"{setting.metavar},…" if many else setting.metavar,
-        help="Such as 1..50, 1..49..2 or 3,5,7." if many and name == "k" else setting.help,
+        metavar=f"{syntax.metavar},…" if many else syntax.metavar,
+        help=f"{SETTINGS[name].metadata['help']} {example}".strip(),
         rich_help_panel=title,
     )
     annotation = Annotated[list[str] | None, option] if many else Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _read(name: str, given: str | list[str]) -> Any:
-    """A value that no dataset could take is misuse, and is refused before any server starts."""
-    from pgknn.features.settings import check
-
+def _parse(name: str, given: str | list[str]) -> Any:
+    """A value that no dataset could take is a usage error, raised before any server starts."""
     try:
-        values = [SETTINGS[name].read(given)] if isinstance(given, str) else _several(name, given)
+        values = [_syntax(name).parse(given)] if isinstance(given, str) else _parse_several(name, given)
         for value in values:
-            check({name: value})
-    except (InputError, typer.BadParameter) as error:
+            pgknn.Settings().changed({name: value})
+    except (pgknn.InputError, typer.BadParameter) as error:
         raise typer.BadParameter(str(error), param_hint=_flag(name)) from None
     return values[0] if isinstance(given, str) else values
 
 
-def _several(name: str, texts: list[str]) -> list[Any]:
+def _parse_several(name: str, texts: list[str]) -> list[Any]:
     if name == "k":
-        return whole_numbers(texts)
-    items = ([text] if "=" in text or "{" in text else split([text]) or [] for text in texts)
-    return [SETTINGS[name].read(item) for each in items for item in each]
+        return parse_ranges(texts)
+    items = ([text] if "=" in text or "{" in text else parse_list([text]) or [] for text in texts)
+    return [_syntax(name).parse(item) for each in items for item in each]

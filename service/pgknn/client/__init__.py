@@ -1,1 +1,1 @@
-"""The objects that users hold: a database, its datasets and their jobs."""
+"""The objects that users hold: `Database`, `Dataset` and `Job`."""

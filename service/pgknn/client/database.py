@@ -1,25 +1,44 @@
 """A connection to the database that holds the datasets."""
 
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pgknn.client.dataset import Dataset
-from pgknn.client.job import Job, attend, jobs_table
-from pgknn.client.options import Columns, names
+from pgknn.client.job import Job, JobQueue
+from pgknn.client.options import ColumnOrValues, Columns, Rows, SettingOptions, column_names
 from pgknn.embedded.stack import Stack
-from pgknn.engine import creation
-from pgknn.engine.cache import DatasetCache
+from pgknn.engine.creation import CreateOptions, Query
+from pgknn.engine.datasets import Datasets
 from pgknn.errors import NotFoundError
+from pgknn.features.schema import PredictionTask
 from pgknn.imports import importing, load_pandas
-from pgknn.store import catalog, migrate
-from pgknn.store.server import Server
+from pgknn.jobs import queue
 
 if TYPE_CHECKING:
     import pandas as pd
 
+JOB_COLUMNS = "id dataset kind status parts_done parts_total created_at finished_at error"
+
 
 def connect(url: str | None = None) -> "Database":
-    """Connect to `url`, else to PGKNN_DATABASE_URL, else to the embedded stack, started if need be."""
+    """Connect to a database.
+
+    Parameters
+    ----------
+    url : str, optional
+        Such as "postgresql://user:password@host/database". By default it is PGKNN_DATABASE_URL. If that is
+        not set either, pgknn uses its embedded Postgres, and starts it if need be.
+
+    Returns
+    -------
+    Database
+
+    Examples
+    --------
+    >>> with pgknn.connect() as other:
+    ...     len(other["example_penguins"])
+    344
+    """
     url = url or os.environ.get("PGKNN_DATABASE_URL")
     if url:
         return Database(url)
@@ -28,17 +47,31 @@ def connect(url: str | None = None) -> "Database":
 
 
 class Database:
-    """Datasets by name: `db["penguins"]`. It keeps their rows in memory between calls, so hold on to it."""
+    """The datasets and jobs in one Postgres database. Get one from `connect`.
+
+    It keeps each dataset's rows in memory between calls, so hold on to it. Threads may share it, and it
+    survives a fork. As a context manager it closes on exit.
+
+    Attributes
+    ----------
+    url : str
+        The URL that it connected to.
+
+    Examples
+    --------
+    >>> db["example_penguins"]
+    <pgknn.Dataset 'example_penguins'>
+    >>> "walruses" in db
+    False
+    """
 
     def __init__(self, url: str, stack: Stack | None = None) -> None:
         self.url = url
-        self._server = Server(url, stack.start_database if stack else None)
-        self._stack = stack
-        self._caches: dict[str, DatasetCache] = {}
-        self._set_up = bool(migrate.check(self._server))
+        self._datasets = Datasets(url, stack.start_database if stack else None)
+        self._jobs = JobQueue(self._datasets, stack)
 
     def __repr__(self) -> str:
-        return f"<pgknn.Database {self._server!r}>"
+        return f"<pgknn.Database {self._datasets.server!r}>"
 
     def __enter__(self) -> Self:
         return self
@@ -47,10 +80,7 @@ class Database:
         self.close()
 
     def __getitem__(self, name: str) -> Dataset:
-        self._require(name)
-        with self._server.connection() as connection:
-            catalog.describe(connection, name)
-        return self._dataset(name)
+        return Dataset(self._datasets.open(name), self._jobs)
 
     def __contains__(self, name: str) -> bool:
         try:
@@ -62,79 +92,159 @@ class Database:
     def create(
         self,
         name: str,
-        rows: Any = (),
+        rows: Rows | Query = (),
         *,
-        target: Any = None,
-        id: Any = None,
-        features: Columns = None,
-        exclude: Columns = None,
-        categorical: Columns = None,
-        task: str | None = None,
+        target: ColumnOrValues | None = None,
+        id: ColumnOrValues | None = None,
+        features: Columns | None = None,
+        exclude: Columns | None = None,
+        categorical: Columns | None = None,
+        task: PredictionTask | None = None,
         header: bool | None = None,
         index: bool = True,
         replace: bool = False,
-        **settings: Any,
+        **settings: Unpack[SettingOptions],
     ) -> Dataset:
         """Store rows as a new dataset.
 
-        `rows` is a path, a pandas or polars frame, an Arrow table, a list of dicts, a 2-D array (one vector
-        feature) or a `Query`. `target` and `id` each name a column or give its values; with no target the
-        dataset is a similarity search. Any setting may be given too.
+        Parameters
+        ----------
+        name : str
+            Up to 63 bytes.
+        rows : Rows or Query
+            A path, a pandas or polars frame, an Arrow table, a list of dicts, a 2-D array (one vector
+            feature) or a `Query`. With none, the first upsert decides the columns.
+        target : str or array of shape (n_rows,), optional
+            The column to predict, or its values. With no target the dataset is a similarity search.
+        id : str or array of shape (n_rows,), optional
+            The column that identifies a row, or its values. By default it is a unique column called id,
+            or else 0, 1, 2 and so on.
+        features, exclude : str or list of str, optional
+            The only columns to compare, or those not to. The others are stored for filters and inspection.
+        categorical : str or list of str, optional
+            Columns of numbers that are codes.
+        task : {"classification", "regression"}, optional
+            By default it is inferred from the target.
+        header : bool, optional
+            Whether a file's first row names its columns. Without one they are named 1, 2, 3…
+        index : bool, default True
+            Queue a pgvector index if the dataset is large.
+        replace : bool, default False
+            Take an existing name. The old dataset stays until the new one is whole.
+        **settings
+            Any of the `Settings`.
 
-        >>> penguins = db.create("penguins", "penguins.csv", target="species", k=7)
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> towels = db.create("example_towels", [[7, 7], [7, 4], [3, 4], [1, 4]],
+        ...                    target=["bad", "bad", "good", "good"], k=3)
+        >>> towels.predict([3, 7]).tolist()
+        ['good']
+        >>> db.drop("example_towels")
         """
         load_pandas()
-        options = creation.CreateOptions(
-            target, id, names(features), names(exclude), names(categorical), task, index, replace, settings
-        )
-        creation.create(self._server, catalog.check_name(name), rows, options, header)
-        attend(self._server, self._stack, name)
-        return self._dataset(name)
+        columns = column_names(features), column_names(exclude), column_names(categorical)
+        options = CreateOptions(target, id, *columns, task, index, replace, dict(settings))
+        cache = self._datasets.create(name, rows, options, header)
+        self._jobs.ensure_worker(name)
+        return Dataset(cache, self._jobs)
 
     def drop(self, name: str) -> None:
-        """Delete a dataset with its rows, index and jobs."""
-        self._require(name)
-        self._server.write(lambda connection: catalog.drop(connection, name))
-        if cache := self._caches.pop(name, None):
-            cache.clear()
+        """Delete a dataset with its rows, index and jobs.
+
+        Parameters
+        ----------
+        name : str
+
+        Examples
+        --------
+        >>> scratch = db.create("example_scratch", {"x": [1.5, 2.5]})
+        >>> db.drop("example_scratch")
+        >>> "example_scratch" in db
+        False
+        """
+        self._datasets.drop(name)
 
     def datasets(self) -> "pd.DataFrame":
-        """A row for each dataset that this role may read."""
+        """List the datasets that this role may read.
+
+        Returns
+        -------
+        DataFrame
+            A row for each dataset, by name, with the columns of the view `knn.datasets`.
+
+        Examples
+        --------
+        >>> db.datasets().set_index("name").loc["example_penguins", ["task", "target"]].tolist()
+        ['classification', 'species']
+        """
         with importing():
             import pandas as pd
 
-        if not self._is_set_up():
+        if not self._datasets.is_set_up():
             return pd.DataFrame(columns=["name"])
-        with self._server.connection() as connection:
-            return pd.DataFrame(catalog.datasets(connection))
+        return pd.DataFrame(self._datasets.listing())
 
-    def job(self, id: int) -> Job:
-        """A job that any client queued."""
-        if not self._is_set_up():
+    def job(self, id: int) -> Job[Any]:
+        """Find a job that any client queued.
+
+        Parameters
+        ----------
+        id : int
+
+        Returns
+        -------
+        Job
+            The type of its result follows its `kind`.
+
+        Examples
+        --------
+        >>> id = penguins.tune(k=[3, 5]).id
+        >>> db.job(id).wait().scoring
+        'accuracy'
+        """
+        if not self._datasets.is_set_up():
             raise NotFoundError(f"There is no job {id!r}.")
-        return Job(self._server, id, self._stack)
+        return Job(self._jobs, id)
 
     def jobs(self, dataset: str | None = None) -> "pd.DataFrame":
-        """A row for each job that this role may see, oldest first."""
+        """List the jobs that this role may see.
+
+        Parameters
+        ----------
+        dataset : str, optional
+            List only this dataset's.
+
+        Returns
+        -------
+        DataFrame
+            A row for each job, oldest first: id, dataset, kind, status, parts_done, parts_total, created_at,
+            finished_at and error.
+
+        Examples
+        --------
+        >>> result = penguins.audit().wait()
+        >>> db.jobs("example_penguins").iloc[-1][["kind", "status"]].tolist()
+        ['audit', 'done']
+        """
         with importing():
             import pandas as pd
 
-        return jobs_table(self._server, dataset) if self._is_set_up() else pd.DataFrame(columns=["id"])
+        if not self._datasets.is_set_up():
+            return pd.DataFrame(columns=["id"])
+        states = queue.listing(self._datasets.server, dataset)
+        return pd.DataFrame([vars(state) for state in states], columns=JOB_COLUMNS.split())
 
     def close(self) -> None:
-        """Close the connections and free the rows in memory. The embedded stack stays up."""
-        for cache in self._caches.values():
-            cache.clear()
-        self._server.close()
+        """Close the connections and free the rows in memory. The embedded servers stay up.
 
-    def _is_set_up(self) -> bool:
-        self._set_up = self._set_up or bool(migrate.check(self._server))
-        return self._set_up
-
-    def _require(self, name: str) -> None:
-        catalog.check_name(name)
-        if not self._is_set_up():
-            raise NotFoundError(f"There is no dataset {name!r}: none has been created in {self._server!r}.")
-
-    def _dataset(self, name: str) -> Dataset:
-        return Dataset(self._caches.setdefault(name, DatasetCache(self._server, name)), self._stack)
+        Examples
+        --------
+        >>> other = pgknn.connect()
+        >>> other.close()
+        """
+        self._datasets.close()

@@ -1,43 +1,97 @@
-"""The keyword options that many methods share."""
+"""The types of the arguments that many methods share."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from os import PathLike
+from typing import IO, Any, Literal, Protocol, SupportsIndex, TypedDict
+from uuid import UUID
 
-from pgknn.engine.filters import plain_filter
-from pgknn.engine.session import CallOptions
-from pgknn.imports import load_pandas
-from pgknn.report.progress import Bar
-
-Where = Mapping[str, Any] | None
-Columns = str | int | Sequence[str | int] | None
+from pgknn.features.settings import Algorithm, MetricName, Scaling, Ties, Weighting
 
 
-class Options(TypedDict, total=False):
-    """They hold for one call. docs/answers.md gives the meaning of each setting."""
+class _ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
-    where: Where  # picks the rows that may be neighbours
-    header: bool | None  # whether a file's first row names its columns
+
+class _Vector(Protocol):
+    def to_numpy(self) -> object: ...
+
+
+Rows = (
+    str | PathLike[str] | IO[Any] | Mapping[Any, Any] | Iterable[Any] | _ArrowStream | _Vector | float | date
+)
+"""A path ("-" is standard input), an open file, a pandas or polars frame, an Arrow table, a list of dicts or
+a 2-D array. One row may be a dict, a vector, or the value of a dataset's only feature."""
+
+Id = SupportsIndex | str | UUID
+Ids = Id | Iterable[Id]
+"""The id of one stored row, or of several."""
+
+ColumnOrValues = str | int | Iterable[Any]
+"""The name of a column, or a value for each row."""
+
+Columns = str | int | Iterable[str | int]
+"""One column or several. Those of a file with no header are 1, 2, 3…"""
+
+Where = Mapping[str, Any]
+"""A filter on stored rows: for each column a value, a list of values, or operators such as {">=": 2008}."""
+
+ClassWeight = Literal["balanced", "none"] | Mapping[Any, float]
+FeatureWeights = Literal["learned", "none"] | Mapping[str, float | Sequence[float]]
+
+
+class _SettingsExceptK(TypedDict, total=False):
+    metric: MetricName | None
+    p: float | None
+    weights: Weighting | None
+    scaling: Scaling | None
+    ties: Ties | None
+    class_weight: ClassWeight | None
+    feature_weights: FeatureWeights | None
+    algorithm: Algorithm | None
+    memory_limit: float | str | None
+
+
+class SettingOptions(_SettingsExceptK, total=False):
+    """The settings as keyword arguments. `Settings` gives their meanings, and None is a setting's default."""
+
     k: int | None
-    metric: str
-    p: float
-    weights: str
-    scaling: str
-    ties: str
-    class_weight: str | Mapping[Any, float] | None
-    feature_weights: str | Mapping[str, float | Sequence[float]] | None
-    algorithm: str
-    memory_limit: int | str
 
 
-def call_options(options: Mapping[str, Any], bar: Bar) -> CallOptions:
-    """A method's keyword options as the engine takes them."""
-    load_pandas()
-    settings = {name: value for name, value in options.items() if name not in ("where", "header")}
-    return CallOptions(settings, plain_filter(options.get("where")), bar.expect, bar.advance)
+class Options(SettingOptions, total=False):
+    """The keyword arguments of a method that searches. Settings among them hold for that call alone."""
+
+    where: Where | None  # picks the stored rows that may be neighbours
+    header: bool | None  # whether a file's first row names its columns; by default it is inferred
 
 
-def names(columns: Columns) -> list[str] | None:
-    """One column or several, as a list."""
+class PlotOptions(_SettingsExceptK, total=False):
+    """The keyword arguments of `Dataset.plot`, apart from `k`."""
+
+    where: Where | None
+
+
+class ConfigureOptions(SettingOptions, total=False):
+    """The keyword arguments of `Dataset.configure`."""
+
+    features: Columns | None
+    exclude: Columns | None
+
+
+class SettingGrid(TypedDict, total=False):
+    """The settings that `Dataset.tune` tries: one value or several of each."""
+
+    k: int | Iterable[int | None] | None
+    weights: Weighting | Iterable[Weighting | None] | None
+    metric: MetricName | Iterable[MetricName | None] | None
+    p: float | Iterable[float | None] | None
+    scaling: Scaling | Iterable[Scaling | None] | None
+    ties: Ties | Iterable[Ties | None] | None
+    class_weight: ClassWeight | Iterable[ClassWeight | None] | None
+    feature_weights: FeatureWeights | Iterable[FeatureWeights | None] | None
+
+
+def column_names(columns: Columns | None) -> list[str] | None:
     if columns is None:
         return None
     return [str(each) for each in ([columns] if isinstance(columns, str | int) else columns)]

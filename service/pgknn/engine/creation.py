@@ -21,7 +21,19 @@ from pgknn.tables import Training, read_training
 
 @dataclass(frozen=True)
 class Query:
-    """A SELECT whose rows are copied into a dataset, and copied again by `refresh`."""
+    """A SELECT whose rows are copied into a dataset, and copied again by `refresh`.
+
+    Attributes
+    ----------
+    sql : str
+
+    Examples
+    --------
+    >>> source = pgknn.Query("select bill_length_mm, sex from knn_data.example_penguins where year = 2009")
+    >>> len(db.create("example_2009", source, target="sex"))
+    120
+    >>> db.drop("example_2009")
+    """
 
     sql: str
 

@@ -1,7 +1,6 @@
 """What a dataset holds, and what pgknn took each part of it for."""
 
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,41 +11,11 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.features.settings import DEFAULT_K
 from pgknn.features.space import axis_weights
+from pgknn.results.description import Description
 from pgknn.store import indexes, rows
 from pgknn.store.server import Connection
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 SAMPLED_ROWS = 200
-
-
-@dataclass(frozen=True)
-class Description:
-    name: str
-    task: str
-    rows: int
-    id: str
-    target: str | None
-    features: list[str]
-    records: list[dict[str, Any]]  # the rows of `columns`
-    classes: dict[Any, int]  # rows of each class
-    settings: dict[str, Any]
-    fitted_rows: int | None  # the rows that the statistics were taken from
-    search: str  # how this client answers
-    index: dict[str, Any] | None
-    source: str | None
-    notes: list[str]
-
-    @property
-    def columns(self) -> "pd.DataFrame":
-        """name, role, kind, type and missing; with feature weights, also weight and importance."""
-        import pandas as pd
-
-        return pd.DataFrame(self.records)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"columns" if name == "records" else name: value for name, value in asdict(self).items()}
 
 
 def describe(session: Session) -> Description:
@@ -59,11 +28,11 @@ def describe(session: Session) -> Description:
         id=schema.id,
         target=schema.target,
         features=list(schema.features),
-        records=_columns(session),
+        records=_column_records(session),
         classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
         settings={**session.settings, "k": session.settings.k or DEFAULT_K},
         fitted_rows=info.fitted_rows,
-        search=_search(session),
+        search=_search_summary(session),
         index=indexes.status(session.connection, info.name),
         source=info.source,
         notes=[*info.notes, *tie_notes(session.connection, info)],
@@ -89,25 +58,23 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
     return []
 
 
-def _columns(session: Session) -> list[dict[str, Any]]:
-    schema, missing = (
-        session.schema,
-        session.memo.compute("missing", None, lambda: rows.missing(session.connection, session.info)),
-    )
+def _column_records(session: Session) -> list[dict[str, Any]]:
+    schema = session.schema
+    missing = session.memo.compute("missing", None, lambda: rows.missing(session.connection, session.info))
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
     records: list[dict[str, Any]] = [
         {
             "name": each.name,
             "role": roles.get(each.name, "stored"),
             "kind": each.kind,
-            "type": _type(each),
+            "type": _type_name(each),
             "missing": missing[each.name],
         }
         for each in schema.columns
     ]
     if session.settings.feature_weights:
         by_axis, axes = axis_weights(session.info.layout, session.settings), session.info.layout.axes
-        weights = {name: float(by_axis[own].mean()) for name, own in axes.items()}
+        weights = {name: float(by_axis[span].mean()) for name, span in axes.items()}
         total = sum(weights.values()) or 1
         for record in records:
             weight = record["weight"] = weights.get(record["name"])
@@ -115,11 +82,11 @@ def _columns(session: Session) -> list[dict[str, Any]]:
     return records
 
 
-def _type(column: Column) -> str:
+def _type_name(column: Column) -> str:
     return f"vector({column.dims})" if column.type == "vector" else column.type
 
 
-def _search(session: Session) -> str:
+def _search_summary(session: Session) -> str:
     algorithm = session.settings.algorithm
     if algorithm in ("scan", "hnsw"):
         return "exact, in Postgres" if algorithm == "scan" else "on the pgvector index when one is built"

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pgknn.choices import Blanks
 from pgknn.engine import creation
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.filters import negated
@@ -32,9 +33,6 @@ from pgknn.tables import (
     read_writes,
     similar_categories,
 )
-
-Blanks = Literal["keep", "erase"]
-"""What a file's blank cell does to a stored value."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """How well a dataset predicts labelled rows, beside a model that ignores the features."""
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +9,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine import overlap
+from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
-from pgknn.predict.scores import MANY_CLASSES, SCORINGS, Scoring, score_notes, scoring_name
+from pgknn.predict.scores import SCORINGS, Scoring, score_notes, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
+from pgknn.results.evaluation import Evaluation
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
 from pgknn.tables import Queries, as_array, filter_rows, match_labels, with_columns
@@ -24,59 +25,12 @@ from pgknn.tables import Queries, as_array, filter_rows, match_labels, with_colu
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SHARES = 100  # a row, on average; with more, `evaluate` leaves out roc_auc, which must hold them all
+MAX_SHARES = 100  # classes in an average vote; with more, `evaluate` leaves out roc_auc, which keeps them all
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    dataset: str
-    task: str
-    rows: int
-    leave_one_out: bool
-    scores: dict[str, float]
-    baseline: dict[str, float]  # the scores of always giving the same answer
-    notes: list[str]
-    by_class: "pd.DataFrame | None" = None  # rows, predicted, recall and precision
-    pairs: "pd.DataFrame | None" = None  # actual, predicted and rows: the confusion's cells that are not 0
-    residuals: "pd.DataFrame | None" = None  # actual, prediction and residual (actual less prediction)
-
-    @cached_property
-    def confusion(self) -> "pd.DataFrame | None":
-        """A row for each actual class and a column for each predicted. Sparse beyond 1,000 classes."""
-        import pandas as pd
-
-        if self.pairs is None or self.by_class is None:
-            return None
-        labels, counts = self.by_class.index, self.pairs["rows"].to_numpy()
-        actual, predicted = (
-            labels.get_indexer(pd.Index(self.pairs[side])) for side in ("actual", "predicted")
-        )
-
-        def column(number: int) -> Any:
-            cells, own = np.zeros(len(labels), np.int64), np.flatnonzero(predicted == number)
-            cells[actual[own]] = counts[own]
-            return cells if len(labels) <= MANY_CLASSES else pd.arrays.SparseArray(cells)
-
-        matrix = pd.DataFrame({number: column(number) for number in range(len(labels))})
-        return matrix.set_axis(labels.rename("actual")).set_axis(labels.rename("predicted"), axis=1)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Beyond 1,000 classes, `confusion` leaves out its zeros."""
-        found = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "pairs"}
-        if self.pairs is not None and self.by_class is not None:
-            found["by_class"] = self.by_class.to_dict("index")
-            zeros = dict.fromkeys(found["by_class"], 0) if len(self.by_class) <= MANY_CLASSES else {}
-            found["confusion"] = {label: dict(zeros) for label in found["by_class"]}
-            for actual, predicted, count in self.pairs.itertuples(index=False):
-                found["confusion"][actual][predicted] = count
-        if self.residuals is not None:
-            found["residuals"] = self.residuals["residual"].describe().to_dict()
-        return {name: value for name, value in found.items() if value is not None}
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """Answers beside the truth. Rows that were left out of their own vote come first."""
+class _Predictions:
+    """Predictions beside the true targets. Rows that were left out of their own vote come first."""
 
     truth: Floats
     votes: Votes
@@ -95,54 +49,61 @@ class _Outcome:
         return Scoring(name, len(self.classes), costs=costs)
 
 
-def score(session: Session, given: Queries | None, scoring: str | None) -> float:
+def score(session: Session, source: QueryInput | None, scoring: str | None) -> float:
+    given = _read(session, source)
     name = scoring_name(scoring, session.schema.task)
-    outcome = _predict_labelled(session, given, [name])
-    warn(outcome.notes)
-    return float(outcome.scoring(session, name).score(outcome.truth, outcome.votes)[0])
+    predictions = _predict_labeled(session, given, [name])
+    warn(predictions.notes)
+    return float(predictions.scoring(session, name).score(predictions.truth, predictions.votes)[0])
 
 
-def evaluate(session: Session, given: Queries | None) -> Evaluation:
-    """With no rows `given`, each stored row that matches the filter is predicted from the others that do."""
+def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
+    """With no `source`, each stored row that matches the filter is predicted from the others that do."""
     import pandas as pd
 
-    target, task, class_weight = (
-        require_target(session.info),
-        session.schema.task,
-        session.settings.class_weight,
-    )
+    given, target = _read(session, source), require_target(session.info)
+    task, class_weight = session.schema.task, session.settings.class_weight
     names, counts, mean = list(SCORINGS[task]), None, 0.0
     if task == "classification":
         counts = session.matching_classes()[1]
         names = [name for name in names if name != "cost" or class_weight]
-    outcome = _predict_labelled(session, given, names)
-    truth, answers = outcome.truth, outcome.votes.answers[0]
+    predictions = _predict_labeled(session, given, names)
+    truth, answers = predictions.truth, predictions.votes.answers[0]
     tables: dict[str, Any] = {}
     recall = {}
-    if outcome.classes is None or counts is None:
+    if predictions.classes is None or counts is None:
         mean = rows.mean(session.connection, session.info, target, session.matching)
         columns = {"actual": truth, "prediction": answers, "residual": truth - answers}
-        tables["residuals"] = pd.DataFrame(columns, np.argsort(~outcome.left_out, kind="stable")).sort_index()
+        tables["residuals"] = pd.DataFrame(
+            columns, np.argsort(~predictions.left_out, kind="stable")
+        ).sort_index()
     else:
-        counts = np.pad(counts, (0, len(outcome.classes) - len(counts)))
-        tables = _class_tables(as_labels(outcome.classes), truth.astype(np.int64), answers.astype(np.int64))
+        counts = np.pad(counts, (0, len(predictions.classes) - len(counts)))
+        tables = _class_tables(
+            as_labels(predictions.classes), truth.astype(np.int64), answers.astype(np.int64)
+        )
         recall = tables["by_class"]["recall"].dropna().to_dict()
-    scorings = {name: outcome.scoring(session, name) for name in outcome.scorings}
-    scores = {name: float(each.score(truth, outcome.votes)[0]) for name, each in scorings.items()}
+    scorings = {name: predictions.scoring(session, name) for name in predictions.scorings}
+    scores = {name: float(each.score(truth, predictions.votes)[0]) for name, each in scorings.items()}
     baseline = {
         name: float(each.score(truth, each.baseline(truth, counts=counts, mean=mean))[0])
         for name, each in scorings.items()
     }
     main = scoring_name(None, task, class_weight)
-    notes = [*outcome.notes, *score_notes(scorings[main], scores[main], baseline[main], recall)]
-    if 0 < (stored := np.count_nonzero(outcome.left_out)) < len(truth):
+    notes = [*predictions.notes, *score_notes(scorings[main], scores[main], baseline[main], recall)]
+    if 0 < (stored := np.count_nonzero(predictions.left_out)) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
     return Evaluation(
         session.info.name, task, len(truth), bool(stored == len(truth)), scores, baseline, notes, **tables
     )
 
 
-def _class_tables(labels: Any, truth: Integers, answers: Integers) -> dict[str, "pd.DataFrame"]:
+def _read(session: Session, source: QueryInput | None) -> Queries | None:
+    require_target(session.info)
+    return None if source is None else source.respelled(session)
+
+
+def _class_tables(labels: NDArray[Any], truth: Integers, answers: Integers) -> dict[str, "pd.DataFrame"]:
     import pandas as pd
 
     cells, counts = np.unique(truth * len(labels) + answers, return_counts=True)
@@ -160,29 +121,27 @@ def _class_tables(labels: Any, truth: Integers, answers: Integers) -> dict[str, 
     return {"pairs": pd.DataFrame(pairs), "by_class": pd.DataFrame(by_class)}
 
 
-def _predict_labelled(session: Session, given: Queries | None, scorings: list[str]) -> _Outcome:
+def _predict_labeled(session: Session, given: Queries | None, scorings: list[str]) -> _Predictions:
     """Vote on labelled rows, keeping of the shares only what `scorings` read."""
     target, name = require_target(session.info), session.info.name
     classes = session.matching_classes()[0] if session.schema.task == "classification" else None
     if given is None:
-        labelled = pa.concat_tables(session.batches(session.info.searched_columns))
-        labelled = labelled.filter(labelled[target].is_valid()) if labelled[target].null_count else labelled
-        own = labelled[session.schema.id].combine_chunks()
+        labeled = pa.concat_tables(session.batches(session.info.searched_columns))
+        labeled = labeled.filter(labeled[target].is_valid()) if labeled[target].null_count else labeled
+        stored_ids = labeled[session.schema.id].combine_chunks()
     else:
-        labelled, classes, own = _labelled_rows(session, given, classes)
-    if not len(labelled):
+        labeled, classes, stored_ids = _labeled_rows(session, given, classes)
+    if not len(labeled):
         check = "" if given or session.where is None else " Check `where`."
         raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
-    left_out = own.is_valid().to_numpy(zero_copy_only=False)
-    truth = as_targets(as_array(labelled[target]), classes)[np.argsort(~left_out, kind="stable")]
-    queries, searcher = (
-        labelled.select(session.schema.features),
-        searcher_for(session, len(truth), voting=True),
-    )
+    left_out = stored_ids.is_valid().to_numpy(zero_copy_only=False)
+    truth = as_targets(as_array(labeled[target]), classes)[np.argsort(~left_out, kind="stable")]
+    queries = labeled.select(session.schema.features)
+    searcher = searcher_for(session, len(truth), voting=True)
     ks = [searcher.k(leaving_out=given is None)]
     shares = any(Scoring(each).needs_shares for each in scorings)
-    blocks, done, duplicates, held = [], 0, 0, 0
-    for chosen, leave_out in ((left_out, own.drop_null()), (~left_out, None)):
+    blocks, done, duplicates, kept_shares = [], 0, 0, 0
+    for chosen, leave_out in ((left_out, stored_ids.drop_null()), (~left_out, None)):
         if not chosen.any():
             continue
         asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
@@ -193,8 +152,8 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
                 raise InputError(
                     f"No row of dataset {name!r} could vote, so there is nothing to score. {check}"
                 )
-            held += len(votes.sparse.labels) if votes.sparse else 0
-            if held > MOST_SHARES * len(truth) and len(scorings) > 1:
+            kept_shares += len(votes.sparse.labels) if votes.sparse else 0
+            if kept_shares > MAX_SHARES * len(truth) and len(scorings) > 1:
                 scorings = [each for each in scorings if each != "roc_auc"]
             if (sparse := votes.sparse) and "roc_auc" not in scorings:
                 votes = replace(votes, sparse=sparse.select(sparse.labels == truth[done + sparse.queries]))
@@ -202,24 +161,24 @@ def _predict_labelled(session: Session, given: Queries | None, scorings: list[st
                 duplicates += overlap.count_equal(voted, truth[done:], classes)
             blocks.append(votes)
             done += votes.answers.shape[1]
-    notes = overlap.notes(session, duplicates, own.null_count)
-    return _Outcome(truth, Votes.concatenate(blocks), left_out, classes, notes, scorings)
+    notes = overlap.notes(session, duplicates, stored_ids.null_count)
+    return _Predictions(truth, Votes.concatenate(blocks), left_out, classes, notes, scorings)
 
 
-def _labelled_rows(
+def _labeled_rows(
     session: Session, given: Queries, classes: pa.Array | None
 ) -> tuple[pa.Table, pa.Array | None, pa.Array]:
     """The rows that have a target, `classes` followed by any new ones, and the stored row that each is."""
-    target, name, labelled = require_target(session.info), session.info.name, given.table
+    target, name, labeled = require_target(session.info), session.info.name, given.table
     ids = as_array(given.kept[session.schema.id]) if session.schema.id in given.kept.column_names else None
-    if unlabelled := labelled[target].null_count:
-        warn([f"{unlabelled:,} of the {len(labelled):,} rows have no {target!r} and are not scored."])
-        kept = as_array(labelled[target]).is_valid()
-        labelled, ids = filter_rows(labelled, kept), None if ids is None else ids.filter(kept)
+    if unlabeled := labeled[target].null_count:
+        warn([f"{unlabeled:,} of the {len(labeled):,} rows have no {target!r} and are not scored."])
+        kept = as_array(labeled[target]).is_valid()
+        labeled, ids = filter_rows(labeled, kept), None if ids is None else ids.filter(kept)
     if classes is not None:
-        labels, notes = match_labels(as_array(labelled[target]), classes, dataset=name)
-        labelled, met = with_columns(labelled, {target: labels}), classes_in(labels)
-        unseen = met.filter(pc.index_in(met, value_set=classes).is_null())
+        labels, notes = match_labels(as_array(labeled[target]), classes, dataset=name)
+        labeled, given_classes = with_columns(labeled, {target: labels}), classes_in(labels)
+        unseen = given_classes.filter(pc.index_in(given_classes, value_set=classes).is_null())
         warn(notes)
         if len(unseen) and len(classes):
             among = "" if session.where is None else " that matches the filter"
@@ -227,4 +186,4 @@ def _labelled_rows(
                 [f"Dataset {name!r} has no row labelled {unseen[0].as_py()!r}{among}, and cannot predict it."]
             )
         classes = pa.concat_arrays([classes, unseen])
-    return labelled, classes, overlap.stored_ids(session, labelled, ids, classes)
+    return labeled, classes, overlap.stored_ids(session, labeled, ids, classes)

@@ -1,6 +1,5 @@
 """Why one query gets its answer."""
 
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,44 +16,12 @@ from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.features.differences import differences, feature_shares, project_to_plane
 from pgknn.predict.voting import voter_weights
+from pgknn.results.explanation import Explanation, NeighborRow
 from pgknn.search.points import Floats
 from pgknn.store import rows
 
-MOST_LISTED = 100  # a tie can give a vote to every row
-ONLOOKERS = 25  # rows beyond the voters, for the picture
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    id: int | str
-    distance: float
-    target: Any
-    weight: float  # its share of the vote
-    values: dict[str, Any]  # its features as stored
-    filled: dict[str, Any]  # the values that stood in for missing ones
-    place: tuple[float, float] | None  # on a page with the query at the origin and distances from it kept
-
-
-@dataclass(frozen=True)
-class Explanation:
-    dataset: str
-    task: str
-    target: str | None
-    settings: dict[str, Any]
-    id: int | str | None  # when the query is a stored row, which then does not vote
-    query: dict[str, Any]
-    filled: dict[str, Any]
-    prediction: Any
-    votes: dict[Any, float]  # each label's share, largest first
-    voter_count: int  # more than k when rows tie for the last place
-    neighbors: list[Neighbour]  # the voters, or the nearest of them when they are very many
-    onlookers: list[Neighbour]  # the next nearest rows
-    feature_shares: dict[str, float]
-    rival: Neighbour | None  # the nearest row with another label
-    notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+MAX_LISTED = 100  # a tie can give a vote to every row
+NEXT_NEAREST = 25  # rows beyond the voters, for the picture
 
 
 def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None) -> Explanation:
@@ -65,21 +32,23 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
     k = searcher.k(leaving_out=leave_out is not None)
     voted = next(searcher.vote(query, shares=True, leave_out=leave_out)) if voting else None
     voter_count = round(voted.voters.counts.sum()) if voted else k
-    listed = min(voter_count, max(k, MOST_LISTED))
-    lists = searcher.nearest(query, listed + ONLOOKERS, leave_out)
+    listed = min(voter_count, max(k, MAX_LISTED))
+    lists = searcher.nearest(query, listed + NEXT_NEAREST, leave_out)
     table = stored_rows(session, lists.ids)
     listed = min(listed, len(table))
 
     weights = np.zeros(len(table))
     weights[:listed] = (
-        _weights(searcher, voted, k, table[:listed], lists.distances[:listed]) if voted else 1 / k
+        _vote_weights(searcher, voted, k, table[:listed], lists.distances[:listed]) if voted else 1 / k
     )
     codebook, space = Codebook(), session.space()
-    own, theirs = (space.fill(space.layout.encode(each, codebook, learn=True)) for each in (query, table))
-    steps = differences(space, own, theirs)
-    places = project_to_plane(steps, lists.distances).tolist()
-    found = [
-        _neighbour(session, *details)
+    query_point, points = (
+        space.fill(space.layout.encode(each, codebook, learn=True)) for each in (query, table)
+    )
+    offsets = differences(space, query_point, points)
+    places = project_to_plane(offsets, lists.distances).tolist()
+    nearest = [
+        _neighbor_row(session, *details)
         for details in zip(table.to_pylist(), lists.distances.tolist(), weights.tolist(), places, strict=True)
     ]
 
@@ -90,8 +59,8 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         if voter_count > k
         else []
     )
-    if found:
-        notes += outlier_notes(session, found[0].distance, voting=voting)
+    if nearest:
+        notes += outlier_notes(session, nearest[0].distance, voting=voting)
     return Explanation(
         dataset=schema.name,
         task=schema.task,
@@ -103,15 +72,17 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         prediction=prediction,
         votes=_votes(voted),
         voter_count=voter_count if voted else listed,
-        neighbors=found[:listed],
-        onlookers=found[listed:],
-        feature_shares=feature_shares(space, steps, weights),
-        rival=_rival(session, query, leave_out, prediction, found),
+        neighbors=nearest[:listed],
+        next_nearest=nearest[listed:],
+        feature_shares=feature_shares(space, offsets, weights),
+        rival=_nearest_other_class(session, query, leave_out, prediction, nearest),
         notes=notes,
     )
 
 
-def _weights(searcher: Searcher, voted: BlockVotes, k: int, listed: pa.Table, distances: Floats) -> Floats:
+def _vote_weights(
+    searcher: Searcher, voted: BlockVotes, k: int, listed: pa.Table, distances: Floats
+) -> Floats:
     """Each listed row's share of the vote, read off the group of voters at its distance."""
     voters = voted.voters
     if not len(listed):
@@ -134,13 +105,13 @@ def _votes(voted: BlockVotes | None) -> dict[Any, float]:
     return dict(sorted(((label, share) for label, share in shares if share > 0), key=lambda pair: -pair[1]))
 
 
-def _rival(
-    session: Session, query: pa.Table, leave_out: pa.Array | None, prediction: Any, found: list[Neighbour]
-) -> Neighbour | None:
+def _nearest_other_class(
+    session: Session, query: pa.Table, leave_out: pa.Array | None, prediction: Any, nearest: list[NeighborRow]
+) -> NeighborRow | None:
     target = session.schema.target
     if session.schema.task != "classification" or target is None or prediction is None:
         return None
-    if near := next((row for row in found if row.target != prediction), None):
+    if near := next((row for row in nearest if row.target != prediction), None):
         return near
     labels, _ = rows.count_by(
         session.connection, session.info, session.schema.by_name[target], session.matching
@@ -150,19 +121,25 @@ def _rival(
     lists = in_postgres(session, where, exact=True).nearest(query, 1, leave_out, voting=True)
     if not len(lists.ids):
         return None
-    return _neighbour(
+    return _neighbor_row(
         session, stored_rows(session, lists.ids).to_pylist()[0], float(lists.distances[0]), 0.0, None
     )
 
 
-def _neighbour(
-    session: Session, row: dict[str, Any], distance: float, weight: float, place: Any
-) -> Neighbour:
+def _neighbor_row(
+    session: Session, row: dict[str, Any], distance: float, weight: float, place: list[float] | None
+) -> NeighborRow:
     schema = session.schema
     values = {name: row[name] for name in schema.features}
     target = row[schema.target] if schema.target else None
-    return Neighbour(
-        row[schema.id], distance, target, weight, values, _filled(session, values), place and tuple(place)
+    return NeighborRow(
+        row[schema.id],
+        distance,
+        target,
+        weight,
+        values,
+        _filled(session, values),
+        (place[0], place[1]) if place else None,
     )
 
 

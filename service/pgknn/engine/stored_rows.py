@@ -1,6 +1,7 @@
-"""Stored rows by id."""
+"""Reading stored rows: by id, or all of them into a file."""
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from pgknn.errors import NotFoundError
 from pgknn.features.schema import Column
 from pgknn.store import rows
 from pgknn.store.ids import stored_ids
-from pgknn.tables import read_ids
+from pgknn.tables import read_ids, write_file
 
 
 def stored_rows(session: Session, ids: Any, columns: Sequence[Column] | None = None) -> pa.Table:
@@ -29,6 +30,22 @@ def stored_queries(session: Session, ids: Any) -> tuple[pa.Table, pa.Array]:
     """The features of the rows with these ids, and the ids as stored, for `leave_out`."""
     table = stored_rows(session, ids)
     return table.select(session.schema.features), table[session.schema.id].combine_chunks()
+
+
+def rows_or_nulls(session: Session, ids: Any) -> pa.Table:
+    """As `stored_rows`, but an id that is not stored gets a row of nulls beside it."""
+    id, wanted = session.schema.id, read_ids(ids, session.schema)
+    table, places = look_up(session, wanted)
+    return table.take(places).drop_columns(id).add_column(0, id, wanted)
+
+
+def export_rows(session: Session, destination: str | PathLike[str]) -> None:
+    """Write the rows that match the call's filter."""
+    columns = session.schema.columns
+    arrow_schema = rows.with_ids(session.connection, session.info, columns, []).schema
+    write_file(
+        session.batches(columns), arrow_schema, destination, target=session.schema.target, columns=columns
+    )
 
 
 def look_up(

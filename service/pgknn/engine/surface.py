@@ -1,7 +1,6 @@
-"""What a dataset predicts all over its one or two axes, for each of several K, and rows to draw on top."""
+"""Predictions on a grid over a dataset's one or two axes, for `Dataset.plot`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -17,54 +16,37 @@ from pgknn.features.arrays import as_targets
 from pgknn.features.encoders import NumericEncoder
 from pgknn.features.schema import Column
 from pgknn.predict.voting import Votes
+from pgknn.report.surface import Axis, Surface
 from pgknn.search.points import Floats
 from pgknn.store import rows, samples
 
-MOST_PANELS = 12
-MOST_DRAWN = 4_000
-STEPS = {1: 1_000, 2: 200}  # along each axis, by the number of axes
-MOST_VOTES = 20_000_000  # a large K gets a coarser grid
+MAX_PANELS = 12
+MAX_DRAWN = 4_000
+GRID_STEPS = {1: 1_000, 2: 200}  # along each axis, by the number of axes
+MAX_VOTES = 20_000_000  # a large K gets a coarser grid
 MARGIN = 0.04
 
 
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    grid: NDArray[Any]  # numbers or datetime64, as in `values`
-    values: NDArray[Any]  # of the rows to draw
-
-
-@dataclass(frozen=True)
-class Surface:
-    dataset: str
-    target: str
-    classes: list[Any] | None  # what class numbers stand for; None in a regression
-    axes: list[Axis]
-    targets: Floats  # of the rows to draw: values or class numbers
-    rows: int  # those that can vote, drawn or not
-    ks: list[int]
-    answers: Floats  # (ks, steps) or (ks, second axis, first axis)
-    shares: Floats  # (ks, steps, classes) for classes along one axis
-
-
-def surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
-    """Predictions on a grid over the dataset's axes. One search serves every K."""
+def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
+    """One search serves every k."""
     info = session.info
-    target, encoders = require_target(info), _drawable(session)
+    target, encoders = require_target(info), _numeric_encoders(session)
     ks = _checked_ks(session, k)
     columns = [*info.layout.features, info.schema.by_name[target]]
-    table = samples.sample_rows(session.connection, info, columns, session.voting, MOST_DRAWN)
-    owners = [encoder for encoder in encoders for _ in range(encoder.width)]
+    table = samples.sample_rows(session.connection, info, columns, session.voting, MAX_DRAWN)
+    axis_encoders = [encoder for encoder in encoders for _ in range(encoder.width)]
     names = [name for encoder in encoders for name in _axis_names(encoder)]
     values = np.hstack([encoder.encode(table) for encoder in encoders]).astype(np.float64)
-    placed = ~np.isnan(values).any(axis=1)
-    if not placed.any():
+    complete = ~np.isnan(values).any(axis=1)
+    if not complete.any():
         raise InputError(
             f"Dataset {info.name!r} has no row with {target!r} and {' and '.join(names)} to draw."
         )
-    values = values[placed]
-    steps = min(STEPS[len(names)], max(20, int((MOST_VOTES / max(ks)) ** (1 / len(names)))))
-    grids = [_grid(encoder.column, along, steps) for encoder, along in zip(owners, values.T, strict=True)]
+    values = values[complete]
+    steps = min(GRID_STEPS[len(names)], max(20, int((MAX_VOTES / max(ks)) ** (1 / len(names)))))
+    grids = [
+        _grid(encoder.column, axis, steps) for encoder, axis in zip(axis_encoders, values.T, strict=True)
+    ]
     mesh = np.stack(np.meshgrid(*grids), axis=-1)
     classes = None if session.counts.classes is None else session.matching_classes()[0]
     queries = _queries(encoders, mesh.reshape(-1, len(names)))
@@ -75,10 +57,10 @@ def surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
         target=target,
         classes=None if classes is None else classes.to_pylist(),
         axes=[
-            Axis(name, _for_drawing(encoder, grid), _for_drawing(encoder, along))
-            for name, encoder, grid, along in zip(names, owners, grids, values.T, strict=True)
+            Axis(name, _for_drawing(encoder, grid), _for_drawing(encoder, axis))
+            for name, encoder, grid, axis in zip(names, axis_encoders, grids, values.T, strict=True)
         ],
-        targets=as_targets(table[target], classes)[placed],
+        targets=as_targets(table[target], classes)[complete],
         rows=rows.count(session.connection, info, session.voting),
         ks=ks,
         answers=votes.answers.reshape(len(ks), *mesh.shape[:-1]),
@@ -86,9 +68,9 @@ def surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
     )
 
 
-def _drawable(session: Session) -> Sequence[NumericEncoder]:
+def _numeric_encoders(session: Session) -> Sequence[NumericEncoder]:
     layout, features = session.info.layout, session.schema.feature_columns
-    if layout.categories or layout.width not in STEPS:
+    if layout.categories or layout.width not in GRID_STEPS:
         has = ", ".join(
             f"{each.name} ({each.kind}{f' of {each.dims}' * bool(each.dims)})" for each in features[:6]
         )
@@ -100,13 +82,13 @@ def _drawable(session: Session) -> Sequence[NumericEncoder]:
     return layout.numeric
 
 
-def _checked_ks(session: Session, k: Any) -> list[int]:
+def _checked_ks(session: Session, k: int | Iterable[int] | None) -> list[int]:
     voting, name = session.counts.labelled, session.info.name
     if k is None:
         return [session.settings.k_among(voting, name)]
-    given = list(islice(k, MOST_PANELS + 1)) if isinstance(k, Iterable) and not isinstance(k, str) else [k]
-    if not 0 < len(given) <= MOST_PANELS:
-        raise InputError(f"plot draws a panel for each k, so give from 1 to {MOST_PANELS} of them.")
+    given = list(islice(k, MAX_PANELS + 1)) if isinstance(k, Iterable) and not isinstance(k, str) else [k]
+    if not 0 < len(given) <= MAX_PANELS:
+        raise InputError(f"plot draws a panel for each k, so give from 1 to {MAX_PANELS} of them.")
     return sorted({session.settings.changed({"k": each}).k_among(voting, name) for each in given})
 
 
@@ -115,11 +97,11 @@ def _axis_names(encoder: NumericEncoder) -> list[str]:
 
 
 def _grid(column: Column, values: Floats, steps: int) -> Floats:
-    least, most = values.min(), values.max()
-    margin = MARGIN * (most - least) or (1 if column.is_temporal else max(MARGIN * abs(most), 1))
+    low, high = values.min(), values.max()
+    margin = MARGIN * (high - low) or (1 if column.is_temporal else max(MARGIN * abs(high), 1))
     if column.type == "date":
-        return np.unique(np.linspace(np.floor(least - margin), np.ceil(most + margin), steps).round())
-    return np.linspace(least - margin, most + margin, steps)
+        return np.unique(np.linspace(np.floor(low - margin), np.ceil(high + margin), steps).round())
+    return np.linspace(low - margin, high + margin, steps)
 
 
 def _for_drawing(encoder: NumericEncoder, axis: Floats) -> NDArray[Any]:

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Literal, TypedDict
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
-Task = Literal["classification", "regression", "search"]
+PredictionTask = Literal["classification", "regression"]
+Task = Literal[PredictionTask, "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
 NA_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N", "None", "")

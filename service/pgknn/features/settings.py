@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin
@@ -24,18 +24,54 @@ BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 
 @dataclass(frozen=True, eq=False)
 class Settings(Mapping[str, Any]):
-    """Checked settings, readable as attributes or as a mapping."""
+    """A dataset's settings, readable as attributes or as a mapping.
 
-    k: int | None = None  # None is DEFAULT_K, or all rows if there are fewer
-    metric: MetricName = "euclidean"
-    p: float = 2
-    weights: Weighting = "uniform"
-    scaling: Scaling = "auto"
-    ties: Ties = "share"
-    class_weight: Literal["balanced"] | dict[str, float] | None = None
-    feature_weights: Literal["learned"] | dict[str, float | list[float]] | None = None
-    algorithm: Algorithm = "auto"
-    memory_limit: int = 2 * BYTES["gb"]
+    `create` and `configure` store them, and a method that searches takes any of them for one call.
+
+    Attributes
+    ----------
+    k : int, default 5
+        How many neighbours. The default is lowered to the number of rows, if there are fewer.
+    metric : MetricName, default "euclidean"
+    p : float, default 2
+        The power of the minkowski metric, at least 1.
+    weights : {"uniform", "distance", "gaussian"}
+        How a neighbour's vote depends on its distance.
+    scaling : {"auto", "standard", "minmax", "robust", "none"}
+    ties : {"share", "first"}
+        Whether rows that tie for the k-th place share it, or those with the least ids take it.
+    class_weight : "balanced" or dict, optional
+        A weight for each label. One that is left out weighs 1.
+    feature_weights : "learned" or dict, optional
+        A weight for each feature, or for each component of a vector.
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree", "scan", "hnsw"}
+        "scan" and "hnsw" search in Postgres, exactly and on the pgvector index.
+    memory_limit : int or str, default "2 GB"
+        The most that a client keeps of the dataset in memory.
+
+    Examples
+    --------
+    >>> penguins.settings.k, penguins.settings["weights"]
+    (5, 'uniform')
+    """
+
+    # A field's help is its line in the command line's help. A k of None is the default.
+    k: int | None = field(default=None, metadata={"help": "How many neighbours."})
+    metric: MetricName = field(default="euclidean", metadata={"help": "The distance."})
+    p: float = field(default=2, metadata={"help": "The power of minkowski, at least 1."})
+    weights: Weighting = field(default="uniform", metadata={"help": "How votes fall off with distance."})
+    scaling: Scaling = field(default="auto", metadata={"help": "How numbers are scaled."})
+    ties: Ties = field(default="share", metadata={"help": "Who takes a tied k-th place."})
+    class_weight: Literal["balanced"] | dict[str, float] | None = field(
+        default=None, metadata={"help": "A weight for each label."}
+    )
+    feature_weights: Literal["learned"] | dict[str, float | list[float]] | None = field(
+        default=None, metadata={"help": "A weight for each feature."}
+    )
+    algorithm: Algorithm = field(default="auto", metadata={"help": "How neighbours are searched for."})
+    memory_limit: int = field(
+        default=2 * BYTES["gb"], metadata={"help": "The most that a client keeps in memory."}
+    )
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -47,10 +83,23 @@ class Settings(Mapping[str, Any]):
         return len(NAMES)
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        """A copy with these changes, which are checked. None stands for a setting's default.
+
+        Examples
+        --------
+        >>> pgknn.Settings().changed({"memory_limit": "500 MB"}).memory_limit
+        500000000
+        """
         return replace(self, **check(changes)) if changes else self
 
     def k_among(self, rows: int, dataset: str) -> int:
-        """The k to use when `rows` rows could be neighbours."""
+        """The k to use when `rows` rows could be neighbours. `dataset` is for the error if k exceeds them.
+
+        Examples
+        --------
+        >>> pgknn.Settings().k_among(3, "tiny")
+        3
+        """
         if self.k is None:
             return max(1, min(DEFAULT_K, rows))
         if self.k > rows:
@@ -60,11 +109,9 @@ class Settings(Mapping[str, Any]):
         return self.k
 
 
-DEFAULTS = {field.name: field.default for field in fields(Settings)}
+DEFAULTS = {each.name: each.default for each in fields(Settings)}
 NAMES = tuple(DEFAULTS)
-CHOICES = {
-    field.name: get_args(field.type) for field in fields(Settings) if get_origin(field.type) is Literal
-}
+CHOICES = {each.name: get_args(each.type) for each in fields(Settings) if get_origin(each.type) is Literal}
 
 
 def check(changes: Mapping[str, Any]) -> dict[str, Any]:

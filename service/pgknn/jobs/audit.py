@@ -16,6 +16,7 @@ from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
 from pgknn.predict.audit import LABEL_NEIGHBORS, Auditor, NeighborStats, ScoredRows
 from pgknn.predict.voting import REGRESSION, weigh_classes
+from pgknn.results.audit import AuditResult
 from pgknn.search.duplicates import first_equal_rows
 from pgknn.search.points import Metric, Points
 from pgknn.search.threads import spans
@@ -45,16 +46,6 @@ class Finding:
     target: Any
 
 
-@dataclass(frozen=True)
-class Audit:
-    dataset: str
-    rows: int
-    task: str
-    found: dict[str, int]  # findings by kind, counted past the job's limit
-    notes: list[str]
-    findings: list[Finding]  # highest score first
-
-
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
     return jobs.submit(server, dataset, "audit", vars(_checked_request(options)))
 
@@ -76,9 +67,8 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
     return _concatenate(stats)
 
 
-def result(server: Server, job: JobState) -> Audit:
-    findings = [Finding(**each) for each in jobs.findings(server, job.id)]
-    return Audit(job.dataset, findings=findings, **job.result or {})
+def result(server: Server, job: JobState) -> AuditResult:
+    return AuditResult(job.dataset, records=jobs.findings(server, job.id), **job.result or {})
 
 
 def _checked_request(options: Mapping[str, Any]) -> AuditRequest:

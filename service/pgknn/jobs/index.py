@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
+from pgknn.results.index import IndexResult
 from pgknn.store import catalog, index_build, indexes, rows, samples
 from pgknn.store.index_key import Key, design_key
 from pgknn.store.jobs import JobState
@@ -27,26 +28,6 @@ from pgknn.store.server import Connection, Server
 DEFAULT_RECALL = 0.99
 SAMPLED_ROWS = 500
 MAX_ATTEMPTS = 5
-
-
-@dataclass(frozen=True)
-class IndexStatus:
-    """A row of `knn.indexes`, as it was when the job ended."""
-
-    dataset: str
-    status: str
-    ready: bool
-    recall: float | None
-    target: float | None
-    ef_search: int | None
-    changed: float | None  # the share of predictions that differ from exact ones
-    speed_up: float | None
-    reason: str | None  # why it is not ready
-    k: int | None
-    queries: int | None
-    rows: int | None
-    index: str | None
-    bytes: int | None
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
@@ -78,10 +59,10 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
     return {name: value for name, value in status.items() if name != "job"}
 
 
-def result(server: Server, job: JobState) -> IndexStatus:
-    stored: dict[str, Any] = dict.fromkeys(field.name for field in fields(IndexStatus))
+def result(server: Server, job: JobState) -> IndexResult:
+    stored: dict[str, Any] = dict.fromkeys(field.name for field in fields(IndexResult))
     stored.update(job.result or {}, dataset=job.dataset)
-    return IndexStatus(**stored)
+    return IndexResult(**stored)
 
 
 def _build_with_retries(job: JobContext, target: float) -> None:

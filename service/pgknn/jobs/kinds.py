@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, cast
 from pgknn.errors import unknown
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.payloads import Payload
+from pgknn.results.base import Result
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
@@ -43,8 +44,8 @@ class JobKind(Protocol):
     def run_part(self, job: JobContext, spec: PartSpec) -> Payload:
         """Do one part. It must be idempotent, since it is run again after a fault."""
 
-    def result(self, server: Server, job: JobState) -> object:
-        """In the client: read what the finished job stored, as a dataclass."""
+    def result(self, server: Server, job: JobState) -> Result:
+        """In the client: read what the finished job stored, as its public result."""
 
 
 def find(name: str) -> JobKind:

@@ -6,16 +6,15 @@ from typing import Any
 from pgknn.jobs import kinds
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import Progress, wait
-from pgknn.store.jobs import JobState, apply, cancel, listing, restore, state
+from pgknn.results.base import Result
+from pgknn.store.jobs import JobState, cancel, listing, state
 from pgknn.store.server import Server
 
 __all__ = [
     "JobState",
     "Progress",
-    "apply",
     "cancel",
     "listing",
-    "restore",
     "result",
     "run_here",
     "state",
@@ -29,6 +28,6 @@ def submit(server: Server, dataset: str, kind: str, options: Mapping[str, Any]) 
     return kinds.find(kind).submit(server, dataset, options)
 
 
-def result(server: Server, job: JobState) -> object:
+def result(server: Server, job: JobState) -> Result:
     """What a finished job stored, in the type that its kind's `result` returns."""
     return kinds.find(job.kind).result(server, job)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from pgknn.features.codebook import Codebook
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
-from pgknn.predict.scores import Scoring
+from pgknn.results.tuning import TuneResult
 from pgknn.search.points import Integers, Points
 from pgknn.store import catalog, jobs, rows
 from pgknn.store.jobs import JobState
@@ -32,7 +33,7 @@ from pgknn.tuning.plan import TunePlan, make_plan
 from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request
 from pgknn.tuning.rounds import next_round
 from pgknn.tuning.splits import NO_FOLD, Split
-from pgknn.tuning.trials import Trial, Tuning
+from pgknn.tuning.trials import Trial
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
@@ -60,25 +61,26 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
     return {"result": _part(spec).run(plan, plan.rows(Points(**job.load("points"))), job.check_cancelled)}
 
 
-def result(server: Server, job: JobState) -> Tuning:
+def result(server: Server, job: JobState) -> TuneResult:
     stored = job.result or {}
-    trials = tuple(
+    trials = [
         Trial(each["settings"], *(_nan_if_null(each[name]) for name in ("score", "std", "train_score")))
         for each in jobs.trials(server, job.id)
-    )
-    return Tuning(
+    ]
+    return TuneResult(
         dataset=job.dataset,
         job=job.id,
         scoring=stored["scoring"],
-        higher_is_better=Scoring(stored["scoring"]).higher_is_better,
         validation=stored["validation"],
         rows=stored["rows"],
-        trials=trials,
+        candidates=trials,
         chosen=trials[stored["chosen"]],
         best={name: stored["best"][name] for name in trials[0].settings},  # jsonb loses their order
         baseline=_nan_if_null(stored["baseline"]),
-        skipped=tuple(stored["skipped"]),
-        notes=tuple(stored["notes"]),
+        skipped=stored["skipped"],
+        notes=stored["notes"],
+        _apply=partial(jobs.apply, server, job.id),
+        _restore=partial(jobs.restore, server, job.id),
     )
 
 

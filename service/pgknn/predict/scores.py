@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from pgknn.choices import ClassificationScoring, RegressionScoring
 from pgknn.errors import InputError, unknown
 from pgknn.features.schema import Task
 from pgknn.features.settings import label_text
@@ -13,8 +14,8 @@ from pgknn.predict.voting import SparseShares, Votes
 from pgknn.search.points import Floats, Integers
 
 SCORINGS: dict[Task, tuple[str, ...]] = {  # the default comes first
-    "classification": ("accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "cost"),
-    "regression": ("rmse", "mae", "r2"),
+    "classification": get_args(ClassificationScoring),
+    "regression": get_args(RegressionScoring),
 }
 MACRO_SCORINGS = ("balanced_accuracy", "f1_macro")
 ROUNDING = 1e-12

@@ -1,1 +1,1 @@
-"""Results as people read them: terminal views, notebook views and plots."""
+"""How values are displayed: blocks and their terminal and notebook forms, pictures, CSV and JSON."""

@@ -15,51 +15,53 @@ from matplotlib.figure import Figure
 
 from pgknn.errors import InputError
 from pgknn.imports import importing
-from pgknn.report.wording import shown
+from pgknn.report.formatting import format_value
 
 Destination = str | PathLike[str] | None
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442")
 MARKERS = "osD^vP"
-INK, FAINT = "#222222", "#8a8a8a"
-MOST_IN_LEGEND = 30
+DARK, GRAY = "#222222", "#8a8a8a"
+MAX_LEGEND_ENTRIES = 30
 
 
 class Picture(Figure):
     """A matplotlib figure that a notebook shows even if pyplot was never imported."""
 
     @classmethod
-    def sized(cls, width: float, height: float) -> Self:
+    def of_size(cls, width: float, height: float) -> Self:
         return cls(figsize=(width, height), dpi=130, layout="constrained")
 
     def _repr_png_(self) -> bytes:
-        return self._encoded("png")
+        return self._render("png")
 
-    def saved(self, destination: Destination) -> Self:
+    def save(self, destination: Destination) -> Self:
         """Write to `destination`, if there is one, in the format that its extension names."""
         if destination is not None:
             path = check_destination(destination)
             try:
-                path.write_bytes(self._encoded(path.suffix[1:].lower()))
+                path.write_bytes(self._render(path.suffix[1:].lower()))
             except OSError as error:
                 raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
         return self
 
-    def name_marks(
-        self, marks: Sequence[Artist], names: Sequence[Any], title: Any, side: str = "right"
+    def add_legend(
+        self, handles: Sequence[Artist], names: Sequence[object], title: object, side: str = "right"
     ) -> None:
         """A legend beside the panels. Names are set last: matplotlib drops one that starts with `_`."""
-        texts = [label(name, 24) for name in names[:MOST_IN_LEGEND]]
-        look: dict[str, Any] = {"loc": f"outside {side} center", "frameon": False, "alignment": "left"}
-        columns = 1 + (len(texts) > MOST_IN_LEGEND // 2)
-        legend = self.legend(marks[: len(texts)], ["-"] * len(texts), ncols=columns, fontsize="small", **look)
+        texts = [plain_text(name, 24) for name in names[:MAX_LEGEND_ENTRIES]]
+        style: dict[str, Any] = {"loc": f"outside {side} center", "frameon": False, "alignment": "left"}
+        columns = 1 + (len(texts) > MAX_LEGEND_ENTRIES // 2)
+        legend = self.legend(
+            handles[: len(texts)], ["-"] * len(texts), ncols=columns, fontsize="small", **style
+        )
         for entry, text in zip(legend.get_texts(), texts, strict=True):
             entry.set_text(text)
         rest = f"\n({len(texts)} of {len(names):,} classes)" if len(names) > len(texts) else ""
-        legend.set_title(label(title, 24) + rest)
+        legend.set_title(plain_text(title, 24) + rest)
 
-    def _encoded(self, format: str) -> bytes:
+    def _render(self, format: str) -> bytes:
         written = io.BytesIO()
         with importing():  # matplotlib imports the format's backend here
             get_registered_canvas_class(format)
@@ -68,7 +70,7 @@ class Picture(Figure):
 
 
 def check_destination(destination: str | PathLike[str]) -> Path:
-    """Call this before long work, so that a slip in the file's name costs nothing."""
+    """Raise unless a picture can be saved there. Call it before long work, so that a typo costs nothing."""
     path = Path(destination).expanduser()
     if path.suffix[1:].lower() not in set(FigureCanvasBase.get_supported_filetypes()) - {"pgf"}:
         raise InputError(f"Cannot tell a format from the name {path.name!r}. End it in .png, .svg or .pdf.")
@@ -77,12 +79,12 @@ def check_destination(destination: str | PathLike[str]) -> Path:
     return path
 
 
-def label(value: Any, longest: int = 50) -> str:
+def plain_text(value: object, max_length: int = 50) -> str:
     """A value as text that matplotlib will not take for a formula."""
-    return shown(value, longest).replace("$", r"\$")
+    return format_value(value, max_length).replace("$", r"\$")
 
 
-def class_colours(count: int) -> list[str]:
+def class_colors(count: int) -> list[str]:
     if count <= len(PALETTE):
         return list(PALETTE[:count])
     if count <= 10:
@@ -95,7 +97,8 @@ def class_marker(number: int) -> str:
     return MARKERS[number % len(MARKERS)]
 
 
-def lighten(axes: Axes) -> None:
+def despine(axes: Axes) -> None:
+    """Remove the top and right spines, and lighten the others."""
     axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(FAINT)
-    axes.tick_params(color=FAINT, labelsize="small")
+    axes.spines[["left", "bottom"]].set_color(GRAY)
+    axes.tick_params(color=GRAY, labelsize="small")

@@ -3,19 +3,18 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
 from pgknn.imports import importing
-from pgknn.report.document import Block, Curve, Facts, Line, Marked, Share, Table
-from pgknn.report.wording import printable, shown
+from pgknn.report.blocks import Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.formatting import format_value, printable
 
 STYLES = {
     "title": "font-weight:600;font-size:1.1em",
     "plain": "",
-    "quiet": "opacity:.65",
+    "muted": "opacity:.65",
     "note": "border-left:3px solid #e69f00;padding-left:.6em",
 }
-MOST_COLUMNS = 60
+MAX_COLUMNS = 60
 BAR_PIXELS = 120
 
 
@@ -26,12 +25,12 @@ def render(blocks: Sequence[Block]) -> str:
 
 def _block(block: Block) -> str:
     match block:
-        case Line(text, tone):
-            return f'<p style="margin:.4em 0;{STYLES[tone]}">{escape(printable(text))}</p>'
-        case Facts(values):
+        case Line(text, style):
+            return f'<p style="margin:.4em 0;{STYLES[style]}">{escape(printable(text))}</p>'
+        case KeyValues(values):
             return _table(
                 [
-                    _tag("th", escape(name)) + _tag("td", escape(shown(value, 1000)))
+                    _tag("th", escape(name)) + _tag("td", escape(format_value(value, 1000)))
                     for name, value in values.items()
                     if value is not None
                 ]
@@ -49,16 +48,18 @@ def _block(block: Block) -> str:
 
 
 def _titled_table(table: Table) -> str:
-    places = range(min(len(table.header), MOST_COLUMNS))
-    numeric = [table.is_numeric(place) for place in places]
-    header = "".join(_tag("th", _cell(table.header[place]), numeric[place]) for place in places)
-    rows = ["".join(_tag("td", _cell(row[place]), numeric[place]) for place in places) for row in table.rows]
+    columns = range(min(len(table.header), MAX_COLUMNS))
+    numeric = [table.is_numeric(column) for column in columns]
+    header = "".join(_tag("th", _cell(table.header[column]), numeric[column]) for column in columns)
+    rows = [
+        "".join(_tag("td", _cell(row[column]), numeric[column]) for column in columns) for row in table.rows
+    ]
     title = f'<p style="margin:.8em 0 0;font-weight:600">{escape(printable(table.title))}</p>'
-    rest = table.left_out(columns=len(table.header) - len(places))
+    footer = table.footer(len(table.header) - len(columns))
     return (
         (title if table.title else "")
         + _table([header, *rows])
-        + (_block(Line(rest, "quiet")) if rest else "")
+        + (_block(Line(footer, "muted")) if footer else "")
     )
 
 
@@ -70,15 +71,15 @@ def _tag(name: str, content: str, numeric: bool = False) -> str:
     return f'<{name} style="text-align:{"right" if numeric else "left"};padding:.2em .6em">{content}</{name}>'
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     match value:
         case Share(share):
             bar = f"display:inline-block;height:.7em;width:{share * BAR_PIXELS:.0f}px;background:#56b4e9"
             return (
                 f'<span style="display:inline-block;width:4em">{share:.1%}</span><span style="{bar}"></span>'
             )
-        case Marked(inner, filled=True):
-            return f'<i title="filled in for a missing value">*{escape(shown(inner))}</i>'
-        case Marked(inner):
-            return f"<b>{escape(shown(inner))}</b>"
-    return escape(shown(value))
+        case Imputed(inner):
+            return f'<i title="filled in for a missing value">*{escape(format_value(inner))}</i>'
+        case Highlight(inner):
+            return f"<b>{escape(format_value(inner))}</b>"
+    return escape(format_value(value))

@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rich import box
 from rich.cells import cell_len
@@ -12,21 +11,23 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pgknn.report.document import Block, Curve, Facts, Line, Marked, Share, Table
-from pgknn.report.wording import printable, shown
+from pgknn.report.blocks import Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.formatting import format_value, printable
 
-STYLES = {"title": "bold", "plain": "", "quiet": "dim", "note": "yellow"}
-BAR = 10
+STYLES = {"title": "bold", "plain": "", "muted": "dim", "note": "yellow"}
+BAR_WIDTH = 10
 GAP = 2
-WIDEST_CELL = 32
-MOST_PIECES = 3
+MAX_CELL_WIDTH = 32
+MAX_PIECES = 3
 
 
 def render(blocks: Sequence[Block]) -> RenderableType:
     parts: list[RenderableType] = []
-    for before, block in zip([None, *blocks], blocks, strict=False):
-        continues = isinstance(block, Line) and block.tone == "quiet"
-        if before and not (continues or (isinstance(before, Line) and isinstance(block, Line | Facts))):
+    for previous, block in zip([None, *blocks], blocks, strict=False):
+        continues = isinstance(block, Line) and block.style == "muted"
+        if previous and not (
+            continues or (isinstance(previous, Line) and isinstance(block, Line | KeyValues))
+        ):
             parts.append(Text())
         parts.append(_block(block))
     return Group(*parts)
@@ -34,27 +35,27 @@ def render(blocks: Sequence[Block]) -> RenderableType:
 
 def as_text(renderable: RenderableType) -> str:
     """Without colour, at the width of the terminal if there is one."""
-    written = io.StringIO()
-    Console(file=written, color_system=None, force_jupyter=False).print(renderable)
-    return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
+    buffer = io.StringIO()
+    Console(file=buffer, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 
 def _block(block: Block) -> RenderableType:
     match block:
-        case Line(text, tone):
-            return Text(("Note: " if tone == "note" else "") + printable(text), STYLES[tone])
-        case Facts(values):
+        case Line(text, style):
+            return Text(("Note: " if style == "note" else "") + printable(text), STYLES[style])
+        case KeyValues(values):
             grid = RichTable.grid(padding=(0, GAP))
             grid.add_column(style="dim", no_wrap=True)
             grid.add_column(overflow="fold")
             for name, value in values.items():
                 if value is not None:
-                    grid.add_row(Text(name), Text(shown(value, 1000)))
+                    grid.add_row(Text(name), Text(format_value(value, 1000)))
             return grid
         case Table():
             return _FittedTable(block)
         case Curve():
-            from pgknn.report.chart import Chart
+            from pgknn.report.terminal_chart import Chart
 
             return Chart(block)
 
@@ -65,98 +66,104 @@ class _Column:
     cells: list[Text]
     numeric: bool
 
-    def heading(self, folded: bool) -> list[str]:
-        """The name on one line, or folded after spaces and underscores to about the width of the cells."""
+    def heading(self, wrapped: bool) -> list[str]:
+        """The name on one line, or wrapped after spaces and underscores to about the width of the cells."""
         words = re.findall(r"[^ _]*[ _]?", self.name)
-        room = max([*(cell.cell_len for cell in self.cells), *map(cell_len, words)])
+        limit = max([*(cell.cell_len for cell in self.cells), *map(cell_len, words)])
         lines = [""]
         for word in words:
-            if folded and cell_len(lines[-1] + word) > room:
+            if wrapped and cell_len(lines[-1] + word) > limit:
                 lines.append("")
             lines[-1] += word
         return [line.rstrip() for line in lines]
 
-    def aligned(self, folded: bool) -> list[Text]:
+    def aligned(self, wrapped: bool) -> list[Text]:
         """Numbers are pushed to the right here: Rich would first strip the spaces that line them up."""
-        room = self.width(folded) - GAP if self.numeric else 0
-        return [Text.assemble(" " * (room - cell.cell_len), cell, justify="left") for cell in self.cells]
+        limit = self.width(wrapped) - GAP if self.numeric else 0
+        return [Text.assemble(" " * (limit - cell.cell_len), cell, justify="left") for cell in self.cells]
 
-    def width(self, folded: bool) -> int:
-        return GAP + max([*(cell.cell_len for cell in self.cells), *map(cell_len, self.heading(folded))])
+    def width(self, wrapped: bool) -> int:
+        return GAP + max([*(cell.cell_len for cell in self.cells), *map(cell_len, self.heading(wrapped))])
 
 
 @dataclass(frozen=True)
 class _FittedTable:
-    """Rich would squeeze a wide table until no cell could be read. This folds names, then cuts it up."""
+    """Rich would squeeze a wide table until no cell could be read. This wraps headings, then splits it."""
 
     table: Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        table, room = self.table, options.max_width + GAP
-        columns = self._columns(max(options.max_width, WIDEST_CELL))
-        if sum(column.width(False) for column in columns) > room:
-            columns = self._columns(WIDEST_CELL)
-        folded = sum(column.width(False) for column in columns) > room
-        pieces = list(_pieces(columns[: table.keys], columns[table.keys :], folded, room))
+        table, limit = self.table, options.max_width + GAP
+        columns = self._columns(max(options.max_width, MAX_CELL_WIDTH))
+        if sum(column.width(False) for column in columns) > limit:
+            columns = self._columns(MAX_CELL_WIDTH)
+        wrapped = sum(column.width(False) for column in columns) > limit
+        pieces = list(
+            _split_columns(columns[: table.key_columns], columns[table.key_columns :], wrapped, limit)
+        )
         if table.title:
             yield Text(printable(table.title), "bold")
-        for number, piece in enumerate(pieces[:MOST_PIECES]):
+        for number, piece in enumerate(pieces[:MAX_PIECES]):
             if number:
                 yield Text()
-            yield _drawn(piece, folded)
-        if rest := table.left_out(columns=sum(len(piece) - table.keys for piece in pieces[MOST_PIECES:])):
-            yield Text(rest, "dim")
+            yield _rich_table(piece, wrapped)
+        if footer := table.footer(sum(len(piece) - table.key_columns for piece in pieces[MAX_PIECES:])):
+            yield Text(footer, "dim")
 
-    def _columns(self, widest: int) -> list[_Column]:
+    def _columns(self, max_width: int) -> list[_Column]:
         columns = []
-        for place, name in enumerate(self.table.header):
-            cells = [_cell(row[place], widest) for row in self.table.rows]
-            if numeric := self.table.is_numeric(place):
+        for position, name in enumerate(self.table.header):
+            cells = [_cell(row[position], max_width) for row in self.table.rows]
+            if numeric := self.table.is_numeric(position):
                 _align_points(cells)
-            columns.append(_Column(_fitted(name, widest), cells, numeric))
+            columns.append(_Column(_truncate(name, max_width), cells, numeric))
         return columns
 
 
 def _align_points(cells: list[Text]) -> None:
     """Pad numbers so that their decimal points line up. Zeros would claim a precision that is not there."""
-    tails = [len("".join(cell.plain.partition(".")[1:])) for cell in cells]
-    longest = max(tails)
-    for cell, tail in zip(cells, tails, strict=True):
-        cell.pad_right(longest - tail)
+    decimals = [len("".join(cell.plain.partition(".")[1:])) for cell in cells]
+    longest = max(decimals)
+    for cell, count in zip(cells, decimals, strict=True):
+        cell.pad_right(longest - count)
 
 
-def _pieces(keys: list[_Column], others: list[_Column], folded: bool, room: int) -> Iterator[list[_Column]]:
+def _split_columns(
+    keys: list[_Column], others: list[_Column], wrapped: bool, limit: int
+) -> Iterator[list[_Column]]:
     piece = list(keys)
     for column in others:
-        if len(piece) > len(keys) and sum(each.width(folded) for each in [*piece, column]) > room:
+        if len(piece) > len(keys) and sum(each.width(wrapped) for each in [*piece, column]) > limit:
             yield piece
             piece = list(keys)
         piece.append(column)
     yield piece
 
 
-def _drawn(columns: list[_Column], folded: bool) -> RichTable:
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, GAP - 1, 0, 0), pad_edge=False)
+def _rich_table(columns: list[_Column], wrapped: bool) -> RichTable:
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, GAP - 1, 0, 0), pad_edge=False)
     for column in columns:
-        heading = Text("\n".join(column.heading(folded)))
-        drawn.add_column(heading, justify="right" if column.numeric else "left", header_style="dim")
-    for cells in zip(*(column.aligned(folded) for column in columns), strict=True):
-        drawn.add_row(*cells)
-    return drawn
+        heading = Text("\n".join(column.heading(wrapped)))
+        table.add_column(heading, justify="right" if column.numeric else "left", header_style="dim")
+    for cells in zip(*(column.aligned(wrapped) for column in columns), strict=True):
+        table.add_row(*cells)
+    return table
 
 
-def _cell(value: Any, widest: int) -> Text:
+def _cell(value: object, max_width: int) -> Text:
     match value:
         case Share(share):
-            whole, eighths = divmod(round(share * BAR * 8), 8)
+            whole, eighths = divmod(round(share * BAR_WIDTH * 8), 8)
             return Text.assemble(f"{share:6.1%} ", ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), "cyan"))
-        case Marked(inner, filled=True):
-            return Text(f"*{shown(inner, widest)}", "italic yellow")
-        case Marked(inner):
-            return Text(shown(inner, widest), "bold green")
-    return Text(_fitted(value, widest))
+        case Imputed(inner):
+            return Text(f"*{format_value(inner, max_width)}", "italic yellow")
+        case Highlight(inner):
+            return Text(format_value(inner, max_width), "bold green")
+    return Text(_truncate(value, max_width))
 
 
-def _fitted(value: Any, widest: int) -> str:
-    text = shown(value, widest)
-    return text if cell_len(text) <= widest else shown(value, widest // 2)  # some letters take two cells
+def _truncate(value: object, max_width: int) -> str:
+    text = format_value(value, max_width)
+    return (
+        text if cell_len(text) <= max_width else format_value(value, max_width // 2)
+    )  # some letters take two cells

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pgknn import errors
+from pgknn.choices import JobStatus
 from pgknn.errors import InputError, JobError
 from pgknn.store.server import Server
 
@@ -19,7 +20,7 @@ class JobState:
     id: int
     dataset: str
     kind: str
-    status: str  # queued, running, done, failed or cancelled
+    status: JobStatus
     parts_done: int
     parts_total: int
     request: dict[str, Any]

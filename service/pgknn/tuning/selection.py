@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
+from pgknn.choices import Selection
 from pgknn.features.settings import LEARNED
 from pgknn.search.points import Floats
 from pgknn.search.ties import TIE
 from pgknn.tuning.trials import Trial
 
-RULES = ("best", "one_se")
+RULES = get_args(Selection)
 
 
 @dataclass(frozen=True)

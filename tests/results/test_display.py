@@ -1,27 +1,13 @@
-import io
-import re
-from html import escape
-
 import numpy as np
 import pytest
 from rich.cells import cell_len
-from rich.console import Console
 
-from pgknn.report import notebook, terminal, tuning
-from pgknn.report.document import Curve, Facts, Line, Marked, Table
-from pgknn.tuning.trials import Trial, Tuning
-
-HOSTILE = "[bold]<b>x</b>\x1b[2J\u202e:fire:"
-SPELLED = r"[bold]<b>x</b>\x1b[2J\u202e:fire:"
+from pgknn import Trial, TuneResult
 
 
 @pytest.fixture(autouse=True)
 def _eighty_columns(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-
-
-def text_of(*blocks):
-    return terminal.as_text(terminal.render(blocks))
 
 
 def words_by_line(view):
@@ -30,40 +16,11 @@ def words_by_line(view):
 
 def sweep(scores, scoring="accuracy"):
     fixed = {"weights": "uniform", "metric": "euclidean", "p": 2, "scaling": "auto"}
-    trials = tuple(Trial({"k": k, **fixed}, score, 0.01, 1 - k / 1000) for k, score in scores.items())
+    trials = [Trial({"k": k, **fixed}, score, 0.01, 1 - k / 1000) for k, score in scores.items()]
     chosen = max(trials, key=lambda trial: np.nan_to_num(trial.score))
-    return Tuning(
-        "birds", 7, scoring, True, "5 folds", 100, trials, chosen, chosen.settings, 0.5, (), ("Mind.",)
+    return TuneResult(
+        7, "birds", "5 folds", 100, scoring, chosen.settings, 0.5, [], ["Mind."], trials, chosen, dict, dict
     )
-
-
-def test_users_text_stays_text_in_every_kind_of_block():
-    blocks = [Line(HOSTILE), Facts({"a": HOSTILE}), Table([HOSTILE], [[HOSTILE], [Marked(HOSTILE)]], HOSTILE)]
-    coloured = io.StringIO()
-    Console(file=coloured, force_terminal=True).print(terminal.render(blocks))
-    assert coloured.getvalue().count(SPELLED) == 6
-    assert "\x1b[2J" not in coloured.getvalue()
-    assert notebook.render(blocks).count(escape(SPELLED)) == 6
-
-
-def test_long_names_that_start_alike_stay_apart():
-    names = [f"{'a_long_way_round_' * 9}{end}" for end in ("left", "right")]
-    *_, first, second = text_of(Table(["name", "n"], [[name, 1] for name in names])).splitlines()
-    assert "left" in first
-    assert "right" in second
-
-
-def test_decimal_points_line_up():
-    assert text_of(Table(["n"], [[1.25], [300], [10.5]])).splitlines()[2:] == ["  1.25", "300", " 10.5"]
-
-
-def test_a_wide_table_is_cut_into_pieces_that_keep_whole_cells_and_their_key():
-    header = ["id", *(f"a_rather_long_name_{number}" for number in range(40))]
-    text = text_of(Table(header, [["first", *range(1_000_000, 1_000_040)]]))
-    drawn = re.findall(r"1000\d{3}", text)
-    assert max(map(cell_len, text.splitlines())) <= 80
-    assert text.count("first") == terminal.MOST_PIECES
-    assert text.endswith(f"… {40 - len(drawn)} more columns")
 
 
 def test_an_explanation_shows_the_vote_the_rows_what_was_filled_and_the_rival(db):
@@ -113,19 +70,13 @@ def test_views_cover_regression_search_and_a_vote_with_no_voter(db):
 
 
 def test_the_terminal_curve_marks_the_chosen_k_at_the_lowest_error():
-    text = text_of(tuning.curve(sweep({k: 0.9 - abs(k - 17) / 100 for k in range(1, 51)})))
-    _, *plot, rule, numbers, _ = text.splitlines()
+    text = str(sweep({k: 0.9 - abs(k - 17) / 100 for k in range(1, 51)}))
+    (chart,) = (block for block in text.split("\n\n") if "by K" in block)
+    _, *plot, rule, numbers, _ = chart.splitlines()
     lowest = [line for line in plot if "●" in line or "◆" in line][-1]
     assert lowest.index("◆") == numbers.index("17")
     assert rule[lowest.index("◆")] == "┬"
     assert "·" in plot[-1]
-
-
-def test_a_flat_training_curve_leaves_the_whole_height_to_validation():
-    curve = Curve("error", [1, 2, 3], [0.30, 0.29, 0.31], [0, 0, 0], [0, 0, 0], chosen=2)
-    *_, lowest, _, _, legend = text_of(curve).splitlines()
-    assert "◆" in lowest
-    assert "training: 0 at every K" in legend
 
 
 @pytest.mark.parametrize(
@@ -133,13 +84,13 @@ def test_a_flat_training_curve_leaves_the_whole_height_to_validation():
 )
 def test_odd_sweeps_still_read(scores):
     result = sweep(scores, "roc_auc")
-    for text in (text_of(*tuning.blocks(result)), notebook.render(tuning.blocks(result))):
+    for text in (str(result), result._repr_html_()):
         assert f"k={result.best['k']}," in text
         assert "Mind." in text
 
 
 def test_the_curve_picture_has_both_curves_a_band_and_the_chosen_k():
-    (axes,) = tuning.plot(sweep({1: 0.8, 3: 0.9, 5: 0.85})).axes
+    (axes,) = sweep({1: 0.8, 3: 0.9, 5: 0.85}).plot().axes
     lines = {line.get_label(): line.get_ydata() for line in axes.lines}
     assert lines["validation"] == pytest.approx([0.2, 0.1, 0.15])
     assert lines["training"] == pytest.approx([0.001, 0.003, 0.005])

@@ -1,0 +1,165 @@
+"""The methods of a dataset that describe it, explain an answer, and measure or draw its fit."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Unpack
+
+from pgknn.choices import ScoringName
+from pgknn.client.dataset.base import DatasetBase, query_input
+from pgknn.client.options import ColumnOrValues, Id, Options, PlotOptions, Rows
+from pgknn.engine import description, evaluation, explanation, surface
+from pgknn.engine.queries import QueryInput
+from pgknn.engine.stored_rows import stored_queries
+from pgknn.errors import InputError
+from pgknn.imports import importing
+from pgknn.results.description import Description
+from pgknn.results.evaluation import Evaluation
+from pgknn.results.explanation import Explanation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from pgknn.report.figure import Destination
+
+
+class InspectionMethods(DatasetBase):
+    def describe(self) -> Description:
+        """Report what each column was taken for, missing values, class counts, settings and the index.
+
+        Returns
+        -------
+        Description
+
+        Examples
+        --------
+        >>> penguins.describe().classes
+        {'Adelie': 152, 'Chinstrap': 68, 'Gentoo': 124}
+        """
+        with self._session() as session:
+            return description.describe(session)
+
+    def explain(
+        self, row: Rows | None = None, *, id: Id | None = None, **options: Unpack[Options]
+    ) -> Explanation:
+        """Show the vote on one row, and the stored rows that cast it.
+
+        Parameters
+        ----------
+        row : Rows, optional
+            Exactly one row.
+        id : int or str, optional
+            A stored row to explain in place of `row`. It is left out of its own vote.
+        **options
+            `where`, `header` and any of the `Settings`, for this call alone.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> why = penguins.explain({"bill_length_mm": 45.0, "flipper_length_mm": 197})
+        >>> why.prediction, why.votes
+        ('Chinstrap', {'Adelie': 0.4, 'Chinstrap': 0.4, 'Gentoo': 0.2})
+        """
+        if (row is None) == (id is None):
+            raise InputError("explain takes either a row or id=.")
+        with self._session(options) as session:
+            if id is not None:
+                return explanation.explain(session, *stored_queries(session, id))
+            query = query_input(row, options, by_id="explain(id={})").respelled(session).table
+            return explanation.explain(session, query)
+
+    def score(
+        self,
+        rows: Rows | None = None,
+        target: ColumnOrValues | None = None,
+        *,
+        scoring: ScoringName | None = None,
+        **options: Unpack[Options],
+    ) -> float:
+        """Score the predictions for labelled rows.
+
+        Parameters
+        ----------
+        rows : Rows, optional
+            With none, each stored row is predicted from the others (leave-one-out).
+        target : str or array of shape (n_rows,), optional
+            The true values, or their column if it is not named as the dataset's target.
+        scoring : ScoringName, optional
+            By default "accuracy", or in a regression "rmse".
+        **options
+            As for `explain`. With no rows, `where` also picks the rows that are scored.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> round(penguins.score(), 3), round(penguins.score(scoring="f1_macro", k=15), 3)
+        (0.953, 0.945)
+        """
+        with self._session(options) as session:
+            return evaluation.score(session, _labeled_input(rows, target, options), scoring)
+
+    def evaluate(
+        self, rows: Rows | None = None, target: ColumnOrValues | None = None, **options: Unpack[Options]
+    ) -> Evaluation:
+        """Report every score beside a baseline, with the confusion matrix or the residuals.
+
+        Parameters
+        ----------
+        rows, target, **options
+            As for `score`.
+
+        Returns
+        -------
+        Evaluation
+
+        Examples
+        --------
+        >>> report = penguins.evaluate()
+        >>> round(report.scores["accuracy"], 3), round(report.baseline["accuracy"], 3)
+        (0.953, 0.442)
+        """
+        with self._session(options) as session:
+            return evaluation.evaluate(session, _labeled_input(rows, target, options))
+
+    def plot(
+        self,
+        path: "Destination" = None,
+        *,
+        k: int | Iterable[int] | None = None,
+        **options: Unpack[PlotOptions],
+    ) -> "Figure":
+        """Draw the fitted curve over one feature, or the decision regions over two.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save the picture: .png, .svg or .pdf.
+        k : int or list of int, optional
+            A panel is drawn for each, up to 12. By default it is the dataset's k.
+        **options
+            `where` and any other of the `Settings`, for this call alone.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = penguins.plot(k=[1, 15])
+        >>> [panel.get_title("left") for panel in figure.axes]
+        ['K = 1', 'K = 15']
+        """
+        with importing():
+            from pgknn.report.surface_picture import draw
+
+        with self._session(options) as session:
+            predicted = surface.predict_surface(session, k)
+        return draw(predicted).save(path)
+
+
+def _labeled_input(rows: Rows | None, target: ColumnOrValues | None, options: Options) -> QueryInput | None:
+    return None if rows is None else query_input(rows, options, labeled=True, target=target)

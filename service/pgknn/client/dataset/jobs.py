@@ -1,0 +1,122 @@
+"""The methods of a dataset that queue jobs."""
+
+from typing import Literal, Unpack
+
+from pgknn.choices import ScoringName, Selection
+from pgknn.client.dataset.base import DatasetBase
+from pgknn.client.job import Job
+from pgknn.client.options import SettingGrid
+from pgknn.engine import maintenance
+from pgknn.imports import load_pandas
+from pgknn.results.audit import AuditResult
+from pgknn.results.index import IndexResult
+from pgknn.results.tuning import TuneResult
+
+
+class JobMethods(DatasetBase):
+    def tune(
+        self,
+        *,
+        cv: float | Literal["loo"] | None = None,
+        seed: int | None = None,
+        groups: str | int | None = None,
+        order_by: str | int | None = None,
+        folds: str | int | None = None,
+        sample: int | None = None,
+        scoring: ScoringName | None = None,
+        select: Selection | None = None,
+        **grid: Unpack[SettingGrid],
+    ) -> Job[TuneResult]:
+        """Queue a cross-validated grid search over settings. Nothing changes until its result is applied.
+
+        Parameters
+        ----------
+        cv : int, float or "loo", default 5
+            A number of folds, a share of the rows to hold out, or leave-one-out.
+        seed : int, default 0
+            For the shuffle.
+        groups : str, optional
+            A column whose equal values stay within one fold.
+        order_by : str, optional
+            A column of times. Each fold is then trained on earlier rows alone.
+        folds : str, optional
+            A column that assigns each row to a fold.
+        sample : int, optional
+            The most rows to validate on. Each fold still trains on all its rows.
+        scoring : ScoringName, optional
+            By default "rmse" in a regression. For classes it follows `class_weight`: "accuracy" with none,
+            "balanced_accuracy" with "balanced", and "cost" with a mapping.
+        select : {"best", "one_se"}, default "best"
+            "one_se" takes the largest k within one standard error of the best score.
+        **grid
+            One value or several of `k`, `weights`, `metric`, `p`, `scaling`, `ties`, `class_weight` and
+            `feature_weights`. Every combination is tried, and a setting left out keeps the dataset's value.
+            With none at all, pgknn chooses a grid that suits the table.
+
+        Returns
+        -------
+        Job[TuneResult]
+
+        Examples
+        --------
+        >>> result = penguins.tune(k=range(1, 31), weights=["uniform", "distance"]).wait()
+        >>> result.best["k"], round(result.best_score, 3)
+        (5, 0.956)
+        """
+        load_pandas()
+        splits = {"cv": cv, "seed": seed, "groups": groups, "order_by": order_by, "folds": folds}
+        options = {**grid, **splits, "sample": sample, "scoring": scoring, "select": select}
+        return self._jobs.submit(self.name, "tune", options)
+
+    def create_index(self, recall: float = 0.99) -> Job[IndexResult]:
+        """Queue the building of a pgvector HNSW index, for searches in Postgres.
+
+        Parameters
+        ----------
+        recall : float, default 0.99
+            The index is used only if its measured recall reaches this.
+
+        Returns
+        -------
+        Job[IndexResult]
+
+        Examples
+        --------
+        >>> penguins.create_index(recall=0.9).wait().target
+        0.9
+        >>> penguins.drop_index()
+        """
+        return self._jobs.submit(self.name, "index", {"recall": recall})
+
+    def drop_index(self) -> None:
+        """Drop the index and cancel its jobs. None is queued again until `create_index` asks for one.
+
+        Examples
+        --------
+        >>> penguins.drop_index()
+        >>> print(penguins.describe().index)
+        None
+        """
+        maintenance.drop_index(self._cache.server, self.name)
+        self._jobs.ensure_worker(self.name)
+
+    def audit(self, min_score: float | None = None, limit: int | None = None) -> Job[AuditResult]:
+        """Queue a search for suspect labels, conflicting duplicates and outliers. It changes no row.
+
+        Parameters
+        ----------
+        min_score : float, default 0.5
+            List suspect labels and outliers above this score, from 0 to 1.
+        limit : int, default 50,000
+            The most findings of each kind.
+
+        Returns
+        -------
+        Job[AuditResult]
+
+        Examples
+        --------
+        >>> penguins.audit(min_score=0.9).wait().found
+        {'outlier': 0, 'suspect_label': 3, 'conflicting_duplicate': 2}
+        """
+        return self._jobs.submit(self.name, "audit", {"min_score": min_score, "limit": limit})

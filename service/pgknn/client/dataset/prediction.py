@@ -1,0 +1,222 @@
+"""The methods of a dataset that predict its target."""
+
+from collections.abc import Generator, Sequence
+from datetime import date, timedelta
+from typing import TYPE_CHECKING, Any, Unpack
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.client.dataset.base import DatasetBase, query_input
+from pgknn.client.options import Options, Rows
+from pgknn.engine import answer_tables, series
+from pgknn.engine import confidence as conformal
+from pgknn.engine.searcher import Searcher
+from pgknn.search.points import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class PredictionMethods(DatasetBase):
+    def predict(self, rows: Rows, **options: Unpack[Options]) -> NDArray[Any]:
+        """Predict a label or value for each row, by the vote of its k nearest stored rows.
+
+        Parameters
+        ----------
+        rows : Rows
+            The queries. Columns match by name, and extra ones are ignored. A dict or a vector is one row.
+        **options
+            `where`, `header` and any of the `Settings`, for this call alone.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            None, or NaN in a regression, where no stored row matches `where`.
+
+        Examples
+        --------
+        >>> birds = {"bill_length_mm": [38.0, 49.0], "flipper_length_mm": [185, 220]}
+        >>> penguins.predict(birds, k=7)
+        array(['Adelie', 'Gentoo'], dtype=object)
+        """
+        return self._search(Searcher.predict, query_input(rows, options), options, voting=True)
+
+    def predict_proba(self, rows: Rows, **options: Unpack[Options]) -> Floats:
+        """Give each class's share of the vote.
+
+        Parameters
+        ----------
+        rows : Rows
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Its columns are in the order of `classes`.
+
+        Examples
+        --------
+        >>> penguins.predict_proba({"bill_length_mm": 45.0, "flipper_length_mm": 197})
+        array([[0.4, 0.4, 0.2]])
+        """
+        return self._search(Searcher.predict_proba, query_input(rows, options), options, voting=True)
+
+    def predict_set(self, rows: Rows, confidence: float = 0.9, **options: Unpack[Options]) -> list[list[Any]]:
+        """Give conformal prediction sets, calibrated on left-out stored rows.
+
+        Parameters
+        ----------
+        rows : Rows
+        confidence : float, default 0.9
+            The share of rows like the stored ones whose true label is in their set. Up to 0.9999.
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        list of n_rows lists
+            Each row's labels, likeliest first. Empty where no stored row matches `where`.
+
+        Examples
+        --------
+        >>> birds = {"bill_length_mm": [45.0, 49.0], "flipper_length_mm": [197, 220]}
+        >>> penguins.predict_set(birds, confidence=0.99)
+        [['Chinstrap', 'Adelie', 'Gentoo'], ['Gentoo']]
+        """
+        with self._session(options) as session:
+            queries = query_input(rows, options).respelled(session).table
+            return conformal.predict_set(session, queries, confidence).sets
+
+    def predict_interval(
+        self, rows: Rows, confidence: float = 0.9, **options: Unpack[Options]
+    ) -> tuple[Floats, Floats]:
+        """Give conformal prediction intervals for a regression, calibrated on left-out stored rows.
+
+        Parameters
+        ----------
+        rows : Rows
+        confidence : float, default 0.9
+            The share of rows like the stored ones whose true value is in their interval. Up to 0.9999.
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n_rows,)
+            NaN where no stored row matches `where`.
+
+        Examples
+        --------
+        >>> mass = db.create("example_mass", penguins.get(range(200, 260)), target="body_mass_g",
+        ...                  features="flipper_length_mm", task="regression")
+        >>> low, high = mass.predict_interval({"flipper_length_mm": 220})
+        >>> low.round(), high.round()
+        (array([4613.]), array([5807.]))
+        >>> db.drop("example_mass")
+        """
+        with self._session(options) as session:
+            queries = query_input(rows, options).respelled(session).table
+            intervals = conformal.predict_interval(session, queries, confidence)
+        return intervals.low, intervals.high
+
+    def iter_predictions(
+        self,
+        rows: Rows,
+        *,
+        keep: Sequence[str] = (),
+        proba: bool = False,
+        confidence: float | None = None,
+        **options: Unpack[Options],
+    ) -> Generator[pa.Table, None, None]:
+        """Predict any number of rows in bounded memory, as a stream of Arrow tables.
+
+        All tables come from one version of the stored rows. A read-only transaction stays open from the
+        first table until the generator is exhausted or closed.
+
+        Parameters
+        ----------
+        rows : Rows
+        keep : list of str, optional
+            Columns of `rows` to pass through.
+        proba : bool, default False
+            Add `proba_<label>` for each class.
+        confidence : float, optional
+            Add `set`, or in a regression `low` and `high`.
+        **options
+            As for `predict`.
+
+        Yields
+        ------
+        pyarrow.Table
+            For the next block of rows: their id if they have one, the `keep` columns, `prediction`, and
+            what else was asked for.
+
+        Examples
+        --------
+        >>> for table in penguins.iter_predictions(pgknn.PENGUINS_CSV, keep=["island"], confidence=0.9):
+        ...     print(len(table), table.to_pylist()[0])
+        344 {'island': 'Torgersen', 'prediction': 'Adelie', 'set': ['Adelie']}
+        """
+        with self._session(options) as session:
+            yield from answer_tables.predictions(
+                session, query_input(rows, options, keep=keep), proba=proba, confidence=confidence
+            )
+
+    def smooth(
+        self,
+        start: float | date | str | None = None,
+        stop: float | date | str | None = None,
+        step: float | timedelta | str | None = None,
+        **options: Unpack[Options],
+    ) -> "pd.DataFrame":
+        """Give the fitted curve of a regression on one number or date.
+
+        Parameters
+        ----------
+        start, stop : number or date, optional
+            Both are included. By default they are the least and greatest stored values.
+        step : number or str, optional
+            For dates, a span such as "7D". By default there are 201 points, or one for each day.
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point: the feature and `prediction`.
+
+        Examples
+        --------
+        >>> line = db.create("example_line", {"x": [0, 1, 2, 3], "y": [0.5, 1.5, 4.5, 9.5]}, target="y", k=2)
+        >>> line.smooth(0.5, 2.5, step=1)
+             x  prediction
+        0  0.5         1.0
+        1  1.5         3.0
+        2  2.5         7.0
+        >>> db.drop("example_line")
+        """
+        with self._session(options) as session:
+            return series.smooth(session, start, stop, step)
+
+    def smooth_arrow(
+        self,
+        start: float | date | str | None = None,
+        stop: float | date | str | None = None,
+        step: float | timedelta | str | None = None,
+        **options: Unpack[Options],
+    ) -> pa.Table:
+        """As `smooth`, but as an Arrow table. A date stays a date, where pandas gives it a time of day.
+
+        Examples
+        --------
+        >>> from datetime import date
+        >>> rows = {"day": [date(2025, 1, 1), date(2025, 1, 3)], "y": [0.5, 2.5]}
+        >>> days = db.create("example_days", rows, target="y", task="regression")
+        >>> days.smooth_arrow().to_pylist()[1]
+        {'day': datetime.date(2025, 1, 2), 'prediction': 1.5}
+        >>> db.drop("example_days")
+        """
+        with self._session(options) as session:
+            return answer_tables.curve(session, series.smooth(session, start, stop, step))

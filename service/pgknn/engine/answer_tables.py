@@ -1,0 +1,139 @@
+"""Predictions and neighbours as Arrow tables, a block of queries at a time."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from pgknn.engine.confidence import predict_interval, predict_set
+from pgknn.engine.queries import QueryInput
+from pgknn.engine.routing import searcher_for
+from pgknn.engine.searcher import require_target
+from pgknn.engine.session import Session
+from pgknn.engine.stored_rows import stored_queries, stored_rows
+from pgknn.features.settings import DEFAULT_K, label_text
+from pgknn.results.neighbors import neighbor_table
+from pgknn.search.points import Floats
+from pgknn.tables import row_slices
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+QUERIES_AT_ONCE = 200_000
+
+
+def predictions(
+    session: Session, source: QueryInput, *, proba: bool, confidence: float | None
+) -> Iterator[pa.Table]:
+    """The columns that `source` keeps, then the answers. A kept column gives way if their names clash."""
+    require_target(session.info)
+    given = source.respelled(session)
+    for block in row_slices(given.table, QUERIES_AT_ONCE):
+        queries = given.table[block]
+        if confidence is None:
+            answers = _vote_columns(session, queries, proba)
+        else:
+            answers = _conformal_columns(session, queries, proba, confidence)
+        kept: dict[str, pa.Array] = {}
+        for name in given.kept.column_names:
+            values = given.kept[name].slice(block.start, len(queries))
+            while name in answers or name in kept:
+                name = f"input_{name}"
+            kept[name] = values
+        yield pa.table(kept | answers)
+
+
+def neighbors(session: Session, source: QueryInput, radius: float | None) -> Iterator[pa.Table]:
+    """A query is identified by its id if it has one, and else by its position."""
+    given = source.respelled(session)
+    query_ids = given.kept[given.kept.column_names[0]] if given.kept.column_names else None
+    return _neighbor_tables(session, given.table, query_ids, None, radius)
+
+
+def neighbors_of(session: Session, ids: object, radius: float | None) -> Iterator[pa.Table]:
+    """As `neighbors`, for stored rows. Each is left out of its own list."""
+    queries, query_ids = stored_queries(session, ids)
+    return _neighbor_tables(session, queries, query_ids, query_ids, radius)
+
+
+def curve(session: Session, smoothed: "pd.DataFrame") -> pa.Table:
+    """The result of `series.smooth`, with a feature of dates as dates again."""
+    feature, predicted = (_column(values) for _, values in smoothed.items())
+    is_date = session.schema.feature_columns[0].type == "date"
+    return pa.table([feature.cast(pa.date32()) if is_date else feature, predicted], names=list(smoothed))
+
+
+def _vote_columns(session: Session, queries: pa.Table, proba: bool) -> dict[str, pa.Array]:
+    classes = session.classes() if proba else None
+    predicted, shares = [], []
+    for block in searcher_for(session, len(queries), voting=True).vote(queries, shares=proba):
+        predicted.append(block.predictions())
+        shares.append(block.renumbered(classes).shares[0])
+    return {"prediction": _column(np.concatenate(predicted)), **_proba_columns(classes, np.vstack(shares))}
+
+
+def _conformal_columns(
+    session: Session, queries: pa.Table, proba: bool, confidence: float
+) -> dict[str, pa.Array]:
+    classes = session.classes() if proba else None
+    if session.schema.task == "classification":
+        found = predict_set(session, queries, confidence, shares=proba)
+        return {
+            "prediction": _column(found.predictions),
+            **_proba_columns(classes, found.shares),
+            "set": pa.array(found.sets),
+        }
+    intervals = predict_interval(session, queries, confidence)
+    columns = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
+    return {name: _column(values) for name, values in columns.items()}
+
+
+def _proba_columns(classes: pa.Array | None, shares: Floats) -> dict[str, pa.Array]:
+    labels = [] if classes is None else classes.to_pylist()
+    return {
+        f"proba_{label_text(label)}": _column(column) for label, column in zip(labels, shares.T, strict=True)
+    }
+
+
+def _column(values: ArrayLike) -> pa.Array:
+    return pa.array(values, from_pandas=True)  # NaN, where no row voted, becomes null
+
+
+def _neighbor_tables(
+    session: Session,
+    queries: pa.Table,
+    query_ids: pa.Array | None,
+    leave_out: pa.Array | None,
+    radius: float | None,
+) -> Iterator[pa.Table]:
+    columns = [column for column in session.schema.columns if column.type != "vector"]
+    for block in row_slices(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
+        lists = _neighbor_lists(
+            session, queries[block], None if leave_out is None else leave_out[block], radius
+        )
+        sizes = np.array([len(distances) for distances, _ in lists], np.int64)
+        distances, ids = (np.concatenate([pair[part] for pair in lists] or [np.empty(0)]) for part in (0, 1))
+        table = neighbor_table(sizes, distances, stored_rows(session, ids, columns))
+        if query_ids is None:
+            names = pa.array(np.arange(block.start, block.stop))
+        else:
+            names = query_ids.slice(block.start, len(lists))
+        yield table.set_column(0, table.column_names[0], names.take(table[0]))
+
+
+def _neighbor_lists(
+    session: Session, queries: pa.Table, leave_out: pa.Array | None, radius: float | None
+) -> list[tuple[Floats, NDArray[Any]]]:
+    """`(distances, ids)` for each query."""
+    searcher = searcher_for(session, len(queries), voting=False)
+    if radius is None:
+        return list(zip(*searcher.neighbors(queries, leave_out), strict=True))
+    lists = searcher.neighbors_within(queries, radius)
+    if leave_out is None:
+        return lists
+    return [
+        (distances[ids != own_id], ids[ids != own_id])
+        for (distances, ids), own_id in zip(lists, leave_out.to_pylist(), strict=True)
+    ]

@@ -1,0 +1,61 @@
+"""The datasets of one database, as one client holds them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pgknn.engine import creation
+from pgknn.engine.cache import DatasetCache
+from pgknn.errors import NotFoundError
+from pgknn.store import catalog, migrate
+from pgknn.store.server import Server
+
+
+class Datasets:
+    """Owns the connection pool, and a cache for each dataset that was opened."""
+
+    def __init__(self, url: str, start_server: Callable[[], object] | None = None) -> None:
+        self.server = Server(url, start_server)
+        self._caches: dict[str, DatasetCache] = {}
+        self._is_set_up = bool(migrate.check(self.server))
+
+    def is_set_up(self) -> bool:
+        """Whether the database has pgknn's schema, which the first `create` by any client installs."""
+        self._is_set_up = self._is_set_up or bool(migrate.check(self.server))
+        return self._is_set_up
+
+    def open(self, name: str) -> DatasetCache:
+        """Raises unless the dataset exists and this role may read it."""
+        self._check_may_exist(name)
+        with self.server.connection() as connection:
+            catalog.describe(connection, name)
+        return self._cache(name)
+
+    def create(
+        self, name: str, source: object, options: creation.CreateOptions, header: bool | None
+    ) -> DatasetCache:
+        creation.create(self.server, catalog.check_name(name), source, options, header)
+        return self._cache(name)
+
+    def drop(self, name: str) -> None:
+        self._check_may_exist(name)
+        self.server.write(lambda connection: catalog.drop(connection, name))
+        if cache := self._caches.pop(name, None):
+            cache.clear()
+
+    def listing(self) -> dict[str, list[Any]]:
+        """The columns of `knn.datasets`."""
+        with self.server.connection() as connection:
+            return catalog.datasets(connection)
+
+    def close(self) -> None:
+        for cache in self._caches.values():
+            cache.clear()
+        self.server.close()
+
+    def _check_may_exist(self, name: str) -> None:
+        catalog.check_name(name)
+        if not self.is_set_up():
+            raise NotFoundError(f"There is no dataset {name!r}: none has been created in {self.server!r}.")
+
+    def _cache(self, name: str) -> DatasetCache:
+        return self._caches.setdefault(name, DatasetCache(self.server, name))
