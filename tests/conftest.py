@@ -1,8 +1,10 @@
-"""Real Postgres, Redis and Celery workers for every test, in a home of their own."""
+"""Real Postgres, Redis and Celery workers, in a home for each test process. Each starts on first use."""
 
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,7 +14,9 @@ import pytest
 
 import pgknn
 from pgknn.embedded.stack import Stack
-from pgknn.search import planner
+from pgknn.predict import voting
+from pgknn.search import jit_policy, planner
+from pgknn.search.kernel_cache import is_compiled
 from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
 from tests.services import database, running_worker, skip_syncing
@@ -21,6 +25,14 @@ from tests.sql_session import Session
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Fill the kernel cache before the test processes start, or each would compile for itself."""
+    missing = [module for module in (jit_policy.SEARCH_KERNELS, voting.__name__) if not is_compiled(module)]
+    for process in [subprocess.Popen([sys.executable, "-m", jit_policy.__name__, each]) for each in missing]:
+        process.wait()
 
 
 @pytest.fixture(scope="session", autouse=True)

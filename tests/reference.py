@@ -112,7 +112,7 @@ class Reference:
         listed = self.ranked(query, keep)[: self.settings["k"]]
         return [distance for distance, _ in listed], [row["id"] for _, row in listed]
 
-    def ballots(self, query, keep=lambda row: True):
+    def voters(self, query, keep=lambda row: True):
         """(target, distance, weight) for each row that votes."""
         ranked = self.ranked(query, lambda row: row[self.target] is not None and keep(row))
         k = min(self.settings["k"], len(ranked))
@@ -121,20 +121,20 @@ class Reference:
         if self.settings["ties"] == "share":
             tie = ties(distance for distance, _ in ranked)
             ranked = [(tie[distance], row) for distance, row in ranked]
-        reach = ranked[k - 1][0]
+        kth_distance = ranked[k - 1][0]
         places = [(distance, row, 1) for distance, row in ranked[:k]]
         if self.settings["ties"] == "share":
-            inside = [place for place in places if place[0] < reach]
-            tied = [(distance, row) for distance, row in ranked if distance == reach]
+            inside = [place for place in places if place[0] < kth_distance]
+            tied = [(distance, row) for distance, row in ranked if distance == kth_distance]
             places = inside + [(distance, row, (k - len(inside)) / len(tied)) for distance, row in tied]
-        ballots = []
+        voters = []
         for distance, row, weight in places:
             if self.settings["weights"] == "distance":
                 weight *= (distance == 0) if ranked[0][0] == 0 else 1 / distance
-            if self.settings["weights"] == "gaussian" and reach:
-                weight *= math.exp(-2 * (distance / reach) ** 2)
-            ballots.append((row[self.target], distance, weight * self._class_weight(row[self.target])))
-        return ballots
+            if self.settings["weights"] == "gaussian" and kth_distance:
+                weight *= math.exp(-2 * (distance / kth_distance) ** 2)
+            voters.append((row[self.target], distance, weight * self._class_weight(row[self.target])))
+        return voters
 
     def _class_weight(self, label):
         if self.settings["class_weight"] == "balanced":
@@ -144,23 +144,23 @@ class Reference:
 
     def shares(self, query, keep=lambda row: True):
         totals = Counter()
-        for label, _, weight in self.ballots(query, keep):
+        for label, _, weight in self.voters(query, keep):
             totals[label] += weight
         return {label: total / totals.total() for label, total in totals.items() if total}
 
     def predict(self, query, keep=lambda row: True):
-        ballots = self.ballots(query, keep)
-        if not ballots:
+        voters = self.voters(query, keep)
+        if not voters:
             return None
         if self.task == "regression":
-            values, _, weights = zip(*ballots, strict=True)
+            values, _, weights = zip(*voters, strict=True)
             return float(np.average(values, weights=weights))
         shares = self.shares(query, keep)
-        leaders = [label for label, share in shares.items() if equal(share, max(shares.values()))]
+        winners = [label for label, share in shares.items() if equal(share, max(shares.values()))]
         if self.settings["ties"] == "share":
-            nearness = {}
-            for leader in leaders:
-                distances, weights = zip(*[each[1:] for each in ballots if each[0] == leader], strict=True)
-                nearness[leader] = np.average(distances, weights=weights)
-            leaders = [label for label in leaders if equal(nearness[label], min(nearness.values()))]
-        return min(leaders)
+            mean_distance = {}
+            for winner in winners:
+                distances, weights = zip(*[each[1:] for each in voters if each[0] == winner], strict=True)
+                mean_distance[winner] = np.average(distances, weights=weights)
+            winners = [label for label in winners if equal(mean_distance[label], min(mean_distance.values()))]
+        return min(winners)

@@ -1,4 +1,4 @@
-"""Databases and worker processes that last as long as a `with` block."""
+"""Databases, workers and client processes that last as long as a `with` block, and ways to wait for them."""
 
 import atexit
 import os
@@ -20,9 +20,9 @@ PGKNN = [sys.executable, "-m", "pgknn"]
 
 def eventually(condition, seconds=120):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    end = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        assert time.monotonic() < end, f"still false after {seconds} s"
         time.sleep(0.02)
     return value
 
@@ -125,7 +125,8 @@ def client_process(url, command, **environment):
 
 
 @contextmanager
-def within(seconds, clock=time.monotonic):
+def deadline(seconds, clock=time.monotonic):
+    """Fails if the block takes longer: for a timeout that the manual promises, and never for a speed."""
     began = clock()
     yield
     assert clock() - began < seconds

@@ -11,6 +11,8 @@ from tests.services import eventually
 
 
 class Session:
+    """Calling it runs a statement. Its methods work on the dataset named "d" unless told another."""
+
     def __init__(self, connection):
         self.connection = connection
         self.role = self("SELECT current_user")
@@ -25,7 +27,7 @@ class Session:
         rows = self.rows(query, *values)
         return rows[0][0] if rows else None
 
-    def refused(self, state, query, *values):
+    def error(self, state, query, *values):
         """The message and hint with which `query` fails."""
         with pytest.raises(psycopg.Error) as caught:
             self(query, *values)
@@ -35,10 +37,10 @@ class Session:
     def create(self, source, name="d", **options):
         return self("SELECT knn._create_from_query(%s, %s, %s)", name, source, options)
 
-    def not_created(self, source, name="d", state="22023", **options):
-        return self.refused(state, "SELECT knn._create_from_query(%s, %s, %s)", name, source, options)
+    def create_error(self, source, name="d", state="22023", **options):
+        return self.error(state, "SELECT knn._create_from_query(%s, %s, %s)", name, source, options)
 
-    def line(self, rows, **options):
+    def create_line(self, rows, **options):
         """Dataset d: x counts from 0, as the generated id does, and the label y alternates."""
         source = f"SELECT i::float8 AS x, (i % 2)::text AS y FROM generate_series(0, {rows - 1}) i"
         return self.create(source, target="y", **options)

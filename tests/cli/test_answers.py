@@ -63,13 +63,13 @@ def test_neighbors_come_with_their_stored_columns(cli, towels):
     assert [row["distance"] for row in found] == pytest.approx([3, 13**0.5, 4])
 
 
-@pytest.mark.parametrize("reach", [("-k", 1), ("--radius", 3)])
-def test_a_stored_row_is_not_its_own_neighbour(cli, towels, reach):
-    found = cli("neighbors", "towels", "--id", 4, "--id", 1, *reach, "--json").json
+@pytest.mark.parametrize("extent", [("-k", 1), ("--radius", 3)])
+def test_a_stored_row_is_not_its_own_neighbor(cli, towels, extent):
+    found = cli("neighbors", "towels", "--id", 4, "--id", 1, *extent, "--json").json
     assert [(row["query"], row["id"], row["distance"]) for row in found] == [(4, 3, 2), (1, 2, 3)]
 
 
-def test_explain_score_and_evaluate(cli, towels):
+def test_explain_score_and_evaluate_print_their_results(cli, towels):
     why = cli("explain", "towels", "-", "--json", "--plot", "why.png", stdin=QUERY).json
     assert (why["prediction"], why["rival"]["id"]) == ("Good", 1)
     assert Path("why.png").read_bytes().startswith(b"\x89PNG")
@@ -78,7 +78,7 @@ def test_explain_score_and_evaluate(cli, towels):
     assert cli("evaluate", "towels", "-k", 1, "--json").json["scores"]["accuracy"] == 1
 
 
-def test_smooth_and_plot_a_series(cli):
+def test_a_series_is_smoothed_and_plotted(cli):
     cli("create", "series", "-", "--target", "y", "--task", "regression", stdin=SERIES)
     curve = cli("smooth", "series", 0, 6, "--step", 0.1, "-k", 4, "--json").json
     assert (len(curve), curve[0], curve[-1]) == (

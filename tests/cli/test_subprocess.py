@@ -58,9 +58,9 @@ def test_ctrl_c_keeps_the_job_and_says_how_to_go_on(cli, towels, sql):
     with subprocess.Popen([*COMMAND, "tune", "towels", "-k", "1", "--cv", "loo"], **PIPES) as process:
         eventually(lambda: sql.execute(waiting).fetchone())
         process.send_signal(signal.SIGINT)
-        _, complaint = process.communicate()
+        _, message = process.communicate()
     assert process.returncode == 130
-    assert re.fullmatch(r"Job (\d+) is kept. Use `pgknn jobs watch \1` .*\n", complaint)
+    assert re.fullmatch(r"Job (\d+) is kept. Use `pgknn jobs watch \1` .*\n", message)
     assert cli("jobs", "--json").json[0]["status"] == "queued"
 
 

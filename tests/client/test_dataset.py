@@ -54,7 +54,7 @@ def test_a_radius_includes_its_edge(houses):
     ]
 
 
-def test_neighbours_come_as_a_table_with_their_stored_columns(houses):
+def test_neighbors_come_as_a_table_with_their_stored_columns(houses):
     table = houses.neighbors_of(["a", "e"], k=2).to_frame()
     assert list(table.columns) == ["query", "rank", "distance", *HOUSES.columns]
     assert table[["query", "rank", "id"]].to_numpy().tolist() == [
@@ -127,7 +127,7 @@ def test_shares_and_sets_come_from_one_search(db, searches):
     assert table["set"].to_pylist() == ds.predict_set(points[:7] + 0.1, 0.8)
 
 
-def test_a_dataset_with_no_target_lists_neighbours_and_does_not_predict(db):
+def test_a_dataset_with_no_target_lists_neighbors_and_does_not_predict(db):
     ds = db.create("similar", np.eye(3) * [1, 2, 3], k=1)
     assert ds.explain(id=0).neighbors[0].id == 1
     for call in (ds.predict, ds.score, ds.evaluate, ds.predict_proba):
@@ -171,3 +171,9 @@ def test_a_warm_client_reads_a_query_as_a_cold_one_does(db, form):
     ):
         with pytest.raises(pgknn.InputError):
             ds.predict(query)
+
+
+def test_a_warm_client_fills_a_missing_number_with_the_median(db):
+    ds = db.create("d", {"x": [1, 5, 30]}, k=1, algorithm="brute")
+    for _ in ("cold", "warm"):
+        assert ds.neighbors(pd.DataFrame({"x": [np.nan]})).ids.tolist() == [[1]]

@@ -1,3 +1,5 @@
+"""A file that is read in blocks gives what its frame does."""
+
 import io
 import json
 
@@ -60,8 +62,8 @@ def test_a_taken_name_is_refused_before_the_rows_are_read(db):
 
 def test_queries_in_blocks_get_the_answers_of_their_frame(db, frame, file):
     dataset = db.create("d", frame, target="y")
-    for ask in (dataset.predict, dataset.predict_proba, dataset.neighbors, dataset.predict_set):
-        np.testing.assert_equal(ask(file), ask(frame))
+    for call in (dataset.predict, dataset.predict_proba, dataset.neighbors, dataset.predict_set):
+        np.testing.assert_equal(call(file), call(frame))
     np.testing.assert_equal(dataset.neighbors_within(file, 24), dataset.neighbors_within(frame, 24))
     with pytest.warns(DataWarning, match="not scored"):
         assert dataset.score(file) == dataset.score(frame)

@@ -8,27 +8,27 @@ import pandas as pd
 import pytest
 
 import pgknn
-from tests.services import within
+from tests.services import deadline
 
-RANDOM = np.random.default_rng(0)
+RNG = np.random.default_rng(0)
 
 
 @contextmanager
-def refused(limit):
+def refused_at_once(limit):
     """The tight limit is on CPU time, which other work on the machine does not add to."""
-    with within(5, time.process_time), within(30), pytest.raises(pgknn.InputError, match=limit) as caught:
+    with deadline(5, time.process_time), deadline(30), pytest.raises(pgknn.InputError, match=limit) as caught:
         yield
     assert len(str(caught.value)) < 500
 
 
-def finds_each_row(ds, rows):
+def assert_finds_each_row(ds, rows):
     for algorithm in ("brute", "scan"):
         distances, ids = ds.neighbors(rows, k=1, algorithm=algorithm)
         assert (distances.max(), ids.ravel().tolist()) == (0, list(range(len(rows))))
 
 
 def numbers(columns):
-    return pd.DataFrame(RANDOM.normal(size=(6, columns))).add_prefix("c")
+    return pd.DataFrame(RNG.normal(size=(6, columns))).add_prefix("c")
 
 
 def words(columns):
@@ -36,43 +36,43 @@ def words(columns):
 
 
 @pytest.mark.parametrize("table", [numbers, words])
-def test_a_thousand_columns(db, table):
+def test_a_table_has_up_to_a_thousand_columns(db, table):
     rows = table(998).assign(id=range(6), y=list("ababab"))
     if table is words:  # more than a page holds
-        with refused("fewer text columns"):
+        with refused_at_once("fewer text columns"):
             db.create("d", rows, target="y")
     else:
         ds = db.create("d", rows, target="y")
         ds.upsert(rows)
-        finds_each_row(ds, rows)
+        assert_finds_each_row(ds, rows)
         assert ds.get(range(6))[rows.columns].equals(rows)
     for wider in (rows.assign(more=1.5, most=2.5), rows.drop(columns="id").assign(more=1.5, most=2.5)):
-        with refused("1,000"):
+        with refused_at_once("1,000"):
             db.create("e", wider, target="y")
 
 
-def test_sixteen_thousand_dimensions(db):
-    points = RANDOM.normal(size=(6, 16_001)).astype(np.float32)
+def test_a_vector_has_up_to_sixteen_thousand_dimensions(db):
+    points = RNG.normal(size=(6, 16_001)).astype(np.float32)
     ds = db.create("d", points[:, 1:], scaling="standard")
-    finds_each_row(ds, points[:, 1:])
-    with refused("16,000"):
+    assert_finds_each_row(ds, points[:, 1:])
+    with refused_at_once("16,000"):
         db.create("e", points)
 
 
-def test_a_hundred_thousand_neighbours(db):
+def test_k_goes_up_to_a_hundred_thousand(db):
     x = np.arange(100_002.0)
     ds = db.create("d", pd.DataFrame({"x": x, "y": x + 0.5}), target="y", index=False, k=100_000)
     for algorithm in ("brute", "kd_tree", "scan"):
         assert ds.predict({"x": 0}, algorithm=algorithm) == pytest.approx([50_000])
     assert ds.neighbors({"x": 0}).ids.tolist() == [list(range(100_000))]
     for call in (lambda k: ds.predict({"x": 0}, k=k), lambda k: ds.configure(k=k)):
-        with refused("100,000"):
+        with refused_at_once("100,000"):
             call(100_001)
 
 
 @pytest.mark.faults
-def test_ten_thousand_candidates_and_neighbours_in_tuning(db):
-    x = RANDOM.random(10_300)
+def test_tuning_takes_up_to_ten_thousand_candidates_and_neighbors(db):
+    x = RNG.random(10_300)
     ds = db.create("d", pd.DataFrame({"x": x, "y": x > 0.8}), target="y", index=False)
     result = ds.tune(k=range(1, 10_001), cv=0.01).run()
     trials = result.trials
@@ -80,31 +80,31 @@ def test_ten_thousand_candidates_and_neighbours_in_tuning(db):
     assert trials["score"].iloc[0] > 0.95
     assert trials["score"].iloc[-1] == pytest.approx(result.baseline)  # nearly all rows vote
     for grid in ({"k": 10_001}, {"k": range(1, 10**12)}, {"k": range(1, 5_002), "ties": ["share", "first"]}):
-        with refused("10,000"):
+        with refused_at_once("10,000"):
             ds.tune(**grid)
 
 
-def test_names_of_63_bytes_and_columns_of_a_thousand_characters(db):
+def test_a_name_has_up_to_63_bytes_and_a_column_name_a_thousand_characters(db):
     name, first, second = "é" * 31 + "s", "é" * 999 + "a", "é" * 999 + "b"
     rows = numbers(2).set_axis([first, second], axis=1)
-    finds_each_row(db.create(name, rows), rows)
+    assert_finds_each_row(db.create(name, rows), rows)
     assert db[name].get([0]).columns.tolist() == ["id", first, second]
     for call in (db.create, db.drop, db.__getitem__):
         for too_long in (name + "s", name * 100_000):
-            with refused("63 bytes"):
+            with refused_at_once("63 bytes"):
                 call(too_long)
-    with refused("1,000"):
+    with refused_at_once("1,000"):
         db.create("e", rows.add_suffix("s"))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
-def test_cells_of_a_megabyte(db, tmp_path, suffix):
-    text = "z" + RANDOM.bytes(500_000).hex()[2:]
+def test_a_cell_holds_up_to_a_megabyte(db, tmp_path, suffix):
+    text = "z" + RNG.bytes(500_000).hex()[2:]
     rows = pd.DataFrame({"x": [1.5, 2.5], "note": [text + "a", text + "b"]})
     db.create("d", rows).export(file := tmp_path / f"d.{suffix}")
     ds = db.create("again", file)
-    finds_each_row(ds, rows)
+    assert_finds_each_row(ds, rows)
     assert ds.get([0, 1])["note"].tolist() == rows["note"].tolist()
     for call in (ds.upsert, ds.neighbors, lambda rows: db.create("e", rows)):
-        with refused("1 MB"):
+        with refused_at_once("1 MB"):
             call(rows.assign(id=[0, 1], note=text + "ab"))

@@ -22,12 +22,12 @@ FORMS = {
 }
 
 
-def typed(db, type, literals):
+def with_column_of_type(db, type, literals):
     rows = ", ".join(f"({id}, {id}.5::float8, {literal}::{type})" for id, literal in enumerate(literals))
     return db.create("d", pgknn.Query(f"SELECT * FROM (VALUES {rows}) t (id, x, v)"), exclude="v")
 
 
-def printed(sql):
+def stored_text(sql):
     return [text for (text,) in sql.execute("SELECT v::text FROM knn_data.d ORDER BY id")]
 
 
@@ -38,10 +38,10 @@ def rows_of(values):
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_objects_keep_their_own_keys_and_numbers(db, sql, form):
     dataset = db.create("d", form(rows_of(OBJECTS)))
-    assert printed(sql) == list(map(json.dumps, OBJECTS))
+    assert stored_text(sql) == list(map(json.dumps, OBJECTS))
     for values in (OBJECTS[::-1], [True, "abc", 1, [1, 2.5]]):
         dataset.upsert(form(rows_of(values)))
-        assert printed(sql) == list(map(json.dumps, values))
+        assert stored_text(sql) == list(map(json.dumps, values))
 
 
 JSON = ['{"a":1.10}', '{"b": 12345678901234567.891}', '"123"', '"abc"', '"[1]"', '""', "null", "true", "1e2"]
@@ -60,27 +60,27 @@ JSON = ['{"a":1.10}', '{"b": 12345678901234567.891}', '"123"', '"abc"', '"[1]"',
     ],
 )
 def test_what_get_gives_is_written_back_unchanged(db, sql, tmp_path, type, values):
-    dataset = typed(db, type, [*(f"'{value}'" for value in values), "NULL"])
-    before, rows = printed(sql), dataset.get(range(len(dataset)))
+    dataset = with_column_of_type(db, type, [*(f"'{value}'" for value in values), "NULL"])
+    before, rows = stored_text(sql), dataset.get(range(len(dataset)))
     dataset.export(path := tmp_path / "rows.jsonl")
     dataset.export(typed_path := tmp_path / "rows.parquet")
     for given in (rows, rows.to_dict("records"), path, typed_path):
         dataset.upsert(given)
-        assert printed(sql) == before
+        assert stored_text(sql) == before
     dataset.upsert(rows.assign(id=rows["id"] + 100))
     assert dataset.get(rows["id"] + 100)["v"].equals(rows["v"])
 
 
 def test_json_text_is_still_taken_for_a_json_column(db, sql):
-    dataset = typed(db, "jsonb", ["'1'"])
+    dataset = with_column_of_type(db, "jsonb", ["'1'"])
     dataset.upsert(rows_of(['{"a": 1}', "123", '"123"', "abc"]))
-    assert printed(sql) == ['{"a": 1}', "123", '"123"', '"abc"']
+    assert stored_text(sql) == ['{"a": 1}', "123", '"123"', '"abc"']
     with pytest.raises(pgknn.InputError):
         dataset.upsert(rows_of(['{"a": 1']))
 
 
 def test_a_numeric_column_keeps_the_digits_given(db, sql):
-    dataset = typed(db, "numeric", ["0"])
+    dataset = with_column_of_type(db, "numeric", ["0"])
     exact = [
         Decimal("12345678901234.56"),
         Decimal("12345678901234567.891"),
@@ -91,11 +91,11 @@ def test_a_numeric_column_keeps_the_digits_given(db, sql):
     ]
     for value in (1234567890123456, 1234567890123.456, *exact):
         dataset.upsert(rows_of([value]))
-        assert printed(sql) == [str(value)]
+        assert stored_text(sql) == [str(value)]
     for file in ("id,v\n0,12345678901234567.5\n", '{"id": 0, "v": 12345678901234567.5}'):
         dataset.upsert(rows_of([0]))
         dataset.upsert(io.StringIO(file))
-        assert printed(sql) == ["12345678901234567.5"]
+        assert stored_text(sql) == ["12345678901234567.5"]
     with pytest.raises(pgknn.InputError, match="would lose digits"):
         dataset.upsert(rows_of(["$12,345,678,901,234,567.25"]))
 
@@ -128,7 +128,7 @@ def test_periods_are_their_first_moments(db, form):
 
 
 @pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
-def test_a_frames_label_that_may_mean_none_is_pointed_out(db, read):
+def test_a_frames_label_that_may_mean_none_is_warned_of(db, read):
     frame = read(io.StringIO("x,y\n1,?\n2,?\n3,?\n4,yes\n5,yes\n6,no\n"))
     with pytest.warns(pgknn.DataWarning, match=r"'\?', which was read as a class.*categorical"):
         db.create("d", frame, target="y")

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
-def reader(shared_url, tmp_path, monkeypatch):
+def example_folder(shared_url, tmp_path, monkeypatch):
     """A folder with the penguins, and a database with a worker that is left as it was found."""
     shutil.copy(ROOT / "service/pgknn/cli/penguins/penguins.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -31,7 +31,7 @@ def python_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-LEAVES_BEHIND = {
+CHECKS_BY_PAGE = {
     "README.md": lambda names: len(names["penguins"]) == 344,
     "python.md": lambda names: len(names["penguins"]) > 300,
     "tuning.md": lambda names: names["result"].best_score > 0.95 and names["ds"].settings.k == 5,
@@ -41,28 +41,28 @@ LEAVES_BEHIND = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda page: page.name)
-def test_a_pages_python_runs(reader, page):
+def test_a_pages_python_runs(example_folder, page):
     names = {}
     exec(compile("\n".join(python_of(page)), page, "exec"), names)
-    assert LEAVES_BEHIND[page.name](names)
+    assert CHECKS_BY_PAGE[page.name](names)
 
 
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
-def test_the_credit_example_ends_up_finding_most_bad_loans(reader):
+def test_the_credit_example_ends_up_finding_most_bad_loans(example_folder):
     found = example("credit_risk.py")
     before, after = (found[each].by_class.loc["bad", "recall"] for each in ("before", "after"))
     assert before < 0.5 < after
 
 
-def test_the_text_example_learns_a_new_intent_from_one_row(reader):
+def test_the_text_example_learns_a_new_intent_from_one_row(example_folder):
     found = example("text_classification.py")
     assert found["after"].tolist() == ["lost card", "closing"]
 
 
-def test_the_smoothing_example_recovers_the_seasons(reader):
+def test_the_smoothing_example_recovers_the_seasons(example_folder):
     found = example("smoothing.py")
     error = found["weekly"]["prediction"] - np.asarray(found["seasons"])[::7]
     assert np.sqrt(np.mean(error**2)) < 1

@@ -12,7 +12,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
 
 
 @pytest.fixture
-def printed(url):
+def psql(url):
     """Runs statements, and gives the last one's rows as psql would print them."""
     with psycopg.connect(url, autocommit=True) as connection:
 
@@ -27,19 +27,19 @@ def printed(url):
         yield run
 
 
-def test_every_recipe_gives_the_result_shown(printed, server):
+def test_every_recipe_gives_the_result_shown(psql, server):
     recipes = re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
     assert len(recipes) > 10
     for recipe in recipes:
-        rows = printed(recipe)
+        rows = psql(recipe)
         if shown := re.findall(r"^-- (.*)", recipe, re.MULTILINE):
             assert rows == shown, recipe
-        for job in printed("SELECT id FROM knn.jobs WHERE status = 'queued' ORDER BY id"):
+        for job in psql("SELECT id FROM knn.jobs WHERE status = 'queued' ORDER BY id"):
             run_here(server, int(job))
 
 
-def test_every_public_function_view_and_argument_is_on_the_page(printed):
-    names = printed("""
+def test_every_public_function_view_and_argument_is_on_the_page(psql):
+    names = psql("""
         SELECT 'knn.' || proname FROM pg_proc WHERE pronamespace = 'knn'::regnamespace AND proname !~ '^_'
         UNION SELECT 'knn.' || viewname FROM pg_views WHERE schemaname = 'knn' AND viewname !~ '^_'
         UNION SELECT unnest(proargnames) FROM pg_proc

@@ -45,8 +45,7 @@ def tables(module_db):
         """)
 
 
-def compared(dataset):
-    """Each feature's kind."""
+def feature_kinds(dataset):
     return {each["name"]: each["kind"] for each in dataset.describe().records if each["role"] == "feature"}
 
 
@@ -61,16 +60,19 @@ def compared(dataset):
 def test_no_part_of_a_primary_key_is_a_feature(db, source):
     with pytest.warns(pgknn.DataWarning, match="Keys and row numbers"):
         dataset = db.create("d", pgknn.Query(source))
-    assert compared(dataset) == {"e": "vector"}
+    assert feature_kinds(dataset) == {"e": "vector"}
     dataset.refresh()
     dataset.configure(features=None)
-    assert compared(dataset) == {"e": "vector"}
+    assert feature_kinds(dataset) == {"e": "vector"}
 
 
 def test_keys_are_features_if_named_computed_or_all_there_is(db):
-    assert "chunk" in compared(db.create("a", pgknn.Query("TABLE chunks"), features=["chunk", "e"]))
-    assert "chunk" in compared(db.create("b", pgknn.Query("SELECT chunk + 0 AS chunk, e FROM chunks")))
-    assert list(compared(db.create("c", pgknn.Query("TABLE yields"), target="tons"))) == ["country", "year"]
+    assert "chunk" in feature_kinds(db.create("a", pgknn.Query("TABLE chunks"), features=["chunk", "e"]))
+    assert "chunk" in feature_kinds(db.create("b", pgknn.Query("SELECT chunk + 0 AS chunk, e FROM chunks")))
+    assert list(feature_kinds(db.create("c", pgknn.Query("TABLE yields"), target="tons"))) == [
+        "country",
+        "year",
+    ]
 
 
 def test_a_primary_key_is_the_id_through_a_view(db):
@@ -80,7 +82,7 @@ def test_a_primary_key_is_the_id_through_a_view(db):
 def test_serial_and_unique_columns_are_left_out_and_a_foreign_key_is_a_category(db):
     dataset = db.create("d", pgknn.Query("TABLE tickets"))
     dataset.refresh()
-    assert compared(dataset) == {"owner": "category", "x": "number"}
+    assert feature_kinds(dataset) == {"owner": "category", "x": "number"}
 
 
 @pytest.mark.parametrize(
@@ -98,47 +100,47 @@ def test_a_frame_tells_its_keys_and_codes_by_their_names(db):
     rows = np.arange(800)
     frame = {"PassengerId": rows * 3, "store_id": rows % 9, "paid": rows % 9, "team_id": 1 + rows % 400}
     dataset = db.create("d", frame, target="team_id")
-    assert compared(dataset) == {"store_id": "category", "paid": "number"}
+    assert feature_kinds(dataset) == {"store_id": "category", "paid": "number"}
     assert dataset.predict_proba({"store_id": 1, "paid": 1}).shape == (1, 400)
 
 
-def counted(name, numbers=range(12)):
+def csv_with_counter(name, numbers=range(12)):
     return io.StringIO(f"{name},x\n" + "".join(f"{number},{number % 3}.5\n" for number in numbers))
 
 
 @pytest.mark.parametrize("name", ["", "No.", "Order", "index", "row_number"])
 def test_row_numbers_so_named_are_left_out(db, name):
-    assert list(compared(db.create("d", counted(name)))) == ["x"]
+    assert list(feature_kinds(db.create("d", csv_with_counter(name)))) == ["x"]
 
 
 def test_row_numbers_are_left_out_of_a_query_and_after_shuffling_or_sampling(db):
     numbered = pgknn.Query("SELECT row_number() OVER (), size AS x FROM teams")
-    for source in [numbered, counted("", [40, 7, 19]), counted("no", range(12, 0, -1))]:
-        assert list(compared(db.create("d", source, replace=True))) == ["x"]
+    for source in [numbered, csv_with_counter("", [40, 7, 19]), csv_with_counter("no", range(12, 0, -1))]:
+        assert list(feature_kinds(db.create("d", source, replace=True))) == ["x"]
 
 
 def test_a_counter_that_is_the_only_feature_gets_no_warning(db):
-    assert db.create("d", counted("week"), target="x").describe().notes == []
+    assert db.create("d", csv_with_counter("week"), target="x").describe().notes == []
 
 
 def test_other_counters_stay_features(db):
     with pytest.warns(pgknn.DataWarning, match="used as a feature"):
-        assert "week" in compared(db.create("a", counted("week")))
-    assert "index" in compared(db.create("b", counted("index"), target="x"))
-    assert "index" in compared(db.create("c", counted("index"), features=["index", "x"]))
+        assert "week" in feature_kinds(db.create("a", csv_with_counter("week")))
+    assert "index" in feature_kinds(db.create("b", csv_with_counter("index"), target="x"))
+    assert "index" in feature_kinds(db.create("c", csv_with_counter("index"), features=["index", "x"]))
 
 
-def test_names_in_a_small_table_are_stored_and_not_compared(db):
+def test_names_in_a_small_table_are_stored_and_not_feature_kinds(db):
     dataset = db.create("d", SIX | {"player": NAMES}, target="y", k=1)
     assert dataset.predict({"x": 8}).tolist() == ["b"]
     assert dataset.get([1])["player"].tolist() == ["Alan Turing"]
     dataset.configure(features=["x", "player"])
-    assert list(compared(dataset)) == ["x", "player"]
+    assert list(feature_kinds(dataset)) == ["x", "player"]
 
 
 def test_categories_that_differ_in_a_few_rows_stay_features(db):
     rows = {"name": NAMES[:3], "city": ["Rio de Janeiro", "Oslo", "New York"], "x": [1.5, 2.5, 3.5]}
-    assert list(compared(db.create("d", rows))) == ["city", "x"]
+    assert list(feature_kinds(db.create("d", rows))) == ["city", "x"]
 
 
 @pytest.mark.parametrize("texts", [MESSAGES, [f"今日は{n}時に駅で会いましょう" for n in range(6)]])
@@ -149,7 +151,7 @@ def test_free_text_is_refused_as_a_feature(db, texts):
             db.create("d", rows, target="y", **options)
     with pytest.raises(pgknn.InputError, match="needs embedding"):
         db.create("d", rows, target="y").configure(features=["x", "text"])
-    assert "text" in compared(db.create("e", rows, target="y", features=["text"], categorical=["text"]))
+    assert "text" in feature_kinds(db.create("e", rows, target="y", features=["text"], categorical=["text"]))
 
 
 def test_row_numbers_do_not_stand_in_for_free_text_that_repeats(db):
@@ -163,7 +165,7 @@ def test_long_category_names_and_many_codes_may_be_features(db):
         "sku": [f"A-{n}" for n in range(99)],
         "school": [f"some college but no degree {n % 9}" for n in range(99)],
     }
-    assert len(compared(db.create("d", rows, features=["sku", "school"]))) == 2
+    assert len(feature_kinds(db.create("d", rows, features=["sku", "school"]))) == 2
 
 
 def test_features_stay_as_they_are_when_the_rows_change(db, sql):
@@ -175,7 +177,7 @@ def test_features_stay_as_they_are_when_the_rows_change(db, sql):
     sql.execute("UPDATE notes SET kind = 'a long remark about ' || who, who = 'all'")
     dataset.refresh()
     dataset.configure(exclude=["z"])
-    assert list(compared(dataset)) == ["kind", "x"]
+    assert list(feature_kinds(dataset)) == ["kind", "x"]
     sql.execute("ALTER TABLE notes ALTER kind TYPE jsonb USING to_jsonb(kind)")
     with pytest.raises(pgknn.InputError, match=r'"kind".* no distance'):
         dataset.refresh()

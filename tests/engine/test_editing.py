@@ -245,7 +245,7 @@ def test_settings_are_stored_checked_and_reset(birds, url):
     assert birds.settings.k == 5
 
 
-def test_a_metric_that_ties_nearly_all_rows_is_pointed_out(db, birds):
+def test_a_metric_that_ties_nearly_all_rows_is_warned_of(db, birds):
     with pytest.warns(pgknn.DataWarning, match="chebyshev.*isle"):
         birds.configure(metric="chebyshev")
     with pytest.warns(pgknn.DataWarning, match="hamming"):

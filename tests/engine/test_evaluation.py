@@ -17,18 +17,18 @@ PATHS = [{"algorithm": "brute"}, {"algorithm": "scan"}, {"memory_limit": 1000}]
 
 def noise(rows, seed=0):
     """Labels that the features do not explain, so only a row's own vote can get them all right."""
-    dice = np.random.default_rng(seed)
-    x = np.where(np.arange(rows) % 10, dice.normal(size=rows), np.nan)
-    columns = {"x": x, "z": dice.normal(size=rows), "kind": dice.choice(["p", "q", None], rows)}
-    return pd.DataFrame(columns).assign(y=dice.choice(["a", "b"], rows))
+    rng = np.random.default_rng(seed)
+    x = np.where(np.arange(rows) % 10, rng.normal(size=rows), np.nan)
+    columns = {"x": x, "z": rng.normal(size=rows), "kind": rng.choice(["p", "q", None], rows)}
+    return pd.DataFrame(columns).assign(y=rng.choice(["a", "b"], rows))
 
 
 def tenants(rows=90):
     """Three tenants, each with labels and amounts of its own."""
-    dice, tenant = np.random.default_rng(0), np.arange(rows) % 3
+    rng, tenant = np.random.default_rng(0), np.arange(rows) % 3
     labels = [f"t{each}{'aabab'[row % 5]}" for row, each in enumerate(tenant)]
-    amounts = 100 * tenant + dice.normal(size=rows)
-    return pd.DataFrame({"x": dice.normal(size=rows), "tenant": tenant, "y": labels, "amount": amounts})
+    amounts = 100 * tenant + rng.normal(size=rows)
+    return pd.DataFrame({"x": rng.normal(size=rows), "tenant": tenant, "y": labels, "amount": amounts})
 
 
 def test_evaluate_reports_the_stated_cost_beside_the_cheapest_single_answer(db):
@@ -90,7 +90,7 @@ def test_a_given_row_with_a_stored_id_and_features_is_left_out_of_its_vote(db, i
     assert "10 of the rows are stored" in str(ds.evaluate(mixed))
 
 
-def test_a_row_that_only_repeats_a_stored_id_keeps_that_row_as_a_neighbour(db):
+def test_a_row_that_only_repeats_a_stored_id_keeps_that_row_as_a_neighbor(db):
     ds = db.create("line", [{"id": x, "x": x, "y": x % 2} for x in range(8)], target="y", k=1)
     assert ds.score([{"id": x, "x": x + 0.1, "y": x % 2} for x in range(8)]) == 1
     assert ds.score([{"id": id, "x": 3.1, "y": 1} for id in ("new", None, "3")]) == 1
@@ -103,7 +103,7 @@ def test_residuals_keep_the_order_of_rows_that_are_stored_and_new(db):
     assert found[["actual", "prediction"]].to_numpy().tolist() == [[7, 4.5], [2.5, 1.5], [8, 0.5], [0.5, 1.5]]
 
 
-def test_the_training_rows_without_ids_are_left_out_and_a_part_of_them_is_pointed_out(db, tmp_path):
+def test_the_training_rows_without_ids_are_left_out_and_a_part_of_them_is_warned_of(db, tmp_path):
     rows = pd.concat([noise(60), noise(60)[:5].assign(y="a")])
     rows.to_csv(tmp_path / "train.csv", index=False)
     ds = db.create("noise", tmp_path / "train.csv", target="y", k=1)
@@ -121,8 +121,8 @@ def test_new_rows_that_equal_stored_ones_as_often_as_those_do_are_scored_in_sile
 
 
 def test_many_classes_are_scored_without_a_matrix_of_rows_by_classes(db, compiled):
-    dice, labels = np.random.default_rng(0), np.arange(9000) // 3
-    points = dice.normal(size=(3000, 2))[labels] + dice.normal(scale=0.01, size=(9000, 2))
+    rng, labels = np.random.default_rng(0), np.arange(9000) // 3
+    points = rng.normal(size=(3000, 2))[labels] + rng.normal(scale=0.01, size=(9000, 2))
     ds = db.create("many", points, target=labels, task="classification", k=3)
     voting.warm()
     ds.score()  # loads rows and kernels
@@ -142,8 +142,8 @@ def test_many_classes_are_scored_without_a_matrix_of_rows_by_classes(db, compile
 
 
 def test_scores_from_sparse_shares_are_scikit_learns(db):
-    dice, labels = np.random.default_rng(0), np.arange(900) % 150
-    points = dice.normal(size=(150, 2))[labels] + dice.normal(scale=0.1, size=(900, 2))
+    rng, labels = np.random.default_rng(0), np.arange(900) % 150
+    points = rng.normal(size=(150, 2))[labels] + rng.normal(scale=0.1, size=(900, 2))
     ds = db.create("many", points[:600], target=labels[:600], task="classification", weights="distance")
     found, shares = ds.evaluate(points[600:], labels[600:]).scores, ds.predict_proba(points[600:])
     assert found["log_loss"] == approx(metrics.log_loss(labels[600:], shares))
@@ -160,9 +160,9 @@ def test_ties_among_many_classes_are_scored_in_blocks_as_they_are_at_once(db):
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_classification_scores_are_scikit_learns(db, classes):
-    dice = np.random.default_rng(classes)
-    labels = dice.integers(classes, size=400)
-    points = dice.normal(size=(400, 3)) + labels[:, None]
+    rng = np.random.default_rng(classes)
+    labels = rng.integers(classes, size=400)
+    points = rng.normal(size=(400, 3)) + labels[:, None]
     ds = db.create("blobs", points[:300], target=labels[:300])
     test, truth = points[300:], labels[300:]
     predicted, shares = ds.predict(test), ds.predict_proba(test)
@@ -182,8 +182,8 @@ def test_classification_scores_are_scikit_learns(db, classes):
 
 
 def test_regression_scores_are_scikit_learns_at_a_large_offset(db):
-    dice = np.random.default_rng(0)
-    points = dice.normal(size=(300, 2))
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(300, 2))
     values = 1e9 + points.sum(axis=1)
     ds = db.create("plane", points[:200], target=values[:200])
     truth, predicted = values[200:], ds.predict(points[200:])
@@ -200,8 +200,8 @@ def test_regression_scores_are_scikit_learns_at_a_large_offset(db):
 
 
 def test_a_model_that_misses_the_rare_class_cannot_hide_behind_its_accuracy(db):
-    dice = np.random.default_rng(0)
-    loans = db.create("loans", dice.normal(size=(400, 2)), target=["bad"] * 20 + ["good"] * 380, k=15)
+    rng = np.random.default_rng(0)
+    loans = db.create("loans", rng.normal(size=(400, 2)), target=["bad"] * 20 + ["good"] * 380, k=15)
     found = loans.evaluate()
     assert found.scores["accuracy"] == found.baseline["accuracy"] == 0.95
     assert found.by_class["recall"].to_dict() == {"bad": 0, "good": 1}

@@ -23,7 +23,7 @@ TOKYO = pd.to_datetime(["2024-02-29 23:00", "2024-03-01 01:00", "2024-03-01 12:0
 TOKYO_IN_NUMPY = TOKYO.tz_convert(None).to_numpy()  # what `values` gives: UTC, with no zone
 
 
-def stored(db, values, name="d"):
+def with_column(db, values, name="d"):
     return db.create(name, {"x": np.arange(len(values)) / 2, "v": values}, exclude="v")
 
 
@@ -32,7 +32,7 @@ def matching(dataset, condition, column="v"):
     return sorted(dataset.neighbors(query, k=len(dataset), where={column: condition}).ids[0])
 
 
-def check(dataset, cases, column="v"):
+def assert_filters(dataset, cases, column="v"):
     """Each condition with the ids that it matches, or with words of its refusal."""
     for condition, expected in cases:
         if isinstance(expected, str):
@@ -76,7 +76,7 @@ ARRAYS = """SELECT * FROM (VALUES
 )
 def test_lists_are_searched_by_contains_and_come_back_as_lists(db, sql, source):
     dataset = db.create("d", source(), exclude="v")
-    check(dataset, LIST_CASES)
+    assert_filters(dataset, LIST_CASES)
     dataset.upsert(dataset.get(range(5)))
     assert dataset.get(range(5))["v"].tolist() == TAGS
     assert dataset.neighbors({"x": 0}, k=1).to_frame()["v"].tolist() == TAGS[:1]
@@ -96,21 +96,21 @@ def test_lists_and_objects_are_read_back_from_an_export(db, tmp_path, suffix):
 
 
 def test_lists_held_as_json_text_are_not_compared_as_text(db):
-    check(stored(db, [tags if tags is None else json.dumps(tags) for tags in TAGS]), LIST_CASES)
-    check(stored(db, ["plain"] * 20 + [["sale"]], "mixed"), [({"!=": "sale"}, "contains")])
+    assert_filters(with_column(db, [tags if tags is None else json.dumps(tags) for tags in TAGS]), LIST_CASES)
+    assert_filters(with_column(db, ["plain"] * 20 + [["sale"]], "mixed"), [({"!=": "sale"}, "contains")])
 
 
 @pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 def test_lists_in_text_that_is_not_json_are_refused(db):
     file = io.StringIO(pd.DataFrame(RECORDS).to_csv(index=False))
     cases = [({"contains": "sale"}, "as JSON"), ({"!=": "sale"}, "contains")]
-    check(
+    assert_filters(
         db.create("d", file), [*cases, ("sale", "contains"), ({"!=": ["[]", "a"]}, "contains"), ("[]", [3])]
     )
     for number, cell in enumerate(
         ["{red,sale}", "('sale',)", "['a' 'sale']", "[1, 'a']", """["it's", 'sale']"""]
     ):
-        check(stored(db, ["plain", "[]", cell], f"d{number}"), cases)
+        assert_filters(with_column(db, ["plain", "[]", cell], f"d{number}"), cases)
 
 
 @pytest.mark.parametrize(
@@ -126,30 +126,30 @@ def test_bounds_follow_a_declared_order(db, tmp_path, form):
         ({">": "high"}, []),
         ({"<": "top"}, "Unknown value"),
     ]
-    check(dataset, cases)
+    assert_filters(dataset, cases)
     dataset.export(tmp_path / "rows.parquet")
-    check(db.create("again", tmp_path / "rows.parquet"), cases)
+    assert_filters(db.create("again", tmp_path / "rows.parquet"), cases)
 
 
 def test_an_order_holds_through_upserts(db):
     def ordered(value, order):
         return pd.DataFrame({"x": [9.0], "v": pd.Categorical([value], order, ordered=True)})
 
-    dataset = stored(db, pd.Categorical(GRADES, GRADES, ordered=True))
+    dataset = with_column(db, pd.Categorical(GRADES, GRADES, ordered=True))
     dataset.upsert({"x": 5, "v": "high"})
     dataset.upsert(ordered("low", ["low", "high"]))
-    check(dataset, [({">": "low"}, [1, 2, 3])])
+    assert_filters(dataset, [({">": "low"}, [1, 2, 3])])
     dataset.upsert({"x": 5, "v": "bad"})
-    check(dataset, [({"<": "mid"}, "no place in the declared order"), ("bad", [5])])
+    assert_filters(dataset, [({"<": "mid"}, "no place in the declared order"), ("bad", [5])])
     dataset.upsert(ordered("bad", ["bad", *GRADES]))
-    check(dataset, [({"<": "mid"}, [0, 4, 5, 6])])
+    assert_filters(dataset, [({"<": "mid"}, [0, 4, 5, 6])])
     with pytest.raises(pgknn.InputError, match="one order"):
         dataset.upsert(ordered("low", GRADES[::-1]))
 
 
 def test_a_time_with_no_zone_is_in_the_zone_that_its_column_came_in(db, sql):
     dataset = db.create("d", pd.DataFrame({"v": TOKYO, "y": ["a", "b", "c"]}), target="y", k=1)
-    check(dataset, [({">=": "2024-03-01"}, [1, 2]), ({">=": "2024-03-01T00:00Z"}, [2])])
+    assert_filters(dataset, [({">=": "2024-03-01"}, [1, 2]), ({">=": "2024-03-01T00:00Z"}, [2])])
     assert dataset.predict({"v": "2024-03-01 01:00"}) == dataset.predict({"v": TOKYO[1]}) == ["b"]
     assert sql.execute("""SELECT knn.predict('d', '{"v": "2024-03-01 01:00"}')""").fetchone() == ("b",)
     (id,) = dataset.upsert({"v": dt.datetime(2024, 3, 2, 8), "y": "d"})
@@ -176,10 +176,10 @@ def test_a_query_is_refused_if_its_zone_would_be_a_guess(db):
         (berlin, "2024-10-27 02:30", "twice or never"),
         (berlin, "2024-03-31 02:30", "twice or never"),
     ]:
-        check(dataset, [({"<": time}, cause)])
+        assert_filters(dataset, [({"<": time}, cause)])
         with pytest.raises(pgknn.InputError, match=cause):
             dataset.neighbors({"v": time}, k=1)
-    check(
+    assert_filters(
         berlin, [({"<": f"2024-{day}"}, [0, 1, 2]) for day in ("10-27 03:30", "10-27 01:30", "03-31 03:00")]
     )
 
@@ -288,7 +288,7 @@ FRAMES = {
 
 @pytest.mark.parametrize(("values", "cases"), FRAMES.values(), ids=FRAMES)
 def test_each_type_of_a_frame_is_exact_or_refused(db, values, cases):
-    check(stored(db, values), cases)
+    assert_filters(with_column(db, values), cases)
 
 
 POSTGRES = {
@@ -329,23 +329,23 @@ def test_each_type_of_postgres_is_exact_or_refused(db, sql):
     query = f"SELECT x / 2.0 AS x, {', '.join(columns)} FROM generate_series(1, 2) x".replace("\\\\", "\\")
     dataset = db.create("d", pgknn.Query(query), features="x")
     for type, (_, cases) in POSTGRES.items():
-        check(dataset, cases, type)
+        assert_filters(dataset, cases, type)
 
 
 def test_a_nan_that_sql_wrote_is_missing(db, sql):
-    dataset = stored(db, [1.5, 2.5])
+    dataset = with_column(db, [1.5, 2.5])
     sql.execute("UPDATE knn_data.d SET v = 'NaN' WHERE id = 0")
-    check(dataset, [({">": 2}, [1]), (None, [0])])
+    assert_filters(dataset, [({">": 2}, [1]), (None, [0])])
 
 
 def test_a_column_with_no_values_takes_what_its_first_ones_declare(db):
     dataset = db.create("d", {"x": [0.5, 1], "v": [None] * 2, "g": [None] * 2}, features="x")
     dataset.upsert({"id": [0, 1], "v": TAGS[:2], "g": pd.Categorical(["high", "low"], GRADES, ordered=True)})
     assert dataset.get([0, 1])["v"].tolist() == TAGS[:2]
-    check(dataset, [({"<": "mid"}, [1])], "g")
+    assert_filters(dataset, [({"<": "mid"}, [1])], "g")
 
 
 def test_float32_rows_that_are_upserted_equal_their_digits_too(db):
-    dataset = stored(db, [0.3, 0.5])
+    dataset = with_column(db, [0.3, 0.5])
     dataset.upsert({"x": [2.0], "v": np.array([0.3], np.float32)})
-    check(dataset, [(0.3, [0, 2]), ({">": 0.3}, [1])])
+    assert_filters(dataset, [(0.3, [0, 2]), ({">": 0.3}, [1])])

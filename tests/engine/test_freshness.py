@@ -23,25 +23,25 @@ def line(db):
 
 @pytest.mark.parametrize(("seed", "task"), [*enumerate(["classification", "regression"] * 2)])
 def test_a_patched_cache_answers_as_a_fresh_scan_does(db, seed, task):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     name = str if seed >= 2 else int
 
     def row(id):
-        label = dice.choice([0, 1, 2, None])
-        return {"id": name(id), "x": dice.choice([None, *range(30)]), "c": dice.choice("pqrs"), "y": label}
+        label = rng.choice([0, 1, 2, None])
+        return {"id": name(id), "x": rng.choice([None, *range(30)]), "c": rng.choice("pqrs"), "y": label}
 
     ds = db.create(
         "live", [row(id) for id in range(0, 3000, 2)], target="y", task=task, algorithm="brute", k=9
     )
     queries = [row(0) for _ in range(6)]
     for _ in range(12):
-        if dice.random() < 0.7:
-            ds.upsert([row(id) | {"c": dice.choice("pqnew")} for id in dice.sample(range(3000), 12)])
+        if rng.random() < 0.7:
+            ds.upsert([row(id) | {"c": rng.choice("pqnew")} for id in rng.sample(range(3000), 12)])
         else:
-            ds.delete([name(id) for id in dice.sample(range(3000), 20)])
+            ds.delete([name(id) for id in rng.sample(range(3000), 20)])
         call = {
-            "ties": dice.choice(["share", "first"]),
-            "where": dice.choice([None, None, {"c": ["p", "n"]}]),
+            "ties": rng.choice(["share", "first"]),
+            "where": rng.choice([None, None, {"c": ["p", "n"]}]),
         }
         assert ds.predict(queries, **call) == approx(ds.predict(queries, algorithm="scan", **call))
         assert (
@@ -51,8 +51,8 @@ def test_a_patched_cache_answers_as_a_fresh_scan_does(db, seed, task):
 
 @pytest.mark.parametrize("ties", ["share", "first"])
 def test_rows_written_since_the_load_reach_only_the_queries_near_them(db, url, ties):
-    dice = np.random.default_rng(0)
-    points, labels = dice.integers(40, size=(2020, 2)).astype(np.float32), dice.integers(3, size=2020)
+    rng = np.random.default_rng(0)
+    points, labels = rng.integers(40, size=(2020, 2)).astype(np.float32), rng.integers(3, size=2020)
     ds = db.create("grid", points[:2000], target=labels[:2000], k=4, ties=ties)
     ds.predict(points[:3])
     ds.upsert(points[2000:], target=labels[2000:])
@@ -100,26 +100,6 @@ def test_truncate_and_replace_and_drop_are_seen(line, url, sql):
         other.drop("line")
     with pytest.raises(pgknn.NotFoundError, match="line"):
         line.predict({"w": 0})
-
-
-def test_a_dataset_over_its_memory_limit_is_exact(db, monkeypatch):
-    monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 30_000)
-    dice = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": dice.integers(40, size=3000), "c": dice.choice([*"pqr"], 3000)})
-    ds = db.create("big", frame, target=dice.choice([*"abc"], 3000), k=40)
-    queries = frame[:20].assign(c=[*"pqrz"] * 5)
-    shares, (_, ids), within = (
-        ds.predict_proba(queries),
-        ds.neighbors(queries),
-        ds.neighbors_within(queries, 0.1),
-    )
-    ds.configure(memory_limit="20 kB")
-    assert ds.predict_proba(queries) == approx(shares)
-    assert (ds.neighbors(queries).ids == ids).all()
-    assert [pair[1].tolist() for pair in ds.neighbors_within(queries, 0.1)] == [
-        pair[1].tolist() for pair in within
-    ]
-    assert "memory_limit" in ds.describe().search
 
 
 def test_threads_see_their_own_writes(line):

@@ -11,11 +11,11 @@ import pgknn
 
 
 def table(rows, dims, *, text_ids=False):
-    dice = np.random.default_rng(0)
-    ids = [str(uuid.UUID(bytes=dice.bytes(16))) for _ in range(rows)] if text_ids else range(rows)
-    frame = pd.DataFrame({"id": ids, "e": list(dice.standard_normal((rows, dims), np.float32))})
-    frame["x"] = np.where(np.arange(rows) % 7, dice.normal(size=rows), np.nan)
-    return frame.assign(shop=np.arange(rows) % 50, y=dice.choice(["a", "b", None], rows))
+    rng = np.random.default_rng(0)
+    ids = [str(uuid.UUID(bytes=rng.bytes(16))) for _ in range(rows)] if text_ids else range(rows)
+    frame = pd.DataFrame({"id": ids, "e": list(rng.standard_normal((rows, dims), np.float32))})
+    frame["x"] = np.where(np.arange(rows) % 7, rng.normal(size=rows), np.nan)
+    return frame.assign(shop=np.arange(rows) % 50, y=rng.choice(["a", "b", None], rows))
 
 
 def tightest_limit(ds):
@@ -55,12 +55,12 @@ def test_hidden_rows_give_the_answers_of_a_scan(db, target):
     frame["z"] = frame["y"].map({"a": 1.5, "b": -2.25}) * frame["id"]
     ds = db.create("d", frame, target=target, features=["e", "x"], k=9)
     tightest_limit(ds)
-    ask = ds.predict_proba if target == "y" else ds.predict
+    call = ds.predict_proba if target == "y" else ds.predict
     for written in (frame[:1], frame[5:15].assign(e=3), frame[100:300].assign(x=None)):
         ds.upsert(written)
         for where in (None, {"shop": {"<": 30}}, {"shop": 7}):
             found, scanned = ({"where": where, "algorithm": each} for each in ("brute", "scan"))
-            assert ask(frame[:12], **found) == pytest.approx(ask(frame[:12], **scanned))
+            assert call(frame[:12], **found) == pytest.approx(call(frame[:12], **scanned))
             assert (ds.neighbors(frame[:12], **found).ids == ds.neighbors(frame[:12], **scanned).ids).all()
 
 
@@ -76,3 +76,23 @@ def test_a_client_that_followed_the_writes_chooses_the_path_of_a_new_one(db, url
         write()
         with pgknn.connect(url) as other:
             assert [("in memory" in each.describe().search) for each in (ds, other["d"])] == [is_kept] * 2
+
+
+def test_a_dataset_over_its_memory_limit_is_exact(db, monkeypatch):
+    monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 30_000)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.integers(40, size=3000), "c": rng.choice([*"pqr"], 3000)})
+    ds = db.create("big", frame, target=rng.choice([*"abc"], 3000), k=40)
+    queries = frame[:20].assign(c=[*"pqrz"] * 5)
+    shares, (_, ids), within = (
+        ds.predict_proba(queries),
+        ds.neighbors(queries),
+        ds.neighbors_within(queries, 0.1),
+    )
+    ds.configure(memory_limit="20 kB")
+    assert ds.predict_proba(queries) == pytest.approx(shares)
+    assert (ds.neighbors(queries).ids == ids).all()
+    assert [pair[1].tolist() for pair in ds.neighbors_within(queries, 0.1)] == [
+        pair[1].tolist() for pair in within
+    ]
+    assert "memory_limit" in ds.describe().search

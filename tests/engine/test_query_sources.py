@@ -112,7 +112,7 @@ def test_a_refresh_stores_new_columns_without_comparing_them(shop, sql):
     assert value(sql, features) == ["age", "city"]
 
 
-def test_a_column_that_comes_back_into_the_features_is_pointed_out(shop, sql):
+def test_a_column_that_comes_back_into_the_features_is_warned_of(shop, sql):
     with pytest.warns(pgknn.DataWarning, match='now compares "year"'):
         shop.configure(exclude=["sex"])
     notices = []

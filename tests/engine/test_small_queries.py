@@ -1,4 +1,4 @@
-"""A warm client's short way with a few rows must give what the full reader does."""
+"""A few queries that are encoded directly give the points that the full reader does."""
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,8 @@ ROW = {"size": 2**60 + 1, "town": "Oslo", "code": 1, "ok": False, "extra": "x"}
 FORMS = [list, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist]
 
 
-def both_ways(rows, schema=MIXED):
-    """The points by the short way, and a function for those by the full reader."""
+def encode_both_ways(rows, schema=MIXED):
+    """The points encoded directly, and a function for those by the full reader."""
     layout, codebook = Layout(schema.feature_columns), Codebook()
     if schema is MIXED:
         layout.encode(pa.table(STORED), codebook, learn=True)
@@ -29,20 +29,20 @@ def both_ways(rows, schema=MIXED):
     )
 
 
-def assert_alike(short, full):
-    np.testing.assert_equal(vars(short), vars(full()))
+def assert_alike(direct, full):
+    np.testing.assert_equal(vars(direct), vars(full()))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_few_rows_in_any_form_give_the_full_readers_points(form):
-    assert_alike(*both_ways(form([ROW, ROW | {"size": None, "town": None, "ok": None}])))
-    assert_alike(*both_ways(form([{"vector": [0.1, 2.0]}, {"vector": [3.0, 4.0]}]), VECTORS))
+    assert_alike(*encode_both_ways(form([ROW, ROW | {"size": None, "town": None, "ok": None}])))
+    assert_alike(*encode_both_ways(form([{"vector": [0.1, 2.0]}, {"vector": [3.0, 4.0]}]), VECTORS))
 
 
 def test_a_dict_a_series_and_a_column_of_arrays_give_the_full_readers_points():
-    assert_alike(*both_ways(ROW | {"size": np.nan, "town": np.nan}))
-    assert_alike(*both_ways(pd.Series(ROW)))
-    assert_alike(*both_ways(pd.DataFrame({"vector": list(np.eye(2))}), VECTORS))
+    assert_alike(*encode_both_ways(ROW | {"size": np.nan, "town": np.nan}))
+    assert_alike(*encode_both_ways(pd.Series(ROW)))
+    assert_alike(*encode_both_ways(pd.DataFrame({"vector": list(np.eye(2))}), VECTORS))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -59,22 +59,16 @@ def test_a_dict_a_series_and_a_column_of_arrays_give_the_full_readers_points():
     ],
     ids=str,
 )
-def test_a_value_to_convert_refuse_or_point_out_is_left_to_the_full_reader(form, change):
-    assert both_ways(form([ROW | change]))[0] is None
+def test_a_value_to_convert_refuse_or_warn_of_is_left_to_the_full_reader(form, change):
+    assert encode_both_ways(form([ROW | change]))[0] is None
 
 
 @pytest.mark.parametrize("vector", [[1.0], [1.0, np.nan], [1e8 + 1, 0.0], [1.0, "2"], np.eye(2)], ids=str)
 def test_a_faulty_vector_is_left_to_the_full_reader(vector):
-    assert both_ways({"vector": vector}, VECTORS)[0] is None
+    assert encode_both_ways({"vector": vector}, VECTORS)[0] is None
 
 
 def test_a_feature_given_twice_or_not_at_all_is_left_to_the_full_reader():
     frame = pd.DataFrame([ROW])
     for rows in (frame.rename(columns={"extra": "town"}), frame.drop(columns="town"), [ROW, {"size": 1}]):
-        assert both_ways(rows)[0] is None
-
-
-def test_a_warm_client_fills_a_missing_number_with_the_median(db):
-    ds = db.create("d", {"x": [1, 5, 30]}, k=1, algorithm="brute")
-    for _ in ("cold", "warm"):
-        assert ds.neighbors(pd.DataFrame({"x": [np.nan]})).ids.tolist() == [[1]]
+        assert encode_both_ways(rows)[0] is None

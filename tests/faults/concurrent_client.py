@@ -20,23 +20,21 @@ CONFIGURATIONS = [
 ]
 
 
-def near_rows(stamp):
+def near_rows(version):
     """The only rows that vote. Each write moves and relabels them all."""
-    random = np.random.default_rng(stamp)
-    columns = {"id": random.permutation(NEAR), "x": 10 * random.random(NEAR), "z": 3 * random.random(NEAR)}
-    return pd.DataFrame({**columns, "y": stamp + random.random(NEAR), "count": 1})
+    rng = np.random.default_rng(version)
+    columns = {"id": rng.permutation(NEAR), "x": 10 * rng.random(NEAR), "z": 3 * rng.random(NEAR)}
+    return pd.DataFrame({**columns, "y": version + rng.random(NEAR), "count": 1})
 
 
-def far_rows(random):
+def far_rows(rng):
     """Rows to fight over, in any order. A fraction among the counts retypes that column."""
-    ids = NEAR + random.choice(FAR, FAR // 2, replace=False)
-    return pd.DataFrame(
-        {"id": ids, "x": 1e6 + ids, "z": 0.5, "y": 0.5, "count": random.choice([1, 1.5]).item()}
-    )
+    ids = NEAR + rng.choice(FAR, FAR // 2, replace=False)
+    return pd.DataFrame({"id": ids, "x": 1e6 + ids, "z": 0.5, "y": 0.5, "count": rng.choice([1, 1.5]).item()})
 
 
-def expected(stamp, configuration):
-    rows, chosen = near_rows(stamp), CONFIGURATIONS[configuration]
+def expected(version, configuration):
+    rows, chosen = near_rows(version), CONFIGURATIONS[configuration]
     queries, points = (table[chosen["features"]].to_numpy() for table in (QUERIES, rows))
     distances = np.abs(queries[:, None] - points).sum(axis=2)
     nearest = distances.argsort()[:, : chosen["k"]]
@@ -44,32 +42,32 @@ def expected(stamp, configuration):
     return np.average(rows["y"].to_numpy()[nearest], weights=weights, axis=1)
 
 
-def create(db, stamp, configuration):
-    db.create("contested", near_rows(stamp), target="y", replace=True, **CONFIGURATIONS[configuration])
+def create(db, version, configuration):
+    db.create("concurrent", near_rows(version), target="y", replace=True, **CONFIGURATIONS[configuration])
 
 
-def act(db, ds, sql, random, stamp):
-    configuration = int(random.integers(len(CONFIGURATIONS)))
-    match random.integers(16):
+def random_call(db, ds, sql, rng, version):
+    configuration = int(rng.integers(len(CONFIGURATIONS)))
+    match rng.integers(16):
         case 0:
-            create(db, stamp, configuration)
-            return {"stamp": stamp, "configuration": configuration}
+            create(db, version, configuration)
+            return {"version": version, "configuration": configuration}
         case 1 | 2:
             ds.configure(**CONFIGURATIONS[configuration])
             return {"configuration": configuration}
         case 3 | 4 | 5:
-            ds.upsert(pd.concat([far_rows(random), near_rows(stamp)]))
-            return {"stamp": stamp}
+            ds.upsert(pd.concat([far_rows(rng), near_rows(version)]))
+            return {"version": version}
         case 6:
-            ds.upsert(far_rows(random))
+            ds.upsert(far_rows(rng))
         case 7:
-            ds.delete(far_rows(random)["id"])
+            ds.delete(far_rows(rng)["id"])
         case 8:
             ds.delete(where={"x": {">": 1e6 + FAR / 2}})
         case 9:
             ds.refit()
         case 10:
-            query = "SELECT knn.predict_value('contested', query) FROM jsonb_array_elements(%s) AS query"
+            query = "SELECT knn.predict_value('concurrent', query) FROM jsonb_array_elements(%s) AS query"
             try:
                 return {
                     "answer": [value for (value,) in sql.execute(query, [QUERIES.to_json(orient="records")])]
@@ -80,23 +78,21 @@ def act(db, ds, sql, random, stamp):
                 pass
         case _:
             return {
-                "answer": ds.predict(
-                    QUERIES, algorithm=str(random.choice(["auto", "brute", "scan"]))
-                ).tolist()
+                "answer": ds.predict(QUERIES, algorithm=str(rng.choice(["auto", "brute", "scan"]))).tolist()
             }
     return {}
 
 
 def main(number, turns):
     warnings.simplefilter("ignore", pgknn.DataWarning)
-    random = np.random.default_rng(number)
+    rng = np.random.default_rng(number)
     with pgknn.connect() as db, psycopg.connect(db.url, autocommit=True) as sql:
-        ds = db["contested"]
+        ds = db["concurrent"]
         print(flush=True)
         input()
         for turn in range(turns):
             began = time.monotonic()
-            done = act(db, ds, sql, random, stamp=1 + number * turns + turn)
+            done = random_call(db, ds, sql, rng, version=1 + number * turns + turn)
             print(json.dumps({**done, "began": began, "ended": time.monotonic()}))
 
 

@@ -17,14 +17,14 @@ from tests.services import eventually, free_port
 PASSWORD = "hunter2" + os.urandom(6).hex()
 
 
-def address(port, role, database="app"):
+def server_url(port, role, database="app"):
     return f"postgresql://{role}:{PASSWORD}@127.0.0.1:{port}/{database}"
 
 
 @contextmanager
-def _workplace():
+def _work_folder():
     """A folder, and the options that run a program in it under an account other than root."""
-    with tempfile.TemporaryDirectory(prefix="pgknn-elsewhere-") as name:
+    with tempfile.TemporaryDirectory(prefix="pgknn-external-") as name:
         options = {"cwd": name, "env": {"LC_ALL": "C"}}
         if account := postgres_account(Path(name, "data")):
             os.chown(name, account.pw_uid, account.pw_gid)
@@ -41,7 +41,7 @@ def _write(path, text):
 def _serving(command, port, stop, options):
     with subprocess.Popen(command, **options) as process:
         try:
-            ping = address(port, "admin").encode()
+            ping = server_url(port, "admin").encode()
             eventually(lambda: process.poll() is not None or pq.PGconn.ping(ping) == pq.Ping.OK)
             assert process.poll() is None, f"{command[0]} did not start"
             yield port
@@ -54,7 +54,7 @@ def postgres(home, major):
     """The port of a server with Postgres's own defaults, whose superuser is `admin`."""
     programs.install(prefix := programs.location(home, major))
     port = free_port()
-    with _workplace() as (folder, options):
+    with _work_folder() as (folder, options):
         _write(folder / "password", PASSWORD)
         initdb = "data --username=admin --pwfile=password --auth=scram-sha-256 --encoding=UTF8 --no-sync"
         subprocess.check_output([prefix / "bin/initdb", *initdb.split()], **options)
@@ -69,7 +69,7 @@ def pgbouncer(behind, roles, settings=""):
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "These tests need PgBouncer: apt-get install pgbouncer"
     port = free_port()
-    with _workplace() as (folder, options):
+    with _work_folder() as (folder, options):
         _write(folder / "users", "".join(f'"{role}" "{PASSWORD}"\n' for role in roles))
         _write(
             folder / "pgbouncer.ini",

@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 
 class Proxy:
-    """Loopback TCP in front of a test's database. A frozen link stays open and swallows what it is sent."""
+    """Loopback TCP in front of a test's database. A frozen link stays open and drops what it is sent."""
 
     def __init__(self, url):
         self._target = f"{conninfo_to_dict(url)['host']}/.s.PGSQL.5432"
@@ -21,8 +21,8 @@ class Proxy:
         self._acceptor.start()
 
     @property
-    def has_swallowed(self):
-        return any(link.has_swallowed for link in self._links)
+    def has_dropped_data(self):
+        return any(link.has_dropped_data for link in self._links)
 
     def freeze(self, *, new_links):
         self.allowance = 0 if new_links else math.inf
@@ -39,15 +39,15 @@ class Proxy:
     def _accept(self):
         with suppress(OSError):
             while True:
-                near, far = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
-                far.connect(self._target)
-                self._links.append(_Link(near, far, self.allowance))
+                client, server = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
+                server.connect(self._target)
+                self._links.append(_Link(client, server, self.allowance))
 
 
 class _Link:
-    def __init__(self, near, far, allowance):
-        self.allowance, self.has_swallowed, self._ends = allowance, False, (near, far)
-        self._pumps = [Thread(target=self._pump, args=ends) for ends in ((near, far), (far, near))]
+    def __init__(self, client, server, allowance):
+        self.allowance, self.has_dropped_data, self._ends = allowance, False, (client, server)
+        self._pumps = [Thread(target=self._pump, args=ends) for ends in ((client, server), (server, client))]
         for pump in self._pumps:
             pump.start()
 
@@ -63,7 +63,7 @@ class _Link:
             while data := source.recv(1 << 16):
                 self.allowance -= len(data)
                 if self.allowance < 0:
-                    self.has_swallowed = True
+                    self.has_dropped_data = True
                 else:
                     sink.sendall(data)
         if self.allowance > 0:

@@ -1,4 +1,4 @@
-"""Clients that get in each other's way."""
+"""Clients that read, write and reconfigure one dataset at the same time."""
 
 import json
 import sys
@@ -19,7 +19,7 @@ from tests.services import backends, client_process, eventually
 TURNS = 50
 
 
-def in_force(events, key, call):
+def possible_values(events, key, call):
     """The values of `key` written by the end of `call`, and not surely replaced before it began."""
     writes = [event for event in events if key in event]
     latest = max(write["began"] for write in writes if write["ended"] < call["began"])
@@ -29,7 +29,7 @@ def in_force(events, key, call):
 @pytest.mark.faults
 def test_eight_clients_at_once_all_succeed_and_get_answers_of_a_current_version(db, url):
     concurrent_client.create(db, 0, 0)
-    events = [{"stamp": 0, "configuration": 0, "began": 0, "ended": 0}]
+    events = [{"version": 0, "configuration": 0, "began": 0, "ended": 0}]
     with ExitStack() as stack:
         commands = (
             [sys.executable, "-m", concurrent_client.__name__, str(number), str(TURNS)] for number in range(8)
@@ -45,9 +45,9 @@ def test_eight_clients_at_once_all_succeed_and_get_answers_of_a_current_version(
     assert len(events) == 1 + 8 * TURNS
     for call in (event for event in events if "answer" in event):
         assert any(
-            np.allclose(call["answer"], concurrent_client.expected(stamp, configuration), rtol=0, atol=1e-7)
-            for stamp in in_force(events, "stamp", call)
-            for configuration in in_force(events, "configuration", call)
+            np.allclose(call["answer"], concurrent_client.expected(version, configuration), rtol=0, atol=1e-7)
+            for version in possible_values(events, "version", call)
+            for configuration in possible_values(events, "configuration", call)
         ), call
 
 
@@ -68,11 +68,11 @@ def test_a_write_that_postgres_picks_to_end_a_deadlock_is_made_again(url, sql, d
 
 def test_a_database_whose_default_is_serializable_fails_no_write(url, sql, ds):
     strict = make_conninfo(url, options="-c default_transaction_isolation=serializable")
-    with pgknn.connect(strict) as db, ThreadPoolExecutor() as pool, psycopg.connect(url) as rival:
-        rival.execute("UPDATE knn_data.plants SET height = 0")
+    with pgknn.connect(strict) as db, ThreadPoolExecutor() as pool, psycopg.connect(url) as other:
+        other.execute("UPDATE knn_data.plants SET height = 0")
         writing = pool.submit(db["plants"].upsert, plants(3, seed=1))
         eventually(lambda: backends(sql, "wait_event_type = 'Lock'"))
-        rival.commit()
+        other.commit()
         writing.result()
     assert ds.get([0, 1, 2])["height"].tolist() == plants(3, seed=1)["height"].tolist()
 
@@ -95,12 +95,12 @@ def test_a_search_on_several_connections_finishes_while_a_truncate_waits_for_it(
     queries = plants(200, seed=1)
     expected = ds.predict(queries).tolist()
     waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.plants'::regclass"
-    with psycopg.connect(url) as rival, ThreadPoolExecutor() as pool, psycopg.connect(url) as gate:
-        gate.execute("LOCK TABLE knn_data.plants")
+    with psycopg.connect(url) as other, ThreadPoolExecutor() as pool, psycopg.connect(url) as blocker:
+        blocker.execute("LOCK TABLE knn_data.plants")
         searching = pool.submit(db["plants"].predict, queries, algorithm="scan")
         eventually(lambda: sql.execute(waiting).rowcount == 1)
-        emptying = pool.submit(rival.execute, "SET lock_timeout = '2min'; TRUNCATE knn_data.plants")
+        emptying = pool.submit(other.execute, "SET lock_timeout = '2min'; TRUNCATE knn_data.plants")
         eventually(lambda: sql.execute(waiting).rowcount == 2)
-        gate.rollback()
+        blocker.rollback()
         emptying.result()
         assert searching.result().tolist() == expected

@@ -24,7 +24,7 @@ LOADS = {
 }
 
 
-def belongings(sql):
+def database_objects(sql):
     """Every relation, function and catalog row."""
     return sql.execute(
         """
@@ -39,7 +39,7 @@ def belongings(sql):
 def test_a_client_killed_mid_load_leaves_nothing_behind(url, sql, ds, tmp_path, load, moment):
     plants(20_000, seed=1).to_parquet(file := tmp_path / "rows.parquet")
     (scratch := tmp_path / "scratch").mkdir()
-    before = belongings(sql), answers(ds)
+    before = database_objects(sql), answers(ds)
     with closing(Proxy(url)) as proxy, psycopg.connect(url) as holder:
         if moment == "mid-copy":
             proxy.allowance = 500_000
@@ -51,15 +51,15 @@ def test_a_client_killed_mid_load_leaves_nothing_behind(url, sql, ds, tmp_path, 
             eventually(lambda: process.poll() is not None or backends(sql, reached))
             assert process.poll() is None, process.stderr.read()
     eventually(lambda: not backends(sql, "xact_start IS NOT NULL"))
-    assert (belongings(sql), answers(ds)) == before
+    assert (database_objects(sql), answers(ds)) == before
     assert not list(scratch.iterdir())
 
 
 def kill_postgres(stack):
     """Every process of it at once, as when its machine's memory runs out."""
-    leader = psutil.Process(stack.postgres.daemon.pid())
-    leader.suspend()
-    for process in [*leader.children(), leader]:
+    postmaster = psutil.Process(stack.postgres.daemon.pid())
+    postmaster.suspend()
+    for process in [*postmaster.children(), postmaster]:
         with suppress(psutil.NoSuchProcess):
             process.kill()
 

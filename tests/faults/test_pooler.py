@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 import pgknn
-from tests.faults.external_servers import PASSWORD, address, pgbouncer, postgres
+from tests.faults.external_servers import PASSWORD, pgbouncer, postgres, server_url
 from tests.plants import plants
 
 pytestmark = pytest.mark.faults
@@ -17,10 +17,10 @@ ROWS, QUERIES = plants(1200), plants(100, seed=1).drop(columns=["id", "kind"])
 @pytest.fixture(scope="module")
 def port(home):
     with postgres(home, "18") as port:
-        with psycopg.connect(address(port, "admin", "postgres"), autocommit=True) as admin:
+        with psycopg.connect(server_url(port, "admin", "postgres"), autocommit=True) as admin:
             admin.execute(f"CREATE ROLE owner LOGIN PASSWORD '{PASSWORD}'")
             admin.execute("CREATE DATABASE app OWNER owner")
-        with psycopg.connect(address(port, "admin")) as admin:
+        with psycopg.connect(server_url(port, "admin")) as admin:
             admin.execute("CREATE EXTENSION vector")
         yield port
 
@@ -29,7 +29,7 @@ def port(home):
 def pooled(port, size):
     """It lets a stalled call wait past the test's own timeout, or a retry would hide the stall."""
     with pgbouncer(port, ["owner"], f"default_pool_size = {size}\nquery_wait_timeout = 310\n") as pooled:
-        yield address(pooled, "owner")
+        yield server_url(pooled, "owner")
 
 
 @pytest.mark.parametrize(("size", "clients"), [(1, 2), (4, 8)])
@@ -37,14 +37,14 @@ def test_clients_that_fill_the_pool_scan_and_stream(pooled, clients, monkeypatch
     monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 1)
     monkeypatch.setattr("pgknn.store.rows.PIECES", 1)
 
-    def ask(options):
+    def predict(options):
         with pgknn.connect(pooled) as db:
             return db["plants"].predict(QUERIES, **options).tolist()
 
     with pgknn.connect(pooled) as db, ThreadPoolExecutor(clients) as pool:
         expected = db.create("plants", ROWS, target="kind", replace=True).predict(QUERIES).tolist()
         for options in ({"algorithm": "scan"}, {"memory_limit": 100_000}):
-            assert list(pool.map(ask, [options] * clients)) == [expected] * clients
+            assert list(pool.map(predict, [options] * clients)) == [expected] * clients
 
 
 @pytest.mark.parametrize("size", [1])

@@ -94,7 +94,7 @@ def test_dollars_and_leading_underscores_stay_text(db, tmp_path):
         assert all(f"{text}</text>" in drawn for text in ("_low", odd, "$t$"))
 
 
-def test_neighbours_are_drawn_at_their_true_distances(plane):
+def test_neighbors_are_drawn_at_their_true_distances(plane):
     why = plane.explain({"x": 0, "y": 0})
     places = np.vstack([dots.get_offsets() for dots in why.plot().axes[0].collections])
     distances = [row.distance for row in why.neighbors + why.next_nearest]

@@ -44,7 +44,7 @@ QUERIES = [
 ]
 
 
-def everything(url, folder):
+def run_workload(url, folder):
     seen = []
     with pgknn.connect(url) as db:
         labels = db.create(
@@ -67,12 +67,12 @@ def everything(url, folder):
 
 
 @pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
-def test_odd_settings_change_nothing(url, bare_url, tmp_path):
+def test_unusual_session_settings_change_no_result(url, bare_url, tmp_path):
     with psycopg.connect(bare_url, autocommit=True) as sql:
         for name, value in ODD.items():
             sql.execute(f"ALTER DATABASE \"{sql.info.dbname}\" SET {name} = '{value}'")
-    usual = everything(url, tmp_path)
-    for found, expected in zip(everything(bare_url, tmp_path), usual, strict=True):
+    usual = run_workload(url, tmp_path)
+    for found, expected in zip(run_workload(bare_url, tmp_path), usual, strict=True):
         assert found == expected
 
 

@@ -19,12 +19,10 @@ ROWS = 3000
 @pytest.fixture
 def frame():
     """Nulls that first appear late, and a stretch of text that is all empty."""
-    dice = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"id": np.arange(ROWS), "x": dice.normal(size=ROWS), "c": dice.choice([*"pqr"], ROWS)}
-    )
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(ROWS), "x": rng.normal(size=ROWS), "c": rng.choice([*"pqr"], ROWS)})
     frame.loc[2500, "x"] = frame.loc[1000:1999, "c"] = None
-    return frame.assign(y=dice.choice([*"ab"], ROWS))
+    return frame.assign(y=rng.choice([*"ab"], ROWS))
 
 
 @pytest.fixture
@@ -35,50 +33,50 @@ def ds(db, frame, monkeypatch):
 
 
 @pytest.fixture
-def verdict(monkeypatch):
+def second_connection_joined(monkeypatch):
     """Gives whether a second connection joined, once it has tried."""
-    verdicts, join = queue.Queue(), parallel.join
+    outcomes, join = queue.Queue(), parallel.join
 
     def watched(*arguments):
         joined = False
         try:
             return (joined := join(*arguments))
         finally:
-            verdicts.put(joined)
+            outcomes.put(joined)
 
     monkeypatch.setattr(parallel, "join", watched)
-    return lambda: verdicts.get(timeout=120)
+    return lambda: outcomes.get(timeout=120)
 
 
 def read_all(session):
     return session.batches(session.schema.columns)
 
 
-def test_batches_give_every_value_in_its_place(ds, server, frame, sql, verdict):
+def test_batches_give_every_value_in_its_place(ds, server, frame, sql, second_connection_joined):
     sql.execute("UPDATE knn_data.long SET c = '' WHERE id >= 2600")
     frame.loc[2600:, "c"] = ""
     with open_session(DatasetCache(server, ds.name)) as session:
         batches = read_all(session)
         first = next(batches)
-        assert verdict()
+        assert second_connection_joined()
         found = pd.concat(each.to_pandas() for each in [first, *batches])
     pd.testing.assert_frame_equal(found.sort_values("id", ignore_index=True), frame)
 
 
-def test_a_write_during_a_read_is_not_mixed_into_it(ds, server, frame, sql, verdict):
+def test_a_write_during_a_read_is_not_mixed_into_it(ds, server, frame, sql, second_connection_joined):
     with open_session(DatasetCache(server, ds.name)) as session:
         sql.execute("UPDATE knn_data.long SET y = 'later' WHERE id % 2 = 0")
         batches = read_all(session)
         first = next(batches)
-        assert not verdict()
+        assert not second_connection_joined()
         assert [label for each in [first, *batches] for label in each["y"].to_pylist()] == frame["y"].tolist()
 
 
-def test_a_read_that_is_given_up_leaves_no_lock(ds, server, sql, verdict):
+def test_a_read_that_is_given_up_leaves_no_lock(ds, server, sql, second_connection_joined):
     with open_session(DatasetCache(server, ds.name)) as session:
         batches = read_all(session)
         next(batches)
-        assert verdict()
+        assert second_connection_joined()
     sql.execute("SET lock_timeout = '120s'; TRUNCATE knn_data.long")
     assert len(ds) == 0
 
@@ -95,32 +93,15 @@ def test_a_read_goes_on_alone_when_the_server_has_no_connection_to_spare(ds, ser
             admin.execute(f"ALTER DATABASE {sql.info.dbname} ALLOW_CONNECTIONS true")
 
 
-def test_a_read_goes_on_alone_while_a_writer_waits_for_the_table(ds, server, sql, verdict):
+def test_a_read_goes_on_alone_while_a_writer_waits_for_the_table(ds, server, sql, second_connection_joined):
     waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'knn_data.long'::regclass"
     with closing(server.connect()) as writer, open_session(DatasetCache(server, ds.name)) as session:
         writer.pgconn.send_query(b"TRUNCATE knn_data.long")
         eventually(lambda: sql.execute(waiting).rowcount)
         batches = read_all(session)
         first = next(batches)
-        assert not verdict()
+        assert not second_connection_joined()
         assert len(first) + sum(map(len, batches)) == ROWS
-
-
-@pytest.mark.parametrize("ids", [range(40), range(-7, 33), range(0, 120, 3), range(2**62, 2**62 + 40)])
-def test_ids_of_any_size_are_found_and_listed_as_they_were_given(db, ids):
-    ds = db.create("d", {"id": ids[::-1], "x": np.arange(40.0)[::-1]}, k=2, algorithm="brute")
-    assert ds.neighbors_of(ids[0]).ids.tolist() == [[ids[1], ids[2]]]
-    alike = ids[5] + 2**32  # the same in its low 32 bits
-    ds.upsert({"id": alike, "x": 5.25})
-    found = ds.neighbors({"x": 5}).ids
-    assert (found.tolist(), found.dtype) == ([[ids[5], alike]], np.int64)
-
-
-def test_more_classes_than_a_byte_can_number_keep_their_labels(db):
-    rows = {"x": np.arange(300.0), "y": np.arange(300)}
-    ds = db.create("d", rows, target="y", task="classification", k=1)
-    for ties in ("share", "first"):
-        assert ds.predict(pd.DataFrame(rows), ties=ties).tolist() == list(range(300))
 
 
 def test_ids_too_many_for_one_value_still_filter(db, monkeypatch):

@@ -55,7 +55,7 @@ def test_of_several_migrations_at_once_one_does_the_work(bare):
 def test_the_printed_script_sets_a_database_up(stack, bare, bare_url, sessions):
     run(stack, "psql", "-X", "-v", "ON_ERROR_STOP=1", bare_url, input=migration_sql().encode())
     assert check(bare)
-    assert sessions(bare_url).line(3)["fit"]["rows"] == 3
+    assert sessions(bare_url).create_line(3)["fit"]["rows"] == 3
 
 
 def test_an_owner_who_is_no_superuser_needs_only_pgvector_in_any_schema(bare_url, sessions):

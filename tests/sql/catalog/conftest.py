@@ -8,24 +8,24 @@ from tests.services import database
 
 
 @pytest.fixture(scope="package")
-def kept_url(stack, template):
+def catalog_url(stack, template):
     with database(stack, template) as url:
         yield url
 
 
 @pytest.fixture
-def connect(kept_url, sessions):
+def connect(catalog_url, sessions):
     """Opens sessions on a database that these tests share, and empties it after each."""
     opened = []
 
     def open_session(role=None):
-        opened.append(sessions(kept_url, role))
+        opened.append(sessions(catalog_url, role))
         return opened[-1]
 
     yield open_session
     for session in opened:
         session.connection.close()
-    admin = sessions(kept_url)
+    admin = sessions(catalog_url)
     for (table,) in admin.rows(
         "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' "
         "AND relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace)"

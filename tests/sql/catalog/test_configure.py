@@ -1,3 +1,5 @@
+"""`knn.configure`: settings and features are checked, stored and reset."""
+
 import pytest
 
 from pgknn.features.settings import CHOICES, DEFAULTS
@@ -8,13 +10,13 @@ MIXED = (
 
 
 def test_defaults_and_choices_are_pythons(owner):
-    assert owner.line(3)["settings"] == DEFAULTS
+    assert owner.create_line(3)["settings"] == DEFAULTS
     for name, choices in CHOICES.items():
         assert owner("SELECT knn._setting_choices(%s)", name) == list(choices)
 
 
 def test_settings_come_as_json_or_named_arguments_and_null_resets_one(owner):
-    first = owner.line(9)["revision"]
+    first = owner.create_line(9)["revision"]
     settings = owner(
         "SELECT knn.configure('d', '{\"p\": 3}', k => 3, "
         "class_weight => 'balanced', memory_limit => '1.5 MB')"
@@ -52,7 +54,7 @@ def test_settings_come_as_json_or_named_arguments_and_null_resets_one(owner):
 )
 def test_a_bad_change_is_named_and_changes_nothing(owner, changes, state, words):
     before = owner.create(MIXED, target="y")
-    assert words in owner.refused(state, "SELECT knn._configure('d', %s)", {"ties": "first"} | changes)
+    assert words in owner.error(state, "SELECT knn._configure('d', %s)", {"ties": "first"} | changes)
     assert owner.describe() == before
 
 
@@ -77,7 +79,7 @@ def test_a_vector_has_the_statistics_that_its_scaling_needs(owner):
 def test_a_column_with_unusable_values_cannot_become_a_feature(owner):
     owner.create(MIXED, target="y", exclude=["b"])
     owner("UPDATE knn_data.d SET b = 'NaN' WHERE id = 4")
-    assert "id 4" in owner.refused("23514", "SELECT knn.configure('d', features => '{b}')")
+    assert "id 4" in owner.error("23514", "SELECT knn.configure('d', features => '{b}')")
 
 
 def test_a_writer_that_began_before_a_feature_was_added_cannot_spoil_it(owner, connect):
@@ -85,7 +87,7 @@ def test_a_writer_that_began_before_a_feature_was_added_cannot_spoil_it(owner, c
     writer = connect()
     writer("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     owner("SELECT knn.configure('d', features => '{b}')")
-    writer.refused("40001", "UPDATE knn_data.d SET b = 'NaN'")
+    writer.error("40001", "UPDATE knn_data.d SET b = 'NaN'")
 
 
 def test_a_refit_under_the_old_scaling_does_not_replace_the_new_one(owner, connect):
@@ -103,8 +105,8 @@ def test_integers_widen_and_empty_columns_take_any_type(owner):
     owner("INSERT INTO knn_data.d (a, b) VALUES (2.5, '1970-01-03')")
     statistics = owner.fit()["statistics"]
     assert (statistics["a"]["max"], statistics["b"]["max"]) == (2.5, 2)
-    assert "losing values" in owner.refused("22023", "SELECT knn._retype('d', 'a', 'text', 0)")
-    assert "9007199254740993" in owner.refused("22023", "SELECT knn._retype('d', 'big', 'float', 0)")
+    assert "losing values" in owner.error("22023", "SELECT knn._retype('d', 'a', 'text', 0)")
+    assert "9007199254740993" in owner.error("22023", "SELECT knn._retype('d', 'big', 'float', 0)")
 
 
 def test_class_weights_follow_an_enums_renamed_values(owner):

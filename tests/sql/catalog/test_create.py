@@ -1,3 +1,5 @@
+"""`knn.create`: the task, id and features that it infers, and what it refuses."""
+
 import pytest
 
 SERIES = "FROM generate_series(0, 199) i"
@@ -66,7 +68,7 @@ def test_the_task_depends_on_rows_past_the_first_thousand(owner):
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing_behind(owner, source, options, words):
-    assert words in owner.not_created(source, **options)
+    assert words in owner.create_error(source, **options)
     assert owner("SELECT count(*) FROM pg_class WHERE relnamespace = 'knn_data'::regnamespace") == 0
 
 
@@ -142,7 +144,7 @@ def test_ordinary_types_are_kept_measured_and_writable(owner):
 )
 def test_arrays_that_make_no_vector_are_set_aside_or_refused(owner, array, words):
     source = f"SELECT i AS x, {array} AS v FROM generate_series(1, 3) i"
-    assert words in owner.not_created(source, features=["v"])
+    assert words in owner.create_error(source, features=["v"])
     made = owner.create(source)
     assert made["features"] == ["x"]
     assert words in made["notes"][0]
@@ -151,7 +153,7 @@ def test_arrays_that_make_no_vector_are_set_aside_or_refused(owner, array, words
 def test_nan_in_a_source_is_missing_but_infinity_is_refused(owner):
     made = owner.create("SELECT unnest('{1,NaN,3}'::float8[]) x")
     assert made["fit"]["statistics"]["x"]["mean"] == 2
-    message = owner.not_created("SELECT unnest('{1,inf}'::float8[]) x", name="e", state="23514")
+    message = owner.create_error("SELECT unnest('{1,inf}'::float8[]) x", name="e", state="23514")
     assert 'Column "x" of dataset "e" cannot hold Infinity, as the row with id 1 does' in message
 
 
@@ -193,20 +195,20 @@ def test_long_column_names_that_start_alike_are_stored_apart(owner):
 
 def test_a_thousand_columns_are_taken_and_more_refused(owner):
     wide = ", ".join(f"{number}::float8 AS c{number}" for number in range(1000))
-    assert "1,000" in owner.not_created(f"SELECT {wide}, 1 AS more", state="54000")
+    assert "1,000" in owner.create_error(f"SELECT {wide}, 1 AS more", state="54000")
     owner.create(f"SELECT {wide}")
     owner("UPDATE knn_data.d SET c999 = 5")
     assert owner.fit()["statistics"]["c999"]["max"] == 5
 
 
 def test_a_name_must_be_free_and_usable(owner):
-    owner.line(3)
-    assert "replace" in owner.not_created("SELECT 1 x", state="42710")
-    assert "63" in owner.not_created("SELECT 1 x", name="ü" * 32, state="54000")
-    assert "_knn_" in owner.not_created("SELECT 1 x", name="_knn_x")
-    assert "no such table" in owner.refused("22023", "SELECT knn.create('e', 'no such')")
+    owner.create_line(3)
+    assert "replace" in owner.create_error("SELECT 1 x", state="42710")
+    assert "63" in owner.create_error("SELECT 1 x", name="ü" * 32, state="54000")
+    assert "_knn_" in owner.create_error("SELECT 1 x", name="_knn_x")
+    assert "no such table" in owner.error("22023", "SELECT knn.create('e', 'no such')")
     owner.create("SELECT 1 x", name="penguins")
-    assert 'Did you mean "penguins"?' in owner.refused("P0002", "SELECT knn.drop('pengiuns')")
+    assert 'Did you mean "penguins"?' in owner.error("P0002", "SELECT knn.drop('pengiuns')")
 
 
 def test_a_temporary_table_is_a_source_too(owner):
@@ -224,4 +226,4 @@ def test_a_census_stands_in_for_scans_of_the_rows(owner):
 @pytest.mark.parametrize("role", [{"target": "code", "task": "classification"}, {"categorical": ["code"]}])
 def test_numeric_codes_that_a_float_cannot_tell_apart_are_refused(owner, role):
     source = "SELECT i * 0.5 AS x, 12345678901234567 + i % 2::numeric AS code FROM generate_series(1, 6) i"
-    assert "12345678901234567 and 12345678901234568" in owner.not_created(source, **role)
+    assert "12345678901234567 and 12345678901234568" in owner.create_error(source, **role)

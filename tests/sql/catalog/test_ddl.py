@@ -115,7 +115,7 @@ def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_key(ds, url, sql):
 
 
 def test_grants_and_other_tables_ddl_cost_no_reload(owner):
-    owner.line(3)
+    owner.create_line(3)
     before = owner.changes()
     owner("GRANT SELECT ON knn_data.d TO PUBLIC; CREATE INDEX ON knn_data.d (x)")
     owner("CREATE TABLE other (); ANALYZE knn_data.d")

@@ -19,7 +19,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_others_go_on_while_it_waits_for_an_open_transaction(db, url, sql, change):
+def test_others_go_on_while_a_change_waits_for_an_open_transaction(db, url, sql, change):
     db.create("d", ROWS, target="y", exclude=["note"])
     with ThreadPoolExecutor(1) as pool, psycopg.connect(url) as holder:
         holder.execute("LOCK TABLE knn_data.d IN ROW EXCLUSIVE MODE")
@@ -32,21 +32,21 @@ def test_others_go_on_while_it_waits_for_an_open_transaction(db, url, sql, chang
     changing.result()
 
 
-def test_it_gives_up_at_the_lock_timeout_and_names_the_holder(owner, connect):
-    owner.line(3)
+def test_a_drop_gives_up_at_the_lock_timeout_and_names_the_holder(owner, connect):
+    owner.create_line(3)
     reader = connect()
     reader("BEGIN; TABLE knn_data.d")
     owner("SET lock_timeout = '100ms'")
-    assert f"process {reader.connection.info.backend_pid} " in owner.refused("55P03", "SELECT knn.drop('d')")
+    assert f"process {reader.connection.info.backend_pid} " in owner.error("55P03", "SELECT knn.drop('d')")
     reader("COMMIT")
     owner("BEGIN; SELECT knn.drop('d')")
     assert owner("SHOW lock_timeout") == "100ms"
 
 
-def test_it_does_not_wait_for_a_transaction_that_waits_for_it(owner, connect):
-    owner.line(3)
+def test_a_drop_does_not_wait_for_a_transaction_that_waits_for_it(owner, connect):
+    owner.create_line(3)
     rival = connect()
     owner("BEGIN; DELETE FROM knn_data.d WHERE id = 0")
     with rival.blocked_in("DELETE FROM knn_data.d WHERE id = 0"):
-        owner.refused("40P01", "SELECT knn.drop('d')")
+        owner.error("40P01", "SELECT knn.drop('d')")
         owner("ROLLBACK")

@@ -33,10 +33,10 @@ def copied(owner):
         ),
     ],
 )
-def test_it_is_refused_with_the_count_until_told_to_discard(copied, write, count):
+def test_a_refresh_over_writes_is_refused_with_the_count_until_told_to_discard(copied, write, count):
     copied(f"{write}; UPDATE source SET x = -1 WHERE id = 10")
     before = copied.rows(ROWS)
-    assert count in copied.refused("22023", REFRESH)
+    assert count in copied.error("22023", REFRESH)
     assert copied.rows(ROWS) == before
     copied("SELECT knn.refresh('d', discard => true)")
     assert copied.rows(ROWS) == copied.rows("TABLE source ORDER BY id")
@@ -44,7 +44,7 @@ def test_it_is_refused_with_the_count_until_told_to_discard(copied, write, count
     assert copied("SELECT DISTINCT y FROM knn_data.d") == "d"
 
 
-def test_writes_that_the_source_has_too_stand_in_no_refreshs_way(copied):
+def test_writes_that_the_source_has_too_do_not_stop_a_refresh(copied):
     for table in ("source", "knn_data.d"):
         copied(f"UPDATE {table} SET y = 'b' WHERE id = 3; DELETE FROM {table} WHERE id = 4")
     copied(f"INSERT INTO source VALUES (11, 1, 'a'); {REFRESH}")
@@ -74,11 +74,11 @@ def test_a_column_added_by_hand_is_not_overwritten_when_the_source_gains_it(copi
         f"ALTER TABLE knn_data.d ADD note text; UPDATE knn_data.d SET note = 'mine' WHERE id = 1; {REFRESH}"
     )
     copied("ALTER TABLE source ADD note text")
-    assert "up to 1 row," in copied.refused("22023", REFRESH)
+    assert "up to 1 row," in copied.error("22023", REFRESH)
 
 
 @pytest.mark.parametrize(("before", "nearest"), [("'None'", "2"), ("'Gold'", "1")])
-def test_it_does_not_change_whether_none_is_a_missing_value(owner, before, nearest):
+def test_a_refresh_does_not_change_whether_none_is_a_missing_value(owner, before, nearest):
     owner(f"CREATE TABLE source (id, c, x) AS VALUES (1, {before}, 0), (2, 'Gold', 1), (3, 'Gold', 2)")
     owner.create("TABLE source")
     owner(f"UPDATE source SET c = CASE id WHEN 1 THEN 'None' WHEN 3 THEN c END; {REFRESH}")

@@ -1,3 +1,5 @@
+"""A replace or refresh swaps the rows, and keeps grants, views and other sessions working."""
+
 import pytest
 
 PREDICT = "SELECT knn.predict('d', '{\"x\": 1, \"z\": 1}', k => 1)"
@@ -47,7 +49,7 @@ def test_refresh_drops_a_feature_only_once_it_is_excluded(owner, options):
     owner("CREATE TABLE m AS SELECT i::float8 AS x, i % 3 AS z FROM generate_series(1, 9) i")
     owner.create("TABLE m", **options)
     owner("ALTER TABLE m RENAME z TO w")
-    assert 'compares "z", which its source no longer has' in owner.refused("22023", "SELECT knn.refresh('d')")
+    assert 'compares "z", which its source no longer has' in owner.error("22023", "SELECT knn.refresh('d')")
     owner("SELECT knn.configure('d', exclude => '{z}'); SELECT knn.refresh('d'); SELECT knn.refresh('d')")
     assert owner.describe()["features"] == ["x"]
     owner("SELECT knn.configure('d', features => '{x,w}')")
@@ -73,7 +75,7 @@ def test_refresh_reads_the_tables_that_create_read(owner, source):
 def test_bad_new_rows_leave_the_old_dataset(owner, source, renew):
     before = owner.describe()
     owner("UPDATE source SET x = 1e200 WHERE id = 6")
-    owner.refused("23514", renew)
+    owner.error("23514", renew)
     assert (owner.describe(), owner(PREDICT)) == (before, "old")
 
 
@@ -93,7 +95,7 @@ def test_an_older_snapshot_is_told_when_the_columns_changed(owner, connect, sour
     reader("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     owner(attached)
     owner.create("SELECT 'text' AS x, 'new' AS y", target="y", replace=True)
-    assert "Run it again" in reader.refused("40001", "SELECT knn._describe('d', hold => true)")
+    assert "Run it again" in reader.error("40001", "SELECT knn._describe('d', hold => true)")
 
 
 @pytest.mark.parametrize("renew", RENEWALS)
@@ -135,9 +137,9 @@ def test_rows_that_stay_keep_the_rows_that_refer_to_them(owner, source):
 
 def test_a_view_that_would_break_is_named(owner, source):
     owner("CREATE VIEW sizes AS SELECT x FROM knn_data.d")
-    assert "view public.sizes" in owner.not_created("SELECT 1 z", state="2BP01", replace=True)
-    assert "view public.sizes" in owner.not_created("SELECT 'a' x", state="2BP01", replace=True)
-    message = owner.refused("2BP01", "SELECT knn.drop('d')")
+    assert "view public.sizes" in owner.create_error("SELECT 1 z", state="2BP01", replace=True)
+    assert "view public.sizes" in owner.create_error("SELECT 'a' x", state="2BP01", replace=True)
+    message = owner.error("2BP01", "SELECT knn.drop('d')")
     assert "view sizes" in message
     assert "CASCADE" not in message
     assert owner(PREDICT) == "old"
@@ -152,8 +154,8 @@ def test_an_index_build_gives_way(admin, connect, source, change):
 
 
 def test_generated_ids_start_afresh_after_a_replace(owner):
-    owner.line(50)
-    owner.line(3, replace=True)
+    owner.create_line(50)
+    owner.create_line(3, replace=True)
     assert owner("INSERT INTO knn_data.d (x) VALUES (1) RETURNING id") == 3
 
 
@@ -162,4 +164,4 @@ def test_a_writer_with_an_older_snapshot_is_told_to_try_again(owner, connect, so
     writer = connect()
     writer("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     owner.create(rows, target="y", replace=True)
-    writer.refused("40001", "INSERT INTO knn_data.d (id, x) VALUES (9, 9)")
+    writer.error("40001", "INSERT INTO knn_data.d (id, x) VALUES (9, 9)")

@@ -40,7 +40,7 @@ def test_rows_that_a_subscription_writes_are_logged_and_refitted(postgres, sessi
     admin(migration_sql())
     admin("CREATE ROLE keeper; GRANT CREATE ON SCHEMA knn_data TO keeper")
     owner = sessions(postgres.url("template1"), "keeper")
-    owner.line(0)
+    owner.create_line(0)
 
     def has_caught_up():
         rows = "TABLE knn_data.d ORDER BY id"

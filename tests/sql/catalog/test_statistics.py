@@ -1,3 +1,5 @@
+"""The statistics that Postgres computes for scaling."""
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,7 @@ def assert_summarises(summary, values):
 
 
 @pytest.mark.parametrize("name", NUMBERS)
-def test_numbers_are_summarised_as_numpy_does(owner, name):
+def test_numbers_are_summarized_as_numpy_does(owner, name):
     owner("CREATE TABLE given AS SELECT unnest(%b::float8[]) AS x", [*NUMBERS[name].tolist(), None])
     assert_summarises(owner.create("TABLE given")["fit"]["statistics"]["x"], NUMBERS[name])
 
@@ -42,7 +44,7 @@ def test_the_order_of_the_rows_changes_no_digit(owner):
     assert one["statistics"] == other["statistics"]
 
 
-def test_vectors_are_summarised_as_numpy_does(owner):
+def test_vectors_are_summarized_as_numpy_does(owner):
     sizes, offsets = np.array([1, 1, 1e30, 1e-30, 0]), np.array([0, 1e6, 0, 0, 7])
     values = (RANDOM.normal(size=(1500, 5)) * sizes + offsets).astype(np.float32).astype(float)
     owner(

@@ -102,7 +102,7 @@ def test_replace_and_drop_act_on_the_moved_table(moved, db, sql):
 
 
 def test_a_table_that_is_swapped_for_a_new_one_keeps_its_name(owner):
-    owner.line(3)
+    owner.create_line(3)
     owner("ALTER TABLE knn_data.d RENAME TO e")
     owner.create("SELECT 1.5 AS z", replace=True)
     assert owner.rows("TABLE knn_data.e") == [(0, 1.5)]
@@ -120,7 +120,7 @@ def test_a_call_that_waits_behind_the_rename_goes_on(ds, url, sql, call):
 
 @pytest.mark.parametrize("change", ["drop('d')", "create('d', 'SELECT 1.5 AS z', replace => true)"])
 def test_a_table_that_is_not_pgknns_outlives_its_dataset(owner, admin, change):
-    owner.line(3)
+    owner.create_line(3)
     admin("ALTER TABLE knn_data.d SET SCHEMA public; UPDATE knn._datasets SET owns_table = false")
     owner(f"SELECT knn.{change}")
     assert owner("SELECT count(*) FROM public.d") == 3
@@ -128,23 +128,23 @@ def test_a_table_that_is_not_pgknns_outlives_its_dataset(owner, admin, change):
 
 
 def test_a_catalog_row_takes_ones_own_table_and_the_right_to_create(owner, admin, new_role):
-    owner.line(3)
+    owner.create_line(3)
     admin("CREATE TABLE theirs (id int)")
     insert = """INSERT INTO knn._datasets SELECT (jsonb_populate_record(NULL::knn._datasets, to_jsonb(d)
         || jsonb_build_object('uuid', gen_random_uuid(), 'name', 'e', 'relation', %s::text,
                               'description', description || '{"name": "e"}'))).* FROM knn._datasets d"""
-    owner.refused("42501", insert, "theirs")
-    owner.refused("42501", "UPDATE knn._datasets SET relation = 'theirs'")
+    owner.error("42501", insert, "theirs")
+    owner.error("42501", "UPDATE knn._datasets SET relation = 'theirs'")
     member = new_role()
     member("CREATE TEMP TABLE mine (id int)")
     admin(f"ALTER TABLE knn_data.d OWNER TO {member.role}")
-    member.refused("42501", insert, "mine")
+    member.error("42501", insert, "mine")
 
 
 def test_a_reader_needs_the_schema_too(owner, admin, new_role):
-    owner.line(3)
+    owner.create_line(3)
     reader = new_role("SELECT ON knn_data.d")
     admin(f"CREATE SCHEMA {reader.role}; ALTER TABLE knn_data.d SET SCHEMA {reader.role}")
     assert reader.rows("TABLE knn.datasets") == []
-    assert "GRANT USAGE ON SCHEMA" in reader.refused("42501", "SELECT knn.predict('d', '{\"x\": 1}')")
+    assert "GRANT USAGE ON SCHEMA" in reader.error("42501", "SELECT knn.predict('d', '{\"x\": 1}')")
     admin("SELECT knn.drop('d')")

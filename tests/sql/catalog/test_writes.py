@@ -1,3 +1,5 @@
+"""What plain SQL writes trigger: checks, the write log and refits."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,7 +29,7 @@ def insert_one_by_one(session, rows):
 )
 @pytest.mark.parametrize("mode", ["origin", "replica"])
 def test_each_kind_of_write_is_logged(owner, admin, statement, ids, mode):
-    owner.line(5)
+    owner.create_line(5)
     before = owner.changes()
     admin(f"SET session_replication_role = {mode}; {statement}")
     after = owner.changes(before)
@@ -36,7 +38,7 @@ def test_each_kind_of_write_is_logged(owner, admin, statement, ids, mode):
 
 
 def test_a_role_that_may_only_insert_copies_rows_and_refits(owner, new_role):
-    owner.line(2)
+    owner.create_line(2)
     with (
         new_role("INSERT ON knn_data.d").connection.cursor().copy("COPY knn_data.d (x, y) FROM STDIN") as copy
     ):
@@ -46,7 +48,7 @@ def test_a_role_that_may_only_insert_copies_rows_and_refits(owner, new_role):
 
 @pytest.mark.parametrize("statement", ["TRUNCATE knn_data.d", INSERT.format(10_001)])
 def test_a_truncate_or_large_write_asks_for_a_reload(owner, statement):
-    owner.line(1000)
+    owner.create_line(1000)
     before = owner.changes()
     owner(statement)
     assert owner.changes(before)["reload"]
@@ -54,7 +56,7 @@ def test_a_truncate_or_large_write_asks_for_a_reload(owner, statement):
 
 
 def test_a_transaction_that_commits_late_is_not_missed(owner, connect):
-    owner.line(5)
+    owner.create_line(5)
     slow = connect()
     slow("BEGIN; DELETE FROM knn_data.d WHERE id = 0")
     owner("DELETE FROM knn_data.d WHERE id = 1")
@@ -64,7 +66,7 @@ def test_a_transaction_that_commits_late_is_not_missed(owner, connect):
 
 
 def test_the_log_prunes_itself_keeps_count_and_sends_old_clients_to_reload(owner):
-    fit = owner.line(1200)["fit"]
+    fit = owner.create_line(1200)["fit"]
     old = owner.changes()
     insert_one_by_one(owner, 1199)
     recent = owner.changes()
@@ -90,7 +92,7 @@ def test_the_log_prunes_itself_keeps_count_and_sends_old_clients_to_reload(owner
     ],
 )
 def test_a_large_dataset_refits_once_changes_outnumber_its_rows_or_it_gets_small(owner, statements, refits):
-    fit = owner.line(1100)["fit"]
+    fit = owner.create_line(1100)["fit"]
     for statement in statements:
         owner(statement)
     assert (owner.fit() != fit) == refits
@@ -129,14 +131,14 @@ def test_a_constant_column_that_first_varies_refits(owner, change, refits):
 def test_values_that_would_break_prediction_are_refused(owner, change):
     source = "SELECT 1::float8 x, 1.0 n, current_date AS day, '[1]'::vector v, i / 2.0 y, 0::float8 other"
     owner.create(f"{source} FROM generate_series(1, 1001) i", target="y", exclude=["other"])
-    message = owner.refused("23514", f"UPDATE knn_data.d SET {change} WHERE id = 2")
+    message = owner.error("23514", f"UPDATE knn_data.d SET {change} WHERE id = 2")
     assert f'Column "{change.split()[0]}" of dataset "d"' in message
     assert "id 2" in message
     owner("UPDATE knn_data.d SET other = 'NaN', x = -1e100, n = NULL, y = NULL WHERE id = 2")
 
 
 def test_generated_ids_follow_explicit_ones(owner):
-    owner.line(3)
+    owner.create_line(3)
     for explicit, generated in [(10, 11), (5, 12), (-4, 13), (10**12, 10**12 + 1)]:
         owner("INSERT INTO knn_data.d (id, x) VALUES (%s, 1)", explicit)
         assert owner("INSERT INTO knn_data.d (x) VALUES (1) RETURNING id") == generated
@@ -144,7 +146,7 @@ def test_generated_ids_follow_explicit_ones(owner):
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
 def test_writers_that_both_refit_do_not_wait_for_each_other(owner, connect, level):
-    owner.line(2)
+    owner.create_line(2)
     first, second = connect(), connect()
     for session in (first, second):
         session(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
@@ -157,7 +159,7 @@ def test_writers_that_both_refit_do_not_wait_for_each_other(owner, connect, leve
 
 
 def test_the_fit_covers_both_of_two_overlapping_writes(owner, connect):
-    owner.line(0)
+    owner.create_line(0)
     loader = connect()
     loader("BEGIN;" + INSERT.format(2000))
     owner(INSERT.format(1))
@@ -165,8 +167,8 @@ def test_the_fit_covers_both_of_two_overlapping_writes(owner, connect):
     assert owner.fit()["rows"] == 2001
 
 
-def test_a_crowd_of_writers_leaves_a_fit_of_all_their_rows(owner, connect):
-    owner.line(2)
+def test_concurrent_writers_leave_a_fit_of_all_their_rows(owner, connect):
+    owner.create_line(2)
     writers = [connect() for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda writer: insert_one_by_one(writer, 25), writers))
@@ -174,14 +176,14 @@ def test_a_crowd_of_writers_leaves_a_fit_of_all_their_rows(owner, connect):
 
 
 def test_a_column_added_by_hand_does_no_harm(owner):
-    owner.line(2)
+    owner.create_line(2)
     owner("ALTER TABLE knn_data.d ADD note text; INSERT INTO knn_data.d (x, y, note) VALUES (5, '1', 'mine')")
     assert (owner.describe()["features"], owner.fit()["rows"]) == (["x"], 3)
 
 
 @pytest.mark.parametrize("change", ["DROP x", "ALTER x TYPE text"])
 def test_dropping_or_retyping_a_column_by_hand_is_refused_with_advice(owner, change):
-    owner.line(2)
+    owner.create_line(2)
     with pytest.raises(Exception, match="to change these columns, replace the dataset"):
         owner(f"ALTER TABLE knn_data.d {change}")
 
@@ -195,16 +197,16 @@ def test_dropping_or_retyping_a_column_by_hand_is_refused_with_advice(owner, cha
     ],
 )
 def test_a_table_altered_by_hand_is_explained_and_can_be_dropped(owner, admin, change, state, words):
-    owner.line(2)
+    owner.create_line(2)
     owner(change)
-    assert words in owner.refused(state, "SELECT knn.predict('d', '{\"x\": 1}')")
+    assert words in owner.error(state, "SELECT knn.predict('d', '{\"x\": 1}')")
     owner("SELECT knn.drop('d')")
     assert admin("SELECT count(*) FROM knn._datasets") == 0
     assert admin("SELECT count(*) FROM pg_class WHERE relnamespace = 'knn_data'::regnamespace") == 0
 
 
 def test_refit_makes_up_for_triggers_that_were_disabled(owner):
-    owner.line(2)
+    owner.create_line(2)
     before = owner.changes()
     owner("ALTER TABLE knn_data.d DISABLE TRIGGER USER; INSERT INTO knn_data.d VALUES (7, 1, '1')")
     owner("SELECT knn.refit('d')")
@@ -248,7 +250,7 @@ def test_a_small_dataset_is_not_refitted_by_a_write_that_cannot_change_its_stati
     ids=["past the threshold", "first loads"],
 )
 def test_of_many_writers_that_find_a_refit_due_one_makes_it(owner, connect, level, rows, before, write):
-    owner.line(rows)
+    owner.create_line(rows)
     owner(INSERT.format(before))
     writers = [connect() for _ in range(4)]
     for writer in writers:
@@ -275,7 +277,7 @@ def test_writers_refit_once_for_each_constant_column_that_they_make_vary(owner, 
 
 
 def test_statistics_follow_the_writes_of_an_owner_under_forced_row_security(owner, admin):
-    owner.line(1)
+    owner.create_line(1)
     owner(
         "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;"
         "CREATE POLICY few ON knn_data.d USING (x < 3) WITH CHECK (true)"
@@ -289,7 +291,7 @@ def test_statistics_follow_the_writes_of_an_owner_under_forced_row_security(owne
 
 
 def test_log_entries_from_a_server_that_ran_further_are_ignored(owner):
-    owner.line(2)
+    owner.create_line(2)
     before = owner.changes()
     owner("INSERT INTO knn._log (dataset, xid, pruned) SELECT uuid, '99999999', true FROM knn._datasets")
     assert not owner.changes(before)["reload"]

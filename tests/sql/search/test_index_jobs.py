@@ -18,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
 
 def table(rows, seed=0):
-    dice = np.random.default_rng(seed)
-    return [{"a": a, "b": b, "y": "pq"[int(a > 0)]} for a, b in dice.normal(size=(rows, 2)).tolist()]
+    rng = np.random.default_rng(seed)
+    return [{"a": a, "b": b, "y": "pq"[int(a > 0)]} for a, b in rng.normal(size=(rows, 2)).tolist()]
 
 
 def queued(sql):
@@ -27,7 +27,7 @@ def queued(sql):
     return sql.execute(query).fetchall()
 
 
-def objects(sql):
+def index_objects(sql):
     """Every index, key function and record that index jobs have made."""
     query = """
         SELECT relname::text FROM pg_class WHERE relname ~ '^_knn_hnsw'
@@ -50,11 +50,16 @@ def writer(url):
         connection.rollback()
 
 
-def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, in_sql):
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, in_sql, monkeypatch, is_timed):
+    if is_timed:  # as a large one is, against a speed-up that no machine measures
+        monkeypatch.setattr("pgknn.engine.recall.MIN_ROWS", 0)
+        monkeypatch.setattr("pgknn.engine.recall.MIN_SPEED_UP", np.inf)
     ds = db.create("d", table(60), target="y")
     measured = in_sql.index(server)
     assert (measured["status"], measured["recall"], measured["changed"]) == ("unused", 1, 0)
     assert (measured["ef_search"], measured["queries"]) == (54, 6)
+    assert (measured["speed_up"] is not None) == is_timed
     assert "no faster" in ds.describe().index["reason"]
     assert in_sql.neighbors([0, 0])[0]["exact"]
     assert not in_sql.neighbors([0, 0], algorithm="hnsw")[0]["exact"]
@@ -88,7 +93,7 @@ def test_a_stale_index_is_never_used_and_is_rebuilt(db, server, sql, in_sql):
         lambda: ds.configure(metric="manhattan"),
         lambda: ds.upsert([{"a": 9.0, "b": 9.0, "y": "q"}] * 30),
     ):
-        before = set(objects(sql))
+        before = set(index_objects(sql))
         change()
         assert in_sql.status()["status"] == "stale"
         assert in_sql.neighbors([0, 0])[0]["exact"]
@@ -96,7 +101,7 @@ def test_a_stale_index_is_never_used_and_is_rebuilt(db, server, sql, in_sql):
         assert request["recall"] == 0.95
         run_here(server, job)
         assert not in_sql.neighbors([0, 0])[0]["exact"]
-        assert before.isdisjoint(objects(sql))
+        assert before.isdisjoint(index_objects(sql))
 
 
 def test_renaming_an_enums_values_makes_an_index_stale_and_adding_one_does_not(server, sql, in_sql):
@@ -130,7 +135,7 @@ def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, in_sql
 
 def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server, sql, in_sql, writer):
     ds = db.create("d", table(30), target="y", algorithm="hnsw")
-    first, before = in_sql.index(server), set(objects(sql))
+    first, before = in_sql.index(server), set(index_objects(sql))
     writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
     with ThreadPoolExecutor() as pool:
@@ -143,11 +148,11 @@ def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server
         finally:
             writer.rollback()
         assert running.result().result["recall"] == 1
-    assert before.isdisjoint(objects(sql))
+    assert before.isdisjoint(index_objects(sql))
     assert not in_sql.neighbors([0, 0])[0]["exact"]
 
 
-def test_the_effort_chosen_meets_the_target_on_new_queries_filtered_or_not(db, server, in_sql):
+def test_the_ef_search_chosen_meets_the_target_on_new_queries_filtered_or_not(db, server, in_sql):
     points = np.float32(np.random.default_rng(0).normal(size=(2300, 40)))
     ds = db.create("d", points[:2000], target=points[:2000, 0] > 0)
     measured = in_sql.index(server, recall=0.96)
@@ -187,10 +192,10 @@ def test_dropping_replacing_and_retyping_leave_nothing(db, server, sql, in_sql, 
     assert in_sql.status()["index"] is None
     in_sql.index(server)
     db.create("d", rows, target="y", categorical=categorical, replace=True)
-    assert objects(sql) == []
+    assert index_objects(sql) == []
     in_sql.index(server)
     db.drop("d")
-    assert objects(sql) == []
+    assert index_objects(sql) == []
 
 
 def test_a_cancelled_build_leaves_nothing_and_blocks_no_write(db, server, sql, writer):
@@ -206,7 +211,7 @@ def test_a_cancelled_build_leaves_nothing_and_blocks_no_write(db, server, sql, w
         writer.rollback()
         with pytest.raises(JobError, match="cancelled"):
             running.result()
-    assert objects(sql) == []
+    assert index_objects(sql) == []
 
 
 def test_two_jobs_at_once_leave_one_index(db, server, sql):
@@ -215,7 +220,7 @@ def test_two_jobs_at_once_leave_one_index(db, server, sql):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda job: run_here(server, job).result, jobs)
     assert first["index"] == second["index"]
-    assert len(set(objects(sql))) == 1
+    assert len(set(index_objects(sql))) == 1
 
 
 def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
@@ -231,7 +236,7 @@ def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
             reader.rollback()
         with pytest.raises(Error):
             running.result()
-    assert objects(sql) == []
+    assert index_objects(sql) == []
 
 
 @pytest.mark.faults
@@ -245,12 +250,12 @@ def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, writer, in_s
         os.killpg(worker.pid, signal.SIGKILL)
     eventually(lambda: not building(sql))
     writer.rollback()
-    abandoned = set(objects(sql))
+    abandoned = set(index_objects(sql))
     assert abandoned
     if then == "retried":
         sql.execute("UPDATE knn._parts SET lease_until = now()")  # rather than wait for it to lapse
         assert run_here(server, job).result["recall"] == 1
-        assert abandoned.isdisjoint(objects(sql))
+        assert abandoned.isdisjoint(index_objects(sql))
     else:
         sql.execute("SELECT knn.cancel(%s)", [job])
-        assert objects(sql) == []
+        assert index_objects(sql) == []

@@ -1,14 +1,12 @@
-"""Where filtered or dead rows crowd an index's search, it widens or gives way to the scan."""
-
-import hashlib
-import re
+"""Where filtered or dead rows fill an index's search, it widens or gives way to the scan."""
 
 import numpy as np
 import pandas as pd
 import psycopg
 import pytest
 
-from pgknn_migrations.files import FUNCTIONS
+import pgknn
+from tests.services import database
 
 CLUSTERS = np.random.default_rng(0).normal(size=(40, 16)) * 2
 
@@ -17,15 +15,29 @@ def near(clusters, seed):
     return np.float32(CLUSTERS[clusters] + np.random.default_rng(seed).normal(size=(len(clusters), 16)))
 
 
-@pytest.fixture
-def ds(db, server, in_sql):
-    """Two tenants with 20 clusters each. Only the first has labels."""
+@pytest.fixture(scope="module")
+def indexed_template(stack, template):
+    """A database to copy, with two tenants of 20 clusters each. Only the first has labels."""
     clusters = np.arange(4000) % 40
     rows = {"e": list(near(clusters, 1)), "tenant": clusters // 20, "y": np.where(clusters < 20, "a", None)}
     rows["share"] = np.random.default_rng(2).random(4000)
-    ds = db.create("d", pd.DataFrame(rows), target="y", features=["e"], k=10, algorithm="hnsw")
-    assert in_sql.index(server)["recall"] >= 0.99
-    return ds
+    with database(stack, template, name="indexed") as url:
+        with pgknn.connect(url) as db:
+            ds = db.create("d", pd.DataFrame(rows), target="y", features=["e"], k=10, algorithm="hnsw")
+            assert ds.create_index(recall=0.99).run().recall >= 0.99
+        yield "indexed"
+
+
+@pytest.fixture
+def url(stack, indexed_template):
+    with database(stack, indexed_template) as url:
+        yield url
+
+
+@pytest.fixture
+def ds(url):
+    with pgknn.connect(url) as db:
+        yield db["d"]
 
 
 def recall(ds, queries, **options):
@@ -61,27 +73,3 @@ def test_dead_rows_widen_the_search_until_vacuum_removes_them(ds, url, sql, in_s
     sql.execute("VACUUM knn_data.d")
     with in_sql.scanning_the_index(times=1):
         in_sql.ids(queries[0].tolist())
-
-
-def test_the_scan_answers_where_postgres_does_not_count_index_entries(db, server, sql, in_sql):
-    db.create("d", near(np.arange(60) % 40, 1), algorithm="hnsw")
-    in_sql.index(server)
-    assert not in_sql.neighbors([0] * 16)[0]["exact"]
-    sql.execute("SET track_counts = off")
-    assert in_sql.neighbors([0] * 16)[0]["exact"]
-
-
-def test_an_index_with_keys_of_another_version_is_stale(db, server, sql, in_sql):
-    db.create("d", [{"x": x / 2, "z": x % 7} for x in range(30)], algorithm="hnsw")
-    in_sql.index(server)
-    sql.execute("UPDATE knn._indexes SET key_version = 0")
-    assert "upgrade" in in_sql.status()["reason"]
-    assert in_sql.neighbors([0, 0])[0]["exact"]
-
-
-def test_the_pieces_of_a_key_change_only_with_their_version():
-    """If this fails and the pieces return something new, raise knn._key_version. Then give the new hash."""
-    text = (FUNCTIONS / "4_search/62_index_keys.sql").read_text()
-    pieces = text[text.index("knn._key_numbers") : text.index("-- Makes the function of a key")]
-    digest = hashlib.sha256(" ".join(re.sub("--.*", "", pieces).split()).encode()).hexdigest()[:12]
-    assert (re.findall(r"_key_version\(\).*\nRETURN (\d+)", text), digest) == (["1"], "2f826dd258b9")

@@ -17,39 +17,39 @@ pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 ROWS = 120
 
 
-def vectors(dice, width, rows=ROWS):
+def vectors(rng, width, rows=ROWS):
     """Wide, but with few true dimensions, as real data has."""
-    return np.float32(dice.normal(size=(rows, 4)) @ dice.normal(size=(4, width)))
+    return np.float32(rng.normal(size=(rows, 4)) @ rng.normal(size=(4, width)))
 
 
-def mixed(dice):
+def mixed(rng):
     return pd.DataFrame(
         {
-            "moment": 1.7e9 + dice.normal(size=ROWS),
-            "gaps": np.where(dice.random(ROWS) < 0.1, np.nan, dice.integers(4, size=ROWS)),
-            "day": [datetime.date(2024, 1, 1 + day) for day in dice.integers(28, size=ROWS)],
-            "colour": dice.choice(["red", "green", None], ROWS),
-            "shop": [f"s{shop}" for shop in dice.integers(45, size=ROWS)],
-            "shape": list(vectors(dice, 3)),
+            "moment": 1.7e9 + rng.normal(size=ROWS),
+            "gaps": np.where(rng.random(ROWS) < 0.1, np.nan, rng.integers(4, size=ROWS)),
+            "day": [datetime.date(2024, 1, 1 + day) for day in rng.integers(28, size=ROWS)],
+            "colour": rng.choice(["red", "green", None], ROWS),
+            "shop": [f"s{shop}" for shop in rng.integers(45, size=ROWS)],
+            "shape": list(vectors(rng, 3)),
         }
     )
 
 
 SPACES = {
-    "euclidean vector": (lambda dice: vectors(dice, 80), {}),
-    "cosine vector": (lambda dice: vectors(dice, 80), {"metric": "cosine"}),
-    "manhattan vector": (lambda dice: vectors(dice, 8), {"metric": "manhattan"}),
-    "chebyshev vector": (lambda dice: vectors(dice, 4), {"metric": "chebyshev"}),
-    "scaled vector": (lambda dice: vectors(dice, 8), {"metric": "cosine", "scaling": "standard"}),
-    "bits": (lambda dice: np.float32(vectors(dice, 70) > 0), {"metric": "hamming"}),
-    "halfvec": (lambda dice: vectors(dice, 3072, rows=50) * 1e5, {}),
-    "projection": (lambda dice: vectors(dice, 4100, rows=16), {"metric": "cosine"}),
+    "euclidean vector": (lambda rng: vectors(rng, 80), {}),
+    "cosine vector": (lambda rng: vectors(rng, 80), {"metric": "cosine"}),
+    "manhattan vector": (lambda rng: vectors(rng, 8), {"metric": "manhattan"}),
+    "chebyshev vector": (lambda rng: vectors(rng, 4), {"metric": "chebyshev"}),
+    "scaled vector": (lambda rng: vectors(rng, 8), {"metric": "cosine", "scaling": "standard"}),
+    "bits": (lambda rng: np.float32(vectors(rng, 70) > 0), {"metric": "hamming"}),
+    "halfvec": (lambda rng: vectors(rng, 3072, rows=50) * 1e5, {}),
+    "projection": (lambda rng: vectors(rng, 4100, rows=16), {"metric": "cosine"}),
     "euclidean table": (mixed, {}),
     "manhattan table": (mixed, {"metric": "manhattan", "scaling": "minmax"}),
     "cosine table": (mixed, {"metric": "cosine"}),
-    "hamming table": (lambda dice: mixed(dice)[["gaps", "colour", "day"]], {"metric": "hamming"}),
+    "hamming table": (lambda rng: mixed(rng)[["gaps", "colour", "day"]], {"metric": "hamming"}),
     "date category": (mixed, {"categorical": ["day"]}),
-    "wide table": (lambda dice: pd.DataFrame(vectors(dice, 110, rows=40)).add_prefix("x"), {}),
+    "wide table": (lambda rng: pd.DataFrame(vectors(rng, 110, rows=40)).add_prefix("x"), {}),
 }
 
 
@@ -71,7 +71,8 @@ def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, i
         assert in_sql.rows("neighbors_of", 0, exact=True, algorithm="hnsw")[0]["exact"]
 
 
-def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, in_sql):
+def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, in_sql, monkeypatch):
+    monkeypatch.setattr("pgknn.engine.recall.MIN_SPEED_UP", 0)  # whatever this machine measures
     db.create(
         "d",
         pd.DataFrame({"id": np.arange(1, 5001), "x": np.arange(1.0, 5001), "y": 0.5}),
@@ -80,8 +81,8 @@ def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql,
     )
     measured = in_sql.index(server, recall=0.9)
     assert measured["recall"] >= 0.9
-    assert measured["ready"] == (measured["speed_up"] >= 1.2)
-    assert in_sql.neighbors([0])[0]["exact"] != measured["ready"]
+    assert measured["ready"]
+    assert not in_sql.neighbors([0])[0]["exact"]
     sql.execute("""SELECT knn.configure('d', '{"algorithm": "hnsw"}')""")
     with in_sql.scanning_the_index(times=3):
         assert in_sql.ids([0], filter={"x": {">": 4990}}) == [4991, 4992, 4993, 4994, 4995]
@@ -120,10 +121,8 @@ def test_search_settings_are_restored(db, server, sql, in_sql):
 
 
 def test_an_index_refuses_no_write(db, server, sql, in_sql):
-    dice = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"x": dice.normal(size=1100) * 1e-3, "c": "a", "v": list(vectors(dice, 2, rows=1100))}
-    )
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=1100) * 1e-3, "c": "a", "v": list(vectors(rng, 2, rows=1100))})
     db.create("d", frame, algorithm="hnsw")
     in_sql.index(server, recall=0.5)
     sql.execute(
@@ -154,9 +153,9 @@ def test_python_says_why_it_scans_when_asked_for_the_index(db, server, in_sql):
 
 
 def test_prediction_sets_on_an_index_are_the_exact_ones(db, server, sql, in_sql):
-    dice = np.random.default_rng(0)
-    points = vectors(dice, 4, rows=180)
-    ds = db.create("d", points[:150], target=np.where(points[:150, 0] > dice.normal(size=150), "p", "q"))
+    rng = np.random.default_rng(0)
+    points = vectors(rng, 4, rows=180)
+    ds = db.create("d", points[:150], target=np.where(points[:150, 0] > rng.normal(size=150), "p", "q"))
     index = in_sql.index(server)["index"]
     sets = ds.predict_set(points[150:], confidence=0.9, algorithm="hnsw")
     assert sets == ds.predict_set(points[150:], confidence=0.9, algorithm="brute")
@@ -207,3 +206,11 @@ def test_an_index_leaves_to_the_scan_what_float32_cannot_rank(db, in_sql, server
     assert not in_sql.neighbors({"t": 1.7e9 + 7})[0]["exact"]
     assert in_sql.ids({"t": 0}) == [399, 398, 397, 396, 395]
     assert in_sql.ids({"t": 0}, k=1) == [399]
+
+
+def test_the_scan_answers_where_postgres_does_not_count_index_entries(db, server, sql, in_sql):
+    db.create("d", vectors(np.random.default_rng(0), 16, rows=60), algorithm="hnsw")
+    in_sql.index(server)
+    assert not in_sql.neighbors([0] * 16)[0]["exact"]
+    sql.execute("SET track_counts = off")
+    assert in_sql.neighbors([0] * 16)[0]["exact"]

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
 @pytest.mark.parametrize("features", [["coarse", "colour"], ["coarse", "fine", "colour"]])
 def test_a_scan_that_screens_a_large_table_loses_no_row_and_no_tie(db, features):
-    dice = random.Random(0)
-    rows = [{name: VALUES[name][1](dice) for name in features} | {"y": dice.random()} for _ in range(6003)]
+    rng = random.Random(0)
+    rows = [{name: VALUES[name][1](rng) for name in features} | {"y": rng.random()} for _ in range(6003)]
     queries = [*rows[:2], rows[2] | {"coarse": 40.0, "colour": "unseen"}]
     ds = db.create("d", rows[3:], target="y")
     for metric, where in zip(CHOICES["metric"], [None, {"y": {"<": 0.5}}, {"id": [1, 2]}] * 2, strict=True):
@@ -32,11 +32,11 @@ def test_a_scan_that_screens_a_large_table_loses_no_row_and_no_tie(db, features)
 
 @pytest.mark.parametrize("metric", CHOICES["metric"])
 def test_the_scan_settles_near_duplicate_wide_vectors_in_float64(db, metric):
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     # Seen from afar, these differ in distance by less than float32 sums can tell.
-    points = (dice.normal(size=200) + dice.normal(size=(120, 200)) * 1e-6).astype(np.float32)
+    points = (rng.normal(size=200) + rng.normal(size=(120, 200)) * 1e-6).astype(np.float32)
     ds = db.create("d", points, metric=metric, p=3)
-    queries = np.vstack([dice.normal(size=(2, 200)).astype(np.float32), points[:1]])
+    queries = np.vstack([rng.normal(size=(2, 200)).astype(np.float32), points[:1]])
     scanned, in_memory = (ds.neighbors(queries, algorithm=name) for name in ("scan", "brute"))
     assert scanned.ids.tolist() == in_memory.ids.tolist()
     assert scanned.distances == approx(in_memory.distances, rel=1e-8, abs=0)

@@ -1,0 +1,1 @@
+from tests.module_database import db, module_db, url  # noqa: F401
