@@ -1,5 +1,6 @@
 """A dataset's columns and the part that each plays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypedDict
@@ -33,6 +34,7 @@ class Column:
     stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
     base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
     traits: Traits = field(default_factory=Traits, compare=False)
+    parameters: Mapping[str, object] = field(default_factory=dict, hash=False)  # of its kind, for the encoder
 
     @property
     def is_temporal(self) -> bool:

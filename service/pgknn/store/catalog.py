@@ -75,6 +75,7 @@ def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
             each["stored"],
             each["base_type"],
             cast(Traits, {key: each[key] for key in Traits.__optional_keys__ if key in each}),
+            each.get("parameters", {}),
         )
         for each in described
     )

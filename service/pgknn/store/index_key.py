@@ -99,15 +99,8 @@ def design_key(space: Space, sample: Points, known_codes: KnownCodes, vector_sch
         body = f"knn._key_folded({body}, {width})"
     known = tuple(codes if len(codes) <= CATEGORY_AXES else None for _, codes in coded)
     lossy = not is_exact or None in known or blocks > 1 or (metric.name == "hamming" and bool(layout.vectors))
-    return Key(
-        type,
-        width,
-        operator,
-        lossy,
-        f"({body})::{vector_schema}.{type}",
-        known[coded_numbers:],
-        tuple(constants),
-    )
+    body = f"({body})::{vector_schema}.{type}"
+    return Key(type, width, operator, lossy, body, known[coded_numbers:], tuple(constants))
 
 
 def _operator(metric: Metric) -> tuple[str, bool]:

@@ -236,7 +236,7 @@ def test_an_update_through_a_view_by_such_a_role_is_found_too(urls, owner):
 def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):
     owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
     ready = """
-        SELECT FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation(indrelid, id)
+        SELECT FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation('knn_data.d', id)
         WHERE held_out IS NOT NULL AND indisready
     """
     with (

@@ -1,7 +1,7 @@
 -- The encoders: how each kind of feature maps a column onto axes. They mirror features/encoders.py.
 --
 -- Everything else knows only blocks and axes, so a new kind adds its cases here. `col` is the column's description,
--- which also holds any parameters of the kind. A feature's axes count from 0. What runs once a feature in every search
+-- whose `parameters` are the kind's own. A feature's axes count from 0. What runs for each number axis in every search
 -- is a plain SQL expression, which Postgres inlines.
 
 -- The array of knn._point that holds the feature: 'numbers', 'vectors' or 'categories'. Null if it cannot be a feature.
@@ -35,6 +35,7 @@ RETURN knn._number_sql(col);
 CREATE OR REPLACE FUNCTION knn._query_axis(dataset text, col jsonb, value jsonb, axis int) RETURNS float8 LANGUAGE sql STABLE
 RETURN knn._json_number(dataset, col, value);
 
+-- Its centre and scale, from the feature's summary statistics. Only cosine reads the centre.
 CREATE OR REPLACE FUNCTION knn._axis_center(col jsonb, summary jsonb, scaling text, axis int) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(knn._statistic(summary, knn._center_statistic(scaling), axis), 0);

@@ -59,6 +59,7 @@ DECLARE
     is_scaled boolean;
     fill float8;
     scale float8;
+    axis_weight float8;
     components record;
 BEGIN
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
@@ -69,7 +70,7 @@ BEGIN
         CONTINUE WHEN NOT feature_names ? name;
         features := array_append(features, col);
         summary := statistics -> name;
-        weight := coalesce(weights -> name, '1');
+        weight := weights -> name;
         is_scaled := scaling <> 'none' AND knn._feature_statistics(col, scaling, is_only_feature) IS NOT NULL;
 
         CASE knn._feature_block(col)
@@ -81,17 +82,19 @@ BEGIN
                 numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], fill);
                 centers := centers || CASE WHEN is_scaled THEN knn._axis_center(col, summary, scaling, axis) ELSE 0 END;
                 scale := CASE WHEN is_scaled THEN knn._axis_scale(col, summary, scaling, axis) ELSE 1 END;
-                factors := factors || knn._factor(metric, coalesce(weight ->> axis, weight ->> 0)::float8, scale);
+                axis_weight := coalesce(coalesce(weight ->> axis, weight ->> 0)::float8, 1);
+                factors := factors || knn._factor(metric, axis_weight, scale);
             END LOOP;
         WHEN 'vectors' THEN
             vectors := vectors || knn._vector_sql(col);
             dims := dims || knn._feature_width(col);
-            components := knn._vector_factors(col, summary, CASE WHEN is_scaled THEN scaling ELSE 'none' END, metric, weight);
+            components := knn._vector_factors(col, summary, CASE WHEN is_scaled THEN scaling ELSE 'none' END, metric,
+                                              coalesce(weight, '1'));
             vector_centers := vector_centers || components.centers;
             vector_factors := vector_factors || components.factors;
         WHEN 'categories' THEN
             categories := categories || knn._category_sql(col);
-            penalties := penalties || (weight ->> 0)::float8;
+            penalties := penalties || coalesce((weight ->> 0)::float8, 1);
         END CASE;
     END LOOP;
 

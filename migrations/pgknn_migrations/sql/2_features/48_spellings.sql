@@ -60,23 +60,27 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._with_stored_spellings(space knn._space, columns jsonb[], categories text[]) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    probes text[] := '{}';
-    unseen int[];
+    probed int[] := '{}';  -- the categories that are text
+    tests text[] := '{}';
+    matches boolean[];     -- by row and test
     i int;
     stored text;
 BEGIN
     FOR i IN 1 .. cardinality(columns) LOOP
         CONTINUE WHEN columns[i] ->> 'type' <> 'text' OR categories[i] IS NULL;
-        probes := probes || format('CASE WHEN bool_or(%I::text COLLATE "C" = $1[%s]) IS NOT TRUE THEN %2$s END',
-                                   columns[i] ->> 'stored', i);
+        probed := probed || i;
+        tests := tests || format('%I::text COLLATE "C" = $1[%s]', columns[i] ->> 'stored', i);
     END LOOP;
-    IF probes <> '{}' THEN
-        EXECUTE format('SELECT array_remove(ARRAY[%s], NULL) FROM (SELECT * FROM %s LIMIT 100) first',
-                       array_to_string(probes, ', '), space.relation) INTO unseen USING categories;
-        FOREACH i IN ARRAY unseen LOOP
-            stored := knn._stored_spelling(space, columns[i], categories[i]);
-            categories[i] := knn._category(columns[i], stored);
-        END LOOP;
+    IF probed = '{}' THEN
+        RETURN categories;
     END IF;
+    EXECUTE format('SELECT ARRAY(SELECT ARRAY[%s] FROM %s LIMIT 100)', array_to_string(tests, ', '), space.relation)
+    INTO matches USING categories;
+    FOR test IN 1 .. cardinality(probed) LOOP
+        CONTINUE WHEN true = ANY (matches[:][test:test]);
+        i := probed[test];
+        stored := knn._stored_spelling(space, columns[i], categories[i]);
+        categories[i] := knn._category(columns[i], stored);
+    END LOOP;
     RETURN categories;
 END $$;

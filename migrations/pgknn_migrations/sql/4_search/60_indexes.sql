@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION knn._index_name(id bigint) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN '_knn_hnsw_' || id::text;
 
--- Equal for spaces that give the same distances.
+-- Equal for spaces that give the same distances. Indexes store it, so a change to the SQL of any axis makes them stale.
 CREATE OR REPLACE FUNCTION knn._signature(space knn._space) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hash_array_extended(space.factors, hash_array_extended(
@@ -18,7 +18,7 @@ LANGUAGE sql STABLE
 RETURN (SELECT jsonb_object_agg(col ->> 'stored', knn._enum_labels(space.relation::regclass, col ->> 'stored'))
         FROM unnest(space.features) AS col WHERE col ->> 'base_type' = 'enum');
 
--- Why an index no longer stands for the rows in this space, or null if it does.
+-- Why an index no longer fits the rows or this space, or null if it does.
 CREATE OR REPLACE FUNCTION knn._why_stale(index knn._indexes, space knn._space) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -92,9 +92,10 @@ DECLARE
 BEGIN
     IF index.held_out IS NOT NULL AND index.key_source IN ('column', 'bits') THEN
         key := format(CASE index.key_source WHEN 'bits' THEN 'substring(%s, 1, %2$s)::bit(%2$s)'
-                                      ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END, key, index.width);
+                                            ELSE $f$@vector@.subvector(%s, 1, %2$s)::@vector@.vector(%2$s)$f$ END,
+                      key, index.width);
     END IF;
     stored := format(key, CASE index.key_source WHEN 'arrays' THEN knn._point_sql(space, space.unfilled)
-                                          WHEN 'row' THEN space.relation || '.*' ELSE space.vectors[1] END);
+                                                WHEN 'row' THEN space.relation || '.*' ELSE space.vectors[1] END);
     query := format(key, CASE WHEN index.key_source IN ('arrays', 'row') THEN '$1, $2, $3' ELSE '$2[1]' END);
 END $$;

@@ -20,7 +20,7 @@ BEGIN
         SELECT coalesce(sum(amount), 0) AS amount, max(state) AS state INTO so_far FROM knn._drift WHERE index = drifting.id;
         CONTINUE WHEN so_far.state = 'stale';
         new_state := CASE WHEN so_far.amount + increment >= drifting.size THEN 'stale'
-                        WHEN so_far.amount + increment >= drifting.size / 2.0 THEN 'due' END;
+                          WHEN so_far.amount + increment >= drifting.size / 2.0 THEN 'due' END;
         INSERT INTO knn._drift VALUES (owned.uuid, drifting.id, increment, new_state);
         IF new_state IS DISTINCT FROM so_far.state THEN
             PERFORM knn._queue_index_if_needed(owned.name, by_write => true);
@@ -29,16 +29,17 @@ BEGIN
 END $$;
 
 -- For staged rows that are about to be merged into a table with the same columns, while its triggers are off.
-CREATE OR REPLACE FUNCTION knn._record_merge_drift(old knn._datasets, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._record_merge_drift(old knn._datasets, staged knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    point text := format('SELECT %s AS id, %s AS point FROM', knn._field(knn._column_in_role(old.description, 'id')),
-                         knn._feature_row(old.description));
+    select_points text := format('SELECT %s AS id, %s AS point FROM',
+                                 knn._field(knn._column_in_role(old.description, 'id')), knn._feature_row(old.description));
     moved record;
 BEGIN
     IF EXISTS (SELECT FROM knn._indexes WHERE dataset = old.uuid) THEN
         EXECUTE format('SELECT count(new.id) AS added, count(old.id) AS removed
                         FROM (%1$s %2$s r) old FULL JOIN (%1$s %3$s r) new ON new.id = old.id
-                        WHERE record_image_ne(new.point, old.point) IS NOT FALSE', point, old.relation, made.relation) INTO moved;
+                        WHERE record_image_ne(new.point, old.point) IS NOT FALSE', select_points, old.relation, staged.relation)
+        INTO moved;
         PERFORM knn._record_drift(old, moved.added, moved.removed);
     END IF;
 END $$;
