@@ -6,7 +6,7 @@ from pgknn import DataWarning
 from pgknn.errors import Error
 from pgknn.jobs.runner import run_here
 
-WIDTH = 65  # wide enough for the shortcut
+WIDTH = 65  # wide enough for the fast path
 
 
 def point(seed):
@@ -22,7 +22,7 @@ def queued(sql):
 
 
 def is_scanned(sql):
-    """By the shortcut and by the general route alike."""
+    """By the fast path and by the general path alike."""
     (exact,) = {
         sql.execute(f"SELECT exact FROM knn.neighbors('d', {query})").fetchone()[0]
         for query in (point(0.5), f"to_jsonb({point(0.5)}::real[])")

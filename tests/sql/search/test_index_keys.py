@@ -14,9 +14,9 @@ def test_an_index_with_keys_of_another_version_is_stale(db, server, sql, in_sql)
     assert in_sql.neighbors([0, 0])[0]["exact"]
 
 
-def test_the_pieces_of_a_key_change_only_with_their_version():
-    """If this fails and the pieces return something new, raise knn._key_version. Then give the new hash."""
+def test_the_key_functions_change_only_with_their_version():
+    """If this fails and they return something new, raise knn._key_version. Then give the new hash."""
     text = (FUNCTIONS / "4_search/62_index_keys.sql").read_text()
-    pieces = text[text.index("knn._key_numbers") : text.index("-- Makes the function of a key")]
-    digest = hashlib.sha256(" ".join(re.sub("--.*", "", pieces).split()).encode()).hexdigest()[:12]
+    functions = text[text.index("knn._key_numbers") : text.index("-- Makes the function of a key")]
+    digest = hashlib.sha256(" ".join(re.sub("--.*", "", functions).split()).encode()).hexdigest()[:12]
     assert (re.findall(r"_key_version\(\).*\nRETURN (\d+)", text), digest) == (["1"], "2f826dd258b9")

@@ -175,12 +175,12 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
     def listing(form="%s::real[]", query=query, k=None):
         return sql.execute(f"SELECT * FROM knn.neighbors('d', {form}, %s)", [query, k]).fetchall()
 
-    def takes_the_shortcut():
+    def takes_the_fast_path():
         return sql.execute("SELECT knn._fast_neighbors('d', %s::real[], 5) IS NOT NULL", [query]).fetchone()[
             0
         ]
 
-    assert takes_the_shortcut()
+    assert takes_the_fast_path()
     with in_sql.scanning_the_index(times=1):
         assert [row[1] for row in listing(k=2)] == ["3", "7"]
     for k in (None, 10, 30):
@@ -197,7 +197,7 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
         ds.configure(**change)
         assert listing()[0][-1]  # exact
         ds.configure(algorithm="hnsw", metric=metric, scaling="auto")
-        assert takes_the_shortcut()
+        assert takes_the_fast_path()
 
 
 def test_an_index_leaves_to_the_scan_what_float32_cannot_rank(db, in_sql, server):
