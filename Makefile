@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TEST_PROCESSES ?= 2
 BIN := .venv/bin
 
 .PHONY: demo test test-lowest test-newest faults lint wheel-check
@@ -7,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/pgknn demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not faults"
+	$(BIN)/pytest -m "not faults" --numprocesses $(TEST_PROCESSES) --dist loadfile
 
 test-lowest: .venv/installed-dev
 	.ci/versions lowest-direct 3.11 -W ignore::DeprecationWarning
