@@ -5,8 +5,8 @@ import psycopg
 import pytest
 
 from pgknn.store.server import Server
+from tests.jobs.helpers import add_numbers, scripted_worker
 from tests.jobs.scripted import Gate
-from tests.jobs.setting import add_numbers, scripted_worker
 from tests.services import database
 
 

@@ -19,15 +19,15 @@ from pgknn.jobs.kinds import JobOutput
 kinds.KINDS.update(scripted="tests.jobs.scripted", gated="tests.jobs.gated")
 
 
-def advance(job, done):
+def advance(job, finished):
     count = job.request.get("parts", 4)
-    if not done:
+    if not finished:
         with job.server.connection() as connection:
             values = [x for (x,) in connection.execute(f"SELECT x FROM knn_data.{job.dataset} ORDER BY id")]
         job.save("rows", {"x": np.array(values), "padding": np.arange(job.request.get("padding", 0))})
-    if len(done) < count * job.request.get("rounds", 1):
+    if len(finished) < count * job.request.get("rounds", 1):
         return [{"slice": number, "of": count} for number in range(count)]
-    result = {"sums": [payload["sum"].item() for _, payload in done], **job.request.get("result", {})}
+    result = {"sums": [payload["sum"].item() for _, payload in finished], **job.request.get("result", {})}
     return JobOutput(result, job.request.get("trials", []), job.request.get("findings", []))
 
 
@@ -73,6 +73,8 @@ class Gate:
 
 
 if __name__ == "__main__":
+    from pgknn_workers import dispatcher
     from pgknn_workers.__main__ import main
 
+    dispatcher.POLL_SECONDS = float(os.environ.get("TEST_POLL_SECONDS", dispatcher.POLL_SECONDS))
     main()

@@ -9,7 +9,7 @@ from pgknn import ServerError
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import deputies, jobs, parts
 from tests.jobs import scripted
-from tests.jobs.setting import SUMS, value
+from tests.jobs.helpers import SUMS, value
 
 # Postgres calls such a function while it plans a query, as the role that asked. It could RESET ROLE.
 WITNESS = """

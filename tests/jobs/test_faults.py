@@ -23,7 +23,7 @@ from pgknn.jobs.waiting import wait
 from pgknn.store import jobs
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
-from tests.jobs.setting import add_numbers, leftovers, scripted_worker, value
+from tests.jobs.helpers import add_numbers, leftovers, scripted_worker, value
 from tests.services import client_process, database, eventually, free_port, skip_syncing, stopped
 
 pytestmark = pytest.mark.faults

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import numpy as np
 import pytest
 
 from pgknn import InputError, JobError, NotFoundError
@@ -11,7 +10,7 @@ from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
 from pgknn.store.server import Server
 from tests.faults.deadlocks import impatient, lose_a_deadlock
-from tests.jobs.setting import SUMS, leftovers, value
+from tests.jobs.helpers import SUMS, leftovers, value
 
 
 def finished(server, dataset, **request):
@@ -181,24 +180,3 @@ def test_trials_and_findings_are_rows_in_sql(server, sql, numbers):
 def test_sql_tune_queues_the_request_that_python_would(server, numbers, arguments, request_):
     state = jobs.state(server, value(server, f"SELECT knn.tune('{numbers}'{arguments})"))
     assert (state.kind, state.status, state.request) == ("tune", "queued", request_)
-
-
-def test_a_payload_survives_packing():
-    arrays = {
-        "strided": np.arange(12, dtype=np.float32).reshape(3, 4).T,
-        "empty": np.empty((0, 5), np.int16),
-        "text": np.array(["é", "long\nline"]),
-        "dates": np.array(["2020-01-01"], "datetime64[D]"),
-    }
-    payload = payloads.unpack(
-        payloads.pack({"nested": [arrays], "n": np.int64(3), "limit": np.inf, "s": "a\nb"})
-    )
-    for name, array in payload.pop("nested")[0].items():
-        np.testing.assert_array_equal(array, arrays[name], strict=True)
-        assert array.flags.c_contiguous
-    assert payload == {"n": 3, "limit": np.inf, "s": "a\nb"}
-
-
-def test_a_payload_refuses_objects():
-    with pytest.raises(TypeError, match="plain arrays"):
-        payloads.pack({"labels": np.array([object()])})

@@ -5,7 +5,7 @@ import pytest
 from pgknn import NotFoundError, RightsError
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
-from tests.jobs.setting import SUMS, value
+from tests.jobs.helpers import SUMS, value
 
 KEPT = {"result": {"apply": {"k": 3}}, "trials": [{"score": 1}], "findings": [{"id": 1}]}
 VIEWS = ("jobs", "trials", "findings")

@@ -13,7 +13,7 @@ import pytest
 from pgknn.embedded.doctor import examine
 from pgknn.jobs.waiting import wait
 from pgknn.store import jobs
-from tests.jobs.setting import SUMS, add_numbers, scripted_worker
+from tests.jobs.helpers import SUMS, add_numbers, scripted_worker
 from tests.services import eventually, free_port
 
 

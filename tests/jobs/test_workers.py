@@ -1,15 +1,14 @@
 """Jobs on a real Celery worker."""
 
-import time
-
 import pytest
 
 from pgknn import InputError, JobError
+from pgknn.jobs import waiting
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import wait
 from pgknn.store import jobs
 from pgknn_workers.worker import share_cores
-from tests.jobs.setting import SUMS, add_numbers, leftovers, value
+from tests.jobs.helpers import SUMS, add_numbers, leftovers, scripted_worker, value
 from tests.services import eventually
 
 
@@ -27,16 +26,12 @@ def test_rounds_of_parts_come_back_in_planning_order_and_leave_nothing_behind(se
     assert leftovers(served, job) == 0
 
 
-def test_nothing_waits_for_a_poll(served):
-    dataset = add_numbers(served)
-
-    def seconds_for_three():
-        started = time.monotonic()
+def test_notifications_alone_wake_the_worker_and_the_client(stack, url, server, monkeypatch):
+    monkeypatch.setenv("TEST_POLL_SECONDS", "3600")
+    monkeypatch.setattr(waiting, "POLL_SECONDS", 3600)
+    with scripted_worker(url, stack.start_broker()):
         for _ in range(3):
-            wait(served, jobs.submit(served, dataset, "scripted", {}))
-        return time.monotonic() - started
-
-    eventually(lambda: seconds_for_three() < 1.5)  # polling would put a second between one job and the next
+            assert wait(server, submit(server, {})).result == {"sums": SUMS}
 
 
 def test_a_short_job_passes_one_whose_parts_fill_the_worker(served, gate):

@@ -1,3 +1,5 @@
+"""Diagonal neighbourhood components analysis."""
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
@@ -88,11 +90,11 @@ def test_a_wide_vector_is_weighed_as_a_whole():
 
 
 @pytest.mark.parametrize(("classes", "power"), [(0, 1), (3, 2)])
-def test_the_slope_is_that_of_the_error(classes, power):
+def test_the_gradient_matches_finite_differences(classes, power):
     random = np.random.default_rng(0)
     targets = random.integers(3, size=(50, 11)).astype(np.float64)
     terms = random.uniform(size=(50, 4, 10)).astype(np.float32)
-    near = nca.Neighborhoods(terms, targets[:, 1:].copy(), targets[:, 0].copy(), classes, power)
-    logs = random.normal(size=5) / 2 + nca.initial_parameters(4)
-    expected = approx_fprime(logs, lambda moved: nca.objective(near, moved)[0], 1e-3)
-    np.testing.assert_allclose(nca.objective(near, logs)[1], expected, rtol=0.02, atol=3e-4)
+    neighborhoods = nca.Neighborhoods(terms, targets[:, 1:].copy(), targets[:, 0].copy(), classes, power)
+    parameters = random.normal(size=5) / 2 + nca.initial_parameters(4)
+    expected = approx_fprime(parameters, lambda moved: nca.objective(neighborhoods, moved)[0], 1e-3)
+    np.testing.assert_allclose(nca.objective(neighborhoods, parameters)[1], expected, rtol=0.02, atol=3e-4)

@@ -129,6 +129,18 @@ def test_old_datasets_take_writes_and_finish_their_jobs(old_url, old, released):
     assert old.execute(left).fetchall() == []
 
 
+def test_weights_that_an_old_tune_learned_are_marked_as_learned(old_url, old):
+    old.execute("""
+        UPDATE knn._datasets SET description = description #- '{options,learned}';
+        UPDATE knn._jobs j
+        SET result = json_build_object('learned', d.description #> '{settings,feature_weights}')
+        FROM knn._datasets d WHERE d.uuid = j.dataset AND j.status = 'done'
+    """)
+    upgrade(old_url)
+    marked = old.execute("SELECT name FROM knn._datasets WHERE description -> 'options' ? 'learned'")
+    assert marked.fetchall() == [("plants",)]
+
+
 @pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 def test_a_refresh_knows_of_the_writes_made_before_the_upgrade(old_url, old):
     upgrade(old_url)

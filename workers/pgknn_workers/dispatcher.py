@@ -16,7 +16,8 @@ from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
 
-POLL_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
+POLL_SECONDS = 1.0  # the longest sleep when nothing is notified
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Dispatcher(threading.Thread):
         super().__init__(name="pgknn-dispatcher", daemon=True)
         self.stopping = threading.Event()
         self._server, self._worker, self._concurrency = server, worker, concurrency
-        self._heartbeat_at = -POLL_SECONDS
+        self._heartbeat_at = -HEARTBEAT_SECONDS
         self._last_error = ""
 
     def run(self) -> None:
@@ -43,7 +44,7 @@ class Dispatcher(threading.Thread):
                     if self._last_error != (message := f"{type(error).__name__}: {error}"):
                         log.warning("Cannot hand out parts, and will keep trying. %s", message)
                     self._last_error = message
-                    self.stopping.wait(POLL_SECONDS / 2)
+                    self.stopping.wait(HEARTBEAT_SECONDS / 2)
                 else:
                     self._last_error = ""
                     listener.sleep(POLL_SECONDS)
@@ -52,7 +53,7 @@ class Dispatcher(threading.Thread):
             deputies.drop_idle(self._server)
 
     def _dispatch(self) -> None:
-        if time.monotonic() - self._heartbeat_at >= POLL_SECONDS:
+        if time.monotonic() - self._heartbeat_at >= HEARTBEAT_SECONDS:
             self._heartbeat()
         while lease := parts.claim(self._server, parts.Claimant(worker=self._worker)):
             run_part.apply_async((self._worker, *lease), queue=self._worker)

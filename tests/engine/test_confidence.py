@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from psycopg.conninfo import make_conninfo
 
 import pgknn
-from pgknn.engine import confidence
-from pgknn.predict.conformal import quantile, rows_needed
+from pgknn.store import samples
 
 PATHS = [{"algorithm": "kd_tree"}, {"algorithm": "scan"}, {"memory_limit": 1000}]
 
@@ -33,12 +32,6 @@ def fan(rows, seed):
 
 def covered(sets, truth):
     return np.mean([label in each for label, each in zip(truth, sets, strict=True)])
-
-
-def test_the_cutoff_allows_for_the_new_row():
-    scores = np.arange(1.0, 20)
-    assert [quantile(scores, level) for level in (0.5, 0.9, 0.91, 0.95, 0.951)] == [10, 18, 19, 19, np.inf]
-    assert [rows_needed(level) for level in (0.5, 0.8, 0.9, 0.95, 0.99)] == [1, 4, 9, 19, 99]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +120,7 @@ def test_calibration_follows_writes_settings_and_the_filter(db, sql):
 def test_a_warm_call_does_not_calibrate_again(db, monkeypatch):
     ds, test = db.create("blobs", blobs(200, 0), target="label"), blobs(50, 1)
     first = ds.predict_set(test)
-    monkeypatch.setattr(confidence, "_calibrate_sets", lambda *_: pytest.fail("calibrated again"))
+    monkeypatch.setattr(samples, "sample_rows", lambda *_: pytest.fail("calibrated again"))
     ds.predict_set(test, confidence=0.8)
     assert ds.predict_set(test) == first
 

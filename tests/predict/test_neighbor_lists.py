@@ -18,7 +18,7 @@ def by_distance_and_class(voters):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_merged_results_are_those_of_one_search(seed):
+def test_merged_results_are_those_of_one_search(seed, compiled):
     rng = np.random.default_rng(seed)
     step, span = [(1, 300), (0.25, 40), (0.25, 400), (2**-11, 9000), (2**-11, 20), (2.5, 90)][seed % 6]
     points = points_of(1.2e9 + step * rng.integers(span, size=(120, 1)))

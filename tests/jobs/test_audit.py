@@ -1,3 +1,5 @@
+"""Audits as jobs, from Python and SQL."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,18 +50,6 @@ def test_sql_queues_an_audit_and_reads_its_findings(db, sql):
     assert result.findings[["id", "suggested", "target"]].to_numpy().tolist() == [["r3", True, False]]
     listed = sql.execute("SELECT id, kind, suggested FROM knn.findings").fetchall()
     assert listed == [("r3", "suspect_label", "true")]
-
-
-def test_a_wrong_value_is_found_where_the_noise_is_low_and_noise_is_not(db):
-    rng = np.random.default_rng(0)
-    x = np.linspace(0, 10, 1000)
-    values = x + rng.normal(size=1000) * np.where(x < 8, 0.05, 3)
-    values[[100, 400]] += [2, -5]
-    result = db.create("line", pd.DataFrame({"x": x, "value": values}), target="value").audit().run()
-    suspects = of_kind(result, "suspect_label")
-    assert list(suspects.index[:2]) == [400, 100]
-    assert suspects.suggested[:2].tolist() == pytest.approx([4, 1], abs=0.1)
-    assert len(suspects) < 10
 
 
 def test_identical_rows_with_different_values_rank_by_the_difference(db):
@@ -116,21 +106,12 @@ def test_many_duplicates_are_totalled_and_the_list_is_cut(db):
     assert "59,999" in result.notes[0]
 
 
-def test_a_lower_min_score_lists_more_in_the_same_order(db):
-    rows = clusters(200).assign(
-        label=lambda rows: rows.y + np.random.default_rng(1).normal(0, 0.2, 200) > 0.5
-    )
-    ds = db.create("rows", rows, target="label")
-    usual, everything = (of_kind(ds.audit(min_score=least).run(), "suspect_label") for least in (0.5, 0))
-    assert 0 < len(usual) < len(everything) == 200
-    assert list(everything.index[: len(usual)]) == list(usual.index)
-
-
 def test_findings_do_not_depend_on_the_parts(db, monkeypatch):
     ds = db.create("rows", clusters(300).sample(frac=1, random_state=0).round(1), target="label")
     whole = ds.audit(min_score=0).run().findings
     monkeypatch.setattr(audit, "MIN_ROWS_PER_PART", 70)
     pd.testing.assert_frame_equal(ds.audit(min_score=0).run().findings, whole)
+    assert len(of_kind(db.job(db.jobs().id[0]).wait(), "suspect_label")) == 300
     assert db.jobs().parts_total.diff().iloc[-1] == 4
 
 

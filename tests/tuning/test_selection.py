@@ -1,0 +1,52 @@
+"""Which candidates a tune tries, and which it chooses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.tuning.in_memory import FEATURES, InMemory, notes_of, table, trials_of
+
+
+@pytest.mark.parametrize(("classes", "chosen"), [(2, 9), (3, 7), (0, 10)])
+def test_equal_scores_go_to_a_k_that_cannot_tie_and_then_the_larger(classes, chosen):
+    islands = np.arange(90) % (classes or 3)
+    frame = pd.DataFrame({"x": 100 * islands + np.linspace(0, 1, 90), "y": islands})
+    dataset = InMemory(frame, task="classification" if classes else "regression")
+    result = dataset.tune(k=range(1, 11))
+    assert trials_of(result)["score"].nunique() == 1
+    assert result.best["k"] == chosen
+
+
+def test_one_se_takes_the_largest_k_within_a_standard_error():
+    dataset = InMemory(table(classes=0), features=FEATURES)
+    result = dataset.tune(k=range(1, 60), select="one_se")
+    top = trials_of(result).loc[trials_of(result)["score"].idxmin()]
+    near = trials_of(result)[trials_of(result)["score"] <= top["score"] + top["std"] / 2]
+    assert top["k"] < result.best["k"] == near["k"].max() < 59
+
+
+def test_a_bare_tune_widens_k_while_the_best_lies_at_the_edge():
+    random = np.random.default_rng(0)
+    x = random.uniform(size=1500)
+    dataset = InMemory(pd.DataFrame({"x": x, "y": 0.3 * x + random.normal(size=1500)}))
+    result = dataset.tune()
+    assert result.best["k"] > 100
+    assert result.best_score == trials_of(result)["score"].min()
+
+
+def test_a_bare_tune_drops_learned_weights_that_gain_nothing():
+    random = np.random.default_rng(0)
+    islands = np.arange(100) % 2
+    frame = (
+        pd.DataFrame(random.normal(size=(100, 3)) + 20 * islands[:, None]).add_prefix("x").assign(y=islands)
+    )
+    result = InMemory(frame).tune()
+    assert "learned" in set(trials_of(result)["feature_weights"])
+    assert result.best["feature_weights"] is None
+    assert "they scored no better" in notes_of(result)
+
+
+@pytest.mark.parametrize("scoring", ["rmse", "r2"])
+def test_the_choice_follows_the_direction_of_the_score(scoring):
+    result = InMemory(table(classes=0), features=FEATURES).tune(k=[1, 8, 100], scoring=scoring)
+    assert result.best["k"] == 8
