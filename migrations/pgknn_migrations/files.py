@@ -1,27 +1,25 @@
 """The package's .sql files as scripts."""
 
-import hashlib
-from functools import cache
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 FUNCTIONS = Path(__file__).with_name("sql")
+PLACEHOLDER = re.compile(r"@([a-z][a-z0-9_]*(?::,)?)@")
 
 
-def script(folder: Path, vector_schema: str) -> str:
-    """Every file under `folder`, in path order."""
+def script(folder: Path, constants: Mapping[str, str]) -> str:
+    """Every file under `folder`, in path order, with each `@name@` replaced by that constant."""
     text = "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.sql")))
-    return text.replace("@vector@", vector_schema)
-
-
-@cache
-def functions_digest() -> str:
-    """A hash of the functions and views. A database records that of the ones it has."""
-    return hashlib.sha256(script(FUNCTIONS, "").encode()).hexdigest()
+    return PLACEHOLDER.sub(lambda match: constants[match[1]], text)
 
 
 def run_revision(folder: Path) -> None:
-    """Add a revision's files to the script that Alembic is writing."""
+    """Add a revision's files to the script that Alembic is writing.
+
+    A revision is history, so it gets no constant that may change: only `@vector@`, pgvector's schema.
+    """
     from alembic import context, op
 
-    # Written as it is: op.execute would take colons for parameters.
-    op.get_context().impl.static_output(script(folder, context.config.attributes["vector_schema"]))
+    text = script(folder, {"vector": context.config.attributes["vector_schema"]})
+    op.get_context().impl.static_output(text)  # op.execute would take colons for parameters

@@ -15,11 +15,10 @@ from pgknn.embedded.daemon import Daemon
 from pgknn.embedded.home import default_home, make_folder, socket_folder
 from pgknn.embedded.postgres import Postgres
 from pgknn.errors import ServerError
-from pgknn.store.migrate import migrate
+from pgknn.store.migrate import functions_digest, migrate
 from pgknn.store.parts import workers
 from pgknn.store.server import Server
 from pgknn_migrations import REVISION
-from pgknn_migrations.files import functions_digest
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.engine.description import tie_notes
-from pgknn.engine.first_fit import counts_of, statistics_of
+from pgknn.engine.first_fit import summarize_rows
 from pgknn.engine.learning import learn_feature_weights
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
@@ -17,6 +17,8 @@ from pgknn.features.settings import LEARNED, check
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.server import Connection, Server
 from pgknn.tables import Training, read_training
+
+COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical")
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,8 @@ class CreateOptions:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def read(self, name: str, source: Any, header: bool | None) -> Training:
-        roles = {
-            each: getattr(self, each)
-            for each in ("target", "id", "features", "exclude", "categorical", "task")
-        }
-        return read_training(source, name=name, header=header, **roles)
+        roles = {role: getattr(self, role) for role in COLUMN_ROLES}
+        return read_training(source, name=name, header=header, task=self.task, **roles)
 
 
 def create(server: Server, name: str, source: Any, options: CreateOptions, header: bool | None) -> None:
@@ -72,7 +71,7 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
         if training is None:
             if not all(isinstance(each, str | None) for each in (options.target, options.id)):
                 raise InputError("With a Query, target= and id= are the names of its columns.")
-            info = catalog.create_from_query(connection, name, source.sql, _given(vars(options)))
+            info = catalog.create_from_query(connection, name, source.sql, vars(options))
         else:
             info = load(connection, name, training, options)
         warn(info.notes)
@@ -86,29 +85,36 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
 def load(connection: Connection, name: str, training: Training, options: CreateOptions) -> DatasetInfo:
     """Store `training` as dataset `name`."""
     if training.undecided:
-        return _reserve(connection, name, options)
+        return _create_placeholder(connection, name, options)
     settings: dict[str, Any] = ({"scaling": "none"} if training.unscaled else {}) | options.settings
     with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
-        statistics = pool.submit(statistics_of, training, settings.get("scaling", "auto"))
-        counts = pool.submit(counts_of, training)
-        staged = writes.stage(connection, training.columns, training.id, training.table)
-    inferred = ("id", "generated_id", "target", "features", "exclude", "categorical", "notes")
-    resolved = vars(options) | {each: getattr(training, each) for each in inferred}
-    resolved |= {"settings": settings, "statistics": statistics.result(), "census": counts.result()}
-    return catalog.adopt(connection, name, staged, _given(resolved))
-
-
-def _reserve(connection: Connection, name: str, options: CreateOptions) -> DatasetInfo:
-    """With no rows to tell the columns' types, keep the name and the options until the first rows come."""
-    roles = {each: getattr(options, each) for each in ("target", "id")}
-    pending = vars(options) | {
-        role: None for role, given in roles.items() if not isinstance(given, str | int)
-    }
-    staged = writes.stage(
-        connection, [Column("id", "integer", "number")], "id", pa.table({"id": pa.array([], pa.int64())})
+        summary = pool.submit(summarize_rows, training, settings.get("scaling", "auto"))
+        staged = writes.stage(connection, training)
+    resolved = (
+        vars(options) | {role: getattr(training, role) for role in COLUMN_ROLES} | {"settings": settings}
     )
-    placeholder = {"id": "id", "generated_id": True, "replace": options.replace, "pending": pending}
-    return catalog.adopt(connection, name, staged, placeholder)
+    return catalog.create_from_staged(connection, name, staged, resolved, summary.result())
+
+
+def _create_placeholder(connection: Connection, name: str, options: CreateOptions) -> DatasetInfo:
+    """With no rows to tell the columns' types, keep the name and the options until the first rows come."""
+    given_as_values = [role for role in ("target", "id") if not isinstance(getattr(options, role), str | int)]
+    pending = vars(options) | dict.fromkeys(given_as_values)
+    only_ids = Training(
+        table=pa.table({"id": pa.array([], pa.int64())}),
+        columns=(Column("id", "integer", "number"),),
+        id="id",
+        generated_id=True,
+        target=None,
+        features=None,
+        exclude=(),
+        categorical=(),
+        notes=(),
+    )
+    staged = writes.stage(connection, only_ids)
+    return catalog.create_from_staged(
+        connection, name, staged, {"replace": options.replace, "pending": pending}
+    )
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
@@ -134,11 +140,3 @@ def _finish_settings(connection: Connection, info: DatasetInfo, changed: Mapping
         weights = learn_feature_weights(connection, info, info.settings)
         catalog.configure(connection, info.name, {"feature_weights": weights}, learned=True)
     warn(tie_notes(connection, info))
-
-
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in options.items()
-        if value is not None
-    }

@@ -1,7 +1,6 @@
-"""What the catalog would scan a new dataset's rows for, taken from them while they are at hand."""
+"""A new dataset's counts and statistics, computed from the Arrow table to spare Postgres the scans."""
 
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -10,34 +9,37 @@ from pgknn.features.layout import Layout
 from pgknn.features.scaling import Statistics, Summary
 from pgknn.features.schema import Column
 from pgknn.features.settings import Scaling
+from pgknn.store.catalog import RowSummary
 from pgknn.tables import Training, as_array, component_groups, distinct, filter_values, is_number
 
-VECTOR_PARTS = 256
-MOST_TARGETS_LISTED = 10_000
+COMPONENT_GROUPS = 256
+MAX_TARGETS = 10_000
 
 
-def counts_of(training: Training) -> dict[str, Any]:
-    """The numbers of rows and of targets, and the distinct targets if they are numbers and few."""
+def summarize_rows(training: Training, scaling: Scaling) -> RowSummary:
     table = training.table
+    targets = None if training.target is None else table[training.target]
     # Reading refused numbers that cannot be measured. A null vector is a fault only in a feature.
-    usable = not any(table[column.name].null_count for column in training.columns if column.type == "vector")
-    counts: dict[str, Any] = {"rows": len(table), "labelled": 0, "usable": usable}
-    if training.target is None:
-        return counts
-    targets = table[training.target]
-    counts["labelled"] = len(table) - targets.null_count
+    vectors = (table[column.name] for column in training.columns if column.type == "vector")
+    return RowSummary(
+        rows=len(table),
+        labeled=0 if targets is None else len(table) - targets.null_count,
+        targets=None if targets is None else _distinct_numbers(targets),
+        is_checked=not any(each.null_count for each in vectors),
+        statistics=_statistics(training, scaling),
+    )
+
+
+def _distinct_numbers(targets: pa.ChunkedArray) -> list[float] | None:
+    """None unless they are numbers, and few."""
     # The first rows rule out most regressions, whose distinct values would be slow to list.
-    if (
-        is_number(targets.type)
-        and len(targets.slice(0, 2 * MOST_TARGETS_LISTED).unique()) <= MOST_TARGETS_LISTED
-    ):
-        values = distinct(targets).drop_null()
-        if len(values) <= MOST_TARGETS_LISTED:
-            counts["targets"] = values.to_pylist()
-    return counts
+    if not is_number(targets.type) or len(targets.slice(0, 2 * MAX_TARGETS).unique()) > MAX_TARGETS:
+        return None
+    values = distinct(targets).drop_null()
+    return values.to_pylist() if len(values) <= MAX_TARGETS else None
 
 
-def statistics_of(training: Training, scaling: Scaling) -> Statistics:
+def _statistics(training: Training, scaling: Scaling) -> Statistics:
     """Of every column that might become a feature. numpy takes a twentieth of the time that SQL would."""
     others = {training.id, training.target, *(training.exclude or ())}
     chosen = [each for each in training.columns if each.name in (training.features or ())]
@@ -64,7 +66,7 @@ def _summarise(encoder: NumericEncoder, values: pa.ChunkedArray, names: tuple[st
 def _summarise_vectors(column: Column, vectors: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:
     """Those on disk come a few axes at a time, since a median needs every row."""
     summary: Summary = {name: [] for name in names}
-    for part in component_groups(vectors, VECTOR_PARTS):
+    for part in component_groups(vectors, COMPONENT_GROUPS):
         encoder = VectorEncoder(replace(column, dims=part.type.list_size))
         for name, values in _summarise(encoder, part, names).items():
             summary[name] += values

@@ -11,7 +11,7 @@ Task = Literal[PredictionTask, "search"]
 
 MAX_MAGNITUDE = 1e100  # of a feature or target value, so that sums of squares stay finite
 NA_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N", "None", "")
-"""Text that one reader of a file takes for a missing value and another keeps. It equals knn._na_words."""
+"""Text that one reader of a file takes for a missing value and another keeps."""
 
 
 class Traits(TypedDict, total=False):

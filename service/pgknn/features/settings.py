@@ -18,6 +18,7 @@ Algorithm = Literal["auto", "brute", "kd_tree", "ball_tree", "scan", "hnsw"]
 
 DEFAULT_K = 5
 MAX_K = 100_000
+MIN_CLASS_WEIGHT = 1e-12
 LEARNED: Literal["learned"] = "learned"
 BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 
@@ -156,7 +157,7 @@ def _class_weight(value: Any) -> str | dict[str, float] | None:
     if not hasattr(value, "items"):
         raise InputError(f"class_weight must be 'balanced' or a mapping from label to weight, not {value!r}.")
     return {
-        label_text(label): number(f"The weight of class {label!r}", weight, least=1e-12)
+        label_text(label): number(f"The weight of class {label!r}", weight, least=MIN_CLASS_WEIGHT)
         for label, weight in value.items()
     }
 

@@ -1,6 +1,7 @@
 """The catalog of datasets. Its logic is written in SQL, and called from here."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 import psycopg
@@ -14,6 +15,28 @@ from pgknn.features.schema import Column, Schema, Traits
 from pgknn.features.settings import Scaling, Settings
 from pgknn.store.migrate import Version
 from pgknn.store.server import Connection
+
+
+@dataclass(frozen=True)
+class StagedTable:
+    """Rows that wait in Postgres to become a dataset: a `knn._staged`."""
+
+    table_name: str  # qualified and quoted
+    columns: list[dict[str, Any]]  # as a description lists them
+    id: str
+    generated_id: bool
+    notes: tuple[str, ...]  # on how the rows were read
+
+
+@dataclass(frozen=True)
+class RowSummary:
+    """What Postgres would otherwise scan staged rows for: a `knn._row_summary`."""
+
+    rows: int
+    labeled: int  # rows with a target
+    targets: list[float] | None  # the distinct values of a numeric target, if they are few
+    is_checked: bool  # no value would be refused
+    statistics: Statistics
 
 
 def describe(connection: Connection, name: str) -> DatasetInfo:
@@ -116,18 +139,27 @@ def create_from_query(connection: Connection, name: str, query: str, options: di
     return from_json(call(connection, "_create_from_query", name, query, options))
 
 
-def adopt(connection: Connection, name: str, staged: dict[str, Any], options: dict[str, Any]) -> DatasetInfo:
+def create_from_staged(
+    connection: Connection,
+    name: str,
+    staged: StagedTable,
+    options: dict[str, Any],
+    summary: RowSummary | None = None,
+) -> DatasetInfo:
     """Make a dataset of the table that `writes.stage` loaded."""
-    return from_json(call(connection, "_adopt", name, staged, options))
+    query = """SELECT knn._adopt(%s, jsonb_populate_record(NULL::knn._staged, %s), %s,
+                                              jsonb_populate_record(NULL::knn._row_summary, %s))"""
+    values = [name, Jsonb(vars(staged)), Jsonb(options), summary and Jsonb(vars(summary))]
+    return from_json(connection.execute(query, values).fetchall()[0][0])
 
 
 def configure(
     connection: Connection, name: str, changes: dict[str, Any], *, learned: bool = False
 ) -> tuple[DatasetInfo, list[str]]:
     """The dataset after the changes, and notes on them. `learned` says so of new feature weights."""
-    document = call(connection, "_configure", name, changes, learned)
-    side_effect = document.pop("side_effect", None)
-    return from_json(document), [side_effect] if side_effect else []
+    query = "SELECT description, note FROM knn._configure(%s, %s, %s)"
+    ((document, note),) = connection.execute(query, [name, Jsonb(changes), learned])
+    return from_json(document), [note] if note else []
 
 
 def retype(connection: Connection, name: str, column: Column) -> None:

@@ -1,15 +1,18 @@
 """Setting up and upgrading pgknn's schema."""
 
+import hashlib
 import io
 import re
 import time
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import psycopg
 from psycopg import sql
 
 from pgknn.errors import RightsError, ServerError
+from pgknn.store.constants import sql_constants
 from pgknn.store.server import Connection, Server
 from pgknn_migrations import OLDEST_CLIENT, REVISION, files
 
@@ -18,8 +21,8 @@ PREAMBLE = """SET LOCAL search_path = pg_catalog, pg_temp;
 SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0));
 SET LOCAL lock_timeout = '300ms';
 """
-# Or a superuser's upgrade would leave functions that run as a superuser, and that their schema's owner
-# could not replace.
+# An upgrade runs as the schema's owner. A superuser's would otherwise leave functions that run as a
+# superuser, and that the owner could not replace.
 AS_OWNER = (
     "SELECT set_config('role', pg_get_userbyid(nspowner), true) FROM pg_namespace WHERE nspname = 'knn';\n"
 )
@@ -51,7 +54,9 @@ class Version:
         """Whether `migrate` has work to do. It never replaces what a later release installed."""
         if self.revision != REVISION:
             return self.revision < REVISION
-        return self.digest != files.functions_digest() and _numbers(self.release) <= _numbers(_release())
+        return self.digest != functions_digest() and _version_parts(self.release) <= _version_parts(
+            _release()
+        )
 
     def require_usable(self, where: str) -> None:
         """Raise unless this pgknn works with the schema."""
@@ -101,7 +106,7 @@ def migration_sql(server: Server | None = None) -> str:
     stored, vector = None, None
     if server is not None:
         with server.connection() as connection:
-            stored, vector = _stored_version(connection), _installed_in(connection)
+            stored, vector = _stored_version(connection), _installed_vector_schema(connection)
     if stored and not stored.is_outdated:
         stored.refuse_too_new(repr(server))
         return f"-- The pgknn schema is up to date, at version {stored.revision}.\n"
@@ -110,7 +115,17 @@ def migration_sql(server: Server | None = None) -> str:
 
 def vector_schema(connection: Connection) -> str:
     """Where pgvector is, or is to be installed, quoted for SQL."""
-    return _installed_in(connection) or DEFAULT_VECTOR_SCHEMA
+    return _installed_vector_schema(connection) or DEFAULT_VECTOR_SCHEMA
+
+
+@cache
+def functions_digest() -> str:
+    """A hash of the functions and views, constants included. A database records that of the ones it has."""
+    return hashlib.sha256(_functions(DEFAULT_VECTOR_SCHEMA).encode()).hexdigest()
+
+
+def _functions(vector: str) -> str:
+    return files.script(files.FUNCTIONS, {**sql_constants(), "vector": vector})
 
 
 class _InUseError(ServerError):
@@ -126,7 +141,7 @@ def _install(server: Server, *, upgrade: bool) -> bool:
             if stored and not (upgrade and stored.is_outdated):
                 stored.require_usable(repr(server))
                 return False
-            vector = _installed_in(connection)
+            vector = _installed_vector_schema(connection)
             if vector is None:
                 _require_pgvector(connection, server)
             try:
@@ -163,9 +178,9 @@ def _script(stored: Version | None, vector: str | None) -> str:
     config = Config(output_buffer=script, attributes={"vector_schema": vector})
     config.set_main_option("script_location", "pgknn_migrations:")
     command.upgrade(config, f"{stored.revision}:head" if stored else "head", sql=True)
-    script.write(files.script(files.FUNCTIONS, vector))
+    script.write(_functions(vector))
     record = sql.SQL("UPDATE knn._version SET oldest_client = {}, release = {}, digest = {};\n")
-    script.write(record.format(OLDEST_CLIENT, _release(), files.functions_digest()).as_string())
+    script.write(record.format(OLDEST_CLIENT, _release(), functions_digest()).as_string())
     script.write(RENEW_DESCRIPTIONS)
     return script.getvalue()
 
@@ -177,7 +192,7 @@ def _stored_version(connection: Connection) -> Version | None:
     return Version.of(connection.execute("SELECT to_jsonb(v) FROM knn._version v").fetchall()[0][0])
 
 
-def _installed_in(connection: Connection) -> str | None:
+def _installed_vector_schema(connection: Connection) -> str | None:
     """pgvector's schema, or None if it is not installed."""
     query = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'"
     return next((schema for (schema,) in connection.execute(query)), None)
@@ -196,5 +211,5 @@ def _release() -> str:
     return version("pgknn")
 
 
-def _numbers(release: str) -> list[int]:
+def _version_parts(release: str) -> list[int]:
     return [int(each) for each in re.findall(r"\d+", release)[:3]]

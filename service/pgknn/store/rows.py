@@ -10,12 +10,12 @@ import pyarrow as pa
 from psycopg import sql
 
 from pgknn.features.info import DatasetInfo
+from pgknn.features.limits import MAX_CELL_BYTES
 from pgknn.features.schema import Column
 from pgknn.store import aggregates, parallel
 from pgknn.store.catalog import table_of
 from pgknn.store.predicates import EVERY_ROW, Predicate, has_id, has_target, stored
 from pgknn.store.server import Connection
-from pgknn.tables import MAX_CELL_BYTES
 
 BATCH_BYTES = 2 << 20
 COLUMNS_A_BATCH = 128  # more make it larger, since planning its query takes longer

@@ -6,16 +6,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import rows
-from pgknn.store.catalog import call, columns_from_json, table_of
+from pgknn.store.catalog import StagedTable, columns_from_json, table_of
 from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.predicates import Predicate, has_id, stored
 from pgknn.store.server import Connection
 from pgknn.store.wire import copy_stream, decode
-from pgknn.tables import map_blocks, row_blocks, with_columns
+from pgknn.tables import Training, map_blocks, row_blocks, with_columns
 
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
@@ -50,11 +51,14 @@ JOINED_IDS = {
 }
 
 
-def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.Table) -> dict[str, Any]:
-    """Load `table` into a new staging table, for the catalog to adopt."""
-    described = [{"name": column.name, "type": column.stored_type, "dims": column.dims} for column in columns]
-    staged: dict[str, Any] = call(connection, "_stage", described, id)
-    for column, description in zip(columns, staged["columns"], strict=True):
+def stage(connection: Connection, training: Training) -> StagedTable:
+    """Load the rows into a new staging table."""
+    columns, table = training.columns, training.table
+    types = [{"name": column.name, "type": column.stored_type, "dims": column.dims} for column in columns]
+    ((table_name, described),) = connection.execute(
+        "SELECT * FROM knn._stage(%s, %s)", [Jsonb(types), training.id]
+    )
+    for column, description in zip(columns, described, strict=True):
         description.update(column.traits)
     nested = {  # in binary, jsonb is its text after a version number
         column.name: map_blocks(pc.binary_join_element_wise, "\1", table[column.name], "")
@@ -62,13 +66,8 @@ def stage(connection: Connection, columns: Sequence[Column], id: str, table: pa.
         if column.is_nested
     }
     table = with_columns(table, nested) if nested else table
-    _copy(
-        connection,
-        sql.SQL(staged["table"]),
-        columns_from_json(staged["columns"]),
-        table,
-    )
-    return staged
+    _copy(connection, sql.SQL(table_name), columns_from_json(described), table)
+    return StagedTable(table_name, described, training.id, training.generated_id, training.notes)
 
 
 def upsert(

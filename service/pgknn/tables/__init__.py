@@ -19,7 +19,7 @@ from pgknn.tables.arrow.blocks import (
 )
 from pgknn.tables.arrow.compute import try_cast
 from pgknn.tables.arrow.python_values import is_missing
-from pgknn.tables.arrow.types import MAX_CELL_BYTES, JsonValues, arrow_type, is_number
+from pgknn.tables.arrow.types import JsonValues, arrow_type, is_number
 from pgknn.tables.categories.features import (
     Category,
     CategoryGroups,
@@ -42,7 +42,6 @@ from pgknn.tables.training import Training, read_training
 from pgknn.tables.writes import Writes, read_ids, read_writes
 
 __all__ = [
-    "MAX_CELL_BYTES",
     "Category",
     "CategoryGroups",
     "JsonValues",

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from pgknn.errors import InputError, unknown
-from pgknn.tables.arrow.types import MAX_COLUMNS, MAX_NAME_LENGTH
+from pgknn.features.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 
 
 def name_key(name: str) -> str:

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.features.limits import MAX_COLUMNS
 from pgknn.features.schema import Column
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, table_from_columns
-from pgknn.tables.arrow.types import MAX_COLUMNS, new_column
+from pgknn.tables.arrow.types import new_column
 from pgknn.tables.categories.labels import refuse_list_labels
 from pgknn.tables.categories.text_columns import clean_text_columns
 from pgknn.tables.column_types.ids import check_ids, infer_ids
@@ -205,7 +206,10 @@ def _are_equal(left: pa.Array, right: pa.Array) -> bool:
 def _choose_id(
     table: RawTable, raw: dict[str, RawColumn], given: str | None, target: str | None, features: list[str]
 ) -> tuple[str, pa.Array]:
-    """The `given` column, else a valid one called id, else a named index, else new row numbers."""
+    """The `given` column, else a valid one called id, else a named index, else new row numbers.
+
+    It must be known before the other columns are typed. `knn._choose_id` does the same for a query.
+    """
     if given is not None:
         return given, check_ids(raw[given], infer_ids(raw[given]))
     wanted = {name_key(feature) for feature in features}

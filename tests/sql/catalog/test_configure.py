@@ -26,7 +26,7 @@ def test_settings_come_as_json_or_named_arguments_and_null_resets_one(owner):
     assert (settings["k"], settings["class_weight"]) == (None, {"1": 4})
     last = owner.describe()["revision"]
     assert last > first
-    assert owner("SELECT knn._configure('d', %s)", {"p": 3})["revision"] == last
+    assert owner("SELECT * FROM knn._configure('d', %s)", {"p": 3})["revision"] == last
 
 
 @pytest.mark.parametrize(
@@ -54,17 +54,17 @@ def test_settings_come_as_json_or_named_arguments_and_null_resets_one(owner):
 )
 def test_a_bad_change_is_named_and_changes_nothing(owner, changes, state, words):
     before = owner.create(MIXED, target="y")
-    assert words in owner.error(state, "SELECT knn._configure('d', %s)", {"ties": "first"} | changes)
+    assert words in owner.error(state, "SELECT * FROM knn._configure('d', %s)", {"ties": "first"} | changes)
     assert owner.describe() == before
 
 
 def test_features_and_exclusions_change_and_take_their_weights_along(owner):
     owner.create(MIXED, target="y", settings={"feature_weights": {"a": 2, "b": 3}})
-    changed = owner("SELECT knn._configure('d', %s)", {"exclude": ["b"]})
+    changed = owner("SELECT * FROM knn._configure('d', %s)", {"exclude": ["b"]})
     assert (changed["features"], changed["settings"]["feature_weights"]) == (["a", "v"], {"a": 2})
-    changed = owner("SELECT knn._configure('d', %s)", {"features": ["b", "a"]})
+    changed = owner("SELECT * FROM knn._configure('d', %s)", {"features": ["b", "a"]})
     assert (changed["features"], changed["fit"]["statistics"]["b"]["mean"]) == (["a", "b"], 10)
-    assert owner("SELECT knn._configure('d', %s)", {"features": None})["features"] == ["a", "b", "v"]
+    assert owner("SELECT * FROM knn._configure('d', %s)", {"features": None})["features"] == ["a", "b", "v"]
 
 
 def test_a_vector_has_the_statistics_that_its_scaling_needs(owner):

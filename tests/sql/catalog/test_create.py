@@ -9,6 +9,16 @@ def columns(description):
     return {each["name"]: (each["type"], each["kind"], each["dims"]) for each in description["columns"]}
 
 
+def from_staged(owner, given, row, options, **summary):
+    """Create a dataset of one row as a client does."""
+    ((table, described),) = owner.rows("SELECT * FROM knn._stage(%s -> 'given', 'id')", {"given": given})
+    owner(f"INSERT INTO {table} VALUES ({row})")
+    staged = {"table_name": table, "columns": described, "id": "id", "generated_id": False}
+    query = """SELECT knn._adopt('d', jsonb_populate_record(NULL::knn._staged, %s), %s,
+        jsonb_populate_record(NULL::knn._row_summary, %s))"""
+    return owner(query, staged, options, summary)
+
+
 def test_a_table_becomes_a_dataset_and_the_answer_says_what_was_inferred(owner):
     owner(
         "CREATE TABLE birds AS SELECT * FROM (VALUES (7, 1.5, 'a', true), (9, 2, 'b', false)) v (id, x, c, y)"
@@ -79,7 +89,7 @@ def test_nearly_unique_text_is_stored_but_not_used_unless_asked_for(owner):
     assert '"who". Name a column in features' in made["notes"][0]
     assert "who" in owner.create(source.format(4), name="few")["features"]
     assert "who" in owner.create(source.format(50), name="told", categorical=["who"])["features"]
-    asked = owner("SELECT knn._configure('d', %s)", {"features": ["who"]})
+    asked = owner("SELECT * FROM knn._configure('d', %s)", {"features": ["who"]})
     assert (asked["features"], asked["notes"]) == (["who"], [])
 
 
@@ -187,9 +197,7 @@ def test_awkward_names_stay_names(owner, name):
 def test_long_column_names_that_start_alike_are_stored_apart(owner):
     names = ["ü" * 40 + "a", "ü" * 40 + "b", "ctid", "", "_knn_rows"]
     given = [{"name": name, "type": "float"} for name in names] + [{"name": "id", "type": "integer"}]
-    staged = owner("SELECT knn._stage(%s -> 'given', 'id')", {"given": given})
-    owner(f"INSERT INTO {staged['table']} VALUES (1, 2, 3, 4, 5, 0)")
-    made = owner("SELECT knn._adopt('d', %s, %s)", staged, {"id": "id"})
+    made = from_staged(owner, given, "1, 2, 3, 4, 5, 0", {})
     assert [made["fit"]["statistics"][name]["mean"] for name in names] == [1, 2, 3, 4, 5]
 
 
@@ -217,9 +225,9 @@ def test_a_temporary_table_is_a_source_too(owner):
     assert owner.rows("TABLE knn_data.d") == [(0, 1), (1, 2)]
 
 
-def test_a_census_stands_in_for_scans_of_the_rows(owner):
-    census = {"rows": 7, "labelled": 5, "targets": [0.5, 1, 2]}
-    made = owner.create("SELECT 1 x, 0 y", target="y", census=census)
+def test_a_clients_summary_stands_in_for_scans_of_the_rows(owner):
+    given = [{"name": name, "type": "integer"} for name in ("x", "y", "id")]
+    made = from_staged(owner, given, "1, 0, 0", {"target": "y"}, rows=7, labeled=5, targets=[0.5, 1, 2])
     assert (made["task"], made["fit"]["rows"], made["options"]) == ("regression", 5, {"target": "y"})
 
 

@@ -52,7 +52,8 @@ def test_creating_needs_the_right_to(new_role):
 
 
 def test_under_row_level_security_a_role_gets_statistics_of_its_own_rows_only(owner, new_role):
-    owner.create_line(10, notes=["row 9 is odd"])
+    source = "SELECT i::float8 x, (i % 2)::text y, point(i, i) FROM generate_series(0, 9) i"
+    assert owner.create(source, target="y")["notes"]
     owner("ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON knn_data.d USING (x < 3)")
     tenant = new_role("SELECT, INSERT ON knn_data.d")
     before = tenant.changes()

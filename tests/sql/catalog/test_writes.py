@@ -221,7 +221,7 @@ def test_writers_and_reconfiguring_never_fail_each_other(owner, connect):
     changes = [{"scaling": "none"}, {"scaling": "robust"}, {"exclude": ["x"]}, {"exclude": []}] * 6
     with ThreadPoolExecutor(3) as pool:
         writers = [pool.submit(insert_one_by_one, connect(), 30) for _ in range(3)]
-        revisions = [owner("SELECT knn._configure('d', %s)", change)["revision"] for change in changes]
+        revisions = [owner("SELECT * FROM knn._configure('d', %s)", change)["revision"] for change in changes]
         for writer in writers:
             writer.result()
     assert revisions == sorted(set(revisions))

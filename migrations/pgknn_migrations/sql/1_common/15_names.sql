@@ -78,16 +78,16 @@ END;
 
 CREATE OR REPLACE FUNCTION knn._check_column_names(names text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
-    long text := (SELECT name FROM unnest(names) name WHERE length(name) > 1000 LIMIT 1);
+    long text := (SELECT name FROM unnest(names) name WHERE length(name) > @max_name_length@ LIMIT 1);
     repeated text := (SELECT name FROM unnest(names) name GROUP BY name HAVING count(*) > 1 LIMIT 1);
 BEGIN
-    IF cardinality(names) > 1001 THEN  -- one is the id
+    IF cardinality(names) > @max_columns@ + 1 THEN  -- one is the id
         RAISE program_limit_exceeded USING
-            MESSAGE = format('There are %s columns besides the id, and the limit is 1,000.', cardinality(names) - 1),
+            MESSAGE = format('There are %s columns besides the id, and the limit is @max_columns:,@.', cardinality(names) - 1),
             HINT = 'Give wide numeric data as a vector.';
     ELSIF long IS NOT NULL THEN
         RAISE program_limit_exceeded USING
-            MESSAGE = format('The name of column "%s..." has more than 1,000 characters.', left(long, 40)),
+            MESSAGE = format('The name of column "%s..." has more than @max_name_length:,@ characters.', left(long, 40)),
             HINT = 'Rename it.';
     ELSIF repeated IS NOT NULL THEN
         RAISE invalid_parameter_value USING

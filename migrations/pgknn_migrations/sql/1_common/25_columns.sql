@@ -64,15 +64,15 @@ RETURN @vector@.vector_send(vector);
 
 -- NaN sorts above every number, so the upper bound catches it.
 CREATE OR REPLACE FUNCTION knn._is_unusable(value float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN abs(value) > 1e100::float8;
+RETURN abs(value) > @max_magnitude@::float8;
 
 -- A numeric may also be too small to become a float.
 CREATE OR REPLACE FUNCTION knn._is_unusable(value numeric) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN abs(value) > 1e100 OR (value <> 0 AND abs(value) < 5e-324);
+RETURN abs(value) > @max_magnitude@ OR (value <> 0 AND abs(value) < 5e-324);
 
 -- SQL for whether a value of the row `r` would break prediction, or null if none could.
 CREATE OR REPLACE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''1e100'''  -- plans quicker
+RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''@max_magnitude@'''  -- plans quicker
                    WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
                    WHEN col ->> 'type' = 'vector' THEN '%s IS NULL'
                    WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'NOT isfinite(%s)' END, knn._field(col));
@@ -100,7 +100,7 @@ BEGIN
            string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L]', test, col ->> 'name', knn._exported_text(col), most), ' ')
     INTO tests, culprits
     FROM jsonb_array_elements(description -> 'columns') col,
-        CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN 2000 ELSE 1000000 END END AS int) most,
+        CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
         coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
                       WHEN used ? (col ->> 'name') THEN knn._unusable_test(col) END) test
     WHERE test IS NOT NULL;
@@ -117,14 +117,14 @@ BEGIN
         RAISE program_limit_exceeded USING
             MESSAGE = format('Column "%s" of dataset "%s" has %s bytes in the row with id %s, and the limit is %s.',
                              culprit[2], dataset, octet_length(culprit[3]), left(culprit[1], 80),
-                             CASE culprit[4] WHEN '2000' THEN '2,000 for an id' ELSE '1 MB' END),
+                             CASE culprit[4] WHEN '@max_id_bytes@' THEN '@max_id_bytes:,@ for an id' ELSE '1 MB' END),
             HINT = 'Shorten the value, or leave the row or the column out of the source.';
     END IF;
     RAISE check_violation USING
         MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
                          culprit[2], dataset, coalesce(left(culprit[3], 40), 'a null vector'), culprit[1]),
         HINT = CASE WHEN culprit[3] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
-                    ELSE 'Give a finite value within 1e100 of zero, or null for a missing one.' END;
+                    ELSE 'Give a finite value within @max_magnitude@ of zero, or null for a missing one.' END;
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._check_values(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$

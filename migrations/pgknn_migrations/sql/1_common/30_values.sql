@@ -149,7 +149,7 @@ BEGIN
     ELSIF abs(parsed::numeric) > 1e100 THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Feature %L of dataset %L cannot be %s', col ->> 'name', dataset, left(parsed, 120)),
-            HINT = 'Give a value between -1e100 and 1e100.';
+            HINT = 'Give a value between -@max_magnitude@ and @max_magnitude@.';
     END IF;
     RETURN parsed;
 END $$;
@@ -157,7 +157,7 @@ END $$;
 -- The same, with no PL/pgSQL call for an ordinary number.
 CREATE OR REPLACE FUNCTION knn._json_number(dataset text, col jsonb, value jsonb) RETURNS float8 LANGUAGE sql STABLE
 RETURN CASE WHEN CASE WHEN jsonb_typeof(value) = 'number' AND col ->> 'type' IN ('float', 'integer')
-                      THEN abs(value::numeric) BETWEEN 1e-300 AND 1e100 END
+                      THEN abs(value::numeric) BETWEEN 1e-300 AND @max_magnitude@ END
             THEN knn._round_as_stored(col, value::float8) ELSE knn._parse_number(dataset, col, value) END;
 
 -- A vector in JSON as the text that pgvector reads. A string may hold a bit string or a sparsevec, as to_jsonb gives them.

@@ -2,7 +2,7 @@
 -- The rules equal tables/categories/spellings.py.
 
 CREATE OR REPLACE FUNCTION knn._na_words() RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN ARRAY['NA', 'N/A', 'n/a', '#N/A', '<NA>', '?', 'NaN', 'nan', 'NULL', 'null', E'\\N', 'None', ''];
+RETURN @na_words@::text[];
 
 -- Without what a reader cannot see: Unicode form, letter width, padding and the kind of space.
 CREATE OR REPLACE FUNCTION knn._plain_text(value text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
@@ -26,7 +26,7 @@ RETURN CASE WHEN knn._stem(one) = knn._stem(other) THEN length(knn._stem(one)) >
 -- Gives the text features and labels of a copied table the traits that
 -- tables/categories/text_columns.py gives a file's.
 -- Spellings that look alike are only pointed out, since the place to mend them is the source.
-CREATE OR REPLACE FUNCTION knn._survey_text(INOUT description jsonb, source text, OUT notes text[])
+CREATE OR REPLACE FUNCTION knn._survey_text(INOUT description jsonb, source text, na_features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     col jsonb;
@@ -56,8 +56,8 @@ BEGIN
         traits := jsonb_build_object('verbatim', nullif(verbatim, false));
         IF description -> 'target' = col -> 'name' THEN
             traits := traits || jsonb_build_object('na_labels', nullif(seen.words, '{}'));
-        ELSIF description -> 'options' ? 'na_features' THEN  -- a refresh changes no rule of comparison
-            traits := traits || jsonb_build_object('na_is_missing', nullif(description #> '{options,na_features}' ? (col ->> 'name'), false));
+        ELSIF na_features IS NOT NULL THEN  -- a refresh changes no rule of comparison
+            traits := traits || jsonb_build_object('na_is_missing', nullif(col ->> 'name' = ANY (na_features), false));
         ELSIF spellings > 0 AND (seen.nulls > 0 AND seen.places) IS NOT TRUE AND NOT (verbatim AND spellings > 1) THEN
             traits := traits || '{"na_is_missing": true}';
             IF spellings > 1 THEN

@@ -1,17 +1,10 @@
 -- Settings: their defaults and the values that each takes.
 
 CREATE OR REPLACE FUNCTION knn._default_settings() RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN '{"k": null, "metric": "euclidean", "p": 2, "weights": "uniform", "scaling": "auto", "ties": "share",
-         "class_weight": null, "feature_weights": null, "algorithm": "auto", "memory_limit": 2000000000}'::jsonb;
+RETURN @default_settings@::jsonb;
 
 CREATE OR REPLACE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE setting
-    WHEN 'metric' THEN '{euclidean,manhattan,minkowski,chebyshev,cosine,hamming}'::text[]
-    WHEN 'weights' THEN '{uniform,distance,gaussian}'
-    WHEN 'scaling' THEN '{auto,standard,minmax,robust,none}'
-    WHEN 'ties' THEN '{share,first}'
-    WHEN 'algorithm' THEN '{auto,brute,kd_tree,ball_tree,scan,hnsw}'
-END;
+RETURN knn._names(@setting_choices@::jsonb -> setting);
 
 CREATE OR REPLACE FUNCTION knn._bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
@@ -29,21 +22,21 @@ BEGIN
             RETURN value;
         END IF;
     END IF;
-    RETURN knn._bad_setting(dataset, what, value, format('a number from %s to 1e100', least_value::float8));
+    RETURN knn._bad_setting(dataset, what, value, format('a number from %s to @max_magnitude@', least_value::float8));
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._checked_k(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     k numeric := CASE jsonb_typeof(value) WHEN 'number' THEN value::numeric END;
 BEGIN
-    IF k > 100000 THEN
+    IF k > @max_k@ THEN
         RAISE program_limit_exceeded USING
             MESSAGE = format('In dataset "%s", k cannot be %s.', dataset, left(value::text, 80)),
-            HINT = 'The limit is 100,000.';
+            HINT = 'The limit is @max_k:,@.';
     ELSIF k >= 1 AND k = trunc(k) THEN
         RETURN to_jsonb(k::int);
     END IF;
-    RETURN knn._bad_setting(dataset, 'k', value, 'a whole number from 1 to 100,000');
+    RETURN knn._bad_setting(dataset, 'k', value, 'a whole number from 1 to @max_k:,@');
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
@@ -66,7 +59,7 @@ BEGIN
             HINT = 'Leave class_weight out.';
     ELSIF jsonb_typeof(value) = 'object' THEN
         SELECT coalesce(jsonb_object_agg(knn._class_name(knn._column_in_role(description, 'target'), label),
-                        knn._checked_number(dataset, format('the weight of class "%s"', label), weight, 1e-12)), '{}')
+                        knn._checked_number(dataset, format('the weight of class "%s"', label), weight, @min_class_weight@)), '{}')
         INTO value FROM jsonb_each(value) given (label, weight);
     ELSIF value <> '"balanced"' THEN
         RETURN knn._bad_setting(dataset, 'class_weight', value, '"balanced", or a mapping from label to weight');

@@ -22,11 +22,11 @@ DECLARE
     target_sql text := CASE WHEN averages THEN knn._value_sql(space.target) ELSE knn._label_sql(space.target) END;
     index knn._indexes;
 BEGIN
-    k := coalesce(k, (settings ->> 'k')::int, 5);
-    IF k NOT BETWEEN 1 AND 100000 THEN
+    k := coalesce(k, (settings ->> 'k')::int, @default_k@);
+    IF k NOT BETWEEN 1 AND @max_k@ THEN
         RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
             MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
-            HINT = 'Choose k from 1 to 100,000.';
+            HINT = 'Choose k from 1 to @max_k:,@.';
     END IF;
     IF voting THEN
         IF space.target IS NULL THEN

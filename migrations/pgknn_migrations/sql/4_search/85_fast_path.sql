@@ -31,7 +31,7 @@ DECLARE
 BEGIN
     SELECT * INTO index FROM knn._fast_path_indexes WHERE name = dataset;
     description := index.description;
-    k := coalesce(k, (description #>> '{settings,k}')::int, 5);
+    k := coalesce(k, (description #>> '{settings,k}')::int, @default_k@);
     IF (k BETWEEN 1 AND index.k AND knn._index_relation(index.relation, index.id) IS NOT NULL
         AND CASE description #>> '{settings,algorithm}' WHEN 'auto' THEN index.reason IS NULL WHEN 'hnsw' THEN true END)
        IS NOT TRUE THEN

@@ -64,14 +64,14 @@ END $$;
 -- A new dataset's options, with its `keys`, which tell rows apart and are no features by default, and its `codes`, which
 -- are numbers that stand for something and so are categories. They follow from the source's constraints, or from a
 -- column's name and values. They are decided once, so that no later write or refresh changes what is compared.
-CREATE OR REPLACE FUNCTION knn._with_keys(options jsonb, staged jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._with_keys(staged knn._staged, options jsonb,
+                                           OUT keys text[], OUT codes text[], OUT task text, OUT notes text[])
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    source text := staged ->> 'table';
-    columns jsonb := jsonb_path_query_array(staged, '$.columns[*] ? (@.name != $id)', jsonb_build_object('id', options -> 'id'));
+    source text := staged.table_name;
+    columns jsonb := jsonb_path_query_array(staged.columns, '$[*] ? (@.name != $id)', jsonb_build_object('id', staged.id));
     counters text[] := knn._row_counters(columns, source);
     candidates jsonb := to_jsonb(knn._column_names(columns)) - (knn._names(options -> 'target') || knn._names(options -> 'exclude') || '{}');
-    keys text[] := '{}';
-    codes text[] := '{}';
     col record;
     seen record;
     is_key boolean;
@@ -79,10 +79,12 @@ DECLARE
     by_name text[];
     is_varied boolean;
 BEGIN
+    keys := '{}';
+    codes := '{}';
     FOR col IN
         SELECT each AS described, name, each ->> 'kind' = 'number' AS is_number, name = ANY (counters) AS counts,
-            staged #> '{keys,composite}' ? name AS is_part, staged #> '{keys,foreign}' ? name AS is_foreign,
-            staged #> '{keys,unique}' ? name AND each ->> 'type' IN ('integer', 'text') AS is_unique,
+            staged.declared_keys -> 'composite' ? name AS is_part, staged.declared_keys -> 'foreign' ? name AS is_foreign,
+            staged.declared_keys -> 'unique' ? name AND each ->> 'type' IN ('integer', 'text') AS is_unique,
             each ->> 'kind' = 'number' AND name ~ '(^|[_ .-])[Ii][Dd]$|[a-z]I[Dd]$' AS is_named_id,
             each ->> 'type' = 'integer' AND regexp_replace(lower(name), E'[\\s_]|\\.+$', '', 'g') ~
                 E'^(|unnamed:\\d+|\\.\\.\\.1|#|no|nr|num|order|index|idx|level0|obs|sr?\\.?no|serial(no|number)?|(row|line|record)(id|no|nr|num|number|names?)?)$'
@@ -105,11 +107,11 @@ BEGIN
                 col.is_unique OR col.is_named_id AND seen.is_whole AND seen.rows >= 5
                 OR col.is_named_counter AND (col.counts OR seen.is_complete AND seen.rows >= 10 OR col.name LIKE 'Unnamed: 0%'));
             is_code := is_code OR is_key IS NOT TRUE AND (col.is_unique OR col.is_named_id AND seen.is_whole);
-            IF col.counts AND seen.rows >= 10 AND (is_key OR is_code OR options ?| '{features,source}') IS NOT TRUE
-               AND candidates ? col.name AND jsonb_array_length(candidates - keys) > 1 THEN
-                options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(format(
+            IF col.counts AND seen.rows >= 10 AND (is_key OR is_code OR options ? 'features') IS NOT TRUE
+               AND (staged.source).query IS NULL AND candidates ? col.name AND jsonb_array_length(candidates - keys) > 1 THEN
+                notes := notes || format(
                     'Column "%s" only numbers the rows, yet it is used as a feature. Unless their order matters, name it in exclude or id.',
-                    col.name)));
+                    col.name);
             END IF;
         END IF;
         IF col.name = options ->> 'target' THEN
@@ -118,11 +120,11 @@ BEGIN
                 EXECUTE format('SELECT count(DISTINCT %1$s) >= 0.9 * count(%1$s) FROM %2$s r', knn._field(col.described), source)
                 INTO is_varied;
                 CONTINUE WHEN is_varied;  -- values that nearly never repeat are no classes
-                options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(format(
+                notes := notes || format(
                     'The target "%s" is taken for classes because of its name. Say which it holds with task="classification" '
-                    'or task="regression".', col.name)));
+                    'or task="regression".', col.name);
             END IF;
-            options := options || '{"task": "classification"}';
+            task := 'classification';
         ELSE
             keys := keys || ARRAY(SELECT col.name WHERE is_key);
             codes := codes || ARRAY(SELECT col.name WHERE is_code AND col.is_number);
@@ -131,9 +133,8 @@ BEGIN
         END IF;
     END LOOP;
     IF by_name <> '{}' THEN
-        options := jsonb_set(options, '{notes}', coalesce(options -> 'notes', '[]') || to_jsonb(
+        notes := notes || (
             'These columns are taken for codes, not amounts, because of their names: ' || knn._quoted_list(by_name)
-            || '. Rename one to measure it, or name it in categorical if it holds codes.'));
+            || '. Rename one to measure it, or name it in categorical if it holds codes.');
     END IF;
-    RETURN options || knn._without_nulls(jsonb_build_object('keys', nullif(keys, '{}'), 'codes', nullif(codes, '{}')));
 END $$;

@@ -136,33 +136,32 @@ END $$;
 
 -- The features, in column order, that follow from the description's options and the rows. Those that a dataset has
 -- already are not judged again.
-CREATE OR REPLACE FUNCTION knn._choose_features(description jsonb, source text, rows bigint DEFAULT NULL,
-                                     OUT features text[], OUT notes text[])
+CREATE OR REPLACE FUNCTION knn._choose_features(description jsonb, source text, rows bigint, held_back text[],
+                                                earlier_notes text[], OUT features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     names text[] := knn._column_names(description -> 'columns');
-    asked text[] := knn._names(description #> '{options,features}');
+    requested text[] := knn._names(description #> '{options,features}');
     excluded text[] := coalesce(knn._names(description #> '{options,exclude}'), '{}');
     categorical text[] := coalesce(knn._names(description #> '{options,categorical}'), '{}');
-    late text[] := knn._names(description #> '{options,latecomers}');
-    -- A refresh drafts a description with no features, and lists all other columns as latecomers.
+    -- In a refresh the description has no features yet: they are the columns that are not held back.
     kept text[] := coalesce(nullif(knn._names(description -> 'features'), '{}'),
-                            knn._names(to_jsonb(names) - late - excluded), '{}');
+                            knn._names(to_jsonb(names) - held_back - excluded), '{}');
     keys text[];
     free_text text[];
     codes text[] := '{}';  -- those of free_text that are numbers
     others text[];
-    latecomers text[];
+    not_added text[];
     col jsonb;
     name text;
 BEGIN
-    PERFORM knn._check_features(description, coalesce(asked, knn._names(to_jsonb(kept) - excluded)));
+    PERFORM knn._check_features(description, coalesce(requested, knn._names(to_jsonb(kept) - excluded)));
     PERFORM knn._require_known(dataset, 'column to exclude', excluded, names);
     features := '{}';
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
         name := col ->> 'name';
-        CONTINUE WHEN name = ANY (excluded) OR name <> ALL (asked) OR col -> 'name' IN (description -> 'id', description -> 'target');
+        CONTINUE WHEN name = ANY (excluded) OR name <> ALL (requested) OR col -> 'name' IN (description -> 'id', description -> 'target');
         IF name = ANY (kept) THEN
             features := features || name;
             CONTINUE;
@@ -172,34 +171,34 @@ BEGIN
         ELSIF col ->> 'kind' = 'other' THEN
             others := others || name;
             CONTINUE;
-        ELSIF asked IS NULL AND description #> '{options,keys}' ? name THEN
+        ELSIF requested IS NULL AND description #> '{inferred,keys}' ? name THEN
             keys := keys || name;
             CONTINUE;
-        ELSIF (col ->> 'type' = 'text' OR description #> '{options,codes}' ? name) AND name <> ALL (categorical) THEN
+        ELSIF (col ->> 'type' = 'text' OR description #> '{inferred,codes}' ? name) AND name <> ALL (categorical) THEN
             IF rows IS NULL THEN
                 EXECUTE 'SELECT count(*) FROM ' || source INTO rows;
             END IF;
             -- Two words, as in a name, may be asked for beside other features.
-            IF knn._is_nearly_unique(col, source, rows, CASE WHEN asked IS NULL THEN 0 WHEN asked = ARRAY[name] THEN 1.5 ELSE 2.5 END) THEN
+            IF knn._is_nearly_unique(col, source, rows, CASE WHEN requested IS NULL THEN 0 WHEN requested = ARRAY[name] THEN 1.5 ELSE 2.5 END) THEN
                 free_text := free_text || name;
                 codes := codes || ARRAY(SELECT name WHERE col ->> 'type' <> 'text');
                 CONTINUE;
             END IF;
         END IF;
-        IF asked IS NULL AND name = ANY (late) THEN
-            latecomers := latecomers || name;
+        IF requested IS NULL AND name = ANY (held_back) THEN
+            not_added := not_added || name;
         ELSE
             features := features || name;
         END IF;
     END LOOP;
 
-    IF asked IS NOT NULL AND free_text IS NOT NULL THEN
+    IF requested IS NOT NULL AND free_text IS NOT NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" cannot compare the free text in %s: as categories, nearly all its values differ, '
                              'so no row would be nearer than another.', dataset, knn._quoted_list(free_text)),
             HINT = 'Text needs embedding first: turn it into vectors, and store those as a column. To match whole values '
                    'all the same, name the column in categorical when you create the dataset.';
-    ELSIF features || kept = '{}' AND num_nonnulls(free_text, others, latecomers, notes) = 0 THEN
+    ELSIF features || kept = '{}' AND num_nonnulls(free_text, others, not_added, notes) = 0 THEN
         -- Keys are features when there could be no other, as the year is in a table of yearly figures.
         features := knn._names(coalesce(to_jsonb(keys), '[]') - ARRAY(
             SELECT each ->> 'name' FROM jsonb_array_elements(description -> 'columns') each
@@ -207,7 +206,7 @@ BEGIN
         keys := CASE features WHEN '{}' THEN keys END;
     END IF;
     notes := notes || array_remove(ARRAY[
-        'A refresh or an exclude adds no features, so these columns are stored but not used: ' || knn._quoted_list(latecomers)
+        'A refresh or an exclude adds no features, so these columns are stored but not used: ' || knn._quoted_list(not_added)
             || '. Name a column in features to use it.',
         'Keys and row numbers are stored but not used: ' || knn._quoted_list(keys) || '. Name a column in features to use it.',
         'Codes that are nearly unique to each row are stored but not used: ' || knn._quoted_list(nullif(codes, '{}'))
@@ -220,7 +219,7 @@ BEGIN
     IF features = '{}' AND NOT description -> 'options' ? 'pending' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = array_to_string(format('Dataset "%s" has no features.', dataset)
-                                      || knn._names(description -> 'notes') || notes, ' '),
+                                      || earlier_notes || notes, ' '),
             HINT = CASE WHEN free_text IS NULL THEN 'It needs a column to measure besides the id and the target.'
                         ELSE 'Text needs embedding first: turn it into vectors, and store those as a column.' END;
     END IF;

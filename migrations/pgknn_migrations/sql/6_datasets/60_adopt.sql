@@ -2,9 +2,9 @@
 
 CREATE OR REPLACE FUNCTION knn._sql_type(type text, dims int) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    IF type = 'vector' AND dims > 16000 THEN
+    IF type = 'vector' AND dims > @max_dims@ THEN
         RAISE program_limit_exceeded USING
-            MESSAGE = format('A vector has %s dimensions, and the limit is 16,000.', dims), HINT = 'Reduce them first.';
+            MESSAGE = format('A vector has %s dimensions, and the limit is @max_dims:,@.', dims), HINT = 'Reduce them first.';
     ELSIF type = 'vector' AND dims > 0 THEN
         RETURN $type$@vector@.vector($type$ || dims || ')';
     ELSIF type IN ('integer', 'float', 'boolean', 'text', 'date', 'timestamp', 'timestamptz', 'jsonb') THEN
@@ -31,29 +31,32 @@ CREATE OR REPLACE FUNCTION knn._storage(has_vectors boolean) RETURNS text LANGUA
 RETURN CASE WHEN has_vectors THEN 'WITH (toast_tuple_target = 8160)' ELSE '' END;
 
 -- An empty staging table for [{name, type, dims}].
-CREATE OR REPLACE FUNCTION knn._stage(columns jsonb, id text) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn._stage(columns jsonb, id text, OUT table_name text, OUT described jsonb)
+LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     names text[] := knn._column_names(columns);
-    staging text := knn._staging_name();
 BEGIN
+    table_name := knn._staging_name();
     PERFORM knn._check_column_names(names);
-    EXECUTE format('CREATE TABLE %s (%s) %s', staging, (
+    EXECUTE format('CREATE TABLE %s (%s) %s', table_name, (
         SELECT string_agg(concat_ws(' ', quote_ident(knn._stored_name(col ->> 'name', names)),
                                     knn._sql_type(col ->> 'type', (col ->> 'dims')::int),
                                     CASE col ->> 'name' WHEN id THEN 'NOT NULL' END), ', ')  -- spares the key a scan
         FROM jsonb_array_elements(columns) col
     ), knn._storage(columns @> '[{"type": "vector"}]'));
-    RETURN jsonb_build_object('table', staging, 'columns', knn._columns_of(staging::regclass, names));
+    described := knn._columns_of(table_name::regclass, names);
 END $$;
 
 -- The description of staged rows, as far as the options alone decide it.
-CREATE OR REPLACE FUNCTION knn._draft(dataset text, columns jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._draft(dataset text, staged knn._staged, options jsonb, inferred jsonb) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
+    columns jsonb := staged.columns;
     names text[] := knn._column_names(columns);
     categorical text[] := knn._names(options -> 'categorical');
     unfit jsonb;
 BEGIN
-    PERFORM knn._require_known(dataset, 'id column', ARRAY[options ->> 'id'], names),
+    PERFORM knn._require_known(dataset, 'id column', ARRAY[staged.id], names),
             knn._require_known(dataset, 'target column', knn._names(options -> 'target'), names),
             knn._require_known(dataset, 'categorical column', categorical, names),
             knn._check_apart(dataset, knn._names(options -> 'features'), knn._names(options -> 'exclude'));
@@ -63,17 +66,16 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Column "%s" of dataset "%s" holds vectors, which cannot be categorical.', unfit ->> 'name', dataset),
             HINT = 'Take it out of categorical.';
-    ELSIF options -> 'id' = options -> 'target' THEN
+    ELSIF staged.id = options ->> 'target' THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('Column "%s" cannot be both the id and the target of dataset "%s".', options ->> 'id', dataset),
+            MESSAGE = format('Column "%s" cannot be both the id and the target of dataset "%s".', staged.id, dataset),
             HINT = 'Choose another column for one.';
     END IF;
     RETURN jsonb_build_object(
-        'name', dataset, 'id', options -> 'id', 'generated_id', coalesce(options -> 'generated_id', 'false'),
+        'name', dataset, 'id', staged.id, 'generated_id', staged.generated_id,
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
-        'options', options - '{generated_id,notes,statistics,census,source,search_path,session,replace}'::text[]
-                           - CASE options -> 'generated_id' WHEN 'true' THEN 'id' ELSE '' END,
-        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) OR (options -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number')
+        'options', options - '{id,replace}'::text[], 'inferred', inferred,
+        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) OR (inferred -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number')
                                           THEN col || '{"kind": "category"}' ELSE col END)
                     FROM jsonb_array_elements(columns) col));
 END $$;
@@ -139,34 +141,36 @@ BEGIN
     END LOOP;
 END $$;
 
--- Checks and describes staged rows. Returns the catalog row that they would have, and their fit. A caller that has
--- the rows at hand can spare every scan but the key's, with `statistics` and with `census`: {rows, labelled,
--- targets: the distinct values of a numeric target, usable: whether every value is known to be fit to measure}.
-CREATE OR REPLACE FUNCTION knn._prepare(dataset text, staged jsonb, options jsonb, OUT made knn._datasets, OUT fit knn._fits)
+-- Checks and describes staged rows. Returns the catalog row that they would have, and their fit. `summary` may be null.
+-- In a refresh, `previous` is the description so far, whose features and missing-value rules stay.
+CREATE OR REPLACE FUNCTION knn._prepare(dataset text, staged knn._staged, options jsonb, inferred jsonb,
+                                                summary knn._row_summary, previous jsonb, OUT made knn._datasets, OUT fit knn._fits)
 LANGUAGE plpgsql AS $$
 DECLARE
-    source text := staged ->> 'table';
-    description jsonb := knn._draft(dataset, staged -> 'columns', options);
-    chosen record := knn._choose_features(description || jsonb_build_object('notes', options -> 'notes'), source,
-                                          (options #>> '{census,rows}')::bigint);
-    features jsonb := to_jsonb(chosen.features);
-    notes jsonb := coalesce(options -> 'notes', '[]')
-        || knn._unify_spellings(description || jsonb_build_object('features', features), source);
-    survey record;
+    source text := staged.table_name;
+    description jsonb := knn._draft(dataset, staged, options, inferred);
+    held_back text[] := knn._names(to_jsonb(knn._column_names(staged.columns)) - knn._names(previous -> 'features')
+                                   - coalesce(knn._names(previous #> '{options,exclude}'), '{}'));
+    chosen record := knn._choose_features(description, source, summary.rows, held_back, staged.notes);
+    targets text := source;
+    notes text[];
+    with_traits record;
 BEGIN
-    IF options #> '{census,usable}' IS DISTINCT FROM 'true' THEN
-        PERFORM knn._check_values(description || jsonb_build_object('features', features), source);
+    description := description || jsonb_build_object('features', chosen.features);
+    notes := staged.notes || knn._names(knn._unify_spellings(description, source));
+    IF summary.is_checked IS NOT TRUE THEN
+        PERFORM knn._check_values(description, source);
     END IF;
-    description := description || jsonb_build_object('features', features, 'task', knn._choose_task(description,
-        CASE WHEN options -> 'census' ? 'targets'
-             THEN format('(SELECT jsonb_array_elements_text(%L)::float8 AS %I)', options #> '{census,targets}',
-                         knn._column_in_role(description, 'target') ->> 'stored')
-             ELSE source END, (options #>> '{census,labelled}')::bigint));
-    IF NOT options ? 'census' THEN
+    IF summary.targets IS NOT NULL THEN
+        targets := format('(SELECT unnest(%L::float8[]) AS %I)', summary.targets, knn._column_in_role(description, 'target') ->> 'stored');
+    END IF;
+    description := description || jsonb_build_object('task', knn._choose_task(description, targets, summary.labeled));
+    IF summary.rows IS NULL THEN  -- a client does both as it reads the rows
         PERFORM knn._check_numeric_codes(description, source);
-        survey := knn._survey_text(description, source);
-        description := survey.description;
-        notes := notes || to_jsonb(survey.notes);
+        with_traits := knn._survey_text(description, source,
+            knn._names(jsonb_path_query_array(previous, '$.columns[*] ? (@.na_is_missing == true).name')));
+        description := with_traits.description;
+        notes := notes || with_traits.notes;
     END IF;
     description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
     made.description := knn._with_present_labels(description, source::regclass);
@@ -178,9 +182,10 @@ BEGIN
     made.key := knn._add_key(description, made.relation);
     made.revision := 0;
     made.basis := 0;
-    made.origin := jsonb_build_object('source', options -> 'source', 'search_path', options -> 'search_path',
-                                      'session', options -> 'session', 'notes', notes, 'feature_notes', chosen.notes);
-    fit := knn._fit_of(made.description, source, coalesce(options -> 'statistics', '{}'), options -> 'census');
+    made.origin := jsonb_build_object('source', (staged.source).query, 'search_path', (staged.source).search_path,
+                                          'session', (staged.source).session_settings, 'notes', notes, 'feature_notes', chosen.notes);
+    fit := knn._fit_of(made.description, source, coalesce(summary.statistics, '{}'),
+                            jsonb_build_object('rows', summary.rows, 'labelled', summary.labeled));
     fit.snapshot := NULL;  -- nobody else can write to these rows yet
 END $$;
 
@@ -188,7 +193,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,generated_id,task,features,exclude,categorical,settings,replace,index,notes,source,search_path,session,statistics,census,pending,vectors}');
+        '{target,id,task,features,exclude,categorical,settings,replace,index,pending}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND EXISTS (SELECT FROM knn._job_datasets WHERE name = dataset) THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),
@@ -215,13 +220,24 @@ BEGIN
     PERFORM knn._detach(owned);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._adopt(name text, staged jsonb, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+-- Makes staged rows a dataset, in place of any that has the name if options.replace allows. Returns its description.
+CREATE OR REPLACE FUNCTION knn._adopt(name text, staged knn._staged, options jsonb, summary knn._row_summary DEFAULT NULL)
+RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    prepared record := knn._prepare(name, staged, knn._with_keys(knn._checked_options(name, options), staged));
-    made knn._datasets := prepared.made;
+    inferred record;
+    prepared record;
+    made knn._datasets;
     old knn._datasets;
     lifted regclass;
 BEGIN
+    options := knn._checked_options(name, options);
+    inferred := knn._with_keys(staged, options);
+    staged.notes := staged.notes || inferred.notes;
+    prepared := knn._prepare(
+        name, staged, options || knn._without_nulls(jsonb_build_object('task', inferred.task)),
+        jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors), summary, previous => NULL);
+    made := prepared.made;
+
     PERFORM knn._lock_name(name);
     PERFORM knn._forget(name);
     IF EXISTS (SELECT FROM knn._job_datasets d WHERE d.name = made.name) THEN

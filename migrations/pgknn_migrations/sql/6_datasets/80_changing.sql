@@ -49,14 +49,14 @@ BEGIN
     ELSE
         PERFORM knn._check_apart(owned.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
         IF changes ? 'features' THEN  -- chosen afresh, from all the columns
-            options := options - 'latecomers';
             unused := 'null';
             owned.description := owned.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
         END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
             to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
         owned.description := jsonb_set(owned.description, '{options}', knn._without_nulls(options));
-        chosen := knn._choose_features(jsonb_set(owned.description, '{options,latecomers}', unused), knn._qualified_name(owned.relation));
+        chosen := knn._choose_features(owned.description, knn._qualified_name(owned.relation), rows => NULL,
+                                       held_back => knn._names(unused), earlier_notes => NULL);
         owned.description := jsonb_set(owned.description, '{features}', to_jsonb(chosen.features));
         owned.origin := jsonb_set(owned.origin, '{feature_notes}', to_jsonb(chosen.notes));
         IF jsonb_typeof(weights) = 'object' THEN
@@ -81,17 +81,17 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM (SELECT revised #> '{settings,feature_weights}', owned.description -> 'options' ? 'learned') AS _ (weights, was_learned)
 $$;
 
--- Takes settings, `features` and `exclude`. A JSON null brings back the default. The description comes back with
--- a `side_effect`, a note for the user, if a column that was not named became a feature. `learned` marks
+-- Takes settings, `features` and `exclude`. A JSON null brings back the default. `note` tells the user
+-- if a column that was not named became a feature. `learned` marks
 -- feature weights that came from the rows, which tuning must then learn again in each fold.
-CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false,
+                                          OUT description jsonb, OUT note text)
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owned knn._datasets := knn._take(name);
     revised knn._datasets := owned;
     settings jsonb;
     lifted regclass;
-    side_effect text;
 BEGIN
     PERFORM knn._check_table(name, owned.relation, owned.layout), knn._require_keys(name, 'setting', changes,
         ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude}');
@@ -113,14 +113,14 @@ BEGIN
         PERFORM knn._revise(owned, revised);
     END IF;
     IF knn._names(changes -> 'exclude') <> '{}' AND NOT changes ? 'features' THEN
-        side_effect := format('exclude replaces the earlier exclude, so dataset "%s" now compares ', name)
+        note := format('exclude replaces the earlier exclude, so dataset "%s" now compares ', name)
             || knn._quoted_list(knn._names((revised.description -> 'features') - knn._names(owned.description -> 'features')))
             || '. Name every column to leave out.';
     END IF;
-    IF side_effect IS NOT NULL THEN
-        RAISE NOTICE '%', side_effect;
+    IF note IS NOT NULL THEN
+        RAISE NOTICE '%', note;
     END IF;
-    RETURN knn._describe(name) || jsonb_strip_nulls(jsonb_build_object('side_effect', side_effect));
+    description := knn._describe(name);
 END $$;
 
 -- Widens a column of integers to floats, or gives a column that is all null any type.

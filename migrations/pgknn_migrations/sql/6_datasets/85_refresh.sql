@@ -55,37 +55,33 @@ END $$;
 CREATE OR REPLACE FUNCTION knn.refresh(dataset text, discard boolean) RETURNS text LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     old knn._datasets := knn._take(dataset);
-    options jsonb := knn._without_nulls((old.description -> 'options') || (old.origin - '{notes,feature_notes}'::text[])
-        || jsonb_build_object('task', old.description -> 'task', 'settings', old.description -> 'settings',
-                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'generated_id' ELSE 'id' END,
-                              CASE old.description -> 'generated_id' WHEN 'true' THEN 'true' ELSE old.description -> 'id' END));
-    copied record;
-    kept jsonb;
+    source knn._source := ROW(old.origin ->> 'source', old.origin ->> 'search_path', old.origin -> 'session');
+    staged knn._staged;
+    options jsonb;
     prepared record;
     made knn._datasets;
     is_same boolean;
     lifted regclass;
 BEGIN
-    IF NOT options ? 'source' THEN
+    IF source.query IS NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" was not made from a table or query, so there is nothing to run again.', dataset),
             HINT = 'Write to it, or create it again with replace.';
     END IF;
     PERFORM knn._check_table(dataset, old.relation, old.layout);
-    copied := knn._stage_query(dataset, options);
-    -- Callers' queries lack any column that was not a feature until now.
-    kept := knn._options_among(old.description, knn._column_names(copied.staged -> 'columns')) || jsonb_build_object(
-        'latecomers', to_jsonb(knn._column_names(copied.staged -> 'columns'))
-            - knn._names(old.description -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'));
-    -- configure may since have excluded a column that features names.
-    prepared := knn._prepare(dataset, copied.staged, knn._without_nulls(copied.options || jsonb_build_object(
-        'latecomers', kept -> 'latecomers', 'exclude', kept -> 'exclude', 'categorical', kept -> 'categorical',
-        'na_features', jsonb_path_query_array(old.description, '$.columns[*] ? (@.na_is_missing == true).name'),
-        'features', (kept -> 'features') - coalesce(knn._names(kept -> 'exclude'), '{}'))));
+    staged := knn._stage_query(dataset, source, old.description -> 'options', previous => old.description);
+    options := knn._options_among(old.description, knn._column_names(staged.columns));
+    prepared := knn._prepare(
+        dataset, staged,
+        knn._without_nulls(options || jsonb_build_object(
+            'task', old.description -> 'task', 'settings', old.description -> 'settings',
+            -- configure may since have excluded a column that features names.
+            'features', (options -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'))),
+        coalesce(old.description -> 'inferred', '{}'), summary => NULL, previous => old.description);
     made := prepared.made;
     made.uuid := old.uuid;
     made.basis := old.basis + 1;
-    made.description := jsonb_set(made.description, '{options}', kept);
+    made.description := jsonb_set(made.description, '{options}', options);
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, made.description) AND knn._is_attached(old.relation);

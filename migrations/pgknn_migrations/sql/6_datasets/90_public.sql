@@ -63,8 +63,8 @@ DECLARE
         'feature_weights', feature_weights, 'algorithm', algorithm, 'memory_limit', memory_limit,
         'features', features, 'exclude', exclude));
 BEGIN
-    RETURN knn._configure(dataset, CASE jsonb_typeof(changes) WHEN 'object' THEN changes || named
-                                   ELSE coalesce(changes, named) END) -> 'settings';
+    changes := CASE jsonb_typeof(changes) WHEN 'object' THEN changes || named ELSE coalesce(changes, named) END;
+    RETURN (knn._configure(dataset, changes)).description -> 'settings';
 END $$;
 COMMENT ON FUNCTION knn.configure IS
 'Changes settings, features or exclude, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';

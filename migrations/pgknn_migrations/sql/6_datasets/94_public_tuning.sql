@@ -12,7 +12,7 @@ CREATE OR REPLACE FUNCTION knn._lock_job(job bigint, OUT description jsonb, OUT 
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM knn._check_job_owner(job, current_user);
-    SELECT knn._configure(d.name, '{}') INTO description
+    SELECT (knn._configure(d.name, '{}')).description INTO description
     FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset WHERE j.id = job;
     SELECT knn._present_settings(description, (j.result -> 'apply')::jsonb || jsonb_build_object('labels', j.result -> 'labels')),
         knn._present_settings(description, j.replaced)

@@ -1,4 +1,4 @@
-"""The Arrow type of each column type, and the limits on a table's size."""
+"""The Arrow type of each column type."""
 
 from typing import Any
 
@@ -6,11 +6,6 @@ import pyarrow as pa
 
 from pgknn.features.schema import Column, Type
 from pgknn.tables.arrow.python_values import from_json
-
-MAX_COLUMNS = 1_000
-MAX_DIMS = 16_000
-MAX_NAME_LENGTH = 1_000
-MAX_CELL_BYTES = 1_000_000
 
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")

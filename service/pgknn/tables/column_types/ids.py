@@ -4,13 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.features.limits import MAX_ID_BYTES
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, map_blocks
 from pgknn.tables.arrow.compute import fullmatch
 from pgknn.tables.parsing.numbers import check_finite, parse_plain_numbers
 from pgknn.tables.parsing.text import to_text
 from pgknn.tables.raw_column import RawColumn
-
-_MAX_ID_BYTES = 2_000  # a Postgres index entry holds about 2,700
 
 
 def infer_ids(raw: RawColumn) -> ArrowColumn:
@@ -39,8 +38,8 @@ def check_ids(raw: RawColumn, ids: ArrowColumn) -> pa.Array:
     raw = raw.with_values(ids)
     raw.refuse(ids.is_null(), "is no id. Give every row one.")
     if ids.type == pa.string():
-        too_long = pc.greater(pc.binary_length(ids), _MAX_ID_BYTES)
-        raw.refuse(too_long, f"is longer than the {_MAX_ID_BYTES:,} bytes that an id may have.")
+        too_long = pc.greater(pc.binary_length(ids), MAX_ID_BYTES)
+        raw.refuse(too_long, f"is longer than the {MAX_ID_BYTES:,} bytes that an id may have.")
     elif ids.type == pa.int64() and (ids.to_numpy()[1:] > ids.to_numpy()[:-1]).all():
         return ids  # rising, as most ids are
     codes = ids.dictionary_encode().indices.to_numpy()  # numbered in order of first appearance

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.errors import InputError
+from pgknn.features.limits import LIST_NAME_PATTERN
 from pgknn.tables.arrow.blocks import ArrowColumn, distinct, every_nth, filter_values, iter_blocks, map_blocks
 from pgknn.tables.arrow.compute import count_valid, drop_null, first_true, fullmatch
 from pgknn.tables.arrow.types import is_list
@@ -37,7 +38,7 @@ loses nothing: "category" and "label" were declared to be categorical, and "stor
 
 _SAMPLE_SIZE = 2_000
 _FEW_DISTINCT = 10
-_NAME_OF_LISTS = r"(?i)(^|[_ ])(tag|id|key|code|label)s$"  # as in knn._conversion
+_NAME_OF_LISTS = f"(?i){LIST_NAME_PATTERN}"
 
 
 def infer_values(raw: RawColumn, role: Role, *, chosen: bool = False) -> ArrowColumn:

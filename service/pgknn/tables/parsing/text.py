@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.features.limits import MAX_CELL_BYTES
 from pgknn.features.schema import NA_WORDS
 from pgknn.tables.arrow.blocks import ArrowColumn, distinct, filter_values, iter_blocks, map_blocks
 from pgknn.tables.arrow.compute import contains, fullmatch, is_in, is_null, is_valid, set_null, starts_with
-from pgknn.tables.arrow.types import MAX_CELL_BYTES
 from pgknn.tables.parsing.dates import DATE
 from pgknn.tables.parsing.numbers import NUMBER, NUMBER_WITH_UNIT
 from pgknn.tables.parsing.vectors import VECTOR

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.features import limits
 from pgknn.tables.arrow.blocks import (
     ArrowColumn,
     as_array,
@@ -29,7 +30,6 @@ from pgknn.tables.arrow.compute import (
     starts_with,
     try_cast,
 )
-from pgknn.tables.arrow.types import MAX_DIMS
 from pgknn.tables.raw_column import RawColumn
 
 VECTOR = r"\[\s*[-+.\d][-+.,\d\seEnaNifIty]*\]"
@@ -40,8 +40,6 @@ FLOAT32_DAMAGE = (
     "holds numbers that a vector's float32 would damage (it keeps about 7 digits). "
     "Subtract their offset, give them as separate columns, or round them yourself with astype('float32')."
 )
-
-_MAX_EXACT_INTEGER = 2**24  # beyond this float32 skips whole numbers
 
 
 def matrix_to_lists(matrix: NDArray[Any]) -> pa.Array:
@@ -127,9 +125,9 @@ def _common_length(raw: RawColumn, dims: int) -> int:
                 f"has {lengths[row]} components, not {dims}. Give vectors of one length, "
                 "or exclude a column of other lists.",
             )
-    if not 0 < dims <= MAX_DIMS:
+    if not 0 < dims <= limits.MAX_DIMS:
         raise InputError(
-            f"Column {raw.name!r} has vectors of {dims:,} dimensions. Give from 1 to {MAX_DIMS:,}."
+            f"Column {raw.name!r} has vectors of {dims:,} dimensions. Give from 1 to {limits.MAX_DIMS:,}."
         )
     return dims
 
@@ -173,6 +171,7 @@ def float32_damages(rows: NDArray[Any] | ArrowColumn) -> bool:
     """Whether rounding a matrix, or lists with no nulls, to float32 would change more than their noise.
 
     It would if a value beyond 2^24 changes, or if the rounding error is large beside the values' range.
+    `knn._float32_damages` is the same test, for rows that are in Postgres.
     """
     if not len(rows):
         return False
@@ -190,8 +189,10 @@ def float32_damages(rows: NDArray[Any] | ArrowColumn) -> bool:
         largest = max(-float(matrix.min()), float(matrix.max()))
         if not np.isfinite(largest):
             return False  # refused for that instead
-        if largest > _MAX_EXACT_INTEGER:
-            changes_large_value |= bool(_rounding_error(matrix[np.abs(matrix) > _MAX_EXACT_INTEGER]).any())
+        if largest > limits.FLOAT32_EXACT_INTEGERS:
+            changes_large_value |= bool(
+                _rounding_error(matrix[np.abs(matrix) > limits.FLOAT32_EXACT_INTEGERS]).any()
+            )
     if changes_large_value or len(rows) < 2:
         return changes_large_value
     # A sample's ranges are no wider than the true ones, so it clears most arrays without a full pass.
@@ -213,7 +214,9 @@ def _error_is_large(matrices: Iterable[NDArray[Any]], rows: int) -> bool:
     ranges = high - low
     varies = ranges > 1e-14 * np.maximum(-low, high)
     widest = ranges.max()
-    is_large = error > 1e-4 * widest
-    if rows >= 20:  # among fewer rows, one component of many is narrow by chance
-        is_large |= (error > 1e-3 * ranges) & (error > 1e-12 * widest)
+    is_large = error > limits.FLOAT32_ERROR_OF_WIDEST * widest
+    if rows >= limits.FLOAT32_MIN_ROWS:
+        is_large |= (error > limits.FLOAT32_ERROR_OF_OWN * ranges) & (
+            error > limits.FLOAT32_NEGLIGIBLE_ERROR * widest
+        )
     return bool((is_large & varies).any())

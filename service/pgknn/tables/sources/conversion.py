@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.features.limits import MAX_DIMS
 from pgknn.imports import if_imported
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, is_spilled, map_blocks, spill_like
 from pgknn.tables.arrow.compute import try_cast
 from pgknn.tables.arrow.python_values import PgVector, is_missing, is_pgvector, to_json
-from pgknn.tables.arrow.types import MAX_DIMS, TIMESTAMP, TIMESTAMPTZ, is_list, is_number, is_pandas_type
+from pgknn.tables.arrow.types import TIMESTAMP, TIMESTAMPTZ, is_list, is_number, is_pandas_type
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.text import trim_cells
 from pgknn.tables.parsing.vectors import matrix_to_lists

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from pgknn.errors import InputError
+from pgknn.features.limits import MAX_DIMS
 from pgknn.tables.arrow import blocks
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, collect_blocks, is_spilled
 from pgknn.tables.arrow.compute import count_valid
-from pgknn.tables.arrow.types import MAX_DIMS
 from pgknn.tables.messages import preview
 from pgknn.tables.names import check_column_count, numbered_names
 from pgknn.tables.parsing.text import trim_cells

@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.features.limits import MAX_COLUMNS
 from pgknn.features.schema import Schema
 from pgknn.imports import if_imported
 from pgknn.tables.arrow.python_values import is_missing, is_pgvector
-from pgknn.tables.arrow.types import MAX_COLUMNS
 from pgknn.tables.names import find_name, numbered_names
 from pgknn.tables.sources.conversion import to_dense
 from pgknn.tables.sources.raw_table import RawTable
