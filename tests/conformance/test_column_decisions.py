@@ -55,7 +55,7 @@ def test_float32_damage_is_the_same(connection, rows):
         source = (
             "(VALUES " + ", ".join(f"('{{{str(row)[1:-1]}}}'::float8[])" for row in matrix.tolist()) + ")"
         )
-        ((damaged,),) = connection.execute("SELECT knn._is_damaged('column1', %s)", [source])
+        ((damaged,),) = connection.execute("SELECT knn._float32_damages('column1', %s)", [source])
         assert damaged == float32_damages(matrix), matrix
         outcomes.add(damaged)
     assert outcomes == {False, True}

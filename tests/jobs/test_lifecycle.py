@@ -105,7 +105,7 @@ def test_apply_changes_what_the_job_chose_and_restore_undoes_it(server, numbers)
 def test_apply_and_restore_are_made_again_after_a_deadlock(url, server, sql, numbers):
     job = finished(server, numbers, result={"apply": {"k": 9}})
     locks = (
-        f"SELECT knn._lock_name('{numbers}')",
+        f"SELECT knn._lock_dataset_name('{numbers}')",
         "SELECT FROM knn._datasets FOR NO KEY UPDATE",
         "SELECT FROM knn._jobs FOR NO KEY UPDATE",
     )

@@ -62,7 +62,7 @@ def create(db, sql, monkeypatch):
     def create(rows):
         db.create("d", rows)
         cyclic = {"hour": {"kind": "cyclic", "parameters": {"period": 24}}}
-        sql.execute("SELECT knn._declare('d', %s), knn.refit('d')", [Jsonb(cyclic)])
+        sql.execute("SELECT knn._add_traits('d', %s), knn.refit('d')", [Jsonb(cyclic)])
         return db["d"]
 
     return create

@@ -132,7 +132,7 @@ def test_a_superusers_upgrade_leaves_everything_to_the_schemas_owner(bare_url):
         )
         with closing(Server(make_conninfo(bare_url, options=f"-c role={role}"))) as owner:
             migrate(owner)
-        sql.execute("DROP FUNCTION knn._forget")
+        sql.execute("DROP FUNCTION knn._delete_orphan")
         outdate(sql)
         with closing(Server(bare_url)) as superuser:
             assert migrate(superuser)

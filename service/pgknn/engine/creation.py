@@ -61,7 +61,7 @@ class CreateOptions:
 
 def create(server: Server, name: str, source: Any, options: CreateOptions, header: bool | None) -> None:
     settings = check(options.settings)
-    options = replace(options, settings=_storable(settings))
+    options = replace(options, settings=_without_learned_weights(settings))
     migrate.ensure(server)
     with server.connection() as connection:  # a taken name is refused before a large file is read
         catalog.check_name_is_free(connection, name, replace=options.replace)
@@ -122,14 +122,14 @@ def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     settings = check({each: value for each, value in changes.items() if each not in columns})
 
     def change(connection: Connection) -> None:
-        info, notes = catalog.configure(connection, name, columns | _storable(settings))
+        info, notes = catalog.configure(connection, name, columns | _without_learned_weights(settings))
         warn(notes)
         _finish_settings(connection, info, settings)
 
     server.write(change)
 
 
-def _storable(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_learned_weights(settings: dict[str, Any]) -> dict[str, Any]:
     """Weights that are yet to be learned start as none."""
     return settings | {"feature_weights": None} if settings.get("feature_weights") == LEARNED else settings
 

@@ -56,8 +56,10 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
             info = catalog.describe(connection, name)
         if deferred := info.deferred_options:
             with server.transaction() as connection:
-                if locked := _locked(connection, info, altering=True):
-                    return _first_rows(connection, locked, creation.CreateOptions(**deferred), request)
+                if locked := _lock_and_describe(connection, info, altering=True):
+                    return _create_from_first_rows(
+                        connection, locked, creation.CreateOptions(**deferred), request
+                    )
             continue
         # Reading a file can be slow, so it comes before the lock.
         given = read_writes(
@@ -75,8 +77,8 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
             )
 
 
-def _locked(connection: Connection, info: DatasetInfo, *, altering: bool) -> DatasetInfo | None:
-    """The dataset as it is once locked, unless rows that were read for `info` no longer suit it."""
+def _lock_and_describe(connection: Connection, info: DatasetInfo, *, altering: bool) -> DatasetInfo | None:
+    """The dataset once its table is locked, or None if its columns are no longer those of `info`."""
     if altering:
         locks.lock_for_altering(connection, info.name)
     else:
@@ -88,7 +90,7 @@ def _locked(connection: Connection, info: DatasetInfo, *, altering: bool) -> Dat
 def _upsert(
     connection: Connection, info: DatasetInfo, given: Writes, blanks: Blanks | None, spellings: Spellings
 ) -> NDArray[Any] | None:
-    if not (locked := _locked(connection, info, altering=bool(given.retyped))):
+    if not (locked := _lock_and_describe(connection, info, altering=bool(given.retyped))):
         return None
     info, name = locked, info.name
     warn(given.notes)
@@ -99,24 +101,24 @@ def _upsert(
         catalog.retype(connection, name, column)
         info = catalog.describe(connection, name)
     if given.traits:
-        catalog.declare(connection, name, given.traits)
+        catalog.add_traits(connection, name, given.traits)
     table = spellings.respell_writes(connection, info, given.table)
     kept = given.absent if blanks == "erase" else {**given.absent, **given.blank}
-    added = [_write(connection, info, part, kept) for part in _by_having_features(info, table, given)]
+    added = [_write(connection, info, part, kept) for part in _split_off_featureless(info, table, given)]
     if info.schema.id not in table.column_names:
         return as_labels(added[0])
 
     ids = as_array(table[info.schema.id])
-    for column_name, keeps in kept.items():  # the write took every null in these columns for one that keeps
+    for column_name, keeps in kept.items():  # the write skipped every null here, also those that erase
         if erased := ids.filter(pc.and_not(map_blocks(pc.is_null, table[column_name]), keeps)).to_pylist():
-            writes.erase(connection, info, column_name, erased)
+            writes.set_null(connection, info, column_name, erased)
     if blanks is None:
         _refuse_blanks_over_values(connection, info, given.blank, ids, pa.concat_arrays(added))
     return as_labels(ids)
 
 
-def _by_having_features(info: DatasetInfo, table: pa.Table, given: Writes) -> list[pa.Table]:
-    """Rows that give no feature, apart from the others and without the features' columns."""
+def _split_off_featureless(info: DatasetInfo, table: pa.Table, given: Writes) -> list[pa.Table]:
+    """The rows that give no feature, without the features' columns, and then the other rows."""
     features = set(info.schema.features).intersection(table.column_names)
     if not features or not features <= given.absent.keys():
         return [table]
@@ -127,8 +129,10 @@ def _by_having_features(info: DatasetInfo, table: pa.Table, given: Writes) -> li
     return [filter_rows(table.select(others), featureless), filter_rows(table, pc.invert(featureless))]
 
 
-def _write(connection: Connection, info: DatasetInfo, table: pa.Table, keeping: Collection[str]) -> pa.Array:
-    added = writes.upsert(connection, info, table, keeping)
+def _write(
+    connection: Connection, info: DatasetInfo, table: pa.Table, keep_on_null: Collection[str]
+) -> pa.Array:
+    added = writes.upsert(connection, info, table, keep_on_null)
     if len(added) and not set(info.schema.features) & set(table.column_names):
         raise InputError(
             f"Dataset {info.name!r} has no row with id {added[0].as_py()!r} to change, "
@@ -145,8 +149,8 @@ def _refuse_blanks_over_values(
         return
     is_new = pc.is_in(ids, added)
     for name, is_blank in blank.items():
-        doubtful = ids.filter(pc.and_not(is_blank, is_new)).to_pylist()
-        if doubtful and (id := writes.first_with_value(connection, info, name, doubtful)) is not None:
+        ambiguous = ids.filter(pc.and_not(is_blank, is_new)).to_pylist()
+        if ambiguous and (id := writes.first_with_value(connection, info, name, ambiguous)) is not None:
             raise InputError(
                 f"Dataset {info.name!r}: Column {name!r} is blank for id {id!r}, which has a value "
                 "stored there. Say what blank cells mean: blanks='keep' (--blanks keep) leaves stored values "
@@ -199,12 +203,12 @@ def _refuse_misspelled(
     found = stored({name: texts})
     if not (absent := [text for text in texts if text not in found]):
         return
-    going = stored(where)
-    looks = group_categories(going)
+    to_delete = stored(where)
+    looks = group_categories(to_delete)
     for text in absent:
         parts = (part.strip(" '\"[](){}") for part in re.split("[,;|]", text))
         for part in (text, *filter(None, parts)):
-            if alike := [part] if part in going else similar_categories(part, looks):
+            if alike := [part] if part in to_delete else similar_categories(part, looks):
                 raise InputError(
                     f"No row of dataset {info.name!r} has {preview(text)} in column {name!r}, and != "
                     f"would delete rows that have {preview(alike[0])}. Nothing was deleted. Spell each value "
@@ -212,7 +216,7 @@ def _refuse_misspelled(
                 )
 
 
-def _first_rows(
+def _create_from_first_rows(
     connection: Connection, info: DatasetInfo, options: creation.CreateOptions, request: UpsertRequest
 ) -> NDArray[Any]:
     name = info.name

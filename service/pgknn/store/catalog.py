@@ -147,7 +147,7 @@ def create_from_staged(
     summary: RowSummary | None = None,
 ) -> DatasetInfo:
     """Make a dataset of the table that `writes.stage` loaded."""
-    query = """SELECT knn._adopt(%s, jsonb_populate_record(NULL::knn._staged, %s), %s,
+    query = """SELECT knn._create_from_staged(%s, jsonb_populate_record(NULL::knn._staged, %s), %s,
                                               jsonb_populate_record(NULL::knn._row_summary, %s))"""
     values = [name, Jsonb(vars(staged)), Jsonb(options), summary and Jsonb(vars(summary))]
     return from_json(connection.execute(query, values).fetchall()[0][0])
@@ -167,9 +167,9 @@ def retype(connection: Connection, name: str, column: Column) -> None:
     call(connection, "_retype", name, column.name, column.stored_type, column.dims)
 
 
-def declare(connection: Connection, name: str, traits: Mapping[str, Traits]) -> None:
+def add_traits(connection: Connection, name: str, traits: Mapping[str, Traits]) -> None:
     """Record what a source declared of these columns."""
-    call(connection, "_declare", name, dict(traits))
+    call(connection, "_add_traits", name, dict(traits))
 
 
 def refit(connection: Connection, name: str) -> None:
@@ -208,7 +208,7 @@ def datasets(connection: Connection) -> dict[str, list[Any]]:
 
 def altered_tables(connection: Connection) -> dict[str, str]:
     """What is wrong with each dataset whose table was changed by hand, and how to mend it."""
-    check = "SELECT knn._check_table(name, relation, layout) FROM knn._readable WHERE name = %s"
+    check = "SELECT knn._check_table(name, relation, stored_columns) FROM knn._readable WHERE name = %s"
     faults = {}
     for (name,) in connection.execute("SELECT name FROM knn._readable ORDER BY name").fetchall():
         try:

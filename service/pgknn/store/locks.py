@@ -61,4 +61,4 @@ def lock_table(connection: Connection, name: str, mode: Literal["ACCESS SHARE", 
 
 def lock_for_altering(connection: Connection, name: str) -> None:
     """The catalog's row and then the table, in the order in which `configure` and `replace` take them."""
-    connection.execute("SELECT knn._lock_table((knn._take(%s)).relation)", [name])
+    connection.execute("SELECT knn._lock_table((knn._lock_dataset(%s)).relation)", [name])

@@ -19,9 +19,9 @@ from pgknn.store.wire import copy_stream, decode
 from pgknn.tables import Training, map_blocks, row_blocks, with_columns
 
 INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
-TRAVELLING = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
+COPY_TYPES = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
 
-# Or the planner would take a few rows for thousands, and scan the dataset for them.
+# Without statistics the planner takes a few rows for thousands, and scans the dataset for them.
 ANALYZE = "ANALYZE {incoming} ({id})"
 # In id order, so two upserts wait for each other and never deadlock.
 LOCK = """
@@ -32,19 +32,19 @@ LOCK = """
 UPDATE = "UPDATE {table} AS old SET {updated} FROM {incoming} AS new WHERE {matches}"
 INSERT = "INSERT INTO {table} AS old ({names}) SELECT {values} FROM {incoming} AS new"
 IF_NEW = "WHERE NOT EXISTS (SELECT FROM {table} AS old WHERE {matches})"
-OR_UPDATE = "ORDER BY {key} ON CONFLICT ({id}) DO UPDATE SET {raced}"
+OR_UPDATE = "ORDER BY {key} ON CONFLICT ({id}) DO UPDATE SET {on_conflict}"
 # A list comes as JSON, which Postgres turns into an array only as the field of a record.
 AS_ARRAY = """(
     SELECT list FROM jsonb_to_record(jsonb_build_object('list', CASE WHEN starts_with(new.{0}, '[')
         THEN new.{0}::jsonb ELSE to_jsonb(new.{0}) END)) AS given (list {1}))"""
-# There a list within an array of JSON would be taken for another dimension.
+# AS_ARRAY would take a list within an array of JSON values for another dimension.
 AS_JSON_ARRAY = """CASE WHEN starts_with(new.{0}, '[')
     THEN ARRAY(SELECT nullif(value, 'null') FROM jsonb_array_elements(new.{0}::jsonb))::{1}
     ELSE new.{0}::{1} END"""
 # Whether a value is the stored one as Python reads it, which may lack digits, spacing or a JSON null.
 SAME_NUMBER = "old.{0}::float8 = {1}::float8"
 SAME_JSON = "to_jsonb(old.{0}) = coalesce(to_jsonb({1}), 'null')"
-# One run of bytes, since a Python object for each id would outweigh all else that a large write holds.
+# The inserted ids as one bytea, since a Python object for each would outweigh all else in a large write.
 JOINED_IDS = {
     "integer": "string_agg(int8send({id}::int8), '')",
     "text": "string_agg(textsend({id}::text), decode('00', 'hex'))",
@@ -71,15 +71,15 @@ def stage(connection: Connection, training: Training) -> StagedTable:
 
 
 def upsert(
-    connection: Connection, info: DatasetInfo, table: pa.Table, keeping: Collection[str] = ()
+    connection: Connection, info: DatasetInfo, table: pa.Table, keep_on_null: Collection[str] = ()
 ) -> pa.Array:
     """Update the given columns of rows whose id is stored, and insert the rest. Returns the ids inserted.
 
-    A null in one of the columns in `keeping` leaves the stored value as it is.
+    A null in one of the columns in `keep_on_null` leaves the stored value as it is.
     """
     columns = [info.schema.by_name[name] for name in table.column_names]
     key = info.schema.id_column
-    values = _receive(connection, info, columns, table)
+    values = _copy_incoming(connection, info, columns, table)
     parts: dict[str, sql.Composable] = {
         "table": table_of(info),
         "incoming": INCOMING,
@@ -104,9 +104,9 @@ def upsert(
         changed = [column for column in columns if column != key] or [key]
         parts["key"] = values[key]
         parts["matches"] = sql.SQL("old.{id} = {key}").format(**parts)
-        parts["updated"] = _assignments({each: values[each] for each in changed}, keeping, table)
-        parts["raced"] = _assignments(
-            {each: sql.Identifier("excluded", each.stored) for each in changed}, keeping, table
+        parts["updated"] = _assignments({each: values[each] for each in changed}, keep_on_null, table)
+        parts["on_conflict"] = _assignments(
+            {each: sql.Identifier("excluded", each.stored) for each in changed}, keep_on_null, table
         )
         if key.type == "text" and len(table) > 1:
             refuse_repeated_ids(connection, info, INCOMING, values[key])
@@ -123,7 +123,7 @@ def upsert(
     return ids
 
 
-def _receive(
+def _copy_incoming(
     connection: Connection, info: DatasetInfo, columns: Sequence[Column], table: pa.Table
 ) -> dict[Column, sql.Composable]:
     """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
@@ -133,14 +133,14 @@ def _receive(
     names = {column: sql.Identifier(column.stored) for column in columns}
     definitions = (
         sql.SQL(
-            "{} " + ("text" if _is_text(table, column) else TRAVELLING.get(column.type, column.type))
+            "{} " + ("text" if _is_text(table, column) else COPY_TYPES.get(column.type, column.type))
         ).format(name, vector=vector)
         for column, name in names.items()
     )
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(INCOMING, sql.SQL(", ").join(definitions)))
     _copy(connection, INCOMING, columns, table)
     return {
-        column: sql.SQL(_conversion(column)).format(name, types[column.stored])
+        column: sql.SQL(_cast_template(column)).format(name, types[column.stored])
         for column, name in names.items()
     }
 
@@ -149,7 +149,7 @@ def _is_text(table: pa.Table, column: Column) -> bool:
     return bool(table[column.name].type == pa.string())
 
 
-def _conversion(column: Column) -> str:
+def _cast_template(column: Column) -> str:
     if column.base_type == "numeric":  # straight from a float it would keep 15 digits
         return "new.{0}::text::{1}"
     if column.base_type in ("_json", "_jsonb"):
@@ -158,10 +158,10 @@ def _conversion(column: Column) -> str:
 
 
 def _assignments(
-    values: Mapping[Column, sql.Composable], keeping: Collection[str], table: pa.Table
+    values: Mapping[Column, sql.Composable], keep_on_null: Collection[str], table: pa.Table
 ) -> sql.Composable:
     def assignment(column: Column) -> str:
-        value = "coalesce({1}, old.{0})" if column.name in keeping else "{1}"
+        value = "coalesce({1}, old.{0})" if column.name in keep_on_null else "{1}"
         if column.is_nested or (column.base_type == "numeric" and not _is_text(table, column)):
             value = (
                 f"CASE WHEN {SAME_JSON if column.is_nested else SAME_NUMBER} THEN old.{{0}} ELSE {value} END"
@@ -178,7 +178,7 @@ def _names(columns: Sequence[Column]) -> sql.Composable:
     return sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
 
 
-def erase(connection: Connection, info: DatasetInfo, name: str, ids: Sequence[Any]) -> None:
+def set_null(connection: Connection, info: DatasetInfo, name: str, ids: Sequence[Any]) -> None:
     statement = sql.SQL("UPDATE {0} SET {1} = NULL WHERE {1} IS NOT NULL AND {2}")
     connection.execute(statement.format(table_of(info), stored(info, name), has_id(info, ids)))
 

@@ -14,7 +14,7 @@ def from_staged(owner, given, row, options, **summary):
     ((table, described),) = owner.rows("SELECT * FROM knn._stage(%s -> 'given', 'id')", {"given": given})
     owner(f"INSERT INTO {table} VALUES ({row})")
     staged = {"table_name": table, "columns": described, "id": "id", "generated_id": False}
-    query = """SELECT knn._adopt('d', jsonb_populate_record(NULL::knn._staged, %s), %s,
+    query = """SELECT knn._create_from_staged('d', jsonb_populate_record(NULL::knn._staged, %s), %s,
         jsonb_populate_record(NULL::knn._row_summary, %s))"""
     return owner(query, staged, options, summary)
 

@@ -105,7 +105,7 @@ def test_writes_that_fire_no_trigger_are_seen(ds, url, sql, writes):
 def test_a_warm_client_refit_and_doctor_all_tell_of_a_lost_key(ds, url, sql):
     words = "lost its primary key"
     assert "dataset d" not in [check.name for check in examine(url)]
-    ((key,),) = sql.execute("SELECT key FROM knn._datasets")
+    ((key,),) = sql.execute("SELECT key_name FROM knn._datasets")
     sql.execute(f"{ALTER} DROP CONSTRAINT {key}")
     for call in (lambda: ds.predict(QUERY), ds.refit):
         with pytest.raises(pgknn.ServerError, match=words):

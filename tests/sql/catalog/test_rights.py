@@ -63,7 +63,7 @@ def test_under_row_level_security_a_role_gets_statistics_of_its_own_rows_only(ow
     assert (seen["notes"], seen["source"]) == ([], None)
     assert (tenant.changes(before)["secured"], tenant.changes(before)["ids"]) == (True, None)
     assert visible_entries(tenant) == {"_readable", "datasets"}
-    assert tenant.rows("SELECT rows, statistics, origin FROM knn._readable") == [(None, None, None)]
+    assert tenant.rows("SELECT rows, statistics, provenance FROM knn._readable") == [(None, None, None)]
     tenant("INSERT INTO knn_data.d (x, y) VALUES (1, '1')")
     assert owner.fit()["rows"] == 12
 

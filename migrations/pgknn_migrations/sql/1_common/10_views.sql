@@ -16,6 +16,7 @@ RETURN to_regclass((pg_identify_object('pg_class'::regclass, relation, 0)).schem
 CREATE OR REPLACE FUNCTION knn._table_of(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN knn._qualified_name((description ->> 'relation')::oid);
 
+-- Null if the table has been dropped.
 CREATE OR REPLACE FUNCTION knn._owner_of(relation oid) RETURNS regrole LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT relowner FROM pg_catalog.pg_class WHERE oid = relation);
@@ -29,19 +30,21 @@ RETURN '_knn_' || purpose || '_' || replace(id::text, '-', '');
 CREATE OR REPLACE FUNCTION knn._dataset_function(purpose text, dataset_id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name(purpose, dataset_id) || '()';
 
--- The datasets that the caller may read. What tells of rows is withheld where row-level security hides some.
+-- The datasets that the caller may read, each with its current fit. Counts, statistics and notes are null where row-level
+-- security hides rows.
 CREATE OR REPLACE VIEW knn._readable WITH (security_barrier) AS
-SELECT d.uuid, d.name, d.relation, d.layout, d.key, d.description, row_security_active(d.relation) AS secured,
+SELECT d.uuid, d.name, d.relation, d.stored_columns, d.key_name, d.description, row_security_active(d.relation) AS secured,
     (d.revision << 32) + f.id AS revision, f.id AS fit,
     CASE WHEN NOT row_security_active(d.relation) THEN f.rows END AS rows,
     CASE WHEN NOT row_security_active(d.relation) THEN f.statistics END AS statistics,
-    CASE WHEN NOT row_security_active(d.relation) THEN d.origin END AS origin, d.owns_table
+    CASE WHEN NOT row_security_active(d.relation) THEN d.provenance END AS provenance, d.owns_table
 FROM knn._datasets d, LATERAL (
-    SELECT id, rows, statistics FROM knn._fits WHERE dataset = d.uuid AND basis = d.basis ORDER BY id DESC LIMIT 1
+    SELECT id, rows, statistics FROM knn._fits WHERE dataset = d.uuid AND fit_epoch = d.fit_epoch ORDER BY id DESC LIMIT 1
 ) f
 WHERE has_table_privilege(d.relation, 'SELECT')
     AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = d.relation), 'USAGE');
 
+-- The change log of the datasets whose rows the caller may all read.
 CREATE OR REPLACE VIEW knn._readable_log WITH (security_barrier) AS
 SELECT l.dataset, l.xid, l.ids, l.written, l.pruned
 FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset

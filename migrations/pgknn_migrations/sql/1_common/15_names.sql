@@ -12,15 +12,16 @@ CREATE OR REPLACE FUNCTION knn._quoted_list(names text[]) RETURNS text LANGUAGE 
 RETURN (SELECT string_agg('"' || name || '"', ', ') FROM unnest(names[:20]) name)
     || CASE WHEN cardinality(names) > 20 THEN ' and ' || (cardinality(names) - 20)::text || ' more' ELSE '' END;
 
--- Letters and pairs of letters, which most misspellings leave in place.
-CREATE OR REPLACE FUNCTION knn._name_pieces(name text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
+-- Unigrams and bigrams, which most misspellings leave in place.
+CREATE OR REPLACE FUNCTION knn._ngrams(name text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY(SELECT DISTINCT substr(' ' || lower(left(name, 100)) || ' ', place, size)
              FROM generate_series(1, least(length(name), 100) + 1) place, generate_series(1, 2) size);
 
+-- A hint with the valid name that is most like `name` by the Dice coefficient, or else with all of them.
 CREATE OR REPLACE FUNCTION knn._suggestion(name text, valid text[]) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce((
     SELECT 'Did you mean "' || option || '"?'
-    FROM knn._name_pieces(name) given, unnest(valid) option, knn._name_pieces(option) pieces, LATERAL (
+    FROM knn._ngrams(name) given, unnest(valid) option, knn._ngrams(option) pieces, LATERAL (
         SELECT 2.0 * count(*) / (cardinality(given) + cardinality(pieces)) AS likeness
         FROM unnest(pieces) piece WHERE piece = ANY (given)
     ) compared
@@ -40,6 +41,7 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Raises unless `given` is a JSON object whose keys are all valid.
 CREATE OR REPLACE FUNCTION knn._require_keys(dataset text, what text, given jsonb, valid text[]) RETURNS void
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN

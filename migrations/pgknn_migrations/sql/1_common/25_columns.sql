@@ -1,4 +1,4 @@
--- Columns: how Postgres types travel and are compared, and which values are refused.
+-- Columns: their descriptions, and SQL for their values.
 
 -- The type under any domains.
 CREATE OR REPLACE FUNCTION knn._base_type(type oid, modifier int, OUT base regtype, OUT base_modifier int)
@@ -88,17 +88,17 @@ RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_l
                    ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%3$s) > %2$s)' END,
               knn._field(col), most, knn._exported_text(col));
 
--- SQL for the first value in `source` that would break prediction or is too long, as {id, column, value, most bytes}.
-CREATE OR REPLACE FUNCTION knn._refusal_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- SQL for the first value in `source` that cannot be measured or is too long, as {id, column, value, limit in bytes}.
+CREATE OR REPLACE FUNCTION knn._bad_value_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     used jsonb := (description -> 'features') || (description -> 'target');
     id jsonb := knn._column_in_role(description, 'id');
     tests text;
-    culprits text;
+    bad_values text;
 BEGIN
     SELECT string_agg(test, ' OR '),
            string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L]', test, col ->> 'name', knn._exported_text(col), most), ' ')
-    INTO tests, culprits
+    INTO tests, bad_values
     FROM jsonb_array_elements(description -> 'columns') col,
         CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
         coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
@@ -107,30 +107,31 @@ BEGIN
     IF tests IS NULL THEN
         RETURN 'SELECT NULL::text[]';
     END IF;
-    RETURN format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1', knn._field(id), culprits, source, tests);
+    RETURN format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1', knn._field(id), bad_values, source, tests);
 END $$;
 
--- Takes what that query found. Being strict, it does nothing when that is nothing.
-CREATE OR REPLACE FUNCTION knn._refuse(dataset text, culprit text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+-- Raises for what that query found. Being strict, it does nothing for null.
+CREATE OR REPLACE FUNCTION knn._raise_bad_value(dataset text, bad_value text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
-    IF culprit[4] IS NOT NULL THEN
+    IF bad_value[4] IS NOT NULL THEN
         RAISE program_limit_exceeded USING
             MESSAGE = format('Column "%s" of dataset "%s" has %s bytes in the row with id %s, and the limit is %s.',
-                             culprit[2], dataset, octet_length(culprit[3]), left(culprit[1], 80),
-                             CASE culprit[4] WHEN '@max_id_bytes@' THEN '@max_id_bytes:,@ for an id' ELSE '1 MB' END),
+                             bad_value[2], dataset, octet_length(bad_value[3]), left(bad_value[1], 80),
+                             CASE bad_value[4] WHEN '@max_id_bytes@' THEN '@max_id_bytes:,@ for an id' ELSE '1 MB' END),
             HINT = 'Shorten the value, or leave the row or the column out of the source.';
     END IF;
     RAISE check_violation USING
         MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
-                         culprit[2], dataset, coalesce(left(culprit[3], 40), 'a null vector'), culprit[1]),
-        HINT = CASE WHEN culprit[3] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
+                         bad_value[2], dataset, coalesce(left(bad_value[3], 40), 'a null vector'), bad_value[1]),
+        HINT = CASE WHEN bad_value[3] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
                     ELSE 'Give a finite value within @max_magnitude@ of zero, or null for a missing one.' END;
 END $$;
 
+-- Raises for the first value in `source` that cannot be measured or is too long.
 CREATE OR REPLACE FUNCTION knn._check_values(description jsonb, source text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    culprit text[];
+    bad_value text[];
 BEGIN
-    EXECUTE knn._refusal_query(description, source) INTO culprit;
-    PERFORM knn._refuse(description ->> 'name', culprit);
+    EXECUTE knn._bad_value_query(description, source) INTO bad_value;
+    PERFORM knn._raise_bad_value(description ->> 'name', bad_value);
 END $$;

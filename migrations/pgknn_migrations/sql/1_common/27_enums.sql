@@ -28,7 +28,7 @@ BEGIN
 END $$;
 
 -- The description with its target's `labels` as they are now, and with class weights that have followed any rename.
-CREATE OR REPLACE FUNCTION knn._with_present_labels(description jsonb, relation regclass) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._with_current_labels(description jsonb, relation regclass) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stored text := knn._column_in_role(description, 'target') ->> 'stored';
     weights jsonb := description #> '{settings,class_weight}';

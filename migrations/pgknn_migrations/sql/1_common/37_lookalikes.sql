@@ -23,10 +23,10 @@ CREATE OR REPLACE FUNCTION knn._differ_in_style(one text, other text) RETURNS bo
 RETURN CASE WHEN knn._stem(one) = knn._stem(other) THEN length(knn._stem(one)) >= 3
             ELSE knn._is_word(knn._stem(one)) AND knn._is_word(knn._stem(other)) END;
 
--- Gives the text features and labels of a copied table the traits that
--- tables/categories/text_columns.py gives a file's.
--- Spellings that look alike are only pointed out, since the place to mend them is the source.
-CREATE OR REPLACE FUNCTION knn._survey_text(INOUT description jsonb, source text, na_features text[], OUT notes text[])
+-- Gives the text features and target of a copied table the traits that tables/categories/text_columns.py gives a file's. A
+-- refresh passes the features that have `na_is_missing` as `na_features`. Spellings that look alike only get a note, since
+-- the place to mend them is the source.
+CREATE OR REPLACE FUNCTION knn._add_text_traits(INOUT description jsonb, source text, na_features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     col jsonb;

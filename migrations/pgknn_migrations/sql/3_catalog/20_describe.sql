@@ -1,6 +1,7 @@
 -- Finding and describing a dataset.
 
-CREATE OR REPLACE FUNCTION knn._replaced_meanwhile(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+-- For a snapshot that is older than the table or its columns.
+CREATE OR REPLACE FUNCTION knn._raise_replaced(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE serialization_failure USING
         MESSAGE = format('Dataset "%s" got other columns after this statement or transaction began.', dataset),
@@ -8,7 +9,7 @@ BEGIN
 END $$;
 
 -- Raises, saying why the caller does not find the dataset.
-CREATE OR REPLACE FUNCTION knn._not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
+CREATE OR REPLACE FUNCTION knn._raise_not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     found_table record;  -- as the snapshot has it
 BEGIN
@@ -25,7 +26,7 @@ BEGIN
             HINT = format('It needs SELECT on the whole table: GRANT SELECT ON %s TO %I.',
                           knn._qualified_name(found_table.oid), current_user);
     ELSIF to_regclass(quote_ident(found_table.nspname) || '.' || quote_ident(found_table.relname)) <> found_table.oid THEN
-        PERFORM knn._replaced_meanwhile(dataset);
+        PERFORM knn._raise_replaced(dataset);
     END IF;
     RAISE no_data_found USING
         MESSAGE = format('There is no dataset "%s".', left(dataset, 100)),
@@ -39,20 +40,21 @@ DECLARE
     relation regclass := (SELECT r.relation FROM knn._readable r WHERE r.name = dataset);
 BEGIN
     IF relation IS NULL THEN
-        PERFORM knn._not_found(dataset);
+        PERFORM knn._raise_not_found(dataset);
     END IF;
     RETURN relation;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._layout_of(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
+-- The names of a table's columns, in its own order.
+CREATE OR REPLACE FUNCTION knn._attribute_names(relation oid) RETURNS name[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT attname FROM pg_catalog.pg_attribute
                  WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
 END $$;
 
--- What DDL by hand may have changed of a table. `guarded` has the present names of the columns that knn._guard
--- protects, and is null once a DROP ... CASCADE has taken the guard along.
-CREATE OR REPLACE FUNCTION knn._table_facts(relation oid) RETURNS TABLE (guarded name[], has_key boolean, has_relatives boolean)
+-- What a user's DDL may have changed. `protected` has the current names of the columns that knn._protect_columns lists, and is null
+-- once a DROP ... CASCADE has dropped that trigger.
+CREATE OR REPLACE FUNCTION knn._table_structure(relation oid) RETURNS TABLE (protected name[], has_key boolean, has_relatives boolean)
 LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT (SELECT ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum = ANY (tgattr) ORDER BY attnum)
             FROM pg_catalog.pg_trigger WHERE tgrelid = relation AND starts_with(tgname, '_knn_: ')),
@@ -61,26 +63,27 @@ LANGUAGE sql STABLE ROWS 1 AS $$
                OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation)
 $$;
 
--- Raises after DDL that Postgres cannot be made to refuse. Added columns do no harm. An empty layout checks no column.
-CREATE OR REPLACE FUNCTION knn._check_table(dataset text, relation regclass, layout name[]) RETURNS void
+-- Raises if DDL that Postgres cannot be made to refuse has broken the table. Added columns do no harm. With no `stored_columns`,
+-- neither columns nor key are checked.
+CREATE OR REPLACE FUNCTION knn._check_table(dataset text, relation regclass, stored_columns name[]) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    facts record;
+    structure record;
     lost text;
 BEGIN
-    SELECT * INTO facts FROM knn._table_facts(relation);
-    IF facts.has_relatives THEN
+    SELECT * INTO structure FROM knn._table_structure(relation);
+    IF structure.has_relatives THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" is a parent or child of %s, and pgknn would miss writes to that.',
                              dataset, (SELECT min(CASE inhrelid WHEN relation THEN inhparent ELSE inhrelid END)::regclass
                                        FROM pg_catalog.pg_inherits WHERE relation IN (inhrelid, inhparent))),
             HINT = 'Part them with ALTER TABLE ... NO INHERIT or DETACH PARTITION.';
-    ELSIF layout <> '{}' AND NOT facts.has_key THEN
+    ELSIF stored_columns <> '{}' AND NOT structure.has_key THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" has lost its primary key.', dataset),
             HINT = 'Make the id its primary key again, or replace the dataset.';
-    ELSIF layout <> '{}' AND facts.guarded IS DISTINCT FROM layout THEN
-        lost := knn._quoted_list(ARRAY(SELECT unnest(layout)::text EXCEPT SELECT unnest(knn._layout_of(relation))));
+    ELSIF stored_columns <> '{}' AND structure.protected IS DISTINCT FROM stored_columns THEN
+        lost := knn._quoted_list(ARRAY(SELECT unnest(stored_columns)::text EXCEPT SELECT unnest(knn._attribute_names(relation))));
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" %s.', dataset,
                              coalesce('no longer has the column ' || lost, 'has had columns swapped or replaced')),
@@ -89,7 +92,8 @@ BEGIN
     END IF;
 END $$;
 
--- The one document that drives both SQL and Python. With `hold`, the table is locked to match it.
+-- The JSON description that both SQL and Python work from. With `hold`, it also locks the table and checks that its
+-- columns are still those described.
 CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._readable;
@@ -97,33 +101,33 @@ DECLARE
 BEGIN
     SELECT * INTO seen FROM knn._readable r WHERE r.name = _describe.name;
     IF NOT FOUND THEN
-        PERFORM knn._not_found(name);
+        PERFORM knn._raise_not_found(name);
     END IF;
-    PERFORM knn._check_table(name, seen.relation, seen.layout);
+    PERFORM knn._check_table(name, seen.relation, seen.stored_columns);
     IF hold THEN
         LOOP  -- until the name that was locked is still this table's
             table_name := knn._qualified_name(seen.relation);
             IF table_name IS NULL THEN
-                PERFORM knn._replaced_meanwhile(name);
+                PERFORM knn._raise_replaced(name);
             END IF;
             EXECUTE 'SELECT FROM ' || table_name || ' WHERE false';
             EXIT WHEN to_regclass(table_name) = seen.relation;
         END LOOP;
-        -- The first looks at the key as it is now, and pg_class has it as the snapshot does.
-        IF knn._in_schema_of(seen.relation, seen.key) IS NULL THEN
-            PERFORM knn._replaced_meanwhile(name) FROM pg_catalog.pg_class WHERE relname = seen.key::name;
+        -- The key is renamed whenever the columns change. to_regclass sees it as it is now, and pg_class as the snapshot has it.
+        IF knn._in_schema_of(seen.relation, seen.key_name) IS NULL THEN
+            PERFORM knn._raise_replaced(name) FROM pg_catalog.pg_class WHERE relname = seen.key_name::name;
         END IF;
     END IF;
     IF seen.description ? 'labels' THEN
-        seen.description := knn._with_present_labels(seen.description, seen.relation);
+        seen.description := knn._with_current_labels(seen.description, seen.relation);
     END IF;
     IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows, or could not be taken
         SELECT rows, statistics INTO seen.rows, seen.statistics
         FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
     END IF;
     RETURN seen.description || jsonb_build_object(
-        'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.origin -> 'source',
+        'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.provenance -> 'source',
         'relation', seen.relation::oid, 'table', knn._name_parts(seen.relation), 'owns_table', seen.owns_table,
-        'notes', coalesce((seen.origin -> 'notes') || (seen.origin -> 'feature_notes'), '[]'),
+        'notes', coalesce((seen.provenance -> 'notes') || (seen.provenance -> 'feature_notes'), '[]'),
         'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics));
 END $$;

@@ -6,7 +6,7 @@ RETURN @default_settings@::jsonb;
 CREATE OR REPLACE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._names(@setting_choices@::jsonb -> setting);
 
-CREATE OR REPLACE FUNCTION knn._bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION knn._raise_bad_setting(dataset text, what text, value jsonb, wanted text) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RAISE invalid_parameter_value USING
@@ -22,7 +22,7 @@ BEGIN
             RETURN value;
         END IF;
     END IF;
-    RETURN knn._bad_setting(dataset, what, value, format('a number from %s to @max_magnitude@', least_value::float8));
+    RETURN knn._raise_bad_setting(dataset, what, value, format('a number from %s to @max_magnitude@', least_value::float8));
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._checked_k(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
@@ -36,7 +36,7 @@ BEGIN
     ELSIF k >= 1 AND k = trunc(k) THEN
         RETURN to_jsonb(k::int);
     END IF;
-    RETURN knn._bad_setting(dataset, 'k', value, 'a whole number from 1 to @max_k:,@');
+    RETURN knn._raise_bad_setting(dataset, 'k', value, 'a whole number from 1 to @max_k:,@');
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._checked_memory_limit(dataset text, value jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
@@ -44,7 +44,7 @@ DECLARE
     size text[] := regexp_match(lower(btrim(value #>> '{}')), E'^([0-9]{1,20}(?:\\.[0-9]{1,20})?) ?(?:([kmgt]?)b)?$');
 BEGIN
     IF size IS NULL THEN
-        RETURN knn._bad_setting(dataset, 'memory_limit', value, 'a number of bytes, or a size such as "500 MB"');
+        RETURN knn._raise_bad_setting(dataset, 'memory_limit', value, 'a number of bytes, or a size such as "500 MB"');
     END IF;
     RETURN to_jsonb(trunc(size[1]::numeric * 1000::numeric ^ coalesce(array_position('{k,m,g,t}', size[2]), 0)));
 END $$;
@@ -62,7 +62,7 @@ BEGIN
                         knn._checked_number(dataset, format('the weight of class "%s"', label), weight, @min_class_weight@)), '{}')
         INTO value FROM jsonb_each(value) given (label, weight);
     ELSIF value <> '"balanced"' THEN
-        RETURN knn._bad_setting(dataset, 'class_weight', value, '"balanced", or a mapping from label to weight');
+        RETURN knn._raise_bad_setting(dataset, 'class_weight', value, '"balanced", or a mapping from label to weight');
     END IF;
     RETURN value;
 END $$;
@@ -80,7 +80,7 @@ BEGIN
             MESSAGE = format('SQL alone cannot learn the feature weights of dataset "%s".', dataset),
             HINT = 'Call knn.tune with feature_weights => ''"learned"'', then knn.apply.';
     ELSIF jsonb_typeof(value) <> 'object' THEN
-        RETURN knn._bad_setting(dataset, 'feature_weights', value, 'a mapping from feature to weight');
+        RETURN knn._raise_bad_setting(dataset, 'feature_weights', value, 'a mapping from feature to weight');
     ELSIF description -> 'options' ? 'pending' THEN
         RETURN value;  -- checked when the first rows bring the features
     END IF;
@@ -90,7 +90,7 @@ BEGIN
         weight := value -> (col ->> 'name');
         axes := knn._feature_width(col);
         IF jsonb_typeof(weight) = 'array' AND jsonb_array_length('[]' || weight) <> axes THEN
-            RETURN knn._bad_setting(dataset, what, weight, format('one number, or a list of %s', axes));
+            RETURN knn._raise_bad_setting(dataset, what, weight, format('one number, or a list of %s', axes));
         END IF;
         PERFORM knn._checked_number(dataset, what, each, 0) FROM jsonb_array_elements('[]' || weight) each;
     END LOOP;

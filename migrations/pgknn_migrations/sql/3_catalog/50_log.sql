@@ -1,12 +1,13 @@
 -- The change log, from which clients bring their copies up to date.
 
--- The second test also sets aside entries restored from a server whose transaction ids ran further.
+-- Whether a transaction committed between two snapshots. The second test also ignores entries restored from a server whose
+-- transaction ids ran further.
 CREATE OR REPLACE FUNCTION knn._committed_between(xid xid8, earlier pg_snapshot, later pg_snapshot) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN NOT pg_visible_in_snapshot(xid, earlier) AND pg_visible_in_snapshot(xid, later);
 
--- Keeps the latest 1,000 entries or 100,000 ids. Only transactions older than all that are running are pruned,
--- so that a client which has reloaded is past the mark that stands for them.
+-- Keeps the latest 1,000 entries or 100,000 ids, and one `pruned` entry in place of the rest. It deletes only transactions
+-- older than all running ones, so a client that has just reloaded is already past that entry.
 CREATE OR REPLACE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
 DECLARE
@@ -59,15 +60,15 @@ BEGIN
     RETURN before.total + changed;
 END $$;
 
--- For a change that pgknn itself made to every row.
+-- Tells clients to reload, after pgknn itself has rewritten the rows.
 CREATE OR REPLACE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     INSERT INTO knn._log (dataset, is_edit) VALUES (dataset_id, false);
 END;
 
--- A value that changes with any DDL that can change what a table's columns hold without a logged write: one that
--- alters its columns, key, name, triggers, parents or children. Null while a trigger is off, so that writes go unlogged.
-CREATE OR REPLACE FUNCTION knn._definition_mark(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- A fingerprint that changes with any DDL that can change a table's contents without a logged write: DDL on its columns,
+-- key, name, triggers, parents or children. Null while a trigger is disabled, since writes then go unlogged.
+CREATE OR REPLACE FUNCTION knn._ddl_fingerprint(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT concat_ws(',', sum(t.xmin::text::bigint), hashtextextended(knn._name_parts(relation)::text, 0),
@@ -79,7 +80,7 @@ BEGIN
 END $$;
 
 -- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given, which
--- is Postgres's snapshot and the table's definition mark. `version` ends in ":" and the revision. What comes before differs
+-- is Postgres's snapshot and the table's DDL fingerprint. `version` ends in ":" and the revision. What comes before differs
 -- for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be kept.
 CREATE OR REPLACE FUNCTION knn._changes(name text, last_snapshot text, OUT version text, OUT snapshot text,
                                         OUT reload boolean, OUT ids text[], OUT secured boolean)
@@ -89,7 +90,7 @@ DECLARE
     since pg_snapshot := split_part(last_snapshot, '/', 1);
     dataset_id uuid;
     relation regclass;
-    mark text;
+    fingerprint text;
     written bigint;
 BEGIN
     -- Recovery from a backend's crash keeps the postmaster and may use transaction ids again. It resets the statistics.
@@ -103,15 +104,15 @@ BEGIN
                   ), ':', r.revision)
     INTO dataset_id, relation, secured, version FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN
-        PERFORM knn._not_found(name);
+        PERFORM knn._raise_not_found(name);
     ELSIF since::text = now::text AND NOT pg_is_in_recovery() THEN
         snapshot := last_snapshot;
         reload := secured;
         RETURN;
     END IF;
-    mark := knn._definition_mark(relation);
-    snapshot := concat(now, '/', mark);
-    reload := (secured OR mark <> split_part(last_snapshot, '/', 2) OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
+    fingerprint := knn._ddl_fingerprint(relation);
+    snapshot := concat(now, '/', fingerprint);
+    reload := (secured OR fingerprint <> split_part(last_snapshot, '/', 2) OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
     IF reload THEN
         RETURN;
     ELSIF pg_is_in_recovery() THEN  -- a standby's snapshots do not list the transactions under way

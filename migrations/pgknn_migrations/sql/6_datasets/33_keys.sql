@@ -2,7 +2,7 @@
 
 -- The columns that a view's own are plain copies of, through any subqueries, joins and other views. Only the view's
 -- parse tree has them: in the entries of its outermost select list, which lie two braces deep.
-CREATE OR REPLACE FUNCTION knn._origins(view oid) RETURNS TABLE (place int2, relation oid, attribute int2)
+CREATE OR REPLACE FUNCTION knn._source_columns(view oid) RETURNS TABLE (place int2, relation oid, attribute int2)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY WITH tokens AS (
@@ -14,7 +14,7 @@ BEGIN
     ), own (place, relation, attribute) AS (
         SELECT token[1]::int2, token[2]::oid, token[3]::int2 FROM tokens WHERE depth = 2 AND token[2] <> '0'
     ), deeper AS MATERIALIZED (
-        SELECT * FROM (SELECT DISTINCT own.relation AS inner_view FROM own) seen, knn._origins(inner_view)
+        SELECT * FROM (SELECT DISTINCT own.relation AS inner_view FROM own) seen, knn._source_columns(inner_view)
     )
     TABLE own UNION ALL
     SELECT own.place, deeper.relation, deeper.attribute FROM own JOIN deeper ON (inner_view, deeper.place) = (own.relation, own.attribute);
@@ -23,7 +23,7 @@ END $$;
 -- What the tables behind a view declare of its columns, as lists of names: parts of a `composite` primary key, `foreign`
 -- keys, and those that are `unique` alone or serial. `primary` is the key of the one table that all columns come from.
 CREATE OR REPLACE FUNCTION knn._declared_keys(view regclass) RETURNS jsonb LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH origins AS (SELECT * FROM knn._origins(view)), declared (place, role) AS (
+    WITH origins AS (SELECT * FROM knn._source_columns(view)), declared (place, role) AS (
         SELECT place, unnest(ARRAY[CASE WHEN contype = 'f' THEN 'foreign' WHEN cardinality(conkey) = 1 THEN 'unique'
                                         WHEN contype = 'p' THEN 'composite' END,
                                    CASE WHEN contype = 'p' AND cardinality(conkey) = 1 AND NOT EXISTS (
@@ -61,10 +61,10 @@ BEGIN
     RETURN counters;
 END $$;
 
--- A new dataset's options, with its `keys`, which tell rows apart and are no features by default, and its `codes`, which
--- are numbers that stand for something and so are categories. They follow from the source's constraints, or from a
--- column's name and values. They are decided once, so that no later write or refresh changes what is compared.
-CREATE OR REPLACE FUNCTION knn._with_keys(staged knn._staged, options jsonb,
+-- Finds the `keys`, which tell rows apart and are no features by default, and the `codes`, which are numbers that stand
+-- for something and so are categories. A target that holds codes sets `task`. They follow from the source's constraints,
+-- or from a column's name and values, and are decided once: no later write or refresh changes them.
+CREATE OR REPLACE FUNCTION knn._infer_keys(staged knn._staged, options jsonb,
                                            OUT keys text[], OUT codes text[], OUT task text, OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

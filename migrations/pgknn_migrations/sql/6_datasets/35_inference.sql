@@ -124,7 +124,7 @@ BEGIN
     END LOOP;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._check_apart(dataset text, features text[], excluded text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._check_disjoint(dataset text, features text[], excluded text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF features && excluded THEN
         RAISE invalid_parameter_value USING
@@ -134,8 +134,9 @@ BEGIN
     END IF;
 END $$;
 
--- The features, in column order, that follow from the description's options and the rows. Those that a dataset has
--- already are not judged again.
+-- The features, in column order, that follow from the options and the rows. Those that a dataset has already are not
+-- judged again, and the columns in `held_back` are added only if options.features names them. `earlier_notes` go into the
+-- error if there is no feature.
 CREATE OR REPLACE FUNCTION knn._choose_features(description jsonb, source text, rows bigint, held_back text[],
                                                 earlier_notes text[], OUT features text[], OUT notes text[])
 LANGUAGE plpgsql STABLE AS $$

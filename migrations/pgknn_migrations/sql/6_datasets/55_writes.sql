@@ -2,7 +2,7 @@
 -- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
 -- those on the table, and code attached to the table gains none.
 
--- A subscription's worker is the one writer that runs no statement.
+-- Whether this is a logical replication worker, the only writer that runs no statement.
 CREATE OR REPLACE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
 RETURN current_query() IS NULL;
 
@@ -15,11 +15,12 @@ BEGIN
     RETURN NOT EXISTS (SELECT FROM pg_catalog.pg_stat_progress_copy WHERE pid = pg_catalog.pg_backend_pid());
 END $$;
 
--- ALTER TABLE ... OWNER leaves the functions with the former owner, who may have too few rights or too many.
+-- The catalog row for a table's write trigger. Raises if the trigger may not run as it does: ALTER TABLE ... OWNER leaves
+-- its function with the former owner, who may have too few rights or too many.
 CREATE OR REPLACE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owner regrole := knn._owner_of(written);
-    owned knn._datasets;
+    ds knn._datasets;
     is_safe boolean := pg_get_userbyid(owner) = current_user;
 BEGIN
     IF NOT is_safe THEN
@@ -31,20 +32,20 @@ BEGIN
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
             HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
-    SELECT * INTO owned FROM knn._datasets WHERE relation = written AND owns_table;
+    SELECT * INTO ds FROM knn._datasets WHERE relation = written AND owns_table;
     IF NOT FOUND THEN  -- the table is newer than the snapshot
-        PERFORM knn._replaced_meanwhile((knn._name_parts(written))[2]);
+        PERFORM knn._raise_replaced((knn._name_parts(written))[2]);
     END IF;
-    PERFORM knn._check_table(owned.name, written, owned.layout);
-    RETURN owned;
+    PERFORM knn._check_table(ds.name, written, ds.stored_columns);
+    RETURN ds;
 END $$;
 
--- SQL that sums a statement up as a knn._write. Only the trigger's own function can see old_rows and new_rows.
--- At the level of a row, they are made of $1 and $2.
-CREATE OR REPLACE FUNCTION knn._write_query(owned knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- SQL that summarizes a statement as a knn._write. It is text because only the trigger's own function can see the
+-- transition tables. A row-level trigger has none, and passes NEW and OLD as $1 and $2.
+CREATE OR REPLACE FUNCTION knn._write_query(ds knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    description jsonb := owned.description;
-    fit knn._fits := knn._current_fit(owned.uuid);
+    description jsonb := ds.description;
+    fit knn._fits := knn._current_fit(ds.uuid);
     id text := knn._field(knn._column_in_role(description, 'id'));
     has_target text := knn._has_target(description);
     counts text := CASE WHEN fit.labelled THEN has_target ELSE 'true' END;
@@ -53,7 +54,7 @@ DECLARE
     tally text := format('count(*) FILTER (WHERE %s), count(*)', counts);
     tables text := CASE level WHEN 'ROW' THEN 'new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*)' END;
     varied text;
-    culprit text;
+    bad_value text;
 BEGIN
     IF operation = 'TRUNCATE' THEN
         RETURN 'SELECT NULL::bigint';
@@ -69,7 +70,7 @@ BEGIN
         tally := '(SELECT changed FROM tally), (SELECT moved FROM tally)';
     END IF;
     IF operation <> 'DELETE' THEN
-        culprit := '(' || knn._refusal_query(description, source) || ')';
+        bad_value := '(' || knn._bad_value_query(description, source) || ')';
         IF fit.constants <> '{}' AND NOT fit.small THEN
             varied := knn._variation_sql(description, fit.constants);
         END IF;
@@ -80,18 +81,18 @@ BEGIN
         ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
         tally,
         -- Values are measured only once all are known to be measurable.
-        coalesce('CASE WHEN ' || culprit || ' IS NULL THEN (SELECT ' || varied || ' FROM new_rows r WHERE ' || counts || ') END',
+        coalesce('CASE WHEN ' || bad_value || ' IS NULL THEN (SELECT ' || varied || ' FROM new_rows r WHERE ' || counts || ') END',
                  'NULL'),
-        coalesce(culprit, 'NULL'), source);
+        coalesce(bad_value, 'NULL'), source);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._id_sequence(owned knn._datasets) RETURNS regclass LANGUAGE sql STABLE
-RETURN pg_get_serial_sequence(knn._qualified_name(owned.relation), knn._column_in_role(owned.description, 'id') ->> 'stored');
+CREATE OR REPLACE FUNCTION knn._id_sequence(ds knn._datasets) RETURNS regclass LANGUAGE sql STABLE
+RETURN pg_get_serial_sequence(knn._qualified_name(ds.relation), knn._column_in_role(ds.description, 'id') ->> 'stored');
 
 -- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
-CREATE OR REPLACE FUNCTION knn._generate_ids_after(owned knn._datasets, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION knn._generate_ids_after(ds knn._datasets, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    sequence regclass := knn._id_sequence(owned);
+    sequence regclass := knn._id_sequence(ds);
     behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
 BEGIN
     IF behind <= 0 THEN
@@ -111,29 +112,30 @@ BEGIN
     END;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._after_write(owned knn._datasets, operation text, write knn._write) RETURNS void
+-- Refuses a bad value, logs the write, refits if that is due, and counts the write toward the index's drift.
+CREATE OR REPLACE FUNCTION knn._after_write(ds knn._datasets, operation text, write knn._write) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    fit knn._fits := knn._current_fit(owned.uuid);
+    fit knn._fits := knn._current_fit(ds.uuid);
     changed bigint;
     is_due boolean;
 BEGIN
     IF write.rows = 0 THEN
         RETURN;
     END IF;
-    PERFORM knn._refuse(owned.name, write.culprit), knn._generate_ids_after(owned, write.last_id),
-            knn._mark_incomplete(owned.uuid);
+    PERFORM knn._raise_bad_value(ds.name, write.bad_value), knn._generate_ids_after(ds, write.last_id),
+            knn._mark_incomplete(ds.uuid);
     changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
     IF operation = 'TRUNCATE' OR fit.small AND knn._is_small(write.changed) THEN
         is_due := write.changed IS DISTINCT FROM 0;
     ELSIF fit.small OR changed > fit.rows OR write.varied <> '{}' THEN
         is_due := knn._claim_refit(fit, coalesce(write.varied, '{}'));
-    ELSIF operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(owned.relation) THEN
-        EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', owned.relation) INTO is_due;
+    ELSIF operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(ds.relation) THEN
+        EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', ds.relation) INTO is_due;
     END IF;
     IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits
-        PERFORM knn._refit_in_passing(owned, is_final => knn._in_subscription());
+        PERFORM knn._refit(ds, is_final => knn._in_subscription());
     END IF;
-    PERFORM knn._record_drift(owned, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
+    PERFORM knn._record_drift(ds, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
                               CASE operation WHEN 'INSERT' THEN 0 ELSE write.moved END);
 END $$;

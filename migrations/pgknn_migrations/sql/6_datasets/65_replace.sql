@@ -6,7 +6,7 @@ RETURN (SELECT bool_and(jsonb_path_query_array(old, path) = jsonb_path_query_arr
         FROM unnest('{$.id,$.generated_id,$.columns[*].stored,$.columns[*].sql_type}'::jsonpath[]) path);
 
 -- Raises Postgres's complaint about dependent objects without its advice to use CASCADE.
-CREATE OR REPLACE FUNCTION knn._in_use(dataset text, action text, detail text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._raise_dependents(dataset text, action text, detail text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RAISE dependent_objects_still_exist USING
         MESSAGE = format('Dataset "%s" cannot %s, since other objects depend on it: %s.', dataset, action,
@@ -14,8 +14,8 @@ BEGIN
         HINT = 'Drop or change those first.';
 END $$;
 
--- Whether nothing would be lost if the new table took the old one's place: no grant, policy, view, index or comment.
-CREATE OR REPLACE FUNCTION knn._is_bare(old knn._datasets, staging regclass) RETURNS boolean LANGUAGE sql STABLE
+-- Whether the staging table can replace the old one with nothing lost: no schema, grant, policy, view, index or comment.
+CREATE OR REPLACE FUNCTION knn._can_swap_table(old knn._datasets, staging regclass) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (
     SELECT FROM pg_class was, pg_class new
     WHERE was.oid = old.relation AND new.oid = staging AND NOT was.relrowsecurity
@@ -23,7 +23,7 @@ RETURN EXISTS (
             IS NOT DISTINCT FROM (new.relnamespace, new.relowner, new.reltablespace, new.relacl::text)
 ) AND NOT EXISTS (
     SELECT FROM pg_attribute WHERE attrelid = old.relation AND attnum > 0 AND NOT attisdropped
-        AND (attacl IS NOT NULL OR attname <> ALL (old.layout))
+        AND (attacl IS NOT NULL OR attname <> ALL (old.stored_columns))
     UNION ALL SELECT FROM pg_description WHERE objoid = old.relation AND classoid = 'pg_class'::regclass
     UNION ALL SELECT FROM pg_depend d, pg_class was
     WHERE was.oid = old.relation AND d.refobjid IN (was.oid, was.reltype) AND d.deptype <> 'i'
@@ -31,6 +31,7 @@ RETURN EXISTS (
         AND d.objid NOT IN (SELECT oid FROM pg_constraint WHERE conrelid = was.oid AND contype IN ('p', 'n'))
 );
 
+-- Gives the primary key a new name, by which knn._describe tells an older snapshot that the columns have changed.
 CREATE OR REPLACE FUNCTION knn._rename_key(relation regclass) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     key text := knn._internal_name('key', gen_random_uuid());
@@ -43,10 +44,10 @@ BEGIN
 END $$;
 
 -- Alters the old table until it has the new one's columns, and returns its key's name. Columns that users added stay.
-CREATE OR REPLACE FUNCTION knn._reshape(old knn._datasets, made knn._datasets) RETURNS text
+CREATE OR REPLACE FUNCTION knn._alter_columns(old knn._datasets, new knn._datasets) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    id jsonb := knn._column_in_role(made.description, 'id');
+    id jsonb := knn._column_in_role(new.description, 'id');
     old_key record;
     is_rekeyed boolean;
     changes text;
@@ -73,53 +74,55 @@ BEGIN
     INTO changes
     FROM (SELECT attname, format_type(atttypid, atttypmod) AS sql_type FROM pg_attribute
           WHERE attrelid = old.relation AND attnum > 0 AND NOT attisdropped) was
-    FULL JOIN jsonb_array_elements(made.description -> 'columns') WITH ORDINALITY new (col, place) ON attname = col ->> 'stored'
-    WHERE sql_type IS DISTINCT FROM col ->> 'sql_type' AND (col IS NOT NULL OR attname = ANY (old.layout));
+    FULL JOIN jsonb_array_elements(new.description -> 'columns') WITH ORDINALITY wanted (col, place) ON attname = col ->> 'stored'
+    WHERE sql_type IS DISTINCT FROM col ->> 'sql_type' AND (col IS NOT NULL OR attname = ANY (old.stored_columns));
     IF changes IS NOT NULL THEN
         EXECUTE format('ALTER TABLE %s %s', old.relation, changes);
     END IF;
-    RETURN CASE WHEN is_rekeyed THEN knn._add_key(made.description, old.relation) ELSE knn._rename_key(old.relation) END;
+    RETURN CASE WHEN is_rekeyed THEN knn._add_key(new.description, old.relation) ELSE knn._rename_key(old.relation) END;
 EXCEPTION WHEN dependent_objects_still_exist OR feature_not_supported THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    PERFORM knn._in_use(old.name, 'lose or retype a column', detail);
+    PERFORM knn._raise_dependents(old.name, 'lose or retype a column', detail);
 END $$;
 
--- Rows that stay the same are not written, so they cost no space and no foreign key acts on them.
-CREATE OR REPLACE FUNCTION knn._merge(relation regclass, made knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+-- Makes the table's rows those of the staging table, and drops that. Equal rows are not written, so they cost no space and
+-- no foreign key acts on them.
+CREATE OR REPLACE FUNCTION knn._merge_rows(relation regclass, new knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     names text;
     olds text;
     news text;
 BEGIN
     SELECT string_agg(name, ', '), string_agg('old.' || name, ', '), string_agg('new.' || name, ', ')
-    INTO names, olds, news FROM unnest(made.layout) stored, quote_ident(stored) name;
+    INTO names, olds, news FROM unnest(new.stored_columns) stored, quote_ident(stored) name;
     EXECUTE format($merge$
         DELETE FROM %1$s old WHERE NOT EXISTS (SELECT FROM %2$s new WHERE new.%3$I = old.%3$I);
         UPDATE %1$s old SET (%4$s) = ROW(%6$s) FROM %2$s new WHERE new.%3$I = old.%3$I AND record_image_ne(ROW(%5$s), ROW(%6$s));
         INSERT INTO %1$s (%4$s) SELECT %6$s FROM %2$s new WHERE NOT EXISTS (SELECT FROM %1$s old WHERE new.%3$I = old.%3$I)
             AND (SELECT count(*) FROM ONLY %1$s) < (SELECT count(*) FROM %2$s);  -- counting is quicker than the join
         DROP TABLE %2$s;
-    $merge$, relation, made.relation, knn._column_in_role(made.description, 'id') ->> 'stored', names, olds, news);
+    $merge$, relation, new.relation, knn._column_in_role(new.description, 'id') ->> 'stored', names, olds, news);
 END $$;
 
--- Puts the staged rows of `made` in the place of `old`, whose triggers are off. Returns `made` as it then stands.
-CREATE OR REPLACE FUNCTION knn._take_place(old knn._datasets, made knn._datasets, keep_table boolean) RETURNS knn._datasets
+-- Replaces the rows of `old`, whose triggers are off, by the staged rows of `new`. Returns `new` with the table that they
+-- end up in.
+CREATE OR REPLACE FUNCTION knn._replace_rows(old knn._datasets, new knn._datasets, keep_table boolean) RETURNS knn._datasets
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF knn._has_same_columns(old.description, made.description) AND knn._altered_column(old) IS NULL THEN
-        made.key := old.key;
+    IF knn._has_same_columns(old.description, new.description) AND knn._altered_column(old) IS NULL THEN
+        new.key_name := old.key_name;
         IF old.description -> 'generated_id' = 'true' THEN
             EXECUTE format('ALTER SEQUENCE %s RESTART', knn._id_sequence(old));
         END IF;
-    ELSIF NOT keep_table AND knn._is_bare(old, made.relation) THEN
+    ELSIF NOT keep_table AND knn._can_swap_table(old, new.relation) THEN
         -- This keeps the columns in order, and dropped ones would count against Postgres's limit for good.
-        EXECUTE format('DROP TABLE %s; ALTER TABLE %s RENAME TO %I', old.relation, made.relation, (knn._name_parts(old.relation))[2]);
-        RETURN made;
+        EXECUTE format('DROP TABLE %s; ALTER TABLE %s RENAME TO %I', old.relation, new.relation, (knn._name_parts(old.relation))[2]);
+        RETURN new;
     ELSE
-        made.key := knn._reshape(old, made);
+        new.key_name := knn._alter_columns(old, new);
     END IF;
-    PERFORM knn._merge(old.relation, made);
-    made.layout := ARRAY(SELECT stored FROM unnest(knn._layout_of(old.relation)) stored WHERE stored = ANY (made.layout));
-    made.relation := old.relation;
-    RETURN made;
+    PERFORM knn._merge_rows(old.relation, new);
+    new.stored_columns := ARRAY(SELECT stored FROM unnest(knn._attribute_names(old.relation)) stored WHERE stored = ANY (new.stored_columns));
+    new.relation := old.relation;
+    RETURN new;
 END $$;

@@ -1,7 +1,7 @@
 -- Creating, configuring, refitting, dropping and listing datasets.
 
--- Shows the notes, and returns a line that says what the dataset was taken for.
-CREATE OR REPLACE FUNCTION knn._announce(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- Raises the notes as notices, and returns a line that gives the dataset's task and features.
+CREATE OR REPLACE FUNCTION knn._report_created(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     note text;
 BEGIN
@@ -45,7 +45,7 @@ DECLARE
         'replace', replace, 'index', index, 'settings', settings));
 BEGIN
     PERFORM knn._check_weighted_labels(description, knn._table_of(description));
-    RETURN knn._announce(description);
+    RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
 'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
@@ -71,42 +71,42 @@ COMMENT ON FUNCTION knn.configure IS
 
 CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
-    owned knn._datasets := knn._take(dataset);
-    is_attached boolean := knn._is_attached(owned.relation)
-        AND (SELECT guarded FROM knn._table_facts(owned.relation)) IS NOT DISTINCT FROM owned.layout;
-    lifted regclass;
+    ds knn._datasets := knn._lock_dataset(dataset);
+    is_intact boolean := knn._has_intact_triggers(ds.relation)
+        AND (SELECT protected FROM knn._table_structure(ds.relation)) IS NOT DISTINCT FROM ds.stored_columns;
+    unforced regclass;
 BEGIN
-    PERFORM knn._check_table(dataset, owned.relation, '{}');
-    IF NOT is_attached AND has_schema_privilege('knn_data', 'CREATE') THEN
-        owned := knn._reattach(owned);
+    PERFORM knn._check_table(dataset, ds.relation, '{}');
+    IF NOT is_intact AND has_schema_privilege('knn_data', 'CREATE') THEN
+        ds := knn._restore_triggers(ds);
     END IF;
-    PERFORM knn._check_table(dataset, owned.relation, owned.layout);
-    lifted := knn._lift_policies(owned.relation);
-    IF NOT is_attached THEN  -- writes may have gone unchecked and unlogged
-        PERFORM knn._check_values(owned.description, owned.relation::text), knn._generate_ids(owned),
-                knn._log_write(knn._current_fit(owned.uuid), NULL, 0), knn._record_drift(owned, NULL, NULL);
+    PERFORM knn._check_table(dataset, ds.relation, ds.stored_columns);
+    unforced := knn._unforce_row_security(ds.relation);
+    IF NOT is_intact THEN  -- writes may have gone unchecked and unlogged
+        PERFORM knn._check_values(ds.description, ds.relation::text), knn._generate_ids(ds),
+                knn._log_write(knn._current_fit(ds.uuid), NULL, 0), knn._record_drift(ds, NULL, NULL);
     END IF;
-    PERFORM knn._refit_in_passing(owned, is_final => false), knn._force_policies(lifted), knn._queue_index_if_needed(dataset);
+    PERFORM knn._refit(ds, is_final => false), knn._force_row_security(unforced), knn._queue_index_if_needed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS
 'Takes the scaling statistics and fill values from the rows as they are now. It also mends a table whose triggers were disabled, whose owner changed, or whose columns were swapped or replaced.';
 
 CREATE OR REPLACE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    owned knn._datasets;
+    ds knn._datasets;
     detail text;
 BEGIN
-    IF knn._forget(dataset) THEN  -- its table was dropped by hand
+    IF knn._delete_orphan(dataset) THEN  -- its table was dropped by hand
         RETURN;
     END IF;
-    owned := knn._take(dataset);
-    PERFORM knn._unregister(owned);
-    IF owned.owns_table THEN
-        EXECUTE format('DROP TABLE %s', owned.relation);
+    ds := knn._lock_dataset(dataset);
+    PERFORM knn._unregister(ds);
+    IF ds.owns_table THEN
+        EXECUTE format('DROP TABLE %s', ds.relation);
     END IF;
 EXCEPTION WHEN dependent_objects_still_exist THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    PERFORM knn._in_use(dataset, 'be dropped', detail);
+    PERFORM knn._raise_dependents(dataset, 'be dropped', detail);
 END $$;
 COMMENT ON FUNCTION knn.drop IS
 'Deletes a dataset with its rows, index and jobs. It refuses, and names them, while views or other objects depend on it.';
@@ -122,9 +122,9 @@ END $$;
 CREATE OR REPLACE VIEW knn.datasets WITH (security_invoker) AS
 SELECT name, description ->> 'task' AS task, description ->> 'target' AS target, knn._row_count(relation) AS rows,
     knn._names(description -> 'features') AS features, description ->> 'id' AS id,
-    knn._with_present_labels(description, relation) -> 'settings' AS settings,
-    pg_get_userbyid(knn._owner_of(relation))::text AS owner, origin ->> 'source' AS source,
-    coalesce(knn._names((origin -> 'notes') || (origin -> 'feature_notes')), '{}') AS notes
+    knn._with_current_labels(description, relation) -> 'settings' AS settings,
+    pg_get_userbyid(knn._owner_of(relation))::text AS owner, provenance ->> 'source' AS source,
+    coalesce(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')), '{}') AS notes
 FROM knn._readable;
 COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which begins as knn_data.<name>.';
 GRANT SELECT ON knn.datasets TO PUBLIC;

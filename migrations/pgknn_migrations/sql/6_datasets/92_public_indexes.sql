@@ -15,7 +15,7 @@ COMMENT ON FUNCTION knn.create_index IS
 
 CREATE OR REPLACE FUNCTION knn.drop_index(dataset text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    owned knn._datasets := knn._take(dataset);
+    owned knn._datasets := knn._lock_dataset(dataset);
     revised knn._datasets := owned;
 BEGIN
     PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
@@ -26,7 +26,7 @@ BEGIN
     IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
         revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');
     END IF;
-    PERFORM knn._revise(owned, revised);
+    PERFORM knn._update_catalog(owned, revised);
 END $$;
 COMMENT ON FUNCTION knn.drop_index IS
     'Drops a dataset''s index and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';

@@ -2,7 +2,7 @@
 
 -- Settings that were kept beside an enum target's `labels`, with class weights that have followed any rename since.
 CREATE OR REPLACE FUNCTION knn._present_settings(description jsonb, kept jsonb) RETURNS jsonb LANGUAGE sql STABLE STRICT
-RETURN knn._with_present_labels(
+RETURN knn._with_current_labels(
     description || jsonb_build_object('settings', kept - '{labels,learned}'::text[])
         || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
     (description ->> 'relation')::oid) -> 'settings';

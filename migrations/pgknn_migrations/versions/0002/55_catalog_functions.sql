@@ -1,9 +1,20 @@
 -- Functions of the catalog that are gone or changed, and those that Postgres records as depending on them.
 DROP FUNCTION IF EXISTS
-    knn._adopt(text, jsonb, jsonb), knn._check_k_fits(jsonb), knn._check_weighted_labels(jsonb),
-    knn._choose_features(jsonb, text, bigint), knn._choose_id(jsonb, regclass, text, jsonb),
-    knn._comparison(text, jsonb, text, jsonb), knn._configure(text, jsonb, boolean), knn._conversion(text, jsonb, regclass, jsonb),
-    knn._draft(text, jsonb, jsonb), knn._drop_index_objects(bigint), knn._generate_ids(jsonb),
-    knn._generate_ids_after(jsonb, bigint), knn._id_sequence(jsonb), knn._index_relation(bigint),
-    knn._prepare(text, jsonb, jsonb), knn._stage(jsonb, text), knn._stage_query(text, jsonb), knn._summarise(jsonb, text),
-    knn._table_name(text);
+    knn._adopt(text, jsonb, jsonb), knn._after_write(knn._datasets, text, knn._write), knn._announce(jsonb),
+    knn._as_vector(jsonb, name, text), knn._attach(knn._datasets), knn._bad_setting(text, text, jsonb, text),
+    knn._change_features(knn._datasets, jsonb), knn._check_apart(text, text[], text[]), knn._check_k_fits(jsonb),
+    knn._check_table(text, regclass, name[]), knn._check_weighted_labels(jsonb), knn._choose_features(jsonb, text, bigint),
+    knn._choose_id(jsonb, regclass, text, jsonb), knn._comparison(text, jsonb, text, jsonb), knn._configure(text, jsonb, boolean),
+    knn._constants(jsonb), knn._conversion(text, jsonb, regclass, jsonb), knn._detach(knn._datasets),
+    knn._draft(text, jsonb, jsonb), knn._drop_index_objects(bigint), knn._fit_of(jsonb, text, jsonb, jsonb),
+    knn._force_policies(regclass), knn._forget(text), knn._generate_ids(jsonb), knn._generate_ids_after(jsonb, bigint),
+    knn._guard(regclass, name[]), knn._id_sequence(jsonb), knn._in_use(text, text, text), knn._index_relation(bigint),
+    knn._is_attached(regclass), knn._is_bare(knn._datasets, regclass), knn._is_damaged(text, text), knn._layout_of(oid),
+    knn._lift_policies(regclass), knn._lock_name(text), knn._merge(regclass, knn._datasets), knn._name_pieces(text),
+    knn._not_found(text), knn._options_among(jsonb, text[]), knn._prepare(text, jsonb, jsonb),
+    knn._record_fit(knn._datasets, knn._fits), knn._refit_in_passing(knn._datasets, boolean), knn._refusal_query(jsonb, text),
+    knn._refuse(text, text[]), knn._replaced_meanwhile(text), knn._reshape(knn._datasets, knn._datasets),
+    knn._revise(knn._datasets, knn._datasets, text[]), knn._stage(jsonb, text), knn._stage_query(text, jsonb),
+    knn._storage(boolean), knn._suggestion(text, text[]), knn._summarise(jsonb, text), knn._switch_triggers(regclass, boolean),
+    knn._table_name(text), knn._take(text), knn._take_place(knn._datasets, knn._datasets, boolean),
+    knn._write_query(knn._datasets, text, text);

@@ -1,0 +1,124 @@
+-- Changing a dataset's settings and features.
+
+-- Stores a changed catalog row, and fits the features that are `stale` or lack statistics. Writers wait while a new
+-- feature's values are checked, since nothing has checked them before.
+CREATE OR REPLACE FUNCTION knn._update_catalog(ds knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    source text := knn._qualified_name(ds.relation);
+    needs jsonb := knn._needed_statistics(revised.description, revised.description #>> '{settings,scaling}');
+    was knn._fits;
+    fit knn._fits;
+    unforced regclass;
+BEGIN
+    IF NOT (ds.description -> 'features') @> (revised.description -> 'features') THEN
+        PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation, 'EXCLUSIVE');
+        unforced := knn._unforce_row_security(ds.relation);
+        -- A writer whose snapshot is older would not check the new feature. This lock makes its insert into the log fail.
+        PERFORM FROM knn._datasets WHERE uuid = ds.uuid FOR UPDATE;
+        PERFORM knn._check_values(revised.description, source);
+    END IF;
+    IF stale <> '{}' OR needs <> knn._needed_statistics(ds.description, ds.description #>> '{settings,scaling}') THEN
+        unforced := coalesce(unforced, knn._unforce_row_security(ds.relation));
+        was := knn._current_fit(ds.uuid);
+        fit := knn._compute_fit(revised.description, source, was.statistics - stale);
+        IF fit.statistics - ARRAY(SELECT jsonb_object_keys(was.statistics)) <> fit.statistics THEN  -- partly as old as it was
+            SELECT was.rows, was.small, was.labelled, was.counted_from INTO fit.rows, fit.small, fit.labelled, fit.counted_from;
+        END IF;
+        revised.fit_epoch := ds.fit_epoch + 1;
+        PERFORM knn._record_fit(revised, fit);
+    END IF;
+    UPDATE knn._datasets
+    SET description = revised.description, provenance = revised.provenance, key_name = revised.key_name, fit_epoch = revised.fit_epoch, revision = revision + 1
+    WHERE uuid = ds.uuid;
+    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(ds.name);
+END $$;
+
+-- The catalog row with `features` or `exclude` changed. Naming a feature ends its exclusion.
+CREATE OR REPLACE FUNCTION knn._change_features(ds knn._datasets, changes jsonb) RETURNS knn._datasets LANGUAGE plpgsql AS $$
+DECLARE
+    options jsonb := (ds.description -> 'options') || changes;
+    weights jsonb := ds.description #> '{settings,feature_weights}';
+    unforced regclass := knn._unforce_row_security(ds.relation);
+    unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
+                    - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
+    chosen record;
+BEGIN
+    IF options ? 'pending' THEN
+        ds.description := jsonb_set(ds.description, '{options,pending}', (options -> 'pending') || changes);
+    ELSE
+        PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
+        IF changes ? 'features' THEN  -- chosen afresh, from all the columns
+            unused := 'null';
+            ds.description := ds.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
+        END IF;
+        options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
+            to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
+        ds.description := jsonb_set(ds.description, '{options}', knn._without_nulls(options));
+        chosen := knn._choose_features(ds.description, knn._qualified_name(ds.relation), rows => NULL,
+                                       held_back => knn._names(unused), earlier_notes => NULL);
+        ds.description := jsonb_set(ds.description, '{features}', to_jsonb(chosen.features));
+        ds.provenance := jsonb_set(ds.provenance, '{feature_notes}', to_jsonb(chosen.notes));
+        IF jsonb_typeof(weights) = 'object' THEN
+            ds.description := jsonb_set(ds.description, '{settings,feature_weights}', coalesce(
+                (SELECT jsonb_object_agg(key, value) FROM jsonb_each(weights) WHERE key = ANY (chosen.features)), 'null'));
+        END IF;
+    END IF;
+    PERFORM knn._force_row_security(unforced);
+    RETURN ds;
+END $$;
+
+-- The `revised` description, with options.learned set if its feature weights were learned from the rows: a tune must
+-- then learn them again in each fold. Weights that are `given` were learned if the caller says so, if they are the
+-- learned ones already stored, or if they are a tune's result, whether knn.apply or the user passes it on.
+CREATE OR REPLACE FUNCTION knn._mark_learned_weights(ds knn._datasets, revised jsonb, given boolean, learned boolean)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN jsonb_typeof(weights) = 'object' AND (
+        was_learned AND (NOT given OR weights = ds.description #> '{settings,feature_weights}')
+        OR given AND (learned OR EXISTS (
+            SELECT FROM knn._jobs j WHERE j.dataset = ds.uuid AND (j.result -> 'learned')::jsonb = weights)))
+    THEN jsonb_set(revised, '{options,learned}', 'true') ELSE revised #- '{options,learned}' END
+    FROM (SELECT revised #> '{settings,feature_weights}', ds.description -> 'options' ? 'learned') AS _ (weights, was_learned)
+$$;
+
+-- Takes settings, `features` and `exclude`. A JSON null brings back the default. `note` tells the user
+-- if a column that was not named became a feature. `learned` marks
+-- feature weights that came from the rows, which tuning must then learn again in each fold.
+CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false,
+                                          OUT description jsonb, OUT note text)
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    ds knn._datasets := knn._lock_dataset(name);
+    revised knn._datasets := ds;
+    settings jsonb;
+    unforced regclass;
+BEGIN
+    PERFORM knn._check_table(name, ds.relation, ds.stored_columns), knn._require_keys(name, 'setting', changes,
+        ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude}');
+    settings := changes - '{features,exclude}'::text[];
+    IF settings <> changes THEN
+        revised := knn._change_features(ds, changes - ARRAY(SELECT jsonb_object_keys(settings)));
+    END IF;
+    revised.description := knn._change_settings(revised.description, settings);
+    revised.description := knn._mark_learned_weights(ds, revised.description, settings ? 'feature_weights', learned);
+    IF settings ?| '{k,class_weight}' THEN
+        unforced := knn._unforce_row_security(ds.relation);
+        PERFORM knn._check_k_fits(revised.description, knn._qualified_name(ds.relation)) WHERE settings ? 'k';
+        -- Weights that it has already stand, though a class may since have lost its rows.
+        PERFORM knn._check_weighted_labels(revised.description, knn._qualified_name(ds.relation))
+        WHERE revised.description #> '{settings,class_weight}' <> ds.description #> '{settings,class_weight}';
+        PERFORM knn._force_row_security(unforced);
+    END IF;
+    IF revised <> ds THEN
+        PERFORM knn._update_catalog(ds, revised);
+    END IF;
+    IF knn._names(changes -> 'exclude') <> '{}' AND NOT changes ? 'features' THEN
+        note := format('exclude replaces the earlier exclude, so dataset "%s" now compares ', name)
+            || knn._quoted_list(knn._names((revised.description -> 'features') - knn._names(ds.description -> 'features')))
+            || '. Name every column to leave out.';
+    END IF;
+    IF note IS NOT NULL THEN
+        RAISE NOTICE '%', note;
+    END IF;
+    description := knn._describe(name);
+END $$;
