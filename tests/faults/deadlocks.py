@@ -8,7 +8,7 @@ from psycopg.conninfo import make_conninfo
 from tests.services import eventually
 
 
-def impatient(url):
+def with_short_deadlock_timeout(url):
     """A URL whose backends look for a deadlock soon after they begin to wait."""
     return make_conninfo(url, options="-c deadlock_timeout=200ms")
 

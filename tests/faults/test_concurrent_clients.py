@@ -12,7 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 import pgknn
 from tests.faults import concurrent_client
-from tests.faults.deadlocks import impatient, lose_a_deadlock
+from tests.faults.deadlocks import lose_a_deadlock, with_short_deadlock_timeout
 from tests.plants import plants
 from tests.services import backends, client_process, eventually
 
@@ -62,7 +62,7 @@ WRITES = {
 @pytest.mark.parametrize("write", WRITES)
 def test_a_write_that_postgres_picks_to_end_a_deadlock_is_made_again(url, sql, ds, write):
     first, second, third = (f"SELECT FROM knn_data.plants WHERE id = {id} FOR UPDATE" for id in IDS)
-    with pgknn.connect(impatient(url)) as db:
+    with pgknn.connect(with_short_deadlock_timeout(url)) as db:
         assert lose_a_deadlock(url, sql, lambda: WRITES[write](db["plants"]), first, second, third)
 
 

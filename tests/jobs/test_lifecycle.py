@@ -9,7 +9,7 @@ from pgknn.jobs import payloads, waiting
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import jobs, parts
 from pgknn.store.server import Server
-from tests.faults.deadlocks import impatient, lose_a_deadlock
+from tests.faults.deadlocks import lose_a_deadlock, with_short_deadlock_timeout
 from tests.jobs.helpers import SUMS, leftovers, value
 
 
@@ -109,9 +109,9 @@ def test_apply_and_restore_are_made_again_after_a_deadlock(url, server, sql, num
         "SELECT FROM knn._datasets FOR NO KEY UPDATE",
         "SELECT FROM knn._jobs FOR NO KEY UPDATE",
     )
-    with closing(Server(impatient(url))) as hasty:
-        assert lose_a_deadlock(url, sql, lambda: jobs.apply(hasty, job), *locks) == {"k": 9}
-        assert lose_a_deadlock(url, sql, lambda: jobs.restore(hasty, job), *locks) == {"k": None}
+    with closing(Server(with_short_deadlock_timeout(url))) as victim:
+        assert lose_a_deadlock(url, sql, lambda: jobs.apply(victim, job), *locks) == {"k": 9}
+        assert lose_a_deadlock(url, sql, lambda: jobs.restore(victim, job), *locks) == {"k": None}
 
 
 def test_apply_is_all_or_nothing(server, numbers):

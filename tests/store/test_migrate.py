@@ -13,17 +13,9 @@ from pgknn.errors import RightsError, ServerError
 from pgknn.store.migrate import check, ensure, migrate, migration_sql
 from pgknn.store.server import Server
 from pgknn_migrations import REVISION
-from tests.services import database
 
 NEIGHBORS = "SELECT id, distance FROM knn.neighbors('d', '{\"x\": 2.2, \"v\": [1, 2]}')"
 SOURCE = "SELECT i * 1.0 AS x, ARRAY[i, 1]::float8[] AS v, i % 2 AS y FROM generate_series(1, 6) i"
-
-
-@pytest.fixture
-def url(stack, template):
-    """A database for each test, since these change the schema."""
-    with database(stack, template) as url:
-        yield url
 
 
 @pytest.fixture
@@ -97,7 +89,8 @@ def test_a_restored_dump_answers_the_same_and_is_another_version(stack, url, bar
     before = old.changes()
     run(stack, "pg_restore", "--exit-on-error", "-d", bare_url, input=run(stack, "pg_dump", "-Fc", url))
     new = sessions(bare_url)
-    assert (new.describe(), new.rows(NEIGHBORS)) == (old.describe(), old.rows(NEIGHBORS))
+    assert new.describe() == old.describe() | {"relation": new("SELECT 'knn_data.d'::regclass::oid::text")}
+    assert new.rows(NEIGHBORS) == old.rows(NEIGHBORS)
     assert new.changes(before)["version"].rpartition(":")[0] != before["version"].rpartition(":")[0]
     assert new("INSERT INTO knn_data.d (x, v, y) VALUES (1, '[1,1]', 1) RETURNING id") == 6
     assert new.fit()["rows"] == 6

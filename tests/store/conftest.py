@@ -1,1 +1,0 @@
-from tests.module_database import db, module_db, url  # noqa: F401
