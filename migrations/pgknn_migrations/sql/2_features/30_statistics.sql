@@ -71,15 +71,18 @@ CREATE OR REPLACE FUNCTION knn._number_summaries(columns jsonb[], training text)
 DECLARE
     names text[];
     axes_sql text[];
+    by_axis jsonb[];
 BEGIN
     SELECT array_agg(col ->> 'name'), array_agg(knn._axis_sql(col, axis)) INTO names, axes_sql
     FROM unnest(columns) col, generate_series(0, knn._feature_width(col) - 1) axis;
+    -- Not as unnest's argument, which the planner would compute a second time to estimate its rows.
+    by_axis := knn._axis_summaries(axes_sql, training);
     RETURN (
         SELECT jsonb_object_agg(name, CASE cardinality(summaries) WHEN 1 THEN summaries[1] ELSE (
             SELECT jsonb_object_agg(statistic, jsonb_path_query_array(to_jsonb(summaries), ('$[*].' || statistic)::jsonpath))
             FROM jsonb_object_keys(summaries[1]) statistic) END)
         FROM (SELECT name, array_agg(summary ORDER BY ordinality) AS summaries
-              FROM unnest(names, knn._axis_summaries(axes_sql, training)) WITH ORDINALITY axis (name, summary)
+              FROM unnest(names, by_axis) WITH ORDINALITY axis (name, summary)
               GROUP BY name) features);
 END $$;
 
