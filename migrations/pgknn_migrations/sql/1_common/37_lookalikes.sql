@@ -33,7 +33,7 @@ DECLARE
     place int;
     verbatim boolean;
     seen record;
-    spellings int;  -- of a missing value
+    na_forms int;  -- how many ways the column writes a missing value
     traits jsonb;
 BEGIN
     notes := '{}';
@@ -43,24 +43,24 @@ BEGIN
     LOOP
         verbatim := coalesce(description #> '{options,categorical}' ? (col ->> 'name'), false);
         EXECUTE format($query$
-            WITH kinds AS (SELECT value COLLATE "default" FROM (SELECT DISTINCT %s::text COLLATE "C" AS value FROM %s r) given)
+            WITH distinct_values AS (SELECT value COLLATE "default" FROM (SELECT DISTINCT %s::text COLLATE "C" AS value FROM %s r) given)
             SELECT coalesce(array_agg(value) FILTER (WHERE value = ANY (knn._na_words())), '{}') AS words,
                    count(*) - count(value) AS nulls,
                    bool_and(value ~ '^[A-Z]{2,5}$') FILTER (WHERE value <> ALL (knn._na_words()))
-                       AND bool_or(value ~ '^([A-Z]{2}|EMEA|APAC)$' AND value NOT IN ('NA', 'NO', 'OK')) AS places,
-                   (SELECT string_agg(format('%%L', value), ' and ' ORDER BY value) FROM kinds WHERE knn._stem(value) <> ''
+                       AND bool_or(value ~ '^([A-Z]{2}|EMEA|APAC)$' AND value NOT IN ('NA', 'NO', 'OK')) AS are_region_codes,
+                   (SELECT string_agg(format('%%L', value), ' and ' ORDER BY value) FROM distinct_values WHERE knn._stem(value) <> ''
                     GROUP BY CASE WHEN $1 THEN knn._plain_text(value) ELSE lower(knn._stem(value)) END
                     HAVING count(*) > 1 ORDER BY 1 LIMIT 1) AS alike
-            FROM kinds$query$, knn._field(col), source) INTO seen USING verbatim;
-        spellings := cardinality(seen.words) + seen.nulls;
+            FROM distinct_values$query$, knn._field(col), source) INTO seen USING verbatim;
+        na_forms := cardinality(seen.words) + seen.nulls;
         traits := jsonb_build_object('verbatim', nullif(verbatim, false));
         IF description -> 'target' = col -> 'name' THEN
             traits := traits || jsonb_build_object('na_labels', nullif(seen.words, '{}'));
         ELSIF na_features IS NOT NULL THEN  -- a refresh changes no rule of comparison
             traits := traits || jsonb_build_object('na_is_missing', nullif(col ->> 'name' = ANY (na_features), false));
-        ELSIF spellings > 0 AND (seen.nulls > 0 AND seen.places) IS NOT TRUE AND NOT (verbatim AND spellings > 1) THEN
+        ELSIF na_forms > 0 AND (seen.nulls > 0 AND seen.are_region_codes) IS NOT TRUE AND NOT (verbatim AND na_forms > 1) THEN
             traits := traits || '{"na_is_missing": true}';
-            IF spellings > 1 THEN
+            IF na_forms > 1 THEN
                 notes := notes || format('Nulls and words such as NA or None are compared as one missing value in "%s". '
                                          'Name it in categorical to keep them apart.', col ->> 'name');
             END IF;

@@ -1,34 +1,34 @@
 -- What a dataset's task and features are when the user does not say.
 
--- The task that a numeric target's values imply, or null. Where `source` lists each value once, `labelled` counts the rows.
-CREATE OR REPLACE FUNCTION knn._task_of_numbers(target jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- The task that a numeric target's values imply, or null. Where `source` lists each value once, `labeled` counts the rows.
+CREATE OR REPLACE FUNCTION knn._task_of_numbers(target jsonb, source text, labeled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    tally text := 'SELECT count(*) AS kinds, min(y) AS low, max(y) AS high, bool_or(y <> trunc(y)) AS fractions
+    tally text := 'SELECT count(*) AS distinct_values, min(y) AS low, max(y) AS high, bool_or(y <> trunc(y)) AS fractions
                    FROM (SELECT y::float8 FROM (SELECT DISTINCT y FROM (
                        SELECT %1$s AS y FROM %2$s r WHERE %1$s IS NOT NULL %3$s) given) once) seen';
     seen record;
 BEGIN
     EXECUTE format(tally, knn._field(target), source, 'LIMIT 1000') INTO seen;
-    IF seen.kinds = 0 THEN
+    IF seen.distinct_values = 0 THEN
         RETURN CASE target ->> 'type' WHEN 'float' THEN 'regression' END;
-    ELSIF NOT (seen.kinds > 2 AND (seen.fractions OR (seen.kinds > 100 AND seen.low < 0))) THEN  -- later rows could tell
+    ELSIF NOT (seen.distinct_values > 2 AND (seen.fractions OR (seen.distinct_values > 100 AND seen.low < 0))) THEN  -- later rows could tell
         EXECUTE format(tally, knn._field(target), source, '') INTO seen;
     END IF;
-    IF seen.kinds = 2 AND (seen.low, seen.high) <> (0, 1) OR seen.kinds = 1 AND seen.low = 0 THEN
-        IF labelled IS NULL THEN
+    IF seen.distinct_values = 2 AND (seen.low, seen.high) <> (0, 1) OR seen.distinct_values = 1 AND seen.low = 0 THEN
+        IF labeled IS NULL THEN
             EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s IS NOT NULL LIMIT 3) given',
-                           source, knn._field(target)) INTO labelled;
+                           source, knn._field(target)) INTO labeled;
         END IF;
-        IF labelled = seen.kinds THEN  -- no value repeats, so these may be the first of many amounts
+        IF labeled = seen.distinct_values THEN  -- no value repeats, so these may be the first of many amounts
             RETURN NULL;
         END IF;
     END IF;
-    RETURN CASE WHEN seen.kinds = 2 OR (NOT seen.fractions AND seen.low = 0 AND seen.high = seen.kinds - 1)
+    RETURN CASE WHEN seen.distinct_values = 2 OR (NOT seen.fractions AND seen.low = 0 AND seen.high = seen.distinct_values - 1)
                 THEN 'classification'
-                WHEN seen.fractions OR seen.kinds > 100 THEN 'regression' END;
+                WHEN seen.fractions OR seen.distinct_values > 100 THEN 'regression' END;
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._choose_task(description jsonb, source text, labelled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._choose_task(description jsonb, source text, labeled bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     target jsonb := knn._column_in_role(description, 'target');
@@ -55,7 +55,7 @@ BEGIN
             HINT = 'A regression needs numbers; a classification takes text, booleans or numbers.';
     END IF;
     task := coalesce(task, CASE target ->> 'kind' WHEN 'category' THEN 'classification'
-                                                  WHEN 'number' THEN knn._task_of_numbers(target, source, labelled) END);
+                                                  WHEN 'number' THEN knn._task_of_numbers(target, source, labeled) END);
     IF task IS NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('%s could hold either classes or amounts.', subject),
@@ -73,7 +73,7 @@ DECLARE
                               SELECT count(*) AS times FROM (SELECT %s::text COLLATE "C" AS value FROM %s r LIMIT $1) given
                               WHERE value IS NOT NULL GROUP BY value) seen', knn._field(col), source);
     words float8;
-    kinds bigint;
+    distinct_values bigint;
     present bigint;
 BEGIN
     -- A number is no word. Thai, Chinese and Japanese have no spaces, so two of their letters count as a word.
@@ -83,11 +83,11 @@ BEGIN
     IF words IS NULL OR words < least_words THEN
         RETURN false;
     END IF;
-    EXECUTE tally INTO kinds, present USING rows / 8;  -- enough to rule out most categories
-    IF present - kinds <= 0.1 * rows OR words >= 4 THEN
-        EXECUTE tally INTO kinds, present USING rows;
+    EXECUTE tally INTO distinct_values, present USING rows / 8;  -- enough to rule out most categories
+    IF present - distinct_values <= 0.1 * rows OR words >= 4 THEN
+        EXECUTE tally INTO distinct_values, present USING rows;
     END IF;
-    RETURN (words >= 4 AND kinds >= greatest(45, 0.5 * present)) OR (kinds >= 0.9 * present AND kinds >= least(45, greatest(rows / 2, CASE
+    RETURN (words >= 4 AND distinct_values >= greatest(45, 0.5 * present)) OR (distinct_values >= 0.9 * present AND distinct_values >= least(45, greatest(rows / 2, CASE
         WHEN col ->> 'base_type' = 'enum' OR col ->> 'type' <> 'text' THEN 45  -- declared to be codes
         WHEN words >= 4 OR col ->> 'name' ~* '^((full|first|last|sur|user)[_ ]?)?name$|^e-?mail$' THEN 2 ELSE 5 END)));
 END $$;
