@@ -37,6 +37,15 @@ class Session:
     def create(self, source, name="d", **options):
         return self("SELECT knn._create_from_query(%s, %s, %s)", name, source, options)
 
+    def create_from_row(self, given, row, options, **summary):
+        """Create a dataset of one row as a client does."""
+        ((table, described),) = self.rows("SELECT * FROM knn._stage(%s -> 'given', 'id')", {"given": given})
+        self(f"INSERT INTO {table} VALUES ({row})")
+        staged = {"table_name": table, "columns": described, "id": "id", "generated_id": False}
+        query = """SELECT knn._create_from_staged('d', jsonb_populate_record(NULL::knn._staged, %s), %s,
+            jsonb_populate_record(NULL::knn._row_summary, %s))"""
+        return self(query, staged, options, summary)
+
     def create_error(self, source, name="d", state="22023", **options):
         return self.error(state, "SELECT knn._create_from_query(%s, %s, %s)", name, source, options)
 

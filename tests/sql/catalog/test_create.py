@@ -9,16 +9,6 @@ def columns(description):
     return {each["name"]: (each["type"], each["kind"], each["dims"]) for each in description["columns"]}
 
 
-def from_staged(owner, given, row, options, **summary):
-    """Create a dataset of one row as a client does."""
-    ((table, described),) = owner.rows("SELECT * FROM knn._stage(%s -> 'given', 'id')", {"given": given})
-    owner(f"INSERT INTO {table} VALUES ({row})")
-    staged = {"table_name": table, "columns": described, "id": "id", "generated_id": False}
-    query = """SELECT knn._create_from_staged('d', jsonb_populate_record(NULL::knn._staged, %s), %s,
-        jsonb_populate_record(NULL::knn._row_summary, %s))"""
-    return owner(query, staged, options, summary)
-
-
 def test_a_table_becomes_a_dataset_and_the_answer_says_what_was_inferred(owner):
     owner(
         "CREATE TABLE birds AS SELECT * FROM (VALUES (7, 1.5, 'a', true), (9, 2, 'b', false)) v (id, x, c, y)"
@@ -197,7 +187,7 @@ def test_awkward_names_stay_names(owner, name):
 def test_long_column_names_that_start_alike_are_stored_apart(owner):
     names = ["ü" * 40 + "a", "ü" * 40 + "b", "ctid", "", "_knn_rows"]
     given = [{"name": name, "type": "float"} for name in names] + [{"name": "id", "type": "integer"}]
-    made = from_staged(owner, given, "1, 2, 3, 4, 5, 0", {})
+    made = owner.create_from_row(given, "1, 2, 3, 4, 5, 0", {})
     assert [made["fit"]["statistics"][name]["mean"] for name in names] == [1, 2, 3, 4, 5]
 
 
@@ -227,7 +217,7 @@ def test_a_temporary_table_is_a_source_too(owner):
 
 def test_a_clients_summary_stands_in_for_scans_of_the_rows(owner):
     given = [{"name": name, "type": "integer"} for name in ("x", "y", "id")]
-    made = from_staged(owner, given, "1, 0, 0", {"target": "y"}, rows=7, labeled=5, targets=[0.5, 1, 2])
+    made = owner.create_from_row(given, "1, 0, 0", {"target": "y"}, rows=7, labeled=5, targets=[0.5, 1, 2])
     assert (made["task"], made["fit"]["rows"], made["options"]) == ("regression", 5, {"target": "y"})
 
 

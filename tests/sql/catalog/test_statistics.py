@@ -72,5 +72,8 @@ def test_statistics_come_from_rows_with_a_target_unless_none_has_one(owner):
 
 def test_given_statistics_are_kept_and_the_rest_computed(owner):
     given = dict.fromkeys(["mean", "std", "min", "max", "median", "iqr"], 9)
-    made = owner.create("SELECT 1 a, 2 b, 3 c", exclude=["c"], statistics={"a": given, "c": given})
+    columns = [{"name": name, "type": "integer"} for name in ("a", "b", "c", "id")]
+    made = owner.create_from_row(
+        columns, "1, 2, 3, 0", {"exclude": ["c"]}, statistics={"a": given, "c": given}
+    )
     assert {name: each["mean"] for name, each in made["fit"]["statistics"].items()} == {"a": 9, "b": 2}
