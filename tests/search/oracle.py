@@ -9,7 +9,7 @@ import numpy as np
 from pgknn.search.index import Index
 from pgknn.search.planner import Planner, Stage, jit_policy
 from pgknn.search.points import Metric, Points
-from pgknn.search.searcher import Searcher
+from pgknn.search.sketch_index import SketchIndex
 from tests.reference import equal, ties
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -142,7 +142,7 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
         for shortlists in (False, True):  # even where every shortlist must fail
             with (
                 patch.object(Planner, "best_stage", return_value=stage),
-                patch.object(Searcher, "shortlists_pay", shortlists),
+                patch.object(SketchIndex, "shortlists_pay", shortlists),
             ):
                 voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
                 found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)

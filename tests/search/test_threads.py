@@ -5,16 +5,16 @@ import os
 import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from pgknn.errors import InputError
-from pgknn.search import planner, threads
+from pgknn.search import planner, sketch_index, threads
 from pgknn.search.duplicates import group_duplicates
 from pgknn.search.index import Index
+from pgknn.search.traversal import traverse
 from tests.search.oracle import metric_for, random_points
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -75,21 +75,32 @@ def test_a_child_forked_while_another_thread_builds_the_index_can_search(monkeyp
     assert in_parent.result()
 
 
-def test_an_interrupted_call_stops_its_threads():
-    points = random_points(np.random.default_rng(7), 100_000, (0, 16, 0))
-    index = Index(points, metric_for(points, "minkowski", 5.5), algorithm="brute")
-    index.nearest(points[:20], 1)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-            index.nearest(points[:2000], 3000)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    interrupted = time.process_time()
-    both = threading.Barrier(2)
-    threads.map(lambda _: both.wait(), range(2))  # passed once each thread has left the kernel
-    winding_down = time.process_time() - interrupted
-    index.nearest(points[:8], 3000)
-    assert winding_down < time.process_time() - interrupted - winding_down  # a task has 43 queries
+def test_an_interrupted_call_stops_its_threads(monkeypatch):
+    points = random_points(np.random.default_rng(7), 5000, (0, 16, 0))
+    index = Index(points, metric_for(points), algorithm="brute")
+    both, interrupted, leaf_visits = threading.Barrier(2, timeout=60), threading.Event(), []
+
+    def interrupt_once(*_):
+        signal.signal(signal.SIGINT, lambda *_: None)
+        raise KeyboardInterrupt
+
+    def traverse_after_ctrl_c(*args):
+        both.wait()
+        while not interrupted.wait(0.01):  # a thread that is about to block can miss a signal
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        n_failed, visits = traverse(*args)
+        leaf_visits.append(visits)
+        return n_failed, visits
+
+    previous = signal.signal(signal.SIGINT, interrupt_once)
+    with monkeypatch.context() as patch:
+        patch.setattr(sketch_index, "traverse", traverse_after_ctrl_c)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                index.nearest(points[:2], 1)  # a query for each thread
+        finally:
+            interrupted.set()
+            threads.map(lambda _: both.wait(), range(2))  # passed once each thread has left the kernel
+            signal.signal(signal.SIGINT, previous)
+    assert leaf_visits == [0, 0]
     assert index.nearest(points[:3], 1).rows.tolist() == [0, 1, 2]

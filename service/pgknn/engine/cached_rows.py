@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pgknn.engine.budget import Budget, most_patched
 from pgknn.engine.counts import RowCounts, id_bytes
 from pgknn.engine.loading import encode_rows, load_rows
-from pgknn.engine.paths import ArrayPath, Progress
+from pgknn.engine.paths import ArrayPath
 from pgknn.engine.segment import Segment
 from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
@@ -18,6 +18,7 @@ from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Space, fill_values
+from pgknn.search.index import Progress
 from pgknn.search.points import Floats
 from pgknn.search.threads import spans
 from pgknn.store.server import Connection

@@ -15,14 +15,12 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Space
 from pgknn.predict.neighbor_lists import NeighborLists, merge_lists, merge_voters, starts_and_stops
+from pgknn.search.index import Progress
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
 from pgknn.store.indexes import TrialIndex
 from pgknn.store.search import search
 from pgknn.store.server import Connection, Server
-
-Progress = Callable[[float], None]
-"""Is told of each further number of queries that are done."""
 
 Queries: TypeAlias = pa.Table | Points
 """The features of some queries. Only the fast path gives them as points, in the cached rows' codes."""

@@ -12,7 +12,7 @@ Other packages use `index`, `points` (its input), `results` (its output) and `ti
     index           checks the call, and joins the results for blocks of queries
     planner         chooses between numpy and kernels, and builds sketches and a tree once they would pay
     numpy_search    answers small calls by measuring every point, and goes straight to `finalize`
-    searcher        sketches the queries, and runs blocks of them on the thread pool
+    sketch_index    sketches the queries, and runs blocks of them on the thread pool
     traversal       the kernel: descends the tree, prunes by `bounds`, measures by `pair_distance`
     shortlists      a faster mode of that kernel: rank by sketches alone, then re-rank the best few
     candidates      each query's nearest points so far

@@ -16,7 +16,8 @@ from pgknn.search.planner import Planner, jit_policy
 from pgknn.search.points import Integers, Metric, Points
 from pgknn.search.results import PartialResult, Ranking, Voters, join_rankings, join_voters
 
-Progress = Callable[[int], object]
+Progress = Callable[[float], object]
+"""Called with the number of further queries that are done."""
 
 
 class Index:
@@ -29,7 +30,7 @@ class Index:
     The searches share these options:
 
     - `leave_out`: for each query, a row that it must not find, or -1.
-    - `progress`: called with the number of further queries that are done.
+    - `progress`: called as blocks of queries are done.
     - `mergeable`: for an index of only some of the rows, whose results are merged with others. Which rows tie
       depends on all of them, so only equal distances then tie, and the rows just past the k-th are kept too.
     """

@@ -17,7 +17,7 @@ from pgknn.search.ties import within_lookahead
 def numpy_search(
     metric: KernelMetric, rows: KernelPoints, request: SearchRequest, targets: Targets | None
 ) -> Generator[PartialResult, None, None]:
-    """Gives the same bits as `Searcher.search`."""
+    """Gives the same bits as `SketchIndex.search`."""
     points = live_points(request.groups, len(rows.numbers))
     for span in spans(len(request.left_out), min(4 * CHUNK // max(len(points), 1), 1024)):
         candidates = _scan(metric, rows, points, request, span)

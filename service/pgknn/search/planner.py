@@ -33,7 +33,7 @@ from pgknn.search.sketches import L1, L2, sketch_norm
 from pgknn.search.trees import BALL_TREE, FLAT, KD_TREE
 
 if TYPE_CHECKING:
-    from pgknn.search.searcher import Searcher
+    from pgknn.search.sketch_index import SketchIndex
 
 TREE_KINDS = {"brute": FLAT, "kd_tree": KD_TREE, "ball_tree": BALL_TREE, "auto": None}
 
@@ -57,7 +57,7 @@ class Planner:
         self._tree_kind = TREE_KINDS[algorithm]
         self._term_cost = 10 if self.metric.kind == MINKOWSKI else 1
         self._rows_and_groups: tuple[KernelPoints, DuplicateGroups] | None = None
-        self._searcher: Searcher | None = None
+        self._sketch_index: SketchIndex | None = None
         self._stage = Stage.EXACT_SCAN
         self._queries_so_far = 0
         self._pruned_share: float | None = None
@@ -74,26 +74,26 @@ class Planner:
 
     def search(self, request: SearchRequest, targets: Targets | None) -> Generator[PartialResult, None, None]:
         """Voters if there are `targets`, and otherwise ranked rows."""
-        if self._stage == Stage.FULL and self._searcher:
-            return self._searcher.search(request, targets)
+        if self._stage == Stage.FULL and self._sketch_index:
+            return self._sketch_index.search(request, targets)
         n_queries = len(request.left_out)
         scan_cost = self._count_points() * (30 + 6 * self._points.width * self._term_cost)
         n_results = request.k if request.radius == np.inf else request.k // 10
         if jit_policy.use_python(n_queries * (scan_cost + 5000 * (n_results + 4))):
             return numpy_search(self.metric, self.rows_and_groups()[0], request, targets)
-        return self.searcher_for(n_queries).search(request, targets)
+        return self.sketch_index_for(n_queries).search(request, targets)
 
-    def searcher_for(self, n_queries: int) -> "Searcher":
-        """Count these queries, and return the searcher, rebuilt if they make a later stage pay."""
+    def sketch_index_for(self, n_queries: int) -> "SketchIndex":
+        """Count these queries, and return the sketch index, rebuilt if they make a later stage pay."""
         with self._lock():
             self._queries_so_far += n_queries
             stage = self.best_stage(self._queries_so_far)
-            if self._searcher is None or stage > self._stage:
+            if self._sketch_index is None or stage > self._stage:
                 with importing():  # it imports numba
-                    from pgknn.search.searcher import Searcher
+                    from pgknn.search.sketch_index import SketchIndex
 
-                self._searcher = None  # free the old sketches first
-                self._searcher = Searcher(
+                self._sketch_index = None  # free the old sketches first
+                self._sketch_index = SketchIndex(
                     self.metric,
                     *self.rows_and_groups(),
                     self._tree_kind if stage == Stage.FULL else FLAT,
@@ -101,7 +101,7 @@ class Planner:
                     project=stage == Stage.FULL,
                 )
                 self._stage = stage
-            return self._searcher
+            return self._sketch_index
 
     def best_stage(self, n_queries: int) -> Stage:
         """The last stage that costs less to build than it would save on `n_queries`."""

@@ -41,7 +41,7 @@ PILOT_QUERIES = 12
 """Queries run ahead of a large batch, to count the leaves that they visit."""
 
 
-class Searcher:
+class SketchIndex:
     """The sketches and tree of a set of rows, and the compiled search over them."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Searcher:
 class _Search:
     """The state of one call, shared by its threads."""
 
-    searcher: Searcher
+    index: SketchIndex
     request: SearchRequest
     targets: Targets | None
     packet: int
@@ -107,7 +107,7 @@ class _Search:
 
     def run(self, span: slice) -> Iterator[PartialResult]:
         """Search for the queries in `span`."""
-        sketcher, count = self.searcher.sketcher, span.stop - span.start
+        sketcher, count = self.index.sketcher, span.stop - span.start
         positions = np.arange(span.start, span.stop, dtype=np.int32)
         sketches, slacks = sketcher.encode_queries(self.request.queries, positions)
         batch = QueryBatch(positions, sketches, slacks, np.full(count, self.request.radius))
@@ -115,7 +115,7 @@ class _Search:
             yield from self._run_batch(batch, self.capacity, use_shortlists=False)
             return
         order, pilot_results = np.arange(count, dtype=np.int32), []
-        if self.searcher.tree.kind != FLAT and count > PACKET:
+        if self.index.tree.kind != FLAT and count > PACKET:
             layout = sketcher.layout
             blocks = empty_blocks(count, layout.n_floats)
             fill_blocks(blocks, sketches[:, : layout.n_floats])
@@ -150,20 +150,20 @@ class _Search:
             yield from parts
 
     def _may_use_shortlists(self) -> bool:
-        searcher, request = self.searcher, self.request
-        small_k = request.k <= min(MAX_SHORTLIST_K, len(searcher.tree.points))
-        return small_k and request.radius == np.inf and searcher.shortlists_pay
+        index, request = self.index, self.request
+        small_k = request.k <= min(MAX_SHORTLIST_K, len(index.tree.points))
+        return small_k and request.radius == np.inf and index.shortlists_pay
 
     def _run_batch(self, batch: QueryBatch, capacity: int, *, use_shortlists: bool) -> list[PartialResult]:
         """Traverse, re-rank any shortlists and finalize, on this thread."""
-        searcher, request, count = self.searcher, self.request, len(batch.positions)
+        index, request, count = self.index, self.request, len(batch.positions)
         shortlists = new_shortlists(count * use_shortlists, request.k)
         shape = count, shortlists.shape[1] + 1 if use_shortlists else capacity
         left_out = request.left_out.take(batch.positions)
         found = Candidates(np.empty(shape), np.empty(shape, np.int32), np.empty(count, np.int64), left_out)
         overflow = Overflow(np.empty(count, np.int64), np.empty(count))
-        rows, tree = searcher.rows, searcher.tree
-        metric, layout = searcher.sketcher.metric, searcher.sketcher.layout
+        rows, tree = index.rows, index.tree
+        metric, layout = index.sketcher.metric, index.sketcher.layout
         stack = new_stack(tree, min(self.packet, count), count)
         n_failed, visits = traverse(
             metric, rows, layout, tree, request, batch, found, overflow, shortlists, stack, self.cancelled
@@ -173,7 +173,7 @@ class _Search:
             return []
         if use_shortlists:
             n_failed = rerank(metric, rows, layout, request, batch, shortlists, found, overflow)
-            searcher.record_reranking(count - n_failed, n_failed)
+            index.record_reranking(count - n_failed, n_failed)
         if not n_failed:
             return [finalize(request, self.targets, batch.positions, found)]
 
