@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from psycopg.types.json import Jsonb
 from pytest import approx  # noqa: PT013
 
+from pgknn import Query
 from pgknn.features import encoders
 from pgknn.features.arrays import as_numbers
 from pgknn.features.scaling import per_axis
@@ -20,6 +20,7 @@ from pgknn_migrations.files import FUNCTIONS
 from tests.sql_dataset import SqlDataset
 
 PERIOD = "(col #>> '{parameters,period}')::float8"
+HOUR = """jsonb '{"kind": "cyclic", "parameters": {"period": 24}}'"""
 SQL_CASES = {
     "_feature_block": "'numbers'",
     "_feature_width": "2",
@@ -57,15 +58,11 @@ def create(db, sql, monkeypatch):
             script,
             flags=re.S,
         )
+    script = script.replace(
+        "RETURN CASE WHEN options", f"RETURN CASE WHEN col ->> 'name' = 'hour' THEN {HOUR} WHEN options"
+    )
     sql.execute(script.replace("@vector@", vector_schema(sql)))
-
-    def create(rows):
-        db.create("d", rows)
-        cyclic = {"hour": {"kind": "cyclic", "parameters": {"period": 24}}}
-        sql.execute("SELECT knn._add_traits('d', %s), knn.refit('d')", [Jsonb(cyclic)])
-        return db["d"]
-
-    return create
+    return lambda rows: db.create("d", rows)
 
 
 def test_python_the_scan_and_an_index_agree_on_a_new_kind(create, server, sql):
@@ -96,3 +93,13 @@ def test_a_write_that_makes_any_axis_vary_refits(create, sql):
     sql.execute("INSERT INTO knn_data.d (hour, size) VALUES (20.5, 0)")  # the same cosine, another sine
     nearest = SqlDataset(sql, "d").neighbors({"hour": 20.5, "size": 1 / 7}, k=1)
     assert nearest[0]["id"] == "1000"
+
+
+def test_a_declared_kind_outlasts_a_wider_type_and_a_refresh(create, db, sql):
+    ds = create({"hour": [0, 6, 12, 18], "size": [0.5] * 4})
+    ds.upsert({"hour": 3.5, "size": 0.5})
+    sql.execute("CREATE TABLE hours AS SELECT 6 * n AS hour FROM generate_series(0, 3) n")
+    copied = db.create("copied", Query("SELECT * FROM hours"))
+    copied.refresh()
+    for each in (ds, copied):
+        assert each.neighbors({"hour": 23, "size": 0.5}, k=1).ids.tolist() == [[0]]

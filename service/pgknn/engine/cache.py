@@ -59,6 +59,7 @@ class DatasetCache:
         self.name = name
         self.version: CachedVersion | None = None
         self.spellings = Spellings()
+        self.has_searched = False
         self.sessions = 0  # opened so far
         self._locks: dict[int, threading.RLock] = {}
 

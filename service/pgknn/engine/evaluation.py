@@ -20,7 +20,7 @@ from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.results.evaluation import Evaluation
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
-from pgknn.tables import Queries, as_array, filter_rows, match_labels, with_columns
+from pgknn.tables import QueryRows, as_array, filter_rows, match_labels, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,7 +98,7 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
     )
 
 
-def _read(session: Session, source: QueryInput | None) -> Queries | None:
+def _read(session: Session, source: QueryInput | None) -> QueryRows | None:
     require_target(session.info)
     return None if source is None else source.respelled(session)
 
@@ -121,7 +121,7 @@ def _class_tables(labels: NDArray[Any], truth: Integers, answers: Integers) -> d
     return {"pairs": pd.DataFrame(pairs), "by_class": pd.DataFrame(by_class)}
 
 
-def _predict_labeled(session: Session, given: Queries | None, scorings: list[str]) -> _Predictions:
+def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[str]) -> _Predictions:
     """Vote on labelled rows, keeping of the shares only what `scorings` read."""
     target, name = require_target(session.info), session.info.name
     classes = session.matching_classes()[0] if session.schema.task == "classification" else None
@@ -166,7 +166,7 @@ def _predict_labeled(session: Session, given: Queries | None, scorings: list[str
 
 
 def _labeled_rows(
-    session: Session, given: Queries, classes: pa.Array | None
+    session: Session, given: QueryRows, classes: pa.Array | None
 ) -> tuple[pa.Table, pa.Array | None, pa.Array]:
     """The rows that have a target, `classes` followed by any new ones, and the stored row that each is."""
     target, name, labeled = require_target(session.info), session.info.name, given.table

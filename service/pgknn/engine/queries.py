@@ -13,7 +13,7 @@ from pgknn.engine.session import Session
 from pgknn.engine.spellings import Lookalikes, are_stored, stored_lookalikes
 from pgknn.errors import InputError, warn
 from pgknn.features.schema import Column, Schema
-from pgknn.tables import Category, Queries, map_blocks, read_queries, with_columns
+from pgknn.tables import Category, QueryRows, map_blocks, read_queries, with_columns
 
 
 @dataclass
@@ -23,9 +23,9 @@ class QueryInput:
     rows: Any
     options: dict[str, Any] = field(default_factory=dict)  # those of `read_queries`
     by_id: str = ""  # the call that takes an id in place of a row, such as "explain(id={})"
-    _read: tuple[Schema, Queries] | None = None
+    _read: tuple[Schema, QueryRows] | None = None
 
-    def read(self, schema: Schema) -> Queries:
+    def read(self, schema: Schema) -> QueryRows:
         """In the types of the dataset's columns."""
         if self._read is None or self._read[0] != schema:
             try:
@@ -39,7 +39,7 @@ class QueryInput:
             warn(queries.notes)
         return self._read[1]
 
-    def respelled(self, session: Session) -> Queries:
+    def respelled(self, session: Session) -> QueryRows:
         """As `read`, with each category spelled as stored rows spell it."""
         queries = self.read(session.schema)
         table = session.cache.spellings.respell_categories(

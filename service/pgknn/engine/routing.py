@@ -19,7 +19,7 @@ FEW_QUERIES = 2
 """For so few, a scan in Postgres is quicker than fetching the rows."""
 
 STREAMED_BYTES = 256 << 20
-ROWS_A_COPY = 100  # what an empty copy for a filter weighs
+FILTER_OVERHEAD_ROWS = 100  # a cached filter takes the memory of so many rows, however few match it
 
 
 def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
@@ -55,12 +55,13 @@ def uses_index(session: Session) -> bool:
 
 def _choose(session: Session, queries: int) -> SearchPath:
     algorithm, where = session.settings.algorithm, session.where
+    is_first_search, session.cache.has_searched = not session.cache.has_searched, True
     if algorithm in IN_POSTGRES:
         return in_postgres(session, where, exact=algorithm == "scan" or _lacks_index(session))
     few = algorithm == "auto" and queries <= FEW_QUERIES
     if session.fits_in_memory():
-        is_first_call = session.cache.sessions == 1  # and maybe the only one, as on the command line
-        return in_postgres(session, where, exact=True) if few and is_first_call else _in_memory(session)
+        # The first search may be the only one, as on the command line, and then loading would not pay.
+        return in_postgres(session, where, exact=True) if few and is_first_search else _in_memory(session)
     if "memory_limit" not in session.options.settings:
         session.evict_rows()
     if algorithm == "auto" and uses_index(session):
@@ -90,7 +91,7 @@ def _filtered(session: Session, where: dict[str, Any]) -> list[Segment]:
         budget = session.budget()
         ids = rows.ids(session.connection, session.info, session.matching, among=budget.rows)
         copy = len(ids) <= budget.filtered_rows
-        size = ROWS_A_COPY + (len(ids) if copy else budget.mask_rows)
+        size = FILTER_OVERHEAD_ROWS + (len(ids) if copy else budget.mask_rows)
         kept.shrink_to(budget.filtered_rows - size)
         segments = session.load_rows().only(ids, copy=copy)
         kept.add(where, segments, size)

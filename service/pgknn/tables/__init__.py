@@ -35,7 +35,7 @@ from pgknn.tables.messages import preview
 from pgknn.tables.names import resolve_name
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.vectors import component_groups, float32_damages
-from pgknn.tables.queries import Queries, read_queries
+from pgknn.tables.queries import QueryRows, read_queries
 from pgknn.tables.sources.in_memory import few_records
 from pgknn.tables.sources.reader import is_single_use
 from pgknn.tables.training import Training, read_training
@@ -45,7 +45,7 @@ __all__ = [
     "Category",
     "CategoryGroups",
     "JsonValues",
-    "Queries",
+    "QueryRows",
     "Training",
     "Writes",
     "arrow_type",

@@ -23,7 +23,7 @@ from pgknn.tables.sources.reader import read_source
 
 
 @dataclass(frozen=True)
-class Queries:
+class QueryRows:
     table: pa.Table  # the features, then the target if the rows are labelled
     kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
     notes: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ def read_queries(
     labeled: bool = False,
     target: object = None,
     keep: Iterable[str] = (),
-) -> Queries:
+) -> QueryRows:
     """Numbers that are not categories come as float64, and so does a regression target.
 
     The rows must have a target if `labeled`, or if `target` names its column or holds its values.
@@ -60,7 +60,7 @@ def read_queries(
             raw = from_options.get(name) or table.column(name)
             refuse_list_labels(raw)
             arrays[name] = _cast(raw, schema.by_name[name], as_float=schema.task == "regression", label=True)
-        return Queries(
+        return QueryRows(
             table_from_columns(arrays), _kept_columns(table, schema, keep), tuple(table.origin.notes)
         )
 

@@ -4,6 +4,10 @@
 -- whose `parameters` are the kind's own. A feature's axes count from 0. What runs for each number axis in every search
 -- is a plain SQL expression, which Postgres inlines.
 
+-- The `kind` and any `parameters` that the options of `create` declare for a column, or null to go by its type.
+CREATE OR REPLACE FUNCTION knn._declared_kind(col jsonb, options jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN options -> 'categorical' ? (col ->> 'name') AND col ->> 'type' <> 'vector' THEN jsonb '{"kind": "category"}' END;
+
 -- The array of knn._point that holds the feature: 'numbers', 'vectors' or 'categories'. Null if it cannot be a feature.
 CREATE OR REPLACE FUNCTION knn._feature_block(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE col ->> 'kind' WHEN 'number' THEN 'numbers'

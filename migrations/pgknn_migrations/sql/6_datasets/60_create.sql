@@ -28,8 +28,9 @@ BEGIN
         'name', dataset, 'id', staged.id, 'generated_id', staged.generated_id,
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
         'options', options - '{id,replace}'::text[], 'inferred', inferred,
-        'columns', (SELECT jsonb_agg(CASE WHEN col ->> 'name' = ANY (categorical) OR (inferred -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number')
-                                          THEN col || '{"kind": "category"}' ELSE col END)
+        'columns', (SELECT jsonb_agg(col || coalesce(
+                        knn._declared_kind(col, options),
+                        CASE WHEN inferred -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number' THEN jsonb '{"kind": "category"}' END, '{}'))
                     FROM jsonb_array_elements(columns) col));
 END $$;
 
@@ -138,6 +139,9 @@ BEGIN
     new.fit_epoch := 0;
     new.provenance := jsonb_build_object('source', (staged.source).query, 'search_path', (staged.source).search_path,
                                           'session', (staged.source).session_settings, 'notes', notes, 'feature_notes', chosen.notes);
+    -- A client's statistics go by the columns' types, and so do not fit a declared kind.
+    summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(staged.columns) col
+                                                     WHERE knn._declared_kind(col, options) IS NOT NULL);
     fit := knn._compute_fit(new.description, source, coalesce(summary.statistics, '{}'),
                             jsonb_build_object('rows', summary.rows, 'labelled', summary.labeled));
     fit.snapshot := NULL;  -- nobody else can write to these rows yet

@@ -40,9 +40,7 @@ BEGIN
     END;
     SELECT each || jsonb_build_object('name', column_name) INTO retyped
     FROM jsonb_array_elements(knn._columns_of(ds.relation, '{}')) each WHERE each -> 'stored' = col -> 'stored';
-    IF ds.description #> '{options,categorical}' ? column_name AND type <> 'vector' THEN
-        retyped := retyped || '{"kind": "category"}';
-    END IF;
+    retyped := retyped || coalesce(knn._declared_kind(retyped, ds.description -> 'options'), '{}');
     revised.description := jsonb_set(ds.description, ARRAY['columns', place::text], retyped);
     revised.key_name := knn._rename_key(ds.relation);
     PERFORM knn._check_values(revised.description, ds.relation::text), knn._protect_columns(ds.relation, ds.stored_columns),
