@@ -152,11 +152,25 @@ def test_a_refresh_knows_of_the_writes_made_before_the_upgrade(old_url, old):
             db["edited"].refresh()
 
 
-def test_every_public_function_keeps_its_identity_and_so_its_grants(old_url, old):
-    public = "SELECT oid FROM pg_proc WHERE pronamespace = 'knn'::regnamespace AND proname !~ '^_'"
+def test_every_public_function_keeps_its_grants_and_unless_it_gains_arguments_its_identity(
+    old_url, old, released
+):
+    public = """
+        SELECT proname, oid, pronargs, ARRAY(SELECT unnest(proacl)::text ORDER BY 1) FROM pg_proc
+        WHERE pronamespace = 'knn'::regnamespace AND proname !~ '^_'
+    """
+    old.execute(f"""
+        REVOKE ALL ON ALL FUNCTIONS IN SCHEMA knn FROM PUBLIC;
+        GRANT ALL ON ALL FUNCTIONS IN SCHEMA knn TO {released.owner} WITH GRANT OPTION;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {released.reader}
+    """)
     before = old.execute(public).fetchall()
     upgrade(old_url)
-    assert set(before) < set(old.execute(public).fetchall())
+    after = old.execute(public).fetchall()
+    for name, oid, arguments, grants in before:
+        if (name, oid, arguments, grants) not in after:
+            ((_, _, now_arguments, now_grants),) = (each for each in after if each[0] == name)
+            assert (now_arguments > arguments, now_grants) == (True, grants), name
 
 
 def test_an_object_that_stands_in_the_way_is_named_and_nothing_is_changed(old_url, old):

@@ -49,7 +49,7 @@ class DatasetInfo:
 
     @cached_property
     def searched_columns(self) -> list[Column]:
-        """The id, the features and the target."""
+        """The id, the columns of a query, and the target."""
         schema = self.schema
-        names = [schema.id, *schema.features, *([schema.target] if schema.target else [])]
+        names = [schema.id, *schema.query_columns, *([schema.target] if schema.target else [])]
         return [schema.by_name[name] for name in dict.fromkeys(names)]

@@ -60,6 +60,7 @@ class Schema:
     target: str | None
     task: Task
     features: tuple[str, ...]  # in column order
+    partition_by: str | None = None  # a row's neighbours are rows with the same value in this column
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -68,6 +69,11 @@ class Schema:
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
         return tuple(self.by_name[name] for name in self.features)
+
+    @cached_property
+    def query_columns(self) -> tuple[str, ...]:
+        """The columns of every table of queries: the features, then any partition column."""
+        return self.features if self.partition_by is None else (*self.features, self.partition_by)
 
     @property
     def id_column(self) -> Column:

@@ -62,6 +62,7 @@ def from_json(document: Mapping[str, Any]) -> DatasetInfo:
             document["target"],
             document["task"],
             tuple(document["features"]),
+            document.get("partition_by"),
         ),
         settings=Settings(**document["settings"]),
         statistics=fit["statistics"],

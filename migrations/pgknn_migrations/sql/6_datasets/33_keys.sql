@@ -91,7 +91,7 @@ BEGIN
                 AS is_named_counter
         FROM jsonb_array_elements(columns) each, jsonb_extract_path_text(each, 'name') name
     LOOP
-        CONTINUE WHEN col.name = ANY (knn._names(options -> 'categorical'))
+        CONTINUE WHEN col.name = ANY (knn._names(options -> 'categorical')) OR col.name = options ->> 'partition_by'
             OR (col.counts OR col.is_part OR col.is_foreign OR col.is_unique OR col.is_named_id OR col.is_named_counter) IS NOT TRUE;
         is_key := col.is_part;
         is_code := col.is_foreign;

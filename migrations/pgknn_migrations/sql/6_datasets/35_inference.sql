@@ -106,10 +106,11 @@ DECLARE
 BEGIN
     PERFORM knn._require_known(dataset, 'feature column', features, knn._column_names(description -> 'columns'));
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') each WHERE each ->> 'name' = ANY (features) LOOP
-        IF col -> 'name' IN (description -> 'id', description -> 'target') THEN
+        IF col -> 'name' IN (description -> 'id', description -> 'target', description -> 'partition_by') THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" is the %s of dataset "%s", so it cannot be a feature.', col ->> 'name',
-                                 CASE col -> 'name' WHEN description -> 'id' THEN 'id' ELSE 'target' END, dataset),
+                                 CASE col -> 'name' WHEN description -> 'id' THEN 'id' WHEN description -> 'target' THEN 'target'
+                                                    ELSE 'partition column' END, dataset),
                 HINT = 'Take it out of features.';
         ELSIF col ? 'too_precise' THEN
             RAISE invalid_parameter_value USING
@@ -162,7 +163,8 @@ BEGIN
     features := '{}';
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
         name := col ->> 'name';
-        CONTINUE WHEN name = ANY (excluded) OR name <> ALL (requested) OR col -> 'name' IN (description -> 'id', description -> 'target');
+        CONTINUE WHEN name = ANY (excluded) OR name <> ALL (requested)
+            OR col -> 'name' IN (description -> 'id', description -> 'target', description -> 'partition_by');
         IF name = ANY (kept) THEN
             features := features || name;
             CONTINUE;

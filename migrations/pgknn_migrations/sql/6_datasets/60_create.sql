@@ -8,6 +8,7 @@ DECLARE
     names text[] := knn._column_names(columns);
     categorical text[] := knn._names(options -> 'categorical');
     invalid jsonb;
+    description jsonb;
 BEGIN
     PERFORM knn._require_known(dataset, 'id column', ARRAY[staged.id], names),
             knn._require_known(dataset, 'target column', knn._names(options -> 'target'), names),
@@ -24,7 +25,7 @@ BEGIN
             MESSAGE = format('Column "%s" cannot be both the id and the target of dataset "%s".', staged.id, dataset),
             HINT = 'Choose another column for one.';
     END IF;
-    RETURN jsonb_build_object(
+    description := knn._without_nulls(jsonb_build_object('partition_by', options -> 'partition_by')) || jsonb_build_object(
         'name', dataset, 'id', staged.id, 'generated_id', staged.generated_id,
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
         'options', options - '{id,replace}'::text[], 'inferred', inferred,
@@ -32,6 +33,8 @@ BEGIN
                         knn._declared_kind(col, options),
                         CASE WHEN inferred -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number' THEN jsonb '{"kind": "category"}' END, '{}'))
                     FROM jsonb_array_elements(columns) col));
+    PERFORM knn._check_partition_column(description);
+    RETURN description;
 END $$;
 
 -- Makes the id the primary key, and returns the constraint's name.
@@ -151,7 +154,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,task,features,exclude,categorical,settings,replace,index,pending}');
+        '{target,id,task,features,exclude,categorical,settings,replace,index,pending,partition_by,time}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND EXISTS (SELECT FROM knn._job_datasets WHERE name = dataset) THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),
@@ -173,7 +176,7 @@ END $$;
 -- Takes a dataset out of the catalog, with its index and triggers. The table stays, and is locked.
 CREATE OR REPLACE FUNCTION knn._unregister(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation), knn._drop_indexes(ds.name);
+    PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation), knn._drop_indexes(ds.name), knn._unindex_partitions(ds);
     DELETE FROM knn._datasets WHERE uuid = ds.uuid;
     PERFORM knn._drop_triggers(ds);
 END $$;
@@ -209,7 +212,7 @@ BEGIN
         PERFORM knn._name_table(new.relation, name);
     END IF;
     INSERT INTO knn._datasets SELECT new.*;
-    PERFORM knn._generate_ids(new), knn._create_triggers(new), knn._record_fit(new, prepared.fit);
+    PERFORM knn._generate_ids(new), knn._index_partitions(new), knn._create_triggers(new), knn._record_fit(new, prepared.fit);
     PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(name);
     RETURN knn._describe(name);
 END $$;

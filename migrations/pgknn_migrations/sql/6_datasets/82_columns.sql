@@ -43,6 +43,7 @@ BEGIN
     retyped := retyped || coalesce(knn._declared_kind(retyped, ds.description -> 'options'), '{}');
     revised.description := jsonb_set(ds.description, ARRAY['columns', place::text], retyped);
     revised.key_name := knn._rename_key(ds.relation);
+    PERFORM knn._check_partition_column(revised.description);
     PERFORM knn._check_values(revised.description, ds.relation::text), knn._protect_columns(ds.relation, ds.stored_columns),
             knn._update_catalog(ds, revised, stale => CASE WHEN widens THEN '{}' ELSE ARRAY[column_name] END),
             knn._force_row_security(unforced), knn._log_reload(ds.uuid);

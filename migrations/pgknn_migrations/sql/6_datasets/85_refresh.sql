@@ -100,7 +100,7 @@ BEGIN
     UPDATE knn._datasets
     SET (stored_columns, key_name, fit_epoch, description, provenance, revision) = (new.stored_columns, new.key_name, new.fit_epoch, new.description, new.provenance, revision + 1)
     WHERE uuid = old.uuid;
-    PERFORM knn._generate_ids(new),
+    PERFORM knn._generate_ids(new), knn._index_partitions(new),
             CASE WHEN is_same THEN knn._enable_triggers(old.relation, true) ELSE knn._create_triggers(new) END,
             knn._record_fit(new, prepared.fit), knn._log_reload(old.uuid);
     PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(dataset);

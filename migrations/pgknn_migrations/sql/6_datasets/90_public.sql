@@ -8,9 +8,9 @@ BEGIN
     FOREACH note IN ARRAY knn._names(description -> 'notes') LOOP
         RAISE NOTICE '%', note;
     END LOOP;
-    RETURN format('%s: %s%s by %s, fitted on %s rows', description ->> 'name', description ->> 'task',
+    RETURN format('%s: %s%s by %s%s, fitted on %s rows', description ->> 'name', description ->> 'task',
                   ' of "' || (description ->> 'target') || '"', knn._quoted_list(knn._names(description -> 'features')),
-                  description #>> '{fit,rows}');
+                  ' within each "' || (description ->> 'partition_by') || '"', description #>> '{fit,rows}');
 END $$;
 
 -- The query that a source stands for. A table is named in full.
@@ -37,18 +37,19 @@ END $$;
 CREATE OR REPLACE FUNCTION knn.create(
     dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
-    replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL
+    replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL,
+    partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     description jsonb := knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
-        'replace', replace, 'index', index, 'settings', settings));
+        'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time"));
 BEGIN
     PERFORM knn._check_weighted_labels(description, knn._table_of(description));
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
-'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure.';
+'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column.';
 
 CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,

@@ -1,0 +1,33 @@
+-- Public functions that gain optional arguments. An overload would make every old call ambiguous, so each is replaced by an
+-- empty function with the same grants, which sql/ fills in.
+DO $$
+DECLARE
+    changed record;
+    new text;
+    given record;
+BEGIN
+    FOR changed IN
+        SELECT p.oid, p.proname, p.proacl, p.proowner, added FROM (VALUES
+            ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown')
+        ) AS gains (name, added) JOIN pg_proc p ON p.proname = name AND p.pronamespace = 'knn'::regnamespace
+    LOOP
+        EXECUTE format('CREATE FUNCTION knn.%I(%s, %s) RETURNS %s LANGUAGE plpgsql AS ''BEGIN END''', changed.proname,
+                       pg_get_function_arguments(changed.oid), changed.added, pg_get_function_result(changed.oid));
+        EXECUTE format('DROP FUNCTION %s', changed.oid::regprocedure);
+        new := format('knn.%I', changed.proname);
+        -- Default privileges may have given the new function grants that the old one lacked.
+        FOR given IN
+            WITH was AS (SELECT grantee, is_grantable FROM aclexplode(coalesce(changed.proacl, acldefault('f', changed.proowner)))),
+                 now AS (SELECT grantee, is_grantable FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+                         WHERE oid = new::regproc)
+            SELECT is_kept, is_grantable, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
+            FROM (SELECT false AS is_kept, * FROM (TABLE now EXCEPT TABLE was) lost
+                  UNION ALL SELECT true, * FROM (TABLE was EXCEPT TABLE now) kept) differences
+            ORDER BY is_kept
+        LOOP
+            EXECUTE format(CASE WHEN NOT given.is_kept THEN 'REVOKE EXECUTE ON FUNCTION %s FROM %s'
+                                WHEN given.is_grantable THEN 'GRANT EXECUTE ON FUNCTION %s TO %s WITH GRANT OPTION'
+                                ELSE 'GRANT EXECUTE ON FUNCTION %s TO %s' END, new, given.role);
+        END LOOP;
+    END LOOP;
+END $$;
