@@ -96,9 +96,8 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if (stored := state.get("_matrix")) is not None:
-            # Release 0.1 stored a `pgknn.model.matrix.Matrix`.
-            self._matrix = MatrixIndex.from_state(stored if isinstance(stored, dict) else stored.to_state())
+        if isinstance(stored := state.get("_matrix"), dict):  # release 0.1 stored the object itself
+            self._matrix = MatrixIndex.from_state(stored)
 
     def _fit(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
         """Check the parameters, keep a copy of `X`, and return `y` validated."""

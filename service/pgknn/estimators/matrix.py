@@ -1,7 +1,8 @@
 """Search over the rows of a plain matrix, under a metric named as scikit-learn names it."""
 
+import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -27,41 +28,50 @@ METRICS = {
 METRIC_PARAMS = {"minkowski": {"p", "w"}, "p": {"p", "w"}, "seuclidean": {"V"}}
 
 
+@dataclass(eq=False)
 class MatrixIndex:
     """The rows of a matrix, searched in float32 if they and the queries are, and otherwise in float64."""
 
-    def __init__(self, rows: NDArray[Any], metric: Metric, algorithm: str, *, squared: bool) -> None:
-        self._rows, self._metric, self._algorithm, self._squared = rows, metric, algorithm, squared
-        self._indexes: dict[np.dtype[Any], Index] = {}
+    rows: NDArray[Any]
+    metric: Metric
+    algorithm: str
+    squared: bool
+    _indexes: dict[np.dtype[Any], Index] = field(default_factory=dict)
 
     def nearest(self, queries: NDArray[Any] | None, k: int) -> Iterator[Ranking]:
         """A ranking for each block of queries. With none, each row is searched for among the others."""
         leave_one_out = queries is None
-        queries = self._rows if queries is None else queries
-        dtype = np.result_type(self._rows, queries)
+        queries = self.rows if queries is None else queries
+        dtype = np.result_type(self.rows, queries)
         if dtype not in self._indexes:
-            points = _as_points(self._rows, dtype)
-            self._indexes[dtype] = Index(points, self._metric, algorithm=self._algorithm)
+            points = _as_points(self.rows, dtype)
+            self._indexes[dtype] = Index(points, self.metric, algorithm=self.algorithm)
         for span in spans(len(queries), NEIGHBORS_AT_ONCE // k):
             leave_out = np.arange(span.start, span.stop) if leave_one_out else None
             found = self._indexes[dtype].nearest(_as_points(queries[span], dtype), k, leave_out=leave_out)
-            yield replace(found, distances=found.distances**2) if self._squared else found
+            yield replace(found, distances=found.distances**2) if self.squared else found
 
     def to_state(self) -> dict[str, Any]:
         """Plain values and arrays, with no search structure. Users store these, so the keys must stay."""
         return {
-            "rows": self._rows,
-            "metric": self._metric.name,
-            "p": self._metric.p,
-            "factors": self._metric.factors,
-            "algorithm": self._algorithm,
-            "squared": self._squared,
+            "rows": self.rows,
+            "metric": self.metric.name,
+            "p": self.metric.p,
+            "factors": self.metric.factors,
+            "algorithm": self.algorithm,
+            "squared": self.squared,
         }
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "MatrixIndex":
         metric = _numeric_metric(state["metric"], state["p"], state["factors"])
         return MatrixIndex(state["rows"], metric, state["algorithm"], squared=state["squared"])
+
+
+# Release 0.1 pickled the fields above as a `pgknn.model.matrix.Matrix`. Such a pickle names its estimator
+# first, which imports this module.
+Matrix = MatrixIndex
+sys.modules["pgknn.model.matrix"] = sys.modules[__name__]
 
 
 def parse_metric(name: object, p: object, params: dict[str, Any], width: int) -> Metric:

@@ -1,1 +1,0 @@
-"""Kept only so that estimators pickled by release 0.1 still load."""
