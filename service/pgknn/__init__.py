@@ -9,100 +9,31 @@ these names, and leave `penguins` as they found it:
 ...                      features=["bill_length_mm", "flipper_length_mm"], replace=True)
 """
 
+import ast
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pgknn.imports import load
 
 PENGUINS_CSV = Path(__file__).parent / "cli" / "penguins" / "penguins.csv"
 """The Palmer penguins, 344 rows, for examples."""
 
-# Each public name is imported on first use, so that `import pgknn` and `pgknn --help` do not wait for numpy,
-# Arrow and psycopg. Type checkers see the imports below instead, and no `__getattr__` to excuse a typo.
-_PUBLIC = {
-    "choices": "Blanks ClassificationScoring IndexStatus JobStatus RegressionScoring ScoringName Selection",
-    "client.database": "Database connect",
-    "client.dataset": "Dataset",
-    "client.job": "Job",
-    "client.options": "ClassWeight ColumnOrValues Columns ConfigureOptions FeatureWeights Id Ids Options "
-    "PlotOptions Rows SettingGrid SettingOptions Where",
-    "engine.admin": "Migration migrate migration_sql redact_url",
-    "engine.creation": "Query",
-    "errors": "DataWarning Error InputError JobError NotFoundError RightsError ServerError",
-    "features.schema": "PredictionTask Task",
-    "features.settings": "Algorithm MetricName Scaling Settings Ties Weighting",
-    "results.audit": "AuditResult",
-    "results.description": "Description",
-    "results.evaluation": "Evaluation",
-    "results.explanation": "Explanation NeighborRow",
-    "results.index": "IndexResult",
-    "results.neighbors": "Neighbors",
-    "results.tuning": "TuneResult",
-    "tuning.trials": "Trial",
+# The stub lists the public names. Each is imported on first use, so that `import pgknn` and `pgknn --help` do
+# not wait for numpy, Arrow and psycopg.
+_MODULE_OF = {
+    alias.asname: statement.module
+    for statement in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, ast.ImportFrom)
+    for alias in statement.names
+    if alias.asname
 }
+__all__ = sorted(["PENGUINS_CSV", *_MODULE_OF])
 
-if TYPE_CHECKING:
-    from pgknn.choices import Blanks as Blanks
-    from pgknn.choices import ClassificationScoring as ClassificationScoring
-    from pgknn.choices import IndexStatus as IndexStatus
-    from pgknn.choices import JobStatus as JobStatus
-    from pgknn.choices import RegressionScoring as RegressionScoring
-    from pgknn.choices import ScoringName as ScoringName
-    from pgknn.choices import Selection as Selection
-    from pgknn.client.database import Database as Database
-    from pgknn.client.database import connect as connect
-    from pgknn.client.dataset import Dataset as Dataset
-    from pgknn.client.job import Job as Job
-    from pgknn.client.options import ClassWeight as ClassWeight
-    from pgknn.client.options import ColumnOrValues as ColumnOrValues
-    from pgknn.client.options import Columns as Columns
-    from pgknn.client.options import ConfigureOptions as ConfigureOptions
-    from pgknn.client.options import FeatureWeights as FeatureWeights
-    from pgknn.client.options import Id as Id
-    from pgknn.client.options import Ids as Ids
-    from pgknn.client.options import Options as Options
-    from pgknn.client.options import PlotOptions as PlotOptions
-    from pgknn.client.options import Rows as Rows
-    from pgknn.client.options import SettingGrid as SettingGrid
-    from pgknn.client.options import SettingOptions as SettingOptions
-    from pgknn.client.options import Where as Where
-    from pgknn.engine.admin import Migration as Migration
-    from pgknn.engine.admin import migrate as migrate
-    from pgknn.engine.admin import migration_sql as migration_sql
-    from pgknn.engine.admin import redact_url as redact_url
-    from pgknn.engine.creation import Query as Query
-    from pgknn.errors import DataWarning as DataWarning
-    from pgknn.errors import Error as Error
-    from pgknn.errors import InputError as InputError
-    from pgknn.errors import JobError as JobError
-    from pgknn.errors import NotFoundError as NotFoundError
-    from pgknn.errors import RightsError as RightsError
-    from pgknn.errors import ServerError as ServerError
-    from pgknn.features.schema import PredictionTask as PredictionTask
-    from pgknn.features.schema import Task as Task
-    from pgknn.features.settings import Algorithm as Algorithm
-    from pgknn.features.settings import MetricName as MetricName
-    from pgknn.features.settings import Scaling as Scaling
-    from pgknn.features.settings import Settings as Settings
-    from pgknn.features.settings import Ties as Ties
-    from pgknn.features.settings import Weighting as Weighting
-    from pgknn.results.audit import AuditResult as AuditResult
-    from pgknn.results.description import Description as Description
-    from pgknn.results.evaluation import Evaluation as Evaluation
-    from pgknn.results.explanation import Explanation as Explanation
-    from pgknn.results.explanation import NeighborRow as NeighborRow
-    from pgknn.results.index import IndexResult as IndexResult
-    from pgknn.results.neighbors import Neighbors as Neighbors
-    from pgknn.results.tuning import TuneResult as TuneResult
-    from pgknn.tuning.trials import Trial as Trial
-else:
-    _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}
-    __all__ = sorted(["PENGUINS_CSV", *_MODULE_OF])
 
-    def __getattr__(name):
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'pgknn' has no attribute {name!r}")
-        return getattr(load(f"pgknn.{_MODULE_OF[name]}"), name)
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'pgknn' has no attribute {name!r}")
+    return getattr(load(_MODULE_OF[name]), name)
 
-    def __dir__():
-        return __all__
+
+def __dir__() -> list[str]:
+    return __all__

@@ -52,7 +52,7 @@ def pids(stack):
 
 def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_stack, tmp_path, monkeypatch):
     stack = make_stack(tmp_path / 'it\'s "$HOME", 100%? é#' / ("x" * 120))
-    stack.up()
+    stack.start_worker()
     processes = [psutil.Process(pid) for pid in pids(stack).values() if pid]
     assert len(processes) == 3
     assert execute(stack, "SELECT count(*) FROM knn.workers") == [(1,)]
@@ -68,7 +68,7 @@ def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_
     assert verdicts == dict.fromkeys(["programs", "postgres", "schema", "workers", "redis"], "ok")
     stack.redis.stop(signal.SIGTERM, timeout=5)
     assert {check.name: check.status for check in examine()}["redis"] == "fail"
-    stack.up()
+    stack.start_worker()
 
     processes[1] = psutil.Process(pids(stack)["redis"])
     processes += [child for process in processes for child in process.children()]
@@ -159,26 +159,26 @@ def test_a_server_that_dies_while_a_call_waits_for_it_is_started_anew(own):
 
 @pytest.mark.faults
 def test_the_worker_is_replaced_only_when_it_is_dead_or_of_another_version(own):
-    own.up()
+    own.start_worker()
     first = pids(own)
-    own.up()
+    own.start_worker()
     assert pids(own) == first
 
     (own.home / "worker.version").write_text("0.0.1")
-    own.up()
+    own.start_worker()
     second = pids(own)
     assert [name for name in first if first[name] != second[name]] == ["worker"]
     assert not psutil.pid_exists(first["worker"])
 
     os.kill(second["worker"], signal.SIGKILL)
     eventually(lambda: not own.worker.pid())
-    own.up()
+    own.start_worker()
     assert pids(own)["worker"] not in (None, second["worker"])
 
 
 @pytest.mark.faults
 def test_an_upgrade_of_the_schema_replaces_the_worker(own):
-    own.up()
+    own.start_worker()
     first = pids(own)
     (own.postgres.data / "pgknn.revision").write_text("0001")
     own.start_database()

@@ -12,9 +12,9 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     Plot,
-    Scoring,
+    ScoringOption,
     TargetColumn,
-    Where,
+    WhereOption,
     check_plot_path,
     column_list,
     open_dataset,
@@ -37,7 +37,7 @@ def predict(
         float | None,
         typer.Option(metavar="N", help="Add a set of labels, or an interval, that is right this often: 0.9."),
     ] = None,
-    where: Where = None,
+    where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
@@ -69,7 +69,7 @@ def neighbors(
     radius: Annotated[
         float | None, typer.Option(metavar="N", min=0, help="All rows within this distance, in place of k.")
     ] = None,
-    where: Where = None,
+    where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
@@ -95,7 +95,7 @@ def explain(
         str | None, typer.Option("--id", metavar="ID", help="A stored row, itself left out.")
     ] = None,
     plot: Plot = None,
-    where: Where = None,
+    where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
@@ -117,9 +117,9 @@ def score(
     name: Name,
     file: OptionalFile = None,
     *,
-    scoring: Scoring = None,
+    scoring: ScoringOption = None,
     target: TargetColumn = None,
-    where: Where = None,
+    where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
@@ -139,7 +139,7 @@ def evaluate(
     file: OptionalFile = None,
     *,
     target: TargetColumn = None,
-    where: Where = None,
+    where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
     settings: dict[str, Any],
@@ -163,7 +163,7 @@ def smooth(
     start: Annotated[str | None, typer.Option(metavar="X", help="By default the least stored value.")] = None,
     stop: Annotated[str | None, typer.Option(metavar="X", help="By default the greatest.")] = None,
     step: Annotated[str | None, typer.Option(metavar="N", help="A number, or for dates such as 7D.")] = None,
-    where: Where = None,
+    where: WhereOption = None,
     as_json: Json = False,
     settings: dict[str, Any],
 ) -> None:
@@ -175,7 +175,7 @@ def smooth(
     row_filter = parse_where(where)
     with open_dataset(name) as dataset:
         curve = dataset.smooth_arrow(*map(_number_or_text, (start, stop, step)), where=row_filter, **settings)
-    output.table(curve, as_json)
+    output.tables([curve], as_json)
 
 
 @with_settings(lists=["k"])
@@ -183,7 +183,7 @@ def plot(
     name: Name,
     file: Annotated[str, typer.Argument(metavar="FILE", help=".png, .svg or .pdf.", show_default=False)],
     *,
-    where: Where = None,
+    where: WhereOption = None,
     settings: dict[str, Any],
 ) -> None:
     """Draw the fit over one or two features, a panel for each K."""

@@ -43,9 +43,7 @@ def demo(plot: Plot = None) -> None:
 
 
 def _print_step(step: str, *blocks: Block) -> None:
-    from pgknn.report.terminal import render
-
-    output.view(render([Line(""), Line(f"── {step}", "title"), *blocks, *([] if blocks else [Line("")])]))
+    output.view_blocks(Line(""), Line(f"── {step}", "title"), *(blocks or [Line("")]))
 
 
 def _split_penguins() -> tuple["pa.Table", "pa.Table"]:

@@ -9,13 +9,11 @@ import typer
 
 import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import Json, Name, Plot, Scoring, check_plot_path, parse_number
+from pgknn.cli.options import Json, Name, Plot, ScoringOption, check_plot_path, parse_number
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.report.formatting import format_settings
 
-PIPED_TABLES = {"tune": "trials", "audit": "findings"}  # what a pipe gets of each kind of result
-
-Id = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job.", show_default=False)]
+JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job.", show_default=False)]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id and do not wait.")]
 Run = Annotated[bool, typer.Option("--run", help="Do the work in this process, with no worker.")]
 
@@ -30,7 +28,7 @@ def _split_option(metavar: str, help: str) -> Any:
 def tune(
     name: Name,
     *,
-    scoring: Scoring = None,
+    scoring: ScoringOption = None,
     select: Annotated[
         str | None,
         typer.Option(metavar="RULE", help="one_se: the largest K within a standard error of the best."),
@@ -68,7 +66,7 @@ def tune(
         result = _result(job, run)
         if apply:  # first, so that a reader who closes the pipe early cannot prevent it
             result.apply()
-        _print_result(job, result, as_json, plot)
+        _print_result(result, as_json, plot)
     undo = f"Applied. `pgknn jobs restore {job.id}` brings back the earlier settings."
     return output.message(undo if apply else f"Nothing is changed until `pgknn jobs apply {job.id}`.")
 
@@ -84,7 +82,7 @@ def index(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].create_index(recall=recall)
-        _print_queued(job, as_json) if detach else _print_result(job, _result(job, run), as_json)
+        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
 
 
 def audit(
@@ -103,7 +101,7 @@ def audit(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].audit(min_score, limit)
-        _print_queued(job, as_json) if detach else _print_result(job, _result(job, run), as_json)
+        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
 
 
 @app.callback()
@@ -127,19 +125,19 @@ def list_jobs(
 
 
 @app.command()
-def watch(id: Id, plot: Plot = None, as_json: Json = False) -> None:
+def watch(id: JobId, plot: Plot = None, as_json: Json = False) -> None:
     """Wait for a job, and show its result."""
     _resume(id, False, plot, as_json)
 
 
 @app.command("run")
-def run_job(id: Id, plot: Plot = None, as_json: Json = False) -> None:
+def run_job(id: JobId, plot: Plot = None, as_json: Json = False) -> None:
     """Do a queued job's work in this process, and show its result."""
     _resume(id, True, plot, as_json)
 
 
 @app.command()
-def cancel(id: Id) -> None:
+def cancel(id: JobId) -> None:
     """Stop a job."""
     with pgknn.connect() as database:
         job = database.job(id)
@@ -149,13 +147,13 @@ def cancel(id: Id) -> None:
 
 
 @app.command("apply")
-def apply_job(id: Id) -> None:
+def apply_job(id: JobId) -> None:
     """Give the dataset the settings that a tuning job chose."""
     _change_settings(id, "Applied", lambda result: result.apply())
 
 
 @app.command()
-def restore(id: Id) -> None:
+def restore(id: JobId) -> None:
     """Bring back the settings that applying a job replaced."""
     _change_settings(id, "Restored", lambda result: result.restore())
 
@@ -191,14 +189,10 @@ def _result(job: "pgknn.Job[Any]", run: bool) -> Any:
         raise
 
 
-def _print_result(job: "pgknn.Job[Any]", result: Any, as_json: bool, plot: str | None = None) -> None:
+def _print_result(result: Any, as_json: bool, plot: str | None = None) -> None:
     if plot:
         result.plot(plot)
-    output.report(
-        result,
-        as_json,
-        (lambda: getattr(result, PIPED_TABLES[job.kind])) if job.kind in PIPED_TABLES else None,
-    )
+    output.report(result, as_json)
     if plot:
         output.message(f"Wrote {plot}.")
 
@@ -209,7 +203,7 @@ def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
         job = database.job(id)
         if plot:
             _require_tuning(job)
-        _print_result(job, _result(job, run), as_json, plot)
+        _print_result(_result(job, run), as_json, plot)
 
 
 def _change_settings(id: int, done: str, change: Callable[["pgknn.TuneResult"], dict[str, Any]]) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, get_args
 
 import typer
@@ -29,7 +29,7 @@ Header = Annotated[
     bool | None,
     typer.Option("--header/--no-header", help="Without one, columns are named 1, 2, 3…", show_default=False),
 ]
-Where = Annotated[
+WhereOption = Annotated[
     list[str] | None,
     typer.Option(
         metavar="COL=VALUE", help="Only stored rows that match. Also != < <= > >= contains. Repeatable."
@@ -43,7 +43,7 @@ TargetColumn = Annotated[
 SCORING_HELP = "; ".join(
     ", ".join(get_args(names)) for names in (pgknn.ClassificationScoring, pgknn.RegressionScoring)
 )
-Scoring = Annotated[str | None, typer.Option(metavar="NAME", help=f"{SCORING_HELP}.")]
+ScoringOption = Annotated[str | None, typer.Option(metavar="NAME", help=f"{SCORING_HELP}.")]
 Plot = Annotated[str | None, typer.Option(metavar="FILE", help="Also draw a picture: .png, .svg or .pdf.")]
 
 
@@ -75,13 +75,10 @@ def parse_list(texts: Sequence[str] | None) -> list[str] | None:
 
 
 def parse_number(text: str) -> int | float:
-    try:
-        return int(text)
-    except ValueError:
-        try:
-            return float(text)
-        except ValueError:
-            raise typer.BadParameter(f"{text!r} is not a number.") from None
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    raise typer.BadParameter(f"{text!r} is not a number.")
 
 
 def parse_ranges(texts: Sequence[str]) -> list[int]:

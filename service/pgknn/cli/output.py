@@ -3,11 +3,12 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pgknn.report import serialize
+from pgknn.report.blocks import Block, Table
 from pgknn.report.formatting import printable, rounded
 
 if TYPE_CHECKING:
@@ -62,36 +63,40 @@ def view(renderable: "RenderableType", stream: TextIO | None = None) -> None:
         print(as_text(renderable), file=stream, flush=True)
 
 
+def view_blocks(*blocks: Block) -> None:
+    from pgknn.report.terminal import render
+
+    view(render(blocks))
+
+
 def json_value(value: Any) -> None:
     line(json.dumps(serialize.to_json_value(value), indent=2))
 
 
-def report(result: Any, as_json: bool, rows: "Callable[[], pd.DataFrame] | None" = None) -> None:
-    """Print a result. If it has `rows`, a pipe gets those as CSV, and the report goes to standard error."""
+def report(result: Any, as_json: bool) -> None:
+    """Print a result. If it has a main table, a pipe gets that as CSV, and standard error the report."""
     if as_json:
         json_value(result.to_dict())
-    elif rows is None or sys.stdout.isatty():
+    elif result.main_table is None or sys.stdout.isatty():
         view(result)
     else:
         view(result, sys.stderr)
-        frame(rows(), as_json=False)
+        frame(getattr(result, result.main_table), as_json=False)
 
 
 def frame(rows: "pd.DataFrame", as_json: bool) -> None:
-    """As `table`, for a frame whose cells may be mappings or of mixed types, such as settings."""
+    """As `tables`, for a frame whose cells may be mappings or of mixed types, such as settings."""
     if as_json:
         json_value(rows.astype(object).where(rows.notna(), None).to_dict("records"))
     else:
-        table(serialize.frame_to_table(rows), as_json=False)
-
-
-def table(rows: "pa.Table", as_json: bool, *, key_columns: int = 1, digits: int = 6) -> None:
-    """A table on a terminal, CSV in a pipe or a file, or a JSON array with an object on each line."""
-    tables([rows], as_json, key_columns=key_columns, digits=digits)
+        tables([serialize.frame_to_table(rows)], as_json=False)
 
 
 def tables(blocks: "Iterable[pa.Table]", as_json: bool, *, key_columns: int = 1, digits: int = 6) -> None:
-    """As `table`, for rows that come in at least one block. Each is written as soon as it comes."""
+    """A table on a terminal, CSV in a pipe or a file, or a JSON array with an object on each line.
+
+    There must be at least one block of rows. Each is written as soon as it comes.
+    """
     blocks = iter(blocks)
     first = next(blocks)  # so that nothing is written for a call that is refused
     if as_json:
@@ -104,9 +109,6 @@ def tables(blocks: "Iterable[pa.Table]", as_json: bool, *, key_columns: int = 1,
 
 
 def _print_table(blocks: "Iterable[pa.Table]", key_columns: int, digits: int) -> None:
-    from pgknn.report.blocks import Table
-    from pgknn.report.terminal import render
-
     cells: list[tuple[Any, ...]] = []
     total = 0
     for rows in blocks:
@@ -116,6 +118,6 @@ def _print_table(blocks: "Iterable[pa.Table]", key_columns: int, digits: int) ->
         ]
         cells += zip(*first, strict=True)
         total += len(rows)
-    view(render([Table(rows.column_names, cells, total_rows=total, key_columns=key_columns)]))
+    view_blocks(Table(rows.column_names, cells, total_rows=total, key_columns=key_columns))
     if total > MAX_ROWS_ON_SCREEN:
         message("Pipe or redirect the output to get every row, as CSV.")

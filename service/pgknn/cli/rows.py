@@ -13,7 +13,7 @@ from pgknn.cli.options import (
     Json,
     Name,
     TargetColumn,
-    Where,
+    WhereOption,
     open_dataset,
     parse_where,
     require_one_of,
@@ -52,7 +52,7 @@ def get(
 ) -> None:
     """Print stored rows by id."""
     with open_dataset(name) as dataset:
-        output.table(dataset.get_arrow(ids), as_json, digits=15)
+        output.tables([dataset.get_arrow(ids)], as_json, digits=15)
 
 
 def delete(
@@ -60,7 +60,7 @@ def delete(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID", help="Ids of stored rows.", show_default=False)
     ] = None,
-    where: Where = None,
+    where: WhereOption = None,
 ) -> None:
     """Delete rows by id or by filter."""
     require_one_of(ID=ids, where=where)
@@ -74,7 +74,7 @@ def export(
     file: Annotated[
         str, typer.Argument(metavar="[FILE]", help=".csv, .tsv, .jsonl (each also .gz) or .parquet.")
     ] = "-",
-    where: Where = None,
+    where: WhereOption = None,
 ) -> None:
     """Write the rows to a file, or as CSV to a pipe."""
     if file == "-" and sys.stdout.isatty():

@@ -11,6 +11,7 @@ import typer
 import pgknn
 from pgknn.cli import output
 from pgknn.cli.options import Json
+from pgknn.report.blocks import KeyValues
 
 if TYPE_CHECKING:
     from pgknn.embedded.stack import Stack
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def up() -> None:
     """Start the embedded Postgres, Redis and worker."""
     stack = _stack()
-    stack.up()
+    stack.start_worker()
     output.message(f"Postgres, Redis and a worker are running under {stack.home}, until `pgknn down`.")
     if _configured_url():
         output.message("PGKNN_DATABASE_URL is set, so the other commands use that database and not this one.")
@@ -36,16 +37,12 @@ def down() -> None:
 def doctor(as_json: Json = False) -> None:
     """Check the servers in use, and the compiled kernels. Nothing is started or changed."""
     from pgknn.embedded.doctor import examine, kernels
-    from pgknn.report.blocks import KeyValues
-    from pgknn.report.terminal import render
 
     checks = [*examine(), kernels()]
     if as_json:
         output.json_value([vars(check) for check in checks])
     else:
-        output.view(
-            render([KeyValues({f"{check.status:4}  {check.name}": check.detail for check in checks})])
-        )
+        output.view_blocks(KeyValues({f"{check.status:4}  {check.name}": check.detail for check in checks}))
     if any(check.status == "fail" for check in checks):
         raise typer.Exit(1)
 
@@ -67,7 +64,7 @@ def sql(
     """Open psql on the database, or run one statement."""
     stack, given = _stack(), arguments or []
     if not (configured := _configured_url()):
-        stack.up()
+        stack.start_worker()
     address, secrets = pgknn.redact_url(configured or stack.database_url)
     psql = (configured and shutil.which("psql")) or stack.program("psql")
     command = ["--command"] if given and not given[0].startswith("-") else []
@@ -100,11 +97,7 @@ def worker(
     """Run jobs until stopped. Needs PGKNN_BROKER_URL."""
     environment = dict(os.environ)
     if not _configured_url():
-        stack = _stack()
-        environment |= {
-            "PGKNN_DATABASE_URL": stack.start_database(),
-            "PGKNN_BROKER_URL": stack.start_broker(),
-        }
+        environment |= _stack().start_servers()
     elif not environment.get("PGKNN_BROKER_URL"):
         raise pgknn.ServerError(
             "A worker needs Redis. Set PGKNN_BROKER_URL to such as redis://localhost:6379/0."

@@ -79,9 +79,13 @@ class Stack:
                     self.redis.wait_until(self._is_broker_ready, timeout=30)
         return self.broker_url
 
+    def start_servers(self) -> dict[str, str]:
+        """The environment variables that lead a worker to a running database and Redis."""
+        return {"PGKNN_DATABASE_URL": self.start_database(), "PGKNN_BROKER_URL": self.start_broker()}
+
     def start_worker(self) -> None:
         """Start whatever a job needs. A worker of another pgknn version or interpreter is replaced."""
-        urls = {"PGKNN_DATABASE_URL": self.start_database(), "PGKNN_BROKER_URL": self.start_broker()}
+        urls = self.start_servers()
         stamp, code = self.home / "worker.version", f"{version('pgknn')} {sys.prefix} {sys.version}"
         with self._locked():
             if self.worker.pid() and _file_holds(stamp, code):
@@ -94,9 +98,6 @@ class Stack:
                     lambda: self.worker.pid() in [worker.pid for worker in workers(server)], timeout=120
                 )
             stamp.write_text(code)
-
-    def up(self) -> None:
-        self.start_worker()
 
     def down(self) -> None:
         """Stop this home's processes and no others. The data stays."""

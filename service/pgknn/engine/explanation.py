@@ -16,7 +16,8 @@ from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.features.differences import differences, feature_shares, project_to_plane
 from pgknn.predict.voting import voter_weights
-from pgknn.results.explanation import Explanation, NeighborRow
+from pgknn.report.neighborhood import NeighborRow
+from pgknn.results.explanation import Explanation
 from pgknn.search.points import Floats
 from pgknn.store import rows
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from matplotlib import colormaps
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase, get_registered_canvas_class
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from pgknn.errors import InputError
 from pgknn.imports import importing
@@ -46,16 +46,16 @@ class Picture(Figure):
                 raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
         return self
 
-    def add_legend(
-        self, handles: Sequence[Artist], names: Sequence[object], title: object, side: str = "right"
-    ) -> None:
-        """A legend beside the panels. Names are set last: matplotlib drops one that starts with `_`."""
+    def add_class_legend(self, names: Sequence[object], title: object, side: str = "right") -> None:
+        """Each class's colour and marker. Names are set last: matplotlib drops one that starts with `_`."""
         texts = [plain_text(name, 24) for name in names[:MAX_LEGEND_ENTRIES]]
+        handles = [
+            Line2D([], [], linestyle="", color=color, marker=class_marker(number))
+            for number, color in enumerate(class_colors(len(names))[: len(texts)])
+        ]
         style: dict[str, Any] = {"loc": f"outside {side} center", "frameon": False, "alignment": "left"}
         columns = 1 + (len(texts) > MAX_LEGEND_ENTRIES // 2)
-        legend = self.legend(
-            handles[: len(texts)], ["-"] * len(texts), ncols=columns, fontsize="small", **style
-        )
+        legend = self.legend(handles, ["-"] * len(texts), ncols=columns, fontsize="small", **style)
         for entry, text in zip(legend.get_texts(), texts, strict=True):
             entry.set_text(text)
         rest = f"\n({len(texts)} of {len(names):,} classes)" if len(names) > len(texts) else ""

@@ -2,44 +2,22 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 
 from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_colors, class_marker, despine, plain_text
 from pgknn.report.formatting import format_value, rounded
+from pgknn.report.neighborhood import Neighborhood, NeighborRow
 
 MAX_LABELED = 12
 MAX_COUNTED = 100
 MAX_BARS = 10
-
-
-class Dot(NamedTuple):
-    """A stored row as it is drawn."""
-
-    id: int | str
-    distance: float
-    target: Any
-    weight: float
-    position: tuple[float, float] | None  # None if it lies beyond the picture
-
-
-@dataclass(frozen=True)
-class Neighborhood:
-    task: str
-    target: str | None
-    votes: dict[Any, float]
-    voter_count: int  # may exceed the `voters` that are drawn
-    voters: list[Dot]
-    others: list[Dot]  # the next nearest, drawn faintly
-    rival: Dot | None  # the nearest row with another label
 
 
 def draw(title: str, near: Neighborhood, feature_shares: dict[str, float]) -> Picture:
@@ -56,7 +34,7 @@ def draw(title: str, near: Neighborhood, feature_shares: dict[str, float]) -> Pi
 
 def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood) -> None:
     rows = [*near.voters, *near.others]
-    positions = np.array([row.position for row in rows], dtype=np.float64).reshape(-1, 2)
+    positions = np.array([row.place for row in rows], dtype=np.float64).reshape(-1, 2)
     weights = np.array([row.weight for row in rows])
     voting = np.arange(len(rows)) < len(near.voters)
     largest = 150 if len(near.voters) <= MAX_LABELED else 70
@@ -78,14 +56,11 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood) -> None:
     if near.task == "classification" and rows:
         labels = [*near.votes, *(name for name, _ in Counter(row.target for row in rows).most_common())]
         classes = list(dict.fromkeys(labels))
-        handles = []  # where rows coincide, the class with the most votes lies on top
+        # Where rows coincide, the class with the most votes lies on top.
         for number, (name, color) in enumerate(zip(classes, class_colors(len(classes)), strict=True)):
             if (members := np.array([row.target == name for row in rows])).any():
                 scatter(members, color=color, marker=class_marker(number), zorder=2 + 1 / (1 + number))
-            handles.append(Line2D([], [], linestyle="", color=color, marker=class_marker(number)))
-        picture.add_legend(
-            handles, [_legend_entry(name, near.votes) for name in classes], near.target, "left"
-        )
+        picture.add_class_legend([_legend_entry(name, near.votes) for name in classes], near.target, "left")
     elif near.task == "regression" and rows:
         dots = scatter(slice(None), c=[row.target for row in rows], cmap="viridis")
         scale = ScalarMappable(dots.norm, dots.cmap)
@@ -100,7 +75,7 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood) -> None:
         radius = near.voters[-1].distance
         axes.add_patch(Circle((0, 0), radius, fill=False, edgecolor=GRAY, linestyle="--", zorder=1))
         caption += f"\nThe ring, at {plain_text(rounded(radius))}, holds the {near.voter_count:,} nearest."
-    if near.rival and near.rival.position is None:
+    if near.rival and near.rival.place is None:
         other, distance = plain_text(near.rival.target, 30), plain_text(rounded(near.rival.distance))
         caption += f"\nThe nearest row with another label ({other}) is at {distance}."
     if len(near.voters) == near.voter_count <= MAX_COUNTED:
@@ -116,10 +91,10 @@ def _legend_entry(name: Any, votes: dict[Any, float]) -> str:
 
 def _annotate_rows(axes: Axes, near: Neighborhood, min_gap: float) -> None:
     """Beside a row, its id if there are few. Where rows hide one another, how many they are."""
-    clusters: dict[tuple[float, float], list[Dot]] = {}
+    clusters: dict[tuple[float, float], list[NeighborRow]] = {}
     rival = [near.rival] if near.rival and near.rival not in near.voters else []
     for row in near.voters + rival:
-        if position := row.position:
+        if position := row.place:
             clusters.setdefault(
                 next((at for at in clusters if math.dist(at, position) < min_gap), position), []
             ).append(row)

@@ -54,13 +54,11 @@ def _titled_table(table: Table) -> str:
     rows = [
         "".join(_tag("td", _cell(row[column]), numeric[column]) for column in columns) for row in table.rows
     ]
-    title = f'<p style="margin:.8em 0 0;font-weight:600">{escape(printable(table.title))}</p>'
+    html = _table([header, *rows])
+    if table.title:
+        html = f'<p style="margin:.8em 0 0;font-weight:600">{escape(printable(table.title))}</p>{html}'
     footer = table.footer(len(table.header) - len(columns))
-    return (
-        (title if table.title else "")
-        + _table([header, *rows])
-        + (_block(Line(footer, "muted")) if footer else "")
-    )
+    return html + _block(Line(footer, "muted")) if footer else html
 
 
 def _table(rows: list[str]) -> str:

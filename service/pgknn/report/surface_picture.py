@@ -9,7 +9,6 @@ from matplotlib.axis import Axis as MatplotlibAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_colors, class_marker, despine, plain_text
@@ -42,11 +41,7 @@ def draw(surface: Surface) -> Picture:
     title = f"{plain_text(surface.dataset, 24)}: {plain_text(surface.target, 24)} ({extent})"
     picture.suptitle(title, x=0.01, horizontalalignment="left")
     if surface.classes is not None:
-        handles = [
-            Line2D([], [], linestyle="", color=color, marker=class_marker(number))
-            for number, color in enumerate(_colors(surface))
-        ]
-        picture.add_legend(handles, surface.classes, surface.target)
+        picture.add_class_legend(surface.classes, surface.target)
     elif len(surface.axes) == 2:
         picture.colorbar(
             ScalarMappable(_color_norm(surface), "viridis"), ax=panels, label=plain_text(surface.target, 40)

@@ -164,6 +164,5 @@ def _cell(value: object, max_width: int) -> Text:
 
 def _truncate(value: object, max_width: int) -> str:
     text = format_value(value, max_width)
-    return (
-        text if cell_len(text) <= max_width else format_value(value, max_width // 2)
-    )  # some letters take two cells
+    # Some letters take two cells.
+    return text if cell_len(text) <= max_width else format_value(value, max_width // 2)

@@ -46,6 +46,8 @@ class AuditResult(Result):
     {'outlier': 3, 'suspect_label': 17, 'conflicting_duplicate': 2}
     """
 
+    main_table = "findings"
+
     dataset: str
     rows: int
     task: Task

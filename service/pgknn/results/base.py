@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pgknn.report.blocks import Block
 
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 class Result(ABC):
     """Displays itself as text, in Rich and in a notebook. A dataclass that extends it sets `repr=False`."""
+
+    main_table: ClassVar[str | None] = None
+    """The attribute that holds the result as a frame, if one does. The command line writes it to a pipe."""
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

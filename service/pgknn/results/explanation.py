@@ -8,6 +8,7 @@ from pgknn.features.schema import Task
 from pgknn.imports import importing
 from pgknn.report.blocks import Block, Highlight, Imputed, Line, Share, Table, note_lines
 from pgknn.report.formatting import format_settings, format_value, pluralize, rounded
+from pgknn.report.neighborhood import Neighborhood, NeighborRow
 from pgknn.results.base import Result
 
 if TYPE_CHECKING:
@@ -19,41 +20,6 @@ MAX_ROWS = 25
 MAX_FEATURES = 12
 MAX_LABELS = 10
 DISPLAYED_SETTINGS = ("k", "metric", "p", "weights", "scaling", "class_weight")
-
-
-@dataclass(frozen=True)
-class NeighborRow:
-    """A stored row in an `Explanation`.
-
-    Attributes
-    ----------
-    id : int or str
-    distance : float
-        From the query, after scaling.
-    target : label or float
-    weight : float
-        Its share of the vote.
-    values : dict
-        Its features as stored.
-    filled : dict
-        The values that stood in for its missing features.
-    place : (float, float) or None
-        Its position in the picture. The query is at the origin, and distances from it are true.
-
-    Examples
-    --------
-    >>> nearest = penguins.explain(id=17).neighbors[0]
-    >>> nearest.id, nearest.target, nearest.values
-    (113, 'Adelie', {'bill_length_mm': 42.2, 'flipper_length_mm': 197})
-    """
-
-    id: int | str
-    distance: float
-    target: Any
-    weight: float
-    values: dict[str, Any]
-    filled: dict[str, Any]
-    place: tuple[float, float] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,19 +96,16 @@ class Explanation(Result):
         'example_penguins: species = Adelie for row 17'
         """
         with importing():
-            from pgknn.report.neighborhood_picture import Dot, Neighborhood, draw
-
-        def dot(row: NeighborRow) -> Dot:
-            return Dot(row.id, row.distance, row.target, row.weight, row.place)
+            from pgknn.report.neighborhood_picture import draw
 
         neighborhood = Neighborhood(
             task=self.task,
             target=self.target,
             votes=self.votes,
             voter_count=self.voter_count,
-            voters=[dot(row) for row in self.neighbors],
-            others=[dot(row) for row in self.next_nearest],
-            rival=dot(self.rival) if self.rival else None,
+            voters=self.neighbors,
+            others=self.next_nearest,
+            rival=self.rival,
         )
         return draw(self._title(), neighborhood, self._telling_shares()).save(path)
 

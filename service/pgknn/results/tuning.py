@@ -59,6 +59,8 @@ class TuneResult(Result):
     (25, '5-fold cross-validation')
     """
 
+    main_table = "trials"
+
     job: int
     dataset: str
     validation: str

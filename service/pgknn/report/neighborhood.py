@@ -1,0 +1,50 @@
+"""The data behind `Explanation.plot`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class NeighborRow:
+    """A stored row in an `Explanation`.
+
+    Attributes
+    ----------
+    id : int or str
+    distance : float
+        From the query, after scaling.
+    target : label or float
+    weight : float
+        Its share of the vote.
+    values : dict
+        Its features as stored.
+    filled : dict
+        The values that stood in for its missing features.
+    place : (float, float) or None
+        Its position in the picture. The query is at the origin, and distances from it are true.
+
+    Examples
+    --------
+    >>> nearest = penguins.explain(id=17).neighbors[0]
+    >>> nearest.id, nearest.target, nearest.values
+    (113, 'Adelie', {'bill_length_mm': 42.2, 'flipper_length_mm': 197})
+    """
+
+    id: int | str
+    distance: float
+    target: Any
+    weight: float
+    values: dict[str, Any]
+    filled: dict[str, Any]
+    place: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Neighborhood:
+    task: str
+    target: str | None
+    votes: dict[Any, float]
+    voter_count: int  # may exceed the `voters` that are drawn
+    voters: list[NeighborRow]
+    others: list[NeighborRow]  # the next nearest, drawn faintly
+    rival: NeighborRow | None  # the nearest row with another label
