@@ -10,21 +10,23 @@ import pandas as pd
 
 import pgknn
 from benchmarks import quality_peers
-from benchmarks.quality_tables import HEADLINE, OTHERS, TABLES, Table, error, split
+from benchmarks.quality_tables import HEADLINE, OTHERS, TABLES, PublicTable, error, split
 from benchmarks.timing import duration, print_table
 
 DATASET = "pgknn_benchmark_quality"
 SPLITS, NOISE_COLUMNS, NOISE_SEEDS = 3, 20, 5
 
 
-def tuned(db: pgknn.Database, training: pd.DataFrame, table: Table) -> pgknn.Dataset:
+def tuned(db: pgknn.Database, training: pd.DataFrame, table: PublicTable) -> pgknn.Dataset:
     task = "classification" if table.has_classes else "regression"
     dataset = db.create(DATASET, training, target=table.target, task=task, index=False, replace=True)
     dataset.tune().wait().apply()
     return dataset
 
 
-def compare(db: pgknn.Database, table: Table, training: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
+def compare(
+    db: pgknn.Database, table: PublicTable, training: pd.DataFrame, test: pd.DataFrame
+) -> dict[str, float]:
     """Each contender's error, and its seconds from raw rows to predictions."""
     known = training.drop(columns=table.target), training[table.target], table.has_classes
     contenders: dict[str, Callable[[], Any]] = {
@@ -58,7 +60,7 @@ def with_noise(db: pgknn.Database, folder: Path) -> pd.DataFrame:
     table = TABLES["pendigits"]
     training = table.read(folder)
     whole = pd.concat(
-        [training, Table("pendigits_test.csv", table.target, True).read(folder)], ignore_index=True
+        [training, PublicTable("pendigits_test.csv", table.target, True).read(folder)], ignore_index=True
     )
     real = whole.columns.drop(table.target)
 

@@ -11,7 +11,7 @@ TEST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Table:
+class PublicTable:
     file: str
     target: str  # the columns of a file with no header are named 1, 2, 3 and so on
     has_classes: bool
@@ -33,29 +33,29 @@ class Table:
 
 
 HEADLINE = {
-    "letter": Table("letter.csv", "lettr", True),
-    "magic_gamma": Table("magic_gamma.csv.gz", "label", True),
-    "adult": Table("adult_train.csv.gz", "15", True),
-    "bank_marketing": Table("bank_marketing.csv", "y", True, ";"),
-    "phoneme": Table("phoneme.csv", "6", True),
-    "california_housing": Table("california_housing.csv.gz", "median_house_value", False),
-    "diamonds": Table("diamonds.csv.gz", "price", False),
-    "concrete": Table("concrete.csv", "strength", False),
-    "abalone": Table("abalone.csv", "9", False),
-    "winequality_white": Table("winequality_white.csv", "quality", False, ";"),
-    "ames": Table("ames.csv", "SalePrice", False, unused=("Order", "PID")),
+    "letter": PublicTable("letter.csv", "lettr", True),
+    "magic_gamma": PublicTable("magic_gamma.csv.gz", "label", True),
+    "adult": PublicTable("adult_train.csv.gz", "15", True),
+    "bank_marketing": PublicTable("bank_marketing.csv", "y", True, ";"),
+    "phoneme": PublicTable("phoneme.csv", "6", True),
+    "california_housing": PublicTable("california_housing.csv.gz", "median_house_value", False),
+    "diamonds": PublicTable("diamonds.csv.gz", "price", False),
+    "concrete": PublicTable("concrete.csv", "strength", False),
+    "abalone": PublicTable("abalone.csv", "9", False),
+    "winequality_white": PublicTable("winequality_white.csv", "quality", False, ";"),
+    "ames": PublicTable("ames.csv", "SalePrice", False, unused=("Order", "PID")),
 }
 OTHERS = {
-    "wine": Table("wine.csv", "14", True),
-    "breast_cancer": Table("breast_cancer_wdbc.csv", "diagnosis", True, unused=("id",)),
-    "sonar": Table("sonar.csv", "61", True),
-    "ionosphere": Table("ionosphere.csv", "35", True),
-    "german_credit": Table("german_credit.csv", "21", True),
-    "titanic": Table("titanic.csv", "survived", True, unused=("name", "ticket", "cabin")),
-    "optdigits": Table("optdigits_train.csv", "65", True),
-    "pendigits": Table("pendigits_train.csv", "17", True),
-    "auto_mpg": Table("auto_mpg.csv", "mpg", False, unused=("car_name",)),
-    "beijing_pm25": Table("beijing_pm25.csv.gz", "pm2.5", False, unused=("No",)),
+    "wine": PublicTable("wine.csv", "14", True),
+    "breast_cancer": PublicTable("breast_cancer_wdbc.csv", "diagnosis", True, unused=("id",)),
+    "sonar": PublicTable("sonar.csv", "61", True),
+    "ionosphere": PublicTable("ionosphere.csv", "35", True),
+    "german_credit": PublicTable("german_credit.csv", "21", True),
+    "titanic": PublicTable("titanic.csv", "survived", True, unused=("name", "ticket", "cabin")),
+    "optdigits": PublicTable("optdigits_train.csv", "65", True),
+    "pendigits": PublicTable("pendigits_train.csv", "17", True),
+    "auto_mpg": PublicTable("auto_mpg.csv", "mpg", False, unused=("car_name",)),
+    "beijing_pm25": PublicTable("beijing_pm25.csv.gz", "pm2.5", False, unused=("No",)),
 }
 TABLES = HEADLINE | OTHERS
 

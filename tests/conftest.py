@@ -21,7 +21,7 @@ from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
 from tests.services import database, running_worker, skip_syncing
 from tests.sql_dataset import SqlDataset
-from tests.sql_session import Session
+from tests.sql_session import SqlSession
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -134,7 +134,7 @@ def sessions():
 
         def open_session(url, role=None):
             options = "-c lock_timeout=2min -c deadlock_timeout=2min" + (f" -c role={role}" if role else "")
-            return Session(opened.enter_context(psycopg.connect(url, autocommit=True, options=options)))
+            return SqlSession(opened.enter_context(psycopg.connect(url, autocommit=True, options=options)))
 
         yield open_session
 

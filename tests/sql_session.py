@@ -10,7 +10,7 @@ from psycopg.types.json import Jsonb
 from tests.services import eventually
 
 
-class Session:
+class SqlSession:
     """Calling it runs a statement. Its methods work on the dataset named "d" unless told another."""
 
     def __init__(self, connection):

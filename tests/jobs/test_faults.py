@@ -48,7 +48,7 @@ def url(stack):
         yield url
 
 
-class Run:
+class GatedJob:
     """A tune job whose folds, the first apart, wait at the gate."""
 
     def __init__(self, server, gate):
@@ -75,7 +75,7 @@ class Run:
 
 @pytest.fixture
 def run(server, gate):
-    return Run(server, gate)
+    return GatedJob(server, gate)
 
 
 @pytest.fixture

@@ -152,7 +152,7 @@ class Job(Generic[ResultT]):
         """
         return queue.cancel(self._server, self.id)
 
-    def _result(self, finish: Callable[[queue.Progress], queue.JobState]) -> ResultT:
+    def _result(self, finish: Callable[[queue.JobProgress], queue.JobState]) -> ResultT:
         load_pandas()
         with ProgressBar(f"Job {self.id}: {self.kind} {self.dataset}") as bar:
             state = finish(bar.update)

@@ -5,14 +5,14 @@ from typing import Any
 
 from pgknn.jobs import kinds
 from pgknn.jobs.runner import run_here
-from pgknn.jobs.waiting import Progress, wait
+from pgknn.jobs.waiting import JobProgress, wait
 from pgknn.results.base import Result
 from pgknn.store.jobs import JobState, cancel, listing, state
 from pgknn.store.server import Server
 
 __all__ = [
+    "JobProgress",
     "JobState",
-    "Progress",
     "cancel",
     "listing",
     "result",

@@ -19,7 +19,7 @@ from pgknn.store.server import Server
 log = logging.getLogger(__name__)
 
 
-def run_here(server: Server, id: int, progress: waiting.Progress | None = None) -> JobState:
+def run_here(server: Server, id: int, progress: waiting.JobProgress | None = None) -> JobState:
     """Run a job in this process and return it done, or raise as `wait` does.
 
     Workers that log in as the same role share the parts. What another role has computed is discarded.

@@ -14,13 +14,15 @@ from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 
 T = TypeVar("T")
-Progress = Callable[[int, int], object]  # parts done, parts planned so far
+JobProgress = Callable[[int, int], object]  # parts done, parts planned so far
 
 GRACE_SECONDS = 8.0  # that a worker, Redis or Postgres may take to come back
 POLL_SECONDS = 1.0  # nothing announces that a lease has expired or a worker has died
 
 
-def wait(server: Server, id: int, timeout: float | None = None, progress: Progress | None = None) -> JobState:
+def wait(
+    server: Server, id: int, timeout: float | None = None, progress: JobProgress | None = None
+) -> JobState:
     """The job once it is done. Raises if it fails, is cancelled, has no worker or outlasts `timeout`."""
     deadline = math.inf if timeout is None else time.monotonic() + number("timeout", timeout, least=0)
     attended_at = time.monotonic()
@@ -42,7 +44,7 @@ def wait(server: Server, id: int, timeout: float | None = None, progress: Progre
 
 
 def watch(
-    server: Server, id: int, progress: Progress | None, deadline: float = math.inf
+    server: Server, id: int, progress: JobProgress | None, deadline: float = math.inf
 ) -> Iterator[JobState]:
     """The job's state now, then whenever it may have changed, through a restart of Postgres."""
     state = jobs.state(server, id)

@@ -18,8 +18,8 @@ CATEGORY_AXES = 32  # a column with more values than this is hashed onto as many
 MAX_COMPONENT = {"vector": 1e15, "halfvec": 7e3}
 
 KeyType = Literal["vector", "halfvec", "bit"]
-Block = Literal["numbers", "categories"]
-KnownCodes = Callable[[Block, int], list[int]]
+AxisBlock = Literal["numbers", "categories"]
+KnownCodes = Callable[[AxisBlock, int], list[int]]
 """Gives the codes of up to CATEGORY_AXES + 1 stored values on one axis of a block, counted from 1."""
 
 

@@ -10,7 +10,7 @@ from psycopg.types.json import Jsonb
 from pgknn.features.info import DatasetInfo
 from pgknn.store import samples
 from pgknn.store.catalog import call, table_of, to_json
-from pgknn.store.index_key import CATEGORY_AXES, Block, Key
+from pgknn.store.index_key import CATEGORY_AXES, AxisBlock, Key
 from pgknn.store.locks import lock_table
 from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection, Server
@@ -103,7 +103,7 @@ def records(connection: Connection, info: DatasetInfo) -> list[IndexRecord]:
     return cursor.execute(query, [Jsonb(to_json(info)), info.uuid]).fetchall()
 
 
-def known_codes(connection: Connection, info: DatasetInfo, block: Block, number: int) -> list[int]:
+def known_codes(connection: Connection, info: DatasetInfo, block: AxisBlock, number: int) -> list[int]:
     """See `index_key.KnownCodes`."""
     value = sql.SQL("SELECT (knn._space_of(%s)).{}[%s]").format(sql.Identifier(block))
     ((expression,),) = connection.execute(value, [Jsonb(to_json(info)), number])
