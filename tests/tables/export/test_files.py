@@ -36,8 +36,7 @@ TYPED = pa.table(
 
 @pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.CSV.gz", "r.parquet", "r.jsonl", "r.jsonl.gz"])
 def test_export_then_create_gives_the_same_rows_and_types(name, tmp_path):
-    rows = write_file(TYPED.to_batches(2), TYPED.schema, tmp_path / name, target="=name, odd")
-    assert rows == 3
+    write_file(TYPED.to_batches(2), TYPED.schema, tmp_path / name, target="=name, odd")
     assert train(tmp_path / name, target="=name, odd").table == TYPED
 
 

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -44,8 +44,8 @@ def write_file(
     *,
     target: str | None = None,
     columns: Sequence[Column] = (),
-) -> int:
-    """Write in the format that the extension names, all or nothing, and return the number of rows.
+) -> None:
+    """Write in the format that the extension names, all or nothing.
 
     "-" is CSV on standard output. `target` names the column in which a bare NA would be read as missing.
     Parquet keeps the zones and orders of `columns`.
@@ -56,7 +56,8 @@ def write_file(
         )
     if destination == "-":
         sys.stdout.flush()
-        return write_csv(batches, schema, sys.stdout.buffer, round_trip=True, target=target)
+        write_csv(batches, schema, sys.stdout.buffer, round_trip=True, target=target)
+        return
     path = Path(destination).expanduser()
     gzipped = path.suffix.lower() == ".gz"
     suffix = (Path(path.stem) if gzipped else path).suffix.lower()
@@ -67,12 +68,11 @@ def write_file(
         )
     with _atomic_write(path, gzipped) as stream:
         if suffix == ".parquet":
-            return write_parquet(batches, schema, columns, stream)
-        if suffix in _JSON_LINES:
-            return _write_json_lines(batches, schema, stream)
-        return write_csv(
-            batches, schema, stream, delimiter=_DELIMITERS[suffix], round_trip=True, target=target
-        )
+            write_parquet(batches, schema, columns, stream)
+        elif suffix in _JSON_LINES:
+            _write_json_lines(batches, schema, stream)
+        else:
+            write_csv(batches, schema, stream, delimiter=_DELIMITERS[suffix], round_trip=True, target=target)
 
 
 @contextmanager
@@ -84,11 +84,8 @@ def _atomic_write(path: Path, gzipped: bool) -> Iterator[Any]:
         with partial.open("xb") as file:
             if real.exists():
                 shutil.copymode(real, partial)
-            if gzipped:
-                with gzip.GzipFile(path.name, "wb", 6, file) as compressed:
-                    yield compressed
-            else:
-                yield file
+            with gzip.GzipFile(path.name, "wb", 6, file) if gzipped else nullcontext(file) as stream:
+                yield stream
             file.flush()
             os.fsync(file.fileno())
         partial.replace(real)
@@ -114,15 +111,13 @@ def _json_strings_as_text(values: pa.Array) -> pa.Array:
     return pa.array(values.to_pylist(), pa.string()) if is_text else values
 
 
-def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> int:
+def _write_json_lines(batches: Batches, schema: pa.Schema, stream: IO[bytes]) -> None:
     keys = [json.dumps(name, ensure_ascii=False) for name in schema.names]
     keys = [f"{', ' if number else '{'}{key}: " for number, key in enumerate(keys)]
-    rows = 0
     for columns in _pieces(batches, schema):
         values = (_as_json(column).fill_null("null") for column in columns)
         parts = chain.from_iterable(zip(keys, values, strict=True))
-        rows += _write_lines(pc.binary_join_element_wise(*parts, "}", ""), stream)
-    return rows
+        _write_lines(pc.binary_join_element_wise(*parts, "}", ""), stream)
 
 
 def _as_json(values: pa.Array) -> pa.Array:
@@ -160,11 +155,10 @@ def _json_strings(text: pa.Array) -> pa.Array:
     return pc.replace_with_mask(quoted, looks_typed, marked)
 
 
-def _write_lines(lines: pa.Array, stream: IO[bytes]) -> int:
+def _write_lines(lines: pa.Array, stream: IO[bytes]) -> None:
     block = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(lines)], np.int32), lines), "\n")
     stream.write(block[0].as_buffer())
     stream.write(b"\n")
-    return len(lines)
 
 
 def write_csv(
@@ -175,15 +169,14 @@ def write_csv(
     delimiter: str = ",",
     round_trip: bool = False,
     target: str | None = None,
-) -> int:
-    """Write a header and the rows, and return the number of rows.
+) -> None:
+    """Write a header and the rows.
 
     An apostrophe goes before text that a spreadsheet would run. If `round_trip`, it also goes before text
     that would be read back as something else: a number, a date, a blank, or itself without its padding.
     """
     names = _csv_text_cells(pa.array(schema.names, pa.string()), PADDED if round_trip else "")
     stream.write((delimiter.join(names.to_pylist()) + "\n").encode())
-    rows = 0
     for columns in _pieces(batches, schema):
         texts = [
             _csv_text_cells(values, _misread_pattern(values, name == target) if round_trip else "")
@@ -193,9 +186,8 @@ def write_csv(
         ]
         blank = '""' if len(texts) == 1 else ""  # or the row would be a blank line
         lines = pc.binary_join_element_wise(*(text.fill_null(blank) for text in texts), delimiter)
-        rows += _write_lines(lines, stream)
+        _write_lines(lines, stream)
     stream.flush()
-    return rows
 
 
 def _csv_text_cells(text: pa.Array, escape: str = "") -> pa.Array:
@@ -228,9 +220,8 @@ def _quoted(text: pa.Array) -> pa.Array:
     needs_quotes = pc.match_substring_regex(text, '[",;|\t\r\n]|^[#{\ufeff]')
     if not needs_quotes.true_count:
         return text
-    return pc.if_else(
-        needs_quotes, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
-    )
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(needs_quotes, quoted, text)
 
 
 def _vector_text(vectors: pa.Array) -> pa.Array:

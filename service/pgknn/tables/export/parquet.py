@@ -27,21 +27,16 @@ def write_parquet(
     schema: pa.Schema,
     columns: Sequence[Column],
     stream: IO[bytes],
-) -> int:
-    """Write the batches and return the number of rows. `columns` give the zones and the orders."""
+) -> None:
+    """Write the batches. `columns` give the zones and the orders."""
     from pyarrow import parquet
 
-    types = dict(zip(schema.names, schema.types, strict=True))
-    types |= {
-        column.name: pa.timestamp("us", column.traits["zone"])
-        for column in columns
-        if "zone" in column.traits
-    }
-    orders = {
-        column.name: pa.array(column.traits["order"], pa.string())
-        for column in columns
-        if column.type == "text" and "order" in column.traits
-    }
+    types, orders = dict(zip(schema.names, schema.types, strict=True)), {}
+    for column in columns:
+        if "zone" in column.traits:
+            types[column.name] = pa.timestamp("us", column.traits["zone"])
+        if column.type == "text" and "order" in column.traits:
+            orders[column.name] = pa.array(column.traits["order"], pa.string())
     nested = [field.name for field in schema if isinstance(field.type, JsonValues)]
     if nested or orders:  # only all the rows tell what type fits them
         blocks = ([_storage(column) for column in batch.columns] for batch in batches)
@@ -62,12 +57,9 @@ def write_parquet(
 
     # Trying a dictionary on measurements, which seldom repeat, takes longer than writing them.
     dictionary_encoded = [name for name, type in types.items() if not (is_list(type) or type == pa.float64())]
-    written = 0
     with parquet.ParquetWriter(stream, pa.schema(types), use_dictionary=dictionary_encoded) as writer:
         for batch in batches:
             writer.write(pa.table({name: convert(name, as_array(batch[name])) for name in types}))
-            written += batch.num_rows
-    return written
 
 
 def _storage(column: ArrowColumn) -> pa.Array:
