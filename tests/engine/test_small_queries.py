@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from pgvector import Bit, HalfVector, SparseVector, Vector
 
 from pgknn.engine.small_queries import encode_directly
 from pgknn.features.codebook import Codebook
@@ -43,6 +44,13 @@ def test_a_dict_a_series_and_a_column_of_arrays_give_the_full_readers_points():
     assert_alike(*encode_both_ways(ROW | {"size": np.nan, "town": np.nan}))
     assert_alike(*encode_both_ways(pd.Series(ROW)))
     assert_alike(*encode_both_ways(pd.DataFrame({"vector": list(np.eye(2))}), VECTORS))
+
+
+@pytest.mark.parametrize("wrap", [Vector, HalfVector, Bit, SparseVector])
+def test_one_pgvector_object_gives_the_full_readers_points(wrap):
+    for schema in (VECTORS, schema_of({"x": [0.5, 2], "y": [1.5, 3]})):
+        assert_alike(*encode_both_ways(wrap([0, 1]), schema))
+        assert encode_both_ways(wrap([0, 1, 1]), schema)[0] is None
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -11,7 +11,7 @@ from pgknn.features.encoders import CategoryEncoder
 from pgknn.features.layout import Layout
 from pgknn.features.schema import MAX_MAGNITUDE
 from pgknn.search.points import Points
-from pgknn.tables import few_records, float32_damages
+from pgknn.tables import few_records, float32_damages, is_pgvector, to_dense
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 FEW_CELLS = 1_000
@@ -23,6 +23,8 @@ def encode_directly(layout: Layout, codebook: Codebook, rows: Any) -> Points | N
     """`rows` as points, gaps unfilled; None unless the full reader has nothing to convert, refuse or say."""
     if type(rows) is np.ndarray:
         return _from_array(layout, rows[None] if rows.ndim == 1 else rows)
+    if is_pgvector(rows):
+        return _from_array(layout, to_dense(rows)[None])
     if not layout.width or not (layout.takes_scalars or layout.is_lone_vector):
         return None
     records = few_records(rows, layout.axes.keys(), max(1, FEW_CELLS // layout.width))

@@ -18,7 +18,7 @@ from pgknn.tables.arrow.blocks import (
     with_columns,
 )
 from pgknn.tables.arrow.compute import try_cast
-from pgknn.tables.arrow.python_values import is_missing
+from pgknn.tables.arrow.python_values import is_missing, is_pgvector
 from pgknn.tables.arrow.types import JsonValues, arrow_type, is_number
 from pgknn.tables.categories.features import (
     Category,
@@ -36,6 +36,7 @@ from pgknn.tables.names import resolve_name
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.vectors import component_groups, float32_damages
 from pgknn.tables.queries import QueryRows, read_queries
+from pgknn.tables.sources.conversion import to_dense
 from pgknn.tables.sources.in_memory import few_records
 from pgknn.tables.sources.reader import is_single_use
 from pgknn.tables.training import Training, read_training
@@ -60,6 +61,7 @@ __all__ = [
     "interval_text",
     "is_missing",
     "is_number",
+    "is_pgvector",
     "is_single_use",
     "is_unusual",
     "map_blocks",
@@ -74,6 +76,7 @@ __all__ = [
     "row_blocks",
     "row_slices",
     "similar_categories",
+    "to_dense",
     "to_frame",
     "try_cast",
     "with_columns",
