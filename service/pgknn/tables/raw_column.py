@@ -1,6 +1,5 @@
 """One column of the input before it has a type, with what is needed to report a bad value in it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.tables.arrow.blocks import ArrowColumn, is_spilled, load_if_small, map_blocks_with_start
+from pgknn.tables.arrow.blocks import ArrowColumn, is_spilled, load_if_small
 from pgknn.tables.arrow.compute import first_failure, first_true, is_valid, try_cast
 from pgknn.tables.messages import preview
 
@@ -32,10 +31,8 @@ class Origin:
     lines: NDArray[np.int64] | None = None  # each row's line number, in a file that has lines
     decimal_mark: str = ""  # the one that the file's numbers use, if they show it
     delimiter: str = ""
-    first_row: int = 0  # of the block at hand
 
     def describe_row(self, position: int) -> str:
-        position += self.first_row
         if self.lines is not None:
             return f"row {position + 1} (line {self.lines[position]})"
         return f"row {position + 1}" if self.is_file else f"row {position} (counting from 0)"
@@ -78,16 +75,6 @@ class RawColumn:
 
     def load_if_small(self) -> "RawColumn":
         return self.with_values(load_if_small(self.values)) if is_spilled(self.values) else self
-
-    def map_blocks(self, function: Callable[["RawColumn"], pa.Array]) -> ArrowColumn:
-        """Call `function` on each block. Its errors give a row's place in the whole column."""
-        if not is_spilled(self.values):
-            return function(self)
-
-        def call(start: int, block: pa.Array) -> pa.Array:
-            return function(replace(self, values=block, origin=replace(self.origin, first_row=start)))
-
-        return map_blocks_with_start(call, self.values)
 
     def without_notes(self) -> "RawColumn":
         """The same column, but notes about it are discarded."""

@@ -113,7 +113,9 @@ def read_training(
             arrays[column] = table.spill(blank)
 
         def describe(name: str) -> Column:
-            column = _describe(name, arrays[name], name in categories)
+            column = new_column(name, arrays[name].type, categorical=name in categories)
+            if name in categories and column.type == "vector":
+                raise InputError(f"Column {name!r} holds vectors, which cannot be categorical.")
             compared = name in (id, target, *categories, *(chosen or ()))
             if name in raw:
                 column = with_traits(column, raw[name], arrays[name], compared=compared)
@@ -132,13 +134,6 @@ def read_training(
             unscaled=unscaled,
             undecided=not table.num_rows and (bool(all_null) or not used),
         )
-
-
-def _describe(name: str, values: ArrowColumn, categorical: bool) -> Column:
-    column = new_column(name, values.type, categorical=categorical)
-    if categorical and column.type == "vector":
-        raise InputError(f"Column {name!r} holds vectors, which cannot be categorical.")
-    return column
 
 
 def _name_list(names: Names) -> list[str]:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from pgknn.tables.arrow import blocks
+from pgknn.tables.arrow.compute import set_null
 
 WORDS = pa.array([None if number % 5 == 0 else f"w{number % 7}" for number in range(100)])
 
@@ -36,6 +37,11 @@ def test_a_spilled_column_gives_what_arrow_gives_in_memory(monkeypatch):
     ]:
         assert blocks.is_spilled(found)
         assert found.combine_chunks() == expected
+
+
+def test_set_null_keeps_the_other_values_of_sliced_text():
+    text = pa.array(["a", "bb", "ccc", "dddd", "eeeee"])[2:]  # which older Arrow garbled
+    assert set_null(text, pa.array([False, True, False])).to_pylist() == ["ccc", None, "eeeee"]
 
 
 def test_a_slice_stays_valid_after_its_column_is_gone():

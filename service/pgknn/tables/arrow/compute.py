@@ -26,20 +26,11 @@ def drop_null(values: ArrowColumn) -> ArrowColumn:
 
 def set_null(values: ArrowColumn, mask: pa.Array) -> ArrowColumn:
     """Make the masked values null."""
-    if not mask.true_count:
-        return values
-    # Not with a null scalar, beside which Arrow before 26 garbles sliced text and raises nothing.
-    return map_blocks(
-        lambda hide, block: pc.if_else(hide, pa.nulls(len(block), block.type), block), mask, values
-    )
+    return map_blocks(pc.if_else, mask, pa.scalar(None, values.type), values) if mask.true_count else values
 
 
 def first_true(mask: pa.Array) -> int:
     return int(pc.index(mask, True).as_py())
-
-
-def cast(values: ArrowColumn, to: pa.DataType) -> ArrowColumn:
-    return map_blocks(pc.cast, values, to)
 
 
 def try_cast(values: ArrowColumn, to: pa.DataType) -> ArrowColumn | None:
@@ -47,7 +38,7 @@ def try_cast(values: ArrowColumn, to: pa.DataType) -> ArrowColumn | None:
     try:
         if len(values) > 100:
             values.slice(0, 10).cast(to)  # Arrow is slow to fail on a long column
-        return cast(values, to)
+        return map_blocks(pc.cast, values, to)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 

@@ -64,16 +64,16 @@ def match_labels(
                 replacements[label] = candidates[0]
         if len(apart := candidates + [label for label in group if label not in replacements]) > 1:
             kept_apart.append(" and ".join(map(repr, apart)))
-    notes: tuple[str, ...] = ()
-    if kept_apart:
-        notes = (
-            "Some labels differ only by case, spaces or a final dot, and count as separate classes: "
-            f"{examples(kept_apart)}. Spell them alike if they are one.",
+    notes = []
+    if replacements:
+        labels = replace_values(labels, replacements)
+        notes.append(
+            "Labels that differ from a stored class only by case, spaces or a final dot were read as that "
+            f"class: {examples([f'{new!r} as {old!r}' for new, old in replacements.items()])}."
         )
-    if not replacements:
-        return labels, notes
-    note = (
-        "Labels that differ from a stored class only by case, spaces or a final dot were read as that class: "
-        f"{examples([f'{label!r} as {stored_label!r}' for label, stored_label in replacements.items()])}."
-    )
-    return replace_values(labels, replacements), (note, *notes)
+    if kept_apart:
+        notes.append(
+            "Some labels differ only by case, spaces or a final dot, and count as separate classes: "
+            f"{examples(kept_apart)}. Spell them alike if they are one."
+        )
+    return labels, tuple(notes)

@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from pgknn.features.limits import MAX_ID_BYTES
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, map_blocks
-from pgknn.tables.arrow.compute import fullmatch
-from pgknn.tables.parsing.numbers import check_finite, parse_plain_numbers
+from pgknn.tables.arrow.compute import fullmatch, try_cast
+from pgknn.tables.parsing.numbers import check_finite
 from pgknn.tables.parsing.text import to_text
 from pgknn.tables.raw_column import RawColumn
 
@@ -17,10 +17,11 @@ def infer_ids(raw: RawColumn) -> ArrowColumn:
     raw = raw.load_if_small()
     values = raw.values
     if raw.is_text:
-        integral = raw.is_untyped and not fullmatch(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count
-        digits = map_blocks(pc.replace_substring_regex, values, r"\.0+$", "") if integral else None
-        numbers = None if digits is None else parse_plain_numbers(raw.with_values(digits))
-        return numbers if numbers is not None and numbers.type == pa.int64() else to_text(raw)
+        if raw.is_untyped and not fullmatch(values, r"-?(0|[1-9]\d*)(\.0+)?").false_count:
+            digits = map_blocks(pc.replace_substring_regex, values, r"\.0+$", "")
+            if (integers := try_cast(digits, pa.int64())) is not None:
+                return integers
+        return to_text(raw)
     if pa.types.is_temporal(values.type):
         return values.cast(pa.string())
     values = check_finite(raw, values, bounded=False)

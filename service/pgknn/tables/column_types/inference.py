@@ -104,7 +104,9 @@ def _parse(raw: RawColumn, role: Role) -> ArrowColumn | None:
     """The numbers, dates, booleans or vectors that the text spells; None if it is just text."""
     if raw.text_mode == "typed" or (raw.is_untyped and find_escaped(raw.values) is not None):
         return None
-    if not raw.is_untyped and role in ("category", "label"):
+    # Declared classes are taken for numbers or dates only if untyped, and in their plainest spelling.
+    declared = role in ("category", "label")
+    if declared and not raw.is_untyped:
         return None
     raw = prepare_for_parsing(raw)
     text = raw.values
@@ -119,8 +121,6 @@ def _parse(raw: RawColumn, role: Role) -> ArrowColumn | None:
     def is_common(pattern: str) -> bool:
         return bool(fullmatch(sample, pattern).true_count * 3 >= len(sample))
 
-    # Declared classes are taken for numbers or dates only in their plainest spelling.
-    declared = role in ("category", "label")
     if is_common(NUMBER):
         if _are_codes(raw, role) or declared or not _all_match(raw, NUMBER, "a number", role):
             return None
@@ -131,11 +131,7 @@ def _parse(raw: RawColumn, role: Role) -> ArrowColumn | None:
         return parse_dates(raw) if not declared and _all_match(raw, DATE, "a date", role) else None
     if is_common(VECTOR) and not declared and raw.text_mode != "json":
         return parse_lists(raw) if _all_match(raw, VECTOR, "a vector", role) else None
-    if (
-        raw.is_untyped
-        and not fullmatch(sample, BOOLEAN).false_count
-        and not fullmatch(text, BOOLEAN).false_count
-    ):
+    if raw.is_untyped and not any(fullmatch(part, BOOLEAN).false_count for part in (sample, text)):
         return parse_booleans(raw)
     if role == "feature" and is_common(NUMBER_WITH_UNIT):
         _refuse_units(raw)
@@ -164,11 +160,8 @@ def _are_codes(raw: RawColumn, role: Role) -> bool:
     fractions = fullmatch(text, r"-?\d*[.,]\d+").true_count
     if fractions * 2 > count_valid(text) and not fullmatch(codes, "0[xX].*").true_count:
         return False  # a padded number among measurements
-    if (
-        role == "feature"
-        and len(codes) * 20 < count_valid(text)
-        and len(map_blocks(pc.binary_length, text).unique()) > 1
-    ):
+    are_rare = len(codes) * 20 < count_valid(text)
+    if role == "feature" and are_rare and len(map_blocks(pc.binary_length, text).unique()) > 1:
         raw.note(f"has codes like {codes[0].as_py()!r}, so it is text. Drop the zeros if it holds amounts.")
     return True
 

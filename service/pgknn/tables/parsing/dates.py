@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from pgknn.tables.arrow.blocks import ArrowColumn, map_blocks
 from pgknn.tables.arrow.compute import (
-    cast,
     contains,
     count_valid,
     fullmatch,
@@ -83,7 +82,8 @@ def time_zone_of(raw: RawColumn) -> str | None:
 
 def _month_is_first(raw: RawColumn, fields: ArrowColumn) -> bool:
     """Tell 01/02/2024 by the cells that have a number over 12. Without any, it is an error."""
-    left, right = (cast(map_blocks(pc.struct_field, fields, name), pa.int8()) for name in ("day", "month"))
+    digits = (map_blocks(pc.struct_field, fields, name) for name in ("day", "month"))
+    left, right = (map_blocks(pc.cast, part, pa.int8()) for part in digits)
     day_first, month_first = pc.greater(left, 12), pc.greater(right, 12)
     if day_first.true_count or month_first.true_count:
         return bool(month_first.true_count > day_first.true_count)  # the others then fail as dates

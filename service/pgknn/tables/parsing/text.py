@@ -20,22 +20,7 @@ from pgknn.tables.raw_column import RawColumn
 
 # "None" and "-" make good labels, so they are missing only among numbers, dates, booleans and vectors.
 NA_LABELS = tuple(word for word in NA_WORDS if word not in ("None", ""))
-NA_VALUES = (
-    *NA_LABELS,
-    "",
-    "na",
-    "n.a.",
-    "NAN",
-    "NaT",
-    "None",
-    "none",
-    "Null",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-    "—",
-)
+NA_VALUES = (*NA_WORDS, "na", "n.a.", "NAN", "NaT", "none", "Null", "-", "--", ".", "\u2013", "—")
 
 BOOLEAN = "(?i:true|false)"
 FORMULA = r"(?s:[=+\-@\t\r].+)"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pgknn.tables.arrow.blocks import (
     is_spilled,
     iter_blocks,
     map_blocks,
+    map_blocks_with_start,
 )
 from pgknn.tables.arrow.compute import (
     contains,
@@ -83,11 +85,8 @@ def parse_lists(raw: RawColumn) -> ArrowColumn:
     raw.refuse(pc.invert(fullmatch(raw.values, r"(?s:\[.*\])")), NOT_A_VECTOR)
     inner = map_blocks(pc.ascii_trim, raw.values, "[] \t\r\n")
     has_commas = contains(inner, ",").true_count  # numpy prints none
-    lists = (
-        map_blocks(pc.split_pattern, inner, ",")
-        if has_commas
-        else map_blocks(pc.ascii_split_whitespace, inner)
-    )
+    split = partial(pc.split_pattern, pattern=",") if has_commas else pc.ascii_split_whitespace
+    lists = map_blocks(split, inner)
 
     def components(part: pa.Array) -> pa.Array | None:
         return try_cast(pc.ascii_trim_whitespace(part.flatten()), pa.float64())
@@ -103,7 +102,7 @@ def parse_lists(raw: RawColumn) -> ArrowColumn:
 def to_vectors(raw: RawColumn, dims: int = 0, *, storing: bool = True) -> ArrowColumn:
     """Lists of numbers as float32 vectors. Damage by rounding is an error when `storing`, else a note."""
     dims = _common_length(raw, dims)
-    vectors = raw.map_blocks(lambda block: _to_float32(block, dims))
+    vectors = map_blocks_with_start(partial(_to_float32, raw, dims), raw.values)
     if raw.values.type.value_type != pa.float32() and float32_damages(drop_null(raw.values)):
         if storing:
             raise InputError(f"Column {raw.name!r} {FLOAT32_DAMAGE}")
@@ -132,15 +131,16 @@ def _common_length(raw: RawColumn, dims: int) -> int:
     return dims
 
 
-def _to_float32(raw: RawColumn, dims: int) -> pa.Array:
-    lists, matrix = raw.values, _lists_to_matrix(raw.values, dims)
+def _to_float32(raw: RawColumn, dims: int, start: int, lists: pa.Array) -> pa.Array:
+    """Round one block of `raw`, whose first row is `start`."""
+    matrix = _lists_to_matrix(lists, dims)
     with np.errstate(over="ignore"):
         rounded = matrix.astype(np.float32, copy=False)
     present = lists.is_valid().to_numpy(zero_copy_only=False) if lists.null_count else None
     if rounded.size and not (np.isfinite(rounded.min()) and np.isfinite(rounded.max())):
         row, component = np.argwhere(~np.isfinite(rounded))[0]
         raise raw.error(
-            int(row if present is None else np.flatnonzero(present)[row]),
+            start + int(row if present is None else np.flatnonzero(present)[row]),
             f"has {matrix[row, component]} as component {component}, but a vector holds only finite float32 "
             "numbers. Fill it in, or give the values as separate columns, which may have gaps.",
         )
@@ -190,9 +190,8 @@ def float32_damages(rows: NDArray[Any] | ArrowColumn) -> bool:
         if not np.isfinite(largest):
             return False  # refused for that instead
         if largest > limits.FLOAT32_EXACT_INTEGERS:
-            changes_large_value |= bool(
-                _rounding_error(matrix[np.abs(matrix) > limits.FLOAT32_EXACT_INTEGERS]).any()
-            )
+            large = matrix[np.abs(matrix) > limits.FLOAT32_EXACT_INTEGERS]
+            changes_large_value |= bool(_rounding_error(large).any())
     if changes_large_value or len(rows) < 2:
         return changes_large_value
     # A sample's ranges are no wider than the true ones, so it clears most arrays without a full pass.
@@ -216,7 +215,6 @@ def _error_is_large(matrices: Iterable[NDArray[Any]], rows: int) -> bool:
     widest = ranges.max()
     is_large = error > limits.FLOAT32_ERROR_OF_WIDEST * widest
     if rows >= limits.FLOAT32_MIN_ROWS:
-        is_large |= (error > limits.FLOAT32_ERROR_OF_OWN * ranges) & (
-            error > limits.FLOAT32_NEGLIGIBLE_ERROR * widest
-        )
+        negligible = limits.FLOAT32_NEGLIGIBLE_ERROR * widest
+        is_large |= error > np.maximum(limits.FLOAT32_ERROR_OF_OWN * ranges, negligible)
     return bool((is_large & varies).any())

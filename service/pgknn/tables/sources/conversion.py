@@ -29,8 +29,9 @@ _SIMPLE_TYPES = (pa.float64(), pa.int64(), pa.string(), pa.bool_(), pa.null())
 
 def to_raw_column(name: str, values: Any, text_mode: TextMode, origin: Origin) -> RawColumn:
     """Values of mixed types become untyped text, to be parsed as a CSV column is."""
-    if _is_polars_objects(values):
-        values = values.to_list()
+    polars = if_imported("polars")
+    if polars and isinstance(values, polars.Series) and values.dtype == polars.Object:
+        values = values.to_list()  # Arrow would get pointers to them
     try:
         array = values if is_spilled(values) else _with_dense_vectors(values)
     except InputError:
@@ -47,12 +48,6 @@ def to_raw_column(name: str, values: Any, text_mode: TextMode, origin: Origin) -
     if array.type not in _SIMPLE_TYPES:
         raw = _simplify(raw.load_if_small())
     return raw.with_values(spill_like(raw.values, values)) if is_spilled(values) else raw
-
-
-def _is_polars_objects(values: object) -> bool:
-    """Whether it is a polars series of Python objects, which Arrow would get as pointers."""
-    polars = if_imported("polars")
-    return polars is not None and isinstance(values, polars.Series) and values.dtype == polars.Object
 
 
 def _has_datetime64(values: object) -> bool:

@@ -87,12 +87,8 @@ def few_records(source: Any, names: Set[str], max_rows: int) -> list[dict[str, A
         if _has_each_once(source.columns, names):
             columns = (source.get_column(name).to_list() for name in names)
             return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-    elif (
-        isinstance(source, pa.Table)
-        and len(source) <= max_rows
-        and _has_each_once(source.column_names, names)
-    ):
-        return list(source.select(names).to_pylist())
+    elif isinstance(source, pa.Table) and len(source) <= max_rows:
+        return source.select(names).to_pylist() if _has_each_once(source.column_names, names) else None
     return None
 
 
@@ -134,8 +130,7 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> RawTable:
     if not source or not all(map(is_list_like, source.values())):
         return _from_records([source])
     for key, values in source.items():
-        name = find_name(str(key), schema.by_name) if schema else None
-        if schema and name and schema.by_name[name].type == "vector":
+        if schema and (name := find_name(str(key), schema.by_name)) and schema.by_name[name].type == "vector":
             component = next(iter(values), None)
             if isinstance(component, int | float | np.number):
                 return _from_records([source])
@@ -179,11 +174,8 @@ def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> Ra
     if all(map(is_pgvector, items)) and not (schema and _vector_features(schema)):
         items = list(map(to_dense, items))  # the rows of a matrix, and not cells of a vector column
     if not is_list_like(items[0]):
-        if _is_one_row(schema) and not all(
-            _is_whole_vector(item, schema) for item in items if not is_missing(item)
-        ):
-            return _from_rows([items])
-        return _one_column(items)
+        are_vectors = (_is_whole_vector(item, schema) for item in items if not is_missing(item))
+        return _from_rows([items]) if _is_one_row(schema) and not all(are_vectors) else _one_column(items)
     width = len(items[0])
     is_valid = [is_list_like(item) and len(item) == width for item in items]
     _check_rows(is_valid, f"does not have {width} values, as the first row does")

@@ -125,11 +125,7 @@ def read_json(file: IO[bytes], name: str, hints: Hints) -> RawTable:
         raise InputError("The file is empty. Give one with rows.")
     written = hints.schema.columns if hints.schema and hints.writing else ()
     # The columns that keep every digit of a number.
-    exact = {
-        name_key(column.name): column
-        for column in written
-        if column.is_nested or column.base_type == "numeric"
-    }
+    exact = {name_key(each.name): each for each in written if each.is_nested or each.base_type == "numeric"}
     read_blocks = partial(_read_blocks, file, start, name)
     if not head.startswith(b"{"):  # an array, which has no lines to be cut at
         file.seek(start)
@@ -224,13 +220,11 @@ def _parse_with_arrow(data: bytes) -> pa.Table | None:
     try:
         table = arrow_json.read_json(pa.BufferReader(data))
         # Arrow takes dates for timestamps and drops time zones, so those are read again as text.
-        if dates := [
-            (field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)
-        ]:
+        names = table.column_names
+        dates = [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]
+        if dates:
             options = arrow_json.ParseOptions(explicit_schema=pa.schema(dates))
-            table = arrow_json.read_json(pa.BufferReader(data), parse_options=options).select(
-                table.column_names
-            )
+            table = arrow_json.read_json(pa.BufferReader(data), parse_options=options).select(names)
     except pa.ArrowException:
         return None
     if any("timestamp[" in str(nested) for nested in table.schema.types):

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,9 +55,8 @@ class _Sample:
     def starts_with_header(self) -> bool:
         """Whether the first row has a word above a column of values, and any values in it are monotonic."""
         above_values = self.values[1:].sum(axis=0) > self.words[1:].sum(axis=0)
-        return bool((self.words[0] & above_values).any()) and _is_monotonic(
-            list(self.text[0][self.values[0]])
-        )
+        first_values = list(self.text[0][self.values[0]])
+        return bool((self.words[0] & above_values).any()) and _is_monotonic(first_values)
 
     @property
     def repeated_words(self) -> NDArray[np.bool_]:
@@ -147,17 +147,11 @@ def _rows_to_sample(columns: list[ArrowColumn]) -> int:
 
 
 def _classify(cells: pa.Array, rows: int) -> _Sample:
-    def shaped(array: pa.Array) -> NDArray[np.generic]:
-        return np.asarray(array.to_numpy(zero_copy_only=False).reshape(-1, rows).T)
+    def shaped(array: pa.Array) -> NDArray[Any]:
+        return np.asarray(array).reshape(-1, rows).T
 
-    present = words_to_null(cells, NA_VALUES)
-    values = fullmatch(present, TYPED_VALUE)
-    words = pc.invert(values)
-    return _Sample(
-        shaped(cells).astype(object),
-        shaped(values.fill_null(False)).astype(bool),
-        shaped(words.fill_null(False)).astype(bool),
-    )
+    typed = fullmatch(words_to_null(cells, NA_VALUES), TYPED_VALUE)
+    return _Sample(shaped(cells), shaped(typed.fill_null(False)), shaped(pc.invert(typed).fill_null(False)))
 
 
 def _count_titles(sample: _Sample) -> int:
