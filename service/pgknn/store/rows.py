@@ -102,7 +102,7 @@ def _long_batches(
     bounds = connection.execute(sql.SQL("SELECT min(ctid)::text, max(ctid)::text FROM {}").format(runs))
     for first, last in bounds.fetchall():
         within = sql.SQL("ctid BETWEEN {} AND {} AND ({}) IS TRUE").format(first, last, where)
-        yield _aggregate(connection, table_of(info), columns, within, is_small=True)
+        yield aggregate(connection, table_of(info), columns, within, is_small=True)
 
 
 def _size(columns: Sequence[Column]) -> sql.Composable:
@@ -134,7 +134,7 @@ def with_ids(
     longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
     is_small = min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
     return pa.concat_tables(
-        _aggregate(
+        aggregate(
             connection, table_of(info), columns, has_id(info, ids[start : start + IDS_AT_ONCE]), is_small
         )
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
@@ -155,7 +155,7 @@ def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int)
 def sample(connection: Connection, info: DatasetInfo, columns: Sequence[Column], rows: int) -> pa.Table:
     """The first few rows in storage order."""
     first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(table_of(info), rows)
-    return _aggregate(connection, table_of(info), columns, first)
+    return aggregate(connection, table_of(info), columns, first)
 
 
 def count(
@@ -197,7 +197,7 @@ def count_by(
     )
     counted = Column("", "integer", "number", stored="_knn_rows")
     source = groups.format(sql.Identifier(column.stored), table_of(info), where)
-    table = _aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
+    table = aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 
 
@@ -228,7 +228,7 @@ def missing(connection: Connection, info: DatasetInfo) -> dict[str, int]:
     return dict(zip(names, found, strict=True))
 
 
-def _aggregate(
+def aggregate(
     connection: Connection,
     source: sql.Composable,
     columns: Sequence[Column],

@@ -17,6 +17,8 @@ LEAVE_ONE_OUT = "loo"
 NO_FOLD = -1
 """The fold of a row that only ever trains, and the key of a row whose split column is null."""
 
+LEAST_LATEST_ROWS = 1_000
+
 Cv = int | float | str
 
 
@@ -115,6 +117,23 @@ def time_series(times: Integers, cv: int | float) -> Integers:
     else:
         _require(len(ends) + 1, cv, "distinct values to order by", spare=1)
         starts = rows - rows // (cv + 1) * np.arange(cv, 0, -1)
+    return _spans(times, ends, starts)
+
+
+def latest(times: Integers, *, is_partitioned: bool) -> Integers:
+    """The default for a dataset's own time order: the later half of the rows, in up to five spans.
+
+    Earlier rows have too few rows before them to tell how the whole dataset predicts. A partition has fewer
+    still, so there it is the last sixth. There must be two distinct times.
+    """
+    rows, ends = len(times), np.cumsum(np.bincount(times))[:-1]
+    held = min(rows / 2, max(rows / 6, LEAST_LATEST_ROWS)) if is_partitioned else rows / 2
+    starts = rows - held * np.arange(DEFAULT_FOLDS, 0, -1) / DEFAULT_FOLDS
+    return _spans(times, ends, np.unique([ends[_nearest(ends, start)] for start in starts]))
+
+
+def _spans(times: Integers, ends: Integers, starts: NDArray[Any]) -> Integers:
+    """A fold from about each of `starts`. Both they and the `ends` of the times count rows."""
     cuts = np.array([_nearest(ends, start) for start in starts])
     # A time with many rows may draw several cuts: move them apart, so that no fold is empty.
     steps = np.arange(len(cuts))

@@ -339,7 +339,10 @@ BEGIN
     relation := knn._table_of(description);
     FOR name, condition IN SELECT * FROM jsonb_each(filter) LOOP
         col := knn._named_column(description, name);
-        IF col IS NULL THEN
+        IF col IS NULL AND name = '_knn_time' THEN
+            comparisons := comparisons || knn._time_span_sql(description, condition);
+            CONTINUE;
+        ELSIF col IS NULL THEN
             PERFORM knn._require_known(dataset, 'filter column', ARRAY[name], knn._column_names(description -> 'columns'));
         ELSIF condition = '{}' THEN
             RAISE invalid_parameter_value USING
