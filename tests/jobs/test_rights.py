@@ -48,15 +48,23 @@ def test_a_reader_sees_jobs_and_changes_none(role, server, numbers, job):
                 value(reader, statement)
 
 
-def test_row_level_security_refuses_jobs_and_hides_old_ones(role, server, sql, numbers, job):
-    queued = jobs.submit(server, numbers, "scripted", {})
+def test_row_level_security_hides_jobs_from_the_roles_that_it_restricts(role, server, sql, numbers, job):
     sql.execute(f"ALTER TABLE knn_data.{numbers} ENABLE ROW LEVEL SECURITY")
-    with pytest.raises(RightsError, match="row-level security"):
-        jobs.submit(server, numbers, "tune", {})
-    with pytest.raises(RightsError, match="row-level security"):
-        run_here(server, queued)
+    assert run_here(server, jobs.submit(server, numbers, "scripted", {})).result["sums"] == SUMS
     with role(f"GRANT SELECT ON knn_data.{numbers}") as (_, reader):
         assert visible(reader) == [0, 0, 0]
+
+
+def test_an_owner_runs_jobs_unless_row_level_security_is_forced_on_it(owner, sql, server):
+    as_owner, dataset = owner
+    sql.execute(f"ALTER TABLE knn_data.{dataset} ENABLE ROW LEVEL SECURITY")
+    assert run_here(as_owner, jobs.submit(as_owner, dataset, "audit", {})).result["rows"] > 0
+    claimant = parts.Claimant(job=jobs.submit(as_owner, dataset, "audit", {}))
+    sql.execute(f"ALTER TABLE knn_data.{dataset} FORCE ROW LEVEL SECURITY")
+    with pytest.raises(RightsError, match="Forced row-level security"):
+        jobs.submit(as_owner, dataset, "audit", {})
+    run_parts(as_owner, parts.claim(as_owner, claimant), claimant)
+    assert "Forced row-level security" in jobs.state(server, claimant.job).error
 
 
 def test_a_job_whose_table_is_dropped_reads_no_other_of_that_name(server, sql, numbers):

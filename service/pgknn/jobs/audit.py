@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.errors import InputError, JobError, RightsError, unknown
+from pgknn.errors import InputError, JobError, unknown
 from pgknn.features.arrays import as_labels
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
@@ -90,10 +90,6 @@ def _save_rows(job: JobContext) -> int:
         if session.info.uuid != job.dataset_uuid:
             raise JobError(
                 f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
-            )
-        if session.row_security:
-            raise RightsError(
-                f"Dataset {job.dataset!r} is under row-level security, so no job may copy its rows."
             )
         rows, space, task = session.load_rows().all(), session.space(), session.schema.task
         classes, weights = session.counts.classes, REGRESSION

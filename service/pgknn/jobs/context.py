@@ -1,13 +1,13 @@
 """What the code of a job is given while it runs one part."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Self
 
 from pgknn.engine.cache import DatasetCache
-from pgknn.engine.session import Session, open_session
-from pgknn.errors import Error, JobError
+from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.errors import Error, JobError, RightsError
 from pgknn.jobs import payloads
 from pgknn.jobs.payloads import Payload
 from pgknn.store import deputies, parts
@@ -57,8 +57,16 @@ class JobContext:
             )
         return self._dataset_server
 
-    def open_session(self) -> AbstractContextManager[Session]:
-        return open_session(DatasetCache(self.server, self.dataset))
+    @contextmanager
+    def open_session(self, options: CallOptions | None = None) -> Iterator[Session]:
+        """Raises if row-level security hides rows, since what a job stores would then pass for the whole."""
+        with open_session(DatasetCache(self.server, self.dataset), options) as session:
+            if session.row_security:
+                raise RightsError(
+                    f"Forced row-level security hides rows of dataset {self.dataset!r} from the role that "
+                    "ran this job. Run the worker, or job.run(), as an owner that has BYPASSRLS."
+                )
+            yield session
 
     def save(self, key: str, payload: Payload) -> None:
         """Store `payload` in Postgres for later parts, on any machine, until the job ends."""

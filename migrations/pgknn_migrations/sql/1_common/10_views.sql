@@ -50,9 +50,12 @@ SELECT l.dataset, l.xid, l.ids, l.written, l.pruned
 FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset
 WHERE has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 
--- Every dataset whose table exists, with what the system catalogs show any role of that table.
+-- Every dataset whose table exists, with what the system catalogs show any role of that table. `secured` is whether
+-- row-level security restricts even its owner, so that no job can read all its rows.
 CREATE OR REPLACE VIEW knn._job_datasets AS
-SELECT d.uuid, d.name, c.oid AS relation, c.relowner AS owner, c.relrowsecurity AS secured
+SELECT d.uuid, d.name, c.oid AS relation, c.relowner AS owner,
+    c.relrowsecurity AND c.relforcerowsecurity
+        AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = c.relowner) AS secured
 FROM knn._datasets d JOIN pg_class c ON c.oid = d.relation;
 
 GRANT SELECT ON knn._readable, knn._readable_log, knn._job_datasets TO PUBLIC;

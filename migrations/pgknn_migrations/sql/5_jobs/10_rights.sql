@@ -22,6 +22,3 @@ BEGIN
             USING ERRCODE = '42501', HINT = format('Ask its owner, %s.', owned.owner::regrole);
     END IF;
 END $$;
-
-CREATE OR REPLACE FUNCTION knn._row_security_message(dataset text) RETURNS text LANGUAGE sql STABLE
-RETURN format('Dataset "%s" is under row-level security, which a job would bypass.', dataset);

@@ -61,10 +61,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    IF source.secured THEN
-        PERFORM knn._end_job(job, 'failed', knn._row_security_message(source.name), 'RightsError');
-        RETURN;
-    ELSIF source.owner IS NULL THEN
+    IF source.owner IS NULL THEN
         PERFORM knn._end_job(job, 'failed', 'Its table was dropped.', 'NotFoundError');
         RETURN;
     ELSIF by_worker AND knn._has_more_rights(knn._session_role(), source.owner) THEN

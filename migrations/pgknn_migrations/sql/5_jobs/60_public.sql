@@ -17,9 +17,11 @@ DECLARE
 BEGIN
     PERFORM knn._require_owner(dataset);
     SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
-    IF source.secured THEN
-        RAISE '%', knn._row_security_message(dataset)
-            USING ERRCODE = '42501', HINT = 'Make a dataset of the rows that you may read, and use that.';
+    IF row_security_active(source.relation) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Forced row-level security hides rows of dataset "%s" from role "%s", and a job needs them all.',
+                             dataset, current_user),
+            HINT = 'Give the table''s owner BYPASSRLS, or use ALTER TABLE ... NO FORCE ROW LEVEL SECURITY.';
     END IF;
     INSERT INTO knn._jobs (dataset, kind, request) VALUES (source.uuid, kind, request) RETURNING id INTO job;
     RETURN job;
