@@ -65,7 +65,7 @@ def search(
         {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
     )
     sql_types = {"id": SQL_TYPES.get(id, id), "target": SQL_TYPES.get(target, target)}
-    features = queries.select(info.schema.features)
+    features = queries.select(info.schema.query_columns)
     vector_names = [encoder.name for encoder in info.layout.vectors]
     shared = {
         "description": _json(to_json(info)),

@@ -105,5 +105,6 @@ BEGIN
         CASE metric WHEN 'minkowski' THEN (settings ->> 'p')::float8 WHEN 'manhattan' THEN 1 ELSE 2 END::float8,
         numbers, vectors, categories, dims, fills,
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
-        factors || vector_factors || penalties || penalties, unfilled);
+        factors || vector_factors || penalties || penalties, unfilled,
+        CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END);
 END $$;

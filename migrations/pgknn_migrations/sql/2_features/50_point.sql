@@ -17,7 +17,7 @@ BEGIN
         END;
     END IF;
 
-    IF jsonb_typeof(query) = 'object' THEN
+    IF jsonb_typeof(query) = 'object' OR space.partition_column IS NOT NULL THEN  -- knn._partition_key refuses all else
         RETURN (query);
     ELSIF jsonb_typeof(query) = 'array' AND cardinality(space.features) = 1 AND cardinality(space.vectors) = 1 THEN
         RETURN jsonb_build_object(space.features[1] ->> 'name', query);
@@ -61,6 +61,7 @@ DECLARE
     category_columns jsonb[] := '{}';
     col jsonb;
     value jsonb;
+    key text := CASE WHEN space.partition_column IS NOT NULL THEN knn._partition_key(dataset, space.partition_column, query) END;
 BEGIN
     FOREACH col IN ARRAY space.features LOOP
         IF client_vectors IS NOT NULL THEN
@@ -83,19 +84,20 @@ BEGIN
             category_columns := array_append(category_columns, col);
         END CASE;
     END LOOP;
-    IF categories <> '{}' AND client_vectors IS NULL THEN
+    -- A stored spelling could be another partition's.
+    IF categories <> '{}' AND client_vectors IS NULL AND space.partition_column IS NULL THEN
         categories := knn._with_stored_spellings(space, category_columns, categories);
     END IF;
-    RETURN ROW(numbers, vectors, categories);
+    RETURN ROW(numbers, vectors, categories, key);
 END $$;
 
 -- The point of a query in any form that the public functions take.
 CREATE OR REPLACE FUNCTION knn._query_point(space knn._space, query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]')
+    IF pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]') AND space.partition_column IS NULL
        AND cardinality(space.features) = 1 AND cardinality(space.vectors) = 1 THEN  -- spare it the trip through JSON
-        RETURN ROW('{}'::float8[], ARRAY[knn._query_vector(space.dataset, space.features[1], query)], '{}'::text[]);
+        RETURN ROW('{}'::float8[], ARRAY[knn._query_vector(space.dataset, space.features[1], query)], '{}'::text[], NULL::text);
     END IF;
     RETURN knn._encode_query(space, knn._query_object(space, knn._as_json(query)), client_vectors => NULL);
 END $$;
@@ -112,7 +114,8 @@ DECLARE
     point knn._point;
 BEGIN
     BEGIN
-        EXECUTE format('SELECT %s FROM %s WHERE %I = %L', knn._point_sql(space, space.numbers), space.relation,
+        EXECUTE format('SELECT %s, %s FROM %s WHERE %I = %L', knn._point_sql(space, space.numbers),
+                       knn._partition_key_sql(space.partition_column), space.relation,
                        space.id ->> 'stored', id)
         INTO point;
     EXCEPTION WHEN data_exception THEN

@@ -143,7 +143,11 @@ BEGIN
                    target, knn._label_sql(target), source);
     EXECUTE format('SELECT array_agg(key) FROM jsonb_object_keys($1) key
                     WHERE NOT EXISTS (SELECT FROM %s WHERE label = key OFFSET 0)', rows) INTO absent USING weights;
-    IF absent IS NOT NULL THEN
+    IF absent IS NOT NULL AND description ? 'partition_by' THEN  -- a suggestion would show other partitions' labels
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Unknown label in class_weight: "%s" for dataset "%s".', left(absent[1], 100), description ->> 'name'),
+            HINT = 'Spell it as the rows do.';
+    ELSIF absent IS NOT NULL THEN
         EXECUTE format('SELECT array_agg(DISTINCT label) FROM %s WHERE label IS NOT NULL', rows) INTO labels;
         PERFORM knn._require_known(description ->> 'name', 'label in class_weight:', absent, labels) WHERE labels IS NOT NULL;
     END IF;

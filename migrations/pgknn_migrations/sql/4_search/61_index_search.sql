@@ -138,11 +138,17 @@ BEGIN
                 THEN knn._select_neighbors(scan.candidates, options) END;
 END $$;
 
--- The neighbours of a point: from the index if there is one and it can answer, and otherwise from the scan.
+-- The neighbours of a point, within its partition: from the index if there is one and it can answer, and otherwise from the scan.
 CREATE OR REPLACE FUNCTION knn._nearest(space knn._space, point knn._point, options knn._search_options, index knn._indexes,
                              OUT neighbors knn._candidate_row[], OUT exact boolean)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF space.partition_column IS NOT NULL THEN
+        options.predicate := format('%s AND %s', knn._in_partitions_sql(space.relation, space.partition_column, ARRAY[point.partition_key]),
+                                    options.predicate);
+        options.has_filter := true;
+        space.rows := least(space.rows, 1000);  -- a sample of the whole table would cost more than it prunes
+    END IF;
     IF index.id IS NOT NULL AND options.radius IS NULL THEN
         BEGIN
             neighbors := knn._index_search(space, point, options, index);

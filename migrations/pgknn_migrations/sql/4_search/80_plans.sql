@@ -107,7 +107,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter any number will do.
+-- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter or in a partition
+-- any number will do.
 CREATE OR REPLACE FUNCTION knn._voters(plan knn._search_plan, point knn._point, k int) RETURNS knn._candidate_row[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -115,7 +116,7 @@ DECLARE
     usable bigint;
 BEGIN
     k := coalesce(k, (plan.settings ->> 'k')::int);
-    IF cardinality(voters) < k THEN
+    IF cardinality(voters) < k AND (plan.space).partition_column IS NULL THEN
         usable := (SELECT coalesce(sum(count), 0) FROM unnest(voters));
         IF usable < k AND NOT (plan.options).has_filter AND NOT row_security_active((plan.space).relation) THEN
             RAISE invalid_parameter_value USING
@@ -126,10 +127,24 @@ BEGIN
     RETURN voters;
 END $$;
 
+-- The space to vote in. Classes are balanced within the query's partition.
+CREATE OR REPLACE FUNCTION knn._voting_space(plan knn._search_plan, point knn._point) RETURNS knn._space LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    space knn._space := plan.space;
+BEGIN
+    IF space.partition_column IS NOT NULL AND plan.settings ->> 'class_weight' = 'balanced' THEN
+        space.relation := format('(SELECT * FROM %s WHERE %s) AS partition', space.relation,
+                                 knn._in_partitions_sql(space.relation, space.partition_column, ARRAY[point.partition_key]));
+    END IF;
+    RETURN space;
+END $$;
+
 -- Null for a null query.
 CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    point knn._point := CASE WHEN num_nonnulls(query) = 1 THEN knn._query_point(plan.space, query) END;
 BEGIN
     RETURN CASE WHEN num_nonnulls(query) = 1 THEN
-        knn._vote(plan.space, plan.settings, knn._voters(plan, knn._query_point(plan.space, query), k), plan.options) END;
+        knn._vote(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k), plan.options) END;
 END $$;

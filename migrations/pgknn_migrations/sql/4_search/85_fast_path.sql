@@ -6,7 +6,7 @@
 -- Like knn._signature, for a lone feature that is neither scaled nor weighted, and with no space to build. Otherwise null.
 CREATE OR REPLACE FUNCTION knn._raw_signature(description jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN description @@ '$.features.size() == 1 && $.settings.feature_weights == null
+RETURN CASE WHEN description @@ '$.features.size() == 1 && $.settings.feature_weights == null && !exists($.partition_by)
                                  && ($.settings.scaling == "auto" || $.settings.scaling == "none")'
             THEN (description -> 'features') || (description #> '{settings,metric}') || (description #> '{settings,p}') END;
 
@@ -40,7 +40,7 @@ BEGIN
     relation := knn._qualified_name(index.relation);
     stored := knn._vector_sql(knn._named_column(description, description #>> '{features,0}'));
     SELECT * INTO candidates, depth FROM knn._index_scan(
-        knn._index_relation(index.relation, index.id), index.ef_search, NULL, ROW(NULL, ARRAY[query::@vector@.vector], NULL), NULL,
+        knn._index_relation(index.relation, index.id), index.ef_search, NULL, ROW(NULL, ARRAY[query::@vector@.vector], NULL, NULL), NULL,
         knn._index_scan_sql(relation, knn._column_in_role(description, 'id'),
                             knn._label_sql(knn._column_in_role(description, 'target')),
                             format($f$%s OPERATOR(@vector@.%s) $2[1]$f$, stored, index.operator),

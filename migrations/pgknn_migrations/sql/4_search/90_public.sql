@@ -51,14 +51,16 @@ RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 3 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
     plan knn._search_plan := knn._plan_search(knn._describe_with(dataset, settings), k, filter, exact, voting => true);
+    point knn._point;
 BEGIN
     IF (plan.options).averages THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset %L is a regression, which has no labels to vote for', dataset),
             HINT = 'Use knn.predict_value.';
     ELSIF num_nonnulls(query) = 1 THEN
-        RETURN QUERY SELECT * FROM knn._vote_shares(plan.space, plan.settings,
-                                                    knn._voters(plan, knn._query_point(plan.space, query), k), (plan.options).k);
+        point := knn._query_point(plan.space, query);
+        RETURN QUERY SELECT * FROM knn._vote_shares(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k),
+                                                    (plan.options).k);
     END IF;
 END $$;
 COMMENT ON FUNCTION knn.votes IS 'Each label''s share of the vote on a query. The winner comes first.';

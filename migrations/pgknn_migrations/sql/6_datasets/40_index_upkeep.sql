@@ -18,7 +18,7 @@ DECLARE
 BEGIN
     IF source.secured OR rows = 0 OR description -> 'features' = '[]'
        OR index.id IS NULL AND algorithm <> 'hnsw'
-          AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
+          AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false' OR description ? 'partition_by')
        OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN
         RETURN;
     END IF;
