@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from pgknn.client.dataset import Dataset
 from pgknn.client.job import Job, JobQueue
 from pgknn.client.options import ColumnOrValues, Columns, Rows, SettingOptions, column_names
+from pgknn.client.table_names import Table, table_name
 from pgknn.embedded.stack import Stack
 from pgknn.engine.creation import CreateOptions, Query
 from pgknn.engine.datasets import Datasets
@@ -153,8 +154,70 @@ class Database:
         self._jobs.ensure_worker(name)
         return Dataset(cache, self._jobs)
 
+    def attach(
+        self,
+        name: str,
+        table: Table,
+        *,
+        target: str | None = None,
+        id: Columns | None = None,
+        features: Columns | None = None,
+        exclude: Columns | None = None,
+        categorical: Columns | None = None,
+        task: PredictionTask | None = None,
+        partition_by: str | None = None,
+        time: str | bool = "auto",
+        index: bool = True,
+        replace: bool = False,
+        **settings: Unpack[SettingOptions],
+    ) -> Dataset:
+        """Make a dataset of a table that you own, without copying it.
+
+        Every call then sees the table's committed rows. The table gains only triggers, which `drop` removes.
+
+        Parameters
+        ----------
+        name : str
+            Up to 63 bytes.
+        table : str, SQLAlchemy Table or mapped class
+            A name is written as after FROM, with its schema and any quotes.
+        id : str or list of str, optional
+            The id is always the primary key. Anything else is refused.
+        target, features, exclude, categorical, task, partition_by, time, index, replace, **settings
+            As in `create`. `replace` takes the name only: no attached table loses a row.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> masses = db.attach("example_masses", "knn_data.example_penguins", target="body_mass_g",
+        ...                    task="regression", features=["flipper_length_mm", "sex"])
+        >>> len(masses)
+        344
+        >>> db.drop("example_masses")
+        """
+        load_pandas()
+        options = CreateOptions(
+            target,
+            id=column_names(id),
+            features=column_names(features),
+            exclude=column_names(exclude),
+            categorical=column_names(categorical),
+            task=task,
+            index=index,
+            replace=replace,
+            settings=dict(settings),
+            partition_by=partition_by,
+            time=time,
+        )
+        cache = self._datasets.attach(name, table_name(table), options)
+        self._jobs.ensure_worker(name)
+        return Dataset(cache, self._jobs)
+
     def drop(self, name: str) -> None:
-        """Delete a dataset with its rows, index and jobs.
+        """Delete a dataset with its rows, index and jobs. An attached table stays as it was.
 
         Parameters
         ----------

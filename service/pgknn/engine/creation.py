@@ -42,7 +42,7 @@ class Query:
 
 @dataclass(frozen=True)
 class CreateOptions:
-    """The arguments of `create`, apart from the rows."""
+    """The arguments of `create` and `attach`, apart from the rows."""
 
     target: Any = None
     id: Any = None
@@ -53,6 +53,8 @@ class CreateOptions:
     index: bool = True
     replace: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
+    partition_by: str | None = None
+    time: str | bool | None = None
 
     def read(self, name: str, source: Any, header: bool | None) -> Training:
         roles = {role: getattr(self, role) for role in COLUMN_ROLES}
@@ -80,6 +82,18 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
             _finish_settings(connection, info, settings)
 
     server.write(store)
+
+
+def attach(server: Server, name: str, table: str, options: CreateOptions) -> None:
+    settings = check(options.settings)
+    options = replace(options, settings=_without_learned_weights(settings))
+    if not isinstance(options.target, str | None):
+        raise InputError("In an attached table, target= is the name of a column.")
+    migrate.ensure(server)
+    info = server.write(lambda connection: catalog.attach(connection, name, table, vars(options)))
+    warn(info.notes)
+    # Apart, since the application's writes would wait while weights are learned.
+    server.write(lambda connection: _finish_settings(connection, info, settings))
 
 
 def load(connection: Connection, name: str, training: Training, options: CreateOptions) -> DatasetInfo:

@@ -36,6 +36,10 @@ class Datasets:
         creation.create(self.server, catalog.check_name(name), source, options, header)
         return self._cache(name)
 
+    def attach(self, name: str, table: str, options: creation.CreateOptions) -> DatasetCache:
+        creation.attach(self.server, catalog.check_name(name), table, options)
+        return self._cache(name)
+
     def drop(self, name: str) -> None:
         self._check_may_exist(name)
         self.server.write(lambda connection: catalog.drop(connection, name))

@@ -141,6 +141,15 @@ def create_from_query(connection: Connection, name: str, query: str, options: di
     return from_json(call(connection, "_create_from_query", name, query, options))
 
 
+def attach(connection: Connection, name: str, table: str, options: dict[str, Any]) -> DatasetInfo:
+    return from_json(call(connection, "_attach", name, table, options))
+
+
+def require_own_table(connection: Connection, name: str) -> None:
+    """Refuse to write to an attached table."""
+    call(connection, "_require_own_table", name)
+
+
 def create_from_staged(
     connection: Connection,
     name: str,

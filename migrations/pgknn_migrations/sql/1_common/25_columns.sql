@@ -51,9 +51,9 @@ CREATE OR REPLACE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF
     WHERE col ->> 'name' IN (SELECT jsonb_array_elements_text(description -> 'features'))
 $$;
 
--- SQL for a column of the row `r`.
+-- SQL for a column of the row `r`, or for its id.
 CREATE OR REPLACE FUNCTION knn._field(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN 'r.' || quote_ident(col ->> 'stored');
+RETURN knn._id_sql(col, 'r.');
 
 -- SQL for the features of the row `r`, as one value.
 CREATE OR REPLACE FUNCTION knn._feature_row(description jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE

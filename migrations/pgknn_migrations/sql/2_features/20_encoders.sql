@@ -54,9 +54,9 @@ RETURN knn._scale(scaling, knn._statistic(summary, 'std', axis), knn._statistic(
 CREATE OR REPLACE FUNCTION knn._axis_fill(col jsonb, summary jsonb, axis int) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(knn._statistic(summary, 'median', axis), 0);
 
--- SQL for a stored row's feature in the vectors block. It is never null.
-CREATE OR REPLACE FUNCTION knn._vector_sql(col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN quote_ident(col ->> 'stored');
+-- SQL for a stored row's feature in the vectors block. It is null only in a row that cannot be measured.
+CREATE OR REPLACE FUNCTION knn._vector_sql(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN col ? 'cast' THEN format(knn._vector_format(col), quote_ident(col ->> 'stored')) ELSE quote_ident(col ->> 'stored') END;
 
 -- The vector of a query's value, which is jsonb, an array or a vector.
 CREATE OR REPLACE FUNCTION knn._query_vector(dataset text, col jsonb, value anyelement) RETURNS @vector@.vector

@@ -17,8 +17,8 @@ RETURN coalesce(summary ? (names ->> -1), false);  -- the last is never stored w
 CREATE OR REPLACE FUNCTION knn._has_target(description jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce('(' || knn._field(knn._column_in_role(description, 'target')) || ' IS NOT NULL)', 'false');
 
--- Statistics come from the rows with a target (`labelled`), or from all when none has one. `counts` spares
--- the query, where the caller has them.
+-- Of the rows that can be measured, statistics come from those with a target (`labelled`), or from all when none has one.
+-- `counts` spares the query, where the caller has them.
 CREATE OR REPLACE FUNCTION knn._count_rows(description jsonb, source text, counts jsonb DEFAULT NULL,
                                 OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE AS $$
@@ -26,7 +26,8 @@ BEGIN
     rows := counts ->> 'labelled';
     total := counts ->> 'rows';
     IF rows + total IS NULL THEN
-        EXECUTE format('SELECT count(*) FILTER (WHERE %s), count(*) FROM %s r', knn._has_target(description), source)
+        EXECUTE format('SELECT count(*) FILTER (WHERE %s), count(*) FROM %s r', knn._has_target(description),
+                       knn._measurable_rows(description, source))
         INTO rows, total;
     END IF;
     labelled := rows > 0;
@@ -122,7 +123,7 @@ DECLARE
     batch jsonb[];
 BEGIN
     SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, counts);
-    training := source || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
+    training := knn._measurable_rows(description, source) || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO statistics
     FROM jsonb_each(known) WHERE knn._has_statistics(value, needed -> key);
 

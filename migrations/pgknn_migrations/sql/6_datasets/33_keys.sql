@@ -20,10 +20,12 @@ BEGIN
     SELECT own.place, deeper.relation, deeper.attribute FROM own JOIN deeper ON (inner_view, deeper.place) = (own.relation, own.attribute);
 END $$;
 
--- What the tables behind a view declare of its columns, as lists of names: parts of a `composite` primary key, `foreign`
+-- What a table, or the tables behind a view, declare of its columns, as lists of names: parts of a `composite` primary key, `foreign`
 -- keys, and those that are `unique` alone or serial. `primary` is the key of the one table that all columns come from.
 CREATE OR REPLACE FUNCTION knn._declared_keys(view regclass) RETURNS jsonb LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH origins AS (SELECT * FROM knn._source_columns(view)), declared (place, role) AS (
+    WITH origins AS (
+        SELECT * FROM knn._source_columns(view) UNION ALL SELECT attnum, attrelid, attnum FROM pg_attribute WHERE attrelid = view AND attnum > 0
+    ), declared (place, role) AS (
         SELECT place, unnest(ARRAY[CASE WHEN contype = 'f' THEN 'foreign' WHEN cardinality(conkey) = 1 THEN 'unique'
                                         WHEN contype = 'p' THEN 'composite' END,
                                    CASE WHEN contype = 'p' AND cardinality(conkey) = 1 AND NOT EXISTS (

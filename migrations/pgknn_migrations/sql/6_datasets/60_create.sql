@@ -25,7 +25,7 @@ BEGIN
             MESSAGE = format('Column "%s" cannot be both the id and the target of dataset "%s".', staged.id, dataset),
             HINT = 'Choose another column for one.';
     END IF;
-    description := knn._without_nulls(jsonb_build_object('partition_by', options -> 'partition_by')) || jsonb_build_object(
+    description := knn._without_nulls(jsonb_build_object('partition_by', options -> 'partition_by', 'attached', staged.attached)) || jsonb_build_object(
         'name', dataset, 'id', staged.id, 'generated_id', staged.generated_id,
         'target', options -> 'target', 'features', '[]'::jsonb, 'settings', knn._default_settings(),
         'options', options - '{id,replace}'::text[], 'inferred', inferred,
@@ -110,21 +110,24 @@ DECLARE
     held_back text[] := knn._names(to_jsonb(knn._column_names(staged.columns)) - knn._names(previous -> 'features')
                                    - coalesce(knn._names(previous #> '{options,exclude}'), '{}'));
     chosen record := knn._choose_features(description, source, summary.rows, held_back, staged.notes);
-    targets text := source;
+    targets text;
     notes text[];
     with_traits record;
 BEGIN
     description := description || jsonb_build_object('features', chosen.features);
-    notes := staged.notes || knn._names(knn._unify_spellings(description, source));
-    IF summary.is_checked IS NOT TRUE THEN
-        PERFORM knn._check_values(description, source);
+    new.owns_table := staged.attached IS NULL;
+    notes := coalesce(staged.notes, '{}');
+    IF new.owns_table THEN
+        notes := notes || knn._names(knn._unify_spellings(description, source));
+        PERFORM knn._check_values(description, source) WHERE summary.is_checked IS NOT TRUE;
     END IF;
+    targets := knn._measurable_rows(description, source);
     IF summary.targets IS NOT NULL THEN
         targets := format('(SELECT unnest(%L::float8[]) AS %I)', summary.targets, knn._column_in_role(description, 'target') ->> 'stored');
     END IF;
     description := description || jsonb_build_object('task', knn._choose_task(description, targets, summary.labeled));
     IF summary.rows IS NULL THEN  -- a client does both as it reads the rows
-        PERFORM knn._check_numeric_codes(description, source);
+        PERFORM knn._check_numeric_codes(description, knn._measurable_rows(description, source));
         with_traits := knn._add_text_traits(description, source,
             knn._names(jsonb_path_query_array(previous, '$.columns[*] ? (@.na_is_missing == true).name')));
         description := with_traits.description;
@@ -135,9 +138,9 @@ BEGIN
     new.uuid := gen_random_uuid();
     new.name := dataset;
     new.relation := source;
-    new.owns_table := true;
-    new.stored_columns := knn._attribute_names(new.relation);
-    new.key_name := knn._add_key(description, new.relation);
+    -- Of an attached table, no column is protected and the key's name tells nothing.
+    new.stored_columns := CASE WHEN new.owns_table THEN knn._attribute_names(new.relation) ELSE '{}' END;
+    new.key_name := CASE WHEN new.owns_table THEN knn._add_key(description, new.relation) ELSE '' END;
     new.revision := 0;
     new.fit_epoch := 0;
     new.provenance := jsonb_build_object('source', (staged.source).query, 'search_path', (staged.source).search_path,
@@ -203,15 +206,20 @@ BEGIN
     PERFORM knn._delete_orphan(name);
     IF EXISTS (SELECT FROM knn._job_datasets d WHERE d.name = new.name) THEN
         old := knn._require_owner(name);
-        PERFORM knn._checked_options(name, options), knn._check_table(name, old.relation, '{}'), knn._unregister(old);
+        PERFORM knn._checked_options(name, options);
+        PERFORM knn._check_table(name, old.relation, '{}') WHERE old.owns_table;
+        PERFORM knn._unregister(old);
     END IF;
-    IF old.owns_table THEN
+    IF NOT new.owns_table THEN
+        PERFORM knn._lock_table(new.relation, 'SHARE ROW EXCLUSIVE');
+    ELSIF old.owns_table THEN
         unforced := knn._unforce_row_security(old.relation);
         new := knn._replace_rows(old, new, keep_table => false);
     ELSE
         PERFORM knn._name_table(new.relation, name);
     END IF;
     INSERT INTO knn._datasets SELECT new.*;
+    PERFORM knn._drop_own_table(old) WHERE old.owns_table AND NOT new.owns_table;
     PERFORM knn._generate_ids(new), knn._index_partitions(new), knn._create_triggers(new), knn._record_fit(new, prepared.fit);
     PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(name);
     RETURN knn._describe(name);

@@ -52,9 +52,9 @@ BEGIN
     END IF;
 END $$;
 
--- SQL for a source column as the dataset stores it. Most keep their type.
+-- SQL for a source column as the dataset stores it. Most keep their type. `rows` is SQL for those to judge by, if not all.
 CREATE OR REPLACE FUNCTION knn._column_cast(dataset text, col jsonb, source regclass, options jsonb, id text, integer_vectors text[],
-                                            OUT expression text, OUT note text, OUT too_precise boolean)
+                                            rows text DEFAULT NULL, OUT expression text, OUT note text, OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     name text := col ->> 'name';
@@ -96,7 +96,7 @@ BEGIN
                 RETURN;
             END IF;
         END IF;
-        vector := knn._vector_cast(col, type.name, source::text);
+        vector := knn._vector_cast(col, type.name, coalesce(rows, source::text));
         IF vector.obstacle IS NOT NULL AND asked IS NOT NULL THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" of dataset "%s" %s, so it cannot be a vector.', name, dataset, vector.obstacle),

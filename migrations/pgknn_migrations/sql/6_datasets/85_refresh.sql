@@ -63,6 +63,7 @@ DECLARE
     is_same boolean;
     unforced regclass;
 BEGIN
+    PERFORM knn._require_own_table(dataset);
     IF source.query IS NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" was not made from a table or query, so there is nothing to run again.', dataset),

@@ -95,22 +95,16 @@ COMMENT ON FUNCTION knn.refit IS
 CREATE OR REPLACE FUNCTION knn.drop(dataset text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ds knn._datasets;
-    detail text;
 BEGIN
     IF knn._delete_orphan(dataset) THEN  -- its table was dropped by hand
         RETURN;
     END IF;
     ds := knn._lock_dataset(dataset);
     PERFORM knn._unregister(ds);
-    IF ds.owns_table THEN
-        EXECUTE format('DROP TABLE %s', ds.relation);
-    END IF;
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    PERFORM knn._raise_dependents(dataset, 'be dropped', detail);
+    PERFORM knn._drop_own_table(ds) WHERE ds.owns_table;
 END $$;
 COMMENT ON FUNCTION knn.drop IS
-'Deletes a dataset with its rows, index and jobs. It refuses, and names them, while views or other objects depend on it.';
+'Deletes a dataset with its rows, index and jobs. It refuses, and names them, while views or other objects depend on it. An attached table stays, as it was before.';
 
 CREATE OR REPLACE FUNCTION knn._row_count(relation regclass) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -123,9 +117,9 @@ END $$;
 CREATE OR REPLACE VIEW knn.datasets WITH (security_invoker) AS
 SELECT name, description ->> 'task' AS task, description ->> 'target' AS target, knn._row_count(relation) AS rows,
     knn._names(description -> 'features') AS features, description ->> 'id' AS id,
-    knn._with_current_labels(description, relation) -> 'settings' AS settings,
+    description -> 'settings' AS settings,
     pg_get_userbyid(knn._owner_of(relation))::text AS owner, provenance ->> 'source' AS source,
     coalesce(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')), '{}') AS notes
-FROM knn._readable;
-COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which begins as knn_data.<name>.';
+FROM (SELECT name, relation, provenance, knn._current_description(description, relation) AS description FROM knn._readable OFFSET 0) d;
+COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which unless it was attached begins as knn_data.<name>.';
 GRANT SELECT ON knn.datasets TO PUBLIC;

@@ -1,0 +1,157 @@
+-- Datasets on an application's own table. It takes the place of a staging table, and gains nothing but triggers.
+
+-- The table of this name. Raises unless the caller may attach it, and every write to it can be seen.
+CREATE OR REPLACE FUNCTION knn._attachable_table(dataset text, table_name text) RETURNS regclass LANGUAGE plpgsql AS $$
+DECLARE
+    relation regclass;
+    class record;
+    problem text[];
+BEGIN
+    BEGIN
+        relation := to_regclass(table_name);
+    EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
+        NULL;  -- reported below
+    END;
+    SELECT relkind, relpersistence, relowner::regrole AS owner, relnamespace::regnamespace::text AS schema INTO class
+    FROM pg_catalog.pg_class WHERE oid = relation;
+    IF NOT FOUND THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" cannot be attached to "%s": there is no such table.', dataset, left(table_name, 200)),
+            HINT = 'Name one as you would after FROM, with its schema and any quotes.';
+    ELSIF NOT pg_has_role(class.owner, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" does not own %s, so it has no right to attach it.', current_user, knn._qualified_name(relation)),
+            HINT = format('Attach it as its owner, %s, or as a member of that role.', class.owner);
+    ELSIF NOT (has_schema_privilege('knn_data', 'CREATE') AND has_schema_privilege(class.owner, 'knn_data', 'CREATE')) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role %s may not create datasets, so it has no right to attach a table.', class.owner),
+            HINT = format('An administrator can allow it: GRANT CREATE ON SCHEMA knn_data TO %s.', class.owner);
+    END IF;
+    problem := CASE
+        WHEN class.relkind IN ('v', 'm') THEN ARRAY['is a view, whose rows change with no write to it', 'Attach the table under it']
+        WHEN class.relkind = 'p' OR (SELECT has_relatives FROM knn._table_structure(relation))
+            THEN ARRAY['is partitioned, a partition, or a parent or child of another table, and pgknn would miss writes made through the others',
+                       'Attach a table that stands alone']
+        WHEN class.relkind <> 'r' THEN ARRAY['is no ordinary table', 'Attach one that is']
+        WHEN class.relpersistence = 't' THEN ARRAY['is temporary, so no other session can read it', 'Attach a permanent table']
+        WHEN class.schema IN ('knn', 'pg_catalog') THEN ARRAY['is a catalog table', 'Attach a table of your own']
+        WHEN knn._key_columns(relation) = '{}' THEN ARRAY['has no primary key, by which to tell its rows apart', 'Give it a primary key'] END;
+    IF problem IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" cannot be attached to %s, which %s.', dataset, knn._qualified_name(relation), problem[1]),
+            HINT = problem[2] || ', or copy the rows with create.';
+    END IF;
+    RETURN relation;
+END $$;
+
+-- The column, read as vectors if it would be in a copy of the table. Only the values of the commonest length are judged: the
+-- others cannot be measured. Unless features names the column, they must be few.
+CREATE OR REPLACE FUNCTION knn._attached_vector(dataset text, relation regclass, INOUT col jsonb, options jsonb, OUT note text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := col ->> 'name';
+    asked text[] := knn._names(options -> 'features');
+    vector jsonb;
+    dims int;
+    share float8;
+    converted record;
+BEGIN
+    IF NOT (col ->> 'kind' = 'other' AND knn._can_cast_to_vector(col)) OR name <> ALL (asked)
+       OR name = ANY (knn._names(options -> 'exclude') || knn._names(options -> 'target')) THEN
+        RETURN;
+    END IF;
+    EXECUTE format('SELECT dims, count(*) / sum(count(*)) OVER () FROM (SELECT %s AS dims FROM %s r) given
+                    WHERE dims > 0 GROUP BY dims ORDER BY 2 DESC, 1 LIMIT 1',
+                   format(knn._dims_format(col), knn._field(col)), relation) INTO dims, share;
+    vector := knn._as_vector_column(col, dims);
+    converted := knn._column_cast(dataset, col, relation, options, NULL, NULL, CASE
+        WHEN asked IS NOT NULL AND dims IS NOT NULL OR share >= 0.9 AND col ->> 'base_type' NOT LIKE E'\\_int_'
+        THEN format('(SELECT * FROM %s r WHERE %s)', relation, knn._measurable_test(vector, 'r.')) END);
+    note := converted.note;
+    col := CASE WHEN converted.too_precise THEN col || '{"too_precise": true}'
+                WHEN converted.expression <> knn._field(col) THEN vector ELSE col END;
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._stage_table(dataset text, relation regclass, options jsonb, OUT staged knn._staged)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    columns jsonb := knn._attached_columns(relation);
+    key text[] := knn._key_columns(relation);
+    id jsonb := knn._id_column(columns, key);
+BEGIN
+    IF knn._names(options -> 'id') <> key THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The id of dataset "%s" is the primary key of %s, which is %s.', dataset, relation, knn._quoted_list(key)),
+            HINT = 'Leave id out.';
+    END IF;
+    PERFORM knn._check_column_names(knn._column_names(columns));
+    SELECT jsonb_agg(read.col), array_remove(array_agg(note), NULL) INTO staged.columns, staged.notes
+    FROM jsonb_array_elements(columns) each, knn._attached_vector(dataset, relation, each, options) read;
+    staged.table_name := knn._qualified_name(relation);
+    staged.id := id ->> 'name';
+    staged.generated_id := false;
+    staged.declared_keys := knn._declared_keys(relation);
+    staged.attached := knn._column_signature(relation);
+    IF id ? 'parts' THEN
+        staged.columns := id || staged.columns;
+        staged.declared_keys := staged.declared_keys || jsonb_build_object('composite', key);
+    END IF;
+END $$;
+
+-- Returns the description. Writers wait only from when the triggers are made, which is after every pass over the rows.
+CREATE OR REPLACE FUNCTION knn._attach(dataset text, table_name text, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    relation regclass;
+    unforced regclass;
+    description jsonb;
+BEGIN
+    options := knn._checked_options(dataset, options);
+    relation := knn._attachable_table(dataset, table_name);
+    PERFORM knn._lock_dataset_name(dataset), knn._lock_relation(relation, 'ACCESS SHARE');
+    relation := knn._attachable_table(dataset, table_name);  -- as it is after the wait
+    unforced := knn._unforce_row_security(relation);
+    description := knn._create_from_staged(dataset, knn._stage_table(dataset, relation, options), options);
+    PERFORM knn._check_weighted_labels(description, relation::text), knn._force_row_security(unforced);
+    RETURN description;
+END $$;
+
+CREATE OR REPLACE FUNCTION knn.attach(
+    dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
+    exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
+    replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL,
+    partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown
+) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN knn._report_created(knn._attach(dataset, source, jsonb_build_object(
+        'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
+        'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time")));
+END $$;
+COMMENT ON FUNCTION knn.attach IS
+'Makes a dataset of a table that you own, without copying it, and says what it was taken for. The primary key is the id. The table gains only triggers, which knn.drop removes. The options are those of knn.create.';
+
+-- Raises for an attached table, whose rows only its application writes.
+CREATE OR REPLACE FUNCTION knn._require_own_table(dataset text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation regclass := (SELECT r.relation FROM knn._readable r WHERE r.name = dataset AND NOT r.owns_table);
+BEGIN
+    IF relation IS NOT NULL THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('Dataset "%s" is attached to %s, whose rows pgknn never writes.', dataset, knn._qualified_name(relation)),
+            HINT = 'Write to the table itself. The dataset sees each write once it commits, and needs no refresh.';
+    END IF;
+END $$;
+
+-- Drops the table of a dataset that has left the catalog, unless another is attached to it.
+CREATE OR REPLACE FUNCTION knn._drop_own_table(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    attached text[] := ARRAY(SELECT name FROM knn._job_datasets WHERE relation = ds.relation ORDER BY name);
+    detail text;
+BEGIN
+    IF attached <> '{}' THEN
+        RAISE dependent_objects_still_exist USING DETAIL = 'the attached dataset ' || knn._quoted_list(attached);
+    END IF;
+    EXECUTE format('DROP TABLE %s', ds.relation);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+    PERFORM knn._raise_dependents(ds.name, 'be dropped', detail);
+END $$;
