@@ -32,7 +32,7 @@ BEGIN
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
             HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
-    SELECT * INTO ds FROM knn._datasets WHERE relation = written AND owns_table;
+    SELECT * INTO ds FROM knn._datasets WHERE relation = written ORDER BY owns_table DESC;
     IF NOT FOUND THEN  -- the table is newer than the snapshot
         PERFORM knn._raise_replaced((knn._name_parts(written))[2]);
     END IF;

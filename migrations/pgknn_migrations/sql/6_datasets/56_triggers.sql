@@ -57,7 +57,8 @@ BEGIN
         EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION %s',
                        trigger.name, trigger.event, ds.relation, trigger.clauses, write);
     END LOOP;
-    PERFORM knn._enable_triggers(ds.relation, true), knn._protect_columns(ds.relation, ds.stored_columns);
+    PERFORM knn._enable_triggers(ds.relation, true);
+    PERFORM knn._protect_columns(ds.relation, ds.stored_columns) WHERE ds.owns_table;
 END $attach$;
 
 -- Drops a dataset's functions once no trigger uses them. As the schema's owner, since they may be a former owner's.
