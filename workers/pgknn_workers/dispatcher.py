@@ -11,13 +11,14 @@ import psutil
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs.broker import redis_client
-from pgknn.store import deputies, migrate, parts
+from pgknn.store import deputies, migrate, parts, upkeep
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
 from pgknn_workers.app import app, run_part
 
 HEARTBEAT_SECONDS = 1.0
 POLL_SECONDS = 1.0  # the longest sleep when nothing is notified
+UPKEEP_SHARE = 0.02  # of the time, at most, goes to looking for datasets that need upkeep
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class Dispatcher(threading.Thread):
         self.stopping = threading.Event()
         self._server, self._worker, self._concurrency = server, worker, concurrency
         self._heartbeat_at = -HEARTBEAT_SECONDS
+        self._next_upkeep_at = 0.0
         self._last_error = ""
 
     def run(self) -> None:
@@ -55,6 +57,10 @@ class Dispatcher(threading.Thread):
     def _dispatch(self) -> None:
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_SECONDS:
             self._heartbeat()
+        if (started := time.monotonic()) >= self._next_upkeep_at:
+            upkeep.queue_due(self._server)
+            pause = (time.monotonic() - started) / UPKEEP_SHARE
+            self._next_upkeep_at = started + min(max(pause, POLL_SECONDS), 30)
         while lease := parts.claim(self._server, parts.Claimant(worker=self._worker)):
             run_part.apply_async((self._worker, *lease), queue=self._worker)
 

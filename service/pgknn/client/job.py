@@ -30,7 +30,7 @@ class JobQueue:
 
     def ensure_worker(self, dataset: str) -> None:
         """Call this after a change for which SQL may have queued a job, such as rebuilding the index."""
-        if self.stack is not None and any(state.is_active for state in queue.listing(self.server, dataset)):
+        if self.stack is not None and queue.has_active(self.server, dataset):
             self.stack.start_worker()
 
 

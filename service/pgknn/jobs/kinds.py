@@ -17,6 +17,7 @@ KINDS = {
     "tune": "pgknn.jobs.tune",
     "index": "pgknn.jobs.index",
     "audit": "pgknn.jobs.audit",
+    "upkeep": "pgknn.jobs.upkeep",
 }
 
 

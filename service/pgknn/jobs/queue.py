@@ -7,13 +7,14 @@ from pgknn.jobs import kinds
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import JobProgress, wait
 from pgknn.results.base import Result
-from pgknn.store.jobs import JobState, cancel, listing, state
+from pgknn.store.jobs import JobState, cancel, has_active, listing, state
 from pgknn.store.server import Server
 
 __all__ = [
     "JobProgress",
     "JobState",
     "cancel",
+    "has_active",
     "listing",
     "result",
     "run_here",

@@ -48,7 +48,7 @@ class JobState:
             raise JobError(f"{job} {'is still' if self.is_active else 'was'} {self.status}.")
 
 
-SELECT_STATES = f"SELECT {', '.join(field.name for field in fields(JobState))} FROM knn.jobs"
+SELECT_STATES = f"SELECT {', '.join(field.name for field in fields(JobState))} FROM knn._job_states"
 
 
 def submit(server: Server, dataset: str, kind: str, request: dict[str, Any]) -> int:
@@ -66,8 +66,13 @@ def state(server: Server, id: int) -> JobState:
 
 
 def listing(server: Server, dataset: str | None = None) -> list[JobState]:
-    """The jobs of one dataset or of all, oldest first."""
-    return _states(server, "dataset = coalesce(%s, dataset)", dataset)
+    """The jobs of one dataset or of all, oldest first. As in `knn.jobs`, upkeep is left out."""
+    return _states(server, "dataset = coalesce(%s, dataset) AND kind <> 'upkeep'", dataset)
+
+
+def has_active(server: Server, dataset: str) -> bool:
+    """Whether the dataset has work for a worker, upkeep included."""
+    return bool(_states(server, "dataset = %s AND finished_at IS NULL", dataset))
 
 
 def _states(server: Server, condition: str, value: object) -> list[JobState]:

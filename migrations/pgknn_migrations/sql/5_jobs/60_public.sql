@@ -51,11 +51,13 @@ BEGIN
     RETURN seen;
 END $$;
 
-CREATE OR REPLACE VIEW knn.jobs WITH (security_invoker) AS
+CREATE OR REPLACE VIEW knn._job_states WITH (security_invoker) AS
 SELECT j.id, d.name AS dataset, j.kind, j.status, j.parts_done, j.parts_total, j.request, j.result::jsonb,
     j.error, j.error_class, j.status IN ('queued', 'running') AND knn._is_attended(j.id) AS attended,
     j.created_at, j.started_at, j.finished_at, j.applied_at
 FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset;
+
+CREATE OR REPLACE VIEW knn.jobs WITH (security_invoker) AS SELECT * FROM knn._job_states WHERE kind <> 'upkeep';
 COMMENT ON VIEW knn.jobs IS
 'Jobs on the datasets that you may read. status is queued, running, done, failed or cancelled; attended is false when no worker is alive to run one.';
 
@@ -76,4 +78,4 @@ FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset,
         WITH ORDINALITY AS f (id, kind, score, suggested, target, rank);
 COMMENT ON VIEW knn.findings IS 'The rows that each finished audit job doubts, in its order, with a suggested label.';
 
-GRANT SELECT ON knn.jobs, knn.trials, knn.findings TO PUBLIC;
+GRANT SELECT ON knn._job_states, knn.jobs, knn.trials, knn.findings TO PUBLIC;

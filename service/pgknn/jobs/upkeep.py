@@ -1,0 +1,50 @@
+"""The upkeep job: renew what is derived from a dataset's rows. Workers queue it when they find it due.
+
+To add a step, list its function in `STEPS` and its test in `knn._due_upkeep`. A step may be run twice.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from pgknn.errors import Error, InputError
+from pgknn.jobs.context import JobContext
+from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.store import jobs, upkeep
+from pgknn.store.jobs import JobState
+from pgknn.store.parts import PartSpec
+from pgknn.store.server import Server
+
+log = logging.getLogger(__name__)
+
+STEPS: dict[str, Callable[[JobContext], object]] = {}
+
+
+def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
+    return jobs.submit(server, dataset, "upkeep", {})
+
+
+def advance(job: JobContext, finished: list[FinishedPart]) -> JobOutput:
+    """Run the steps in order. Each is tested when its turn comes, since an earlier one may make it due."""
+    done: list[str] = []
+    failure: Error | None = None
+    for name, step in STEPS.items():
+        job.check_cancelled()
+        if name in upkeep.due_steps(job.server, job.dataset_uuid):
+            try:
+                step(job)
+                done.append(name)
+            except Error as error:  # nobody waits for this job, so only the log can tell
+                log.warning("Upkeep of dataset %r failed at %s. %s", job.dataset, name, error)
+                failure = failure or error
+    if failure:
+        raise failure
+    return JobOutput({"steps": done})
+
+
+def run_part(job: JobContext, spec: PartSpec) -> NoReturn:
+    raise InputError("An upkeep job has no parts.")
+
+
+def result(server: Server, job: JobState) -> NoReturn:
+    raise InputError(f"Job {job.id} is pgknn's own upkeep, and has no result.")
