@@ -138,6 +138,8 @@ def _write(
             f"Dataset {info.name!r} has no row with id {added[0].as_py()!r} to change, "
             "and a new row needs features."
         )
+    if len(added) and (key := info.schema.partition_by) and key not in table.column_names:
+        raise InputError(f"A new row of dataset {info.name!r} needs the partition column {key!r}. Add it.")
     return added
 
 

@@ -41,7 +41,7 @@ def _distinct_numbers(targets: pa.ChunkedArray) -> list[float] | None:
 
 def _statistics(training: Training, scaling: Scaling) -> Statistics:
     """Of every column that might become a feature. numpy takes a twentieth of the time that SQL would."""
-    others = {training.id, training.target, *(training.exclude or ())}
+    others = {training.id, training.target, training.partition_by, *(training.exclude or ())}
     chosen = [each for each in training.columns if each.name in (training.features or ())]
     columns = chosen or [each for each in training.columns if each.name not in others]
     layout = Layout(tuple(each for each in columns if each.kind in ENCODERS))

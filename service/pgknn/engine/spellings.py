@@ -34,7 +34,10 @@ ROWS_SAMPLED = 20_000
 
 
 class Spellings:
-    """Respells one dataset's input. Of a large one it remembers categories, to spare scans of the table."""
+    """Respells one dataset's input. Of a large one it remembers categories, to spare scans of the table.
+
+    A partitioned dataset's text stays as given, since a stored spelling could be another partition's.
+    """
 
     def __init__(self) -> None:
         self._listed: dict[str, tuple[str, frozenset[Category]]] = {}  # by column, beside the dataset's uuid
@@ -42,6 +45,8 @@ class Spellings:
 
     def respell_writes(self, connection: Connection, info: DatasetInfo, table: pa.Table) -> pa.Table:
         """`table` with its labels and categories as they are to be stored."""
+        if info.schema.partition_by:
+            return table
         target = info.schema.by_name.get(info.schema.target or "")
         if target and target.type == "text" and target.name in table.column_names:
             labels = table[target.name]
@@ -66,6 +71,8 @@ class Spellings:
         for_queries: bool,
     ) -> pa.Table:
         """`lookalikes` gives a column's stored categories, or none if all those asked about are stored."""
+        if info.schema.partition_by:
+            return table
         for encoder in _text_categories(info.layout, table):
             column, values, given = encoder.column, table[encoder.name], _distinct(encoder, table)
             if given and _is_large(info):

@@ -27,9 +27,9 @@ def stored_rows(session: Session, ids: Any, columns: Sequence[Column] | None = N
 
 
 def stored_queries(session: Session, ids: Any) -> tuple[pa.Table, pa.Array]:
-    """The features of the rows with these ids, and the ids as stored, for `leave_out`."""
+    """The rows with these ids as queries, and the ids as stored, for `leave_out`."""
     table = stored_rows(session, ids)
-    return table.select(session.schema.features), table[session.schema.id].combine_chunks()
+    return table.select(session.schema.query_columns), table[session.schema.id].combine_chunks()
 
 
 def rows_or_nulls(session: Session, ids: Any) -> pa.Table:

@@ -17,6 +17,7 @@ from pgknn.tables.column_types.inference import infer_values
 from pgknn.tables.messages import naming_dataset
 from pgknn.tables.names import resolve_names
 from pgknn.tables.parsing.numbers import check_finite
+from pgknn.tables.partition_keys import query_keys
 from pgknn.tables.raw_column import RawColumn
 from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.reader import read_source
@@ -24,7 +25,7 @@ from pgknn.tables.sources.reader import read_source
 
 @dataclass(frozen=True)
 class QueryRows:
-    table: pa.Table  # the features, then the target if the rows are labelled
+    table: pa.Table  # `Schema.query_columns`, then the target if the rows are labelled
     kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
     notes: tuple[str, ...] = ()
 
@@ -48,11 +49,13 @@ def read_queries(
         if not table.num_rows and not table.width:
             table = RawTable.empty(list(schema.by_name))
         table, from_options = align(table, schema, labeled=labeled, target=target)
+        keys = {key: query_keys(table, schema.by_name[key]) for key in filter(None, [schema.partition_by])}
         require_columns(table, schema.features, "feature", schema)
         arrays = {}
         for column in schema.feature_columns:
             as_float = column.type in ("integer", "float") and not is_categorical(column)
             arrays[column.name] = table.spill(_cast(table.column(column.name), column, as_float=as_float))
+        arrays |= keys
         if labeled:
             name = target_name(schema)
             if name not in from_options:

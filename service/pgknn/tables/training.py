@@ -28,6 +28,7 @@ from pgknn.tables.names import (
     unused_name,
 )
 from pgknn.tables.parsing.vectors import FLOAT32_DAMAGE, float32_damages
+from pgknn.tables.partition_keys import infer_keys
 from pgknn.tables.raw_column import RawColumn
 from pgknn.tables.sources.raw_table import Hints, RawTable, is_column_name
 from pgknn.tables.sources.reader import read_source
@@ -49,6 +50,7 @@ class Training:
     categorical: tuple[str, ...]
     notes: tuple[str, ...]
     unscaled: bool = False  # an array became columns, which should be measured as the vector would have been
+    partition_by: str | None = None
     undecided: bool = False  # there are no rows, and nothing else tells the columns' types
 
 
@@ -61,6 +63,7 @@ def read_training(
     features: Names = None,
     exclude: Names = None,
     categorical: Names = None,
+    partition_by: object = None,
     task: str | None = None,
     header: bool | None = None,
 ) -> Training:
@@ -68,13 +71,16 @@ def read_training(
     with naming_dataset(name):
         features = None if features is None else _name_list(features)
         exclude, categorical = _name_list(exclude), _name_list(categorical)
-        named = [str(option) for option in (target, id) if is_column_name(option)]
+        named = [str(option) for option in (target, id, partition_by) if is_column_name(option)]
         table = read_source(source, Hints(header, named))
         table, unscaled = _name_columns(table, [*named, *_name_list(features), *exclude, *categorical])
 
         raw = {column: table.column(column) for column in table.names}
         target = _column_for_option(table, raw, target, "target")
         id = _column_for_option(table, raw, id, "id")
+        if partition_by is not None and not is_column_name(partition_by):
+            raise InputError("partition_by takes the name of one column. Store the keys as one first.")
+        partition_by = _column_for_option(table, raw, partition_by, "partition")
         id, ids = _choose_id(table, raw, id, target, _name_list(features))
         generated = id not in raw
         check_column_count(len(raw), with_id=not generated)
@@ -84,7 +90,7 @@ def read_training(
         categories = resolve_names(categorical, valid, "categorical column")
         _check_roles(id, target, chosen, excluded)
 
-        used = [column for column in chosen or raw if column not in (id, target, *excluded)]
+        used = [column for column in chosen or raw if column not in (id, target, partition_by, *excluded)]
         by_dtype = [column for column in used if raw[column].categorical and not raw[column].is_text]
         categories += tuple(column for column in by_dtype if column not in categories)
         task = "classification" if target in categories else task
@@ -94,14 +100,18 @@ def read_training(
                 return ids
             if column == target:
                 return _read_target(raw[column], task)
+            if column == partition_by:
+                return infer_keys(raw[column])
             role: Role = "category" if column in categories else "feature" if column in used else "stored"
             return infer_values(raw[column], role, chosen=column in (chosen or ()))
 
         order = [id, *raw] if generated else raw
         arrays = {column: table.spill(read(column)) for column in order}
         notes = table.origin.notes
-        others = {column: raw[column] for column in raw if column != id}
-        arrays, traits = clean_text_columns(others, arrays, used, target, categories, notes)
+        others = {column: raw[column] for column in raw if column not in (id, partition_by)}
+        arrays, traits = clean_text_columns(
+            others, arrays, used, target, categories, notes, respell=partition_by is None
+        )
         if chosen is None and target is not None and target not in table.names:
             excluded += find_target_copies({column: arrays[column] for column in used}, arrays[target], notes)
             used = [column for column in used if column not in excluded]
@@ -116,7 +126,7 @@ def read_training(
             column = new_column(name, arrays[name].type, categorical=name in categories)
             if name in categories and column.type == "vector":
                 raise InputError(f"Column {name!r} holds vectors, which cannot be categorical.")
-            compared = name in (id, target, *categories, *(chosen or ()))
+            compared = name in (id, target, partition_by, *categories, *(chosen or ()))
             if name in raw:
                 column = with_traits(column, raw[name], arrays[name], compared=compared)
             return replace(column, traits=column.traits | traits.get(name, {}))
@@ -132,6 +142,7 @@ def read_training(
             categorical=categories,
             notes=tuple(notes),
             unscaled=unscaled,
+            partition_by=partition_by,
             undecided=not table.num_rows and (bool(all_null) or not used),
         )
 

@@ -98,7 +98,9 @@ def _cast_columns(table: RawTable, given: Mapping[str, RawColumn], schema: Schem
             traits[column.name] = added
     verbatim = (column.name for column in schema.columns if "verbatim" in column.traits)
     file_na = na_words_among_numbers(given, arrays)
-    arrays = na_words_to_null(given, arrays, file_na, except_in={schema.id, schema.target, *verbatim})
+    arrays = na_words_to_null(
+        given, arrays, file_na, except_in={schema.id, schema.target, schema.partition_by, *verbatim}
+    )
     for name, values in arrays.items():
         if schema.by_name[name].base_type == "numeric" and values.type == pa.float64():
             arrays[name] = table.spill(to_numeric_column(given[name], values))
@@ -111,9 +113,10 @@ def _cast_or_infer(raw: RawColumn, column: Column, schema: Schema) -> tuple[Arro
         return to_json_column(raw, column), None
     if label := column.name == schema.target:
         refuse_list_labels(raw)
+    is_key = column.name == schema.partition_by
     try:
         if column.type == "integer" and (
-            schema.task == "classification" if label else is_categorical(column)
+            schema.task == "classification" if label else is_categorical(column) or is_key
         ):
             return cast_exactly(raw, column, label=label), None
         values = cast_to_column(raw, column, label=label, storing=True)

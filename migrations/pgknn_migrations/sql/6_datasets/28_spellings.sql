@@ -18,6 +18,7 @@ BEGIN
     FOR col IN
         SELECT each FROM jsonb_array_elements(description -> 'columns') each
         WHERE ((description -> 'features') || (description -> 'target')) ? (each ->> 'name') AND each ->> 'type' = 'text'
+            AND NOT description ? 'partition_by'  -- the commonest could be another partition's
             AND each ->> 'base_type' <> 'enum' AND knn._has_loose_equality(source::regclass, each ->> 'stored')
     LOOP
         EXECUTE format($f$

@@ -23,6 +23,8 @@ def clean_text_columns(
     target: str | None,
     categorical: Collection[str],
     notes: list[str],
+    *,
+    respell: bool,
 ) -> tuple[dict[str, ArrowColumn], dict[str, Traits]]:
     """The typed `arrays` as they are to be stored, and the traits of those that are text."""
     file_na = na_words_among_numbers(raw_columns, arrays)
@@ -39,7 +41,7 @@ def clean_text_columns(
                 f"make it a missing value; if not, pass categorical=[{name!r}]."
             )
         is_exported = raw.is_untyped and find_escaped(raw.values) is not None
-        if (name == target or name in features) and not is_exported and not holds_json(raw, text):
+        if respell and (name == target or name in features) and not is_exported and not holds_json(raw, text):
             text, spelling_notes = merge_spellings(name, text, verbatim=verbatim)
             notes += spelling_notes
         arrays[name], traits[name] = text, Traits(verbatim=True) if verbatim else Traits()
