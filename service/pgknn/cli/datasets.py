@@ -15,6 +15,7 @@ from pgknn.cli.options import (
     Json,
     Name,
     OptionalFile,
+    PartitionBy,
     column_list,
     open_dataset,
     parse_list,
@@ -43,6 +44,7 @@ def create(
     task: Annotated[
         str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
     ] = None,
+    partition_by: PartitionBy = None,
     header: Header = None,
     index: Annotated[bool, typer.Option(help="Queue an index job if the dataset is large.")] = True,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")] = False,
@@ -60,6 +62,7 @@ def create(
             exclude=parse_list(exclude),
             categorical=parse_list(categorical),
             task=cast(Any, task),
+            partition_by=partition_by,
             header=header,
             index=index,
             replace=replace,

@@ -37,6 +37,10 @@ WhereOption = Annotated[
 ]
 Features = Annotated[list[str] | None, column_list("--features", "The only columns to compare rows by.")]
 Exclude = Annotated[list[str] | None, column_list("--exclude", "Columns to store but not compare.")]
+PartitionBy = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="Take a row's neighbours only from rows with its value here."),
+]
 TargetColumn = Annotated[
     str | None, typer.Option("--target", metavar="COL", help="The file's target column, if named otherwise.")
 ]

@@ -101,6 +101,7 @@ class Database:
         exclude: Columns | None = None,
         categorical: Columns | None = None,
         task: PredictionTask | None = None,
+        partition_by: str | None = None,
         header: bool | None = None,
         index: bool = True,
         replace: bool = False,
@@ -126,6 +127,9 @@ class Database:
             Columns of numbers that are codes.
         task : {"classification", "regression"}, optional
             By default it is inferred from the target.
+        partition_by : str, optional
+            A column such as a tenant's id. A row's neighbours come only from rows with the same value in it.
+            It is no feature, and each query must have it.
         header : bool, optional
             Whether a file's first row names its columns. Without one they are named 1, 2, 3…
         index : bool, default True
@@ -149,7 +153,7 @@ class Database:
         """
         load_pandas()
         columns = column_names(features), column_names(exclude), column_names(categorical)
-        options = CreateOptions(target, id, *columns, task, index, replace, dict(settings))
+        options = CreateOptions(target, id, *columns, task, index, replace, dict(settings), partition_by)
         cache = self._datasets.create(name, rows, options, header)
         self._jobs.ensure_worker(name)
         return Dataset(cache, self._jobs)

@@ -18,7 +18,7 @@ from pgknn.store import catalog, migrate, writes
 from pgknn.store.server import Connection, Server
 from pgknn.tables import Training, read_training
 
-COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical")
+COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical", "partition_by")
 
 
 @dataclass(frozen=True)

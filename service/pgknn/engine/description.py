@@ -28,6 +28,7 @@ def describe(session: Session) -> Description:
         id=schema.id,
         target=schema.target,
         features=list(schema.features),
+        partition_by=schema.partition_by,
         records=_column_records(session),
         classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
         settings={**session.settings, "k": session.settings.k or DEFAULT_K},
@@ -62,6 +63,7 @@ def _column_records(session: Session) -> list[dict[str, Any]]:
     schema = session.schema
     missing = session.memo.compute("missing", None, lambda: rows.missing(session.connection, session.info))
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
+    roles[schema.partition_by] = "partition"
     records: list[dict[str, Any]] = [
         {
             "name": each.name,

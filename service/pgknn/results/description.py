@@ -28,6 +28,8 @@ class Description(Result):
     id, target : str
         The names of those columns. `target` is None in a similarity search.
     features : list of str
+    partition_by : str or None
+        The column within each value of which rows are searched.
     records : list of dict
         The rows of `columns`.
     classes : dict
@@ -57,6 +59,7 @@ class Description(Result):
     id: str
     target: str | None
     features: list[str]
+    partition_by: str | None
     records: list[dict[str, Any]]
     classes: dict[Any, int]
     settings: dict[str, Any]
@@ -106,6 +109,7 @@ class Description(Result):
         is_stale = self.fitted_rows not in (None, self.rows)
         return KeyValues(
             {
+                "partition by": self.partition_by,
                 "settings": format_settings(self.settings),
                 "scaling": f"fitted on {pluralize(self.fitted_rows or 0, 'row')}" if is_stale else None,
                 "search": self.search,
@@ -115,9 +119,11 @@ class Description(Result):
         )
 
     def _column_table(self) -> Table:
-        # A kind says how values are compared, and the id and the target are not.
+        # A kind says how values are compared, and the id, the target and a partition's key are not.
         no_kind: dict[str, Any] = {"kind": ""}
-        columns = [each | no_kind if each["role"] in ("id", "target") else each for each in self.records]
+        columns = [
+            each | no_kind if each["role"] in ("id", "target", "partition") else each for each in self.records
+        ]
         header = ["name", "role", "kind", "type", "missing"]
         if is_weighted := "importance" in columns[0]:
             columns.sort(key=lambda column: -(column["importance"] or 0))

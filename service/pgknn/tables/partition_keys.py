@@ -32,7 +32,7 @@ def query_keys(table: RawTable, column: Column) -> ArrowColumn:
     name = column.name
     if name not in table.names:
         raise InputError(
-            f"The rows lack the partition column {name!r}. Give it beside the features, in a frame or in dicts."
+            f"The rows lack the partition column {name!r}. Give it beside the features, by name."
         )
     if name in table.absent:
         row = table.origin.describe_row(first_true(table.absent[name]))
