@@ -108,7 +108,7 @@ def _neighbor_tables(
     leave_out: pa.Array | None,
     radius: float | None,
 ) -> Iterator[pa.Table]:
-    columns = [column for column in session.schema.columns if column.type != "vector"]
+    columns = [column for column in session.schema.table_columns if column.type != "vector"]
     for block in row_slices(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
         lists = _neighbor_lists(
             session, queries[block], None if leave_out is None else leave_out[block], radius

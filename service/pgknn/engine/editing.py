@@ -54,6 +54,8 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
     while True:
         with server.connection() as connection:
             info = catalog.describe(connection, name)
+            if not info.owns_table:
+                catalog.require_own_table(connection, name)
         if deferred := info.deferred_options:
             with server.transaction() as connection:
                 if locked := _lock_and_describe(connection, info, altering=True):
@@ -84,7 +86,11 @@ def _lock_and_describe(connection: Connection, info: DatasetInfo, *, altering: b
     else:
         locks.lock_table(connection, info.name, "ROW EXCLUSIVE")
     locked = catalog.describe(connection, info.name)
-    return locked if replace(locked.schema, features=info.schema.features) == info.schema else None
+    return (
+        locked
+        if locked.owns_table and replace(locked.schema, features=info.schema.features) == info.schema
+        else None
+    )
 
 
 def _upsert(
@@ -169,8 +175,11 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
     ids = list(ids) if isinstance(ids, Iterator) else ids  # the write may be made twice
 
     def remove(connection: Connection) -> int:
+        catalog.require_own_table(connection, name)
         locks.lock_table(connection, name, "ROW EXCLUSIVE")
         info = catalog.describe(connection, name)
+        if not info.owns_table:  # it took the name during the wait
+            catalog.require_own_table(connection, name)
         if not where:
             return writes.delete(
                 connection, info, predicates.has_id(info, read_ids(ids, info.schema).to_pylist())
@@ -179,7 +188,7 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
         for column, values in negated(where).items():
             _refuse_misspelled(connection, info, column, values, where)
         deleted = writes.delete(connection, info, predicate)
-        if deleted and negated(where) and not rows.count(connection, info, most=1):
+        if deleted and negated(where) and not rows.count(connection, info, most=1, unmeasurable=True):
             raise InputError(
                 f"No row of dataset {name!r} has a value given for != in {where}, so every row would go. "
                 "Nothing was deleted. Check the spelling; to remove everything, use drop."

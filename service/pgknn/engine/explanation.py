@@ -20,6 +20,7 @@ from pgknn.report.neighborhood import NeighborRow
 from pgknn.results.explanation import Explanation
 from pgknn.search.points import Floats
 from pgknn.store import rows
+from pgknn.tables import shown_id
 
 MAX_LISTED = 100  # a tie can give a vote to every row
 NEXT_NEAREST = 25  # rows beyond the voters, for the picture
@@ -35,7 +36,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
     voter_count = round(voted.voters.counts.sum()) if voted else k
     listed = min(voter_count, max(k, MAX_LISTED))
     lists = searcher.nearest(query, listed + NEXT_NEAREST, leave_out)
-    table = stored_rows(session, lists.ids)
+    table = stored_rows(session, lists.ids, session.info.searched_columns)
     listed = min(listed, len(table))
 
     weights = np.zeros(len(table))
@@ -67,7 +68,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         task=schema.task,
         target=schema.target,
         settings={**session.settings, "k": k},
-        id=None if leave_out is None else leave_out[0].as_py(),
+        id=None if leave_out is None else shown_id(leave_out[0].as_py(), schema),
         query=values,
         filled=_filled(session, values),
         prediction=prediction,
@@ -123,7 +124,11 @@ def _nearest_other_class(
     if not len(lists.ids):
         return None
     return _neighbor_row(
-        session, stored_rows(session, lists.ids).to_pylist()[0], float(lists.distances[0]), 0.0, None
+        session,
+        stored_rows(session, lists.ids, session.info.searched_columns).to_pylist()[0],
+        float(lists.distances[0]),
+        0.0,
+        None,
     )
 
 
@@ -134,7 +139,7 @@ def _neighbor_row(
     values = {name: row[name] for name in schema.features}
     target = row[schema.target] if schema.target else None
     return NeighborRow(
-        row[schema.id],
+        shown_id(row[schema.id], schema),
         distance,
         target,
         weight,

@@ -128,10 +128,18 @@ class Session:
         """Those of them that have a target."""
         return predicates.has_target(self.info, self.matching)
 
-    def batches(self, columns: Sequence[Column]) -> Iterator[pa.Table]:
+    def batches(self, columns: Sequence[Column], *, unmeasurable: bool = False) -> Iterator[pa.Table]:
         """Read the rows that match the call's filter."""
-        batches = rows.batches(self.connection, self.info, columns, self.matching)
+        batches = rows.batches(self.connection, self.info, columns, self.matching, unmeasurable=unmeasurable)
         return self._reads.enter_context(closing(batches))
+
+    def stored_count(self) -> int:
+        """How many rows there are, with those that cannot be measured."""
+        if catalog.measures_all_rows(self.info):
+            return self.counts.rows
+        return self.memo.compute(
+            "stored", None, lambda: rows.count(self.connection, self.info, unmeasurable=True)
+        )
 
     def usable_rows(self, *, voting: bool) -> int:
         """How many rows could be neighbours, filter aside. A count that is not at hand stops just past k."""

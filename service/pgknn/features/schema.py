@@ -35,6 +35,7 @@ class Column:
     base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
     traits: Traits = field(default_factory=Traits, compare=False)
     parameters: Mapping[str, object] = field(default_factory=dict, hash=False)  # of its kind, for the encoder
+    parts: tuple[str, ...] = ()  # of an id that is the text of a key in other columns: their names
 
     @property
     def is_temporal(self) -> bool:
@@ -74,6 +75,11 @@ class Schema:
     def query_columns(self) -> tuple[str, ...]:
         """The columns of every table of queries: the features, then any partition column."""
         return self.features if self.partition_by is None else (*self.features, self.partition_by)
+
+    @cached_property
+    def table_columns(self) -> tuple[Column, ...]:
+        """Those that the table itself has."""
+        return tuple(column for column in self.columns if not column.parts)
 
     @property
     def id_column(self) -> Column:

@@ -101,6 +101,7 @@ def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
             each["base_type"],
             cast(Traits, {key: each[key] for key in Traits.__optional_keys__ if key in each}),
             each.get("parameters", {}),
+            tuple(each.get("parts", ())),
         )
         for each in described
     )
@@ -114,6 +115,31 @@ def relation_of(connection: Connection, name: str) -> Relation:
 
 def table_of(info: DatasetInfo) -> sql.Identifier:
     return sql.Identifier(*info.relation)
+
+
+def rows_of(info: DatasetInfo, *, unmeasurable: bool = False) -> sql.Composable:
+    """What to select the dataset's columns and `ctid` from. It has an alias of its own.
+
+    It lacks the rows that cannot be measured, unless they are asked for.
+    """
+    reading = info.document["reading"]
+    expressions, where = reading["expressions"], "true" if unmeasurable else reading["measurable"]
+    if not expressions and where == "true":
+        return table_of(info)
+    columns = (
+        sql.SQL(expressions[each.stored]) + sql.SQL(" AS ") + sql.Identifier(each.stored)
+        if each.stored in expressions
+        else sql.Identifier(each.stored)
+        for each in info.schema.columns
+    )
+    return sql.SQL("(SELECT ctid, {} FROM {} WHERE {}) AS _knn_table").format(
+        sql.SQL(", ").join(columns), table_of(info), sql.SQL(where)
+    )
+
+
+def measures_all_rows(info: DatasetInfo) -> bool:
+    """Whether no row could be one that cannot be measured."""
+    return bool(info.document["reading"]["measurable"] == "true")
 
 
 def call(connection: Connection, function: str, *arguments: Any) -> Any:

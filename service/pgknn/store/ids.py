@@ -4,8 +4,8 @@ from psycopg import sql
 
 from pgknn.errors import InputError
 from pgknn.features.info import DatasetInfo
-from pgknn.store.catalog import table_of
-from pgknn.store.predicates import has_id, stored
+from pgknn.store.catalog import rows_of, table_of
+from pgknn.store.predicates import has_id, has_key, stored
 from pgknn.store.server import Connection
 
 # The empty half of the union lends the id column's collation.
@@ -14,13 +14,21 @@ REPEATED = """
                                   UNION ALL SELECT {key}, new.{id} FROM {incoming} AS new) AS ids
     WHERE knn._has_loose_equality({relation}, {stored}) GROUP BY id HAVING count(*) > 1 LIMIT 1
 """
+BY_KEY = """
+    SELECT _knn_place, (SELECT {1} FROM {2} WHERE {3})
+    FROM unnest({0}::text[]) WITH ORDINALITY AS given (_knn_text, _knn_place)
+"""
 
 
 def stored_ids(connection: Connection, info: DatasetInfo, ids: list[str]) -> list[str | None]:
     """For each text, the stored id that equals it."""
-    query = sql.SQL("SELECT unnest(array_positions({0}, {1})), {1}::text FROM {2} WHERE {3}").format(
-        ids, stored(info, info.schema.id), table_of(info), has_id(info, ids)
-    )
+    id, rows = stored(info, info.schema.id), rows_of(info, unmeasurable=True)
+    if info.schema.id_column.parts:
+        query = sql.SQL(BY_KEY).format(ids, id, rows, has_key(info, sql.SQL("ARRAY[_knn_text]")))
+    else:
+        query = sql.SQL("SELECT unnest(array_positions({0}, {1})), {1}::text FROM {2} WHERE {3}").format(
+            ids, id, rows, has_id(info, ids)
+        )
     found = dict(connection.execute(query).fetchall())
     return [found.get(place + 1) for place in range(len(ids))]
 

@@ -1,4 +1,7 @@
-"""Reading a dataset's rows, and counts of them."""
+"""Reading a dataset's rows, and counts of them.
+
+Rows that cannot be measured are left out, except where `unmeasurable` asks for them.
+"""
 
 import itertools
 import math
@@ -13,7 +16,7 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.limits import MAX_CELL_BYTES
 from pgknn.features.schema import Column
 from pgknn.store import aggregates, parallel
-from pgknn.store.catalog import table_of
+from pgknn.store.catalog import rows_of, table_of
 from pgknn.store.predicates import EVERY_ROW, Predicate, has_id, has_target, stored
 from pgknn.store.server import Connection
 
@@ -55,7 +58,12 @@ BATCH = """
 
 
 def batches(
-    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate = EVERY_ROW
+    connection: Connection,
+    info: DatasetInfo,
+    columns: Sequence[Column],
+    where: Predicate = EVERY_ROW,
+    *,
+    unmeasurable: bool = False,
 ) -> Generator[pa.Table, None, None]:
     """The rows that match, in storage order, in at least one batch. Needs a REPEATABLE READ transaction.
 
@@ -64,10 +72,11 @@ def batches(
     ((heap, with_toast, page, is_toasted, _),) = connection.execute(
         SIZES, (table_of(info).as_string(connection),)
     )
-    texts = [column for column in columns if column.type == "text"]
+    source = rows_of(info, unmeasurable=unmeasurable)
+    texts = [column for column in columns if column.type == "text" and not column.parts]
     is_long = sql.SQL("{} > {} AND ({})").format(_size(texts), LONG_ROW, where)
-    if is_toasted and texts and count(connection, info, is_long, most=1):
-        return _long_batches(connection, info, columns, where)
+    if is_toasted and texts and count(connection, info, is_long, most=1, unmeasurable=unmeasurable):
+        return _long_batches(connection, source, columns, where)
     size = BATCH_BYTES * math.ceil(len(columns) / COLUMNS_A_BATCH)
     pages, end = max(1, size // PIECES * heap // max(with_toast, 1) // page), heap // page + 1
     starts = range(0, end, pages * PIECES)
@@ -81,7 +90,7 @@ def batches(
             last=min(first + starts.step, end) - 1,
             pages=pages,
             joined=aggregates.select_list(columns, marked),
-            table=table_of(info),
+            table=source,
             where=where,
         )
         try:
@@ -95,14 +104,14 @@ def batches(
 
 
 def _long_batches(
-    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate
+    connection: Connection, source: sql.Composable, columns: Sequence[Column], where: Predicate
 ) -> Generator[pa.Table, None, None]:
     """Batches whose bounds come from the rows' true sizes."""
-    runs = _runs(table_of(info), sql.SQL("ctid"), columns, where, order="ORDER BY ctid")
+    runs = _runs(source, sql.SQL("ctid"), columns, where, order="ORDER BY ctid")
     bounds = connection.execute(sql.SQL("SELECT min(ctid)::text, max(ctid)::text FROM {}").format(runs))
     for first, last in bounds.fetchall():
         within = sql.SQL("ctid BETWEEN {} AND {} AND ({}) IS TRUE").format(first, last, where)
-        yield aggregate(connection, table_of(info), columns, within, is_small=True)
+        yield aggregate(connection, source, columns, within, is_small=True)
 
 
 def _size(columns: Sequence[Column]) -> sql.Composable:
@@ -128,15 +137,23 @@ def _runs(
 
 
 def with_ids(
-    connection: Connection, info: DatasetInfo, columns: Sequence[Column], ids: Sequence[Any]
+    connection: Connection,
+    info: DatasetInfo,
+    columns: Sequence[Column],
+    ids: Sequence[Any],
+    *,
+    unmeasurable: bool = False,
 ) -> pa.Table:
     """The rows that have these ids, in no promised order."""
     longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
-    is_small = min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
+    # Nothing limits the length of an attached table's text.
+    is_bounded = info.owns_table or all(
+        each.type != "text" or each.name == info.schema.id for each in columns
+    )
+    is_small = is_bounded and min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
+    source = rows_of(info, unmeasurable=unmeasurable)
     return pa.concat_tables(
-        aggregate(
-            connection, table_of(info), columns, has_id(info, ids[start : start + IDS_AT_ONCE]), is_small
-        )
+        aggregate(connection, source, columns, has_id(info, ids[start : start + IDS_AT_ONCE]), is_small)
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
     )
 
@@ -145,7 +162,7 @@ def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int)
     """The ids of the rows that match, in a table of `among` rows. As one query, it may use an index."""
     key = info.schema.id_column
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
-        aggregates.select_list([key], ()), table_of(info), where
+        aggregates.select_list([key], ()), rows_of(info), where
     )
     if among * LONGEST_ID[key.type] > LONGEST_VALUE:
         query += sql.SQL(" GROUP BY hashtext({}::text) & 63").format(sql.Identifier(key.stored))
@@ -154,16 +171,25 @@ def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int)
 
 def sample(connection: Connection, info: DatasetInfo, columns: Sequence[Column], rows: int) -> pa.Table:
     """The first few rows in storage order."""
-    first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(table_of(info), rows)
-    return aggregate(connection, table_of(info), columns, first)
+    first = sql.SQL("ctid = ANY(ARRAY(SELECT ctid FROM {} LIMIT {}))").format(rows_of(info), rows)
+    return aggregate(connection, rows_of(info), columns, first)
 
 
 def count(
-    connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW, most: int | None = None
+    connection: Connection,
+    info: DatasetInfo,
+    where: Predicate = EVERY_ROW,
+    most: int | None = None,
+    *,
+    unmeasurable: bool = False,
 ) -> int:
     """The rows that match. Counting stops at `most`."""
     query = sql.SQL("SELECT count(*) FROM (SELECT FROM {} WHERE {} LIMIT {}) AS found")
-    return int(connection.execute(query.format(table_of(info), where, most)).fetchall()[0][0])
+    return int(
+        connection.execute(query.format(rows_of(info, unmeasurable=unmeasurable), where, most)).fetchall()[0][
+            0
+        ]
+    )
 
 
 def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequence[str | None]) -> bool:
@@ -173,7 +199,7 @@ def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequen
         "FROM unnest({}::text[]) AS _knn_value"
     )
     return (
-        connection.execute(query.format(table_of(info), stored(info, name), list(values))).fetchall()[0][0]
+        connection.execute(query.format(rows_of(info), stored(info, name), list(values))).fetchall()[0][0]
         is not False
     )
 
@@ -181,7 +207,7 @@ def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequen
 def count_labelled(connection: Connection, info: DatasetInfo) -> tuple[int, int]:
     """All rows, and those with a target."""
     query = sql.SQL("SELECT count(*), count(*) FILTER (WHERE {}) FROM {}").format(
-        has_target(info), table_of(info)
+        has_target(info), rows_of(info)
     )
     total, labelled = connection.execute(query).fetchall()[0]
     return total, labelled
@@ -196,14 +222,14 @@ def count_by(
         f"(SELECT {value} AS {{0}}, count(*) AS _knn_rows FROM {{1}} WHERE {{2}} GROUP BY 1) AS groups"
     )
     counted = Column("", "integer", "number", stored="_knn_rows")
-    source = groups.format(sql.Identifier(column.stored), table_of(info), where)
+    source = groups.format(sql.Identifier(column.stored), rows_of(info), where)
     table = aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 
 
 def mean(connection: Connection, info: DatasetInfo, name: str, where: Predicate) -> float:
     query = sql.SQL("SELECT avg({}::float8) FROM {} WHERE {}").format(
-        stored(info, name), table_of(info), where
+        stored(info, name), rows_of(info), where
     )
     return float(connection.execute(query).fetchall()[0][0])
 
@@ -211,18 +237,18 @@ def mean(connection: Connection, info: DatasetInfo, name: str, where: Predicate)
 def text_bytes(connection: Connection, info: DatasetInfo, name: str) -> int:
     """The size of a column's values together, in UTF-8."""
     query = sql.SQL("SELECT coalesce(sum(octet_length(convert_to({}::text, 'UTF8'))), 0) FROM {}")
-    return int(connection.execute(query.format(stored(info, name), table_of(info))).fetchall()[0][0])
+    return int(connection.execute(query.format(stored(info, name), rows_of(info))).fetchall()[0][0])
 
 
 def extremes(connection: Connection, info: DatasetInfo, name: str) -> tuple[Any, Any]:
-    query = sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(stored(info, name), table_of(info))
+    query = sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(stored(info, name), rows_of(info))
     least, most = connection.execute(query).fetchall()[0]
     return least, most
 
 
 def missing(connection: Connection, info: DatasetInfo) -> dict[str, int]:
     """The number of nulls in each column."""
-    names = list(info.schema.by_name)
+    names = [column.name for column in info.schema.table_columns]
     counts = sql.SQL(", ").join(sql.SQL("count(*) - count({})").format(stored(info, name)) for name in names)
     found = connection.execute(sql.SQL("SELECT {} FROM {}").format(counts, table_of(info))).fetchall()[0]
     return dict(zip(names, found, strict=True))

@@ -8,7 +8,7 @@ from psycopg import sql
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import rows
-from pgknn.store.catalog import table_of
+from pgknn.store.catalog import rows_of, table_of
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
@@ -28,7 +28,7 @@ def lowest_hashes(
         "SELECT id::text, hash FROM (SELECT {}, {} FROM {} WHERE {} ORDER BY 2, 1 LIMIT {}) sample (id, hash)"
     )
     id = sql.Identifier(info.schema.id_column.stored)
-    return dict(connection.execute(query.format(id, id_hash(info), table_of(info), where, limit)).fetchall())
+    return dict(connection.execute(query.format(id, id_hash(info), rows_of(info), where, limit)).fetchall())
 
 
 def sample_rows(

@@ -9,7 +9,7 @@ from psycopg import sql
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import rows
-from pgknn.store.catalog import call, table_of
+from pgknn.store.catalog import call, rows_of
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
@@ -25,7 +25,7 @@ def read(
 ) -> pa.Table:
     """The columns `beside`, and TIME, of the rows that match."""
     time = sql.SQL(call(connection, "_time_sql", info, list(time_columns)))
-    source = sql.SQL("(SELECT *, {} AS _knn_time FROM {}) AS timed").format(time, table_of(info))
+    source = sql.SQL("(SELECT *, {} AS _knn_time FROM {}) AS timed").format(time, rows_of(info))
     return rows.aggregate(connection, source, [*beside, TIME], where)
 
 

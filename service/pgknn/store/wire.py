@@ -94,7 +94,10 @@ def decode(column: Column, runs: list[bytes]) -> pa.Array:
         )
     arrow, wire, zero = FIXED[column.type]
     plain = np.frombuffer(b"".join(runs), wire).astype(np.dtype(wire).newbyteorder("="))
-    return pa.array(plain + zero if zero else plain).view(arrow)
+    if not zero:
+        return pa.array(plain).view(arrow)
+    limits = np.iinfo(plain.dtype)  # which stand for infinity. Arrow has none, so it arrives as null.
+    return pa.array(plain + zero, mask=(plain == limits.min) | (plain == limits.max)).view(arrow)
 
 
 def with_nulls(values: pa.Array, present: NDArray[np.bool_]) -> pa.Array:

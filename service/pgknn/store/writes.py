@@ -197,7 +197,9 @@ def delete(connection: Connection, info: DatasetInfo, where: Predicate) -> int:
 
 
 def is_all_null(connection: Connection, info: DatasetInfo, name: str) -> bool:
-    return not rows.count(connection, info, sql.SQL("{} IS NOT NULL").format(stored(info, name)), most=1)
+    return not rows.count(
+        connection, info, sql.SQL("{} IS NOT NULL").format(stored(info, name)), most=1, unmeasurable=True
+    )
 
 
 def _copy(connection: Connection, into: sql.Composable, columns: Sequence[Column], table: pa.Table) -> None:

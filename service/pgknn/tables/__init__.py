@@ -31,6 +31,7 @@ from pgknn.tables.categories.features import (
 from pgknn.tables.categories.labels import match_labels
 from pgknn.tables.export.files import write_csv, write_file
 from pgknn.tables.export.frames import to_frame
+from pgknn.tables.keys import shown_id, shown_ids
 from pgknn.tables.messages import preview
 from pgknn.tables.names import resolve_name
 from pgknn.tables.parsing.intervals import interval_text
@@ -75,6 +76,8 @@ __all__ = [
     "resolve_name",
     "row_blocks",
     "row_slices",
+    "shown_id",
+    "shown_ids",
     "similar_categories",
     "to_dense",
     "to_frame",

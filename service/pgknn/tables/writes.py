@@ -18,6 +18,7 @@ from pgknn.tables.column_types.exact import to_json_column, to_numeric_column
 from pgknn.tables.column_types.ids import check_ids, infer_ids
 from pgknn.tables.column_types.inference import infer_values
 from pgknn.tables.column_types.traits import new_traits, with_traits
+from pgknn.tables.keys import key_texts
 from pgknn.tables.messages import naming_dataset, with_dataset_name
 from pgknn.tables.parsing.numbers import check_finite
 from pgknn.tables.raw_column import Origin, RawColumn
@@ -138,6 +139,8 @@ def _cast_ids(raw: RawColumn, column: Column) -> ArrowColumn:
 def read_ids(ids: object, schema: Schema) -> pa.Array:
     """One id or many, in the type of the dataset's ids and in the order given."""
     with naming_dataset(schema.name):
+        if schema.id_column.parts:
+            return key_texts(ids, schema)
         if isinstance(ids, Mapping) or hasattr(ids, "columns") or getattr(ids, "ndim", 1) > 1:
             raise InputError("Ids are given as one value or a flat list of values.")
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):

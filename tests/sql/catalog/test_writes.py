@@ -124,7 +124,6 @@ def test_a_constant_column_that_first_varies_refits(owner, change, refits):
         "n = 1e400",
         "n = 1e-400",
         "day = 'infinity'",
-        "v = NULL",
         "y = 'NaN'",
     ],
 )

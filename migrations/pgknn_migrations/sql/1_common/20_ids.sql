@@ -52,3 +52,8 @@ BEGIN
             -- With no length, to which a cast would cut a longer value.
             format_type(CASE WHEN base IN ('int2'::regtype, 'int4') THEN 'int8' ELSE base END, -1) type);
 END $$;
+
+-- The same for one id.
+CREATE OR REPLACE FUNCTION knn._has_id_sql(relation text, id jsonb, value text) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN id ? 'parts' THEN knn._id_test(relation::regclass, id, quote_literal(ARRAY[value]))
+            ELSE format('%I = %L', id ->> 'stored', value) END;

@@ -20,11 +20,15 @@ SET DateStyle = ISO SET TimeZone = UTC SET IntervalStyle = postgres SET extra_fl
 SET lc_monetary = 'C' AS 'SELECT to_jsonb(value)';
 
 -- SQL for a number or date as the float that is measured. A date counts days since 1970, and a timestamp seconds.
+-- Postgres may come to it before it has found that the row cannot be measured, so in an attached table it must not fail.
 CREATE OR REPLACE FUNCTION knn._number_sql(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE col ->> 'type' WHEN 'date' THEN '(%I - date ''1970-01-01'')::float8'
+RETURN format(CASE col ->> 'type' WHEN 'date' THEN CASE WHEN col ? 'unchecked' THEN 'CASE WHEN isfinite(%1$I) THEN (%1$I - date ''1970-01-01'')::float8 END'
+                                                        ELSE '(%I - date ''1970-01-01'')::float8' END
                                   WHEN 'timestamp' THEN 'date_part(''epoch'', %I)'
                                   WHEN 'timestamptz' THEN 'date_part(''epoch'', timezone(interval ''0'', %I))'
-                                  ELSE '%I::float8' END, col ->> 'stored');
+                                  ELSE CASE WHEN col ? 'unchecked' AND col ->> 'base_type' = 'numeric'
+                                            THEN 'CASE WHEN NOT knn._is_unusable(%1$I) THEN %1$I::float8 END' ELSE '%I::float8' END
+              END, col ->> 'stored');
 
 -- SQL for a row's target, if there is one, as its column prints it: a numeric 1.0 is not shown as 1.
 -- Adding 0 turns -0 into 0.

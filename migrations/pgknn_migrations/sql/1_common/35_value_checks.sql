@@ -1,10 +1,9 @@
--- The values that a dataset refuses: those that cannot be measured, and those that are too long.
+-- The values that a table of pgknn's own refuses: numbers and dates that cannot be measured, and text that is too long.
 
 -- SQL for whether a value of the row `r` would break prediction, or null if none could.
 CREATE OR REPLACE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN format(CASE WHEN col ->> 'sql_type' = 'double precision' THEN 'abs(%s) > float8 ''@max_magnitude@'''  -- plans quicker
                    WHEN col ->> 'type' = 'float' THEN 'knn._is_unusable(%s)'
-                   WHEN col ->> 'type' = 'vector' THEN '%s IS NULL'
                    WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'NOT isfinite(%s)' END, knn._field(col));
 
 -- SQL for a value of the row `r` as the text that an export holds. An array is JSON there.
@@ -52,9 +51,8 @@ BEGIN
     END IF;
     RAISE check_violation USING
         MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
-                         bad_value[2], dataset, coalesce(left(bad_value[3], 40), 'a null vector'), bad_value[1]),
-        HINT = CASE WHEN bad_value[3] IS NULL THEN 'Give the row a vector, leave the row out, or exclude the column.'
-                    ELSE 'Give a finite value within @max_magnitude@ of zero, or null for a missing one.' END;
+                         bad_value[2], dataset, left(bad_value[3], 40), bad_value[1]),
+        HINT = 'Give a finite value within @max_magnitude@ of zero, or null for a missing one.';
 END $$;
 
 -- Raises for the first value in `source` that cannot be measured or is too long.

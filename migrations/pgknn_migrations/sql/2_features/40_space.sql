@@ -106,5 +106,6 @@ BEGIN
         numbers, vectors, categories, dims, fills,
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
         factors || vector_factors || penalties || penalties, unfilled,
-        CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END);
+        CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END,
+        knn._measurable(description));
 END $$;

@@ -111,20 +111,29 @@ RETURN format('ARRAY[%s]::float8[], ARRAY[%s]::%s[], ARRAY[%s]::text[]', array_t
 CREATE OR REPLACE FUNCTION knn._stored_point(space knn._space, id text) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    rows text := format('FROM %s WHERE %s', space.relation, knn._has_id_sql(space.relation, space.id, id));
     point knn._point;
+    is_stored boolean;
 BEGIN
     BEGIN
-        EXECUTE format('SELECT %s, %s FROM %s WHERE %I = %L', knn._point_sql(space, space.numbers),
-                       knn._partition_key_sql(space.partition_column), space.relation,
-                       space.id ->> 'stored', id)
+        EXECUTE format('SELECT %s, %s %s AND %s', knn._point_sql(space, space.numbers),
+                       knn._partition_key_sql(space.partition_column), rows, space.measurable)
         INTO point;
+        IF point.numbers IS NULL THEN
+            EXECUTE 'SELECT true ' || rows INTO is_stored;
+        END IF;
     EXCEPTION WHEN data_exception THEN
         NULL;  -- no row has an id of another type
     END;
-    IF point.numbers IS NULL THEN
+    IF is_stored THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The row with id %L of dataset %L cannot be measured, so it has no neighbours', id, space.dataset),
+            HINT = 'Give it a vector, and finite values.';
+    ELSIF point.numbers IS NULL THEN
         RAISE no_data_found USING
             MESSAGE = format('Dataset %L has no row with id %L', space.dataset, id),
-            HINT = format('Its ids are in column %I of %s.', space.id ->> 'stored', space.relation);
+            HINT = CASE WHEN space.id ? 'parts' THEN format('Its ids are the key %s of %s.', space.id ->> 'name', space.relation)
+                        ELSE format('Its ids are in column %I of %s.', space.id ->> 'stored', space.relation) END;
     END IF;
     RETURN point;
 END $$;

@@ -65,7 +65,7 @@ DECLARE
     names jsonb;
 BEGIN
     FOR path IN SELECT string_to_array(each, '.') FROM unnest(
-        '{target,features,partition_by,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
+        '{target,features,partition_by,time.columns,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
           options.exclude,options.categorical,inferred.keys,inferred.codes,inferred.vectors}'::text[]) each
     LOOP
         names := knn._renamed(description #> path, renames);
@@ -78,7 +78,8 @@ END $$;
 
 -- The names of the columns that a dataset cannot do without, its key aside.
 CREATE OR REPLACE FUNCTION knn._used_columns(description jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN array_remove(knn._names(description -> 'features') || (description ->> 'target') || (description ->> 'partition_by'), NULL);
+RETURN array_remove(knn._names(description -> 'features') || (description ->> 'target') || (description ->> 'partition_by')
+                    || knn._names(description #> '{time,columns}'), NULL);
 
 -- The description for the table's columns as they are now. A column is the one of its name, or else the one in its place.
 -- `problems` has {column: what is wrong}, with '' for the key. `unfitted` has {column: former name} for those that the fit knows by
@@ -92,12 +93,12 @@ DECLARE
     former jsonb := jsonb_path_query_array(description, '$.columns[*] ? (!exists(@.parts))');
     columns jsonb := coalesce(knn._attached_columns(relation), '[]');
     key text[] := knn._key_columns(relation);
-    used text[] := knn._used_columns(description);
     unfitted jsonb := coalesce(description -> 'unfitted', '{}');
     renames jsonb := '{}';
     problems jsonb := '{}';
     gone text[] := '{}';
     name text;
+    problem text;
     was jsonb;
     col jsonb;
     place int;
@@ -109,8 +110,12 @@ BEGIN
         WHERE each ->> 'name' = name
             OR has_same_numbers AND each -> 'number' = was -> 'number' AND NOT former @> jsonb_build_array(jsonb_build_object('name', each -> 'name'))
         ORDER BY each ->> 'name' <> name LIMIT 1;
-        IF name = ANY (used) THEN
-            problems := problems || jsonb_strip_nulls(jsonb_build_object(coalesce(col ->> 'name', name), knn._column_problem(description, was, col)));
+        problem := knn._column_problem(description, was, col);
+        IF problem IS NOT NULL AND description #> '{time,columns}' ? name AND description #>> '{options,time}' IS DISTINCT FROM name THEN
+            description := description - 'time';  -- nobody asked for that order
+        END IF;
+        IF problem IS NOT NULL AND name = ANY (knn._used_columns(description)) THEN
+            problems := problems || jsonb_build_object(coalesce(col ->> 'name', name), problem);
         END IF;
         IF col IS NULL THEN
             gone := gone || name;
@@ -129,7 +134,7 @@ BEGIN
         END IF;
     END LOOP;
     description := knn._with_renames(description, renames, gone);
-    id := knn._id_column(columns, key, is_apart => key && knn._used_columns(description));
+    id := knn._id_column(columns, key, is_apart => key && knn._used_columns(description - 'time'));
     IF id IS NULL THEN
         problems := problems || '{"": "has lost its primary key"}';
     END IF;
@@ -162,8 +167,28 @@ BEGIN
     END LOOP;
 END $$;
 
--- A fit's statistics under the columns' present names, without those that no longer hold.
-CREATE OR REPLACE FUNCTION knn._fitted_statistics(description jsonb, statistics jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+-- A fit's statistics under the columns' present names. Those that no longer hold are taken from the rows.
+CREATE OR REPLACE FUNCTION knn._current_statistics(description jsonb, relation regclass, statistics jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    scaling text := description #>> '{settings,scaling}';
+BEGIN
     SELECT statistics - coalesce(array_agg(key), '{}') || knn._without_nulls(coalesce(jsonb_object_agg(key, statistics -> value), '{}'))
-    FROM jsonb_each_text(description -> 'unfitted')
-$$;
+    INTO statistics FROM jsonb_each_text(description -> 'unfitted');
+    IF NOT statistics ?& ARRAY(SELECT jsonb_object_keys(knn._needed_statistics(description, scaling))) THEN
+        RETURN (knn._statistics_of(description, scaling, knn._qualified_name(relation), statistics)).statistics;
+    END IF;
+    RETURN statistics;
+END $$;
+
+-- Whether ALTER TABLE has rewritten a locked table since the snapshot was taken, to which it then looks empty.
+CREATE OR REPLACE FUNCTION knn._is_newer_than_snapshot(relation regclass) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_empty boolean;
+BEGIN
+    IF pg_relation_filenode(relation) = (SELECT relfilenode FROM pg_catalog.pg_class WHERE oid = relation) THEN
+        RETURN false;
+    END IF;
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', relation) INTO is_empty;  -- VACUUM FULL keeps the rows visible
+    RETURN is_empty;
+END $$;

@@ -8,6 +8,11 @@ BEGIN
         HINT = 'Run it again.';
 END $$;
 
+-- Whether the catalog has a dataset of this name whose table is gone. Any role may know that.
+CREATE OR REPLACE FUNCTION knn._has_lost_table(dataset text) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM knn._datasets WHERE name = dataset AND knn._owner_of(relation) IS NULL);
+
 -- Raises, saying why the caller does not find the dataset.
 CREATE OR REPLACE FUNCTION knn._raise_not_found(dataset text) RETURNS void LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
@@ -27,6 +32,10 @@ BEGIN
                           knn._qualified_name(found_table.oid), current_user);
     ELSIF to_regclass(quote_ident(found_table.nspname) || '.' || quote_ident(found_table.relname)) <> found_table.oid THEN
         PERFORM knn._raise_replaced(dataset);
+    ELSIF knn._has_lost_table(dataset) THEN
+        RAISE no_data_found USING
+            MESSAGE = format('There is no dataset "%s" any more: its table was dropped.', dataset),
+            HINT = 'Attach or create it again, or drop it to remove what is left.';
     END IF;
     RAISE no_data_found USING
         MESSAGE = format('There is no dataset "%s".', left(dataset, 100)),
@@ -93,7 +102,7 @@ BEGIN
 END $$;
 
 -- The JSON description that both SQL and Python work from. With `hold`, it also locks the table and checks that its
--- columns are still those described.
+-- columns are still those described. Without, as clients ask, it has knn._reading.
 CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._readable;
@@ -114,12 +123,21 @@ BEGIN
             EXIT WHEN to_regclass(table_name) = seen.relation;
         END LOOP;
         -- The key is renamed whenever the columns change. to_regclass sees it as it is now, and pg_class as the snapshot has it.
-        IF knn._in_schema_of(seen.relation, seen.key_name) IS NULL THEN
+        IF NOT seen.owns_table THEN
+            PERFORM knn._raise_replaced(name) WHERE knn._is_newer_than_snapshot(seen.relation);
+        ELSIF knn._in_schema_of(seen.relation, seen.key_name) IS NULL THEN
             PERFORM knn._raise_replaced(name) FROM pg_catalog.pg_class WHERE relname = seen.key_name::name;
         END IF;
     END IF;
-    IF seen.description ? 'labels' THEN
-        seen.description := knn._with_current_labels(seen.description, seen.relation);
+    IF seen.description ?| '{labels,attached}' THEN
+        seen.description := knn._current_description(seen.description, seen.relation);
+        IF seen.description ? 'problems' THEN  -- the columns have changed since the description was stored
+            PERFORM knn._check_columns(seen.description);
+            seen.statistics := knn._current_statistics(seen.description, seen.relation, seen.statistics);
+        END IF;
+    END IF;
+    IF NOT hold THEN
+        seen.description := seen.description || jsonb_build_object('reading', knn._reading(seen.description, seen.relation));
     END IF;
     IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows, or could not be taken
         SELECT rows, statistics INTO seen.rows, seen.statistics

@@ -27,7 +27,7 @@ BEGIN
     PERFORM knn._require_owner(dataset);  -- before the lock too, so that only an owner can hold it
     PERFORM knn._lock_dataset_name(dataset);
     ds := knn._require_owner(dataset);
-    ds.description := knn._with_current_labels(ds.description, ds.relation);
+    ds.description := knn._current_description(ds.description, ds.relation);
     RETURN ds;
 END $$;
 

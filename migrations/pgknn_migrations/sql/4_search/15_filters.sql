@@ -351,6 +351,13 @@ BEGIN
         ELSIF jsonb_typeof(condition) <> 'object' THEN
             condition := jsonb_build_object('=', condition);
         END IF;
+        IF col ? 'parts' THEN
+            PERFORM knn._require_keys(dataset, 'operator on ids', condition, '{=,!=}');
+            comparisons := comparisons || ARRAY(
+                SELECT format('%s(%s)', CASE key WHEN '!=' THEN 'NOT ' END, knn._id_test(relation::regclass, col, quote_literal(coalesce(knn._names(value), '{}'))))
+                FROM jsonb_each(condition));
+            CONTINUE;
+        END IF;
         comparisons := comparisons
             || ARRAY(SELECT knn._condition_sql(dataset, relation, col, key, value) FROM jsonb_each(condition));
     END LOOP;

@@ -20,7 +20,7 @@ END $$;
 -- SQL for every row that passes the predicate, in the columns that knn._fetch_candidates reads.
 CREATE OR REPLACE FUNCTION knn._candidates_sql(space knn._space, options knn._search_options, distance_sql text, bound_sql text)
 RETURNS text LANGUAGE sql STABLE
-RETURN format('SELECT ctid, %I, %s, %s, %s, NULL::jsonb, 1 FROM %s WHERE %s', space.id ->> 'stored',
+RETURN format('SELECT ctid, %s, %s, %s, %s, NULL::jsonb, 1 FROM %s WHERE %s', knn._id_sql(space.id),
               options.target_sql, distance_sql, coalesce(bound_sql, 'NULL::float8'), space.relation, options.predicate);
 
 -- SQL for those of them within `radius`, to follow FROM.

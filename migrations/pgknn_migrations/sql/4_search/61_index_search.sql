@@ -14,9 +14,9 @@ RETURN CASE WHEN cardinality(space.features) = 1 AND space.dims[1] > 64 AND spac
 CREATE OR REPLACE FUNCTION knn._index_scan_sql(relation text, id jsonb, target_sql text, distance_sql text, data_sql text,
                                     predicate text, stored_key text, operator text, query_key text, max_rows int) RETURNS text
 LANGUAGE sql STABLE
-RETURN format($f$SELECT ctid, %I::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
+RETURN format($f$SELECT ctid, %s::text, %s::bigint, %s::text, %s, NULL::float8, %s, 1::bigint FROM %s WHERE %s
                  ORDER BY %s OPERATOR(@vector@.%s) %s LIMIT %s$f$,
-              id ->> 'stored', CASE id ->> 'type' WHEN 'integer' THEN quote_ident(id ->> 'stored') ELSE 'NULL' END,
+              knn._id_sql(id), CASE id ->> 'type' WHEN 'integer' THEN quote_ident(id ->> 'stored') ELSE 'NULL' END,
               target_sql, distance_sql, coalesce(data_sql, 'NULL::jsonb'), relation, predicate,
               stored_key, operator, query_key, max_rows);
 

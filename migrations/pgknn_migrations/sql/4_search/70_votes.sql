@@ -55,10 +55,10 @@ BEGIN
         classes := ARRAY(SELECT DISTINCT knn._class_name(space.target, target) FROM unnest(voters));
         IF cardinality(classes) > 1 THEN
             EXECUTE format('SELECT jsonb_object_agg(name, 1 / size::float8) FROM unnest($1) AS name '
-                           'JOIN (SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) GROUP BY 1) AS class (label, size) '
-                           'ON label = name::%3$s',
+                           'JOIN (SELECT %1$s, count(*) FROM %2$s WHERE %1$s = ANY ($1::%3$s[]) AND %4$s GROUP BY 1) '
+                           'AS class (label, size) ON label = name::%3$s',
                            knn._value_sql(space.target) || CASE space.target ->> 'type' WHEN 'text' THEN ' COLLATE "C"' ELSE '' END,
-                           space.relation, knn._value_type(space.target))
+                           space.relation, knn._value_type(space.target), space.measurable)
             INTO weights USING classes;
         END IF;
     END IF;

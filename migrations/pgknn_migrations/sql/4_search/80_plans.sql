@@ -28,6 +28,9 @@ BEGIN
             MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
             HINT = 'Choose k from 1 to @max_k:,@.';
     END IF;
+    IF space.measurable <> 'true' THEN
+        predicate := format('%s AND %s', predicate, space.measurable);
+    END IF;
     IF voting THEN
         IF space.target IS NULL THEN
             RAISE invalid_parameter_value USING
@@ -55,7 +58,7 @@ CREATE OR REPLACE FUNCTION knn._leaving_out(space knn._space, options knn._searc
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF id IS NOT NULL THEN
-        options.predicate := format('%s AND %I <> %L', options.predicate, space.id ->> 'stored', id);
+        options.predicate := format('%s AND NOT (%s)', options.predicate, knn._has_id_sql(space.relation, space.id, id));
     END IF;
     RETURN options;
 END $$;
@@ -70,7 +73,7 @@ DECLARE
 BEGIN
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
         col := columns -> i;
-        CONTINUE WHEN col ->> 'type' = 'vector';
+        CONTINUE WHEN col ->> 'type' = 'vector' OR col ? 'parts';
         IF cardinality(pairs) = 50 THEN  -- a function takes 100 arguments
             objects := objects || array_to_string(pairs, ', ');
             pairs := '{}';

@@ -148,6 +148,9 @@ BEGIN
     -- A client's statistics go by the columns' types, and so do not fit a declared kind.
     summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(staged.columns) col
                                                      WHERE knn._declared_kind(col, options) IS NOT NULL);
+    IF summary.is_checked IS NOT TRUE THEN  -- the client may have counted rows that cannot be measured
+        summary := NULL;
+    END IF;
     fit := knn._compute_fit(new.description, source, coalesce(summary.statistics, '{}'),
                             jsonb_build_object('rows', summary.rows, 'labelled', summary.labeled));
     fit.snapshot := NULL;  -- nobody else can write to these rows yet

@@ -155,3 +155,11 @@ EXCEPTION WHEN dependent_objects_still_exist THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
     PERFORM knn._raise_dependents(ds.name, 'be dropped', detail);
 END $$;
+
+-- The description of an attached dataset whose features are to be chosen again: with the arrays that `options` names read as
+-- vectors, and without what was wrong with the old features.
+CREATE OR REPLACE FUNCTION knn._before_choosing_again(ds knn._datasets, options jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT ds.description || jsonb_strip_nulls(jsonb_build_object(
+        'problems', (ds.description -> 'problems') - knn._names(ds.description -> 'features'))) || jsonb_build_object('columns', jsonb_agg(col))
+    FROM jsonb_array_elements(ds.description -> 'columns') each, knn._attached_vector(ds.name, ds.relation, each, options)
+$$;

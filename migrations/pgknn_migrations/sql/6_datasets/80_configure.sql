@@ -1,7 +1,7 @@
 -- Changing a dataset's settings and features.
 
--- Stores a changed catalog row, and fits the features that are `stale` or lack statistics. Writers wait while a new
--- feature's values are checked, since nothing has checked them before.
+-- Stores a changed catalog row, and fits the features that are `stale` or lack statistics. In a table of pgknn's own,
+-- writers wait while a new feature's values are checked, since nothing has checked them before.
 CREATE OR REPLACE FUNCTION knn._update_catalog(ds knn._datasets, revised knn._datasets, stale text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -11,7 +11,13 @@ DECLARE
     fit knn._fits;
     unforced regclass;
 BEGIN
-    IF NOT (ds.description -> 'features') @> (revised.description -> 'features') THEN
+    PERFORM knn._check_columns(revised.description);
+    stale := stale || ARRAY(SELECT jsonb_object_keys(revised.description -> 'unfitted'));
+    revised.description := revised.description - '{problems,unfitted}'::text[];
+    IF knn._measurable(revised.description) <> knn._measurable(ds.description) THEN  -- other rows may count now
+        stale := stale || knn._column_names(revised.description -> 'columns');
+    END IF;
+    IF ds.owns_table AND NOT (ds.description -> 'features') @> (revised.description -> 'features') THEN
         PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation, 'EXCLUSIVE');
         unforced := knn._unforce_row_security(ds.relation);
         -- A writer whose snapshot is older would not check the new feature. This lock makes its insert into the log fail.
@@ -50,6 +56,9 @@ BEGIN
         PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
         IF changes ? 'features' THEN  -- chosen afresh, from all the columns
             unused := 'null';
+            IF NOT ds.owns_table THEN
+                ds.description := knn._before_choosing_again(ds, options - 'exclude');
+            END IF;
             ds.description := ds.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
         END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',

@@ -2,3 +2,6 @@
 ALTER TYPE knn._staged ADD ATTRIBUTE attached text;
 
 DROP FUNCTION IF EXISTS knn._column_cast;
+
+-- SQL for whether a row can be measured.
+ALTER TYPE knn._space ADD ATTRIBUTE measurable text;

@@ -33,7 +33,7 @@ class DatasetBase:
 
     def __len__(self) -> int:
         with self._session() as session:
-            return session.counts.rows
+            return session.stored_count()
 
     @property
     def task(self) -> Task:

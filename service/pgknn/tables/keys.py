@@ -1,0 +1,103 @@
+"""Ids that have `parts`: a primary key of several columns, or of a type other than integer or text.
+
+Inside pgknn such an id is the text that Postgres prints for the key. Callers give and get a tuple of the
+key's values, or its one value.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.errors import InputError
+from pgknn.features.schema import Column, Schema
+
+FIELD = re.compile(r'(?:"((?:[^"\\]|\\.|"")*)"|([^,"]*)),', re.DOTALL)  # of a row's text, with its comma
+PARSERS: dict[str, Callable[[str], object]] = {
+    "integer": int,
+    "float": float,
+    "boolean": lambda text: text.startswith("t"),
+    "date": date.fromisoformat,
+    "timestamp": datetime.fromisoformat,
+    "timestamptz": datetime.fromisoformat,
+}
+
+
+def shown_id(id: Any, schema: Schema) -> Any:
+    """One id as a caller gets it."""
+    columns = [schema.by_name[name] for name in schema.id_column.parts]
+    if not columns or id is None:
+        return id
+    if len(columns) == 1:
+        return _parse(id, columns[0])
+    fields = FIELD.findall(id[1:-1] + ",")
+    texts = (plain or re.sub(r'(?s)[\\"](.)', r"\1", quoted) for quoted, plain in fields)
+    return tuple(map(_parse, texts, columns))
+
+
+def shown_ids(ids: NDArray[Any], schema: Schema) -> NDArray[Any]:
+    """The same for an array of any shape."""
+    if not schema.id_column.parts:
+        return ids
+    return np.fromiter((shown_id(each, schema) for each in ids.flat), object, ids.size).reshape(ids.shape)
+
+
+def key_texts(ids: object, schema: Schema) -> pa.Array:
+    """One id or many as text. Each is a tuple, a mapping from the key's columns, or the text itself."""
+    parts = schema.id_column.parts
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        ids = ids.to_pylist()
+    if _is_value(ids) or isinstance(ids, Mapping):
+        ids = [ids]
+    if not isinstance(ids, Iterable) or hasattr(ids, "columns"):
+        raise InputError("Ids are given as one value or a flat list of values.")
+    given = list(ids)
+    if len(parts) > 1 and given and _is_one_key(given, len(parts)):
+        given = [given]
+    return pa.array([_key_text(each, schema) for each in given], pa.string())
+
+
+def _is_value(given: object) -> bool:
+    return isinstance(given, str | bytes) or not isinstance(given, Iterable)
+
+
+def _is_one_key(given: list[object], parts: int) -> bool:
+    are_texts_of_keys = all(isinstance(each, str) and re.fullmatch(r"(?s)\(.*,.*\)", each) for each in given)
+    return len(given) == parts and all(map(_is_value, given)) and not are_texts_of_keys
+
+
+def _key_text(key: Any, schema: Schema) -> str:
+    parts = schema.id_column.parts
+    if isinstance(key, str):
+        return key
+    values = (
+        [key.get(name) for name in parts]
+        if isinstance(key, Mapping)
+        else [key]
+        if _is_value(key)
+        else list(key)
+    )
+    if len(values) != len(parts) or any(each is None for each in values):
+        raise InputError(f"{key!r:.100} is no id. Give a value for each of {schema.id}.")
+    texts = [f"\\x{each.hex()}" if isinstance(each, bytes) else str(each) for each in values]
+    return texts[0] if len(parts) == 1 else f"({','.join(map(_quoted, texts))})"
+
+
+def _quoted(text: str) -> str:
+    """As Postgres prints a field of a row."""
+    if text and not re.search(r'["\\(),\s]', text):
+        return text
+    return '"' + re.sub(r'["\\]', r"\g<0>\g<0>", text) + '"'
+
+
+def _parse(text: str, column: Column) -> object:
+    """What Python has no value for, such as an infinite date, stays text."""
+    with suppress(ValueError):
+        return (Decimal if column.base_type == "numeric" else PARSERS.get(column.type, str))(text)
+    return text
