@@ -11,10 +11,11 @@ from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import Settings
+from pgknn.features.time_order import TimeOrder
 from pgknn.tables import resolve_name
 from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart
-from pgknn.tuning.plan import make_plan
+from pgknn.tuning.plan import RowKeys, make_plan
 from pgknn.tuning.request import check_enough_rows, check_request
 from pgknn.tuning.rounds import next_round
 
@@ -45,7 +46,7 @@ class InMemory:
         self.info = DatasetInfo(**unused | used)
 
     def request(self, **options):
-        request = check_request(self.info, options, resolve_name)
+        request = check_request(self.info, TimeOrder(), options, resolve_name)
         check_enough_rows(request, "t", self.frame["y"].count())
         return request
 
@@ -65,13 +66,15 @@ class InMemory:
         frame, schema = self.frame, self.info.schema
         features = pa.Table.from_pandas(frame[list(schema.features)].astype(float))
         points = request.layout(schema).encode(features, Codebook(), learn=True)
-        targets, classes, keys = frame["y"].to_numpy(), None, None
+        targets, classes = frame["y"].to_numpy(), None
         if schema.task == "classification":
             classes, targets = np.unique(targets, return_inverse=True)
-        if request.split_column:
-            keys = pd.factorize(frame.dropna(subset="y")[request.split_column], sort=True)[0]
+        split, times = (
+            name and pd.factorize(frame[name], sort=True)[0]
+            for name in (request.split_column, next(iter(request.order_by), None))
+        )
         rows = EncodedRows(np.arange(len(frame)), points, targets.astype(float))
-        return make_plan(self.info, request, rows, classes, keys)
+        return make_plan(self.info, request, rows, classes, RowKeys(split=split, times=times), [])
 
 
 def trials_of(outcome):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pgknn.tuning import splits
+from pgknn.tuning import forward, splits
 from pgknn.tuning.splits import NO_FOLD, Split
 
 SEEDS = range(20)
@@ -57,7 +57,8 @@ def test_groups_of_a_rare_class_go_to_different_folds():
 @pytest.mark.parametrize("seed", range(10))
 def test_an_ordered_fold_trains_on_all_earlier_rows_and_no_others(seed, cv):
     times = lumpy(np.random.default_rng(seed), 7)
-    split = Split(splits.time_series(times, cv), np.ones(len(times), bool), ordered=True)
+    folds = splits.time_series(times, cv)
+    split = Split(folds, np.ones(len(times), bool), forward.first_trained(folds, times, None, gap=0))
     assert split.count == (5 if cv == 5 else 1)
     assert split.max_k > 0
     for fold in range(split.count):

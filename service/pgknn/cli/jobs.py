@@ -9,7 +9,16 @@ import typer
 
 import pgknn
 from pgknn.cli import output
-from pgknn.cli.options import Json, Name, Plot, ScoringOption, check_plot_path, parse_number
+from pgknn.cli.options import (
+    Json,
+    Name,
+    Plot,
+    ScoringOption,
+    WhereOption,
+    check_plot_path,
+    parse_number,
+    parse_where,
+)
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.report.formatting import format_settings
 
@@ -28,6 +37,7 @@ def _split_option(metavar: str, help: str) -> Any:
 def tune(
     name: Name,
     *,
+    where: WhereOption = None,
     scoring: ScoringOption = None,
     select: Annotated[
         str | None,
@@ -42,6 +52,9 @@ def tune(
     seed: Annotated[int | None, _split_option("N", "For the shuffle.")] = None,
     groups: Annotated[str | None, _split_option("COL", "Keep each group within one fold.")] = None,
     order_by: Annotated[str | None, _split_option("COL", "Train on the past alone.")] = None,
+    gap: Annotated[
+        str | None, _split_option("N", "Times to skip before a fold, or such as '7 days'.")
+    ] = None,
     folds: Annotated[str | None, _split_option("COL", "Your own assignment of rows to folds.")] = None,
     sample: Annotated[int | None, _split_option("N", "Validate on this many rows at most.")] = None,
     settings: dict[str, Any],
@@ -55,6 +68,8 @@ def tune(
         "cv": cv if cv is None or cv == "loo" else parse_number(cv),
         "scoring": scoring,
         "select": select,
+        "gap": gap,
+        "where": parse_where(where),
     }
     check_plot_path(plot)
     with _connect(run) as database:

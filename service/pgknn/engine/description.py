@@ -61,7 +61,13 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
 
 def _column_records(session: Session) -> list[dict[str, Any]]:
     schema = session.schema
-    missing = session.memo.compute("missing", None, lambda: rows.missing(session.connection, session.info))
+    _, missing = session.memo.compute(
+        "missing",
+        None,
+        lambda: rows.count_missing(
+            session.connection, session.info, [each.name for each in schema.table_columns], unmeasurable=True
+        ),
+    )
     roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
     roles[schema.partition_by] = "partition"
     records: list[dict[str, Any]] = [

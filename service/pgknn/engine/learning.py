@@ -1,12 +1,14 @@
 """`feature_weights="learned"` turned into the numbers that are stored and searched with."""
 
+import numpy as np
+
 from pgknn.engine.loading import encode_rows
 from pgknn.errors import InputError
-from pgknn.features.arrays import classes_in
+from pgknn.features.arrays import as_labels, as_numbers, classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
-from pgknn.store import samples
+from pgknn.store import samples, times
 from pgknn.store.predicates import has_target
 from pgknn.store.server import Connection
 
@@ -23,4 +25,9 @@ def learn_feature_weights(
     table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
     training = encode_rows(info, table, Codebook(), classes).by_id()
-    return learn_weights(info.layout, training, classes is not None, settings)
+    moments = None
+    if order := times.time_order(connection, info):
+        timed = times.read(connection, info, order, has_target(info), [schema.id_column])
+        places, moments = training.find(as_labels(timed.column(0))), np.empty(len(training))
+        moments[places[places >= 0]] = as_numbers(timed.column(1))[places >= 0]
+    return learn_weights(info.layout, training, classes is not None, settings, times=moments)

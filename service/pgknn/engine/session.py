@@ -22,9 +22,10 @@ from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
 from pgknn.features.space import Space, axis_weights, fit_space, space_key
+from pgknn.features.time_order import TimeOrder
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Integers
-from pgknn.store import catalog, locks, predicates, rows
+from pgknn.store import catalog, locks, predicates, rows, times
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
@@ -127,6 +128,14 @@ class Session:
     def voting(self) -> Predicate:
         """Those of them that have a target."""
         return predicates.has_target(self.info, self.matching)
+
+    @property
+    def time_order(self) -> TimeOrder:
+        return self.memo.compute("time order", None, lambda: times.time_order(self.connection, self.info))
+
+    def with_filter(self, where: dict[str, Any] | None) -> "Session":
+        """The same call, with `where` in place of its filter."""
+        return replace(self, options=replace(self.options, where=where))
 
     def batches(self, columns: Sequence[Column], *, unmeasurable: bool = False) -> Iterator[pa.Table]:
         """Read the rows that match the call's filter."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -54,11 +54,11 @@ def left_out(session: Session, size: int | None = None, *, voting: bool = True) 
 
 def span_starts(session: Session) -> list[float]:
     """The first time of each span that is judged. Empty with no time order, or if all rows have one time."""
-    if not (columns := session.info.time_columns):
+    if not (order := session.time_order):
         return []
 
     def find() -> list[float]:
-        found = as_numbers(times.read(session.connection, session.info, columns, session.voting).column(0))
+        found = as_numbers(times.read(session.connection, session.info, order, session.voting).column(0))
         moments, ranks = np.unique(found[~np.isnan(found)], return_inverse=True)
         if len(moments) < 2:
             return []
@@ -69,8 +69,7 @@ def span_starts(session: Session) -> list[float]:
 
 
 def _during(session: Session, start: float | None, stop: float | None) -> Session:
-    where = (session.where or {}) | times.span_filter(session.info.time_columns, start, stop)
-    return replace(session, options=replace(session.options, where=where))
+    return session.with_filter((session.where or {}) | times.span_filter(session.time_order, start, stop))
 
 
 def _read(session: Session, size: int | None, *, voting: bool) -> pa.Table:

@@ -4,7 +4,7 @@ Each round finds the neighbours of a sample of rows under the weights so far. Wi
 moves the weights so that a softmax vote of the neighbours predicts the sample better.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pgknn.features import nca
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
+from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Scaling, Settings
 from pgknn.features.space import Space, axis_weights, fit_space
 from pgknn.search import threads
@@ -31,6 +32,7 @@ MAX_TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, 
 NEIGHBORS = 24
 SMALL_DATASET = 2_000  # below this, twice the neighbours steady the vote and cost little
 QUERIES_BY_ROUND = (1_500, 2_000, 4_000, 10_000)  # early rounds need only a direction
+PERIODS = 8  # of time, each of whose rows is predicted from the other periods
 DIGITS = 3
 
 Weights = dict[str, float | list[float]]
@@ -48,11 +50,17 @@ def learn_weights(
     settings: Settings,
     seed: int = 0,
     check_cancelled: Callable[[], None] = lambda: None,
+    *,
+    times: NDArray[Any] | None = None,
+    statistics: Mapping[str, Statistics] = {},
 ) -> Weights:
     """A weight for each feature, the largest being 1.
 
-    Numbers in `settings.feature_weights` are the starting point, and a 0 among them stays 0.
+    Numbers in `settings.feature_weights` are the starting point, and a 0 among them stays 0. With the rows'
+    `times`, neighbours come from other periods: or the weights would only learn to find the hour before.
+    `statistics`, by scaling, stand in for the rows' own.
     """
+    times = None if times is None else times[~np.isnan(rows.targets)]
     start = settings.feature_weights if isinstance(settings.feature_weights, dict) else None
     settings, rows = replace(settings, feature_weights=start), rows.labelled()
     by_name = Layout(tuple(sorted(layout.features, key=lambda column: column.name)))
@@ -61,12 +69,13 @@ def learn_weights(
         rows = _sample(layout, by_name, rows, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
         scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
-        space = fit_space(
-            by_name, by_name.summarise(rows.points, scaling), replace(settings, scaling=scaling)
-        )
+        fitted = statistics[scaling] if statistics else by_name.summarise(rows.points, scaling)
+        space = fit_space(by_name, fitted, replace(settings, scaling=scaling))
         if scaling != settings.scaling:
             weights = _factors(space)
-        weights *= _learn(space, rows, has_classes, check_cancelled)
+        weights *= _learn(
+            space, rows, has_classes, None if times is None else _periods(times[rows.ids]), check_cancelled
+        )
     weights /= weights.max(initial=0) or 1
     rounded: Weights = {}
     for column in layout.features:
@@ -75,7 +84,13 @@ def learn_weights(
     return rounded
 
 
-def _learn(space: Space, rows: EncodedRows, has_classes: bool, check_cancelled: Callable[[], None]) -> Floats:
+def _learn(
+    space: Space,
+    rows: EncodedRows,
+    has_classes: bool,
+    periods: Integers | None,
+    check_cancelled: Callable[[], None],
+) -> Floats:
     """What to multiply each axis's weight by."""
     points, starts, width = space.fill(rows.points), _first_axes(space.layout), space.layout.width
     factors, widths = _factors(space), np.diff(starts, append=width)
@@ -83,7 +98,8 @@ def _learn(space: Space, rows: EncodedRows, has_classes: bool, check_cancelled: 
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - 1)
+    barred = 1 if periods is None else int(np.bincount(periods).max())
+    neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - barred)
     affordable = min(MAX_TERMS / (neighbors * len(starts)), SEARCH_BUDGET / (len(rows) * width))
     targets = (
         rows.targets if has_classes else (rows.targets - rows.targets.mean()) / (rows.targets.std() or 1)
@@ -95,10 +111,7 @@ def _learn(space: Space, rows: EncodedRows, has_classes: bool, check_cancelled: 
     for max_queries in QUERIES_BY_ROUND:
         queries = np.arange(min(len(rows), max_queries, max(int(affordable), MIN_QUERIES)))
         index = Index(points, _differentiable_metric(space, factors * np.repeat(learned, widths), power))
-        nearest = index.nearest(
-            points[queries], neighbors, leave_out=queries, progress=lambda _: check_cancelled()
-        )
-        neighbor_rows = nearest.rows.reshape(len(queries), neighbors)
+        neighbor_rows = _neighbor_rows(index, points[queries], neighbors, periods, check_cancelled)
         terms = _distance_terms(
             points, neighbor_rows, _differentiable_metric(space, factors, power), starts, used
         )
@@ -110,6 +123,30 @@ def _learn(space: Space, rows: EncodedRows, has_classes: bool, check_cancelled: 
         learned[used] = np.exp(parameters[:-1])
     # A column that is constant here says nothing either way, and may vary in rows to come.
     return np.repeat(np.where(used, learned, learned[used].min()), widths)
+
+
+def _periods(times: NDArray[Any]) -> Integers | None:
+    """Each row's period, of about as many rows as the others. None if most rows have one time."""
+    periods = np.searchsorted(np.sort(times), times) * PERIODS // len(times)
+    return periods if np.bincount(periods).max() <= len(times) / 2 else None
+
+
+def _neighbor_rows(
+    index: Index, queries: Points, k: int, periods: Integers | None, check_cancelled: Callable[[], None]
+) -> Integers:
+    """As (queries, k). The queries are the first rows, and none finds itself or a row of its own period."""
+
+    def search(index: Index, rows: Integers) -> Integers:
+        found = index.nearest(queries[rows], k, leave_out=rows, progress=lambda _: check_cancelled())
+        return found.rows.reshape(len(rows), k)
+
+    if periods is None:
+        return search(index, np.arange(len(queries)))
+    neighbor_rows = np.empty((len(queries), k), np.int64)
+    for period in np.unique(periods[: len(queries)]):
+        rows = np.flatnonzero(periods[: len(queries)] == period)
+        neighbor_rows[rows] = search(index.without(np.flatnonzero(periods == period)), rows)
+    return neighbor_rows
 
 
 def _factors(space: Space) -> Floats:

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgknn.engine.cache import DatasetCache
+from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.loading import load_rows
 from pgknn.engine.session import Session, open_session
 from pgknn.errors import InputError
-from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.time_order import TimeOrder
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
 from pgknn.results.tuning import TuneResult
 from pgknn.search.points import Integers, Points
-from pgknn.store import catalog, jobs, rows
+from pgknn.store import catalog, jobs, rows, times
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
@@ -29,18 +31,22 @@ from pgknn.tables import resolve_name
 from pgknn.tuning.grid import Grid
 from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart, ScorePart
-from pgknn.tuning.plan import TunePlan, make_plan
-from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request
+from pgknn.tuning.plan import RowKeys, TunePlan, make_plan
+from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request, is_calendar_time
 from pgknn.tuning.rounds import next_round
 from pgknn.tuning.splits import NO_FOLD, Split
 from pgknn.tuning.trials import Trial
+
+PLAN_PARTS = {"request": TuneRequest, "grid": Grid, "split": Split}  # saved field by field
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
     with open_session(DatasetCache(server, dataset)) as session:
         request = _checked_request(session, options)
     given = {name: value for name, value in options.items() if value is not None}
-    return jobs.submit(server, dataset, "tune", given | request.axes)
+    return jobs.submit(
+        server, dataset, "tune", given | request.axes | ({"gap": request.gap} if "gap" in given else {})
+    )
 
 
 def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | JobOutput:
@@ -86,8 +92,11 @@ def result(server: Server, job: JobState) -> TuneResult:
 
 def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:
     """Class weights come back with their labels spelled as the stored ones are."""
-    request = check_request(session.info, options, resolve_name)
-    check_enough_rows(request, session.info.name, session.counts.labelled)
+    request = check_request(session.info, session.time_order, options, resolve_name)
+    labelled = session.counts.labelled
+    if request.where is not None:
+        labelled = rows.count(session.connection, session.info, session.with_filter(request.where).voting)
+    check_enough_rows(request, session.info.name, labelled)
     if "class_weight" not in request.axes:
         return request
     weights = [
@@ -103,40 +112,65 @@ def _save_plan(job: JobContext) -> None:
         features = tuple(each for each in info.schema.features if each != request.dropped_feature)
         narrowed = replace(info, schema=replace(info.schema, features=features))
         encoded = load_rows(session.connection, narrowed, counts, Codebook())
-        keys = _split_keys(session, request)
+        keys = _row_keys(session, request, encoded)
+        notes = leakage_notes(session.with_filter(request.where), features)
+        if session.time_order and not request.order_by:
+            notes.append(
+                f"Rows arrive in the order of {session.time_order}, which this split ignores, so the score "
+                "may be better than later rows will get."
+            )
     classes = None if counts.classes is None else as_labels(counts.classes)
-    plan, points = make_plan(info, request, encoded, classes, keys)
+    plan, points = make_plan(info, request, encoded, classes, keys, notes)
     del encoded  # `points` may be a copy, and saving makes another
     saved = {field.name: getattr(plan, field.name) for field in fields(plan)}
-    saved |= {name: vars(saved[name]) for name in ("request", "grid", "split")}
+    saved |= {name: vars(saved[name]) for name in PLAN_PARTS}
     job.save("points", vars(points))
     job.save("plan", saved | {"info": catalog.to_json(replace(info, statistics={}))})
 
 
 def _load_plan(job: JobContext) -> TunePlan:
     saved = job.load("plan")
-    info, request = catalog.from_json(saved["info"]), TuneRequest(**saved["request"])
-    grid, split = Grid(**saved["grid"]), Split(**saved["split"])
-    return TunePlan(info, request, grid, split, saved["targets"], saved["labels"], saved["left_out"])
+    loaded = saved | {name: kind(**saved[name]) for name, kind in PLAN_PARTS.items()}
+    loaded["info"] = catalog.from_json(saved["info"])
+    return TunePlan(**loaded)
 
 
-def _split_keys(session: Session, request: TuneRequest) -> Integers | None:
-    """For each row with a target, in id order, the dense rank of its value in the split column."""
-    if (name := request.split_column) is None:
-        return None
-    schema = session.schema
-    columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
-    table = pa.concat_tables(rows.batches(session.connection, session.info, columns, session.voting))
-    values = table[name].take(pc.sort_indices(table[schema.id]))
-    distinct = classes_in(values)
-    if request.splitter == "order_by" and schema.by_name[name].type == "text":
-        texts = distinct.to_pylist()
+def _row_keys(session: Session, request: TuneRequest, encoded: EncodedRows) -> RowKeys:
+    connection, info, schema = session.connection, session.info, session.schema
+
+    def read(name: str) -> pa.Table:
+        columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
+        return pa.concat_tables(rows.batches(connection, info, columns, session.voting))
+
+    def ranks(table: pa.Table, name: str) -> tuple[Integers, pa.Array]:
+        """Each row's rank in a column, and the distinct values."""
+        found, distinct = np.full(len(encoded), NO_FOLD), classes_in(table[name])
+        places = encoded.find(as_labels(table[schema.id]))
+        found[places] = np.nan_to_num(as_targets(table[name], distinct), nan=NO_FOLD)
+        return found, distinct
+
+    keys = RowKeys()
+    if request.where is not None:
+        ids = rows.ids(connection, info, session.with_filter(request.where).matching, among=len(encoded))
+        keys = replace(keys, matches=np.isin(np.arange(len(encoded)), encoded.find(as_labels(ids))))
+    if name := request.split_column:
+        keys = replace(keys, split=ranks(read(name), name)[0])
+    if request.order_by and is_calendar_time(schema, request.order_by):
+        table = times.read(
+            connection, info, TimeOrder(tuple(request.order_by)), session.voting, [schema.id_column]
+        )
+        found, moments = ranks(table, times.TIME.name)
+        keys = replace(keys, times=found, moments=as_numbers(moments))
+    elif request.order_by:
+        found, distinct = ranks(read(name := request.order_by[0]), name)
+        texts = distinct.to_pylist() if schema.by_name[name].type == "text" else []
         if odd := [each for each in texts if not each[:4].isdecimal() or len(each) != len(texts[0])]:
             raise InputError(
                 f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which "
                 "may not sort by time. Use numbers, dates, or text of one length that starts with the year."
             )
-    return np.nan_to_num(as_targets(values, distinct), nan=NO_FOLD).astype(np.int64)
+        keys = replace(keys, times=found)
+    return keys
 
 
 def _part(spec: PartSpec) -> LearnPart | ScorePart:

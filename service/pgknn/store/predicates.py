@@ -41,6 +41,10 @@ def has_target(info: DatasetInfo, among: Predicate = EVERY_ROW) -> Predicate:
     return sql.SQL("{} IS NOT NULL AND ({})").format(stored(info, info.schema.target), among)
 
 
+def lacks_target(info: DatasetInfo, among: Predicate) -> Predicate:
+    return sql.SQL("NOT ({}) AND ({})").format(has_target(info), among)
+
+
 def stored(info: DatasetInfo, name: str) -> sql.Identifier:
     """A column's name in Postgres."""
     return sql.Identifier(info.schema.by_name[name].stored)

@@ -246,12 +246,21 @@ def extremes(connection: Connection, info: DatasetInfo, name: str) -> tuple[Any,
     return least, most
 
 
-def missing(connection: Connection, info: DatasetInfo) -> dict[str, int]:
-    """The number of nulls in each column."""
-    names = [column.name for column in info.schema.table_columns]
+def count_missing(
+    connection: Connection,
+    info: DatasetInfo,
+    names: Sequence[str],
+    where: Predicate = EVERY_ROW,
+    *,
+    unmeasurable: bool = False,
+) -> tuple[int, dict[str, int]]:
+    """The number of rows that match, and of their nulls in each of these columns."""
     counts = sql.SQL(", ").join(sql.SQL("count(*) - count({})").format(stored(info, name)) for name in names)
-    found = connection.execute(sql.SQL("SELECT {} FROM {}").format(counts, table_of(info))).fetchall()[0]
-    return dict(zip(names, found, strict=True))
+    query = sql.SQL("SELECT count(*), {} FROM {} WHERE {}").format(
+        counts, rows_of(info, unmeasurable=unmeasurable), where
+    )
+    total, *nulls = connection.execute(query).fetchall()[0]
+    return total, dict(zip(names, nulls, strict=True))
 
 
 def aggregate(

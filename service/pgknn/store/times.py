@@ -1,4 +1,4 @@
-"""The times of a dataset's rows, as floats that Postgres computes."""
+"""A dataset's time order, and the times of its rows as floats that Postgres computes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,27 +8,62 @@ from psycopg import sql
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
+from pgknn.features.time_order import TimeOrder
 from pgknn.store import rows
-from pgknn.store.catalog import call, rows_of
+from pgknn.store.catalog import call, rows_of, table_of
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
 TIME = Column("_knn_time", "float", "number", stored="_knn_time")
 
+LATEST = """
+    ({where}) AND {time} >= (
+        SELECT min(_knn_time) FROM (
+            SELECT {time} AS _knn_time FROM {table} WHERE {where} ORDER BY 1 DESC NULLS LAST
+            LIMIT (SELECT greatest({least}, {share} * count(*)) FROM {table} WHERE {where})) AS latest)
+"""
+
+
+def time_order(connection: Connection, info: DatasetInfo) -> TimeOrder:
+    """The stored one. If the rows were too few to tell when that was decided, it is looked for now."""
+    found = call(connection, "_with_time_order", info, table_of(info).as_string()).get("time", {})
+    return TimeOrder(tuple(found.get("columns", ())), found.get("evidence"))
+
 
 def read(
     connection: Connection,
     info: DatasetInfo,
-    time_columns: Sequence[str],
+    order: TimeOrder,
     where: Predicate,
     beside: Sequence[Column] = (),
 ) -> pa.Table:
     """The columns `beside`, and TIME, of the rows that match."""
-    time = sql.SQL(call(connection, "_time_sql", info, list(time_columns)))
-    source = sql.SQL("(SELECT *, {} AS _knn_time FROM {}) AS timed").format(time, rows_of(info))
-    return rows.aggregate(connection, source, [*beside, TIME], where)
+    source = sql.SQL("(SELECT *, {} AS _knn_time FROM {}) AS timed")
+    return rows.aggregate(
+        connection, source.format(_time(connection, info, order), rows_of(info)), [*beside, TIME], where
+    )
 
 
-def span_filter(time_columns: Sequence[str], start: float | None, stop: float | None) -> dict[str, Any]:
+def latest(
+    connection: Connection, info: DatasetInfo, order: TimeOrder, where: Predicate, share: float, least: int
+) -> Predicate:
+    """The latest `share` of the rows that match, and at least `least` of them."""
+    time = _time(connection, info, order)
+    return sql.SQL(LATEST).format(where=where, time=time, table=rows_of(info), share=share, least=least)
+
+
+def after(
+    connection: Connection, info: DatasetInfo, order: TimeOrder, earlier: Predicate, *, among: Predicate
+) -> Predicate:
+    """The rows `among` these that are later than all the `earlier` ones."""
+    template = sql.SQL("({0}) AND {1} > (SELECT max({1}) FROM {2} WHERE {3})")
+    return template.format(among, _time(connection, info, order), rows_of(info), earlier)
+
+
+def span_filter(order: TimeOrder, start: float | None, stop: float | None) -> dict[str, Any]:
     """A filter for the rows from time `start` and before `stop`. Every search path takes it."""
-    return {TIME.name: {"columns": list(time_columns), "from": start, "before": stop}}
+    return {TIME.name: {"columns": list(order.columns), "from": start, "before": stop}}
+
+
+def _time(connection: Connection, info: DatasetInfo, order: TimeOrder) -> sql.SQL:
+    return sql.SQL(call(connection, "_time_sql", info, list(order.columns)))

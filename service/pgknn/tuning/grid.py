@@ -40,7 +40,7 @@ class Grid:
     ks: list[int]  # ascending
     reserve_ks: list[int]  # larger ones, tried only when the best lies at the edge
     skipped_ks: list[int]  # those asked for that exceed a fold's training rows
-    initial_weights: learning.Weights | None = None  # the user's own, from which a bare tune starts to learn
+    initial_weights: learning.Weights | None = None  # from which a bare tune starts to learn
 
     def ks_after(self, tried: int) -> list[int]:
         """The next values of k after `tried`."""
@@ -94,8 +94,11 @@ def requested_grid(axes: Axes, settings: Settings, max_k: int) -> Grid:
     )
 
 
-def default_grid(layout: Layout, settings: Settings, max_k: int, *, macro: bool) -> Grid:
-    """The grid of a bare tune. `macro` says that the score is a mean over classes."""
+def default_grid(layout: Layout, settings: Settings, max_k: int, trending: list[str], *, macro: bool) -> Grid:
+    """The grid of a bare tune. `macro` says that the score is a mean over classes.
+
+    Later rows lie beyond the `trending` features, which are therefore also tried with no weight.
+    """
     metrics = ["euclidean", "manhattan"] if layout.numbers or layout.vectors else ["manhattan"]
     if layout.vectors:
         is_embedding = layout.vector_axes > learning.MAX_COMPONENT_WEIGHTS
@@ -106,6 +109,12 @@ def default_grid(layout: Layout, settings: Settings, max_k: int, *, macro: bool)
 
     fixed = settings.changed({"feature_weights": None}) if settings.feature_weights == LEARNED else settings
     spaces = _combinations(SPACE_AXES, {}, settings) + _combinations(SPACE_AXES, axes, fixed)
+    own = fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None
+    timeless = (own or {}) | dict.fromkeys(trending, 0.0)
+    if trending and any(np.any(timeless.get(column.name, 1)) for column in layout.features):
+        own = timeless
+        without: Axes = {"metric": metrics, "scaling": ["auto"], "feature_weights": [timeless]}
+        spaces += _combinations(SPACE_AXES, without, settings)
     if learning.can_learn(layout, max_k):
         learned: Axes = {"metric": metrics[:2], "scaling": ["auto"], "feature_weights": [LEARNED]}
         spaces += _combinations(SPACE_AXES, learned, settings)
@@ -116,7 +125,7 @@ def default_grid(layout: Layout, settings: Settings, max_k: int, *, macro: bool)
         [k for k in ks if k <= FIRST_ROUND_MAX_K],
         [k for k in ks if k > FIRST_ROUND_MAX_K],
         [],
-        fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None,
+        own,
     )
 
 

@@ -51,6 +51,7 @@ def make_outcome(
         baseline=baseline,
         skipped=plan.grid.skipped_ks,
         notes=[
+            *plan.notes,
             *score_notes(plan.scoring, chosen.trial.score, baseline, _recall_by_class(plan, chosen)),
             *_notes_on_choice(plan, candidates, chosen),
             *_notes_on_rows(plan),
@@ -83,13 +84,22 @@ def _notes_on_choice(plan: TunePlan, candidates: list[Candidate], chosen: Candid
         yield f"The chosen k, {chosen.k}, is the largest tried. A larger one may do better."
     if not plan.request.axes and not chosen.is_learned and any(each.is_learned for each in candidates):
         yield "Learned feature weights were tried and not kept: they scored no better."
+    weights = chosen.trial.settings["feature_weights"]
+    weights = plan.grid.initial_weights if chosen.is_learned else weights
+    if (
+        not plan.request.axes
+        and plan.trending
+        and all((weights or {}).get(name) == 0 for name in plan.trending)
+    ):
+        listed = ", ".join(map(repr, plan.trending))
+        yield f"No weight goes to {listed}, in which later rows lie beyond the earlier ones."
 
 
 def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
     split, request = plan.split, plan.request
     for column, rows in plan.left_out.items():
         if rows:
-            yield f"Rows with no {column!r} were left out: {rows:,}."
+            yield f"Rows with no {column} were left out: {rows:,}."
     if request.splitter == "folds" and (rows := int(np.count_nonzero(split.folds == NO_FOLD))):
         yield f"Rows with no {request.split_column!r} only trained: {rows:,}."
     if dropped := request.dropped_feature:
@@ -99,7 +109,12 @@ def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
             f"Scores come from a sample of {np.count_nonzero(split.sampled):,} of the "
             f"{np.count_nonzero(split.folds != NO_FOLD):,} validation rows. sample= sets its size."
         )
-    if plan.labels is not None and request.splitter is None and isinstance(request.cv, int):
+    if (
+        plan.labels is not None
+        and request.splitter is None
+        and not request.order_by
+        and isinstance(request.cv, int)
+    ):
         counts = np.bincount(plan.targets.astype(np.int64))
         if rare := [plan.labels[number] for number in np.flatnonzero(counts < request.cv)]:
             listed = ", ".join(map(repr, rare[:MAX_LISTED])) + (", …" if len(rare) > MAX_LISTED else "")
@@ -107,12 +122,24 @@ def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
 
 
 def _describe_split(plan: TunePlan) -> str:
+    request = plan.request
+    parts = [_describe_folds(plan)]
+    if request.splitter == "groups" and not isinstance(request.cv, str):
+        parts.append(f"grouped by {request.split_column!r}")
+    if request.order_by:
+        gap = f" with a gap of {request.gap}" if request.gap else ""
+        parts.append(f"training on earlier {', '.join(map(repr, request.order_by))}{gap}")
+    if request.where is not None:
+        parts.append("among the rows that match the filter")
+    return ", ".join(parts)
+
+
+def _describe_folds(plan: TunePlan) -> str:
     cv, splitter, column = plan.request.cv, plan.request.splitter, plan.request.split_column
     if splitter == "folds":
         return f"{plan.split.count}-fold cross-validation on the folds in {column!r}"
     if isinstance(cv, str):
         return f"leaving out one {column!r} at a time" if splitter else "leave-one-out"
-    split = f"{cv}-fold cross-validation" if isinstance(cv, int) else f"a {100 * cv:.3g}% hold-out"
-    if splitter is None:
-        return split
-    return f"{split}, {'grouped by' if splitter == 'groups' else 'training on earlier'} {column!r}"
+    if plan.request.judges_latest:
+        return f"{plan.split.count}-fold validation on later rows in time order"
+    return f"{cv}-fold cross-validation" if isinstance(cv, int) else f"a {100 * cv:.3g}% hold-out"

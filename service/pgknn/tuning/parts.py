@@ -45,12 +45,20 @@ class LearnPart:
     fold: int | None  # the fold to leave out; None to learn from all rows
 
     def run(self, plan: TunePlan, rows: EncodedRows, check_cancelled: Callable[[], None]) -> Weights:
-        rows = rows if self.fold is None else rows[plan.split.outside(self.fold)]
+        kept = ALL_ROWS if self.fold is None else plan.split.outside(self.fold)
         settings = replace(
             Settings(**plan.grid.spaces[self.space]), feature_weights=plan.grid.initial_weights
         )
-        has_classes = plan.labels is not None
-        return learn_weights(plan.layout, rows, has_classes, settings, plan.request.seed, check_cancelled)
+        return learn_weights(
+            plan.layout,
+            rows[kept],
+            plan.labels is not None,
+            settings,
+            plan.request.seed,
+            check_cancelled,
+            times=None if plan.times is None else plan.times[kept],
+            statistics=plan.statistics,
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,16 @@ class ScorePart:
         settings = [Settings(**space, **each) for each in plan.grid.vote_settings]
         training = split.training(self.fold)
         training_rows = rows if split.leaves_one_out else rows[training]
-        sweep = Sweep(plan.layout, training_rows, settings, plan.labels, plan.scoring, check_cancelled)
+        sweep = Sweep(
+            plan.layout,
+            training_rows,
+            settings,
+            plan.labels,
+            plan.scoring,
+            check_cancelled,
+            plan.statistics,
+            plan.class_counts,
+        )
 
         subsets = [ALL_ROWS]
         if split.count == 1:

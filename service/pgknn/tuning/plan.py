@@ -11,11 +11,12 @@ from pgknn.errors import InputError
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.layout import Layout
+from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings, label_text
 from pgknn.predict.scores import MACRO_SCORINGS, Scoring
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
-from pgknn.tuning import splits
+from pgknn.tuning import forward, splits
 from pgknn.tuning.grid import Grid, default_grid, requested_grid
 from pgknn.tuning.request import TuneRequest, scoring_class_weight
 from pgknn.tuning.splits import NO_FOLD, Split
@@ -28,6 +29,19 @@ BARE_TUNE_SAMPLE_RANGE = (4_000, 30_000)
 
 
 @dataclass(frozen=True)
+class RowKeys:
+    """What a request needs to know of each of the dataset's rows beside its features and target.
+
+    A rank is dense, and NO_FOLD for a null.
+    """
+
+    matches: NDArray[np.bool_] | None = None  # the filter
+    split: Integers | None = None  # the rank in `split_column`
+    times: Integers | None = None  # the rank in `order_by`
+    moments: Floats | None = None  # the seconds that those ranks stand for, if `order_by` has dates
+
+
+@dataclass(frozen=True)
 class TunePlan:
     info: DatasetInfo
     request: TuneRequest
@@ -36,6 +50,12 @@ class TunePlan:
     targets: Floats  # of the rows that take part
     labels: list[str] | None  # the classes as text; None for regression
     left_out: dict[str, int]  # by column, the rows that take no part because it is null
+    times: Integers | None  # the rank of each row's time, if later rows are judged from earlier ones
+    trending: list[str]  # the features that rise or fall with it
+    # A filter changes neither scaling nor balanced class weights, so with one they come from all the rows.
+    statistics: dict[str, Statistics]  # by scaling
+    class_counts: Integers | None
+    notes: list[str]  # on what was seen while the rows were read
 
     @cached_property
     def layout(self) -> Layout:
@@ -60,64 +80,123 @@ def make_plan(
     request: TuneRequest,
     rows: EncodedRows,
     classes: NDArray[Any] | None,
-    keys: Integers | None,
+    keys: RowKeys,
+    notes: list[str],
 ) -> tuple[TunePlan, Points]:
     """The plan, and the points of the rows that take part.
 
-    `rows` are all the dataset's, in `request.layout`. If there is a split column, `keys` has the dense rank
-    of its value, or NO_FOLD for null, for each row that has a target.
+    `rows` are all the dataset's, in `request.layout`.
     """
-    usable = ~np.isnan(rows.targets)
-    left_out = {str(info.schema.target): int(np.count_nonzero(~usable))}
-    if keys is None:
-        keys = np.zeros(np.count_nonzero(usable), np.int64)
-    if request.splitter == "order_by":
-        left_out[str(request.split_column)] = int(np.count_nonzero(keys == NO_FOLD))
-        usable[usable], keys = keys != NO_FOLD, keys[keys != NO_FOLD]
+    every_row, labelled = rows, ~np.isnan(rows.targets)
+    matches = np.ones(len(rows), np.bool_) if keys.matches is None else keys.matches
+    usable, left_out = (
+        matches & labelled,
+        {repr(info.schema.target): int(np.count_nonzero(matches & ~labelled))},
+    )
+    times = keys.times
+    if times is not None and request.judges_latest and len(np.unique(times[usable & (times != NO_FOLD)])) < 2:
+        request, times = replace(request, order_by=[], gap=0, judges_latest=False), None
+    if times is not None:
+        left_out[", ".join(map(repr, request.order_by))] = int(np.count_nonzero(usable & (times == NO_FOLD)))
+        usable &= times != NO_FOLD
     rows = rows if usable.all() else rows[usable]
+    keys = _keys_among(replace(keys, times=times), usable)
+    class_counts = None
+    if classes is not None and request.where is not None:
+        present, targets = np.unique(rows.targets.astype(np.int64), return_inverse=True)
+        rows, classes = replace(rows, targets=targets.astype(np.float64)), classes[present]
+        class_counts = np.bincount(every_row.targets[labelled].astype(np.int64))[present]
 
     weights = request.without_dropped_feature(info.settings.feature_weights)
     if info.weights_were_learned:  # they have seen the validation rows, so each fold learns its own
         weights = LEARNED
     settings, layout = replace(info.settings, feature_weights=weights), request.layout(info.schema)
-    strata = np.zeros_like(keys) if classes is None else rows.targets.astype(np.int64)
+    strata = np.zeros(len(rows), np.int64) if classes is None else rows.targets.astype(np.int64)
+    trending = [] if keys.times is None else forward.trending_features(layout, rows.points, keys.times)
     try:
-        split = _make_split(request, settings, layout, strata, keys)
-        grid = _make_grid(request, settings, layout, split)
+        split = _make_split(request, settings, layout, strata, keys, info.schema.partition_by is not None)
+        grid = _make_grid(request, settings, layout, split, trending)
     except InputError as error:
         raise InputError(f"Cannot tune dataset {info.name!r}. {error}") from None
     labels = None if classes is None else [label_text(label) for label in classes]
-    return TunePlan(info, request, grid, split, rows.targets, labels, left_out), rows.points
+    scalings: set[Any] = (
+        set() if request.where is None else {"auto", *(each["scaling"] for each in grid.spaces)}
+    )
+    statistics = {scaling: layout.summarise(every_row.labelled().points, scaling) for scaling in scalings}
+    plan = TunePlan(
+        info,
+        request,
+        grid,
+        split,
+        rows.targets,
+        labels,
+        left_out,
+        keys.times,
+        trending,
+        statistics,
+        class_counts,
+        notes,
+    )
+    return plan, rows.points
+
+
+def _keys_among(keys: RowKeys, usable: NDArray[np.bool_]) -> RowKeys:
+    """The keys of some rows, with ranks that are dense among those."""
+    split, times, moments = keys.split, keys.times, keys.moments
+    if split is not None:
+        split = np.unique(np.append(split[usable], NO_FOLD), return_inverse=True)[1][:-1] + NO_FOLD
+    if times is not None:
+        present, times = np.unique(times[usable], return_inverse=True)
+        moments = None if moments is None else moments[present]
+    return RowKeys(None, split, times, moments)
 
 
 def _make_split(
-    request: TuneRequest, settings: Settings, layout: Layout, strata: Integers, keys: Integers
+    request: TuneRequest,
+    settings: Settings,
+    layout: Layout,
+    strata: Integers,
+    keys: RowKeys,
+    is_partitioned: bool,
 ) -> Split:
     cv, random = request.cv, np.random.default_rng(request.seed)
-    leaves_one_out = False
-    if request.splitter == "folds":
-        folds = splits.predefined(keys, "folds")
-    elif request.splitter == "groups":  # rows with no group may belong together, so they stay together
-        folds = splits.grouped(keys - keys.min(), strata, cv, random)
+    leaves_one_out, first_trained, groups = False, None, None
+    if keys.split is not None and request.splitter == "groups":
+        groups = (
+            keys.split - keys.split.min()
+        )  # rows with no group may belong together, so they stay together
+    if keys.times is not None and not isinstance(cv, str):
+        if request.judges_latest:
+            folds = splits.latest(keys.times, is_partitioned=is_partitioned)
+        else:
+            folds = splits.time_series(keys.times, cv)
+        first_trained = forward.first_trained(folds, keys.times, keys.moments, request.gap)
+        if groups is not None:
+            folds = forward.hold_out_groups(folds, first_trained, groups, random)
+    elif groups is not None:
+        folds, groups = splits.grouped(groups, strata, cv, random), None
+    elif keys.split is not None:
+        folds = splits.predefined(keys.split, "folds")
     elif isinstance(cv, str):
         # Learning weights once a row would take too long, so each fifth of the rows shares its weights.
         weights_tried = request.axes.get("feature_weights", [settings.feature_weights])
         learns = not request.axes or LEARNED in weights_tried
-        fifths = min(splits.DEFAULT_FOLDS, len(keys))
-        folds, leaves_one_out = splits.stratified(strata, fifths, random) if learns else keys, True
-    elif request.splitter == "order_by":
-        folds = splits.time_series(keys, cv)
+        fifths = min(splits.DEFAULT_FOLDS, len(strata))
+        folds = splits.stratified(strata, fifths, random) if learns else np.zeros_like(strata)
+        leaves_one_out = True
     else:
         folds = splits.stratified(strata, cv, random)
     size = request.sample
     if size is None and not request.axes:
         size = int(np.clip(BARE_TUNE_BUDGET / (len(folds) * layout.width), *BARE_TUNE_SAMPLE_RANGE))
-    return Split(folds, splits.sample(folds, size, random), request.splitter == "order_by", leaves_one_out)
+    return Split(folds, splits.sample(folds, size, random), first_trained, leaves_one_out, groups)
 
 
-def _make_grid(request: TuneRequest, settings: Settings, layout: Layout, split: Split) -> Grid:
+def _make_grid(
+    request: TuneRequest, settings: Settings, layout: Layout, split: Split, trending: list[str]
+) -> Grid:
     if not request.axes:
-        return default_grid(layout, settings, split.max_k, macro=request.scoring in MACRO_SCORINGS)
+        return default_grid(layout, settings, split.max_k, trending, macro=request.scoring in MACRO_SCORINGS)
     axes = dict(request.axes)
     if "feature_weights" in axes:
         axes["feature_weights"] = [request.without_dropped_feature(each) for each in axes["feature_weights"]]

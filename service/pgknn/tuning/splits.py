@@ -26,8 +26,9 @@ Cv = int | float | str
 class Split:
     folds: Integers  # the fold that validates each row
     sampled: NDArray[np.bool_]  # false for rows that a sample leaves out of validation
-    ordered: bool = False  # a fold trains on earlier folds only
+    first_trained: Integers | None = None  # in time order: the first fold that each row comes before
     leaves_one_out: bool = False  # a fold trains on all rows, and each row is searched without itself
+    groups: Integers | None = None  # in time order: a fold does not train on the groups that it validates
 
     @property
     def count(self) -> int:
@@ -41,15 +42,18 @@ class Split:
 
     def outside(self, fold: int) -> Integers:
         """The rows whose targets may shape the feature space in which `fold` is scored."""
-        return np.flatnonzero(self.folds < fold if self.ordered else self.folds != fold)
+        outside = self.folds != fold if self.first_trained is None else self.first_trained <= fold
+        if self.groups is not None:
+            outside &= ~np.isin(self.groups, self.groups[self.folds == fold])
+        return np.flatnonzero(outside)
 
     @property
     def max_k(self) -> int:
         """The largest k that every fold can serve."""
         if self.leaves_one_out:
             return len(self.folds) - 1
-        if self.ordered:
-            return len(self.training(0))
+        if self.first_trained is not None:
+            return min(len(self.training(fold)) for fold in range(1 if self.groups is None else self.count))
         return len(self.folds) - int(np.bincount(self.folds[self.folds != NO_FOLD]).max())
 
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
+from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import fit_space
 from pgknn.predict.scores import MANY_CLASSES, Scoring
 from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search import threads
 from pgknn.search.index import Index
-from pgknn.search.points import Floats
+from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
 
 NUMBERS_AT_ONCE = 1 << 21  # in the neighbours and votes of one block of queries
@@ -31,7 +32,7 @@ class Tallies:
 
 
 class Sweep:
-    """Statistics, fill values and class weights all come from `training` alone."""
+    """Statistics, fill values and class weights come from `training` alone, unless they are given."""
 
     def __init__(
         self,
@@ -41,15 +42,20 @@ class Sweep:
         labels: Sequence[str] | None,
         scoring: Scoring,
         check_cancelled: Callable[[], None],
+        statistics: Mapping[str, Statistics] = {},
+        class_counts: Integers | None = None,
     ) -> None:
         """All of `settings` share one feature space. `labels` is None for regression."""
-        self._space = fit_space(layout, layout.summarise(training.points, settings[0].scaling), settings[0])
+        scaling = settings[0].scaling
+        fitted = statistics[scaling] if statistics else layout.summarise(training.points, scaling)
+        self._space = fit_space(layout, fitted, settings[0])
         self._settings, self._scoring, self._check_cancelled = settings, scoring, check_cancelled
         points, metric = self._space.fill(training.points), self._space.metric
         self._index = Index(points, metric, targets=training.targets, classes=labels is not None)
         self._class_weights = [REGRESSION] * len(settings)
         if labels is not None:
             counts = np.bincount(training.targets.astype(np.int64), minlength=len(labels))
+            counts = counts if class_counts is None else class_counts
             self._class_weights = [weigh_classes(setting, labels, counts) for setting in settings]
 
     def tally(

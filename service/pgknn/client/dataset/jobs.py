@@ -1,12 +1,14 @@
 """The methods of a dataset that queue jobs."""
 
+from datetime import timedelta
 from typing import Literal, Unpack
 
 from pgknn.choices import ScoringName, Selection
 from pgknn.client.dataset.base import DatasetBase
 from pgknn.client.job import Job
-from pgknn.client.options import SettingGrid
+from pgknn.client.options import SettingGrid, Where
 from pgknn.engine import maintenance
+from pgknn.engine.filters import plain_filter
 from pgknn.imports import load_pandas
 from pgknn.results.audit import AuditResult
 from pgknn.results.index import IndexResult
@@ -17,10 +19,12 @@ class JobMethods(DatasetBase):
     def tune(
         self,
         *,
+        where: Where | None = None,
         cv: float | Literal["loo"] | None = None,
         seed: int | None = None,
         groups: str | int | None = None,
         order_by: str | int | None = None,
+        gap: int | str | timedelta | None = None,
         folds: str | int | None = None,
         sample: int | None = None,
         scoring: ScoringName | None = None,
@@ -31,14 +35,20 @@ class JobMethods(DatasetBase):
 
         Parameters
         ----------
+        where : dict, optional
+            Picks both the rows that are judged and their neighbours.
         cv : int, float or "loo", default 5
-            A number of folds, a share of the rows to hold out, or leave-one-out.
+            A number of folds, a share of the rows to hold out, or leave-one-out. With no `cv`, `groups` or
+            `folds`, a dataset that has a time order judges its later rows from earlier ones.
         seed : int, default 0
             For the shuffle.
         groups : str, optional
             A column whose equal values stay within one fold.
         order_by : str, optional
             A column of times. Each fold is then trained on earlier rows alone.
+        gap : int, str or timedelta, optional
+            What is skipped between a fold's training rows and its own: a number of distinct times, or a
+            duration such as "7 days".
         folds : str, optional
             A column that assigns each row to a fold.
         sample : int, optional
@@ -64,8 +74,15 @@ class JobMethods(DatasetBase):
         (5, 0.956)
         """
         load_pandas()
-        splits = {"cv": cv, "seed": seed, "groups": groups, "order_by": order_by, "folds": folds}
-        options = {**grid, **splits, "sample": sample, "scoring": scoring, "select": select}
+        splits = {"cv": cv, "seed": seed, "groups": groups, "order_by": order_by, "gap": gap, "folds": folds}
+        options = {
+            **grid,
+            **splits,
+            "sample": sample,
+            "scoring": scoring,
+            "select": select,
+            "where": plain_filter(where),
+        }
         return self._jobs.submit(self.name, "tune", options)
 
     def create_index(self, recall: float = 0.99) -> Job[IndexResult]:
