@@ -13,6 +13,7 @@ import numpy as np
 import pgknn.search
 from pgknn.search.index import Index, warm
 from pgknn.search.jit import Kernel
+from pgknn.search.partitions import PartitionedIndex
 from tests.search.oracle import ALGORITHMS, metric_for, random_points
 
 
@@ -50,6 +51,10 @@ def test_each_kernel_has_one_signature_whatever_the_arrays():
         index = Index(points, metric_for(points, "cosine"), targets=targets, algorithm=algorithm)
         index.voters(points[::2], np.int32(3), leave_out=np.arange(200, dtype=np.int32)[::2])
         index.without([1]).within(points[:1], 1)
+    partitions = np.arange(200, dtype=np.int32) % 7
+    partitioned = PartitionedIndex(points, metric_for(points), partitions, targets=targets)
+    partitioned.voters(points[::2], partitions[::2], 3, leave_out=np.arange(200, dtype=np.int32)[::2])
+    partitioned.nearest(points[:1], partitions[:1], np.int32(3))
     modules = [
         import_module(f"pgknn.search.{each.name}") for each in pkgutil.iter_modules(pgknn.search.__path__)
     ]

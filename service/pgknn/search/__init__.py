@@ -7,8 +7,10 @@ A *row* is a position in the stored `Points`. Equal rows are searched as one *po
 first of them. A query's *radius* is the distance beyond which it wants nothing: infinite at first in a k-NN
 search, and then the k-th distance so far.
 
-Other packages use `index`, `points` (its input), `results` (its output) and `ties`. A query passes through:
+Other packages use `index`, `partitions`, `points` (its input), `results` (its output) and `ties`.
+A query passes through:
 
+    partitions      gives each query its own partition's index, and runs `partition_scan` on small ones
     index           checks the call, and joins the results for blocks of queries
     planner         chooses between numpy and kernels, and builds sketches and a tree once they would pay
     numpy_search    answers small calls by measuring every point, and goes straight to `finalize`

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.candidates import SearchRequest
-from pgknn.search.distances import kernel_points
+from pgknn.search.distances import KernelMetric, KernelPoints, kernel_points
 from pgknn.search.duplicates import DuplicateGroups, Targets, mark_deleted
 from pgknn.search.kernel_cache import mark_compiled
 from pgknn.search.planner import Planner, jit_policy
@@ -18,6 +18,15 @@ from pgknn.search.results import PartialResult, Ranking, Voters, join_rankings, 
 
 Progress = Callable[[float], object]
 """Called with the number of further queries that are done."""
+
+
+class ScannedRows(NamedTuple):
+    """An index's rows for a kernel that measures them all."""
+
+    metric: KernelMetric
+    points: KernelPoints
+    deleted: NDArray[np.bool_]  # empty while all are live
+    targets: Targets | None
 
 
 class Index:
@@ -52,6 +61,20 @@ class Index:
         self._planner = Planner(points, metric, self._targets, algorithm)
         self._deleted: NDArray[np.bool_] | None = None
         self._groups: DuplicateGroups | None = None  # may lag behind `_deleted` until the next search
+        self._points = points
+        self._scanned: ScannedRows | None = None
+
+    def __len__(self) -> int:
+        """The rows, deleted ones included."""
+        return self._n_rows
+
+    @property
+    def scanned(self) -> ScannedRows:
+        if self._scanned is None:
+            metric, deleted = self._planner.metric, self._deleted
+            deleted = np.zeros(0, np.bool_) if deleted is None else deleted
+            self._scanned = ScannedRows(metric, kernel_points(self._points, metric), deleted, self._targets)
+        return self._scanned
 
     def nearest(
         self,
@@ -96,9 +119,17 @@ class Index:
         with closing(self._search(queries, k, np.inf, left_out, self._targets, mergeable, progress)) as parts:
             return join_voters(parts, len(queries), min(max(k, 0), self._n_live))
 
+    def parts(
+        self, queries: Points, k: int, leave_out: Integers, *, voting: bool, progress: Progress | None
+    ) -> Generator[PartialResult, None, None]:
+        """What `voters` or `nearest` would join, for a caller that joins it with other indexes' parts."""
+        left_out = self._live_left_out(queries, leave_out)
+        return self._search(queries, k, np.inf, left_out, self._targets if voting else None, False, progress)
+
     def without(self, rows: Integers) -> "Index":
         """An index in which `rows` are deleted too. It shares this one's structures, and both stay valid."""
         other = copy.copy(self)
+        other._scanned = None
         other._deleted = np.zeros(self._n_rows, np.bool_) if self._deleted is None else self._deleted.copy()
         other._deleted[np.asarray(rows, np.int64)] = True
         other._n_live = self._n_rows - int(np.count_nonzero(other._deleted))
