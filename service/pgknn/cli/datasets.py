@@ -24,6 +24,17 @@ from pgknn.cli.options import (
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.report.formatting import dataset_summary, format_list, format_settings, pluralize
 
+Target = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="The column to predict. Without one: a similarity search."),
+]
+Categorical = Annotated[list[str] | None, column_list("--categorical", "Numbers that are codes.")]
+Task = Annotated[
+    str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
+]
+Index = Annotated[bool, typer.Option(help="Queue an index job if the dataset is large.")]
+Replace = Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")]
+
 
 @with_settings("Settings")
 def create(
@@ -33,21 +44,16 @@ def create(
     query: Annotated[
         str | None, typer.Option(metavar="SQL", help="Copy the rows of a SELECT instead.")
     ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="The column to predict. Without one: a similarity search."),
-    ] = None,
+    target: Target = None,
     id: Annotated[str | None, typer.Option(metavar="COL", help="The column that names each row.")] = None,
     features: Features = None,
     exclude: Exclude = None,
-    categorical: Annotated[list[str] | None, column_list("--categorical", "Numbers that are codes.")] = None,
-    task: Annotated[
-        str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
-    ] = None,
+    categorical: Categorical = None,
+    task: Task = None,
     partition_by: PartitionBy = None,
     header: Header = None,
-    index: Annotated[bool, typer.Option(help="Queue an index job if the dataset is large.")] = True,
-    replace: Annotated[bool, typer.Option("--replace", help="Replace a dataset of this name.")] = False,
+    index: Index = True,
+    replace: Replace = False,
     settings: dict[str, Any],
 ) -> None:
     """Store a file or the rows of a query as a dataset."""
@@ -68,9 +74,52 @@ def create(
             replace=replace,
             **settings,
         )
-        compared = dataset.features
-        summary = dataset_summary(name, dataset.task, dataset.target, compared, len(dataset))
-    output.message(f"Created {summary}{f': {format_list(compared)}' if compared else ''}.")
+        summary = _summary(dataset)
+    output.message(f"Created {summary}.")
+
+
+@with_settings("Settings")
+def attach(
+    name: Name,
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="Its name, as after FROM.", show_default=False)
+    ],
+    *,
+    target: Target = None,
+    id: Annotated[list[str] | None, column_list("--id", "The primary key, which is the id anyway.")] = None,
+    features: Features = None,
+    exclude: Exclude = None,
+    categorical: Categorical = None,
+    task: Task = None,
+    partition_by: PartitionBy = None,
+    index: Index = True,
+    replace: Replace = False,
+    settings: dict[str, Any],
+) -> None:
+    """Make a dataset of your own table, without copying it."""
+    with pgknn.connect() as database:
+        dataset = database.attach(
+            name,
+            table,
+            target=target,
+            id=parse_list(id),
+            features=parse_list(features),
+            exclude=parse_list(exclude),
+            categorical=parse_list(categorical),
+            task=cast(Any, task),
+            partition_by=partition_by,
+            index=index,
+            replace=replace,
+            **settings,
+        )
+        summary = _summary(dataset)
+    output.message(f"Attached {summary}.")
+
+
+def _summary(dataset: pgknn.Dataset) -> str:
+    compared = dataset.features
+    summary = dataset_summary(dataset.name, dataset.task, dataset.target, compared, len(dataset))
+    return f"{summary}: {format_list(compared)}" if compared else summary
 
 
 def datasets(as_json: Json = False) -> None:
@@ -147,7 +196,7 @@ def drop_index(name: Name) -> None:
 
 
 def drop(name: Name) -> None:
-    """Delete a dataset with its rows, index and jobs."""
+    """Delete a dataset with its rows, index and jobs. An attached table stays."""
     with pgknn.connect() as database:
         database.drop(name)
     output.message(f"Dropped {name}.")

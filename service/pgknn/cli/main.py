@@ -18,6 +18,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
     "Datasets": [
         datasets.create,
+        datasets.attach,
         datasets.datasets,
         datasets.describe,
         datasets.configure,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from decimal import Decimal
 from os import PathLike
 from typing import IO, Any, Literal, Protocol, SupportsIndex, TypedDict
 from uuid import UUID
@@ -23,9 +24,9 @@ Rows = (
 """A path ("-" is standard input), an open file, a pandas or polars frame, an Arrow table, a list of dicts or
 a 2-D array. One row may be a dict, a vector, or the value of a dataset's only feature."""
 
-Id = SupportsIndex | str | UUID
+Id = SupportsIndex | str | UUID | date | Decimal | tuple[Any, ...]
 Ids = Id | Iterable[Id]
-"""The id of one stored row, or of several."""
+"""The id of one stored row, or of several. A composite key is a tuple."""
 
 ColumnOrValues = str | int | Iterable[Any]
 """The name of a column, or a value for each row."""

@@ -24,7 +24,8 @@ def describe(session: Session) -> Description:
     return Description(
         name=schema.name,
         task=schema.task,
-        rows=counts.rows,
+        rows=session.stored_count(),
+        unmeasurable=session.stored_count() - counts.rows,
         id=schema.id,
         target=schema.target,
         features=list(schema.features),
@@ -36,6 +37,7 @@ def describe(session: Session) -> Description:
         search=_search_summary(session),
         index=indexes.status(session.connection, info.name),
         source=info.source,
+        attached=None if info.owns_table else ".".join(info.relation),
         notes=[*info.notes, *tie_notes(session.connection, info)],
     )
 
@@ -68,7 +70,11 @@ def _column_records(session: Session) -> list[dict[str, Any]]:
             session.connection, session.info, [each.name for each in schema.table_columns], unmeasurable=True
         ),
     )
-    roles = dict.fromkeys(schema.features, "feature") | {schema.id: "id", schema.target: "target"}
+    roles = (
+        dict.fromkeys(schema.id_column.parts, "id")
+        | dict.fromkeys(schema.features, "feature")
+        | {schema.id: "id", schema.target: "target"}
+    )
     roles[schema.partition_by] = "partition"
     records: list[dict[str, Any]] = [
         {
@@ -78,7 +84,7 @@ def _column_records(session: Session) -> list[dict[str, Any]]:
             "type": _type_name(each),
             "missing": missing[each.name],
         }
-        for each in schema.columns
+        for each in schema.table_columns
     ]
     if session.settings.feature_weights:
         by_axis, axes = axis_weights(session.info.layout, session.settings), session.info.layout.axes

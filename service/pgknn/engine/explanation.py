@@ -68,7 +68,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         task=schema.task,
         target=schema.target,
         settings={**session.settings, "k": k},
-        id=None if leave_out is None else shown_id(leave_out[0].as_py(), schema),
+        id=None if leave_out is None else shown_id(leave_out[0].as_py(), schema.id_parts),
         query=values,
         filled=_filled(session, values),
         prediction=prediction,
@@ -139,7 +139,7 @@ def _neighbor_row(
     values = {name: row[name] for name in schema.features}
     target = row[schema.target] if schema.target else None
     return NeighborRow(
-        shown_id(row[schema.id], schema),
+        shown_id(row[schema.id], schema.id_parts),
         distance,
         target,
         weight,

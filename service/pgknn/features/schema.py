@@ -81,6 +81,11 @@ class Schema:
         """Those that the table itself has."""
         return tuple(column for column in self.columns if not column.parts)
 
+    @cached_property
+    def id_parts(self) -> tuple[Column, ...]:
+        """The key's columns, if the id is not a column of the table."""
+        return tuple(self.by_name[name] for name in self.id_column.parts)
+
     @property
     def id_column(self) -> Column:
         return self.by_name[self.id]

@@ -11,6 +11,7 @@ import numpy as np
 
 from pgknn.errors import InputError, JobError, unknown
 from pgknn.features.arrays import as_labels
+from pgknn.features.schema import Column
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
@@ -24,6 +25,7 @@ from pgknn.store import jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
+from pgknn.tables import shown_id
 
 MAX_FINDINGS = 500_000
 MIN_ROWS_PER_PART = 5_000
@@ -68,7 +70,10 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
 
 
 def result(server: Server, job: JobState) -> AuditResult:
-    return AuditResult(job.dataset, records=jobs.findings(server, job.id), **job.result or {})
+    summary, records = dict(job.result or {}), jobs.findings(server, job.id)
+    if parts := [Column(*each) for each in summary.pop("id_parts", ())]:
+        records = [each | {"id": shown_id(each["id"], parts)} for each in records]
+    return AuditResult(job.dataset, records=records, **summary)
 
 
 def _checked_request(options: Mapping[str, Any]) -> AuditRequest:
@@ -92,6 +97,10 @@ def _save_rows(job: JobContext) -> int:
                 f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
             )
         rows, space, task = session.load_rows().all(), session.space(), session.schema.task
+        id_parts = [
+            [each.name, each.type, each.kind, 0, each.stored, each.base_type]
+            for each in session.schema.id_parts
+        ]
         classes, weights = session.counts.classes, REGRESSION
         if classes is not None:
             weights = weigh_classes(session.settings, as_labels(classes), session.counts.by_class)
@@ -110,6 +119,7 @@ def _save_rows(job: JobContext) -> int:
         "report",
         {
             "task": task,
+            "id_parts": id_parts,
             "ids": rows.ids.tolist() if rows.ids.dtype.hasobject else rows.ids,
             "duplicates": first_equal_rows(rows.points),  # before filling: a missing value is not the median
             "labels": [label.isoformat() if isinstance(label, date) else label for label in labels],
@@ -139,6 +149,7 @@ def _output(job: JobContext, request: AuditRequest, stats: NeighborStats) -> Job
         if count > request.limit
     ]
     summary = {"rows": len(auditor.targets), "task": report["task"], "found": found, "notes": notes}
+    summary |= {"id_parts": report["id_parts"]} if report.get("id_parts") else {}
     return JobOutput(summary, findings=[vars(finding) for finding in findings])
 
 

@@ -10,7 +10,7 @@ class NeighborRow:
 
     Attributes
     ----------
-    id : int or str
+    id : an id
     distance : float
         From the query, after scaling.
     target : label or float
@@ -30,7 +30,7 @@ class NeighborRow:
     (113, 'Adelie', {'bill_length_mm': 42.2, 'flipper_length_mm': 197})
     """
 
-    id: int | str
+    id: Any
     distance: float
     target: Any
     weight: float

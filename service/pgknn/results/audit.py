@@ -15,7 +15,7 @@ from pgknn.tables import to_frame
 if TYPE_CHECKING:
     import pandas as pd
 
-COLUMNS = ("id", "kind", "score", "suggested", "target")
+COLUMNS = ("kind", "score", "suggested", "target")
 MAX_OF_A_KIND = 10
 TITLES = {
     "suspect_label": "Suspect labels",
@@ -66,7 +66,9 @@ class AuditResult(Result):
         0  129  suspect_label   0.98    Gentoo  Adelie
         1  271  suspect_label   0.98    Adelie  Gentoo
         """
-        return to_frame(pa.table({name: [each[name] for each in self.records] for name in COLUMNS}))
+        frame = to_frame(pa.table({name: [each[name] for each in self.records] for name in COLUMNS}))
+        frame.insert(0, "id", [each["id"] for each in self.records])  # Arrow has no type for tuples
+        return frame
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, with `records` under the key "findings".

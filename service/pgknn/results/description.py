@@ -25,6 +25,8 @@ class Description(Result):
     name : str
     task : {"classification", "regression", "search"}
     rows : int
+    unmeasurable : int
+        How many of them cannot be measured, such as those with a null vector. They take part in nothing.
     id, target : str
         The names of those columns. `target` is None in a similarity search.
     features : list of str
@@ -43,6 +45,8 @@ class Description(Result):
         The dataset's row of `knn.indexes`.
     source : str or None
         The query that the rows were copied from.
+    attached : str or None
+        The table that the dataset is attached to.
     notes : list of str
         The choices that pgknn made about the data.
 
@@ -56,6 +60,7 @@ class Description(Result):
     name: str
     task: Task
     rows: int
+    unmeasurable: int
     id: str
     target: str | None
     features: list[str]
@@ -67,6 +72,7 @@ class Description(Result):
     search: str
     index: dict[str, Any] | None
     source: str | None
+    attached: str | None
     notes: list[str]
 
     @property
@@ -106,10 +112,14 @@ class Description(Result):
         return [*blocks, *note_lines(self.notes)]
 
     def _overview(self) -> KeyValues:
-        is_stale = self.fitted_rows not in (None, self.rows)
+        is_stale = self.fitted_rows not in (None, self.rows - self.unmeasurable)
         return KeyValues(
             {
                 "partition by": self.partition_by,
+                "attached to": self.attached,
+                "unmeasurable": f"{pluralize(self.unmeasurable, 'row')} cannot be measured"
+                if self.unmeasurable
+                else None,
                 "settings": format_settings(self.settings),
                 "scaling": f"fitted on {pluralize(self.fitted_rows or 0, 'row')}" if is_stale else None,
                 "search": self.search,

@@ -33,7 +33,7 @@ class Explanation(Result):
     target : str or None
         The name of the target column.
     settings : dict
-    id : int, str or None
+    id : an id, or None
         If the query is a stored row, which then does not vote.
     query : dict
         Its features.
@@ -66,7 +66,7 @@ class Explanation(Result):
     task: Task
     target: str | None
     settings: dict[str, Any]
-    id: int | str | None
+    id: Any
     query: dict[str, Any]
     filled: dict[str, Any]
     prediction: Any

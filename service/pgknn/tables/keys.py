@@ -4,10 +4,11 @@ Inside pgknn such an id is the text that Postgres prints for the key. Callers gi
 key's values, or its one value.
 """
 
+import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,7 @@ from pgknn.errors import InputError
 from pgknn.features.schema import Column, Schema
 
 FIELD = re.compile(r'(?:"((?:[^"\\]|\\.|"")*)"|([^,"]*)),', re.DOTALL)  # of a row's text, with its comma
+JSON_LIST = r"(?s)\[.*,.*\]"  # as the command line prints a tuple
 PARSERS: dict[str, Callable[[str], object]] = {
     "integer": int,
     "float": float,
@@ -29,9 +31,8 @@ PARSERS: dict[str, Callable[[str], object]] = {
 }
 
 
-def shown_id(id: Any, schema: Schema) -> Any:
-    """One id as a caller gets it."""
-    columns = [schema.by_name[name] for name in schema.id_column.parts]
+def shown_id(id: Any, columns: Sequence[Column]) -> Any:
+    """One id as a caller gets it, given `Schema.id_parts`."""
     if not columns or id is None:
         return id
     if len(columns) == 1:
@@ -45,7 +46,9 @@ def shown_ids(ids: NDArray[Any], schema: Schema) -> NDArray[Any]:
     """The same for an array of any shape."""
     if not schema.id_column.parts:
         return ids
-    return np.fromiter((shown_id(each, schema) for each in ids.flat), object, ids.size).reshape(ids.shape)
+    return np.fromiter((shown_id(each, schema.id_parts) for each in ids.flat), object, ids.size).reshape(
+        ids.shape
+    )
 
 
 def key_texts(ids: object, schema: Schema) -> pa.Array:
@@ -63,17 +66,28 @@ def key_texts(ids: object, schema: Schema) -> pa.Array:
     return pa.array([_key_text(each, schema) for each in given], pa.string())
 
 
+def ids_of_rows(parts: pa.Table, schema: Schema) -> pa.Array:
+    """The id of each row of the key's columns. It is null where one of them is."""
+    keys = parts.to_pylist()
+    return pa.array([None if None in key.values() else _key_text(key, schema) for key in keys], pa.string())
+
+
 def _is_value(given: object) -> bool:
     return isinstance(given, str | bytes) or not isinstance(given, Iterable)
 
 
 def _is_one_key(given: list[object], parts: int) -> bool:
-    are_texts_of_keys = all(isinstance(each, str) and re.fullmatch(r"(?s)\(.*,.*\)", each) for each in given)
+    are_texts_of_keys = all(
+        isinstance(each, str) and re.fullmatch(rf"{JSON_LIST}|\(.*,.*\)", each) for each in given
+    )
     return len(given) == parts and all(map(_is_value, given)) and not are_texts_of_keys
 
 
 def _key_text(key: Any, schema: Schema) -> str:
     parts = schema.id_column.parts
+    if isinstance(key, str) and len(parts) > 1 and re.fullmatch(JSON_LIST, key):
+        with suppress(ValueError):
+            key = json.loads(key)
     if isinstance(key, str):
         return key
     values = (
@@ -85,8 +99,19 @@ def _key_text(key: Any, schema: Schema) -> str:
     )
     if len(values) != len(parts) or any(each is None for each in values):
         raise InputError(f"{key!r:.100} is no id. Give a value for each of {schema.id}.")
-    texts = [f"\\x{each.hex()}" if isinstance(each, bytes) else str(each) for each in values]
+    texts = list(map(_value_text, values))
     return texts[0] if len(parts) == 1 else f"({','.join(map(_quoted, texts))})"
+
+
+def _value_text(value: object) -> str:
+    """As Postgres prints it, for the usual types. It reads other spellings too."""
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    if isinstance(value, datetime):
+        moment = value.astimezone(UTC) if value.tzinfo else value
+        text = moment.replace(tzinfo=None).isoformat(" ", "microseconds").rstrip("0").rstrip(".")
+        return text + ("+00" if value.tzinfo else "")
+    return str(value)
 
 
 def _quoted(text: str) -> str:

@@ -1,10 +1,12 @@
 """Reads the rows to search for, in the types of an existing dataset's features."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pgknn.errors import InputError
 from pgknn.features.schema import Column, Schema
 from pgknn.tables.alignment import align, require_columns, target_name
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, table_from_columns
@@ -14,6 +16,7 @@ from pgknn.tables.categories.labels import refuse_list_labels
 from pgknn.tables.column_types.casting import cast_exactly, is_categorical
 from pgknn.tables.column_types.ids import infer_ids
 from pgknn.tables.column_types.inference import infer_values
+from pgknn.tables.keys import ids_of_rows
 from pgknn.tables.messages import naming_dataset
 from pgknn.tables.names import resolve_names
 from pgknn.tables.parsing.numbers import check_finite
@@ -82,7 +85,13 @@ def _kept_columns(table: RawTable, schema: Schema, keep: Iterable[str]) -> pa.Ta
     id = schema.id if schema.id in table.names else None
     if id is None and "id" in table.names and "id" not in schema.features:
         id = "id"
-    arrays = {}
+    arrays: dict[str, ArrowColumn] = {}
+    if schema.id_parts and set(schema.id_column.parts) <= set(table.names):
+        with suppress(InputError):  # or they are not this table's keys
+            parts = {
+                each.name: as_array(cast_exactly(table.column(each.name), each)) for each in schema.id_parts
+            }
+            id, arrays[schema.id] = None, ids_of_rows(pa.table(parts), schema)
     for name in dict.fromkeys([*([id] if id else []), *resolve_names(keep, table.names, "column to keep")]):
         raw = table.column(name)
         if name == id and raw.values.type == pa.float64():  # as pandas and some JSON write whole numbers

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Ids, Options, Rows
 from pgknn.engine import answer_tables
+from pgknn.engine.paths import Queries
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.stored_rows import rows_or_nulls, stored_queries
 from pgknn.errors import InputError
 from pgknn.results.neighbors import Neighbors
 from pgknn.search.points import Floats
+from pgknn.tables import shown_ids
 
 
 class SearchMethods(DatasetBase):
@@ -42,7 +44,7 @@ class SearchMethods(DatasetBase):
         (array([[0.08, 0.1 , 0.1 ]]), array([[281,   3, 271]]))
         """
         given = query_input(rows, options, by_id="neighbors_of({})")
-        return Neighbors(*self._search(Searcher.neighbors, given, options, voting=False), self._read_rows)
+        return Neighbors(*self._search(_neighbors, given, options, voting=False), self._read_rows)
 
     def neighbors_of(self, ids: Ids, **options: Unpack[Options]) -> Neighbors:
         """Find the k nearest neighbours of stored rows. Each is left out of its own list.
@@ -66,7 +68,7 @@ class SearchMethods(DatasetBase):
         """
         with self._session(options) as session:
             queries, leave_out = stored_queries(session, ids)
-            found = searcher_for(session, len(queries), voting=False).neighbors(queries, leave_out)
+            found = _neighbors(searcher_for(session, len(queries), voting=False), queries, leave_out)
             return Neighbors(*found, self._read_rows)
 
     def neighbors_within(
@@ -94,7 +96,7 @@ class SearchMethods(DatasetBase):
         >>> distances.round(2), ids
         (array([0.08, 0.1 , 0.1 , 0.12, 0.15]), array([281,   3, 271, 319,  73]))
         """
-        work = partial(Searcher.neighbors_within, radius=radius)
+        work = partial(_neighbors_within, radius=radius)
         return self._search(work, query_input(rows, options), options, voting=False)
 
     def iter_neighbors(
@@ -143,3 +145,17 @@ class SearchMethods(DatasetBase):
     def _read_rows(self, ids: NDArray[Any]) -> pa.Table:
         with self._session() as session:
             return rows_or_nulls(session, ids)
+
+
+def _neighbors(
+    searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None
+) -> tuple[Floats, NDArray[Any]]:
+    distances, ids = searcher.neighbors(queries, leave_out)
+    return distances, shown_ids(ids, searcher.info.schema)
+
+
+def _neighbors_within(
+    searcher: Searcher, queries: Queries, radius: float
+) -> list[tuple[Floats, NDArray[Any]]]:
+    found = searcher.neighbors_within(queries, radius)
+    return [(distances, shown_ids(ids, searcher.info.schema)) for distances, ids in found]
