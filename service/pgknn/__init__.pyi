@@ -30,7 +30,7 @@ from pgknn.engine.admin import Migration as Migration
 from pgknn.engine.admin import migrate as migrate
 from pgknn.engine.admin import migration_sql as migration_sql
 from pgknn.engine.admin import redact_url as redact_url
-from pgknn.engine.creation import Query as Query
+from pgknn.engine.sql_sources import Query as Query
 from pgknn.errors import DataWarning as DataWarning
 from pgknn.errors import Error as Error
 from pgknn.errors import InputError as InputError

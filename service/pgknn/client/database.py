@@ -8,7 +8,8 @@ from pgknn.client.job import Job, JobQueue
 from pgknn.client.options import ColumnOrValues, Columns, Rows, SettingOptions, column_names
 from pgknn.client.table_names import Table, table_name
 from pgknn.embedded.stack import Stack
-from pgknn.engine.creation import CreateOptions, Query
+from pgknn.engine.admin import DatabaseUrl, url_text
+from pgknn.engine.creation import CreateOptions
 from pgknn.engine.datasets import Datasets
 from pgknn.errors import NotFoundError
 from pgknn.features.schema import PredictionTask
@@ -21,14 +22,15 @@ if TYPE_CHECKING:
 JOB_COLUMNS = "id dataset kind status parts_done parts_total created_at finished_at error"
 
 
-def connect(url: str | None = None) -> "Database":
+def connect(url: DatabaseUrl | None = None) -> "Database":
     """Connect to a database.
 
     Parameters
     ----------
-    url : str, optional
+    url : str, or a SQLAlchemy URL or Engine, optional
         Such as "postgresql://user:password@host/database". By default it is PGKNN_DATABASE_URL. If that is
-        not set either, pgknn uses its embedded Postgres, and starts it if need be.
+        not set either, pgknn uses its embedded Postgres, and starts it if need be. Of an engine only the
+        URL is used, and not its pool, events or `connect_args`.
 
     Returns
     -------
@@ -42,7 +44,7 @@ def connect(url: str | None = None) -> "Database":
     """
     url = url or os.environ.get("PGKNN_DATABASE_URL")
     if url:
-        return Database(url)
+        return Database(url_text(url))
     stack = Stack()
     return Database(stack.start_database(), stack)
 
@@ -93,7 +95,7 @@ class Database:
     def create(
         self,
         name: str,
-        rows: Rows | Query = (),
+        rows: Rows = (),
         *,
         target: ColumnOrValues | None = None,
         id: ColumnOrValues | None = None,
@@ -113,7 +115,7 @@ class Database:
         ----------
         name : str
             Up to 63 bytes.
-        rows : Rows or Query
+        rows : Rows
             A path, a pandas or polars frame, an Arrow table, a list of dicts, a 2-D array (one vector
             feature) or a `Query`. With none, the first upsert decides the columns.
         target : str or array of shape (n_rows,), optional

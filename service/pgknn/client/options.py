@@ -7,6 +7,7 @@ from os import PathLike
 from typing import IO, Any, Literal, Protocol, SupportsIndex, TypedDict
 from uuid import UUID
 
+from pgknn.engine.sql_sources import Query
 from pgknn.features.settings import Algorithm, MetricName, Scaling, Ties, Weighting
 
 
@@ -19,10 +20,19 @@ class _Vector(Protocol):
 
 
 Rows = (
-    str | PathLike[str] | IO[Any] | Mapping[Any, Any] | Iterable[Any] | _ArrowStream | _Vector | float | date
+    str
+    | PathLike[str]
+    | IO[Any]
+    | Mapping[Any, Any]
+    | Iterable[Any]
+    | _ArrowStream
+    | _Vector
+    | float
+    | date
+    | Query
 )
-"""A path ("-" is standard input), an open file, a pandas or polars frame, an Arrow table, a list of dicts or
-a 2-D array. One row may be a dict, a vector, or the value of a dataset's only feature."""
+"""A path ("-" is standard input), an open file, a pandas or polars frame, an Arrow table, a list of dicts, a
+2-D array or a `Query`. One row may be a dict, a vector, or the value of a dataset's only feature."""
 
 Id = SupportsIndex | str | UUID | date | Decimal | tuple[Any, ...]
 Ids = Id | Iterable[Id]

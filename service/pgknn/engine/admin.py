@@ -7,6 +7,8 @@ from urllib.parse import quote, urlencode
 
 from pgknn.store import migrate as migrations
 from pgknn.store.server import Server, parse_url
+from pgknn.store.sqlalchemy_inputs import DatabaseUrl as DatabaseUrl
+from pgknn.store.sqlalchemy_inputs import url_text as url_text
 
 SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 
@@ -32,12 +34,12 @@ class Migration:
     database: str
 
 
-def migrate(url: str) -> Migration:
+def migrate(url: DatabaseUrl) -> Migration:
     """Set up or upgrade pgknn's schema in a database, in one transaction.
 
     Parameters
     ----------
-    url : str
+    url : str, or a SQLAlchemy URL or Engine
         As for `connect`.
 
     Returns
@@ -49,16 +51,16 @@ def migrate(url: str) -> Migration:
     >>> pgknn.migrate(db.url).changed
     False
     """
-    with closing(Server(url)) as server:
+    with closing(Server(url_text(url))) as server:
         return Migration(migrations.migrate(server), repr(server))
 
 
-def migration_sql(url: str | None = None) -> str:
+def migration_sql(url: DatabaseUrl | None = None) -> str:
     """The script that `migrate` would run, for an administrator to give to psql.
 
     Parameters
     ----------
-    url : str, optional
+    url : str, or a SQLAlchemy URL or Engine, optional
         The database to upgrade. Without it, the script is for one that pgknn has never used.
 
     Returns
@@ -72,16 +74,16 @@ def migration_sql(url: str | None = None) -> str:
     """
     if url is None:
         return migrations.migration_sql()
-    with closing(Server(url)) as server:
+    with closing(Server(url_text(url))) as server:
         return migrations.migration_sql(server)
 
 
-def redact_url(url: str) -> tuple[str, dict[str, str]]:
+def redact_url(url: DatabaseUrl) -> tuple[str, dict[str, str]]:
     """Split a database URL into a libpq URL that is safe to show, and its secrets.
 
     Parameters
     ----------
-    url : str
+    url : str, or a SQLAlchemy URL or Engine
         As for `connect`. Nothing is connected to.
 
     Returns
@@ -95,7 +97,7 @@ def redact_url(url: str) -> tuple[str, dict[str, str]]:
     >>> pgknn.redact_url("postgresql+psycopg://ann:hunter2@db.example:6432/shop")
     ('postgresql://ann@db.example:6432/shop', {'password': 'hunter2'})
     """
-    options = parse_url(url)
+    options = parse_url(url_text(url))
     secrets = {name: options.pop(name) for name in SECRETS if name in options}
     user, name = (quote(options.pop(part, ""), safe="") for part in ("user", "dbname"))
     host = ""

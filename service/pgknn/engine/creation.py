@@ -10,6 +10,7 @@ import pyarrow as pa
 from pgknn.engine.description import tie_notes
 from pgknn.engine.first_fit import summarize_rows
 from pgknn.engine.learning import learn_feature_weights
+from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
@@ -19,25 +20,6 @@ from pgknn.store.server import Connection, Server
 from pgknn.tables import Training, read_training
 
 COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical", "partition_by")
-
-
-@dataclass(frozen=True)
-class Query:
-    """A SELECT whose rows are copied into a dataset, and copied again by `refresh`.
-
-    Attributes
-    ----------
-    sql : str
-
-    Examples
-    --------
-    >>> source = pgknn.Query("select bill_length_mm, sex from knn_data.example_penguins where year = 2009")
-    >>> len(db.create("example_2009", source, target="sex"))
-    120
-    >>> db.drop("example_2009")
-    """
-
-    sql: str
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ from pgknn.engine import creation
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.filters import negated
 from pgknn.engine.spellings import Spellings
+from pgknn.engine.sql_sources import Query, fetch_rows
 from pgknn.errors import InputError, unknown, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import DEFAULTS
 from pgknn.store import catalog, locks, predicates, rows, writes
-from pgknn.store.server import Connection, Server
+from pgknn.store.server import READ_ONLY, Connection, Server
 from pgknn.tables import (
     Writes,
     as_array,
@@ -56,6 +57,9 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
             info = catalog.describe(connection, name)
             if not info.owns_table:
                 catalog.require_own_table(connection, name)
+        if isinstance(request.rows, Query):
+            with server.transaction(READ_ONLY) as connection:
+                request = replace(request, rows=fetch_rows(connection, name, request.rows))
         if deferred := info.deferred_options:
             with server.transaction() as connection:
                 if locked := _lock_and_describe(connection, info, altering=True):

@@ -18,6 +18,7 @@ from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import CallOptions, open_session
 from pgknn.engine.small_queries import encode_directly
 from pgknn.engine.spellings import has_only_known_categories
+from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError
 from pgknn.features.space import space_key
 from pgknn.search.points import Points
@@ -44,7 +45,7 @@ def _search_cache(
 ) -> T | None:
     """None if the call needs a session."""
     version = cache.version
-    if version is None or (rows := version.rows) is None:
+    if version is None or (rows := version.rows) is None or isinstance(given.rows, Query):
         return None
     info, searcher, points, answer = version.info, None, None, None
     with cache.server.connection() as connection:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from pgknn.engine.session import Session
 from pgknn.engine.spellings import Lookalikes, are_stored, stored_lookalikes
+from pgknn.engine.sql_sources import Query, fetch_rows
 from pgknn.errors import InputError, warn
 from pgknn.features.schema import Column, Schema
 from pgknn.tables import Category, QueryRows, map_blocks, read_queries, with_columns
@@ -40,7 +41,9 @@ class QueryInput:
         return self._read[1]
 
     def respelled(self, session: Session) -> QueryRows:
-        """As `read`, with each category spelled as stored rows spell it."""
+        """As `read`, with each category spelled as stored rows spell it. Only this can read a `Query`."""
+        if isinstance(self.rows, Query):
+            self.rows = fetch_rows(session.connection, session.info.name, self.rows)
         queries = self.read(session.schema)
         table = session.cache.spellings.respell_categories(
             session.connection, session.info, queries.table, partial(_lookalikes, session), for_queries=True

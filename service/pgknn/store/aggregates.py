@@ -36,7 +36,7 @@ def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Co
     """The count of rows; for each `marked` column, a byte a row that says if it has a value; the values."""
     marks = (sql.SQL(NULL_MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
     values = (
-        sql.SQL(f"string_agg({_send(each)}, {{}}::bytea)").format(
+        sql.SQL(f"string_agg({send(each)}, {{}}::bytea)").format(
             sql.Identifier(each.stored), _separator(each)
         )
         for each in columns
@@ -81,8 +81,8 @@ def _decoded(found: Sequence[Any], columns: Sequence[Column], marked: Collection
     return pa.table(arrays, names=[column.name for column in columns])
 
 
-def _send(column: Column) -> str:
-    """Types with no match in Arrow are printed in one way, whatever the session's settings."""
+def send(column: Column) -> str:
+    """A format for a value's bytes. Types with no match in Arrow print alike in every session."""
     if column.kind != "other" or column.base_type in ("json", "jsonb"):
         return SEND[column.type]
     return "textsend(knn._as_json({})::text)" if column.is_nested else "textsend(knn._as_text({}))"

@@ -163,8 +163,15 @@ def check_name_is_free(connection: Connection, name: str, *, replace: bool) -> N
     call(connection, "_checked_options", name, {"replace": replace})
 
 
+def source_query(connection: Connection, dataset: str, source: str) -> str:
+    """The SELECT that a source stands for, which may be a table's name."""
+    return str(call(connection, "_source_query", dataset, source))
+
+
 def create_from_query(connection: Connection, name: str, query: str, options: dict[str, Any]) -> DatasetInfo:
-    return from_json(call(connection, "_create_from_query", name, query, options))
+    return from_json(
+        call(connection, "_create_from_query", name, source_query(connection, name, query), options)
+    )
 
 
 def attach(connection: Connection, name: str, table: str, options: dict[str, Any]) -> DatasetInfo:

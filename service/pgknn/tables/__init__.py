@@ -37,8 +37,10 @@ from pgknn.tables.names import resolve_name
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.vectors import component_groups, float32_damages
 from pgknn.tables.queries import QueryRows, read_queries
+from pgknn.tables.sources.batches import read_batches
 from pgknn.tables.sources.conversion import to_dense
 from pgknn.tables.sources.in_memory import few_records
+from pgknn.tables.sources.raw_table import RawTable
 from pgknn.tables.sources.reader import is_single_use
 from pgknn.tables.training import Training, read_training
 from pgknn.tables.writes import Writes, read_ids, read_writes
@@ -48,6 +50,7 @@ __all__ = [
     "CategoryGroups",
     "JsonValues",
     "QueryRows",
+    "RawTable",
     "Training",
     "Writes",
     "arrow_type",
@@ -69,6 +72,7 @@ __all__ = [
     "match_categories",
     "match_labels",
     "preview",
+    "read_batches",
     "read_ids",
     "read_queries",
     "read_training",

@@ -35,6 +35,8 @@ _FORMATS = "CSV, TSV, Parquet, Arrow, JSON Lines, xlsx or .npy"
 
 def read_source(source: object, hints: Hints) -> RawTable:
     """Read a path, "-" for standard input, an open file, or rows in memory."""
+    if isinstance(source, RawTable):
+        return source
     if isinstance(source, str | os.PathLike):
         if source == "-":
             return _from_stream(sys.stdin.buffer, "Standard input", hints)
