@@ -169,8 +169,8 @@ def test_every_public_function_keeps_its_grants_and_unless_it_gains_arguments_it
     after = old.execute(public).fetchall()
     for name, oid, arguments, grants in before:
         if (name, oid, arguments, grants) not in after:
-            ((_, _, now_arguments, now_grants),) = (each for each in after if each[0] == name)
-            assert (now_arguments > arguments, now_grants) == (True, grants), name
+            ((now_arguments, now_grants),) = {(each[2], tuple(each[3])) for each in after if each[0] == name}
+            assert (now_arguments > arguments, now_grants) == (True, tuple(grants)), name
 
 
 def test_an_object_that_stands_in_the_way_is_named_and_nothing_is_changed(old_url, old):

@@ -16,9 +16,11 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     PartitionBy,
+    TimeOption,
     column_list,
     open_dataset,
     parse_list,
+    parse_time,
     require_one_of,
 )
 from pgknn.cli.settings import SETTINGS, with_settings
@@ -51,6 +53,7 @@ def create(
     categorical: Categorical = None,
     task: Task = None,
     partition_by: PartitionBy = None,
+    time: TimeOption = None,
     header: Header = None,
     index: Index = True,
     replace: Replace = False,
@@ -69,6 +72,7 @@ def create(
             categorical=parse_list(categorical),
             task=cast(Any, task),
             partition_by=partition_by,
+            time=parse_time(time),
             header=header,
             index=index,
             replace=replace,
@@ -92,6 +96,7 @@ def attach(
     categorical: Categorical = None,
     task: Task = None,
     partition_by: PartitionBy = None,
+    time: TimeOption = None,
     index: Index = True,
     replace: Replace = False,
     settings: dict[str, Any],
@@ -108,6 +113,7 @@ def attach(
             categorical=parse_list(categorical),
             task=cast(Any, task),
             partition_by=partition_by,
+            time=parse_time(time),
             index=index,
             replace=replace,
             **settings,
@@ -142,6 +148,7 @@ def configure(
     *,
     features: Features = None,
     exclude: Exclude = None,
+    time: TimeOption = None,
     reset: Annotated[
         list[str] | None, typer.Option(metavar="SETTING,…", help="Go back to the default of these.")
     ] = None,
@@ -153,6 +160,8 @@ def configure(
     changes |= {
         role: parse_list(given) for role, given in {"features": features, "exclude": exclude}.items() if given
     }
+    if time is not None:
+        changes["time"] = parse_time(time)
     with open_dataset(name) as dataset:
         if changes or settings:
             dataset.configure(**changes | settings)
@@ -161,7 +170,7 @@ def configure(
 
 
 def _resettable(given: str) -> str:
-    name, valid = given.replace("-", "_"), [*SETTINGS, "features", "exclude"]
+    name, valid = given.replace("-", "_"), [*SETTINGS, "features", "exclude", "time"]
     if name not in valid:
         close = get_close_matches(name.casefold(), valid, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(valid)}."

@@ -37,6 +37,10 @@ WhereOption = Annotated[
 ]
 Features = Annotated[list[str] | None, column_list("--features", "The only columns to compare rows by.")]
 Exclude = Annotated[list[str] | None, column_list("--exclude", "Columns to store but not compare.")]
+TimeOption = Annotated[
+    str | None,
+    typer.Option("--time", metavar="COL", help="The column in whose order rows arrive, auto, or false."),
+]
 PartitionBy = Annotated[
     str | None,
     typer.Option(metavar="COL", help="Take a row's neighbours only from rows with its value here."),
@@ -111,6 +115,10 @@ def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
         raise typer.BadParameter(f"the JSON object has the key {repeated[0]!r} twice. Give it once.")
     return dict(pairs)
+
+
+def parse_time(text: str | None) -> Any:
+    return False if text == "false" else parse_list([text or "auto"])
 
 
 def parse_where(texts: Sequence[str] | None) -> dict[str, Any] | None:

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pgknn.client.dataset import Dataset
 from pgknn.client.job import Job, JobQueue
-from pgknn.client.options import ColumnOrValues, Columns, Rows, SettingOptions, column_names
+from pgknn.client.options import (
+    ColumnOrValues,
+    Columns,
+    Rows,
+    SettingOptions,
+    Time,
+    column_names,
+    time_option,
+)
 from pgknn.client.table_names import Table, table_name
 from pgknn.embedded.stack import Stack
 from pgknn.engine.admin import DatabaseUrl, url_text
@@ -104,6 +112,7 @@ class Database:
         categorical: Columns | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
+        time: Time = "auto",
         header: bool | None = None,
         index: bool = True,
         replace: bool = False,
@@ -132,6 +141,10 @@ class Database:
         partition_by : str, optional
             A column such as a tenant's id. A row's neighbours come only from rows with the same value in it.
             It is no feature, and each query must have it.
+        time : str, list of str or False, default "auto"
+            The column in whose order rows arrive, or the columns of a year and its finer parts. Scores then
+            judge later rows from earlier ones. "auto" finds such an order where the rows show one. A single
+            column that is named here is no feature unless `features` lists it.
         header : bool, optional
             Whether a file's first row names its columns. Without one they are named 1, 2, 3…
         index : bool, default True
@@ -155,7 +168,9 @@ class Database:
         """
         load_pandas()
         columns = column_names(features), column_names(exclude), column_names(categorical)
-        options = CreateOptions(target, id, *columns, task, index, replace, dict(settings), partition_by)
+        options = CreateOptions(
+            target, id, *columns, task, index, replace, dict(settings), partition_by, time_option(time)
+        )
         cache = self._datasets.create(name, rows, options, header)
         self._jobs.ensure_worker(name)
         return Dataset(cache, self._jobs)
@@ -172,7 +187,7 @@ class Database:
         categorical: Columns | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
-        time: str | bool = "auto",
+        time: Time = "auto",
         index: bool = True,
         replace: bool = False,
         **settings: Unpack[SettingOptions],
@@ -216,7 +231,7 @@ class Database:
             replace=replace,
             settings=dict(settings),
             partition_by=partition_by,
-            time=time,
+            time=time_option(time),
         )
         cache = self._datasets.attach(name, table_name(table), options)
         self._jobs.ensure_worker(name)

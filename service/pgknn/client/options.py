@@ -44,6 +44,9 @@ ColumnOrValues = str | int | Iterable[Any]
 Columns = str | int | Iterable[str | int]
 """One column or several. Those of a file with no header are 1, 2, 3…"""
 
+Time = Columns | Literal[False]
+"""The column in whose order rows arrive, or a year and its finer parts; "auto" to find it; False for none."""
+
 Where = Mapping[str, Any]
 """A filter on stored rows: for each column a value, a list of values, or operators such as {">=": 2008}."""
 
@@ -87,6 +90,7 @@ class ConfigureOptions(SettingOptions, total=False):
 
     features: Columns | None
     exclude: Columns | None
+    time: Time | None
 
 
 class SettingGrid(TypedDict, total=False):
@@ -100,6 +104,13 @@ class SettingGrid(TypedDict, total=False):
     ties: Ties | Iterable[Ties | None] | None
     class_weight: ClassWeight | Iterable[ClassWeight | None] | None
     feature_weights: FeatureWeights | Iterable[FeatureWeights | None] | None
+
+
+def time_option(time: Time | None) -> str | list[str] | bool | None:
+    if time is None or isinstance(time, bool | str):
+        return time
+    names = column_names(time)
+    return names[0] if names and len(names) == 1 else names
 
 
 def column_names(columns: Columns | None) -> list[str] | None:

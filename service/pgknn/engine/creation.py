@@ -36,7 +36,7 @@ class CreateOptions:
     replace: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     partition_by: str | None = None
-    time: str | bool | None = None
+    time: str | list[str] | bool | None = None
 
     def read(self, name: str, source: Any, header: bool | None) -> Training:
         roles = {role: getattr(self, role) for role in COLUMN_ROLES}
@@ -114,7 +114,7 @@ def _create_placeholder(connection: Connection, name: str, options: CreateOption
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
-    columns = {each: changes[each] for each in ("features", "exclude") if each in changes}
+    columns = {each: changes[each] for each in ("features", "exclude", "time") if each in changes}
     settings = check({each: value for each, value in changes.items() if each not in columns})
 
     def change(connection: Connection) -> None:

@@ -19,7 +19,7 @@ SAMPLED_ROWS = 200
 
 
 def describe(session: Session) -> Description:
-    info, schema, counts = session.info, session.schema, session.counts
+    info, schema, counts, order = session.info, session.schema, session.counts, session.time_order
     labels = [] if counts.classes is None else counts.classes.to_pylist()
     return Description(
         name=schema.name,
@@ -30,6 +30,7 @@ def describe(session: Session) -> Description:
         target=schema.target,
         features=list(schema.features),
         partition_by=schema.partition_by,
+        time=order.columns[0] if len(order.columns) == 1 else list(order.columns) or None,
         records=_column_records(session),
         classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
         settings={**session.settings, "k": session.settings.k or DEFAULT_K},
@@ -38,7 +39,7 @@ def describe(session: Session) -> Description:
         index=indexes.status(session.connection, info.name),
         source=info.source,
         attached=None if info.owns_table else ".".join(info.relation),
-        notes=[*info.notes, *tie_notes(session.connection, info)],
+        notes=[*info.notes, *filter(None, [order.note]), *tie_notes(session.connection, info)],
     )
 
 

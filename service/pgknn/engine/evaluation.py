@@ -1,5 +1,6 @@
 """How well a dataset predicts labelled rows, beside a model that ignores the features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine import overlap
+from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
-from pgknn.engine.searcher import require_target
+from pgknn.engine.searcher import Searcher, require_target
 from pgknn.engine.session import Session
+from pgknn.engine.validation import held_out, span_starts
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
 from pgknn.predict.scores import SCORINGS, Scoring, score_notes, scoring_name
@@ -29,14 +32,27 @@ MAX_SHARES = 100  # classes in an average vote; with more, `evaluate` leaves out
 
 
 @dataclass(frozen=True)
+class _Questions:
+    """Labelled rows that one searcher answers."""
+
+    searcher: Searcher
+    queries: pa.Table
+    leave_out: pa.Array | None
+    truth: Floats
+    places: Integers  # among all the rows that are asked
+    of_all: int  # how many those are, as far as is known
+
+
+@dataclass(frozen=True)
 class _Predictions:
-    """Predictions beside the true targets. Rows that were left out of their own vote come first."""
+    """Predictions beside the true targets, for the rows that had a neighbour."""
 
     truth: Floats
     votes: Votes
-    left_out: NDArray[np.bool_]  # in the order given
+    places: Integers  # in the order given
+    left_out: int  # how many are stored rows that were left out of their own vote
     classes: pa.Array | None  # those that match the filter, then any that only the truth has
-    notes: list[str]  # on given rows that voted for themselves
+    notes: list[str]  # on rows that voted for themselves, or had no neighbour
     scorings: list[str]  # those asked for that the votes can give
 
     def scoring(self, session: Session, name: str) -> Scoring:
@@ -54,11 +70,13 @@ def score(session: Session, source: QueryInput | None, scoring: str | None) -> f
     name = scoring_name(scoring, session.schema.task)
     predictions = _predict_labeled(session, given, [name])
     warn(predictions.notes)
+    if given is None and session.time_order.note:  # the user did not ask for it
+        warn(_time_notes(session))
     return float(predictions.scoring(session, name).score(predictions.truth, predictions.votes)[0])
 
 
 def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
-    """With no `source`, each stored row that matches the filter is predicted from the others that do."""
+    """With no `source`, stored rows that match the filter are held out and predicted from others that do."""
     import pandas as pd
 
     given, target = _read(session, source), require_target(session.info)
@@ -74,9 +92,7 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
     if predictions.classes is None or counts is None:
         mean = rows.mean(session.connection, session.info, target, session.matching)
         columns = {"actual": truth, "prediction": answers, "residual": truth - answers}
-        tables["residuals"] = pd.DataFrame(
-            columns, np.argsort(~predictions.left_out, kind="stable")
-        ).sort_index()
+        tables["residuals"] = pd.DataFrame(columns, predictions.places).sort_index()
     else:
         counts = np.pad(counts, (0, len(predictions.classes) - len(counts)))
         tables = _class_tables(
@@ -90,11 +106,25 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
         for name, each in scorings.items()
     }
     main = scoring_name(None, task, class_weight)
-    notes = [*predictions.notes, *score_notes(scorings[main], scores[main], baseline[main], recall)]
-    if 0 < (stored := np.count_nonzero(predictions.left_out)) < len(truth):
+    in_time = _time_notes(session) if given is None else []
+    notes = [
+        *leakage_notes(session, session.schema.features, None if given is None else given.table),
+        *in_time,
+        *predictions.notes,
+        *score_notes(scorings[main], scores[main], baseline[main], recall),
+    ]
+    if 0 < (stored := predictions.left_out) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
     return Evaluation(
-        session.info.name, task, len(truth), bool(stored == len(truth)), scores, baseline, notes, **tables
+        session.info.name,
+        task,
+        len(truth),
+        stored == len(truth),
+        scores,
+        baseline,
+        notes,
+        in_time_order=bool(in_time),
+        **tables,
     )
 
 
@@ -126,43 +156,74 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
     target, name = require_target(session.info), session.info.name
     classes = session.matching_classes()[0] if session.schema.task == "classification" else None
     if given is None:
-        labeled = pa.concat_tables(session.batches(session.info.searched_columns))
-        labeled = labeled.filter(labeled[target].is_valid()) if labeled[target].null_count else labeled
-        stored_ids = labeled[session.schema.id].combine_chunks()
+        asked = _stored_questions(session, classes)
     else:
         labeled, classes, stored_ids = _labeled_rows(session, given, classes)
-    if not len(labeled):
-        check = "" if given or session.where is None else " Check `where`."
-        raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
-    left_out = stored_ids.is_valid().to_numpy(zero_copy_only=False)
-    truth = as_targets(as_array(labeled[target]), classes)[np.argsort(~left_out, kind="stable")]
-    queries = labeled.select(session.schema.features)
-    searcher = searcher_for(session, len(truth), voting=True)
-    ks = [searcher.k(leaving_out=given is None)]
+        asked = _given_questions(session, labeled, classes, stored_ids)
     shares = any(Scoring(each).needs_shares for each in scorings)
-    blocks, done, duplicates, kept_shares = [], 0, 0, 0
-    for chosen, leave_out in ((left_out, stored_ids.drop_null()), (~left_out, None)):
-        if not chosen.any():
-            continue
-        asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
-        for voted in searcher.vote(asked, ks, shares=shares, leave_out=leave_out):
-            votes = voted.renumbered(classes)
-            if np.isnan(votes.answers).any():
-                check = "Add rows." if session.where is None else "Check `where`."
-                raise InputError(
-                    f"No row of dataset {name!r} could vote, so there is nothing to score. {check}"
-                )
+    blocks, truths, places, seen, left_out, duplicates, kept_shares = [], [], [], 0, 0, 0, 0
+    for block in asked:
+        seen += len(block.truth)
+        ks = [block.searcher.k(leaving_out=given is None and block.leave_out is not None)]
+        for voted in block.searcher.vote(block.queries, ks, shares=shares, leave_out=block.leave_out):
+            votes, truth = voted.renumbered(classes), block.truth[voted.queries]
+            if given is not None and block.leave_out is None and len(voted.voters.distances):
+                duplicates += overlap.count_equal(voted, truth, classes)
+            answered = np.flatnonzero(~np.isnan(votes.answers[0]))
+            votes, truth = votes[answered], truth[answered]
             kept_shares += len(votes.sparse.labels) if votes.sparse else 0
-            if kept_shares > MAX_SHARES * len(truth) and len(scorings) > 1:
+            if kept_shares > MAX_SHARES * block.of_all and len(scorings) > 1:
                 scorings = [each for each in scorings if each != "roc_auc"]
             if (sparse := votes.sparse) and "roc_auc" not in scorings:
-                votes = replace(votes, sparse=sparse.select(sparse.labels == truth[done + sparse.queries]))
-            if leave_out is None:
-                duplicates += overlap.count_equal(voted, truth[done:], classes)
+                votes = replace(votes, sparse=sparse.select(sparse.labels == truth[sparse.queries]))
+            left_out += 0 if block.leave_out is None else len(truth)
             blocks.append(votes)
-            done += votes.answers.shape[1]
-    notes = overlap.notes(session, duplicates, stored_ids.null_count)
-    return _Predictions(truth, Votes.concatenate(blocks), left_out, classes, notes, scorings)
+            truths.append(truth)
+            places.append(block.places[voted.queries][answered])
+    if not seen:
+        check = "" if given or session.where is None else " Check `where`."
+        raise InputError(f"There is no row with a {target!r} to score dataset {name!r} on.{check}")
+    if not len(truth := np.concatenate(truths)):
+        check = "Add rows." if session.where is None else "Check `where`."
+        raise InputError(f"No row of dataset {name!r} could vote, so there is nothing to score. {check}")
+    notes = overlap.notes(session, duplicates, len(truth) - left_out)
+    if unanswered := seen - len(truth):
+        notes.append(f"{unanswered:,} of the rows had no neighbour in their partition, and are not scored.")
+    return _Predictions(
+        truth, Votes.concatenate(blocks), np.concatenate(places), left_out, classes, notes, scorings
+    )
+
+
+def _stored_questions(session: Session, classes: pa.Array | None) -> Iterator[_Questions]:
+    done = 0
+    for block in held_out(session):
+        truth, places = as_targets(block.targets, classes), done + np.arange(len(block))
+        done += len(block)
+        yield _Questions(block.searcher, block.queries, block.leave_out, truth, places, done)
+
+
+def _given_questions(
+    session: Session, labeled: pa.Table, classes: pa.Array | None, stored_ids: pa.Array
+) -> Iterator[_Questions]:
+    """The rows that are stored, each to be left out of its own vote, and then the others."""
+    truth = as_targets(as_array(labeled[require_target(session.info)]), classes)
+    queries = labeled.select(session.schema.query_columns)
+    searcher = searcher_for(session, len(truth), voting=True)
+    is_stored = stored_ids.is_valid().to_numpy(zero_copy_only=False)
+    for chosen, leave_out in ((is_stored, stored_ids.drop_null()), (~is_stored, None)):
+        if chosen.any():
+            asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
+            yield _Questions(searcher, asked, leave_out, truth[chosen], np.flatnonzero(chosen), len(truth))
+
+
+def _time_notes(session: Session) -> list[str]:
+    """Says so if stored rows are judged in time order."""
+    if not span_starts(session):
+        return []
+    return [
+        f"The later rows of dataset {session.info.name!r} were each predicted from earlier ones, in the time "
+        f"order of {session.time_order}. For leave-one-out, configure it with time=False."
+    ]
 
 
 def _labeled_rows(

@@ -35,7 +35,6 @@ class DatasetInfo:
     requested_features: tuple[str, ...]  # as given in features=
     excluded: tuple[str, ...]  # as given in exclude=
     weights_were_learned: bool
-    time_columns: tuple[str, ...]  # rows arrive in this order: one column, or a year and its finer parts
     enum_labels: Any  # if the target is an enum, its labels when this revision was read
     deferred_options: Mapping[str, Any] | None  # those of `create`, until first rows tell the columns' types
     document: Mapping[str, Any] = field(repr=False)  # the JSON behind all this, for `store` to send back

@@ -57,7 +57,8 @@ class Votes:
         dense[np.isnan(self.answers)] = np.nan
         return dense
 
-    def __getitem__(self, queries: slice) -> "Votes":
+    def __getitem__(self, queries: slice | Integers) -> "Votes":
+        """`queries` ascend."""
         answers = self.answers[:, queries]
         if self.sparse is None or answers.shape == self.answers.shape:
             return Votes(answers, self.sparse)

@@ -32,6 +32,8 @@ class Description(Result):
     features : list of str
     partition_by : str or None
         The column within each value of which rows are searched.
+    time : str, list of str or None
+        The column in whose order rows arrive, or a year and its finer parts.
     records : list of dict
         The rows of `columns`.
     classes : dict
@@ -65,6 +67,7 @@ class Description(Result):
     target: str | None
     features: list[str]
     partition_by: str | None
+    time: str | list[str] | None
     records: list[dict[str, Any]]
     classes: dict[Any, int]
     settings: dict[str, Any]
@@ -120,6 +123,7 @@ class Description(Result):
                 "unmeasurable": f"{pluralize(self.unmeasurable, 'row')} cannot be measured"
                 if self.unmeasurable
                 else None,
+                "time order": ", ".join(self.time) if isinstance(self.time, list) else self.time,
                 "settings": format_settings(self.settings),
                 "scaling": f"fitted on {pluralize(self.fitted_rows or 0, 'row')}" if is_stale else None,
                 "search": self.search,

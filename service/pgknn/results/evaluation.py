@@ -44,6 +44,8 @@ class Evaluation(Result):
         The cells of `confusion` that are not 0: actual, predicted and rows.
     residuals : DataFrame or None
         In a regression, a row for each row scored: actual, prediction and residual (actual less prediction).
+    in_time_order : bool
+        Whether the rows are the later stored ones, each predicted from earlier rows.
 
     Examples
     --------
@@ -65,6 +67,7 @@ class Evaluation(Result):
     by_class: "pd.DataFrame | None" = None
     pairs: "pd.DataFrame | None" = None
     residuals: "pd.DataFrame | None" = None
+    in_time_order: bool = False
 
     @cached_property
     def confusion(self) -> "pd.DataFrame | None":
@@ -122,6 +125,7 @@ class Evaluation(Result):
 
     def _blocks(self) -> list[Block]:
         how = "each predicted from the others" if self.leave_one_out else "predicted from the stored rows"
+        how = "the later ones, each predicted from earlier rows" if self.in_time_order else how
         constant = "the commonest class" if self.residuals is None else "the mean"
         scores = [(name, rounded(score), rounded(self.baseline[name])) for name, score in self.scores.items()]
         cheapest = ", or for cost the cheapest" if "cost" in self.scores else ""

@@ -73,7 +73,6 @@ def from_json(document: Mapping[str, Any]) -> DatasetInfo:
         requested_features=tuple(options.get("features") or ()),
         excluded=tuple(options.get("exclude") or ()),
         weights_were_learned=bool(options.get("learned")),
-        time_columns=tuple(document.get("time", {}).get("columns", ())),
         enum_labels=document.get("labels"),
         deferred_options=options.get("pending"),
         document=document,

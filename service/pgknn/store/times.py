@@ -5,12 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.features.time_order import TimeOrder
 from pgknn.store import rows
-from pgknn.store.catalog import call, rows_of, table_of
+from pgknn.store.catalog import call, rows_of, table_of, to_json
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
@@ -26,8 +27,9 @@ LATEST = """
 
 def time_order(connection: Connection, info: DatasetInfo) -> TimeOrder:
     """The stored one. If the rows were too few to tell when that was decided, it is looked for now."""
-    found = call(connection, "_with_time_order", info, table_of(info).as_string()).get("time", {})
-    return TimeOrder(tuple(found.get("columns", ())), found.get("evidence"))
+    query = "SELECT timed #> '{time,columns}', knn._time_note(timed) FROM knn._with_time_order(%s, %s) timed"
+    ((columns, note),) = connection.execute(query, [Jsonb(to_json(info)), table_of(info).as_string()])
+    return TimeOrder(tuple(columns or ()), note)
 
 
 def read(

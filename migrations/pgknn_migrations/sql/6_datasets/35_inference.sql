@@ -150,6 +150,7 @@ DECLARE
     -- In a refresh the description has no features yet: they are the columns that are not held back.
     kept text[] := coalesce(nullif(knn._names(description -> 'features'), '{}'),
                             knn._names(to_jsonb(names) - held_back - excluded), '{}');
+    time text;
     keys text[];
     free_text text[];
     codes text[] := '{}';  -- those of free_text that are numbers
@@ -167,6 +168,9 @@ BEGIN
             OR col -> 'name' IN (description -> 'id', description -> 'target', description -> 'partition_by');
         IF name = ANY (kept) THEN
             features := features || name;
+            CONTINUE;
+        ELSIF requested IS NULL AND knn._named_time_columns(description) = jsonb_build_array(name) THEN
+            time := name;  -- every later row lies beyond the stored ones there
             CONTINUE;
         ELSIF col ? 'too_precise' THEN
             notes := notes || knn._precision_note(col);
@@ -194,6 +198,7 @@ BEGIN
             features := features || name;
         END IF;
     END LOOP;
+    features := features || ARRAY(SELECT time WHERE time IS NOT NULL AND features = '{}');
 
     IF requested IS NOT NULL AND free_text IS NOT NULL THEN
         RAISE invalid_parameter_value USING

@@ -45,10 +45,14 @@ DECLARE
         '(SELECT %s AS t, %s::%s AS y, row_number() OVER (ORDER BY %s) AS place FROM %s r TABLESAMPLE SYSTEM (%s) REPEATABLE (0)) sample',
         knn._time_sql(description, columns), target, CASE WHEN has_values THEN 'float8' ELSE 'text COLLATE "C"' END,
         -- An application's updates move its rows about, and leave their ids in order.
-        CASE WHEN description -> 'owns_table' = 'false' AND id ->> 'type' = 'integer' THEN knn._field(id) ELSE 'r.tableoid, r.ctid' END,
+        CASE WHEN description ? 'attached' AND id ->> 'type' = 'integer' THEN knn._field(id) ELSE 'r.tableoid, r.ctid' END,
         source, percent);
     stored record;
-    alike record;
+    labelled bigint;
+    near float8;
+    farther float8;
+    by_chance float8;
+    gain float8;
 BEGIN
     -- A step is the change in the time's rank from one stored row to the next.
     EXECUTE format('SELECT count(*) AS rows, count(t) AS timed, count(DISTINCT t) AS moments, abs(corr(rank, place)) AS correlation,
@@ -67,20 +71,19 @@ BEGIN
         RETURN 'stored';
     END IF;
     -- How much a row's target differs from that of the one before it in time, of one some way back, and of any other.
-    EXECUTE format('SELECT count(*) AS rows, avg(%s) AS near, avg(%s) AS farther, %s AS by_chance
+    EXECUTE format('SELECT count(*), avg(%s), avg(%s), %s
                     FROM (SELECT *, lag(y) OVER by_time AS before, lag(y, $1) OVER by_time AS earlier
                           FROM (SELECT t, place, %s AS y, count(*) OVER (PARTITION BY y) AS equal FROM %s WHERE t IS NOT NULL AND y IS NOT NULL) known
                           WINDOW by_time AS (ORDER BY t, hashint8(place))) paired',
                    VARIADIC CASE WHEN has_values
                        THEN ARRAY['(y - before) ^ 2', '(y - earlier) ^ 2', '2 * var_samp(y)', 'percent_rank() OVER (ORDER BY y)', sample]
                        ELSE ARRAY['(y <> before)::int', '(y <> earlier)::int', '1 - avg(equal - 1) / nullif(count(*) - 1, 0)', 'y', sample] END)
-    INTO alike USING (stored.timed / 20)::int;
-    IF stored.seconds > 15 * 365 * 86400 THEN  -- a slow trend over decades is what a date of birth shows too, whatever its name
-        alike.by_chance := least(alike.by_chance, alike.farther);
-    END IF;
+    INTO labelled, near, farther, by_chance USING (stored.timed / 50 + 2)::int;
+    -- A slow trend over decades is what a date of birth shows too, whatever its name. It is no evidence.
+    gain := CASE WHEN stored.seconds > 15 * 365 * 86400 THEN least(farther, by_chance) ELSE by_chance END - near;
     -- A few rows of a rare class may meet by luck.
-    RETURN CASE WHEN alike.near < alike.by_chance * (1 - greatest(0.1, 4 / sqrt(greatest(alike.rows, 1))))
-                     AND (has_values OR (alike.by_chance - alike.near) * alike.rows >= 8) THEN 'targets' ELSE 'none' END;
+    RETURN CASE WHEN gain > by_chance * greatest(0.1, 4 / sqrt(greatest(labelled, 1))) AND (has_values OR gain * labelled >= 8)
+                THEN 'targets' ELSE 'none' END;
 END $$;
 
 -- The description's `time` that the rows of `source` show, or null if they are too few to tell.
@@ -135,6 +138,13 @@ BEGIN
     RETURN (description - 'time') || jsonb_strip_nulls(jsonb_build_object('time', knn._find_time_order(description, source)));
 END $$;
 
+-- What "auto" found, in words. Null if it found nothing.
+CREATE OR REPLACE FUNCTION knn._time_note(description jsonb) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN 'The time order is ' || knn._quoted_list(knn._names(description #> '{time,columns}')) || ', since '
+    || CASE description #>> '{time,evidence}' WHEN 'stored' THEN 'the rows are stored in that order'
+                                              WHEN 'targets' THEN 'rows close in it have alike targets' END
+    || '. Scores therefore judge later rows from earlier ones. Setting time to false turns that off.';
+
 -- The catalog row with the option `time` set to `given`, in which a JSON null is "auto".
 CREATE OR REPLACE FUNCTION knn._change_time_order(ds knn._datasets, given jsonb) RETURNS knn._datasets LANGUAGE plpgsql AS $$
 DECLARE
@@ -143,8 +153,7 @@ DECLARE
 BEGIN
     ds.description := jsonb_set(ds.description - 'time', CASE WHEN is_pending THEN '{options,pending,time}' ELSE '{options,time}' END::text[],
                                 coalesce(nullif(given, 'null'), '"auto"'));
-    ds.description := knn._with_time_order(ds.description || jsonb_build_object('owns_table', ds.owns_table),
-                                           knn._qualified_name(ds.relation)) - 'owns_table';
+    ds.description := knn._with_time_order(ds.description, knn._qualified_name(ds.relation));
     PERFORM knn._force_row_security(unforced);
     RETURN ds;
 END $$;

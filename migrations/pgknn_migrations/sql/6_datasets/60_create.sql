@@ -134,6 +134,7 @@ BEGIN
         notes := notes || with_traits.notes;
     END IF;
     description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
+    description := knn._with_time_order(description || jsonb_strip_nulls(jsonb_build_object('time', previous -> 'time')), source);
     new.description := knn._with_current_labels(description, source::regclass);
     new.uuid := gen_random_uuid();
     new.name := dataset;
@@ -166,7 +167,7 @@ BEGIN
             MESSAGE = format('Dataset "%s" already exists.', dataset),
             HINT = 'Choose another name, or set replace to true.';
     END IF;
-    RETURN knn._without_nulls(options);
+    RETURN '{"time": "auto"}' || knn._without_nulls(options);
 END $$;
 
 -- Gives a staging table its name, knn_data.<dataset>. Nothing else relies on that name.

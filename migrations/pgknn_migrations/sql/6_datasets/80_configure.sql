@@ -90,7 +90,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM (SELECT revised #> '{settings,feature_weights}', ds.description -> 'options' ? 'learned') AS _ (weights, was_learned)
 $$;
 
--- Takes settings, `features` and `exclude`. A JSON null brings back the default. `note` tells the user
+-- Takes settings, `features`, `exclude` and `time`. A JSON null brings back the default. `note` tells the user
 -- if a column that was not named became a feature. `learned` marks
 -- feature weights that came from the rows, which tuning must then learn again in each fold.
 CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false,
@@ -103,10 +103,13 @@ DECLARE
     unforced regclass;
 BEGIN
     PERFORM knn._check_table(name, ds.relation, ds.stored_columns), knn._require_keys(name, 'setting', changes,
-        ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude}');
-    settings := changes - '{features,exclude}'::text[];
-    IF settings <> changes THEN
-        revised := knn._change_features(ds, changes - ARRAY(SELECT jsonb_object_keys(settings)));
+        ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude,time}');
+    settings := changes - '{features,exclude,time}'::text[];
+    IF changes ? 'time' OR ds.description #> '{options,time}' = '"auto"' AND NOT ds.description ? 'time' THEN
+        revised := knn._change_time_order(ds, changes -> 'time');
+    END IF;
+    IF changes ?| '{features,exclude}' THEN
+        revised := knn._change_features(revised, changes - 'time' - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
     revised.description := knn._change_settings(revised.description, settings);
     revised.description := knn._mark_learned_weights(ds, revised.description, settings ? 'feature_weights', learned);

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION knn._report_created(description jsonb) RETURNS text L
 DECLARE
     note text;
 BEGIN
-    FOREACH note IN ARRAY knn._names(description -> 'notes') LOOP
+    FOREACH note IN ARRAY array_remove(knn._names(description -> 'notes') || knn._time_note(description), NULL) LOOP
         RAISE NOTICE '%', note;
     END LOOP;
     RETURN format('%s: %s%s by %s%s, fitted on %s rows', description ->> 'name', description ->> 'task',
@@ -49,26 +49,27 @@ BEGIN
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
-'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column.';
+'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column. time names the column in whose order rows arrive; by default it is looked for, and false turns it off.';
 
 CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,
     weights text DEFAULT NULL, scaling text DEFAULT NULL, ties text DEFAULT NULL,
     class_weight anycompatible DEFAULT NULL::unknown, feature_weights jsonb DEFAULT NULL, algorithm text DEFAULT NULL,
-    memory_limit text DEFAULT NULL, features text[] DEFAULT NULL, exclude text[] DEFAULT NULL
+    memory_limit text DEFAULT NULL, features text[] DEFAULT NULL, exclude text[] DEFAULT NULL,
+    "time" anycompatible DEFAULT NULL::unknown
 ) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     named jsonb := knn._without_nulls(jsonb_build_object(
         'k', k, 'metric', metric, 'p', p, 'weights', weights, 'scaling', scaling, 'ties', ties,
         'class_weight', CASE WHEN class_weight::text ~ E'^\\s*[{"]' THEN class_weight::text::jsonb ELSE to_jsonb(class_weight::text) END,
         'feature_weights', feature_weights, 'algorithm', algorithm, 'memory_limit', memory_limit,
-        'features', features, 'exclude', exclude));
+        'features', features, 'exclude', exclude, 'time', "time"));
 BEGIN
     changes := CASE jsonb_typeof(changes) WHEN 'object' THEN changes || named ELSE coalesce(changes, named) END;
     RETURN (knn._configure(dataset, changes)).description -> 'settings';
 END $$;
 COMMENT ON FUNCTION knn.configure IS
-'Changes settings, features or exclude, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
+'Changes settings, features, exclude or time, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
 
 CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
@@ -119,7 +120,7 @@ SELECT name, description ->> 'task' AS task, description ->> 'target' AS target,
     knn._names(description -> 'features') AS features, description ->> 'id' AS id,
     description -> 'settings' AS settings,
     pg_get_userbyid(knn._owner_of(relation))::text AS owner, provenance ->> 'source' AS source,
-    coalesce(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')), '{}') AS notes
+    array_remove(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')) || knn._time_note(description), NULL) AS notes
 FROM (SELECT name, relation, provenance, knn._current_description(description, relation) AS description FROM knn._readable OFFSET 0) d;
 COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which unless it was attached begins as knn_data.<name>.';
 GRANT SELECT ON knn.datasets TO PUBLIC;

@@ -3,23 +3,26 @@
 DO $$
 DECLARE
     changed record;
-    new text;
+    new regprocedure;
     given record;
 BEGIN
     FOR changed IN
-        SELECT p.oid, p.proname, p.proacl, p.proowner, added FROM (VALUES
-            ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown')
+        SELECT p.oid, p.proname, p.proacl, p.proowner, p.proargtypes[0] AS first_type, added FROM (VALUES
+            ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown'),
+            ('configure', '"time" anycompatible DEFAULT NULL::unknown'),
+            ('tune', 'filter jsonb DEFAULT NULL, gap text DEFAULT NULL')
         ) AS gains (name, added) JOIN pg_proc p ON p.proname = name AND p.pronamespace = 'knn'::regnamespace
     LOOP
         EXECUTE format('CREATE FUNCTION knn.%I(%s, %s) RETURNS %s LANGUAGE plpgsql AS ''BEGIN END''', changed.proname,
                        pg_get_function_arguments(changed.oid), changed.added, pg_get_function_result(changed.oid));
         EXECUTE format('DROP FUNCTION %s', changed.oid::regprocedure);
-        new := format('knn.%I', changed.proname);
+        SELECT oid INTO new FROM pg_proc  -- overloads differ in their first argument
+        WHERE (proname, pronamespace, proargtypes[0]) = (changed.proname, 'knn'::regnamespace, changed.first_type);
         -- Default privileges may have given the new function grants that the old one lacked.
         FOR given IN
             WITH was AS (SELECT grantee, is_grantable FROM aclexplode(coalesce(changed.proacl, acldefault('f', changed.proowner)))),
                  now AS (SELECT grantee, is_grantable FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
-                         WHERE oid = new::regproc)
+                         WHERE oid = new)
             SELECT is_kept, is_grantable, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
             FROM (SELECT false AS is_kept, * FROM (TABLE now EXCEPT TABLE was) lost
                   UNION ALL SELECT true, * FROM (TABLE was EXCEPT TABLE now) kept) differences

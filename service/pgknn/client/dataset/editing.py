@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pgknn.choices import Blanks
 from pgknn.client.dataset.base import DatasetBase
-from pgknn.client.options import ColumnOrValues, ConfigureOptions, Ids, Rows, Where, column_names
+from pgknn.client.options import ColumnOrValues, ConfigureOptions, Ids, Rows, Where, column_names, time_option
 from pgknn.engine import creation, editing, maintenance
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.stored_rows import export_rows, stored_rows
@@ -149,8 +149,8 @@ class EditingMethods(DatasetBase):
         Parameters
         ----------
         **changes
-            Any of the `Settings`, `features` or `exclude`. None restores a default, and what is left out
-            stays as it is. `exclude` replaces the earlier `exclude`.
+            Any of the `Settings`, `features`, `exclude` or `time`. None restores a default, and what is
+            left out stays as it is. `exclude` replaces the earlier `exclude`.
 
         Examples
         --------
@@ -163,6 +163,8 @@ class EditingMethods(DatasetBase):
         """
         given: dict[str, Any] = dict(changes)
         columns = {name: column_names(given[name]) for name in ("features", "exclude") if name in given}
+        if "time" in given:
+            given["time"] = time_option(given["time"])
         creation.configure(self._cache.server, self.name, given | columns)
         self._jobs.ensure_worker(self.name)
 

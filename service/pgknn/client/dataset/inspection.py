@@ -82,7 +82,8 @@ class InspectionMethods(DatasetBase):
         Parameters
         ----------
         rows : Rows, optional
-            With none, each stored row is predicted from the others (leave-one-out).
+            With none, each stored row is predicted from the others (leave-one-out). In a dataset with a time
+            order, the later rows are predicted from earlier ones.
         target : str or array of shape (n_rows,), optional
             The true values, or their column if it is not named as the dataset's target.
         scoring : ScoringName, optional
