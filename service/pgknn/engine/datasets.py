@@ -24,10 +24,10 @@ class Datasets:
         return self._is_set_up
 
     def open(self, name: str) -> DatasetCache:
-        """Raises unless the dataset exists and this role may read it."""
+        """Raises unless the dataset exists and this role may read it. DDL may have broken its table."""
         self._check_may_exist(name)
         with self.server.connection() as connection:
-            catalog.describe(connection, name)
+            catalog.check_readable(connection, name)
         return self._cache(name)
 
     def create(

@@ -19,7 +19,7 @@ MAX_TARGETS = 10_000
 def summarize_rows(training: Training, scaling: Scaling) -> RowSummary:
     table = training.table
     targets = None if training.target is None else table[training.target]
-    # Reading refused numbers that cannot be measured. A null vector is a fault only in a feature.
+    # Reading refused numbers that cannot be measured. A row with a null vector may not count.
     vectors = (table[column.name] for column in training.columns if column.type == "vector")
     return RowSummary(
         rows=len(table),
@@ -54,7 +54,7 @@ def _statistics(training: Training, scaling: Scaling) -> Statistics:
             values = table[encoder.name] if labelled is None else filter_values(table[encoder.name], labelled)
             if not isinstance(encoder, VectorEncoder):
                 statistics[encoder.name] = _summarise(encoder, values, names)
-            elif not values.null_count:  # else the catalog will set it aside or refuse it
+            elif not values.null_count:  # else the catalog takes all statistics itself
                 statistics[encoder.name] = _summarise_vectors(encoder.column, values, names)
     return statistics
 

@@ -15,6 +15,7 @@ from pgknn.features.codebook import Codebook
 from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
+from pgknn.store.ids import stored_ids as stored_spellings
 from pgknn.tables import arrow_type, as_array, row_slices, try_cast
 
 ROWS_AT_ONCE = 20_000
@@ -77,6 +78,8 @@ def _by_id(session: Session, given: pa.Table, ids: pa.Array) -> pa.Array | None:
     # Compared as text, since a test file's ids need not be of the dataset's type.
     if (texts := try_cast(ids, pa.string())) is None:
         return None
+    if session.schema.id_parts:  # only Postgres knows how it prints a key
+        texts = pa.array(stored_spellings(session.connection, session.info, texts.to_pylist()), pa.string())
     stored = rows.ids(
         session.connection, session.info, session.voting, among=session.counts.rows
     ).combine_chunks()

@@ -1,6 +1,7 @@
 """The catalog of datasets. Its logic is written in SQL, and called from here."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -35,7 +36,7 @@ class RowSummary:
     rows: int
     labeled: int  # rows with a target
     targets: list[float] | None  # the distinct values of a numeric target, if they are few
-    is_checked: bool  # no value would be refused
+    is_checked: bool  # no value would be refused, and every row can be measured
     statistics: Statistics
 
 
@@ -45,6 +46,12 @@ def describe(connection: Connection, name: str) -> DatasetInfo:
     document, version = connection.execute(query, [name]).fetchall()[0]
     Version.of(version).require_usable(f"database {connection.info.dbname}")
     return from_json(document)
+
+
+def check_readable(connection: Connection, name: str) -> None:
+    """As `describe`, but it passes a dataset whose table needs mending, which takes a handle on it."""
+    with suppress(psycopg.errors.ObjectNotInPrerequisiteState):
+        describe(connection, name)
 
 
 def from_json(document: Mapping[str, Any]) -> DatasetInfo:
@@ -251,7 +258,9 @@ def datasets(connection: Connection) -> dict[str, list[Any]]:
 
 def altered_tables(connection: Connection) -> dict[str, str]:
     """What is wrong with each dataset whose table was changed by hand, and how to mend it."""
-    check = "SELECT knn._check_table(name, relation, stored_columns) FROM knn._readable WHERE name = %s"
+    check = """SELECT knn._check_table(name, relation, stored_columns),
+                      knn._check_columns(knn._current_description(description, relation))
+               FROM knn._readable WHERE name = %s"""
     faults = {}
     for (name,) in connection.execute("SELECT name FROM knn._readable ORDER BY name").fetchall():
         try:

@@ -21,7 +21,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION knn._key_sql(id jsonb, prefix text) RETURNS text LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN (SELECT format(CASE WHEN id -> 'prints_alike' = 'true' THEN '(%s::text COLLATE "default")' ELSE '(knn._as_text(%s) COLLATE "default")' END,
+    RETURN (SELECT format(CASE WHEN id -> 'prints_alike' = 'true' THEN '%s::text' ELSE 'knn._as_text(%s)' END,
                           format(CASE count(*) WHEN 1 THEN '%s' ELSE 'ROW(%s)' END, string_agg(prefix || quote_ident(part), ', ')))
             FROM jsonb_array_elements_text(id -> 'parts') part);
 END $$;

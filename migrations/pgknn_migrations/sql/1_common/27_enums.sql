@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION knn._enum_values(relation regclass, stored text) RETURNS TABLE (oid oid, enumsortorder real, enumlabel name)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT e.oid, e.enumsortorder, e.enumlabel FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid
+    SELECT e.oid, e.enumsortorder, e.enumlabel FROM pg_attribute, knn._base_type(atttypid, atttypmod) JOIN pg_enum e ON enumtypid = base
     WHERE attrelid = relation AND attname = stored::name;
 END;
 

@@ -111,7 +111,7 @@ BEGIN
             OR has_same_numbers AND each -> 'number' = was -> 'number' AND NOT former @> jsonb_build_array(jsonb_build_object('name', each -> 'name'))
         ORDER BY each ->> 'name' <> name LIMIT 1;
         problem := knn._column_problem(description, was, col);
-        IF problem IS NOT NULL AND description #> '{time,columns}' ? name AND description #>> '{options,time}' IS DISTINCT FROM name THEN
+        IF problem IS NOT NULL AND description #> '{time,columns}' ? name AND description #> '{options,time}' = '"auto"' THEN
             description := description - 'time';  -- nobody asked for that order
         END IF;
         IF problem IS NOT NULL AND name = ANY (knn._used_columns(description)) THEN

@@ -99,7 +99,8 @@ DECLARE
     stored text := knn._value_sql(col);
 BEGIN
     PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[bound], ordered_values);
-    IF col ->> 'base_type' = 'enum' THEN
+    -- An attached table may have a domain over an enum, which has no operators.
+    IF col ->> 'base_type' = 'enum' AND NOT EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = (col ->> 'type_oid')::oid AND typtype = 'd') THEN
         RETURN format('%I %s %L', col ->> 'stored', operator, bound);
     END IF;
     RETURN knn._guarded_sql(
