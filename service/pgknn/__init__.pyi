@@ -53,6 +53,7 @@ from pgknn.results.evaluation import Evaluation as Evaluation
 from pgknn.results.explanation import Explanation as Explanation
 from pgknn.results.index import IndexResult as IndexResult
 from pgknn.results.neighbors import Neighbors as Neighbors
+from pgknn.results.predict_into import PredictIntoResult as PredictIntoResult
 from pgknn.results.tuning import TuneResult as TuneResult
 from pgknn.tuning.trials import Trial as Trial
 

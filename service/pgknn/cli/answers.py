@@ -6,22 +6,24 @@ import typer
 
 from pgknn.cli import output
 from pgknn.cli.options import (
-    File,
     Header,
     Json,
     Name,
     OptionalFile,
     Plot,
+    QueryOption,
     ScoringOption,
     TargetColumn,
     WhereOption,
     check_plot_path,
     column_list,
+    given_rows,
     open_dataset,
     parse_list,
     parse_number,
     parse_where,
     require_one_of,
+    required_rows,
 )
 from pgknn.cli.settings import with_settings
 
@@ -29,8 +31,9 @@ from pgknn.cli.settings import with_settings
 @with_settings()
 def predict(
     name: Name,
-    file: File,
+    file: OptionalFile = None,
     *,
+    query: QueryOption = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's share of the vote.")] = False,
     keep: Annotated[list[str] | None, column_list("--keep", "Columns of the file to print too.")] = None,
     confidence: Annotated[
@@ -42,11 +45,12 @@ def predict(
     as_json: Json = False,
     settings: dict[str, Any],
 ) -> None:
-    """Predict a label or value for each row of a file."""
+    """Predict a label or value for each row of a file or query."""
+    rows = required_rows(file, query)
     row_filter = parse_where(where)
     with open_dataset(name) as dataset:
         tables = dataset.iter_predictions(
-            file,
+            rows,
             keep=parse_list(keep) or (),
             proba=proba,
             confidence=confidence,
@@ -62,6 +66,7 @@ def neighbors(
     name: Name,
     file: OptionalFile = None,
     *,
+    query: QueryOption = None,
     id: Annotated[
         list[str] | None,
         typer.Option("--id", metavar="ID", help="A stored row, itself left out. Repeatable."),
@@ -75,13 +80,14 @@ def neighbors(
     settings: dict[str, Any],
 ) -> None:
     """List the stored rows nearest to each row."""
-    require_one_of(FILE=file, id=id)
+    rows = given_rows(file, query)
+    require_one_of(FILE=rows, id=id)
     if radius is not None:
         require_one_of(k=settings.get("k"), radius=radius)
     row_filter = parse_where(where)
     with open_dataset(name) as dataset:
         tables = dataset.iter_neighbors(
-            file, ids=id, radius=radius, where=row_filter, header=header, **settings
+            rows, ids=id, radius=radius, where=row_filter, header=header, **settings
         )
         output.tables(tables, as_json, key_columns=2)
 
@@ -91,6 +97,7 @@ def explain(
     name: Name,
     file: OptionalFile = None,
     *,
+    query: QueryOption = None,
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="A stored row, itself left out.")
     ] = None,
@@ -101,11 +108,12 @@ def explain(
     settings: dict[str, Any],
 ) -> None:
     """Show the vote on one row, and the rows behind it."""
-    require_one_of(FILE=file, id=id)
+    rows = given_rows(file, query)
+    require_one_of(FILE=rows, id=id)
     row_filter = parse_where(where)
     check_plot_path(plot)
     with open_dataset(name) as dataset:
-        explanation = dataset.explain(file, id=id, where=row_filter, header=header, **settings)
+        explanation = dataset.explain(rows, id=id, where=row_filter, header=header, **settings)
     output.report(explanation, as_json)
     if plot:
         explanation.plot(plot)
@@ -117,6 +125,7 @@ def score(
     name: Name,
     file: OptionalFile = None,
     *,
+    query: QueryOption = None,
     scoring: ScoringOption = None,
     target: TargetColumn = None,
     where: WhereOption = None,
@@ -125,10 +134,11 @@ def score(
     settings: dict[str, Any],
 ) -> None:
     """Print one score on labelled rows, or by leave-one-out."""
+    rows = given_rows(file, query)
     row_filter = parse_where(where)
     with open_dataset(name) as dataset:
         value = dataset.score(
-            file, target, scoring=cast(Any, scoring), where=row_filter, header=header, **settings
+            rows, target, scoring=cast(Any, scoring), where=row_filter, header=header, **settings
         )
     output.json_value(value) if as_json else output.line(str(value))
 
@@ -138,6 +148,7 @@ def evaluate(
     name: Name,
     file: OptionalFile = None,
     *,
+    query: QueryOption = None,
     target: TargetColumn = None,
     where: WhereOption = None,
     header: Header = None,
@@ -148,9 +159,10 @@ def evaluate(
 
     With no FILE, each stored row is predicted from the others.
     """
+    rows = given_rows(file, query)
     row_filter = parse_where(where)
     with open_dataset(name) as dataset:
-        output.report(dataset.evaluate(file, target, where=row_filter, header=header, **settings), as_json)
+        output.report(dataset.evaluate(rows, target, where=row_filter, header=header, **settings), as_json)
 
 
 @with_settings()

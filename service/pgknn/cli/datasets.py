@@ -16,12 +16,13 @@ from pgknn.cli.options import (
     Name,
     OptionalFile,
     PartitionBy,
+    QueryOption,
     TimeOption,
     column_list,
     open_dataset,
     parse_list,
     parse_time,
-    require_one_of,
+    required_rows,
 )
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.report.formatting import dataset_summary, format_list, format_settings, pluralize
@@ -43,9 +44,7 @@ def create(
     name: Name,
     file: OptionalFile = None,
     *,
-    query: Annotated[
-        str | None, typer.Option(metavar="SQL", help="Copy the rows of a SELECT instead.")
-    ] = None,
+    query: QueryOption = None,
     target: Target = None,
     id: Annotated[str | None, typer.Option(metavar="COL", help="The column that names each row.")] = None,
     features: Features = None,
@@ -60,11 +59,11 @@ def create(
     settings: dict[str, Any],
 ) -> None:
     """Store a file or the rows of a query as a dataset."""
-    require_one_of(FILE=file, query=query)
+    rows = required_rows(file, query)
     with pgknn.connect() as database:
         dataset = database.create(
             name,
-            pgknn.Query(query or "") if file is None else file,
+            rows,
             target=target,
             id=id,
             features=parse_list(features),

@@ -16,8 +16,11 @@ from pgknn.cli.options import (
     ScoringOption,
     WhereOption,
     check_plot_path,
+    column_list,
+    parse_list,
     parse_number,
     parse_where,
+    require_one_of,
 )
 from pgknn.cli.settings import SETTINGS, with_settings
 from pgknn.report.formatting import format_settings
@@ -116,6 +119,36 @@ def audit(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].audit(min_score, limit)
+        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+
+
+@with_settings()
+def predict_into(
+    name: Name,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="The table to write.", show_default=False)],
+    source: Annotated[
+        str | None, typer.Argument(metavar="[SOURCE]", help="A table, view or SELECT.", show_default=False)
+    ] = None,
+    *,
+    query: Annotated[str | None, typer.Option(metavar="SQL", help="The same as SOURCE.")] = None,
+    confidence: Annotated[
+        float, typer.Option(metavar="N", help="How often a set or interval is right.")
+    ] = 0.9,
+    proba: Annotated[bool, typer.Option("--proba", help="Add each class's share of the vote.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a table that this verb made.")] = False,
+    id: Annotated[list[str] | None, column_list("--id", "The source's columns that name each row.")] = None,
+    where: WhereOption = None,
+    detach: Detach = False,
+    run: Run = False,
+    as_json: Json = False,
+    settings: dict[str, Any],
+) -> None:
+    """Write predictions for the rows of a query to a new table."""
+    require_one_of(SOURCE=source, query=query)
+    _check_detach(detach, run=run)
+    options = {"replace": replace, "id": parse_list(id), "where": parse_where(where), **settings}
+    with _connect(run) as database:
+        job = database[name].predict_into(table, source or query or "", confidence, proba, **options)
         _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
 
 
@@ -236,6 +269,7 @@ def _change_settings(id: int, done: str, change: Callable[["pgknn.TuneResult"], 
 
 def _require_tuning(job: "pgknn.Job[Any]") -> None:
     if job.kind != "tune":
+        article = "an" if job.kind[0] in "aeiou" else "a"
         raise pgknn.InputError(
-            f"Job {job.id} is an {job.kind} job. Only a tuning job has settings and a curve."
+            f"Job {job.id} is {article} {job.kind} job. Only a tuning job has settings and a curve."
         )

@@ -36,7 +36,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.smooth,
         answers.plot,
     ],
-    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit],
+    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.predict_into],
     "Servers": [
         servers.up,
         servers.down,

@@ -22,8 +22,10 @@ def column_list(flag: str, help: str) -> Any:
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The dataset.", show_default=False)]
-File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP, show_default=False)]
 OptionalFile = Annotated[str | None, typer.Argument(metavar="[FILE]", help=FILE_HELP, show_default=False)]
+QueryOption = Annotated[
+    str | None, typer.Option("--query", metavar="SQL", help="Read a SELECT or a table in place of a file.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Header = Annotated[
     bool | None,
@@ -66,6 +68,16 @@ def require_one_of(**given: Any) -> None:
     if sum(value is not None for value in given.values()) != 1:
         first, second = (name if name.isupper() else f"--{name}" for name in given)
         raise typer.BadParameter(f"give either {first} or {second}.")
+
+
+def given_rows(file: str | None, query: str | None) -> "pgknn.Rows | None":
+    """The rows of FILE or of --query, if either was given."""
+    return None if file is None and query is None else required_rows(file, query)
+
+
+def required_rows(file: str | None, query: str | None) -> "pgknn.Rows":
+    require_one_of(FILE=file, query=query)
+    return pgknn.Query(query or "") if file is None else file
 
 
 def check_plot_path(path: str | None) -> None:

@@ -8,22 +8,25 @@ import typer
 import pgknn
 from pgknn.cli import output
 from pgknn.cli.options import (
-    File,
     Header,
     Json,
     Name,
+    OptionalFile,
+    QueryOption,
     TargetColumn,
     WhereOption,
     open_dataset,
     parse_where,
     require_one_of,
+    required_rows,
 )
 from pgknn.report.formatting import pluralize
 
 
 def upsert(
     name: Name,
-    file: File,
+    file: OptionalFile = None,
+    query: QueryOption = None,
     target: TargetColumn = None,
     id: Annotated[
         str | None, typer.Option(metavar="COL", help="The file's id column, if named otherwise.")
@@ -38,8 +41,9 @@ def upsert(
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows' ids as JSON.")] = False,
 ) -> None:
     """Insert rows, or change the given columns of stored ones."""
+    rows = required_rows(file, query)
     with open_dataset(name) as dataset:
-        ids = dataset.upsert(file, target=target, id=id, header=header, blanks=cast(Any, blanks))
+        ids = dataset.upsert(rows, target=target, id=id, header=header, blanks=cast(Any, blanks))
     output.message(f"Wrote {pluralize(len(ids), 'row')} to {name}.")
     if as_json:
         output.json_value(ids)

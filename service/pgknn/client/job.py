@@ -37,15 +37,15 @@ class JobQueue:
 class Job(Generic[ResultT]):
     """Work that is queued in Postgres, and outlives the client that asked for it.
 
-    Get one from `Dataset.tune`, `Dataset.create_index` or `Dataset.audit`, or in any client from
-    `Database.job`.
+    Get one from `Dataset.tune`, `Dataset.create_index`, `Dataset.audit` or `Dataset.predict_into`, or in any
+    client from `Database.job`.
 
     Attributes
     ----------
     id : int
     dataset : str
     kind : str
-        "tune", "index" or "audit".
+        "tune", "index", "audit" or "predict_into".
 
     Examples
     --------
@@ -102,7 +102,7 @@ class Job(Generic[ResultT]):
 
         Returns
         -------
-        TuneResult, IndexResult or AuditResult
+        TuneResult, IndexResult, AuditResult or PredictIntoResult
 
         Raises
         ------
@@ -126,7 +126,7 @@ class Job(Generic[ResultT]):
 
         Returns
         -------
-        TuneResult, IndexResult or AuditResult
+        TuneResult, IndexResult, AuditResult or PredictIntoResult
 
         Examples
         --------

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from threading import Event, Thread
 from typing import Self
 
@@ -19,20 +20,27 @@ HEARTBEAT_SECONDS = 1.0
 MUTEX_POLL_SECONDS = 0.2
 
 
+@dataclass
+class KeptState:
+    """What consecutive parts of one job share in one process."""
+
+    loaded: dict[str, Payload] = field(default_factory=dict)
+    cache: DatasetCache | None = None
+
+
 class JobContext:
     """A job, as seen by the process that holds the lease on one of its parts.
 
     Inside its `with` block a heartbeat renews the lease, and cancels the part's statements if it is lost.
     """
 
-    def __init__(self, queue_server: Server, lease: Lease, part: Part, loaded: dict[str, Payload]) -> None:
-        """`loaded` caches `load`, and is shared by consecutive parts of one job in this process."""
+    def __init__(self, queue_server: Server, lease: Lease, part: Part, kept: KeptState) -> None:
         self.id = lease.job
         self.dataset, self.dataset_uuid = part.dataset, part.dataset_uuid
         self.request = part.request  # unchecked, since SQL can queue anything
         self.workers = part.workers  # processes that may share the job; at least 1
         self.lease_lost = Event()
-        self._queue_server, self._lease, self._loaded = queue_server, lease, loaded
+        self._queue_server, self.lease, self._kept = queue_server, lease, kept
         self._deputy = part.deputy
         self._dataset_server: Server | None = None
         self._finished = Event()
@@ -58,9 +66,18 @@ class JobContext:
         return self._dataset_server
 
     @contextmanager
-    def open_session(self, options: CallOptions | None = None) -> Iterator[Session]:
-        """Raises if row-level security hides rows, since what a job stores would then pass for the whole."""
-        with open_session(DatasetCache(self.server, self.dataset), options) as session:
+    def open_session(
+        self, options: CallOptions | None = None, *, keep_rows: bool = False
+    ) -> Iterator[Session]:
+        """Raises if row-level security hides rows, since what a job stores would then pass for the whole.
+
+        With `keep_rows`, the dataset stays cached for the parts that follow in this process.
+        """
+        cache = self._kept.cache or DatasetCache(self.server, self.dataset)
+        cache.server = self.server  # each lease has a deputy of its own
+        if keep_rows:
+            self._kept.cache = cache
+        with open_session(cache, options) as session:
             if session.row_security:
                 raise RightsError(
                     f"Forced row-level security hides rows of dataset {self.dataset!r} from the role that "
@@ -71,26 +88,26 @@ class JobContext:
     def save(self, key: str, payload: Payload) -> None:
         """Store `payload` in Postgres for later parts, on any machine, until the job ends."""
         packed = payloads.pack(payload)
-        parts.save_data(self._queue_server, self._lease, key, packed)
-        self._loaded[key] = payloads.unpack(packed)
+        parts.save_data(self._queue_server, self.lease, key, packed)
+        self._kept.loaded[key] = payloads.unpack(packed)
 
     def load(self, key: str) -> Payload:
         """What was saved under `key`. Parts that follow in this process share it: do not change it."""
-        if key not in self._loaded:
-            self._loaded[key] = payloads.unpack(parts.load_data(self._queue_server, self._lease, key))
-        return self._loaded[key]
+        if key not in self._kept.loaded:
+            self._kept.loaded[key] = payloads.unpack(parts.load_data(self._queue_server, self.lease, key))
+        return self._kept.loaded[key]
 
     @contextmanager
     def dataset_mutex(self) -> Iterator[None]:
         """Exclude other parts that ask for this dataset's mutex. It ties up no connection."""
         try:
-            while not parts.acquire_mutex(self._queue_server, self._lease):
+            while not parts.acquire_mutex(self._queue_server, self.lease):
                 self.lease_lost.wait(MUTEX_POLL_SECONDS)
                 self.check_cancelled()
             yield
         finally:
             with suppress(Error):  # it expires by itself
-                parts.release_mutex(self._queue_server, self._lease)
+                parts.release_mutex(self._queue_server, self.lease)
 
     def check_cancelled(self) -> None:
         """Raise if the lease is lost. It costs nothing, so call it between blocks of work."""
@@ -100,7 +117,7 @@ class JobContext:
     def _renew_lease(self) -> None:
         while not self._finished.wait(HEARTBEAT_SECONDS):
             with suppress(Error):  # the lease outlasts a short outage
-                if not parts.renew(self._queue_server, self._lease) and not self._finished.is_set():
+                if not parts.renew(self._queue_server, self.lease) and not self._finished.is_set():
                     self.lease_lost.set()
                     if isinstance(self._dataset_server, InterruptibleServer):  # a client's is shared
                         self._dataset_server.interrupt()

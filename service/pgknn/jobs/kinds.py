@@ -17,6 +17,7 @@ KINDS = {
     "tune": "pgknn.jobs.tune",
     "index": "pgknn.jobs.index",
     "audit": "pgknn.jobs.audit",
+    "predict_into": "pgknn.jobs.predict_into",
     "upkeep": "pgknn.jobs.upkeep",
 }
 

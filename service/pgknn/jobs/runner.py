@@ -8,9 +8,8 @@ from functools import partial
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs import kinds, payloads, waiting
-from pgknn.jobs.context import JobContext
+from pgknn.jobs.context import JobContext, KeptState
 from pgknn.jobs.kinds import FinishedPart, JobOutput
-from pgknn.jobs.payloads import Payload
 from pgknn.store import parts
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import Claimant, Lease, Part
@@ -48,9 +47,9 @@ def run_parts(
     server: Server, lease: Lease | None, claimant: Claimant, *, after_part: Callable[[], None] = lambda: None
 ) -> None:
     """Run the leased part, then each next one that `claimant` gets as it commits."""
-    loaded: dict[str, Payload] = {}
+    kept = KeptState()
     while lease and (part := waiting.retry(partial(parts.begin, server, lease, os.getpid()))):
-        job = JobContext(server, lease, part, loaded)
+        job = JobContext(server, lease, part, kept)
         try:
             with job:
                 next_lease = waiting.retry(_compute(server, lease, job, part, claimant))
@@ -63,7 +62,7 @@ def run_parts(
                 parts.release(server, lease)
             raise
         if next_lease and next_lease.job != lease.job:
-            loaded = {}
+            kept = KeptState()
         lease = next_lease
         after_part()
 

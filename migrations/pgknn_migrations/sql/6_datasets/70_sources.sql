@@ -1,29 +1,40 @@
 -- Datasets copied from a table or query. The source always runs with the caller's rights.
 
+-- Makes a view of a query for the caller to drop, and returns its name. A view tells the columns without running the query,
+-- may call one xmin, and cannot write.
+CREATE OR REPLACE FUNCTION knn._source_view(dataset text, query text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    -- Only a temporary view may read a temporary table.
+    view text := replace(knn._staging_name(), 'knn_data.', CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END);
+    unread refcursor;
+    problem text;
+    advice text;
+BEGIN
+    query := format(E'SELECT * FROM (%s\n) source', regexp_replace(query, E'[;\\s]+$', ''));
+    OPEN unread FOR EXECUTE query;  -- which refuses a second statement, where EXECUTE would run it
+    CLOSE unread;
+    EXECUTE format('CREATE VIEW %s AS %s', view, query);
+    RETURN view;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE;
+WHEN syntax_error_or_access_rule_violation OR invalid_schema_name THEN
+    GET STACKED DIAGNOSTICS problem = MESSAGE_TEXT, advice = PG_EXCEPTION_HINT;
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('The source of dataset "%s" cannot be read: %s.', dataset, problem),
+        HINT = coalesce(nullif(advice, ''), 'Give a table, a view or one SELECT whose columns have distinct names.');
+END $$;
+
 -- Copies a query's rows into a scratch table, under stored names. Returns the user's names, and knn._declared_keys.
 CREATE OR REPLACE FUNCTION knn._copy_query(dataset text, query text, schemas text, time_settings jsonb, scratch text,
                                            OUT names text[], OUT keys jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = UTC SET DateStyle = ISO SET IntervalStyle = postgres AS $$
 DECLARE
-    -- Only a temporary view may read a temporary table.
-    view text := replace(knn._staging_name(), 'knn_data.', CASE pg_my_temp_schema() WHEN 0 THEN 'knn_data.' ELSE 'pg_temp.' END);
-    problem text;
-    advice text;
+    view text;
 BEGIN
     -- The SET clauses undo these on return.
     PERFORM set_config(name, time_settings ->> name, true) FROM jsonb_object_keys(knn._time_settings()) name;
     PERFORM set_config('search_path', schemas, true);
-    BEGIN
-        -- A view tells the columns without running the query, may call one xmin, and cannot write.
-        EXECUTE format(E'CREATE VIEW %s AS SELECT * FROM (%s\n) source', view, regexp_replace(query, E'[;\\s]+$', ''));
-    EXCEPTION WHEN insufficient_privilege THEN
-        RAISE;
-    WHEN syntax_error_or_access_rule_violation OR invalid_schema_name THEN
-        GET STACKED DIAGNOSTICS problem = MESSAGE_TEXT, advice = PG_EXCEPTION_HINT;
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('The source of dataset "%s" cannot be read: %s.', dataset, problem),
-            HINT = coalesce(nullif(advice, ''), 'Give a table, a view or one SELECT whose columns have distinct names.');
-    END;
+    view := knn._source_view(dataset, query);
     names := knn._attribute_names(view::regclass);
     keys := knn._declared_keys(view::regclass);
     PERFORM knn._check_column_names(names);

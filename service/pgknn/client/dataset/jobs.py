@@ -6,12 +6,15 @@ from typing import Literal, Unpack
 from pgknn.choices import ScoringName, Selection
 from pgknn.client.dataset.base import DatasetBase
 from pgknn.client.job import Job
-from pgknn.client.options import SettingGrid, Where
+from pgknn.client.options import Columns, SettingGrid, SettingOptions, Where, column_names
+from pgknn.client.table_names import Table, table_name
 from pgknn.engine import maintenance
 from pgknn.engine.filters import plain_filter
+from pgknn.engine.sql_sources import Query, Statement
 from pgknn.imports import load_pandas
 from pgknn.results.audit import AuditResult
 from pgknn.results.index import IndexResult
+from pgknn.results.predict_into import PredictIntoResult
 from pgknn.results.tuning import TuneResult
 
 
@@ -137,3 +140,58 @@ class JobMethods(DatasetBase):
         {'outlier': 0, 'suspect_label': 3, 'conflicting_duplicate': 2}
         """
         return self._jobs.submit(self.name, "audit", {"min_score": min_score, "limit": limit})
+
+    def predict_into(
+        self,
+        table: Table,
+        source: Query | str | Statement,
+        confidence: float = 0.9,
+        proba: bool = False,
+        *,
+        replace: bool = False,
+        id: Columns | None = None,
+        where: Where | None = None,
+        **settings: Unpack[SettingOptions],
+    ) -> Job[PredictIntoResult]:
+        """Queue the writing of a new table, with each source row's id and the columns of `predict_details`.
+
+        The source is read now, with your rights. The table is yours, and appears whole or not at all.
+
+        Parameters
+        ----------
+        table : str
+            Its name as after CREATE TABLE, with its schema and any quotes.
+        source : Query, or what `Query` takes
+            The rows to predict. One that cannot be measured, such as one with a null vector, gets nulls.
+        confidence, proba
+            As for `predict_details`.
+        replace : bool, default False
+            Replace a table that `predict_into` made. Its grants, indexes and views stay.
+        id : str or list of str, optional
+            The source's columns that identify a row. By default they are the primary key of its table, the
+            dataset's id, or a column called id.
+        where, **settings
+            As for `predict`.
+
+        Returns
+        -------
+        Job[PredictIntoResult]
+
+        Examples
+        --------
+        >>> unsexed = pgknn.Query("select * from knn_data.example_penguins where sex is null")
+        >>> penguins.predict_into("example_species", unsexed, replace=True).wait()
+        Wrote 11 rows to public.example_species.
+        """
+        load_pandas()
+        options = {
+            "table": table_name(table),
+            "source": (source if isinstance(source, Query) else Query(source)).sql,
+            "confidence": confidence,
+            "proba": bool(proba),
+            "replace": bool(replace),
+            "id": column_names(id),
+            "filter": plain_filter(where),
+            "settings": settings,
+        }
+        return self._jobs.submit(self.name, "predict_into", options)
