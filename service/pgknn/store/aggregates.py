@@ -13,15 +13,18 @@ from pgknn.store.wire import decode, with_nulls
 from pgknn.tables import JsonValues
 
 SEND = {
-    "integer": "int8send({}::int8)",
-    "float": "float8send({}::float8)",
-    "boolean": "boolsend({}::boolean)",
-    "text": "textsend({}::text)",
-    "date": "date_send({}::date)",
-    "timestamp": "timestamp_send({}::timestamp)",
-    "timestamptz": "timestamptz_send({}::timestamptz)",
-    "vector": "knn._vector_bytes({})",
+    "integer": "int8send({0}::int8)",
+    "float": "float8send({0}::float8)",
+    "boolean": "boolsend({0}::boolean)",
+    "text": "textsend({0}::text)",
+    "date": "date_send({0}::date)",
+    "timestamp": "timestamp_send({0}::timestamp)",
+    "timestamptz": "timestamptz_send({0}::timestamptz)",
+    "vector": "knn._vector_bytes({0})",
 }
+# A column that is not compared, or any in an attached table, may hold what no float does.
+SEND_NUMERIC = """float8send(CASE WHEN abs({0}) > 1.7e308 THEN sign({0}) * float8 'Infinity'
+                                  WHEN abs({0}) < 5e-324 THEN 0 ELSE {0}::float8 END)"""
 NULL_MARKS = r"string_agg(CASE WHEN {} IS NULL THEN E'\\x00'::bytea ELSE E'\\x01' END, '')"
 
 
@@ -83,9 +86,11 @@ def _decoded(found: Sequence[Any], columns: Sequence[Column], marked: Collection
 
 def send(column: Column) -> str:
     """A format for a value's bytes. Types with no match in Arrow print alike in every session."""
+    if column.base_type == "numeric" and column.type == "float":
+        return SEND_NUMERIC
     if column.kind != "other" or column.base_type in ("json", "jsonb"):
         return SEND[column.type]
-    return "textsend(knn._as_json({})::text)" if column.is_nested else "textsend(knn._as_text({}))"
+    return "textsend(knn._as_json({0})::text)" if column.is_nested else "textsend(knn._as_text({0}))"
 
 
 def _separator(column: Column) -> bytes:
