@@ -39,7 +39,7 @@ def select_list(columns: Sequence[Column], marked: Collection[Column]) -> sql.Co
     """The count of rows; for each `marked` column, a byte a row that says if it has a value; the values."""
     marks = (sql.SQL(NULL_MARKS).format(sql.Identifier(each.stored)) for each in columns if each in marked)
     values = (
-        sql.SQL(f"string_agg({send(each)}, {{}}::bytea)").format(
+        sql.SQL(f"string_agg({send(each)}, {{1}}::bytea)").format(
             sql.Identifier(each.stored), _separator(each)
         )
         for each in columns
