@@ -24,6 +24,7 @@ SUITES = (
     "scale",
     "quality",
     "trust",
+    "time_order",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -70,7 +70,7 @@ def score(session: Session, source: QueryInput | None, scoring: str | None) -> f
     name = scoring_name(scoring, session.schema.task)
     predictions = _predict_labeled(session, given, [name])
     warn(predictions.notes)
-    if given is None and session.time_order.note:  # the user did not ask for it
+    if given is None and session.time_order.evidence:  # the user did not ask for it
         warn(_time_notes(session))
     return float(predictions.scoring(session, name).score(predictions.truth, predictions.votes)[0])
 

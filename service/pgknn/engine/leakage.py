@@ -51,8 +51,9 @@ def _leaking(session: Session) -> list[str]:
     table = samples.sample_rows(session.connection, info, info.searched_columns, session.voting, size)
     classes = classes_in(table[target]) if info.schema.task == "classification" else None
     encoded = encode_rows(info, table, Codebook(), classes).by_id()
-    # A series that moves slowly is told by its time, which is no leak when later rows are judged.
-    return leaking_features(info.layout, encoded, classes is not None, session.time_order.columns)
+    # A slow series is told by its time, which is no leak. A date that only the targets speak for may be one.
+    exempt = () if session.time_order.evidence == "targets" else session.time_order.columns
+    return leaking_features(info.layout, encoded, classes is not None, exempt)
 
 
 def _later_missing(session: Session) -> Iterator[tuple[str, dict[str, float]]]:

@@ -32,7 +32,7 @@ MAX_TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, 
 NEIGHBORS = 24
 SMALL_DATASET = 2_000  # below this, twice the neighbours steady the vote and cost little
 QUERIES_BY_ROUND = (1_500, 2_000, 4_000, 10_000)  # early rounds need only a direction
-PERIODS = 8  # of time, each of whose rows is predicted from the other periods
+PERIODS = 16  # of time: a row's neighbours come from neither its own nor those next to it
 DIGITS = 3
 
 Weights = dict[str, float | list[float]]
@@ -98,7 +98,7 @@ def _learn(
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    barred = 1 if periods is None else int(np.bincount(periods).max())
+    barred = 1 if periods is None else _most_barred(periods)
     neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - barred)
     affordable = min(MAX_TERMS / (neighbors * len(starts)), SEARCH_BUDGET / (len(rows) * width))
     targets = (
@@ -126,15 +126,19 @@ def _learn(
 
 
 def _periods(times: NDArray[Any]) -> Integers | None:
-    """Each row's period, of about as many rows as the others. None if most rows have one time."""
+    """Each row's period, of about as many rows as the others. None if times are too few for that."""
     periods = np.searchsorted(np.sort(times), times) * PERIODS // len(times)
-    return periods if np.bincount(periods).max() <= len(times) / 2 else None
+    return periods if _most_barred(periods) <= len(times) / 2 else None
+
+
+def _most_barred(periods: Integers) -> int:
+    return int(np.convolve(np.bincount(periods), [1, 1, 1]).max())
 
 
 def _neighbor_rows(
     index: Index, queries: Points, k: int, periods: Integers | None, check_cancelled: Callable[[], None]
 ) -> Integers:
-    """As (queries, k). The queries are the first rows, and none finds itself or a row of its own period."""
+    """As (queries, k). The queries are the first rows, and none finds itself or a row close in time."""
 
     def search(index: Index, rows: Integers) -> Integers:
         found = index.nearest(queries[rows], k, leave_out=rows, progress=lambda _: check_cancelled())
@@ -145,7 +149,7 @@ def _neighbor_rows(
     neighbor_rows = np.empty((len(queries), k), np.int64)
     for period in np.unique(periods[: len(queries)]):
         rows = np.flatnonzero(periods[: len(queries)] == period)
-        neighbor_rows[rows] = search(index.without(np.flatnonzero(periods == period)), rows)
+        neighbor_rows[rows] = search(index.without(np.flatnonzero(abs(periods - period) <= 1)), rows)
     return neighbor_rows
 
 

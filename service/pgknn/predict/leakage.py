@@ -1,15 +1,18 @@
 """Target leakage: features that alone predict the target nearly without error."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
 from pgknn.search.points import Floats, Integers
 
 VALUES_SAMPLED = 200_000  # rows times axes
-ROWS_SAMPLED = (300, 5_000)
+ROWS_SAMPLED = (300, 2_500)
+VECTOR_ROWS = 300  # that are compared as whole vectors
 LEAST_ROWS = 40
 LEAST_CHANCE_ERRORS = 10  # with fewer, a feature could avoid them all by luck
 
@@ -26,7 +29,7 @@ def rows_to_sample(layout: Layout) -> int:
 def leaking_features(
     layout: Layout, rows: EncodedRows, has_classes: bool, exempt: Collection[str] = ()
 ) -> list[str]:
-    """The features with an axis whose 1-NN leave-one-out error is next to none. `rows` have targets."""
+    """The features whose 1-NN error is next to none, on one axis or as a vector. `rows` have targets."""
     if len(rows) < LEAST_ROWS or layout.width < 2:
         return []
     rows = rows[np.random.default_rng(0).permutation(len(rows))]  # or equal values would stay in stored order
@@ -36,26 +39,44 @@ def leaking_features(
         return []
     ranks = (np.cumsum(counts) - counts / 2)[targets]  # so that a few extreme values do not decide
 
-    def error(values: Floats, is_category: bool) -> float:
-        differences = ranks - ranks[_nearest(values, is_category)]
+    def error(nearest: Integers) -> float:
+        differences = ranks[: len(nearest)] - ranks[nearest]
         if has_classes:
             return float(np.mean(differences != 0) / by_chance)
         return float(np.mean(differences**2) / (2 * ranks.var()))
 
     errors = [
-        (name, error(values, codes)) for name, values, codes in _axes(layout, rows) if name not in exempt
+        (name, error(nearest)) for name, nearest in _nearest_by_axis(layout, rows) if name not in exempt
     ]
     is_lone = sum(each < WEAK_ERROR for _, each in errors) == 1
     most = LONE_LEAK_ERROR[has_classes] if is_lone else LEAK_ERROR
-    return list(dict.fromkeys(name for name, each in errors if each <= most))
-
-
-def _axes(layout: Layout, rows: EncodedRows) -> Iterator[tuple[str, Floats, bool]]:
-    """Each axis's feature, its values, and whether they are category codes."""
+    leaking = {name for name, each in errors if each <= most}
     for encoder, values in layout.numeric_values(rows.points):
-        yield from ((encoder.name, axis.astype(np.float64), False) for axis in values.T)
+        is_one_of_several = encoder.width > 1 and len(layout.features) > 1
+        if (
+            is_one_of_several
+            and by_chance * VECTOR_ROWS >= LEAST_CHANCE_ERRORS
+            and error(_nearest_vector(values)) <= LEAK_ERROR
+        ):
+            leaking.add(encoder.name)
+    return [column.name for column in layout.features if column.name in leaking]
+
+
+def _nearest_vector(values: NDArray[Any]) -> Integers:
+    """For each of the first rows, the position of the nearest other of them."""
+    vectors = np.nan_to_num(values[:VECTOR_ROWS].astype(np.float64))
+    vectors -= vectors.mean(axis=0)
+    distances = (vectors**2).sum(axis=1) - 2 * vectors @ vectors.T  # less each row's own constant
+    np.fill_diagonal(distances, np.inf)
+    return np.asarray(distances.argmin(axis=1))
+
+
+def _nearest_by_axis(layout: Layout, rows: EncodedRows) -> Iterator[tuple[str, Integers]]:
+    """For each axis, its feature and each row's nearest other row along it."""
+    for encoder, values in layout.numeric_values(rows.points):
+        yield from ((encoder.name, _nearest(axis.astype(np.float64), is_category=False)) for axis in values.T)
     for category, codes in zip(layout.categories, rows.points.codes.T, strict=True):
-        yield category.name, codes.astype(np.float64), True
+        yield category.name, _nearest(codes.astype(np.float64), is_category=True)
 
 
 def _nearest(values: Floats, is_category: bool) -> Integers:

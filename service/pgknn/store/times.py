@@ -27,9 +27,9 @@ LATEST = """
 
 def time_order(connection: Connection, info: DatasetInfo) -> TimeOrder:
     """The stored one. If the rows were too few to tell when that was decided, it is looked for now."""
-    query = "SELECT timed #> '{time,columns}', knn._time_note(timed) FROM knn._with_time_order(%s, %s) timed"
-    ((columns, note),) = connection.execute(query, [Jsonb(to_json(info)), table_of(info).as_string()])
-    return TimeOrder(tuple(columns or ()), note)
+    query = "SELECT coalesce(d -> 'time', '{}'), knn._time_note(d) FROM knn._with_time_order(%s, %s) d"
+    ((found, note),) = connection.execute(query, [Jsonb(to_json(info)), table_of(info).as_string()])
+    return TimeOrder(tuple(found.get("columns", ())), found.get("evidence"), note)
 
 
 def read(

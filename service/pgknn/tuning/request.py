@@ -75,7 +75,7 @@ def check_request(
     is_default = not order_by and splitter != "folds" and ("gap" in given or not (named or "cv" in given))
     if is_default:
         order_by = list(time.columns)
-    is_own = is_default or (time.note is None and tuple(order_by) == time.columns)
+    is_own = is_default or (time.evidence is None and tuple(order_by) == time.columns)
     gap = _check_order(schema, order_by, given.get("gap"), cv)
     drops = column in schema.features and column not in info.requested_features
     if drops and len(schema.features) == 1:
