@@ -31,7 +31,7 @@ def compare(
     known = training.drop(columns=table.target), training[table.target], table.has_classes
     contenders: dict[str, Callable[[], Any]] = {
         "pgknn": lambda: tuned(db, training, table),
-        "knn": lambda: quality_peers.tuned_knn(*known),
+        "knn": lambda: quality_peers.tuned_knn(*known, in_time_order=table.in_time_order),
         "boosting": lambda: quality_peers.boosting(*known),
     }
     found = {}
@@ -47,9 +47,11 @@ def measure(db: pgknn.Database, folder: Path, names: list[str], splits: int) -> 
     """A row for each table, with means over the splits."""
     rows = {}
     for name in names:
-        frame = TABLES[name].read(folder)
+        table = TABLES[name]
+        frame = table.read(folder)
         rows[name] = pd.DataFrame(
-            compare(db, TABLES[name], *split(frame, seed)) for seed in range(splits)
+            compare(db, table, *split(frame, seed, in_time_order=table.in_time_order))
+            for seed in range(splits)
         ).mean()
     found = pd.DataFrame(rows).T
     return found.assign(ratio=found["pgknn"] / found["knn"], boosting_ratio=found["boosting"] / found["knn"])

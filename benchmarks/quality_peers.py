@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -16,10 +16,11 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 LARGEST_K = 50
 
 
-def tuned_knn(features: pd.DataFrame, targets: pd.Series, has_classes: bool) -> Any:
+def tuned_knn(features: pd.DataFrame, targets: pd.Series, has_classes: bool, *, in_time_order: bool) -> Any:
     """The pipeline that a five-fold grid search over K, weights and metric picks, with one search a fold."""
     truth = np.unique(targets, return_inverse=True)[1] if has_classes else targets.to_numpy(np.float64)
     folds = (StratifiedKFold if has_classes else KFold)(5, shuffle=True, random_state=0)
+    folds = TimeSeriesSplit(5) if in_time_order else folds
     errors: defaultdict[tuple[str, str], Any] = defaultdict(float)
     for training, validation in folds.split(features, truth):
         encoder = _encoder()

@@ -17,6 +17,7 @@ class PublicTable:
     has_classes: bool
     separator: str = ","
     unused: tuple[str, ...] = ()  # row numbers, names and free text
+    in_time_order: bool = False  # the file is, so its later rows are the test
 
     def read(self, folder: Path) -> pd.DataFrame:
         has_header = not self.target.isdecimal()
@@ -55,16 +56,23 @@ OTHERS = {
     "optdigits": PublicTable("optdigits_train.csv", "65", True),
     "pendigits": PublicTable("pendigits_train.csv", "17", True),
     "auto_mpg": PublicTable("auto_mpg.csv", "mpg", False, unused=("car_name",)),
-    "beijing_pm25": PublicTable("beijing_pm25.csv.gz", "pm2.5", False, unused=("No",)),
+    "beijing_pm25": PublicTable("beijing_pm25.csv.gz", "pm2.5", False, unused=("No",), in_time_order=True),
 }
 TABLES = HEADLINE | OTHERS
 
 
-def split(frame: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def split(
+    frame: pd.DataFrame, seed: int, *, in_time_order: bool = False
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Training and test rows."""
-    rows = frame.iloc[np.random.default_rng(seed).permutation(len(frame))[:MOST_ROWS]].reset_index(drop=True)
+    drawn = np.random.default_rng(seed).permutation(len(frame))[:MOST_ROWS]
+    rows = frame.iloc[np.sort(drawn) if in_time_order else drawn].reset_index(drop=True)
     tested = int(TEST_SHARE * len(rows))
-    return rows.iloc[tested:], rows.iloc[:tested]
+    return (
+        (rows.iloc[:-tested], rows.iloc[-tested:])
+        if in_time_order
+        else (rows.iloc[tested:], rows.iloc[:tested])
+    )
 
 
 def error(truth: pd.Series, predicted: np.ndarray, has_classes: bool) -> float:
