@@ -1,22 +1,23 @@
 """Predictions and neighbours as Arrow tables, a block of queries at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from pgknn.engine.confidence import predict_interval, predict_set
+from pgknn.engine.calibration import DEFAULT_CONFIDENCE
+from pgknn.engine.details import Request, detail_table, details_in, outlier_scores_in, share_columns
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import stored_queries, stored_rows
-from pgknn.features.settings import DEFAULT_K, label_text
+from pgknn.features.settings import DEFAULT_K
 from pgknn.results.neighbors import neighbor_table
 from pgknn.search.points import Floats
-from pgknn.tables import row_slices
+from pgknn.tables import QueryRows, row_slices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,20 +26,40 @@ QUERIES_AT_ONCE = 200_000
 
 
 def predictions(
-    session: Session, source: QueryInput, *, proba: bool, confidence: float | None
+    session: Session, source: QueryInput, *, proba: bool, confidence: float | None, details: bool
 ) -> Iterator[pa.Table]:
-    """The columns that `source` keeps, then the answers. A kept column gives way if their names clash."""
+    """With `details`, the columns of `detail_table`. Otherwise a confidence adds a set or an interval."""
     require_target(session.info)
-    given = source.respelled(session)
-    for block in row_slices(given.table, QUERIES_AT_ONCE):
-        queries = given.table[block]
+
+    def answer(queries: pa.Table) -> pa.Table:
+        if details:
+            return detail_table(
+                session, queries, DEFAULT_CONFIDENCE if confidence is None else confidence, proba=proba
+            )
         if confidence is None:
-            answers = _vote_columns(session, queries, proba)
-        else:
-            answers = _conformal_columns(session, queries, proba, confidence)
+            return pa.table(_vote_columns(session, queries, proba))
+        table = details_in(session, queries, Request(confidence, proba, outlier_score=False)).as_table()
+        names = [name for name in table.column_names if name != "probability"]
+        return table.select(sorted(names, key=lambda name: name == "set"))
+
+    return _beside_kept(source.respelled(session), answer)
+
+
+def outlier_scores(session: Session, source: QueryInput) -> Iterator[pa.Table]:
+    def answer(queries: pa.Table) -> pa.Table:
+        return pa.table({"outlier_score": _column(outlier_scores_in(session, queries))})
+
+    return _beside_kept(source.respelled(session), answer)
+
+
+def _beside_kept(given: QueryRows, answer: Callable[[pa.Table], pa.Table]) -> Iterator[pa.Table]:
+    """The columns that are kept, then the answers. A kept column gives way if their names clash."""
+    for block in row_slices(given.table, QUERIES_AT_ONCE):
+        table = answer(given.table[block])
+        answers = dict(zip(table.column_names, table.columns, strict=True))
         kept: dict[str, pa.Array] = {}
         for name in given.kept.column_names:
-            values = given.kept[name].slice(block.start, len(queries))
+            values = given.kept[name].slice(block.start, len(table))
             while name in answers or name in kept:
                 name = f"input_{name}"
             kept[name] = values
@@ -71,30 +92,10 @@ def _vote_columns(session: Session, queries: pa.Table, proba: bool) -> dict[str,
     for block in searcher_for(session, len(queries), voting=True).vote(queries, shares=proba):
         predicted.append(block.predictions())
         shares.append(block.renumbered(classes).shares[0])
-    return {"prediction": _column(np.concatenate(predicted)), **_proba_columns(classes, np.vstack(shares))}
-
-
-def _conformal_columns(
-    session: Session, queries: pa.Table, proba: bool, confidence: float
-) -> dict[str, pa.Array]:
-    classes = session.classes() if proba else None
-    if session.schema.task == "classification":
-        found = predict_set(session, queries, confidence, shares=proba)
-        return {
-            "prediction": _column(found.predictions),
-            **_proba_columns(classes, found.shares),
-            "set": pa.array(found.sets),
-        }
-    intervals = predict_interval(session, queries, confidence)
-    columns = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
+    columns = {"prediction": np.concatenate(predicted)}
+    if classes is not None:
+        columns |= share_columns(classes, np.vstack(shares).T)
     return {name: _column(values) for name, values in columns.items()}
-
-
-def _proba_columns(classes: pa.Array | None, shares: Floats) -> dict[str, pa.Array]:
-    labels = [] if classes is None else classes.to_pylist()
-    return {
-        f"proba_{label_text(label)}": _column(column) for label, column in zip(labels, shares.T, strict=True)
-    }
 
 
 def _column(values: ArrayLike) -> pa.Array:

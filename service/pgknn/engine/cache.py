@@ -14,6 +14,7 @@ from pgknn.engine.filter_cache import FilterCache
 from pgknn.engine.spellings import Spellings
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.store import catalog, rows
+from pgknn.store.calibrations import CalibrationState
 from pgknn.store.changes import Changes, read_changes
 from pgknn.store.server import Connection, Server
 
@@ -48,6 +49,7 @@ class CachedVersion:
     rows: CachedRows | None = None
     least_size: tuple[int, int] = (0, 0)  # in rows and id bytes: spares counting what is too large to load
     filtered: FilterCache = field(default_factory=FilterCache)
+    calibration: CalibrationState | None = None  # None under row-level security
     memo: Memo = field(default_factory=Memo)  # such as the feature space and calibration scores
 
 
@@ -77,8 +79,10 @@ class DatasetCache:
             if old and changes.are_none_since(old.checked):
                 old.checked = changes
                 return old
-            self.version = self._next_version(connection, old, changes)
-            return self.version
+            new = self._next_version(connection, old, changes)
+            new.calibration = _next_calibration(old, new)
+            self.version = new
+            return new
 
     def counts(self, connection: Connection, version: CachedVersion) -> RowCounts:
         if version.counts is None:
@@ -128,3 +132,11 @@ class DatasetCache:
     def _lock(self) -> threading.RLock:
         # One for each process: a forked child must not wait for a thread that it does not have.
         return self._locks.setdefault(os.getpid(), threading.RLock())
+
+
+def _next_calibration(old: CachedVersion | None, new: CachedVersion) -> CalibrationState | None:
+    """Between two descriptions, the ids in the log stand in for Postgres's count of changes."""
+    if old and old.calibration and new.info.calibration is old.info.calibration:
+        return replace(old.calibration, changes=old.calibration.changes + len(new.checked.ids or ()))
+    state = CalibrationState.of(new.info.calibration)
+    return state and state.keeping(old.calibration if old else None)

@@ -1,12 +1,109 @@
-"""The columns of `predict_details`: a prediction, and how far to trust it."""
+"""A prediction with how far to trust it: the columns of `predict_details`, and its sets and intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from pgknn.engine.confidence import predict_interval, predict_set
-from pgknn.engine.searcher import require_target
-from pgknn.engine.session import Session
+from pgknn.engine import fast_path
+from pgknn.engine.cache import DatasetCache
+from pgknn.engine.calibration import DEFAULT_CONFIDENCE, at_hand, calibration_for, check_confidence
+from pgknn.engine.confidence import ClassScores, score_classes, score_values
+from pgknn.engine.eligible_rows import eligible_labels
+from pgknn.engine.outliers import nearest_distances, new_values
+from pgknn.engine.paths import Queries
+from pgknn.engine.queries import QueryInput
+from pgknn.engine.routing import searcher_for
+from pgknn.engine.searcher import Searcher, labels_at, require_classes, require_target
+from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.errors import InputError, warn
+from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.info import DatasetInfo
+from pgknn.features.schema import PredictionTask
 from pgknn.features.settings import label_text
+from pgknn.predict.calibration import Calibration
+from pgknn.predict.conformal import rows_needed
+from pgknn.search.points import Floats, Integers
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+Work = Callable[[Searcher, Queries, Calibration], T]
+
+
+@dataclass(frozen=True)
+class Request:
+    confidence: float = DEFAULT_CONFIDENCE
+    proba: bool = False
+    outlier_score: bool = True
+    task: PredictionTask | None = None  # that the calling method is for
+
+
+@dataclass(frozen=True)
+class LabelSets:
+    """Each query's class numbers, likeliest first, one query after another."""
+
+    classes: pa.Array  # a label may recur
+    sizes: Integers
+    members: Integers
+
+    @classmethod
+    def concatenate(cls, blocks: list["LabelSets"]) -> "LabelSets":
+        if len(blocks) == 1:
+            return blocks[0]
+        firsts = np.cumsum([0, *(len(each.classes) for each in blocks[:-1])])
+        return cls(
+            pa.concat_arrays([each.classes for each in blocks]),
+            np.concatenate([each.sizes for each in blocks]),
+            np.concatenate([each.members + first for each, first in zip(blocks, firsts, strict=True)]),
+        )
+
+    def firsts(self) -> Floats:
+        """The predictions, which lead their sets. NaN for an empty one."""
+        places = np.where(self.sizes > 0, self.sizes.cumsum() - self.sizes, -1)
+        return np.concatenate([self.members, [np.nan]])[places]
+
+    def as_lists(self) -> list[list[Any]]:
+        labels, stops = as_labels(self.classes)[self.members].tolist(), self.sizes.cumsum().tolist()
+        return [labels[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+
+    def as_arrow(self) -> pa.Array:
+        offsets = np.append(0, self.sizes.cumsum()).astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, self.classes.take(self.members))
+
+
+@dataclass(frozen=True)
+class Details:
+    """NaN stands where no row voted. With `sets`, `prediction` holds class numbers."""
+
+    numbers: dict[str, Floats]  # the columns but `set`, which follows the second
+    sets: LabelSets | None = None
+
+    def as_table(self) -> pa.Table:
+        columns = {name: pa.array(values, from_pandas=True) for name, values in self.numbers.items()}
+        if (sets := self.sets) is not None:
+            predictions = sets.classes.take(columns.pop("prediction").cast(pa.int64()))
+            first = {"prediction": predictions, "probability": columns.pop("probability")}
+            columns = {**first, "set": sets.as_arrow(), **columns}
+        return pa.table(columns)
+
+    def as_frame(self, rows: object) -> "pd.DataFrame":
+        """With the index of the caller's `rows`, if they have one. A Series of one row has none."""
+        import pandas as pd
+
+        size = len(self.numbers["prediction"])
+        is_indexed = isinstance(rows, pd.DataFrame) or (isinstance(rows, pd.Series) and len(rows) == size > 1)
+        index = cast("pd.DataFrame", rows).index if is_indexed else None
+        columns: dict[str, NDArray[Any]] = dict(self.numbers)
+        if (sets := self.sets) is not None:
+            predictions = labels_at(sets.classes, columns.pop("prediction"))
+            first = {"prediction": predictions, "probability": columns.pop("probability")}
+            columns = {**first, "set": np.fromiter(sets.as_lists(), object, len(sets.sizes)), **columns}
+        return pd.DataFrame(columns, index=index, copy=False)
 
 
 def detail_table(session: Session, queries: pa.Table, confidence: float, *, proba: bool = False) -> pa.Table:
@@ -15,21 +112,157 @@ def detail_table(session: Session, queries: pa.Table, confidence: float, *, prob
     For classes they are `prediction`, `probability`, `set`, `outlier_score` and with `proba` a
     `proba_<label>` for each class. For a regression they are `prediction`, `low`, `high` and `outlier_score`.
     """
-    require_target(session.info)
-    unknown = pa.nulls(len(queries), pa.float64())
-    if session.schema.task == "regression" and not proba:
-        intervals = predict_interval(session, queries, confidence)
-        numbers = {"prediction": intervals.predictions, "low": intervals.low, "high": intervals.high}
-        columns = {name: pa.array(values, from_pandas=True) for name, values in numbers.items()}
-        return pa.table(columns | {"outlier_score": unknown})
-    classes = session.classes()
-    found = predict_set(session, queries, confidence, shares=True)
-    columns = {
-        "prediction": pa.array(found.predictions, classes.type, from_pandas=True),
-        "probability": pa.array(np.max(found.shares, axis=1, initial=0), from_pandas=True),
-        "set": pa.array(found.sets, pa.list_(classes.type)),
-        "outlier_score": unknown,
-    }
-    for label, shares in zip(classes.to_pylist() if proba else (), found.shares.T, strict=False):
-        columns[f"proba_{label_text(label)}"] = pa.array(shares, from_pandas=True)
-    return pa.table(columns)
+    return details_in(session, queries, Request(confidence, proba)).as_table()
+
+
+def details_in(session: Session, queries: pa.Table, request: Request) -> Details:
+    _check(session.info, request)
+    calibration = calibration_for(session, request.confidence)
+    found = _details(request, searcher_for(session, len(queries), voting=True), queries, calibration)
+    if calibration.cutoff(request.confidence) is None and not np.isnan(found.numbers["prediction"]).all():
+        _warn_of_few_rows(session, request.confidence)
+    return found
+
+
+def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
+    calibration = calibration_for(session)
+    searcher = searcher_for(session, len(queries), voting=session.schema.target is not None)
+    return _outlier_scores(searcher, queries, calibration)
+
+
+def details(cache: DatasetCache, options: CallOptions, given: QueryInput, request: Request) -> Details:
+    """As `details_in`, with no transaction once the rows and the calibration are cached."""
+    check_confidence(request.confidence)
+
+    def work(searcher: Searcher, queries: Queries, calibration: Calibration) -> Details | None:
+        _check(searcher.info, request)
+        is_enough = calibration.cutoff(request.confidence) is not None  # or a session must warn
+        return _details(request, searcher, queries, calibration) if is_enough else None
+
+    if (found := _from_cache(cache, options, given, request.confidence, work)) is not None:
+        return found
+    with open_session(cache, options) as session:
+        return details_in(session, given.respelled(session).table, request)
+
+
+def outlier_scores(cache: DatasetCache, options: CallOptions, given: QueryInput) -> Floats:
+    """As `outlier_scores_in`, likewise."""
+    if (found := _from_cache(cache, options, given, DEFAULT_CONFIDENCE, _outlier_scores)) is not None:
+        return found
+    with open_session(cache, options) as session:
+        return outlier_scores_in(session, given.respelled(session).table)
+
+
+def share_columns(classes: pa.Array, shares: Floats) -> dict[str, Floats]:
+    """`shares` are (classes, queries)."""
+    return {f"proba_{label_text(label)}": row for label, row in zip(classes.to_pylist(), shares, strict=True)}
+
+
+def _from_cache(
+    cache: DatasetCache, options: CallOptions, given: QueryInput, confidence: float, work: Work[T]
+) -> T | None:
+    if (version := cache.version) is None or (calibration := at_hand(version, options, confidence)) is None:
+        return None
+
+    def calibrated(searcher: Searcher, queries: Queries) -> T | None:
+        return work(searcher, queries, calibration) if searcher.info is version.info else None
+
+    return fast_path.search_cache(cache, options, given, calibrated, version.info.schema.target is not None)
+
+
+def _check(info: DatasetInfo, request: Request) -> None:
+    require_target(info)
+    if request.task not in (None, info.schema.task):
+        raise InputError(
+            f"Dataset {info.name!r} is a regression and has no labels. Use predict_interval."
+            if info.schema.task == "regression"
+            else f"Dataset {info.name!r} predicts labels, which have no interval. Use predict_set."
+        )
+    check_confidence(request.confidence)
+
+
+def _details(request: Request, searcher: Searcher, queries: Queries, calibration: Calibration) -> Details:
+    shares: dict[str, Floats]
+    if searcher.info.schema.task == "regression" and not request.proba:
+        scores, sets, shares = score_values(searcher, queries), None, {}
+        low, high = calibration.interval(
+            scores.predictions, scores.spreads, scores.least_targets, request.confidence
+        )
+        numbers, nearest = {"prediction": scores.predictions, "low": low, "high": high}, scores.nearest
+    else:
+        nearest, numbers, sets, shares = _class_details(request, searcher, queries, calibration)
+    if request.outlier_score:
+        numbers["outlier_score"] = _outlier_scores(searcher, queries, calibration, nearest)
+    return Details(numbers | shares, sets)
+
+
+def _class_details(
+    request: Request, searcher: Searcher, queries: Queries, calibration: Calibration
+) -> tuple[Floats, dict[str, Floats], LabelSets, dict[str, Floats]]:
+    """Only `proba` needs the whole dataset's classes, which may take a scan."""
+    every = require_classes(searcher.info, searcher.counts()) if request.proba else None
+    nearest, supports = np.empty((2, len(queries)))
+    shares, sets = np.zeros((len(every or ()), len(queries))), []
+    for scores in score_classes(searcher, queries):
+        block = scores.queries
+        nearest[block], supports[block] = scores.nearest, scores.support
+        if every is not None:
+            labels = as_targets(scores.classes, every)[scores.labels].astype(np.int64)
+            shares[labels, block.start + scores.owners] = scores.shares
+        if not calibration.cutoff(request.confidence):  # even labels that no neighbour has are admitted
+            scores = _with_labels(scores, list(eligible_labels(searcher, queries[block])))
+        admitted = calibration.admits(scores.conformity, request.confidence)
+        owners = scores.owners[admitted]
+        members = scores.labels[admitted][np.lexsort((-scores.conformity[admitted], owners))]
+        sets.append(LabelSets(scores.classes, np.bincount(owners, minlength=len(scores.answers)), members))
+    joined = LabelSets.concatenate(sets)
+    named = {}
+    if every is not None:
+        shares[:, joined.sizes == 0] = np.nan
+        named = share_columns(every, shares)
+    return (
+        nearest,
+        {"prediction": joined.firsts(), "probability": calibration.probability(supports)},
+        joined,
+        named,
+    )
+
+
+def _with_labels(scores: ClassScores, eligible: list[tuple[Integers, pa.Array]]) -> ClassScores:
+    """With a conformity of 0 for each further label that some queries could have had. Shares are not kept."""
+    classes, owners, labels = scores.classes, [scores.owners], [scores.labels]
+    if any(own is not classes for _, own in eligible):
+        classes = classes_in(pa.chunked_array([classes, *(own for _, own in eligible)]))
+        labels = [as_targets(scores.classes, classes).astype(np.int64)[scores.labels]]
+    for positions, own in eligible:
+        answered = positions[~np.isnan(scores.answers[positions])]
+        numbers = np.arange(len(own)) if own is classes else as_targets(own, classes).astype(np.int64)
+        owners.append(answered.repeat(len(own)))
+        labels.append(np.tile(numbers, len(answered)))
+    width = max(len(classes), 1)
+    cells, places = np.unique(np.concatenate(owners) * width + np.concatenate(labels), return_index=True)
+    conformity = np.append(scores.conformity, 0)[np.minimum(places, len(scores.conformity))]
+    return replace(
+        scores, classes=classes, owners=cells // width, labels=cells % width, conformity=conformity
+    )
+
+
+def _outlier_scores(
+    searcher: Searcher, queries: Queries, calibration: Calibration, nearest: Floats | None = None
+) -> Floats:
+    nearest = nearest_distances(searcher, queries) if nearest is None else nearest
+    return calibration.outlier_scores(nearest, new_values(searcher, queries).are_unusual(calibration))
+
+
+def _warn_of_few_rows(session: Session, confidence: float) -> None:
+    among = "" if session.where is None else " that match the filter"
+    later = " among the later ones" if session.time_order else ""
+    is_regression = session.schema.task == "regression"
+    otherwise = "each interval is unbounded" if is_regression else "each set holds every label"
+    warn(
+        [
+            f"A confidence of {confidence} takes at least {max(rows_needed(confidence), 2):,} labelled "
+            f"rows{later}{among}. Dataset {session.info.name!r} has fewer, so {otherwise}. "
+            "Add rows or lower the confidence."
+        ]
+    )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pgknn.engine.calibration import rough_calibration_for
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.outliers import outlier_notes
 from pgknn.engine.routing import in_postgres, searcher_for
@@ -62,7 +63,9 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         else []
     )
     if nearest:
-        notes += outlier_notes(session, nearest[0].distance, voting=voting)
+        notes += outlier_notes(
+            searcher, query, leave_out, nearest[0].distance, rough_calibration_for(session)
+        )
     return Explanation(
         dataset=schema.name,
         task=schema.task,

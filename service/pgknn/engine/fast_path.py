@@ -33,17 +33,17 @@ BRIEF_VALUES = 10_000_000  # in the stored rows
 
 def search(cache: DatasetCache, options: CallOptions, given: QueryInput, work: Work[T], *, voting: bool) -> T:
     """`work`, such as `Searcher.predict`, on the current rows. With `voting`, on those that have a target."""
-    if (answer := _search_cache(cache, options, given, work, voting)) is not None:
+    if (answer := search_cache(cache, options, given, work, voting)) is not None:
         return answer
     with open_session(cache, options) as session:
         queries = given.respelled(session).table
         return work(searcher_for(session, len(queries), voting=voting), queries)
 
 
-def _search_cache(
+def search_cache(
     cache: DatasetCache, options: CallOptions, given: QueryInput, work: Work[T], voting: bool
 ) -> T | None:
-    """None if the call needs a session."""
+    """None if the call needs a session, which `work` may say too."""
     version = cache.version
     if version is None or (rows := version.rows) is None or isinstance(given.rows, Query):
         return None

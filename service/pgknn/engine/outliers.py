@@ -1,30 +1,81 @@
-"""Whether a query is far from all stored rows, so that its neighbours say little about it."""
+"""Whether a query is unlike all stored rows, so that its neighbours say little about it."""
 
-from pgknn.engine.calibration import Sample, measure_sample, nearest_distances
-from pgknn.engine.session import Session
-from pgknn.features.codebook import Codebook
+from dataclasses import dataclass
 
-SAMPLED_ROWS = 300
-ROW_SECURITY_ROWS = 60  # nothing is kept under row-level security, so every call pays for them
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgknn.engine.eligible_rows import look_up_categories
+from pgknn.engine.paths import Queries
+from pgknn.engine.searcher import Searcher
+from pgknn.features.scaling import ROUNDING
+from pgknn.predict.calibration import Calibration
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE
+from pgknn.search.points import Floats, Points
+from pgknn.tables import row_slices
 
 
-def outlier_notes(session: Session, nearest: float, *, voting: bool) -> list[str]:
-    """A note if `nearest`, a query's distance to its nearest row, is far beyond what stored rows have."""
+@dataclass(frozen=True)
+class NewValues:
+    """What distance ignores, or counts as one difference among many."""
 
-    def threshold(sample: Sample) -> float:
-        from pgknn.predict.outliers import outlier_threshold
+    features: tuple[str, ...]
+    unseen: NDArray[np.bool_]  # (queries, features): a category that no row has, or a constant's other value
+    is_empty: NDArray[np.bool_]  # no feature is filled in
 
-        distances, space = nearest_distances(session, sample, voting=voting), session.space()
-        points = space.fill(space.layout.encode(sample.queries, Codebook(), learn=True))
-        return outlier_threshold(distances, points, space.metric)
+    def unusual(self, calibration: Calibration) -> NDArray[np.bool_]:
+        """`unseen`, but for the features in which new categories are usual."""
+        if not calibration.open_features:
+            return self.unseen
+        return np.asarray(self.unseen & [name not in calibration.open_features for name in self.features])
 
-    if nearest == 0:
-        return []
-    size = ROW_SECURITY_ROWS if session.row_security else SAMPLED_ROWS
-    limit = measure_sample(session, "outlier threshold", size, threshold, voting=voting)
-    if nearest <= limit:
-        return []
-    return [
-        f"This query is far from all stored rows: the nearest is {nearest:.3g} away, and they seldom lie "
-        f"more than {limit:.3g} from each other. Its neighbours may say little about it."
-    ]
+    def are_unusual(self, calibration: Calibration) -> NDArray[np.bool_]:
+        return np.asarray(self.is_empty | self.unusual(calibration).any(1))
+
+
+def nearest_distances(searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None) -> Floats:
+    """To each query's nearest row. NaN if there is none."""
+    return searcher.nearest(queries, 1, leave_out).least_distances()
+
+
+def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None) -> NewValues:
+    """A missing value is never unseen."""
+    layout, features = searcher.info.layout, searcher.info.schema.features
+    unseen = np.zeros((len(queries), len(features)), np.bool_)
+    is_filled = np.full(len(queries), bool(layout.vectors))
+    for block in (
+        row_slices(queries, NEIGHBORS_AT_ONCE // max(layout.number_axes, 1)) if layout.numbers else ()
+    ):
+        if isinstance(queries, Points):
+            numbers = queries.numbers[block]
+        else:
+            numbers = np.hstack([encoder.encode(queries[block]) for encoder in layout.numbers])
+        is_given = ~np.isnan(numbers)
+        is_filled[block] |= is_given.any(1)
+        for name, axis, constant in searcher.info.constant_axes:
+            values = numbers[:, axis]
+            is_same = abs(values - constant) <= ROUNDING * np.maximum(abs(values), abs(constant))
+            unseen[block, features.index(name)] |= is_given[:, axis] & ~is_same
+    if layout.categories:
+        is_given, is_unseen = look_up_categories(searcher, queries, leave_out)
+        unseen[:, [features.index(each.name) for each in layout.categories]] = is_given & is_unseen
+        is_filled |= is_given.any(1)
+    return NewValues(features, unseen, ~is_filled)
+
+
+def outlier_notes(
+    searcher: Searcher, query: pa.Table, leave_out: pa.Array | None, nearest: float, calibration: Calibration
+) -> list[str]:
+    """Why one query's outlier score is over 0.5, if it is. `nearest` is the distance to its nearest row."""
+    new, notes = new_values(searcher, query, leave_out), []
+    if calibration.threshold is not None and nearest > calibration.threshold:
+        notes.append(
+            f"This query is far from all stored rows: the nearest is {nearest:.3g} away, and they seldom lie "
+            f"more than {calibration.threshold:.3g} from each other."
+        )
+    if names := [name for name, flag in zip(new.features, new.unusual(calibration)[0], strict=True) if flag]:
+        notes.append(f"None of the rows compared has this query's value of {', '.join(map(repr, names))}.")
+    if new.is_empty[0]:
+        notes.append("This query has no feature filled in.")
+    return [" ".join([*notes, "Its neighbours may say little about it."])] if notes else []

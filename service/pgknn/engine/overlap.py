@@ -1,15 +1,17 @@
 """Which test rows are stored rows, and so would vote for themselves."""
 
+import json
 import math
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.engine.calibration import Sample, measure_sample, nearest_distances
+from pgknn.engine.outliers import nearest_distances
 from pgknn.engine.searcher import BlockVotes, require_target
 from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import look_up
+from pgknn.engine.validation import left_out
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.predict.neighbor_lists import entry_positions
@@ -52,12 +54,17 @@ def count_equal(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> i
 def notes(session: Session, equal: int, queries: int) -> list[str]:
     """A note if, of the rows `queries` and not left out, suspiciously many equal a stored row."""
 
-    def count_duplicates(sample: Sample) -> tuple[int, int]:
-        return int(np.count_nonzero(nearest_distances(session, sample, voting=True) == 0)), len(sample.ids)
+    def count_duplicates() -> tuple[int, int]:
+        for block in left_out(session, SAMPLED_ROWS):
+            distances = nearest_distances(block.searcher, block.queries, block.leave_out)
+            return int(np.count_nonzero(distances == 0)), len(block)
+        return 0, 0
 
     if not equal:
         return []
-    duplicated, sampled = measure_sample(session, "duplicates", SAMPLED_ROWS, count_duplicates)
+    duplicated, sampled = session.memo.compute(
+        "duplicates", (dict(session.settings), json.dumps(session.where)), count_duplicates
+    )
     usual = (duplicated + 0.5) / (sampled + 1)
     if equal / queries <= usual + DEVIATIONS * math.sqrt(usual * (1 - usual) * (1 / queries + 1 / sampled)):
         return []

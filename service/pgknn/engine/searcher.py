@@ -41,12 +41,7 @@ class BlockVotes:
     def predictions(self) -> NDArray[Any]:
         """Labels or values; None or NaN where no row voted."""
         answers = self.votes.answers[0]
-        if self.classes is None:
-            return np.asarray(answers)
-        labels, unanswered = as_labels(self.classes), np.isnan(answers)
-        if unanswered.any():
-            labels, answers = np.append(labels.astype(object), [None]), np.where(unanswered, -1, answers)
-        return np.asarray(labels[answers.astype(np.int64)])
+        return np.asarray(answers) if self.classes is None else labels_at(self.classes, answers)
 
     def renumbered(self, classes: pa.Array | None) -> Votes:
         """The votes with class numbers that stand for `classes`, which include those of every voter."""
@@ -165,6 +160,14 @@ class Searcher:
                     break
                 room = size * NEIGHBORS_AT_ONCE // (4 * len(voters.distances) + 1)
                 size = max(min(8 * size, room), 1)
+
+
+def labels_at(classes: pa.Array, numbers: Floats) -> NDArray[Any]:
+    """The labels of class numbers, with None for NaN."""
+    labels, unanswered = as_labels(classes), np.isnan(numbers)
+    if unanswered.any():
+        labels, numbers = np.append(labels.astype(object), [None]), np.where(unanswered, -1, numbers)
+    return np.asarray(labels[numbers.astype(np.int64)])
 
 
 def require_target(info: DatasetInfo) -> str:

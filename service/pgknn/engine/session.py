@@ -60,10 +60,13 @@ def open_session(cache: DatasetCache, options: CallOptions | None = None) -> Ite
         return bool(seen)
 
     transaction = locks.reading(cache.server, cache.name, cache.relation, catch_up)
+    afterwards: list[Callable[[], None]] = []
     with transaction as connection, ExitStack() as reads:
         settings = _resolve_settings(connection, seen[0], options)
         # Only the session holds the version, so that evicting its rows frees them.
-        yield Session(cache, seen.pop(), connection, options, settings, reads)
+        yield Session(cache, seen.pop(), connection, options, settings, afterwards, reads)
+    for step in afterwards:
+        step()
 
 
 def _resolve_settings(connection: Connection, version: CachedVersion, options: CallOptions) -> Settings:
@@ -91,6 +94,7 @@ class Session:
     connection: Connection
     options: CallOptions
     settings: Settings  # the stored ones, with the call's changes
+    afterwards: list[Callable[[], None]]  # to run once the transaction has ended, since they write
     _reads: ExitStack  # closes unfinished reads, which an error's traceback would keep open
     _warned: set[str] = field(default_factory=set)
 

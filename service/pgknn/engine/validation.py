@@ -36,14 +36,15 @@ def held_out(session: Session, size: int | None = None) -> Iterator[HeldOut]:
 
     With a time order they are the latest rows, in a block for each span of time, and their neighbours come
     from before the span. Otherwise they are as `left_out` gives them. No block is empty, but a query may have
-    no neighbour: a lone row, or the first of its partition.
+    no neighbour: a lone row, or the first of its partition. A dataset with no target gives any of its rows.
     """
+    voting = session.schema.target is not None
     if not (starts := span_starts(session)):
-        yield from left_out(session, size)
+        yield from left_out(session, size, voting=voting)
         return
     for start, stop in pairwise([*starts, None]):
-        table = _read(_during(session, start, stop), size and -(-size // len(starts)), voting=True)
-        yield _block(_during(session, None, start), table, voting=True, leaves_out=False)
+        table = _read(_during(session, start, stop), size and -(-size // len(starts)), voting=voting)
+        yield _block(_during(session, None, start), table, voting=voting, leaves_out=False)
 
 
 def left_out(session: Session, size: int | None = None, *, voting: bool = True) -> Iterator[HeldOut]:
@@ -58,7 +59,8 @@ def span_starts(session: Session) -> list[float]:
         return []
 
     def find() -> list[float]:
-        found = as_numbers(times.read(session.connection, session.info, order, session.voting).column(0))
+        among = session.voting if session.schema.target else session.matching
+        found = as_numbers(times.read(session.connection, session.info, order, among).column(0))
         moments, ranks = np.unique(found[~np.isnan(found)], return_inverse=True)
         if len(moments) < 2:
             return []

@@ -1,6 +1,7 @@
 """Stored rows as arrays of ids, points and targets."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,28 @@ class EncodedRows:
         """The rows that have a target."""
         missing = np.isnan(self.targets)
         return self[~missing] if missing.any() else self
+
+    def count_codes(
+        self, positions: Integers | None = None, *, voting: bool, classes: bool
+    ) -> list[Integers]:
+        """For each category feature, and with `classes` the target, how many rows have each code; then a 0.
+
+        With `voting` only rows that have a target count. The counts of all the rows are kept.
+        """
+        if positions is None and (voting, classes) in self._code_counts:
+            return self._code_counts[voting, classes]
+        rows = slice(None) if positions is None else positions
+        targets = self.targets[rows]
+        counted = ~np.isnan(targets) if voting else slice(None)
+        columns = [*self._points.codes[rows].T, *([targets] if classes else [])]
+        counts = [np.append(np.bincount(each[counted].astype(np.int64)), 0) for each in columns]
+        if positions is None:
+            self._code_counts[voting, classes] = counts
+        return counts
+
+    @cached_property
+    def _code_counts(self) -> dict[tuple[bool, bool], list[Integers]]:
+        return {}
 
     def find(self, ids: NDArray[Any]) -> Integers:
         """The position of each id, or -1."""

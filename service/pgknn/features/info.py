@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pgknn.features.layout import Layout
-from pgknn.features.scaling import Statistics
+from pgknn.features.scaling import Statistics, varies
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import Settings
 
@@ -38,6 +40,7 @@ class DatasetInfo:
     enum_labels: Any  # if the target is an enum, its labels when this revision was read
     deferred_options: Mapping[str, Any] | None  # those of `create`, until first rows tell the columns' types
     document: Mapping[str, Any] = field(repr=False)  # the JSON behind all this, for `store` to send back
+    calibration: Mapping[str, Any] | None = field(default=None, repr=False)  # for `store.calibrations`
 
     @property
     def name(self) -> str:
@@ -46,6 +49,18 @@ class DatasetInfo:
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.schema.feature_columns)
+
+    @cached_property
+    def constant_axes(self) -> list[tuple[str, int, float]]:
+        """The feature, place and value of each number axis that does not vary. NaN if no row has a value."""
+        found = []
+        for encoder in self.layout.numbers:
+            summary, first = self.statistics.get(encoder.name, {}), self.layout.axes[encoder.name].start
+            values = np.array(summary.get("min"), np.float64, ndmin=1)
+            found += [
+                (encoder.name, first + int(axis), values[axis]) for axis in np.flatnonzero(~varies(summary))
+            ]
+        return found
 
     @cached_property
     def searched_columns(self) -> list[Column]:

@@ -1,7 +1,7 @@
 """The tune job: it copies the rows, then runs the rounds that `pgknn.tuning` plans."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.engine.cache import DatasetCache
+from pgknn.engine.calibration import renew_if_quick
 from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.loading import load_rows
 from pgknn.engine.session import Session, open_session
@@ -85,9 +86,17 @@ def result(server: Server, job: JobState) -> TuneResult:
         baseline=_nan_if_null(stored["baseline"]),
         skipped=stored["skipped"],
         notes=stored["notes"],
-        _apply=partial(jobs.apply, server, job.id),
-        _restore=partial(jobs.restore, server, job.id),
+        _apply=partial(_calibrated_after, jobs.apply, server, job),
+        _restore=partial(_calibrated_after, jobs.restore, server, job),
     )
+
+
+def _calibrated_after(
+    change: Callable[[Server, int], dict[str, Any]], server: Server, job: JobState
+) -> dict[str, Any]:
+    settings = change(server, job.id)
+    renew_if_quick(DatasetCache(server, job.dataset))
+    return settings
 
 
 def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:

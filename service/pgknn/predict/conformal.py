@@ -1,88 +1,84 @@
-"""Conformal prediction sets and intervals, calibrated on leave-one-out scores of stored rows."""
+"""Conformal prediction sets and intervals, calibrated on the scores of held-out stored rows."""
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.predict.constants import CONFIDENCE_LEVELS, FLOOR_SHARE, PREDICTION_SCORE, TIE_BREAK
+from pgknn.predict.neighbor_lists import NeighborLists
 from pgknn.predict.voting import Votes
-from pgknn.search.points import Floats
+from pgknn.search.points import Floats, Integers
 
-SET_NEIGHBORS = 50
-"""The fewest neighbours in the vote that ranks the labels which the k voters leave tied."""
-
-SPREAD_NEIGHBORS = 30
-"""The fewest neighbours from which the target's spread near a query is estimated."""
-
-PREDICTION_SCORE = 2.0  # above any share, so that every set holds the predicted label
-TIE_BREAK = 1e-6
-FLOOR_SHARE = 0.15  # of the mean error: neighbours that happen to agree do not make a prediction certain
 ROUNDING = 1e-12
+WHOLE = 10_000  # a confidence of 1, in the levels' unit
+
+
+def level_of(confidence: float) -> int:
+    """The place of the least level that is at least `confidence`."""
+    return bisect_left(CONFIDENCE_LEVELS, math.ceil(confidence * WHOLE - 1e-6))
 
 
 def rows_needed(confidence: float) -> int:
-    """The fewest calibration rows for which `quantile` is finite."""
-    return math.ceil(confidence / (1 - confidence) * (1 - ROUNDING))
+    """The fewest calibration rows that give a quantile at that level."""
+    level = CONFIDENCE_LEVELS[level_of(confidence)]
+    return -(-level // (WHOLE - level))
 
 
-def quantile(scores: Floats, confidence: float) -> float:
-    """The conformal quantile: the ceil((n + 1) * confidence)-th smallest of n nonconformity scores."""
-    rank = math.ceil((len(scores) + 1) * confidence * (1 - ROUNDING))
-    return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else math.inf
+def quantiles(scores: Floats) -> Floats:
+    """For each level that n nonconformity scores suffice for, the ceil((n + 1) * level)-th smallest."""
+    ranks = -(-(len(scores) + 1) * np.array(CONFIDENCE_LEVELS) // WHOLE)
+    return np.asarray(np.sort(scores)[ranks[ranks <= len(scores)] - 1])
 
 
-def conformity(votes: Votes, tie_breaker: Votes) -> Floats:
-    """The conformity score of each class, as (queries, classes): its share of the vote.
+def side_by_side(votes: Sequence[Votes]) -> tuple[Integers, Integers, list[Floats]]:
+    """Each pair of a query and a class that any of these votes has, in order, and its share in each vote."""
+    parts = [each.sparse for each in votes if each.sparse]
+    classes = max(parts[0].classes, 1)
+    cells = [each.queries * classes + each.labels for each in parts]
+    pairs = np.sort(np.concatenate(cells))
+    pairs = np.concatenate([pairs[:1], pairs[1:][pairs[1:] > pairs[:-1]]])
+    shares = np.zeros((len(parts), len(pairs)))
+    for row, own, part in zip(shares, cells, parts, strict=True):
+        row[pairs.searchsorted(own)] = part.values[0]
+    return pairs // classes, pairs % classes, list(shares)
+
+
+def conformity(shares: Floats, soft_shares: Floats, is_answer: NDArray[np.bool_]) -> Floats:
+    """The conformity score of a label: its share of the vote, with the answer at the top.
 
     A small k gives many classes the same share, and sets that took them all would cover far more than was
-    asked. So a smooth vote of more rows breaks those ties.
+    asked. So a soft vote of more rows breaks those ties.
     """
-    return np.asarray(votes.shares[0] + TIE_BREAK * tie_breaker.shares[0])
+    return np.where(is_answer, PREDICTION_SCORE, shares + TIE_BREAK * soft_shares)
 
 
-def with_predictions(scores: Floats, answers: Floats) -> Floats:
-    """`scores` with each query's answer at the top."""
-    return np.where(np.arange(scores.shape[1]) == answers[:, None], PREDICTION_SCORE, scores)
+def set_cutoffs(own_scores: Floats) -> list[float]:
+    """The least conformity that a set admits at each level, given that of each held-out row's own label."""
+    return [-score for score in quantiles(-own_scores).tolist()]
 
 
-@dataclass(frozen=True)
-class SetCalibration:
-    scores: Floats  # the conformity of each left-out row's own label
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def admits(self, scores: Floats, confidence: float) -> NDArray[np.bool_]:
-        """Which of `scores` are high enough for their set."""
-        return np.asarray(scores >= -quantile(-self.scores, confidence) * (1 - ROUNDING))
-
-
-def spread(targets: Floats, predictions: Floats) -> Floats:
-    """The weighted mean absolute deviation of `targets`, as (queries, neighbours), from each prediction."""
-    weights = np.linspace(1, 0, targets.shape[1], endpoint=False)  # the nearest count most
-    spreads = abs(targets - predictions[:, None]) @ (weights / weights.sum())
-    return np.where(spreads > ROUNDING * abs(predictions), spreads, 0.0)
+def spread_and_least(lists: NeighborLists, predictions: Floats) -> tuple[Floats, Floats]:
+    """The mean absolute deviation of each list's targets from its prediction, and the least of all these."""
+    assert lists.targets is not None
+    sizes, stops = lists.sizes, lists.sizes.cumsum()
+    owners = np.arange(len(sizes)).repeat(sizes)
+    weights = stops[owners] - np.arange(len(owners))  # the nearest count most
+    sums = np.bincount(owners, abs(lists.targets - predictions[owners]) * weights, len(sizes))
+    spreads = sums / np.maximum(sizes * (sizes + 1) // 2, 1)
+    least = np.minimum.reduceat(np.append(lists.targets, np.inf), stops - sizes)
+    return np.where(spreads > ROUNDING * abs(predictions), spreads, 0.0), np.minimum(least, predictions)
 
 
-@dataclass(frozen=True)
-class IntervalCalibration:
-    """Normalised conformal regression: a score is an error over the local spread of the target."""
-
-    errors: Floats  # absolute, of each left-out row
-    spreads: Floats
-
-    def __len__(self) -> int:
-        return len(self.errors)
-
-    def margins(self, predictions: Floats, spreads: Floats, confidence: float) -> Floats:
-        """Half the width of each interval."""
-        if len(self) < rows_needed(confidence):
-            return np.full(len(predictions), np.inf)
-        floor = FLOOR_SHARE * self.errors.mean()
-        scores = np.divide(self.errors, self.spreads + floor, out=np.zeros(len(self)), where=self.errors > 0)
-        scale = quantile(scores, confidence)
-        # Where most targets are alike, those rows alone would meet the confidence and leave all widths at 0.
-        if len(uncertain := scores[self.spreads > 0]):
-            scale = max(scale, min(quantile(uncertain, confidence), uncertain.max()))
-        return np.asarray(scale * (spreads + floor) + ROUNDING * abs(predictions))
+def interval_scales(errors: Floats, spreads: Floats) -> tuple[list[float], float]:
+    """Normalised conformal regression: the margin at each level, in spreads, and a floor to add to those."""
+    floor = FLOOR_SHARE * float(errors.mean()) if len(errors) else 0.0
+    scores = np.divide(errors, spreads + floor, out=np.zeros(len(errors)), where=errors > 0)
+    scales = quantiles(scores)
+    # Where most targets are alike, those rows alone would meet the confidence and leave all widths at 0.
+    if len(uncertain := scores[spreads > 0]):
+        least = quantiles(uncertain)
+        scales = np.maximum(scales, np.append(least, np.full(len(scales) - len(least), uncertain.max())))
+    return scales.tolist(), floor

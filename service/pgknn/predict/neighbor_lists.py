@@ -37,6 +37,11 @@ class NeighborLists:
         targets = None if self.targets is None else self.targets[entries]
         return NeighborLists(sizes, self.distances[entries], self.ids[entries], targets)
 
+    def least_distances(self) -> Floats:
+        """To each query's nearest row. NaN if it has none."""
+        places = np.where(self.sizes > 0, starts_and_stops(self.sizes)[0], -1)
+        return np.concatenate([self.distances, [np.nan]])[places]
+
     def as_voters(self) -> Voters:
         """The voters under `ties="first"`."""
         assert self.targets is not None

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgknn.features.settings import Settings
+from pgknn.predict.constants import SOFT_VOTE_DECAY
 from pgknn.predict.neighbor_lists import entry_positions, starts_and_stops
 from pgknn.predict.voting import Votes, vote
 from pgknn.search.points import Floats
@@ -12,7 +13,6 @@ from pgknn.search.results import Voters
 
 ALL_VOTERS = 2**62
 MIN_WEIGHT = 1e-100  # `vote` divides by a group's weight, so none may be 0
-DECAY = 10
 
 
 def weighted_vote(voters: Voters, weights: Floats, class_weights: Floats, *, shares: bool = False) -> Votes:
@@ -36,6 +36,6 @@ def exponential_vote(voters: Voters, metric: str, class_weights: Floats) -> Vote
     nearest, farthest = (
         np.repeat(distances[end[sizes > 0]], sizes[sizes > 0]) for end in (starts, stops - 1)
     )
-    weights = np.exp(-DECAY * (distances - nearest) / np.where(farthest > 0, farthest, 1))
+    weights = np.exp(-SOFT_VOTE_DECAY * (distances - nearest) / np.where(farthest > 0, farthest, 1))
     packed = Voters(starts, stops, distances, voters.targets[entries], voters.counts[entries])
     return weighted_vote(packed, packed.counts * weights, class_weights, shares=True)

@@ -42,10 +42,10 @@ class RowSummary:
 
 def describe(connection: Connection, name: str) -> DatasetInfo:
     """The dataset as it is now. A client that was running through an upgrade learns of that here."""
-    query = "SELECT knn._describe(%s), to_jsonb(v) FROM knn._version v"
-    document, version = connection.execute(query, [name]).fetchall()[0]
+    query = "SELECT d, knn._calibration_state(d), to_jsonb(v) FROM knn._describe(%s) d, knn._version v"
+    document, calibration, version = connection.execute(query, [name]).fetchall()[0]
     Version.of(version).require_usable(f"database {connection.info.dbname}")
-    return from_json(document)
+    return from_json(document, calibration)
 
 
 def check_readable(connection: Connection, name: str) -> None:
@@ -54,7 +54,7 @@ def check_readable(connection: Connection, name: str) -> None:
         describe(connection, name)
 
 
-def from_json(document: Mapping[str, Any]) -> DatasetInfo:
+def from_json(document: Mapping[str, Any], calibration: Mapping[str, Any] | None = None) -> DatasetInfo:
     """The only reader of the document that `knn._describe` returns."""
     options, fit = document["options"], document["fit"]
     return DatasetInfo(
@@ -83,6 +83,7 @@ def from_json(document: Mapping[str, Any]) -> DatasetInfo:
         enum_labels=document.get("labels"),
         deferred_options=options.get("pending"),
         document=document,
+        calibration=calibration,
     )
 
 

@@ -6,13 +6,14 @@ from functools import cache
 from psycopg import sql
 
 from pgknn.features import limits, schema, settings
+from pgknn.predict import constants
 
 
 @cache
 def sql_constants() -> dict[str, str]:
     """SQL for each. A whole number also comes as `@its_name:,@`, with thousands separators, for messages."""
     values = {
-        **{name.lower(): value for name, value in vars(limits).items() if name.isupper()},
+        **{name.lower(): value for name, value in (vars(limits) | vars(constants)).items() if name.isupper()},
         "max_magnitude": schema.MAX_MAGNITUDE,
         "na_words": list(schema.NA_WORDS),
         "default_settings": json.dumps(settings.DEFAULTS),

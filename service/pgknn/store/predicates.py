@@ -45,6 +45,11 @@ def lacks_target(info: DatasetInfo, among: Predicate) -> Predicate:
     return sql.SQL("NOT ({}) AND ({})").format(has_target(info), among)
 
 
+def negative_target(info: DatasetInfo, among: Predicate) -> Predicate:
+    assert info.schema.target is not None
+    return sql.SQL("{} < 0 AND ({})").format(stored(info, info.schema.target), among)
+
+
 def stored(info: DatasetInfo, name: str) -> sql.Identifier:
     """A column's name in Postgres."""
     return sql.Identifier(info.schema.by_name[name].stored)

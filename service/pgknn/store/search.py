@@ -7,7 +7,9 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pgvector import Vector
 from pgvector.psycopg.vector import VectorBinaryDumper
 
@@ -102,6 +104,31 @@ def search(
             if progress:
                 progress(min(size, len(queries) - first))
     return pa.concat_tables(found)
+
+
+def unseen_categories(
+    connection: Connection,
+    info: DatasetInfo,
+    queries: pa.Table,
+    where: Mapping[str, Any] | None,
+    leave_out: pa.Array | None,
+    *,
+    voting: bool,
+) -> NDArray[np.bool_]:
+    """As (queries, category features): whether no row that `search` compares has the query's value."""
+    names = [encoder.name for encoder in info.layout.categories]
+    columns = [
+        name for name in info.schema.query_columns if name in names or name == info.schema.partition_by
+    ]
+    query = "SELECT * FROM knn._unseen_categories(%s::jsonb, %s::jsonb, %s::text[], %s::jsonb, %s)"
+    unseen = np.zeros((len(queries), len(names)), np.bool_)
+    for first in range(0, len(queries), MAX_BATCH_QUERIES):
+        block = slice(first, first + MAX_BATCH_QUERIES)
+        given = _json(queries[block].select(columns).to_pylist())
+        ids = None if leave_out is None else leave_out[block].cast("string").to_pylist()
+        for row, name in connection.execute(query, [_json(to_json(info)), given, ids, _json(where), voting]):
+            unseen[first + row, names.index(name)] = True
+    return unseen
 
 
 def _batch_size(info: DatasetInfo, queries: int, exact: bool) -> int:

@@ -1,7 +1,8 @@
 """What all of a dataset's methods share: its properties, and the two ways into the engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -107,8 +108,12 @@ class DatasetBase:
 
     def _search(self, work: fast_path.Work[T], given: QueryInput, options: Options, *, voting: bool) -> T:
         """A search that needs no transaction once the rows are cached."""
+        return self._call(partial(fast_path.search, given=given, work=work, voting=voting), options)
+
+    def _call(self, function: Callable[[DatasetCache, CallOptions], T], options: Options) -> T:
+        """An engine function that opens a session only if it needs one."""
         with ProgressBar(f"Searching {self.name}") as bar:
-            return fast_path.search(self._cache, _call_options(options, bar), given, work, voting=voting)
+            return function(self._cache, _call_options(options, bar))
 
 
 def query_input(rows: Rows | None, options: Options, by_id: str = "", **reading: Any) -> QueryInput:

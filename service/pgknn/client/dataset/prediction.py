@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
@@ -9,8 +10,7 @@ from numpy.typing import NDArray
 
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Options, Rows
-from pgknn.engine import answer_tables, series
-from pgknn.engine import confidence as conformal
+from pgknn.engine import answer_tables, details, series
 from pgknn.engine.searcher import Searcher
 from pgknn.search.points import Floats
 
@@ -63,8 +63,64 @@ class PredictionMethods(DatasetBase):
         """
         return self._search(Searcher.predict_proba, query_input(rows, options), options, voting=True)
 
+    def predict_details(
+        self, rows: Rows, confidence: float = 0.9, proba: bool = False, **options: Unpack[Options]
+    ) -> "pd.DataFrame":
+        """Predict each row, and say how far to trust the answer. One search gives every column.
+
+        Parameters
+        ----------
+        rows : Rows
+        confidence : float, default 0.9
+            As for `predict_set` and `predict_interval`.
+        proba : bool, default False
+            Add `proba_<label>`, each class's share of the vote.
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `rows`, if that is a frame. For classes it has `prediction`, `probability` (the
+            calibrated chance that the prediction is right), `set` and `outlier_score`. A regression has
+            `prediction`, `low`, `high` and `outlier_score`.
+
+        Examples
+        --------
+        >>> birds = {"bill_length_mm": [45.0, 49.0], "flipper_length_mm": [197, 220]}
+        >>> answers = penguins.predict_details(birds, confidence=0.99)
+        >>> answers.columns.tolist()
+        ['prediction', 'probability', 'set', 'outlier_score']
+        >>> answers[answers.probability < 0.9].set.tolist()
+        [['Chinstrap', 'Adelie', 'Gentoo']]
+        """
+        return self._details(rows, details.Request(confidence, proba), options).as_frame(rows)
+
+    def outlier_score(self, rows: Rows, **options: Unpack[Options]) -> Floats:
+        """Score how unlike the stored rows each row is. The dataset needs no target.
+
+        Parameters
+        ----------
+        rows : Rows
+        **options
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            From 0 to 1. It is over 0.5 for a row that is far from all stored ones, has a category that none
+            has or a new value in a constant column, or has nothing filled in. NaN where no row matches.
+
+        Examples
+        --------
+        >>> birds = {"bill_length_mm": [38.0, 90.0], "flipper_length_mm": [185, 120]}
+        >>> (penguins.outlier_score(birds) > 0.5).tolist()
+        [False, True]
+        """
+        return self._call(partial(details.outlier_scores, given=query_input(rows, options)), options)
+
     def predict_set(self, rows: Rows, confidence: float = 0.9, **options: Unpack[Options]) -> list[list[Any]]:
-        """Give conformal prediction sets, calibrated on left-out stored rows.
+        """Give conformal prediction sets, calibrated on held-out stored rows.
 
         Parameters
         ----------
@@ -85,14 +141,16 @@ class PredictionMethods(DatasetBase):
         >>> penguins.predict_set(birds, confidence=0.99)
         [['Chinstrap', 'Adelie', 'Gentoo'], ['Gentoo']]
         """
-        with self._session(options) as session:
-            queries = query_input(rows, options).respelled(session).table
-            return conformal.predict_set(session, queries, confidence).sets
+        sets = self._details(
+            rows, details.Request(confidence, outlier_score=False, task="classification"), options
+        ).sets
+        assert sets is not None
+        return sets.as_lists()
 
     def predict_interval(
         self, rows: Rows, confidence: float = 0.9, **options: Unpack[Options]
     ) -> tuple[Floats, Floats]:
-        """Give conformal prediction intervals for a regression, calibrated on left-out stored rows.
+        """Give conformal prediction intervals for a regression, calibrated on held-out stored rows.
 
         Parameters
         ----------
@@ -116,10 +174,10 @@ class PredictionMethods(DatasetBase):
         (array([4613.]), array([5807.]))
         >>> db.drop("example_mass")
         """
-        with self._session(options) as session:
-            queries = query_input(rows, options).respelled(session).table
-            intervals = conformal.predict_interval(session, queries, confidence)
-        return intervals.low, intervals.high
+        found = self._details(
+            rows, details.Request(confidence, outlier_score=False, task="regression"), options
+        )
+        return found.numbers["low"], found.numbers["high"]
 
     def iter_predictions(
         self,
@@ -128,6 +186,7 @@ class PredictionMethods(DatasetBase):
         keep: Sequence[str] = (),
         proba: bool = False,
         confidence: float | None = None,
+        details: bool = False,
         **options: Unpack[Options],
     ) -> Generator[pa.Table, None, None]:
         """Predict any number of rows in bounded memory, as a stream of Arrow tables.
@@ -144,6 +203,8 @@ class PredictionMethods(DatasetBase):
             Add `proba_<label>` for each class.
         confidence : float, optional
             Add `set`, or in a regression `low` and `high`.
+        details : bool, default False
+            Give all the columns of `predict_details`.
         **options
             As for `predict`.
 
@@ -161,8 +222,26 @@ class PredictionMethods(DatasetBase):
         """
         with self._session(options) as session:
             yield from answer_tables.predictions(
-                session, query_input(rows, options, keep=keep), proba=proba, confidence=confidence
+                session,
+                query_input(rows, options, keep=keep),
+                proba=proba,
+                confidence=confidence,
+                details=details,
             )
+
+    def iter_outlier_scores(
+        self, rows: Rows, *, keep: Sequence[str] = (), **options: Unpack[Options]
+    ) -> Generator[pa.Table, None, None]:
+        """As `outlier_score`, as a stream of Arrow tables like those of `iter_predictions`.
+
+        Examples
+        --------
+        >>> for table in penguins.iter_outlier_scores(pgknn.PENGUINS_CSV, keep=["island"]):
+        ...     print(len(table), table.column_names)
+        344 ['island', 'outlier_score']
+        """
+        with self._session(options) as session:
+            yield from answer_tables.outlier_scores(session, query_input(rows, options, keep=keep))
 
     def smooth(
         self,
@@ -220,3 +299,8 @@ class PredictionMethods(DatasetBase):
         """
         with self._session(options) as session:
             return answer_tables.curve(session, series.smooth(session, start, stop, step))
+
+    def _details(self, rows: Rows, request: details.Request, options: Options) -> details.Details:
+        return self._call(
+            partial(details.details, given=query_input(rows, options), request=request), options
+        )

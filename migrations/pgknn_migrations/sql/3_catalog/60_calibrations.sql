@@ -1,0 +1,60 @@
+-- The stored calibration: which settings it holds for, how it ages, and who may read and write it.
+
+-- Equal for descriptions whose queries get the same scores.
+CREATE OR REPLACE FUNCTION knn._calibration_key(description jsonb, k int DEFAULT NULL) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_hash_extended(jsonb_build_array(
+    (description -> 'settings') - '{k,algorithm,memory_limit}'::text[], coalesce(k, (description #>> '{settings,k}')::int, @default_k@),
+    description -> 'features', description -> 'target', description -> 'task', description -> 'partition_by', description #> '{time,columns}'), 0);
+
+-- A count of changed rows that only grows. Null for a role that may not read every row.
+CREATE OR REPLACE FUNCTION knn._changes_so_far(dataset_id uuid) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN greatest((knn._write_totals(dataset_id)).changed, (SELECT sum(written) FROM knn._readable_log WHERE dataset = dataset_id));
+END $$;
+
+-- Whether a calibration of so many rows should be renewed after so many changes, and whether it is of no more use.
+CREATE OR REPLACE FUNCTION knn._is_due_after(changes bigint, rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN changes > rows * @renewal_share@;
+
+CREATE OR REPLACE FUNCTION knn._is_expired_after(changes bigint, rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN knn._is_due_after(changes, rows) AND (rows < @few_rows@ OR changes >= rows);
+
+-- The stored document for a search with no filter, if it holds and the caller may read it.
+CREATE OR REPLACE FUNCTION knn._stored_calibration(description jsonb, k int) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT document FROM knn._calibrations
+            WHERE dataset = (description ->> 'uuid')::uuid AND key = knn._calibration_key(description, k)
+              AND NOT knn._is_expired_after(knn._changes_so_far(dataset) - changes, rows));
+END $$;
+
+-- What a client is told beside the description. Null for a role that may not read every row.
+CREATE OR REPLACE FUNCTION knn._calibration_state(description jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'dataset', d.uuid, 'key', wanted, 'changes', knn._changes_so_far(d.uuid),
+            'may_store', pg_has_role(d.owner, 'USAGE') AND NOT pg_is_in_recovery() AND NOT current_setting('default_transaction_read_only')::boolean,
+            'stored', (SELECT to_jsonb(c) FROM knn._calibrations c WHERE dataset = d.uuid AND key = wanted))
+        FROM knn._job_datasets d, knn._calibration_key(description) AS wanted
+        WHERE d.uuid = (description ->> 'uuid')::uuid AND NOT row_security_active(d.relation));
+END $$;
+
+-- The key of the dataset's own settings, as readers see them.
+CREATE OR REPLACE FUNCTION knn._own_calibration_key(ds knn._datasets) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN knn._calibration_key(knn._with_current_labels(ds.description, ds.relation));
+END $$;
+
+-- Does nothing if the settings have changed since it was measured, or a later one is there. The revision tells clients.
+CREATE OR REPLACE FUNCTION knn._store_calibration(given knn._calibrations) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM knn._datasets d WHERE uuid = given.dataset AND knn._own_calibration_key(d) = given.key FOR NO KEY UPDATE;
+    IF FOUND THEN
+        INSERT INTO knn._calibrations AS was SELECT given.* ON CONFLICT (dataset)
+        DO UPDATE SET (key, changes, rows, document) = (given.key, given.changes, given.rows, given.document)
+        WHERE was.key <> given.key OR was.changes <= given.changes AND was <> given;
+    END IF;
+    IF FOUND THEN
+        UPDATE knn._datasets SET revision = revision + 1 WHERE uuid = given.dataset;
+    END IF;
+END $$;
