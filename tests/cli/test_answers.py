@@ -46,6 +46,15 @@ def test_confidence_gives_the_sets_and_intervals_of_python(cli, db):
     assert [(row["low"], row["high"]) for row in spans] == list(zip(low, high, strict=True))
 
 
+def test_details_and_outlier_scores_are_those_of_python(cli, db):
+    ds = db.create("labels", [{"x": x, "side": x + x % 9 < 40} for x in range(80)], target="side")
+    expected, given = ds.predict_details([{"x": 36}, {"x": 500}], proba=True), "x\n36\n500\n"
+    found = cli("predict", "labels", "-", "--details", "--proba", "--json", stdin=given).json
+    assert found == expected.to_dict("records")
+    scored = cli("outlier-score", "labels", "-", "--keep", "x", "--json", stdin=given).json
+    assert scored == expected[["outlier_score"]].assign(x=[36, 500]).to_dict("records")
+
+
 def test_a_data_warning_is_a_note_and_infinity_is_null(cli):
     cli("create", "series", "-", "--target", "y", "--task", "regression", "-k", 2, stdin=SERIES)
     ran = cli("predict", "series", "-", "--confidence", 0.99, "--json", stdin="x\n2\n")

@@ -27,6 +27,8 @@ from pgknn.cli.options import (
 )
 from pgknn.cli.settings import with_settings
 
+Keep = Annotated[list[str] | None, column_list("--keep", "Columns of the file to print too.")]
+
 
 @with_settings()
 def predict(
@@ -35,11 +37,15 @@ def predict(
     *,
     query: QueryOption = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's share of the vote.")] = False,
-    keep: Annotated[list[str] | None, column_list("--keep", "Columns of the file to print too.")] = None,
+    keep: Keep = None,
     confidence: Annotated[
         float | None,
         typer.Option(metavar="N", help="Add a set of labels, or an interval, that is right this often: 0.9."),
     ] = None,
+    details: Annotated[
+        bool,
+        typer.Option("--details", help="Add the probability, the set or interval, and the outlier score."),
+    ] = False,
     where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
@@ -54,10 +60,31 @@ def predict(
             keep=parse_list(keep) or (),
             proba=proba,
             confidence=confidence,
+            details=details,
             where=row_filter,
             header=header,
             **settings,
         )
+        output.tables(tables, as_json)
+
+
+@with_settings()
+def outlier_score(
+    name: Name,
+    file: OptionalFile = None,
+    *,
+    query: QueryOption = None,
+    keep: Keep = None,
+    where: WhereOption = None,
+    header: Header = None,
+    as_json: Json = False,
+    settings: dict[str, Any],
+) -> None:
+    """Score each row from 0 to 1. Over 0.5 it is unlike any stored row."""
+    rows, row_filter = required_rows(file, query), parse_where(where)
+    with open_dataset(name) as dataset:
+        kept = parse_list(keep) or ()
+        tables = dataset.iter_outlier_scores(rows, keep=kept, where=row_filter, header=header, **settings)
         output.tables(tables, as_json)
 
 

@@ -29,6 +29,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
     "Rows": [rows.upsert, rows.get, rows.delete, rows.export],
     "Answers": [
         answers.predict,
+        answers.outlier_score,
         answers.neighbors,
         answers.explain,
         answers.score,
