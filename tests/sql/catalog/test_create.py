@@ -217,8 +217,10 @@ def test_a_temporary_table_is_a_source_too(owner):
 
 def test_a_clients_summary_stands_in_for_scans_of_the_rows(owner):
     given = [{"name": name, "type": "integer"} for name in ("x", "y", "id")]
-    made = owner.create_from_row(given, "1, 0, 0", {"target": "y"}, rows=7, labeled=5, targets=[0.5, 1, 2])
-    assert (made["task"], made["fit"]["rows"], made["options"]) == ("regression", 5, {"target": "y"})
+    summary = {"rows": 7, "labeled": 5, "targets": [0.5, 1, 2], "is_checked": True}
+    made = owner.create_from_row(given, "1, 0, 0", {"target": "y"}, **summary)
+    assert (made["task"], made["fit"]["rows"]) == ("regression", 5)
+    assert made["options"] == {"target": "y", "time": "auto"}
 
 
 @pytest.mark.parametrize("role", [{"target": "code", "task": "classification"}, {"categorical": ["code"]}])
