@@ -69,6 +69,10 @@ def nonzero_shares(labels, shares):
     return {label: share for label, share in zip(labels, shares, strict=True) if share and share > 0}
 
 
+def unpadded(ids):
+    return [id for id in ids.tolist() if id is not None]
+
+
 class Client(Interface):
     """The Python client, held to one search path."""
 
@@ -86,10 +90,11 @@ class Client(Interface):
 
     def neighbors(self, *queries, **options):
         distances, ids = self.dataset.neighbors(list(queries), **options, **self.path)
-        return list(zip(ids.tolist(), distances.tolist(), strict=True))
+        lists = zip(map(unpadded, ids), distances.tolist(), strict=True)
+        return [(listed, near[: len(listed)]) for listed, near in lists]
 
     def neighbors_of(self, *ids, **options):
-        return self.dataset.neighbors_of(list(ids), **options, **self.path).ids.tolist()
+        return list(map(unpadded, self.dataset.neighbors_of(list(ids), **options, **self.path).ids))
 
     def raises(self, error, match):
         return pytest.raises(error, match=match)

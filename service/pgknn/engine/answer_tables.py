@@ -15,6 +15,7 @@ from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import stored_queries, stored_rows
 from pgknn.features.settings import DEFAULT_K
+from pgknn.predict.neighbor_lists import starts_and_stops
 from pgknn.results.neighbors import neighbor_table
 from pgknn.search.points import Floats
 from pgknn.tables import QueryRows, row_slices
@@ -130,7 +131,9 @@ def _neighbor_lists(
     """`(distances, ids)` for each query."""
     searcher = searcher_for(session, len(queries), voting=False)
     if radius is None:
-        return list(zip(*searcher.neighbors(queries, leave_out), strict=True))
+        found = searcher.nearest(queries, searcher.k(leaving_out=leave_out is not None), leave_out)
+        spans = zip(*starts_and_stops(found.sizes), strict=True)
+        return [(found.distances[start:stop], found.ids[start:stop]) for start, stop in spans]
     lists = searcher.neighbors_within(queries, radius)
     if leave_out is None:
         return lists

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_rows, id_bytes
 from pgknn.engine.filter_cache import FilterCache
+from pgknn.engine.partition_cache import PartitionCache
 from pgknn.engine.spellings import Spellings
 from pgknn.features.info import DatasetInfo, Relation
+from pgknn.features.space import space_key
 from pgknn.store import catalog, rows
 from pgknn.store.calibrations import CalibrationState
 from pgknn.store.changes import Changes, read_changes
@@ -47,6 +50,7 @@ class CachedVersion:
     checked: Changes  # the latest reply that showed it to be current
     counts: RowCounts | None = None
     rows: CachedRows | None = None
+    partitions: PartitionCache | None = None  # what searches of a partitioned dataset use, in place of `rows`
     least_size: tuple[int, int] = (0, 0)  # in rows and id bytes: spares counting what is too large to load
     filtered: FilterCache = field(default_factory=FilterCache)
     calibration: CalibrationState | None = None  # None under row-level security
@@ -73,7 +77,7 @@ class DatasetCache:
 
     def catch_up(self, connection: Connection) -> CachedVersion:
         """The version that a REPEATABLE READ transaction sees. This must be its first query."""
-        with self._lock():
+        with self.lock():
             old = self.version  # read before the transaction takes its snapshot, so never ahead of it
             changes = read_changes(connection, self.name, old.checked if old else None)
             if old and changes.are_none_since(old.checked):
@@ -84,14 +88,25 @@ class DatasetCache:
             self.version = new
             return new
 
+    def after_writes(self, old: CachedVersion, changes: Changes, written: pa.Table) -> CachedVersion:
+        """The version of a partitioned dataset that follows `old`, if only rows have changed."""
+        new = CachedVersion(old.info, changes)
+        new.calibration = _next_calibration(old, new)
+        with self.lock():
+            _take_over_partitions(old, new, written)
+            if self.version is old:
+                self.version = new
+        return new
+
     def counts(self, connection: Connection, version: CachedVersion) -> RowCounts:
         if version.counts is None:
-            version.counts = count_rows(connection, version.info)
+            kept = version.partitions and version.partitions.counts()
+            version.counts = kept or count_rows(connection, version.info)
             version.least_size = version.counts.rows, version.counts.id_bytes
         return version.counts
 
     def load_rows(self, connection: Connection, version: CachedVersion) -> CachedRows:
-        with self._lock():  # or every thread would load its own copy
+        with self.lock():  # or every thread would load its own copy
             if version.rows is None:
                 version.rows = CachedRows.load(connection, version.info, self.counts(connection, version))
             return version.rows
@@ -118,6 +133,10 @@ class DatasetCache:
             return new
         if not is_revised:
             new.least_size = old.least_size[0] - len(ids), old.least_size[1] - id_bytes(ids)
+        if old.partitions:
+            _take_over_partitions(
+                old, new, rows.with_ids(connection, info, info.searched_columns, sorted(set(ids)))
+            )
         if not ids:
             new.counts, new.rows = old.counts, old.rows
         elif old.rows:
@@ -129,7 +148,7 @@ class DatasetCache:
             new.rows = None
         return new
 
-    def _lock(self) -> threading.RLock:
+    def lock(self) -> threading.RLock:
         # One for each process: a forked child must not wait for a thread that it does not have.
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
@@ -140,3 +159,14 @@ def _next_calibration(old: CachedVersion | None, new: CachedVersion) -> Calibrat
         return replace(old.calibration, changes=old.calibration.changes + len(new.checked.ids or ()))
     state = CalibrationState.of(new.info.calibration)
     return state and state.keeping(old.calibration if old else None)
+
+
+def _take_over_partitions(old: CachedVersion, new: CachedVersion, written: pa.Table) -> None:
+    """The feature space comes too where it can, since each partition's index is tied to it."""
+    assert old.partitions is not None
+    kept, key = old.partitions, space_key(new.info.settings)
+    if new.info is not old.info:
+        kept = kept.revised(new.info)
+    elif space := old.memo.get("space", key):
+        new.memo.compute("space", key, lambda: space)
+    new.partitions = kept.after(new.checked.ids, written) if new.checked.ids else kept

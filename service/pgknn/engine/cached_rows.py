@@ -21,6 +21,7 @@ from pgknn.features.space import Space, fill_values
 from pgknn.search.index import Progress
 from pgknn.search.points import Floats
 from pgknn.search.threads import spans
+from pgknn.store.predicates import EVERY_ROW, Predicate
 from pgknn.store.server import Connection
 
 IDS_AT_ONCE = 1 << 15  # as Python objects
@@ -35,9 +36,16 @@ class CachedRows:
     fills: Floats  # what stands in `main` for a missing number
 
     @classmethod
-    def load(cls, connection: Connection, info: DatasetInfo, counts: RowCounts) -> "CachedRows":
-        codebook = Codebook()
-        rows = load_rows(connection, info, counts, codebook)
+    def load(
+        cls,
+        connection: Connection,
+        info: DatasetInfo,
+        counts: RowCounts,
+        where: Predicate = EVERY_ROW,
+        codebook: Codebook | None = None,
+    ) -> "CachedRows":
+        codebook = codebook or Codebook()
+        rows = load_rows(connection, info, counts, codebook, where)
         pa.default_memory_pool().release_unused()  # what the rows passed through
         return cls._of(info, codebook, counts, rows)
 

@@ -41,13 +41,13 @@ class RowCounts:
         return np.bincount(present.astype(np.int64), minlength=len(self.classes))
 
 
-def count_rows(connection: Connection, info: DatasetInfo) -> RowCounts:
+def count_rows(connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW) -> RowCounts:
     schema = info.schema
-    size = rows.text_bytes(connection, info, schema.id) if schema.id_column.type == "text" else 0
+    size = rows.text_bytes(connection, info, schema.id, where) if schema.id_column.type == "text" else 0
     if schema.task != "classification" or schema.target is None:
-        total, labelled = rows.count_labelled(connection, info)
+        total, labelled = rows.count_labelled(connection, info, where)
         return RowCounts(total, None, np.array([labelled]), size)
-    return RowCounts(*count_classes(connection, info, schema.target), size)
+    return RowCounts(*count_classes(connection, info, schema.target, where), size)
 
 
 def count_classes(

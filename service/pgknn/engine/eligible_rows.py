@@ -8,6 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.engine.counts import count_classes
+from pgknn.engine.partition_path import PartitionedPath
+from pgknn.engine.partition_rows import positions_by_key
 from pgknn.engine.paths import ArrayPath, PostgresPath, Queries, SearchPath
 from pgknn.engine.searcher import Searcher, require_target
 from pgknn.engine.segment import Segment
@@ -15,7 +17,7 @@ from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.search.points import Integers, Points
-from pgknn.store import predicates, search
+from pgknn.store import partitions, predicates, search
 
 Flags = NDArray[np.bool_]
 NO_CODE = -2
@@ -27,8 +29,7 @@ def eligible_labels(searcher: Searcher, queries: Queries) -> Iterator[tuple[Inte
     """The positions of some queries, and the sorted labels that could vote on them."""
     for positions, path in _paths(searcher, queries):
         if isinstance(path, PostgresPath):
-            matching = predicates.matching(path.connection, path.info, path.where)
-            yield positions, count_classes(path.connection, path.info, require_target(path.info), matching)[1]
+            yield from _labels_in_postgres(path, queries, positions)
             continue
         assert isinstance(path, ArrayPath)
         assert path.classes is not None
@@ -68,7 +69,22 @@ def look_up_categories(
 
 def _paths(searcher: Searcher, queries: Queries) -> Iterable[tuple[Integers, SearchPath]]:
     """The positions of the queries that share their eligible rows, and the path to those."""
+    if isinstance(searcher.path, PartitionedPath):
+        return searcher.path.paths(queries)
     return [(np.arange(len(queries)), searcher.path)]
+
+
+def _labels_in_postgres(
+    path: PostgresPath, queries: pa.Table, positions: Integers
+) -> Iterator[tuple[Integers, pa.Array]]:
+    connection, info, target = path.connection, path.info, require_target(path.info)
+    matching = predicates.matching(connection, info, path.where)
+    if info.schema.partition_by is None:
+        yield positions, count_classes(connection, info, target, matching)[1]
+        return
+    for key, own in positions_by_key(queries[info.schema.partition_by].take(positions)).items():
+        among = partitions.has_key(connection, info, [key], matching)
+        yield positions[own], count_classes(connection, info, target, among)[1]
 
 
 def _codes(layout: Layout, queries: Queries, codebook: Codebook, *, learn: bool) -> NDArray[np.int32]:

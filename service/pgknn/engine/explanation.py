@@ -98,7 +98,7 @@ def _vote_weights(
         by_row = by_row[abs(voters.distances - distances[:, None]).argmin(axis=1)]
     if voted.classes is None or (target := searcher.info.schema.target) is None:
         return np.asarray(by_row)
-    by_class = searcher.weights_of(voted.classes)
+    by_class = voted.class_weights
     labels = as_targets(listed[target], voted.classes).astype(np.int64)
     return np.asarray(by_row * by_class[labels] / (by_group @ by_class[voters.targets.astype(np.int64)]))
 

@@ -11,12 +11,13 @@ from typing import TypeVar
 from pgknn.engine.budget import memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache
 from pgknn.engine.cached_rows import CachedRows
+from pgknn.engine.partition_fast_path import search_partitions
 from pgknn.engine.paths import Queries
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import IN_POSTGRES, searcher_for
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import CallOptions, open_session
-from pgknn.engine.small_queries import encode_directly
+from pgknn.engine.small_queries import BRIEF_QUERIES, BRIEF_VALUES, encode_directly
 from pgknn.engine.spellings import has_only_known_categories
 from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError
@@ -26,9 +27,6 @@ from pgknn.store.changes import receive_changes, request_changes
 
 T = TypeVar("T")
 Work = Callable[[Searcher, Queries], T]
-
-BRIEF_QUERIES = 8
-BRIEF_VALUES = 10_000_000  # in the stored rows
 
 
 def search(cache: DatasetCache, options: CallOptions, given: QueryInput, work: Work[T], *, voting: bool) -> T:
@@ -45,7 +43,11 @@ def search_cache(
 ) -> T | None:
     """None if the call needs a session, which `work` may say too."""
     version = cache.version
-    if version is None or (rows := version.rows) is None or isinstance(given.rows, Query):
+    if version is None or isinstance(given.rows, Query):
+        return None
+    if version.info.schema.partition_by:
+        return search_partitions(cache, version, options, given, work, voting)
+    if (rows := version.rows) is None:
         return None
     info, searcher, points, answer = version.info, None, None, None
     with cache.server.connection() as connection:
@@ -91,4 +93,4 @@ def _cached_searcher(
 def _is_brief(searcher: Searcher, points: Points, rows: CachedRows) -> bool:
     """Whether a search is cheap and warns of nothing, so that it may run before the cache is confirmed."""
     is_small = len(points) <= BRIEF_QUERIES and rows.counts.rows * points.width <= BRIEF_VALUES
-    return is_small and searcher.usable_rows > 0
+    return is_small and bool(searcher.usable_rows)

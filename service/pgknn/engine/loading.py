@@ -9,6 +9,7 @@ from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.store import rows
+from pgknn.store.predicates import EVERY_ROW, Predicate
 from pgknn.store.server import Connection
 
 
@@ -23,11 +24,15 @@ def encode_rows(
 
 
 def load_rows(
-    connection: Connection, info: DatasetInfo, counts: RowCounts, codebook: Codebook
+    connection: Connection,
+    info: DatasetInfo,
+    counts: RowCounts,
+    codebook: Codebook,
+    where: Predicate = EVERY_ROW,
 ) -> EncodedRows:
-    """Every row, in id order. `counts` size the arrays in advance, so that nothing is held twice."""
+    """The rows that match, in id order. `counts` size the arrays in advance, so nothing is held twice."""
     whole, filled = None, 0
-    for table in rows.batches(connection, info, info.searched_columns):
+    for table in rows.batches(connection, info, info.searched_columns, where):
         batch = encode_rows(info, table, codebook, counts.classes)
         whole = batch.empty_like(counts.rows) if whole is None else whole
         for into, values in zip(whole.arrays(), batch.arrays(), strict=True):

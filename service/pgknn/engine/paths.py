@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,12 @@ Queries: TypeAlias = pa.Table | Points
 """The features of some queries. Only the fast path gives them as points, in the cached rows' codes."""
 
 
+class FoundVoters(NamedTuple):
+    voters: Voters
+    classes: pa.Array | None  # what their class numbers stand for
+    by_class: Integers | None = None  # if each partition has its own class numbers, the rows that have each
+
+
 class SearchPath(Protocol):
     """`leave_out` has an id for each query, of a row that may not be its neighbour."""
 
@@ -37,10 +43,8 @@ class SearchPath(Protocol):
     def within(self, queries: Queries, radius: float) -> NeighborLists:
         """All rows no farther than `radius`."""
 
-    def voters(
-        self, queries: Queries, k: int, leave_out: pa.Array | None = None
-    ) -> tuple[Voters, pa.Array | None]:
-        """The rows that vote, and the classes that their class numbers stand for."""
+    def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
+        """The rows that vote."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +80,9 @@ class ArrayPath:
         )
         return merge_lists(lists, None) if merges else next(lists)
 
-    def voters(
-        self, queries: Queries, k: int, leave_out: pa.Array | None = None
-    ) -> tuple[Voters, pa.Array | None]:
+    def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
         if self.settings.ties == "first":
-            return self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes
+            return FoundVoters(self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes)
         merges = self._merges
         found = (
             part.index.voters(
@@ -88,7 +90,20 @@ class ArrayPath:
             )
             for part, points, progress in self._parts(queries, voting=True)
         )
-        return merge_voters(found, k) if merges else next(found), self.classes
+        return FoundVoters(merge_voters(found, k) if merges else next(found), self.classes)
+
+    def points(self, queries: Queries) -> Points:
+        """The queries in these rows' codes, with nothing missing."""
+        if not isinstance(queries, Points):
+            # Streamed rows come later, so the queries' categories must get their codes first.
+            queries = self.space.layout.encode(queries, self.codebook, learn=callable(self.segments))
+        return self.space.fill(queries)
+
+    def indexed(self, voting: bool) -> IndexedRows | None:
+        """The index of all the rows, if they are one segment in memory."""
+        if callable(self.segments) or len(self.segments) > 1:
+            return None
+        return self.segments[0].indexed(self.space, self.settings.algorithm, voting=voting)
 
     @property
     def _merges(self) -> bool:
@@ -97,10 +112,7 @@ class ArrayPath:
 
     def _parts(self, queries: Queries, voting: bool) -> Iterator[tuple[IndexedRows, Points, Progress]]:
         """Each segment's index, the encoded queries, and that segment's share of the progress."""
-        if not isinstance(queries, Points):
-            # Streamed rows come later, so the queries' categories must get their codes first.
-            queries = self.space.layout.encode(queries, self.codebook, learn=callable(self.segments))
-        points = self.space.fill(queries)
+        points = self.points(queries)
         for segment in self.segments() if callable(self.segments) else self.segments:
             progress = partial(self._advance, len(segment) / max(self.rows, 1))
             yield segment.indexed(self.space, self.settings.algorithm, voting=voting), points, progress
@@ -141,9 +153,7 @@ class PostgresPath:
     def within(self, queries: pa.Table, radius: float) -> NeighborLists:
         return _lists(queries, self._search(self.info, queries, k=None, radius=radius))
 
-    def voters(
-        self, queries: pa.Table, k: int, leave_out: pa.Array | None = None
-    ) -> tuple[Voters, pa.Array | None]:
+    def voters(self, queries: pa.Table, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
         found = self._search(self.info, queries, k=k, voters=True, leave_out=leave_out)
         classes = classes_in(found["target"]) if self.info.schema.task == "classification" else None
         columns = (
@@ -151,7 +161,9 @@ class PostgresPath:
             as_targets(found["target"], classes),
             as_numbers(found["count"]),
         )
-        return Voters(*starts_and_stops(_sizes(queries, found)), *map(np.array, columns)), classes
+        return FoundVoters(
+            Voters(*starts_and_stops(_sizes(queries, found)), *map(np.array, columns)), classes
+        )
 
     def _search(self, info: DatasetInfo, queries: pa.Table, **options: Any) -> pa.Table:
         options |= {"where": self.where, "exact": self.exact, "trial": self.trial, "progress": self.progress}

@@ -5,14 +5,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from pgknn.engine.budget import memory_needed
+from pgknn.engine.counts import RowCounts, count_rows
 from pgknn.engine.loading import encode_rows
+from pgknn.engine.partition_loading import load_partitions, matching_segments
+from pgknn.engine.partition_path import Partition, PartitionedPath
 from pgknn.engine.paths import ArrayPath, PostgresPath, SearchPath
 from pgknn.engine.searcher import Searcher, require_target
 from pgknn.engine.segment import Segment
 from pgknn.engine.session import Session
 from pgknn.features.codebook import Codebook
 from pgknn.features.space import space_key
-from pgknn.store import indexes, rows
+from pgknn.store import indexes, partitions, rows
+from pgknn.store.partitions import Key
+from pgknn.store.predicates import EVERY_ROW, Predicate
 
 IN_POSTGRES = ("scan", "hnsw")
 FEW_QUERIES = 2
@@ -26,8 +32,14 @@ def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
     """A searcher on the cheapest path for so many queries; with `voting`, among rows that have a target."""
     if voting:
         require_target(session.info)
-    path = _choose(session, queries)
+    is_first_search, session.cache.has_searched = not session.cache.has_searched, True
     session.options.expect(queries)
+    if session.schema.partition_by:
+        path = _choose_for_partitions(session, queries, is_first_search)
+        return Searcher(
+            session.info, session.settings, path, voting, None, True, None, lambda: session.counts
+        )
+    path = _choose(session, queries, is_first_search)
     return Searcher(
         session.info,
         session.settings,
@@ -47,15 +59,16 @@ def in_postgres(session: Session, where: dict[str, Any] | None, *, exact: bool) 
 
 def uses_index(session: Session) -> bool:
     """Whether `algorithm="auto"` answers from the pgvector index, and so not exactly."""
-    if session.fits_in_memory() or space_key(session.settings) != space_key(session.info.settings):
+    if session.schema.partition_by or session.fits_in_memory():
+        return False
+    if space_key(session.settings) != space_key(session.info.settings):
         return False
     status = indexes.status(session.connection, session.info.name)
     return bool(status and status["ready"])
 
 
-def _choose(session: Session, queries: int) -> SearchPath:
+def _choose(session: Session, queries: int, is_first_search: bool) -> SearchPath:
     algorithm, where = session.settings.algorithm, session.where
-    is_first_search, session.cache.has_searched = not session.cache.has_searched, True
     if algorithm in IN_POSTGRES:
         return in_postgres(session, where, exact=algorithm == "scan" or _lacks_index(session))
     few = algorithm == "auto" and queries <= FEW_QUERIES
@@ -66,7 +79,45 @@ def _choose(session: Session, queries: int) -> SearchPath:
         session.evict_rows()
     if algorithm == "auto" and uses_index(session):
         return in_postgres(session, where, exact=False)
-    return in_postgres(session, where, exact=True) if few or session.row_security else _streamed(session)
+    return (
+        in_postgres(session, where, exact=True)
+        if few or session.row_security
+        else _streamed(session, session.counts)
+    )
+
+
+def _choose_for_partitions(session: Session, queries: int, is_first_search: bool) -> SearchPath:
+    """Each partition is searched in memory, unless it is over `memory_limit` by itself."""
+    connection, info, settings, advance = (
+        session.connection,
+        session.info,
+        session.settings,
+        session.options.advance,
+    )
+    few = settings.algorithm == "auto" and queries <= FEW_QUERIES
+    is_in_postgres = settings.algorithm in IN_POSTGRES or session.row_security or (few and is_first_search)
+    exact = settings.algorithm != "hnsw" or _lacks_index(session)
+    if is_in_postgres and settings.class_weight != "balanced":  # which takes each partition's counts
+        return in_postgres(session, session.where, exact=exact)
+
+    def not_kept(key: Key) -> Partition:
+        among = partitions.has_key(connection, info, [key])
+        counts = count_rows(connection, info, among)
+        if is_in_postgres or few:
+            return Partition(key, counts, in_postgres(session, session.where, exact=exact))
+        return Partition(key, counts, _streamed(session, counts, among))
+
+    def open(keys: list[Key]) -> Iterator[list[Partition]]:
+        space = session.space()
+        for loaded in [dict.fromkeys(keys)] if is_in_postgres else load_partitions(session, keys):
+            kept = {key: each for key, each in loaded.items() if each}
+            yield [
+                Partition(key, kept[key].counts, kept[key].path(segments, space, settings, advance))
+                for key, segments in matching_segments(session, kept).items()
+            ]
+            yield from ([not_kept(key)] for key in loaded if key not in kept)
+
+    return PartitionedPath(info, settings.ties, open, advance)
 
 
 def _lacks_index(session: Session) -> bool:
@@ -98,11 +149,12 @@ def _filtered(session: Session, where: dict[str, Any]) -> list[Segment]:
     return segments
 
 
-def _streamed(session: Session) -> ArrayPath:
-    info, counts, settings, codebook = session.info, session.counts, session.settings, Codebook()
+def _streamed(session: Session, counts: RowCounts, among: Predicate = EVERY_ROW) -> ArrayPath:
+    """A path over the rows `among`, which have these `counts`."""
+    info, settings, codebook = session.info, session.settings, Codebook()
     # The segment before is still held, and so are the tables that this one is made from.
     room = min(STREAMED_BYTES, settings.memory_limit) / 3
-    most_rows = counts.rows * room / max(session.budget().needed, 1)
+    most_rows = counts.rows * room / max(memory_needed(info, counts.rows, counts.id_bytes), 1)
 
     def segment(tables: list[pa.Table]) -> Segment:
         encoded = encode_rows(info, pa.concat_tables(tables), codebook, counts.classes)
@@ -110,7 +162,7 @@ def _streamed(session: Session) -> ArrayPath:
 
     def segments() -> Iterator[Segment]:
         waiting: list[pa.Table] = []
-        for table in session.batches(info.searched_columns):
+        for table in session.batches(info.searched_columns, among):
             if sum(map(len, waiting)) > most_rows:
                 yield segment(waiting)
                 waiting = []

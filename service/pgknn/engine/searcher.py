@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine.counts import RowCounts
-from pgknn.engine.paths import ArrayPath, Queries, SearchPath
+from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo
-from pgknn.features.settings import Settings, number
+from pgknn.features.settings import DEFAULT_K, Settings, number
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, starts_and_stops
 from pgknn.predict.scores import MANY_CLASSES
-from pgknn.predict.voting import REGRESSION, Votes, vote
+from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search.points import Floats
 from pgknn.search.results import Voters
 from pgknn.tables import row_blocks, row_slices
@@ -35,8 +35,9 @@ class BlockVotes:
 
     queries: slice
     voters: Voters
-    classes: pa.Array | None  # what the class numbers here stand for; Postgres tells only of those it met
+    classes: pa.Array | None  # what the class numbers here stand for; maybe only some, and some twice
     votes: Votes
+    class_weights: Floats  # of `classes`, as `vote` takes them
 
     def predictions(self) -> NDArray[Any]:
         """Labels or values; None or NaN where no row voted."""
@@ -64,13 +65,15 @@ class Searcher:
     settings: Settings
     path: SearchPath
     voting: bool  # only rows with a target are neighbours
-    usable_rows: int  # how many those are, filter aside; or any number past k
-    is_filtered: bool
-    class_weights: ClassWeights | None  # None if all classes weigh the same
+    usable_rows: int | None  # how many those are, filter aside, or any number past k; None with partitions
+    is_filtered: bool  # or partitioned, so that a query may well have no neighbour
+    class_weights: ClassWeights | None  # None if all classes weigh the same, or with partitions
     counts: Callable[[], RowCounts]  # may take a scan, so it is called only on need
 
     def k(self, *, leaving_out: bool = False) -> int:
-        """The call's k, checked against the dataset's size."""
+        """The call's k, checked against the dataset's size. A partition answers from the rows that it has."""
+        if self.usable_rows is None:
+            return self.settings.k or DEFAULT_K
         return self.settings.k_among(max(self.usable_rows - leaving_out, 0), self.info.name)
 
     def predict(self, queries: Queries) -> NDArray[Any]:
@@ -98,16 +101,20 @@ class Searcher:
         A larger `search_k` puts that many rows in each block's `voters`, though no more than k vote.
         """
         ks = ks or [self.k(leaving_out=leave_out is not None)]
-        for block, voters, classes in self._voters(queries, max(ks[-1], search_k), leave_out):
+        for block, found in self._voters(queries, max(ks[-1], search_k), leave_out):
+            voters, weights = found.voters, self._weights(found)
             if len(queries) and not len(voters.distances) and not self.is_filtered:
                 warn([f"Dataset {self.info.name!r} has no row that could vote, so every answer is null."])
-            votes = vote(voters, ks, self.settings, self.weights_of(classes), shares=shares)
-            yield BlockVotes(block, voters, classes, votes)
+            votes = vote(voters, ks, self.settings, weights, shares=shares)
+            yield BlockVotes(block, voters, found.classes, votes, weights)
 
-    def weights_of(self, classes: pa.Array | None) -> Floats:
+    def _weights(self, found: FoundVoters) -> Floats:
         """The class weights as `vote` takes them."""
-        if classes is None:
+        if (classes := found.classes) is None:
             return REGRESSION
+        if self.info.schema.partition_by and self.settings.class_weight is not None:
+            by_class = np.ones(len(classes)) if found.by_class is None else found.by_class
+            return weigh_classes(self.settings, as_labels(classes), by_class)
         if (every := self.class_weights) is None:
             return np.ones(len(classes))
         if classes is every.classes:
@@ -119,8 +126,16 @@ class Searcher:
         return self.path.nearest(queries, k, leave_out, voting=self.voting)
 
     def neighbors(self, queries: Queries, leave_out: pa.Array | None = None) -> tuple[Floats, NDArray[Any]]:
-        """Distances and ids, each (queries, k); narrower only when fewer rows match the filter."""
+        """Distances and ids, each (queries, k); narrower only when fewer rows match the filter.
+
+        With partitions they are as wide as the longest list, and shorter ones end in infinity and None.
+        """
         width = k = self.k(leaving_out=leave_out is not None)
+        if self.info.schema.partition_by:
+            blocks = row_slices(queries, NEIGHBORS_AT_ONCE // k)
+            return _padded(
+                [self.nearest(queries[at], k, None if leave_out is None else leave_out[at]) for at in blocks]
+            )
         distances = ids = np.empty((0, 0))
         for block in row_slices(queries, NEIGHBORS_AT_ONCE // k):
             lists = self.nearest(queries[block], k, None if leave_out is None else leave_out[block])
@@ -144,7 +159,7 @@ class Searcher:
 
     def _voters(
         self, queries: Queries, k: int, leave_out: pa.Array | None
-    ) -> Iterator[tuple[slice, Voters, pa.Array | None]]:
+    ) -> Iterator[tuple[slice, FoundVoters]]:
         """A tie can give a query a voter of each class. So with many, blocks start small and then grow."""
         classes = len(self.path.classes or ()) if isinstance(self.path, ArrayPath) else 0
         size = max(NEIGHBORS_AT_ONCE // (max(k, classes) if classes > MANY_CLASSES else k), 1)
@@ -152,13 +167,11 @@ class Searcher:
             start = run.start
             while True:
                 block = slice(start, min(start + size, run.stop))
-                voters, met = self.path.voters(
-                    queries[block], k, None if leave_out is None else leave_out[block]
-                )
-                yield block, voters, met
+                found = self.path.voters(queries[block], k, None if leave_out is None else leave_out[block])
+                yield block, found
                 if (start := block.stop) == run.stop:
                     break
-                room = size * NEIGHBORS_AT_ONCE // (4 * len(voters.distances) + 1)
+                room = size * NEIGHBORS_AT_ONCE // (4 * len(found.voters.distances) + 1)
                 size = max(min(8 * size, room), 1)
 
 
@@ -190,6 +203,18 @@ def require_classes(info: DatasetInfo, counts: RowCounts) -> pa.Array:
             "If its targets are labels, create it with task='classification'."
         )
     return counts.classes
+
+
+def _padded(blocks: list[NeighborLists]) -> tuple[Floats, NDArray[Any]]:
+    sizes, distances, ids = (
+        np.concatenate([getattr(each, name) for each in blocks]) for name in ("sizes", "distances", "ids")
+    )
+    shape = len(sizes), sizes.max(initial=0)
+    if len(ids) == shape[0] * shape[1]:
+        return distances.reshape(shape), ids.reshape(shape)
+    is_listed, padded = np.arange(shape[1]) < sizes[:, None], (np.full(shape, np.inf), np.full(shape, None))
+    padded[0][is_listed], padded[1][is_listed] = distances, ids
+    return padded
 
 
 def _as_matrices(lists: NeighborLists, width: int) -> tuple[Floats, NDArray[Any]]:

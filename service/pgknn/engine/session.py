@@ -141,9 +141,16 @@ class Session:
         """The same call, with `where` in place of its filter."""
         return replace(self, options=replace(self.options, where=where))
 
-    def batches(self, columns: Sequence[Column], *, unmeasurable: bool = False) -> Iterator[pa.Table]:
+    def batches(
+        self,
+        columns: Sequence[Column],
+        among: Predicate = predicates.EVERY_ROW,
+        *,
+        unmeasurable: bool = False,
+    ) -> Iterator[pa.Table]:
         """Read the rows that match the call's filter."""
-        batches = rows.batches(self.connection, self.info, columns, self.matching, unmeasurable=unmeasurable)
+        where = predicates.both(among, self.matching)
+        batches = rows.batches(self.connection, self.info, columns, where, unmeasurable=unmeasurable)
         return self._reads.enter_context(closing(batches))
 
     def stored_count(self) -> int:
@@ -234,7 +241,7 @@ class Session:
             return stored
 
         def summarise() -> Statistics:
-            if self.fits_in_memory() and self.budget().is_ample:
+            if not self.schema.partition_by and self.fits_in_memory() and self.budget().is_ample:
                 every_row = self.load_rows().all()
                 found = layout.summarise((every_row.labelled() or every_row).points, scaling)
             else:

@@ -15,6 +15,9 @@ from pgknn.tables import few_records, float32_damages, is_pgvector, to_dense
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 FEW_CELLS = 1_000
+# A search within both runs while Postgres looks for writes.
+BRIEF_QUERIES = 8
+BRIEF_VALUES = 10_000_000  # in the rows searched
 NUMBERS = {int, float, np.int64, np.float64, type(None)}
 CATEGORIES = {"text": str, "integer": int, "boolean": bool}
 

@@ -64,7 +64,7 @@ class Neighbors(tuple[Floats, NDArray[Any]]):
 
         Returns
         -------
-        DataFrame of n_queries * k rows
+        DataFrame with a row for each neighbour
             `query` (its position from 0), `rank`, `distance`, then the stored columns. A row that has since
             been deleted has only its id.
 
@@ -75,9 +75,9 @@ class Neighbors(tuple[Floats, NDArray[Any]]):
         0      0     1  113  Adelie
         1      0     2  115  Adelie
         """
-        queries, k = self.ids.shape
-        rows = self._read_rows(self.ids.ravel())
-        return to_frame(neighbor_table(np.full(queries, k), self.distances.ravel(), rows))
+        is_listed = np.not_equal(self.ids, np.array(None))
+        rows = self._read_rows(self.ids[is_listed])
+        return to_frame(neighbor_table(is_listed.sum(axis=1), self.distances[is_listed], rows))
 
 
 def neighbor_table(sizes: Integers, distances: Floats, rows: pa.Table) -> pa.Table:

@@ -18,6 +18,10 @@ def matching(connection: Connection, info: DatasetInfo, where: Mapping[str, Any]
     return EVERY_ROW if where is None else sql.SQL(call(connection, "_where", info, dict(where)))
 
 
+def both(first: Predicate, second: Predicate) -> Predicate:
+    return sql.SQL("({}) AND ({})").format(first, second)
+
+
 def has_id(info: DatasetInfo, ids: Sequence[Any]) -> Predicate:
     texts = list(map(str, ids))
     if info.schema.id_column.parts:

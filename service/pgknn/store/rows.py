@@ -204,10 +204,12 @@ def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequen
     )
 
 
-def count_labelled(connection: Connection, info: DatasetInfo) -> tuple[int, int]:
-    """All rows, and those with a target."""
-    query = sql.SQL("SELECT count(*), count(*) FILTER (WHERE {}) FROM {}").format(
-        has_target(info), rows_of(info)
+def count_labelled(
+    connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW
+) -> tuple[int, int]:
+    """The rows that match, and those of them with a target."""
+    query = sql.SQL("SELECT count(*), count(*) FILTER (WHERE {}) FROM {} WHERE {}").format(
+        has_target(info), rows_of(info), where
     )
     total, labelled = connection.execute(query).fetchall()[0]
     return total, labelled
@@ -234,10 +236,10 @@ def mean(connection: Connection, info: DatasetInfo, name: str, where: Predicate)
     return float(connection.execute(query).fetchall()[0][0])
 
 
-def text_bytes(connection: Connection, info: DatasetInfo, name: str) -> int:
+def text_bytes(connection: Connection, info: DatasetInfo, name: str, where: Predicate = EVERY_ROW) -> int:
     """The size of a column's values together, in UTF-8."""
-    query = sql.SQL("SELECT coalesce(sum(octet_length(convert_to({}::text, 'UTF8'))), 0) FROM {}")
-    return int(connection.execute(query.format(stored(info, name), rows_of(info))).fetchall()[0][0])
+    query = sql.SQL("SELECT coalesce(sum(octet_length(convert_to({}::text, 'UTF8'))), 0) FROM {} WHERE {}")
+    return int(connection.execute(query.format(stored(info, name), rows_of(info), where)).fetchall()[0][0])
 
 
 def extremes(connection: Connection, info: DatasetInfo, name: str) -> tuple[Any, Any]:

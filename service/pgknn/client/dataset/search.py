@@ -35,7 +35,7 @@ class SearchMethods(DatasetBase):
         -------
         Neighbors
             A pair `(distances, ids)`, each of shape (n_rows, k), nearest first. They are narrower when fewer
-            than k rows match `where`.
+            than k rows match `where`. With partitions, a shorter list is padded with infinity and None.
 
         Examples
         --------

@@ -1,0 +1,44 @@
+"""Reading the rows of some partitions."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+import pyarrow as pa
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from pgknn.features.info import DatasetInfo
+from pgknn.features.schema import Column
+from pgknn.store import rows
+from pgknn.store.catalog import rows_of, table_of, to_json
+from pgknn.store.predicates import EVERY_ROW, Predicate, both
+from pgknn.store.server import Connection
+
+Key = int | str | bool | date | None
+"""A value of the partition column. None is in no partition."""
+
+
+def key_column(info: DatasetInfo) -> Column:
+    assert info.schema.partition_by is not None
+    return info.schema.by_name[info.schema.partition_by]
+
+
+def has_key(
+    connection: Connection, info: DatasetInfo, keys: Iterable[Key], among: Predicate = EVERY_ROW
+) -> Predicate:
+    """The rows of these partitions. Postgres writes the test, so that it is the same as in SQL."""
+    query = "SELECT knn._in_partitions_sql(%s, knn._column_in_role(%s, 'partition_by'), %s::text[])"
+    texts = [str(key) for key in keys if key is not None]
+    found = connection.execute(query, [table_of(info).as_string(), Jsonb(to_json(info)), texts])
+    return both(sql.SQL(found.fetchall()[0][0]), among)
+
+
+def sizes(connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW) -> dict[Key, int]:
+    """How many of the rows that match each partition has."""
+    keys, counts = rows.count_by(connection, info, key_column(info), where)
+    return dict(zip(keys.to_pylist(), counts, strict=True))
+
+
+def read(connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate) -> pa.Table:
+    """The rows that match. Unlike `rows.batches` it is one query, which an index can serve."""
+    return rows.aggregate(connection, rows_of(info), columns, where)
