@@ -21,6 +21,7 @@ SUITES = (
     "startup",
     "sql",
     "workers",
+    "predict_into",
     "scale",
     "quality",
     "trust",

@@ -53,6 +53,14 @@ def test_a_table_is_given_by_its_name(db, points, sql):
         points.predict(Query("nowhere"))
 
 
+def test_a_datasets_own_table_is_read_under_the_names_that_postgres_refused(db):
+    rows = {"long" * 20: [0.5, 1.5], "day": [dt.date(2024, 1, 1), dt.date(2024, 1, 5)], "y": ["a", "b"]}
+    dataset = db.create("d", rows, target="y", k=1)
+    assert dataset.predict(Query("knn_data.d")).tolist() == ["a", "b"]
+    with pytest.raises(InputError, match="outside the years"):
+        dataset.upsert(Query("SELECT 0 AS id, date 'infinity' AS day"))
+
+
 def test_rows_beyond_one_block_keep_their_order(points):
     query = Query("SELECT n AS id, 1 AS x, 0 AS z, repeat('a', 8000) FROM generate_series(5000, 1, -1) n")
     tables = list(points.iter_predictions(query))

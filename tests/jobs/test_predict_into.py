@@ -52,6 +52,29 @@ def exists(sql, table):
     return sql.execute("SELECT to_regclass(%s) IS NOT NULL", [table]).fetchone()[0]
 
 
+def test_the_table_has_the_sources_key_and_the_details_in_the_targets_type(tickets, sql):
+    options = {"confidence": 0.8, "proba": True, "k": 7, "where": {"tenant": 1}}
+    result = tickets.predict_into("suggestions", Query(OPEN), **options).run()
+    assert result.to_dict() == {
+        "dataset": "routing",
+        "table": "public.suggestions",
+        "rows": 24,
+        "unanswered": 0,
+    }
+    types = column_types(sql, "suggestions")
+    assert list(types.items())[:3] == [("tenant", "integer"), ("number", "uuid"), ("prediction", "team")]
+    assert types["set"] == "team[]"
+    expected = tickets.predict_details(Query(OPEN), **options)
+    assert list(types)[2:] == list(expected)
+    written = read(sql, "SELECT *, set::text[] AS set FROM suggestions ORDER BY tenant, number")
+    for name in expected:
+        assert [row[name] for row in written] == [
+            list(each) if name == "set" else each for each in expected[name]
+        ]
+    assert read(sql, "SELECT knn._key_columns('suggestions') AS key") == [{"key": ["tenant", "number"]}]
+    assert job_objects(sql) == []
+
+
 def test_a_regression_writes_means_even_with_an_unbounded_interval(db, tickets, sql):
     db.drop("routing")
     hours = db.attach("hours", "tickets", target="hours", task="regression", features="v")
@@ -128,6 +151,7 @@ def test_bad_input_is_refused_at_once_and_changes_nothing(db, tickets, sql):
         ("p", "SELECT v FROM tickets", {}, "has no id"),
         ("p", "SELECT 1 AS set, v FROM tickets", {"id": "set"}, 'two columns named "set"'),
         ("p", "SELECT 1 AS id, '[1,2,3]'::vector AS v", {}, "expected 2 dimensions"),
+        ("p", "SELECT '1'::json AS id, v FROM tickets", {}, "cannot be compared"),
         ("p", "SELECT FROM FROM", {}, "syntax error"),
         ("p", "SELECT 1) a; DELETE FROM tickets; SELECT * FROM (TABLE tickets", {}, "cannot be read"),
         ("p", "SELECT purge() AS id, v FROM tickets", {}, "read-only"),
@@ -180,6 +204,20 @@ def test_nothing_is_left_of_a_job_that_is_cancelled_fails_or_loses_its_dataset(d
     tickets.predict_into("q", OPEN)
     db.drop("routing")
     assert job_objects(sql) == []
+
+
+def test_an_enum_may_be_swapped_while_the_job_waits_but_not_for_a_domain(tickets, sql):
+    swapped, refused = (tickets.predict_into(name, OPEN) for name in "pq")
+    sql.execute("""
+        ALTER TYPE team RENAME TO old;
+        CREATE TYPE team AS ENUM ('new', 'billing', 'a "quoted", name', 'NULL');
+        ALTER TABLE tickets ALTER team TYPE team USING team::text::team; DROP TYPE old
+    """)
+    swapped.run()
+    assert column_types(sql, "p")["prediction"] == "team"
+    sql.execute("ALTER TYPE team RENAME TO other; CREATE DOMAIN team AS text")
+    with pytest.raises(InputError, match="dropped or renamed"):
+        refused.run()
 
 
 def test_a_job_that_waits_for_the_old_table_can_be_cancelled(tickets, sql, url):

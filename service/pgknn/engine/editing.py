@@ -59,7 +59,7 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
                 catalog.require_own_table(connection, name)
         if isinstance(request.rows, Query):
             with server.transaction(READ_ONLY) as connection:
-                request = replace(request, rows=fetch_rows(connection, name, request.rows))
+                request = replace(request, rows=fetch_rows(connection, info.schema, request.rows))
         if deferred := info.deferred_options:
             with server.transaction() as connection:
                 if locked := _lock_and_describe(connection, info, altering=True):

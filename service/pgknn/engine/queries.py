@@ -43,7 +43,7 @@ class QueryInput:
     def respelled(self, session: Session) -> QueryRows:
         """As `read`, with each category spelled as stored rows spell it. Only this can read a `Query`."""
         if isinstance(self.rows, Query):
-            self.rows = fetch_rows(session.connection, session.info.name, self.rows)
+            self.rows = fetch_rows(session.connection, session.schema, self.rows)
         queries = self.read(session.schema)
         table = session.cache.spellings.respell_categories(
             session.connection, session.info, queries.table, partial(_lookalikes, session), for_queries=True

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pgknn.errors import InputError
+from pgknn.features.schema import Schema
 from pgknn.store import catalog, selects
 from pgknn.store.server import Connection
 from pgknn.store.sqlalchemy_inputs import Statement as Statement
@@ -48,8 +49,12 @@ class Query:
         object.__setattr__(self, "sql", text)
 
 
-def fetch_rows(connection: Connection, dataset: str, query: Query) -> RawTable:
+def fetch_rows(connection: Connection, schema: Schema, query: Query) -> RawTable:
     """In a read-only transaction. Many rows are spilled to disk, as those of a large file are."""
-    with selects.reading(connection, catalog.source_query(connection, dataset, query.sql)) as selected:
-        numbers = [column.name for column in selected.columns if column.base_type == "numeric"]
-        return read_batches([column.name for column in selected.columns], selected.batches, numbers)
+    renamed = {each.stored: each.name for each in schema.columns if each.stored not in schema.by_name}
+    with selects.reading(connection, catalog.source_query(connection, schema.name, query.sql)) as selected:
+        names = [renamed.get(column.name, column.name) for column in selected.columns]
+        numbers = [
+            name for name, each in zip(names, selected.columns, strict=True) if each.base_type == "numeric"
+        ]
+        return read_batches(names, selected.batches, numbers)

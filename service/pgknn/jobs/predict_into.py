@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pgknn.engine.calibration import check_confidence
 from pgknn.engine.details import detail_table
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.session import CallOptions, Session
@@ -33,10 +33,8 @@ COMPARISONS_PER_PART = 4_000_000_000  # of one value with another, were every st
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
-    confidence = options["confidence"]
-    if isinstance(confidence, bool) or not isinstance(confidence, Real):
-        raise InputError(f"confidence is a share, such as 0.9, not {confidence!r}.")
-    checked = {"confidence": float(confidence), "settings": check(options["settings"])}
+    check_confidence(options["confidence"])
+    checked = {"confidence": float(options["confidence"]), "settings": check(options["settings"])}
     return predictions.submit(server, dataset, PredictIntoRequest(**{**options, **checked}))
 
 

@@ -1,4 +1,4 @@
-"""The SQL that a predict_into job sends. sql/7_predict_into describes the job's own tables."""
+"""The SQL that a predict_into job sends. sql/8_predict_into describes the job's own tables."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from psycopg import errors, sql
 from psycopg.types.json import Jsonb
 
@@ -58,17 +59,37 @@ def save_answers(
     server: Server, job: int, attempt: str, positions: pa.Array, answers: pa.Table, others: Sequence[int]
 ) -> None:
     """`answers` are for the queries at `positions`. Those at `others` get nulls."""
-    # As text, a float may be infinite, and Arrow prints it faster than Python does.
-    columns = [
-        each.cast(pa.string()) if pa.types.is_floating(each.type) else each for each in answers.columns
-    ]
+    cells = [_json(column.combine_chunks()) for column in answers.columns]
     with server.transaction() as connection:
         stored = "SELECT ARRAY(SELECT knn._stored_name(name, '{}') FROM unnest(%s::text[]) name)"
         names = connection.execute(stored, [answers.column_names]).fetchall()[0][0]
-        rows = pa.table([positions, *columns], names=["position", *names]).to_pylist()
-        text = json.dumps(rows + [{"position": each} for each in others], default=str, separators=(",", ":"))
+        pairs = (
+            piece
+            for name, each in zip(names, cells, strict=True)
+            for piece in (f",{json.dumps(name, ensure_ascii=False)}:", each)
+        )
+        rows = pc.binary_join_element_wise(
+            '{"position":', positions.cast(pa.string()), *pairs, "}", ""
+        ).to_pylist()
+        rows += [f'{{"position":{each}}}' for each in others]
         insert = f"INSERT INTO {_object(job, 'answers')} VALUES (%s, %s, %s)"
-        connection.execute(insert, [attempt, names, text])
+        connection.execute(insert, [attempt, names, f"[{','.join(rows)}]"])
+
+
+def _json(values: pa.Array) -> pa.Array:
+    """Each value as JSON text. A float is a string, since it may be infinite."""
+    if pa.types.is_list(values.type):
+        items = pa.ListArray.from_arrays(values.offsets, _json(values.values))
+        texts = pc.binary_join_element_wise("[", pc.binary_join(items, ","), "]", "")
+    elif pa.types.is_floating(values.type):
+        texts = pc.binary_join_element_wise('"', values.cast(pa.string()), '"', "")
+    else:
+        labels = values.dictionary_encode()
+        distinct = [
+            json.dumps(label, default=str, ensure_ascii=False) for label in labels.dictionary.to_pylist()
+        ]
+        texts = pa.array(distinct, pa.string()).take(labels.indices)
+    return texts.fill_null("null")
 
 
 def write_table(server: Server, lease: Lease, attempts: list[str]) -> dict[str, Any] | None:

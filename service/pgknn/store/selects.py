@@ -87,7 +87,10 @@ def _columns(connection: Connection, source: sql.Composable) -> list[Column]:
 
 
 def _sent(column: Column) -> sql.Composable:
-    return sql.SQL(aggregates.send(column)).format(sql.Identifier(column.stored))
+    value: sql.Composable = sql.Identifier(column.stored)
+    if column.is_temporal:  # infinity would arrive as null. This year is refused, if the column is used.
+        value = sql.SQL("(CASE WHEN NOT isfinite({0}) THEN '10000-01-01' ELSE {0} END)").format(value)
+    return sql.SQL(aggregates.send(column)).format(value)
 
 
 def _batches(connection: Connection, columns: list[Column]) -> Iterator[list[pa.Array]]:

@@ -1,6 +1,9 @@
 -- Copying a source's rows into a job's table of queries. This runs in the caller's session, so no worker runs a user's SQL.
 -- The table has `position` from 1, the ids as id_1, id_2..., the columns of a query as value_1, value_2..., and `measurable`.
 
+CREATE OR REPLACE FUNCTION knn._identifier_list(names text[]) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) name);
+
 -- The one of `columns` that has this name, or else the only one that differs just in case, spaces and underscores.
 CREATE OR REPLACE FUNCTION knn._matching_column(columns jsonb, name text) RETURNS jsonb LANGUAGE sql STABLE PARALLEL SAFE
 RETURN coalesce(knn._named_column(jsonb_build_object('columns', columns), name), (
@@ -45,7 +48,11 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The table of predictions would have two columns named "%s".', taken), HINT = 'Rename the id in the source.';
     END IF;
+    EXECUTE format('SELECT FROM %s ORDER BY %s LIMIT 0', view, knn._identifier_list(ids));
     RETURN ids;
+EXCEPTION WHEN undefined_function THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('The source''s id, %s, has a type whose values cannot be compared.', knn._quoted_list(ids)), HINT = 'Cast it to text.';
 END $$;
 
 -- SQL for a source's column `given` as a query's column `wanted`, and the type that this gives.

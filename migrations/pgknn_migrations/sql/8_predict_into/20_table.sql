@@ -92,12 +92,17 @@ BEGIN
     END LOOP;
 END $$;
 
--- The table's columns: the ids, then every column that a part answered with. `types` has those that are no float8.
+-- The table's columns: the ids, then every column that a part answered with. All but the labels are floats.
 CREATE OR REPLACE FUNCTION knn._predictions_columns(job bigint, request jsonb, attempts uuid[], OUT names text[], OUT types text[])
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     label_type text := request ->> 'prediction_type';
 BEGIN
+    -- By name, so that an enum may be swapped meanwhile. A domain in its place would run its owner's checks as this role.
+    IF NOT EXISTS (SELECT FROM pg_type WHERE oid = to_regtype(label_type) AND typtype IN ('b', 'e')) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The target''s type, %s, was dropped or renamed after the job was queued.', label_type), HINT = 'Queue it again.';
+    END IF;
     EXECUTE format('SELECT ARRAY(SELECT name FROM %s, unnest(columns) WITH ORDINALITY listed (name, place)
                                  WHERE attempt = ANY ($1) GROUP BY name ORDER BY min(place), name)', knn._job_object(job, 'answers'))
     INTO names USING attempts;
@@ -152,14 +157,14 @@ BEGIN
             WHERE a.attempt = ANY ($1) ORDER BY position RETURNING prediction
         )
         SELECT count(*) AS rows, count(*) - count(prediction) AS unanswered FROM written $insert$,
-        table_name, (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) name), id_list,
+        table_name, knn._identifier_list(names), id_list,
         -- A class that came or went during the job had no share in the other parts.
         (SELECT string_agg(format(CASE WHEN starts_with(name, 'proba_') THEN 'coalesce(r.%I, CASE WHEN r.prediction IS NOT NULL THEN 0 END)'
                                        ELSE 'r.%I' END, name), ', ') FROM unnest(names[ids + 1:]) name),
         answers, array_to_string(definitions[ids + 1:], ', '), queries)
     INTO written USING attempts;
     IF knn._key_columns(table_name::regclass) <> key THEN
-        EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s)', table_name, (SELECT string_agg(quote_ident(name), ', ') FROM unnest(key) name));
+        EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s)', table_name, knn._identifier_list(key));
     END IF;
     result := json_build_object('table', table_name, 'rows', written.rows, 'unanswered', written.unanswered);
     PERFORM knn._commit_output(job, part, lease, NULL, job, result, NULL, NULL);

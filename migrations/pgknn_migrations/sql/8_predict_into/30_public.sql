@@ -13,9 +13,8 @@ BEGIN
     ELSIF proba AND description ->> 'task' = 'regression' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" is a regression, which has no classes.', dataset), HINT = 'Leave proba out.';
-    ELSIF (confidence > 0 AND confidence <= 0.9999) IS NOT TRUE THEN
-        PERFORM knn._raise_bad_setting(dataset, 'confidence', coalesce(to_jsonb(confidence), 'null'), 'a share above 0 and up to 0.9999, such as 0.9');
     END IF;
+    PERFORM knn._confidence_level(confidence);
     -- A worker can learn feature weights, though SQL cannot.
     description := knn._change_settings(description, CASE settings -> 'feature_weights' WHEN '"learned"' THEN settings - 'feature_weights' ELSE settings END);
     PERFORM knn._where(description, filter);
@@ -64,7 +63,10 @@ DECLARE
     request jsonb;
     job bigint;
 BEGIN
-    settings := coalesce(settings, '{}') || jsonb_strip_nulls(jsonb_build_object('k', k));
+    settings := coalesce(settings, '{}');
+    IF k IS NOT NULL THEN
+        settings := settings || jsonb_build_object('k', k);
+    END IF;
     PERFORM knn._check_prediction_request(description, confidence, proba, filter, settings), knn._replaced_predictions(table_name, replace);
     view := knn._source_view(dataset, knn._source_query(dataset, source));
     columns := knn._columns_of(view::regclass, knn._attribute_names(view::regclass));
