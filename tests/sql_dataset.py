@@ -7,6 +7,7 @@ import pytest
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from pgknn.jobs import upkeep
 from pgknn.jobs.runner import run_here
 
 
@@ -43,6 +44,14 @@ class SqlDataset:
         ((job,),) = self.connection.execute("SELECT knn.create_index(%s, %s)", [self.dataset, recall])
         return run_here(server, job).result
 
+    def upkeep(self, server):
+        """Do what a worker would, and return the names of the steps that were due."""
+        return run_here(server, upkeep.submit(server, self.dataset, {})).result["steps"]
+
+    def takes_the_fast_path(self, query, k=None, voting=False):
+        call = "SELECT neighbors IS NOT NULL FROM knn._fast_search(%s, %s, %s, NULL, false, NULL, %s)"
+        return self.connection.execute(call, [self.dataset, Jsonb(query), k, voting]).fetchone()[0]
+
     def status(self):
         cursor = self.connection.cursor(row_factory=dict_row)
         return cursor.execute("SELECT * FROM knn.indexes WHERE dataset = %s", [self.dataset]).fetchone()
@@ -56,6 +65,22 @@ class SqlDataset:
             ((before,),) = self.connection.execute(count, [index])
             yield
             assert self.connection.execute(count, [index]).fetchone() == (before + times,)
+
+
+@contextmanager
+def holding_builds(url):
+    """No HNSW build ends within the block. Yields a function that tells whether one is waiting to."""
+    with psycopg.connect(url, autocommit=True) as holder:
+        holder.execute("""
+            DROP EVENT TRIGGER IF EXISTS hold;
+            CREATE OR REPLACE FUNCTION hold() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM pg_advisory_xact_lock_shared(77) WHERE current_query() LIKE '%USING hnsw%';
+            END $$;
+            CREATE EVENT TRIGGER hold ON ddl_command_end WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION hold();
+            SELECT pg_advisory_lock(77)
+        """)
+        waiting = "SELECT FROM pg_stat_activity WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+        yield lambda: holder.execute(waiting).rowcount > 0
 
 
 @contextmanager

@@ -14,6 +14,7 @@ import pgknn
 from tests.faults.proxy import Proxy
 from tests.plants import answers, plants
 from tests.services import PGKNN, backends, client_process, configure, eventually, stopped, stopped_idle
+from tests.sql_dataset import holding_builds
 
 pytestmark = pytest.mark.faults
 
@@ -101,16 +102,11 @@ def test_killing_postgres_loses_no_acknowledged_write_and_splits_none(own_stack)
 
 def test_an_index_build_outlasts_a_kill_of_postgres(own_stack):
     points = np.random.default_rng(0).normal(size=(6_000, 8)).astype(np.float32)
-    building = """
-        SELECT FROM pg_stat_progress_create_index
-        WHERE phase LIKE 'building%' AND tuples_done > 0 OR phase = 'waiting for old snapshots'
-    """
     with pgknn.connect() as db:
         ds = db.create("points", points, index=False, algorithm="hnsw")
-        with psycopg.connect(db.url, autocommit=True) as sql, closing(psycopg.connect(db.url)) as reader:
-            reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")  # no build can end
+        with holding_builds(db.url) as is_building:
             job = ds.create_index()
-            eventually(lambda: sql.execute(building).rowcount)
+            eventually(is_building)
             worker = psutil.Process(own_stack.worker.pid())
             with stopped(*(process.pid for process in (worker, *worker.children()))):  # nor begin again
                 kill_postgres(own_stack)

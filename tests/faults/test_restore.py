@@ -1,12 +1,15 @@
 """A database that is dumped and restored gives the same answers."""
 
 import subprocess
+from contextlib import closing
 
 import psycopg
 import pytest
 
 import pgknn
+from pgknn.store.server import Server
 from tests.plants import answers, plants, sql_answers
+from tests.sql_dataset import SqlDataset
 
 
 @pytest.mark.faults
@@ -27,6 +30,9 @@ def test_a_restored_dump_has_the_same_answers_index_and_jobs(stack, url, bare_ur
         new = new_db["plants"]
         assert new_db.jobs().equals(db.jobs())
         assert answers(new, algorithm="brute") == answers(ds, algorithm="brute")
+        assert sql_answers(new_sql) == [(label, ids, True) for label, ids, _ in sql_answers(sql)]
+        with closing(Server(bare_url)) as server:
+            SqlDataset(new_sql, "plants").upkeep(server)
         assert sql_answers(new_sql) == sql_answers(sql)
         assert {exact for *_, exact in sql_answers(new_sql)} == {False}
         assert new.describe().index["index"] == index.index

@@ -23,6 +23,7 @@ from tests.services import (
     stopped,
     stopped_idle,
 )
+from tests.sql_dataset import holding_builds
 
 pytestmark = pytest.mark.faults
 
@@ -154,10 +155,9 @@ def test_ctrl_c_ends_an_index_build_whose_backend_is_frozen(url, ds, sql):
     call = "ds.create_index().run()"
     with (
         client_process(url, [sys.executable, "-c", CLIENT_SCRIPT.format(call=call)]) as process,
-        psycopg.connect(url) as writer,
+        holding_builds(url),
     ):
         process.stdout.readline()
-        writer.execute("LOCK TABLE knn_data.plants IN ROW EXCLUSIVE MODE")
         resume(process)
         with stopped(*eventually(lambda: backends(sql, building))):
             interrupt(process)

@@ -15,6 +15,7 @@ from pgknn.store.migrate import migrate, migration_sql
 from pgknn.store.server import Server
 from tests.plants import QUERIES, plants, sql_answers
 from tests.services import database
+from tests.sql_dataset import SqlDataset
 
 STORED = [
     *(
@@ -22,14 +23,16 @@ STORED = [
         for name in ("plants", "leaves", "prices", "edited")
     ),
     "SELECT * FROM knn.datasets ORDER BY 1",
-    "SELECT id, dataset, kind, request, result, applied_at FROM knn.jobs ORDER BY id",
+    "SELECT id, dataset, kind, request, result, applied_at FROM knn.jobs "
+    "WHERE (kind, status) <> ('index', 'queued') ORDER BY id",
     "SELECT job, trial, score, settings FROM knn.trials ORDER BY 1, 2",
     "SELECT job, rank, id, kind, score FROM knn.findings ORDER BY 1, 2",
-    "SELECT dataset, status, recall, ef_search, index::text FROM knn.indexes ORDER BY 1",
+    "SELECT dataset, status, recall, ef_search, index::text FROM knn.indexes WHERE dataset = 'leaves'",
     "SELECT * FROM priced ORDER BY id",
     "SELECT id, distance, exact FROM knn.neighbors('leaves', '[1, 2, 0, 1]')",
     "SELECT relname, relowner, relacl::text FROM pg_class "
-    "WHERE relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace) ORDER BY 1",
+    "WHERE relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace) AND relam <> "
+    "(SELECT oid FROM pg_am WHERE amname = 'hnsw') ORDER BY 1",
 ]
 
 
@@ -81,10 +84,18 @@ def test_rows_answers_indexes_jobs_and_grants_are_as_they_were(old_url, old, rel
     before = stored(old)
     assert {exact for *_, exact in before[1]} == {False}
     upgrade(old_url)
-    assert stored(old) == before
+    assert stored(old) == (before[0], [(label, ids, True) for label, ids, _ in before[1]])
     with pgknn.connect(old_url) as db:
+        assert "upgrade" in db["plants"].describe().index["reason"]  # its index was on a key function
+        (rebuild,) = db.jobs("plants").query("kind == 'index' and status == 'queued'")["id"]
+        db.job(rebuild).run()
+        assert sql_answers(old) == before[1]
         assert db["plants"].predict(QUERIES).tolist() == [label for label, *_ in before[1]]
         assert set(db["plants"].settings.feature_weights) == {"height", "soil", "leaf"}
+    with closing(Server(old_url)) as server:
+        leaves = SqlDataset(old, "leaves")
+        assert "encode" in leaves.upkeep(server)
+        assert leaves.takes_the_fast_path([1, 2, 0, 1])
     priced = old.execute("TABLE priced").fetchall()
     old.execute(f"SET ROLE {released.reader}")
     assert old.execute("TABLE priced").fetchall() == priced

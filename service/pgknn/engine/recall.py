@@ -1,7 +1,8 @@
 """Measuring an HNSW index: its recall, the predictions that it changes, and its speed-up.
 
 The queries are rows that the index was built without. A row that is in the graph is too easy a query, even
-when left out of its own answer: it was linked to wherever the search for it ends.
+when left out of its own answer: it was linked to wherever the search for it ends. An index that the
+application made has every row, so it is searched more widely than its measurement asks for.
 """
 
 import math
@@ -29,6 +30,7 @@ BLOCK_QUERIES = 64
 MIN_K, MAX_K = 10, 100
 STANDARD_ERRORS = 3  # of margin, since other queries, on another graph, must meet the target too
 TIMED_QUERIES, TIMED_SECONDS = 12, 0.5
+ADOPTED_MARGIN = 2  # times the ef_search
 MIN_ROWS = 1_000  # with fewer, either search is nearly all overhead
 MIN_SPEED_UP = 1.2  # less is within the noise of timing
 
@@ -43,12 +45,15 @@ def measure(server: Server, dataset: str, trial_id: int, check: Callable[[Connec
     """Measure a trial index against its target recall. `check` is called often, and may raise."""
     with open_session(DatasetCache(server, dataset), CallOptions({"algorithm": "brute"})) as whole:
         connection, info, size = whole.connection, whole.info, whole.counts.rows
-        current = [each for each in indexes.records(connection, info) if each.is_current]
+        current = [
+            each for each in indexes.records(connection, info) if each.is_current and not each.is_behind
+        ]
         trial = next((each for each in current if each.id == trial_id), None)
         ids = indexes.held_out_ids(connection, info, trial) if trial else []
         if trial is None or not 0 < len(ids) < size:
             return Measurement(size, accurate=False, reason="The dataset changed during its build.")
-        held_out = rows.with_ids(connection, info, info.layout.features, ids)
+        columns = [info.schema.by_name[name] for name in info.schema.query_columns]
+        held_out = rows.with_ids(connection, info, columns, ids)
         queries = held_out.take(np.random.default_rng(0).permutation(len(ids)))
         options = replace(
             whole.options, where={info.schema.id: {"!=": ids}}, advance=lambda _: check(connection)
@@ -61,24 +66,32 @@ def _tune_ef_search(session: Session, trial: IndexRecord, queries: pa.Table, siz
     target, indexed_rows = trial.target_recall, size - len(queries)
     k = min(max(session.settings.k or DEFAULT_K, MIN_K), MAX_K, indexed_rows)
     exact, scan = searcher_for(session, len(queries), voting=False), in_postgres(session, None, exact=True)
-    kth_distances = exact.nearest(queries, k).distances[k - 1 :: k]
+    true = exact.nearest(queries, k)  # fewer than k in a small partition
+    kth_distances = np.append(0, true.distances)[np.cumsum(true.sizes)]
+    in_any_partition = replace(scan.info, settings=replace(scan.info.settings, algorithm="hnsw"))
+
+    def on_index(ef_search: int) -> PostgresPath:
+        index = TrialIndex(trial.id, indexed_rows, k, ef_search)
+        return replace(scan, info=in_any_partition, exact=False, trial=index)
+
     max_miss_rate, max_ef_search = 1 - target, min(EF_SEARCHES[-1], indexed_rows)
     is_provable = _miss_rate_bound(np.zeros(len(queries))) <= max_miss_rate
     narrower = [each for each in EF_SEARCHES if is_provable and 2 * k <= each < max_ef_search]
     for ef_search in [*narrower, max_ef_search]:
-        indexed = replace(scan, exact=False, trial=TrialIndex(trial.id, indexed_rows, k, ef_search))
-        misses = _miss_rates(indexed, queries, k, kth_distances, max_miss_rate)
+        misses = _miss_rates(on_index(ef_search), queries, k, kth_distances, max_miss_rate)
         # Where the queries are too few to prove the target, the widest search need only meet it.
         if accurate := bool((_miss_rate_bound(misses) if is_provable else misses.mean()) <= max_miss_rate):
             break
 
-    recall = float(1 - misses.mean())
+    if trial.is_adopted:
+        ef_search = min(ADOPTED_MARGIN * ef_search, max_ef_search)
+    indexed, recall = on_index(ef_search), float(1 - misses.mean())
     speed_up, reason = None, None
     if not accurate:
         reason = f"At the widest search its recall was {recall:.4f}, too little to promise {target:g}."
     elif session.counts.rows < MIN_ROWS:
         reason = f"On {session.counts.rows:,} rows it is no faster than the exact scan."
-    elif (speed_up := _speed_up(scan, indexed, queries, k)) < MIN_SPEED_UP:
+    elif (speed_up := _speed_up(scan, replace(indexed, info=scan.info), queries, k)) < MIN_SPEED_UP:
         reason = f"It is no faster than the exact scan, or too little to matter (speed-up {speed_up:.2f})."
     return Measurement(
         rows=size,
@@ -103,8 +116,10 @@ def _miss_rates(
     misses = np.empty(0)
     while len(misses) < len(queries) and misses.sum() <= max_miss_rate * len(queries):
         block = slice(len(misses), len(misses) + BLOCK_QUERIES)
-        found = path.nearest(queries[block], k).distances.reshape(-1, k)
-        misses = np.append(misses, (found * (1 - TIE) > kth_distances[block, None]).mean(axis=1))
+        found = path.nearest(queries[block], k)
+        query = np.repeat(np.arange(len(found.sizes)), found.sizes)
+        beyond = found.distances * (1 - TIE) > kth_distances[block][query]
+        misses = np.append(misses, np.bincount(query, beyond, len(found.sizes)) / np.maximum(found.sizes, 1))
     return misses
 
 

@@ -8,25 +8,21 @@ from functools import partial
 from typing import Any
 
 from pgknn.engine.recall import measure, queries_needed
-from pgknn.engine.session import Session
 from pgknn.errors import Error, InputError, JobError, unknown
-from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
+from pgknn.jobs.encode import check_or_yield, choose_design, has_waiters
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
 from pgknn.results.index import IndexResult
-from pgknn.store import catalog, index_build, indexes, rows, samples
-from pgknn.store.index_key import Key, design_key
+from pgknn.store import catalog, encodings, index_build, indexes, rows
 from pgknn.store.jobs import JobState
-from pgknn.store.migrate import vector_schema
+from pgknn.store.long_statements import CHECK_SECONDS, BuildInterruptedError
 from pgknn.store.parts import PartSpec
-from pgknn.store.predicates import EVERY_ROW
-from pgknn.store.server import Connection, Server
+from pgknn.store.server import Server
 
 DEFAULT_RECALL = 0.99
-SAMPLED_ROWS = 500
 MAX_ATTEMPTS = 5
 
 
@@ -69,39 +65,25 @@ def _build_with_retries(job: JobContext, target: float) -> None:
     """A build yields to any session that waits for the table, and starts again once none does."""
     for _ in range(MAX_ATTEMPTS):
         job.check_cancelled()
-        with suppress(index_build.BuildInterruptedError):
+        with suppress(BuildInterruptedError):
             return _build(job, target)
-        while _has_waiters(job):
+        while has_waiters(job):
             job.check_cancelled()
-            time.sleep(index_build.CHECK_SECONDS)
+            time.sleep(CHECK_SECONDS)
     raise JobError(
         f"The index on dataset {job.dataset!r} was interrupted {MAX_ATTEMPTS} times, by changes to its table "
-        "or by a statement timeout. Create it again at a quieter time."
+        "or by a cancelled statement. Create it again at a quieter time."
     )
-
-
-def _check_or_yield(job: JobContext, connection: Connection | None = None) -> None:
-    """Raise if the job is cancelled or another session waits for the table.
-
-    A caller in a transaction gives its `connection`, since a pooler may have no other.
-    """
-    job.check_cancelled()
-    if index_build.has_waiting_ddl(connection, job.dataset) if connection else _has_waiters(job):
-        raise index_build.BuildInterruptedError
-
-
-def _has_waiters(job: JobContext) -> bool:
-    with job.server.connection() as connection:
-        return index_build.has_waiting_ddl(connection, job.dataset)
 
 
 def _build(job: JobContext, target: float) -> None:
     """Measure a trial index that lacks some rows, with those rows as queries. Then build the whole one.
 
+    Both are built on newly encoded vectors. An index that the application has is its own trial instead.
     The earlier index answers until then, unless it is stale. Its record stays either way, so that a job that
     fails, as on a table just emptied, does not make the dataset forget that it wants an index.
     """
-    server, check = job.server, partial(_check_or_yield, job)
+    server, check = job.server, partial(check_or_yield, job)
     _drop_unmeasured(job)
     earlier = next(iter(_records(job)), None)
     if earlier and _is_up_to_date(earlier, job, target):
@@ -113,24 +95,36 @@ def _build(job: JobContext, target: float) -> None:
         info, size = _same_dataset(job, session.info), rows.count(session.connection, session.info)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
-        key = _design_key(session)
+        adopted, design = indexes.adoptable(session.connection, info) or (None, choose_design(job, session))
         held_out = indexes.held_out_for(session.connection, info, queries_needed(size, target))
 
-    declare = partial(indexes.declare, server, info, key, job=job.id, target_recall=target, size=size)
-    id = declare()
-    trial = declare(held_out=held_out)
-    index_build.build(server, info, trial, size, check)
+    # The partitions of an adopted index keep the copy that they have.
+    needs_encoding = design.is_copy or info.schema.partition_by is None
+    encoding = encodings.create(server, info, design, job.id, check) if needs_encoding else None
+    copy = None if adopted else encoding
+    declare = partial(indexes.declare, server, info, design, encoding=copy, adopted=adopted, job=job.id)
+
+    def build(id: int) -> None:
+        if copy:
+            index_build.build(server, info, id, size, job.check_cancelled)
+            encodings.fold(server, job.dataset, copy, check)
+
+    id = declare(target_recall=target, size=size)
+    trial = declare(target_recall=target, size=size, held_out=held_out)
+    build(trial)
     check()
     measured = measure(server, job.dataset, trial, check)
     indexes.drop(server, trial, forget=True)
     if measured.accurate:
-        index_build.build(server, info, id, size, check)
+        build(id)
     job.check_cancelled()
     if earlier:
         indexes.drop(server, earlier.id, forget=True)
-    indexes.save(server, id, measured)
-    if not measured.accurate:  # it would only slow writes down
-        indexes.drop(server, id, forget=False)
+    with server.transaction() as connection:
+        catalog.call(connection, "_lock_dataset", job.dataset)  # before the record, as a drop does
+        indexes.save(connection, id, measured)
+        encodings.serve(connection, job.dataset, encoding if measured.accurate else None)
+    encodings.drop_unfinished(server, job.id)
 
 
 def _is_up_to_date(index: indexes.IndexRecord, job: JobContext, target: float) -> bool:
@@ -141,16 +135,9 @@ def _is_up_to_date(index: indexes.IndexRecord, job: JobContext, target: float) -
     return bool(meets_request and index.is_current and index.is_built and not index.needs_rebuild)
 
 
-def _design_key(session: Session) -> Key:
-    connection, info, space = session.connection, session.info, session.space()
-    sample_rows = samples.sample_rows(connection, info, space.layout.features, EVERY_ROW, SAMPLED_ROWS)
-    sample = space.layout.encode(sample_rows, Codebook())
-    known_codes = partial(indexes.known_codes, connection, info)
-    return design_key(space, space.fill(sample), known_codes, vector_schema(connection))
-
-
 def _drop_unmeasured(job: JobContext) -> None:
     """Drop what an interrupted build left behind."""
+    encodings.drop_unfinished(job.server, job.id)
     for record in _records(job):
         if not record.is_measured:
             indexes.drop(job.server, record.id, forget=True)

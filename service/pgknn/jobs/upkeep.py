@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from pgknn.errors import Error, InputError
+from pgknn.jobs import encode
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.store import jobs, upkeep
@@ -17,7 +18,7 @@ from pgknn.store.server import Server
 
 log = logging.getLogger(__name__)
 
-STEPS: dict[str, Callable[[JobContext], object]] = {}
+STEPS: dict[str, Callable[[JobContext], object]] = {"encode": encode.renew}
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:

@@ -1,7 +1,7 @@
 """The catalog's records of HNSW indexes."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 from psycopg import sql
 from psycopg.rows import class_row
@@ -9,14 +9,10 @@ from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
 from pgknn.store import samples
-from pgknn.store.catalog import call, table_of, to_json
-from pgknn.store.index_key import CATEGORY_AXES, AxisBlock, Key
-from pgknn.store.locks import lock_table
+from pgknn.store.catalog import call, to_json
+from pgknn.store.encoding_design import Design
 from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection, Server
-
-MAX_INLINE_VALUES = 40  # more would overflow the index's row in pg_index before Postgres 18
-INLINE_CATEGORY_TYPES = ("text", "int8", "int4", "int2", "bool")  # their casts to text are immutable
 
 
 @dataclass(frozen=True)
@@ -26,8 +22,10 @@ class IndexRecord:
     id: int
     target_recall: float
     held_out: int | None  # of a trial index, which lacks the rows whose sample hash is at most this
+    is_adopted: bool  # the application made it
     is_measured: bool
     is_current: bool  # not stale, in the dataset's present feature space
+    is_behind: bool  # its vectors lack more writes than a search can make up for
     is_built: bool  # it met its target, and exists
     needs_rebuild: bool  # the rows have drifted far from those that it was measured on
     earlier_jobs: list[int]  # those queued before it was declared
@@ -77,7 +75,7 @@ def status(connection: Connection, name: str) -> dict[str, Any] | None:
 
 def why_unusable(connection: Connection, info: DatasetInfo) -> str | None:
     """Why no index answers for the settings described, or None if one does."""
-    query = "SELECT (knn._ready_index(d, knn._space_of(d))).id FROM (SELECT %s::jsonb) AS given (d)"
+    query = "SELECT ((knn._plan_search(%s, 1, NULL, exact => false, voting => false)).index).id"
     if connection.execute(query, [Jsonb(to_json(info))]).fetchall()[0][0] is not None:
         return None
     found = status(connection, info.name)
@@ -91,9 +89,10 @@ def why_unusable(connection: Connection, info: DatasetInfo) -> str | None:
 def records(connection: Connection, info: DatasetInfo) -> list[IndexRecord]:
     """Oldest first."""
     query = """
-        SELECT id, target_recall, held_out, rows IS NOT NULL AS is_measured,
+        SELECT id, target_recall, held_out, adopted IS NOT NULL AS is_adopted,
+               rows IS NOT NULL AS is_measured, knn._is_behind(i, relation) AS is_behind,
                knn._why_stale(i, knn._space_of(%s)) IS NULL AS is_current,
-               accurate IS TRUE AND knn._index_relation(relation, id) IS NOT NULL AS is_built,
+               accurate IS TRUE AND knn._index_relation(relation, i) IS NOT NULL AS is_built,
                knn._needs_rebuild(id) AS needs_rebuild,
                ARRAY(SELECT j.id FROM knn._jobs j
                      WHERE j.dataset = i.dataset AND j.created_at < i.declared_at) AS earlier_jobs
@@ -103,14 +102,11 @@ def records(connection: Connection, info: DatasetInfo) -> list[IndexRecord]:
     return cursor.execute(query, [Jsonb(to_json(info)), info.uuid]).fetchall()
 
 
-def known_codes(connection: Connection, info: DatasetInfo, block: AxisBlock, number: int) -> list[int]:
-    """See `index_key.KnownCodes`."""
-    value = sql.SQL("SELECT (knn._space_of(%s)).{}[%s]").format(sql.Identifier(block))
-    ((expression,),) = connection.execute(value, [Jsonb(to_json(info)), number])
-    query = sql.SQL("SELECT DISTINCT knn._key_code({}) FROM {} LIMIT {}").format(
-        sql.SQL(expression), table_of(info), CATEGORY_AXES + 1
-    )
-    return [code for (code,) in connection.execute(query)]
+def adoptable(connection: Connection, info: DatasetInfo) -> tuple[int, Design] | None:
+    """The OID of a fitting index that an attached table already has, and what that takes as its key."""
+    query = "SELECT i.* FROM (SELECT %s::jsonb) AS given (d), knn._adoptable_index(d, knn._space_of(d)) AS i"
+    ((oid, type, operator),) = connection.execute(query, [Jsonb(to_json(info))])
+    return (oid, Design(type, info.layout.width, operator, is_copy=False)) if oid else None
 
 
 def held_out_for(connection: Connection, info: DatasetInfo, rows: int) -> int:
@@ -127,78 +123,53 @@ def held_out_ids(connection: Connection, info: DatasetInfo, trial: IndexRecord) 
 def declare(
     server: Server,
     info: DatasetInfo,
-    key: Key,
+    design: Design,
     *,
+    encoding: str | None,
+    adopted: int | None,
     job: int,
     target_recall: float,
     size: int,
     held_out: int | None = None,
 ) -> int:
-    """Record an index that is about to be built, make the functions of its key, and return its id.
+    """Record an index that is about to be built on an encoding, or adopted, and return its id.
 
     With `held_out` it is a trial, which leaves out the rows whose sample hash is at most that.
     """
     insert = """
-        INSERT INTO knn._indexes (dataset, signature, raw_signature, enums, key_version, job, target_recall,
-                                  size, held_out, key_source, type, width, operator, lossy, known_codes)
-        SELECT (d ->> 'uuid')::uuid, knn._signature(space), knn._raw_signature(d),
-               knn._enum_features(space), knn._key_version(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s
-        FROM (SELECT %s::jsonb) AS given (d), knn._space_of(d) AS space
-        RETURNING id
+        INSERT INTO knn._indexes (dataset, signature, encoding, adopted, job, target_recall, size, held_out,
+                                  type, width, operator, lossy)
+        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
     """
-    key_columns = [
-        _key_source(info, key),
-        key.type,
-        key.width,
-        key.operator,
-        key.lossy,
-        Jsonb(key.known_codes),
-    ]
+    values = [info.uuid, Jsonb(to_json(info)), encoding, adopted, job, target_recall, size, held_out]
+    key = [design.type, design.width, design.operator, design.lossy]
     with server.transaction() as connection:
-        lock_table(connection, info.name, "ACCESS SHARE")
-        ((id,),) = connection.execute(
-            insert, [job, target_recall, size, held_out, *key_columns, Jsonb(to_json(info))]
-        )
-        if key.body:
-            connection.execute(
-                "SELECT knn._create_key_functions(%s, %s, %s, %b)",
-                [id, Jsonb(to_json(info)), key.body, list(key.constants)],
-            )
-    return int(id)
+        return int(connection.execute(insert, [*values, *key]).fetchall()[0][0])
 
 
-def save(server: Server, id: int, measurement: Measurement) -> None:
+def save(connection: Connection, id: int, measurement: Measurement) -> None:
     changes = sql.SQL(", ").join(
         sql.SQL("{} = {}").format(sql.Identifier(name), value) for name, value in asdict(measurement).items()
     )
-    with server.transaction() as connection:
-        connection.execute(sql.SQL("UPDATE knn._indexes SET {} WHERE id = {}").format(changes, id))
+    connection.execute(sql.SQL("UPDATE knn._indexes SET {} WHERE id = {}").format(changes, id))
 
 
 def drop(server: Server, id: int, *, forget: bool) -> None:
-    """Drop an index without blocking its table. Unless told to forget, keep what was measured."""
-    record = "FROM knn._indexes JOIN knn._job_datasets ON uuid = dataset WHERE id = %s"
+    """Drop an index without blocking its table, unless it is the application's.
+
+    Unless told to forget, keep what was measured.
+    """
+    built = """
+        SELECT knn._name_parts(knn._index_relation(relation, i))
+        FROM knn._indexes i JOIN knn._job_datasets ON uuid = dataset WHERE id = %s AND adopted IS NULL
+    """
     with server.connection() as connection:
-        found = connection.execute(
-            f"SELECT knn._name_parts(knn._index_relation(relation, id)) {record}", [id]
-        )
-        for (name,) in found.fetchall():
+        for (name,) in connection.execute(built, [id]).fetchall():
             if name:
                 connection.execute(
                     sql.SQL("DROP INDEX CONCURRENTLY IF EXISTS {}").format(sql.Identifier(*name))
                 )
-    with server.transaction() as connection:
-        connection.execute(f"SELECT knn._drop_index_objects(relation, id) {record}", [id])
-        if forget:
+    if forget:
+        with server.transaction() as connection:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
             connection.execute("DELETE FROM knn._drift WHERE index = %s", [id])
-
-
-def _key_source(info: DatasetInfo, key: Key) -> Literal["column", "bits", "arrays", "row"]:
-    """What the index's expression reads: the vector column, its bits, arrays of the features, or the row."""
-    if key.body is None:
-        return "bits" if key.type == "bit" else "column"
-    layout = info.layout
-    is_immutable = all(each.column.base_type in INLINE_CATEGORY_TYPES for each in layout.categories)
-    values = layout.number_axes + len(layout.vectors) + len(layout.categories)
-    return "arrays" if is_immutable and values <= MAX_INLINE_VALUES else "row"

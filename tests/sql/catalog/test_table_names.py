@@ -7,6 +7,7 @@ import pytest
 
 import pgknn
 from tests.services import eventually
+from tests.sql_dataset import SqlDataset
 
 MOVED = '"My app"."Odd.""one"""'
 MOVE = (
@@ -74,16 +75,18 @@ def test_sql_reads_and_writes(moved, sql):
     assert value(sql, f"SELECT count(*) FROM {MOVED} WHERE z IS NULL") == 40
 
 
-def test_jobs_and_the_index_follow_the_table(ds, sql):
+def test_jobs_and_the_index_follow_the_table(ds, server, sql):
     ds.configure(algorithm="hnsw")
     ds.create_index().run()
     queued = ds.tune(k=[1, 3])
     sql.execute(MOVE + DECOY)
     exact = """SELECT exact FROM knn.neighbors('d', '{"x": 1, "size": "small"}')"""
     indexes = "SELECT array_agg(schemaname::text) FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'"
+    assert value(sql, exact) is True
+    SqlDataset(sql, "d").upkeep(server)
     assert value(sql, exact) is False
     ds.create_index().run()
-    assert (value(sql, exact), value(sql, indexes)) == (False, ["My app"])
+    assert (value(sql, exact), value(sql, indexes)) == (False, ["knn_data"])
     assert queued.run().apply()["k"] in (1, 3)
     ds.audit().run()
     ds.drop_index()

@@ -24,8 +24,10 @@ def queued(sql):
 def is_scanned(sql):
     """By the fast path and by the general path alike."""
     (exact,) = {
-        sql.execute(f"SELECT exact FROM knn.neighbors('d', {query})").fetchone()[0]
-        for query in (point(0.5), f"to_jsonb({point(0.5)}::real[])")
+        sql.execute(f"SELECT exact FROM knn.neighbors('d', {point(0.5)}, settings => {settings})").fetchone()[
+            0
+        ]
+        for settings in ("NULL", "'{}'")
     }
     return exact
 
@@ -76,7 +78,9 @@ def test_an_index_whose_rows_have_turned_over_is_stale_until_rebuilt(
     assert sql.execute("TABLE knn._drift").fetchall() == []
 
 
-def test_small_writes_cost_nothing_and_growth_is_measured_while_the_index_answers(server, sql, indexed):
+def test_small_writes_cost_nothing_and_growth_is_measured_while_the_index_answers(
+    server, sql, in_sql, indexed
+):
     sql.execute(f"""
         UPDATE source SET y = 'q';
         UPDATE source SET v = {point("-id")} WHERE id = 1;
@@ -85,6 +89,8 @@ def test_small_writes_cost_nothing_and_growth_is_measured_while_the_index_answer
         DELETE FROM knn_data.d WHERE id <= 2;
         {insert(61, 70)}
     """)
+    assert "catch up" in in_sql.status()["reason"]  # with the refresh, whose rows the log does not name
+    in_sql.upkeep(server)
     assert (queued(sql), is_scanned(sql)) == ([], False)
     sql.execute(insert(71, 100))
     assert not is_scanned(sql)

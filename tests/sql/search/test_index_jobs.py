@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import psycopg
 import pytest
 
 from pgknn.errors import Error, JobError
 from pgknn.jobs.runner import run_here
 from tests.services import eventually, running_worker
-from tests.sql_dataset import raises_sqlstate
+from tests.sql_dataset import holding_builds, raises_sqlstate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -28,26 +27,14 @@ def queued(sql):
 
 
 def index_objects(sql):
-    """Every index, key function and record that index jobs have made."""
+    """Every index, table, function and record that index jobs have made."""
     query = """
-        SELECT relname::text FROM pg_class WHERE relname ~ '^_knn_hnsw'
-        UNION ALL SELECT proname::text FROM pg_proc WHERE proname ~ '^_knn_hnsw'
+        SELECT relname::text FROM pg_class WHERE relname ~ '^_knn_(hnsw|encoded)'
+        UNION ALL SELECT proname::text FROM pg_proc WHERE proname ~ '^_knn_search'
         UNION ALL SELECT knn._index_name(id) FROM knn._indexes
+        UNION ALL SELECT knn._encoded_table(id) FROM knn._encodings
     """
     return [name for (name,) in sql.execute(query)]
-
-
-def building(sql):
-    builds = "SELECT phase FROM pg_stat_progress_create_index WHERE datname = current_database()"
-    return any(phase.startswith("waiting") for (phase,) in sql.execute(builds))
-
-
-@pytest.fixture
-def writer(url):
-    """An open transaction, which holds a concurrent build up for as long as it has written."""
-    with psycopg.connect(url) as connection:
-        yield connection
-        connection.rollback()
 
 
 @pytest.mark.parametrize("is_timed", [False, True])
@@ -133,21 +120,17 @@ def test_a_large_dataset_queues_its_own_index_unless_told_not_to(db, sql, in_sql
     assert in_sql.status()["status"] == "queued"
 
 
-def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server, sql, in_sql, writer):
+def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server, sql, in_sql, url):
     ds = db.create("d", table(30), target="y", algorithm="hnsw")
     first, before = in_sql.index(server), set(index_objects(sql))
-    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, holding_builds(url) as is_building:
         running = pool.submit(run_here, server, job)
-        try:
-            eventually(lambda: building(sql))
-            assert ds.describe().index["index"] == first["index"]
-            with in_sql.scanning_the_index(times=1):
-                assert not in_sql.neighbors([0, 0])[0]["exact"]
-        finally:
-            writer.rollback()
-        assert running.result().result["recall"] == 1
+        eventually(is_building)
+        assert ds.describe().index["index"] == first["index"]
+        with in_sql.scanning_the_index(times=1):
+            assert not in_sql.neighbors([0, 0])[0]["exact"]
+    assert running.result().result["recall"] == 1
     assert before.isdisjoint(index_objects(sql))
     assert not in_sql.neighbors([0, 0])[0]["exact"]
 
@@ -183,32 +166,29 @@ def test_a_bad_request_is_refused(db, server, sql, in_sql):
         in_sql.index(server)
 
 
-@pytest.mark.parametrize("categorical", [[], ["b"]])  # a key of arrays, and one of the whole row
-def test_dropping_replacing_and_retyping_leave_nothing(db, server, sql, in_sql, categorical):
+def test_dropping_replacing_and_retyping_leave_nothing(db, server, sql, in_sql):
     rows = [row | {"n": place} for place, row in enumerate(table(30))]
-    ds = db.create("d", rows, target="y", categorical=categorical)
+    ds = db.create("d", rows, target="y")
     in_sql.index(server)
     ds.upsert([{"id": 0, "n": 0.5}])
     assert in_sql.status()["index"] is None
     in_sql.index(server)
-    db.create("d", rows, target="y", categorical=categorical, replace=True)
+    db.create("d", rows, target="y", replace=True)
     assert index_objects(sql) == []
     in_sql.index(server)
     db.drop("d")
     assert index_objects(sql) == []
 
 
-def test_a_cancelled_build_leaves_nothing_and_blocks_no_write(db, server, sql, writer):
+def test_a_cancelled_build_leaves_nothing_and_blocks_no_write_or_ddl(db, server, sql, url):
     ds = db.create("d", table(30), target="y")
-    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, holding_builds(url) as is_building:
         running = pool.submit(run_here, server, job)
-        eventually(lambda: building(sql))
+        eventually(is_building)
         ds.upsert([{"id": 1, "y": "p"}])
+        sql.execute("ALTER TABLE knn_data.d ADD note text")
         sql.execute("SELECT knn.cancel(%s)", [job])
-        eventually(lambda: not building(sql))
-        writer.rollback()
         with pytest.raises(JobError, match="cancelled"):
             running.result()
     assert index_objects(sql) == []
@@ -220,20 +200,16 @@ def test_two_jobs_at_once_leave_one_index(db, server, sql):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda job: run_here(server, job).result, jobs)
     assert first["index"] == second["index"]
-    assert len(set(index_objects(sql))) == 1
+    assert len({name for name in index_objects(sql) if "hnsw" in name}) == 1
 
 
 def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
     db.create("d", table(30), target="y")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
-    with psycopg.connect(url) as reader, ThreadPoolExecutor() as pool:
-        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for it
+    with ThreadPoolExecutor() as pool, holding_builds(url) as is_building:
         running = pool.submit(run_here, server, job)
-        eventually(lambda: building(sql))
-        try:
-            sql.execute("SET statement_timeout = '2min'; SELECT knn.drop('d')")
-        finally:
-            reader.rollback()
+        eventually(is_building)
+        sql.execute("SET statement_timeout = '2min'; SELECT knn.drop('d')")
         with pytest.raises(Error):
             running.result()
     assert index_objects(sql) == []
@@ -241,15 +217,14 @@ def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
 
 @pytest.mark.faults
 @pytest.mark.parametrize("then", ["retried", "cancelled"])
-def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, writer, in_sql, then):
+def test_a_killed_build_leaves_nothing(db, server, sql, url, stack, in_sql, then):
     db.create("d", table(30), target="y")
-    writer.execute("UPDATE knn_data.d SET y = y WHERE id = 0")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
-    with running_worker(url, stack.start_broker()) as worker:
-        eventually(lambda: building(sql))
-        os.killpg(worker.pid, signal.SIGKILL)
-    eventually(lambda: not building(sql))
-    writer.rollback()
+    with holding_builds(url) as is_building:
+        with running_worker(url, stack.start_broker()) as worker:
+            eventually(is_building)
+            os.killpg(worker.pid, signal.SIGKILL)
+        eventually(lambda: not is_building())
     abandoned = set(index_objects(sql))
     assert abandoned
     if then == "retried":

@@ -60,16 +60,17 @@ def test_a_filter_that_many_nearby_rows_match_keeps_the_index(ds, sql, in_sql):
         assert not in_sql.neighbors(near([0], 4)[0].tolist(), filter=filter)[0]["exact"]
 
 
-def test_dead_rows_widen_the_search_until_vacuum_removes_them(ds, url, sql, in_sql):
+def test_dead_rows_widen_the_search_until_vacuum_removes_them(ds, url, server, sql, in_sql):
     sql.execute("UPDATE knn._indexes SET ef_search = 40")
     queries = near([0] * 40, 5)
     with psycopg.connect(url) as holder:
         holder.execute("SELECT pg_current_xact_id()")
         for _ in range(3):
-            sql.execute("UPDATE knn_data.d SET share = share + 1 WHERE id % 40 = 0")
+            sql.execute("UPDATE knn_data.d SET e = e + array_fill(0.001, '{16}')::vector WHERE id % 40 = 0")
+            in_sql.upkeep(server)
         with in_sql.scanning_the_index(times=2):
-            assert len(in_sql.ids(queries[0].tolist())) == 10
+            assert len(in_sql.ids(queries[0].tolist(), k=10, algorithm="hnsw")) == 10
         assert recall(ds, queries) >= 0.99
-    sql.execute("VACUUM knn_data.d")
+    sql.execute("VACUUM")
     with in_sql.scanning_the_index(times=1):
         in_sql.ids(queries[0].tolist())

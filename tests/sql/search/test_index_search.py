@@ -105,7 +105,7 @@ def test_duplicates_give_k_rows(db, server, in_sql):
 def test_a_zero_row_is_found_though_a_cosine_index_leaves_it_out(db, server, in_sql):
     db.create("d", np.array([[1, 0], [0, 0], [0.9, 0.1], [-1, 0.1]]), metric="cosine", algorithm="hnsw")
     assert in_sql.index(server)["recall"] == 1
-    with in_sql.scanning_the_index(times=2):
+    with in_sql.scanning_the_index(times=4):  # by the fast path and then the general one
         assert in_sql.distances([1, 0], k=3) == approx([0, 0.006116, 1], abs=1e-6)
         assert in_sql.distances([0, 0], k=2) == [1, 1]
 
@@ -165,7 +165,7 @@ def test_prediction_sets_on_an_index_are_the_exact_ones(db, server, sql, in_sql)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, sql, in_sql, metric):
+def test_the_fast_path_gives_the_answers_and_refusals_of_the_general_one(db, server, sql, in_sql, metric):
     points = vectors(np.random.default_rng(0), 80, rows=40)
     points[7] = points[3]
     ds = db.create("d", points, target=np.arange(40) % 3, metric=metric, algorithm="hnsw")
@@ -175,16 +175,15 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
     def listing(form="%s::real[]", query=query, k=None):
         return sql.execute(f"SELECT * FROM knn.neighbors('d', {form}, %s)", [query, k]).fetchall()
 
-    def takes_the_fast_path():
-        return sql.execute("SELECT knn._fast_neighbors('d', %s::real[], 5) IS NOT NULL", [query]).fetchone()[
-            0
-        ]
+    def by_the_general_path(k):
+        call = "SELECT * FROM knn.neighbors('d', %s::real[], %s, settings => '{}')"
+        return sql.execute(call, [query, k]).fetchall()
 
-    assert takes_the_fast_path()
+    assert in_sql.takes_the_fast_path(query)
     with in_sql.scanning_the_index(times=1):
         assert [row[1] for row in listing(k=2)] == ["3", "7"]
     for k in (None, 10, 30):
-        assert listing(k=k) == listing("to_jsonb(%s::real[])", k=k)
+        assert listing(k=k) == listing("to_jsonb(%s::real[])", k=k) == by_the_general_path(k)
     with raises_sqlstate("22023", "80 numbers"):
         listing(query=query[1:])
     with raises_sqlstate("22023", "k is 0"):
@@ -193,11 +192,14 @@ def test_a_vector_gets_the_answers_and_refusals_that_its_json_does(db, server, s
     with raises_sqlstate("55000", "target"):
         listing()
     sql.execute("ALTER TABLE knn_data.d RENAME other TO target")
+    in_sql.upkeep(server)
     for change in ({"algorithm": "auto"}, {"metric": "manhattan"}, {"scaling": "standard"}):
         ds.configure(**change)
         assert listing()[0][-1]  # exact
         ds.configure(algorithm="hnsw", metric=metric, scaling="auto")
-        assert takes_the_fast_path()
+        assert not listing()[0][-1]
+        in_sql.upkeep(server)
+        assert in_sql.takes_the_fast_path(query)
 
 
 def test_an_index_leaves_to_the_scan_what_float32_cannot_rank(db, in_sql, server):

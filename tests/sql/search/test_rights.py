@@ -2,7 +2,6 @@
 
 import subprocess
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -15,7 +14,7 @@ from pytest import approx  # noqa: PT013
 import pgknn
 from pgknn.store.migrate import migrate
 from pgknn.store.server import Server
-from tests.services import database, eventually
+from tests.services import database
 from tests.sql_dataset import SqlDataset, raises_sqlstate
 
 QUERY = {"x": 0.2, "team": "red", "v": [0, 0]}
@@ -163,112 +162,54 @@ def test_a_table_keeps_its_own_types(db, sql, server, in_sql):
 def test_an_index_tells_a_role_that_may_not_read_every_row_nothing_of_them(urls, owner):
     owner.connection.execute("UPDATE knn_data.d SET x = x + 987654")
     with closing(Server(urls["owner"])) as server:
-        name = owner.index(server)["index"]
-    call = f"SELECT {name}('{{0}}', '{{\"[0,0]\"}}', '{{red}}', 'knn._keys')"
-    ((constants,),) = owner.connection.execute("SELECT constants FROM knn._keys")
-    assert constants[0] == approx(987655.95)
-    assert owner.connection.execute(call).fetchone()[0]
+        index = owner.index(server)["index"]
+    made = "SELECT knn._encoded_table(id), knn._search_function(id), centers[1] FROM knn._encodings"
+    ((table, function, center),) = owner.connection.execute(made)
+    assert center == approx(987655.95)
+    sources = [table, "knn._readable_encodings", "knn._readable_fast_paths"]
     reader = conninfo_to_dict(urls["reader"])["user"]
-    for withdrawal in (
-        f"ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; GRANT INSERT, UPDATE ON knn_data.d TO {reader}",
-        f"ALTER TABLE knn_data.d DISABLE ROW LEVEL SECURITY; REVOKE SELECT ON knn_data.d FROM {reader}",
-        f"REVOKE ALL ON knn_data.d FROM {reader}",
-    ):
-        owner.connection.execute(withdrawal)
-        with connected_as(urls["reader"]) as stranger:
-            ((definitions,),) = stranger.connection.execute(
-                "SELECT pg_get_indexdef(%s::regclass) || pg_get_functiondef(%s::regproc)", [name, name]
-            )
-            assert "98765" not in definitions
-            assert not any(str(int(each)) in definitions for each in constants if abs(each) > 1e9)
-            assert stranger.connection.execute("SELECT * FROM knn._keys").fetchall() == []
-            assert stranger.connection.execute(call).fetchone() == (None,)
-    with psycopg.connect(urls["admin"], autocommit=True) as shared:
-        for _ in range(7):  # plans can turn generic after five calls
-            shared.execute(call, prepare=False)
-        shared.execute(f"SET ROLE {reader}")
-        assert shared.execute(call, prepare=False).fetchone() == (None,)
-        owner.connection.execute(f"GRANT SELECT ON knn_data.d TO {reader}")
-        assert shared.execute(call, prepare=False).fetchone() == owner.connection.execute(call).fetchone()
+    with connected_as(urls["reader"], prepare_threshold=0) as stranger:
+        assert all(stranger.connection.execute(f"SELECT FROM {each}").rowcount for each in sources)
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            stranger.connection.execute(f"DELETE FROM {table}")
+        for withdrawal in (
+            "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY",
+            f"ALTER TABLE knn_data.d DISABLE ROW LEVEL SECURITY; REVOKE ALL ON knn_data.d FROM {reader}",
+        ):
+            owner.connection.execute(withdrawal)
+            for each in (*sources, "knn._encodings", "knn._fast_paths"):
+                assert stranger.connection.execute(f"SELECT FROM {each}").rowcount == 0
+        public = """
+            SELECT pg_get_indexdef(%s::regclass) || pg_get_functiondef(%s::regproc),
+                   (SELECT count(*) FROM pg_stats WHERE tablename ~ 'encoded')
+        """
+        ((definitions, statistics),) = stranger.connection.execute(public, [index, function])
+        assert ("98765" in definitions, statistics) == (False, 0)
 
 
-def test_rows_from_a_role_that_may_not_read_them_are_found_by_the_scan(urls, owner):
+def test_rows_from_a_role_that_may_not_read_them_are_found_on_the_index(urls, owner):
     writer = conninfo_to_dict(urls["reader"])["user"]
-    insert = "INSERT INTO knn_data.d (id, team, v) VALUES (%s, 'red', %s)"  # with no target, so no refit
-
-    def nearest(place):
-        (found,) = owner.neighbors({"x": None, "team": "red", "v": [place, place]}, k=1)
-        return found["id"], found["exact"]
-
-    with psycopg.connect(urls["reader"], autocommit=True) as connection:
-        owner.connection.execute(f"GRANT INSERT ON knn_data.d TO {writer}")
-        connection.execute(insert, [98, "[8, 8]"])
-        assert nearest(8) == ("98", False)
-        owner.connection.execute(f"REVOKE SELECT ON knn_data.d FROM {writer}")
-    with psycopg.connect(urls["reader"], autocommit=True) as connection:
-        with connection.transaction(force_rollback=True):
-            connection.execute(insert, [99, "[9, 9]"])
-        assert nearest(8) == ("98", False)
-        connection.execute(insert, [99, "[9, 9]"])
-        assert connection.execute("SELECT * FROM knn._keys").fetchall() == []
-    assert nearest(9) == ("99", True)
-    assert "Grant that role SELECT" in owner.status()["reason"]
+    owner.connection.execute(
+        f"REVOKE ALL ON knn_data.d FROM {writer}; GRANT INSERT ON knn_data.d TO {writer}"
+    )
+    with psycopg.connect(urls["reader"], autocommit=True) as connection:  # with no target, so no refit
+        connection.execute("INSERT INTO knn_data.d (id, team, v) VALUES (99, 'red', '[9, 9]')")
     with closing(Server(urls["owner"])) as server:
-        owner.index(server)
-    assert nearest(9) == ("99", False)
+        for _ in ("in the tail", "folded in"):
+            (found,) = owner.neighbors({"x": None, "team": "red", "v": [9, 9]}, k=1)
+            assert (found["id"], found["exact"]) == ("99", False)
+            owner.upkeep(server)
 
 
-def test_an_update_through_a_view_by_such_a_role_is_found_too(urls, owner):
-    writer = conninfo_to_dict(urls["reader"])["user"]
-    owner.connection.execute(f"""
-        INSERT INTO knn_data.d (id, team, v) VALUES (99, 'red', '[0, 0]');
-        CREATE VIEW knn_data.inbox AS SELECT * FROM knn_data.d WHERE id = 99;
-        REVOKE ALL ON knn_data.d FROM {writer};
-        GRANT UPDATE (v) ON knn_data.inbox TO {writer}
-    """)
-    with psycopg.connect(urls["reader"], autocommit=True) as connection:
-        connection.execute("UPDATE knn_data.inbox SET v = '[9, 9]'")
-    owner.connection.execute("DROP VIEW knn_data.inbox")
-    assert "Grant that role SELECT" in owner.status()["reason"]
-    assert owner.ids({"x": None, "team": "red", "v": [9, 9]}, k=1) == [99]
-
-
-def test_a_write_from_before_the_index_is_told_to_run_again(urls, owner):
-    owner.connection.execute("SELECT knn.configure('d', metric => 'manhattan')")
-    ready = """
-        SELECT FROM knn._indexes JOIN pg_index ON indexrelid = knn._index_relation('knn_data.d', id)
-        WHERE held_out IS NOT NULL AND indisready
-    """
-    with (
-        closing(Server(urls["owner"])) as server,
-        ThreadPoolExecutor() as pool,
-        connected_as(urls["owner"]) as builder,
-        psycopg.connect(urls["owner"]) as older,
-    ):
-        older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-        running = pool.submit(builder.index, server)
-        eventually(lambda: owner.connection.execute(ready).rowcount)
-        with raises_sqlstate("40001", "again"):
-            older.execute("UPDATE knn_data.d SET x = x + 1")
-        older.rollback()
-        assert running.result()["recall"] == 1
-
-
-def test_an_index_survives_a_parallel_restore_and_a_parallel_build(urls, owner, stack, tmp_path):
+def test_an_index_serves_again_once_upkeep_has_checked_a_restore(urls, owner, stack, tmp_path):
     dump = tmp_path / "dump"
     subprocess.run([stack.program("pg_dump"), "-Fc", "-f", dump, urls["admin"]], check=True)
     with database(stack, "template0") as url, connected_as(url) as restored:
         subprocess.run([stack.program("pg_restore"), "-j", "4", "-d", url, dump], check=True)
-        with restored.scanning_the_index(times=1):
+        with restored.scanning_the_index(times=0):
             assert restored.ids(QUERY, k=2) == [0, 2]
-        notices = []
-        restored.connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
-        restored.connection.execute(
-            "ALTER TABLE knn_data.d SET (parallel_workers = 1); SET client_min_messages = debug1;"
-            "SET maintenance_work_mem = '4MB';"  # a parallel build claims all of it at the start
-            "SET row_security = off; REINDEX TABLE knn_data.d; RESET row_security"  # as a restore has it
-        )
-        assert "using 1 parallel workers" in notices
+        with closing(Server(url)) as server:
+            restored.upkeep(server)
         with restored.scanning_the_index(times=1):
             assert restored.ids(QUERY, k=2) == [0, 2]
 

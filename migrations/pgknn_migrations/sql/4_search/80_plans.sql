@@ -9,6 +9,10 @@ BEGIN
     RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
 END $$;
 
+-- SQL for a row's target, as a number if the vote `averages`.
+CREATE OR REPLACE FUNCTION knn._target_sql(space knn._space, averages boolean) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN averages THEN knn._value_sql(space.target) ELSE knn._label_sql(space.target) END;
+
 -- With `voting`, only rows that have a target are searched. A `trial` index is used in place of a ready one.
 CREATE OR REPLACE FUNCTION knn._plan_search(description jsonb, k int, filter jsonb, exact boolean, voting boolean,
                                  trial knn._indexes DEFAULT NULL)
@@ -19,7 +23,8 @@ DECLARE
     predicate text := knn._where(description, filter);
     has_filter boolean := predicate <> 'true';
     averages boolean := voting AND description ->> 'task' = 'regression';
-    target_sql text := CASE WHEN averages THEN knn._value_sql(space.target) ELSE knn._label_sql(space.target) END;
+    encoding knn._encodings;
+    tail text[];
     index knn._indexes;
 BEGIN
     k := coalesce(k, (settings ->> 'k')::int, @default_k@);
@@ -39,17 +44,26 @@ BEGIN
         END IF;
         predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
     END IF;
+    encoding := CASE WHEN trial.encoding IS NULL THEN knn._current_encoding((description ->> 'uuid')::uuid, space)
+                     ELSE (SELECT e.encoding FROM knn._readable_encodings e WHERE e.id = trial.encoding) END;
+    IF encoding.is_copy THEN
+        tail := knn._tail(encoding, space.relation::regclass);
+    END IF;
+    IF settings ->> 'algorithm' = 'hnsw' THEN  -- in any partition
+        encoding.large_partitions := NULL;
+    END IF;
     IF exact IS NOT TRUE THEN
         index := coalesce(trial, knn._ready_index(description, space));
-        IF index.ef_search::bigint * k > 1000 * index.k THEN  -- this k would need an ef_search above pgvector's limit
+        IF index.ef_search::bigint * k > 1000 * index.k  -- this k would need an ef_search above pgvector's limit
+           OR index.encoding IS NOT NULL AND tail IS NULL THEN
             index := NULL;
         ELSIF index.held_out IS NOT NULL THEN
-            predicate := format('%s AND %s', predicate, knn._trial_predicate(space, index));
+            predicate := format('%s AND %s', predicate, knn._trial_predicate(space, index, knn._id_sql(space.id)));
         END IF;
     END IF;
     RETURN ROW(description, settings, space,
-               ROW(k, NULL, predicate, target_sql, NULL, has_filter, false, voting AND settings ->> 'ties' = 'share',
-                   averages)::knn._search_options,
+               ROW(k, NULL, predicate, knn._target_sql(space, averages), NULL, has_filter, false,
+                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail)::knn._search_options,
                index);
 END $$;
 
@@ -94,8 +108,9 @@ DECLARE
     neighbor knn._candidate_row;
     rank int := 0;
 BEGIN
-    -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan would read all.
-    options.data_sql := CASE WHEN options.k <= 50 THEN data_sql END;
+    -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan, as of
+    -- the tail, would read all.
+    options.data_sql := CASE WHEN options.k <= 50 AND (options.tail <> '{}') IS NOT TRUE THEN data_sql END;
     nearest := knn._nearest(plan.space, point, options, plan.index);
     IF nearest.exact OR options.data_sql IS NULL THEN
         RETURN QUERY EXECUTE format(
@@ -140,14 +155,4 @@ BEGIN
                                  knn._in_partitions_sql(space.relation, space.partition_column, ARRAY[point.partition_key]));
     END IF;
     RETURN space;
-END $$;
-
--- Null for a null query.
-CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    point knn._point := CASE WHEN num_nonnulls(query) = 1 THEN knn._query_point(plan.space, query) END;
-BEGIN
-    RETURN CASE WHEN num_nonnulls(query) = 1 THEN
-        knn._vote(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k), plan.options) END;
 END $$;

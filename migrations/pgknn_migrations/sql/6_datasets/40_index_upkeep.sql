@@ -15,10 +15,11 @@ DECLARE
     index knn._indexes := (SELECT i FROM knn._indexes i WHERE i.dataset = source.uuid AND held_out IS NULL
                            ORDER BY id DESC LIMIT 1);
     space knn._space;
+    is_wanted boolean;
 BEGIN
     IF source.secured OR rows = 0 OR description -> 'features' = '[]'
        OR index.id IS NULL AND algorithm <> 'hnsw'
-          AND (rows < 5000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false' OR description ? 'partition_by')
+          AND (rows < 1000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
        OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN
         RETURN;
     END IF;
@@ -28,55 +29,40 @@ BEGIN
         RETURN;
     END IF;
     space := knn._space_of(description);
-    -- Below these sizes a scan takes a few milliseconds.
-    IF index.id IS NULL AND (algorithm = 'hnsw' OR rows >= 25000 OR rows * cardinality(space.factors) >= 2000000)
-       OR index.id IS NOT NULL AND (knn._why_stale(index, space) IS NOT NULL OR knn._needs_rebuild(index.id)) THEN
+    is_wanted := algorithm = 'hnsw' OR (knn._adoptable_index(description, space)).index IS NOT NULL
+        OR CASE WHEN space.partition_column IS NULL THEN knn._is_worth_indexing(rows, cardinality(space.factors))
+                ELSE (knn._current_encoding(source.uuid, space)).large_partitions <> '{}' END;
+    IF (CASE WHEN index.id IS NULL OR index.adopted IS NOT NULL AND knn._index_relation(source.relation, index) IS NULL THEN is_wanted
+             ELSE knn._why_stale(index, space) IS NOT NULL OR knn._needs_rebuild(index.id) END) THEN
         PERFORM knn._queue(dataset, 'index', jsonb_build_object('recall', coalesce(index.target_recall, 0.99), 'automatic', true));
     END IF;
 END $$;
 
--- The index itself and the functions and constants that make its key. The row in knn._indexes stays.
-CREATE OR REPLACE FUNCTION knn._drop_index_objects(relation regclass, id bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
-DECLARE
-    built text := knn._index_relation(relation, id);
-    functions text := (SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
-                       WHERE proname = knn._index_name(id) AND pronamespace = 'knn_data'::regnamespace);
-BEGIN
-    IF built IS NOT NULL THEN
-        EXECUTE 'DROP INDEX IF EXISTS ' || built;
-    END IF;
-    IF functions IS NOT NULL THEN
-        EXECUTE 'DROP FUNCTION ' || functions;
-    END IF;
-    DELETE FROM knn._keys WHERE index = id;
-END $$;
-
--- Before a table is dropped or changed. If the dataset lives on, knn._queue_index_if_needed finds its index stale.
+-- Before a table is dropped or changed: drops its encodings, with any index on them, and an index that release 0.1 built on
+-- the table itself. If the dataset lives on, knn._queue_index_if_needed finds its index stale.
 CREATE OR REPLACE FUNCTION knn._drop_indexes(dataset text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    dropped record;
+    source knn._job_datasets := (SELECT d FROM knn._job_datasets d WHERE d.name = dataset);
+    index knn._indexes;
 BEGIN
-    FOR dropped IN
-        UPDATE knn._indexes i SET signature = 0 FROM knn._job_datasets d
-        WHERE d.uuid = i.dataset AND d.name = _drop_indexes.dataset RETURNING d.relation, i.id
-    LOOP
-        PERFORM knn._drop_index_objects(dropped.relation, dropped.id);
+    FOR index IN UPDATE knn._indexes i SET signature = 0 WHERE i.dataset = source.uuid RETURNING * LOOP
+        IF num_nonnulls(index.encoding, index.adopted) = 0 AND knn._index_relation(source.relation, index) IS NOT NULL THEN
+            PERFORM knn._lock_table(source.relation);
+            EXECUTE format('DROP INDEX %s', knn._index_relation(source.relation, index));
+        END IF;
     END LOOP;
+    DELETE FROM knn._encodings e WHERE e.dataset = source.uuid;
 END $$;
 
 -- A job clears up after itself, and so does its next attempt. This is for one that died and gets no other.
 CREATE OR REPLACE FUNCTION knn._clear_abandoned_index() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS $$
-DECLARE
-    abandoned bigint;
 BEGIN
-    FOR abandoned IN DELETE FROM knn._indexes WHERE job = NEW.id AND dataset = NEW.dataset AND rows IS NULL RETURNING id LOOP
-        PERFORM knn._drop_index_objects((SELECT relation FROM knn._datasets WHERE uuid = NEW.dataset), abandoned);
-    END LOOP;
+    DELETE FROM knn._indexes WHERE job = NEW.id AND dataset = NEW.dataset AND rows IS NULL;
+    DELETE FROM knn._encodings WHERE job = NEW.id AND dataset = NEW.dataset AND NOT in_service;
     RETURN NULL;
-EXCEPTION WHEN lock_not_available OR insufficient_privilege OR dependent_objects_still_exist THEN
+EXCEPTION WHEN lock_not_available THEN
     RETURN NULL;  -- the job is alive after all, or else the dataset's next one does it
 END $$;
 REVOKE EXECUTE ON FUNCTION knn._clear_abandoned_index FROM PUBLIC;

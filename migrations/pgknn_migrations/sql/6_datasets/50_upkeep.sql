@@ -5,7 +5,7 @@
 CREATE OR REPLACE FUNCTION knn._due_upkeep(ds knn._datasets) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN array_remove(ARRAY[
-        NULL::text
+        CASE WHEN knn._is_encoding_due(ds) THEN 'encode' END
     ], NULL);
 END $$;
 
@@ -47,6 +47,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms'
 DECLARE
     ds knn._datasets;
 BEGIN
+    PERFORM knn._drop_retired_encodings();
     FOR ds IN SELECT d.* FROM knn._datasets d JOIN knn._job_datasets j USING (uuid) WHERE NOT j.secured LOOP
         BEGIN
             IF NOT knn._is_upkeep_resting(ds.uuid) AND knn._due_upkeep(ds) <> '{}'

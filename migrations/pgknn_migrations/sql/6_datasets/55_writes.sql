@@ -123,8 +123,7 @@ BEGIN
     IF write.rows = 0 THEN
         RETURN;
     END IF;
-    PERFORM knn._raise_bad_value(ds.name, write.bad_value), knn._generate_ids_after(ds, write.last_id),
-            knn._mark_incomplete(ds.uuid);
+    PERFORM knn._raise_bad_value(ds.name, write.bad_value), knn._generate_ids_after(ds, write.last_id);
     changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
     IF operation = 'TRUNCATE' OR fit.small AND knn._is_small(write.changed) THEN
         is_due := write.changed IS DISTINCT FROM 0;

@@ -18,7 +18,7 @@ DECLARE
     owned knn._datasets := knn._lock_dataset(dataset);
     revised knn._datasets := owned;
 BEGIN
-    PERFORM knn._stop_index_build(owned.relation), knn._lock_table(owned.relation), knn._drop_indexes(dataset);
+    PERFORM knn._drop_indexes(dataset);
     PERFORM knn.cancel(j.id) FROM knn._jobs j WHERE j.dataset = owned.uuid AND kind = 'index' AND status IN ('queued', 'running');
     DELETE FROM knn._indexes i WHERE i.dataset = owned.uuid;
     DELETE FROM knn._drift d WHERE d.dataset = owned.uuid;
@@ -29,7 +29,7 @@ BEGIN
     PERFORM knn._update_catalog(owned, revised);
 END $$;
 COMMENT ON FUNCTION knn.drop_index IS
-    'Drops a dataset''s index and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';
+    'Drops a dataset''s index, unless it is the application''s own, and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';
 
 CREATE OR REPLACE VIEW knn.indexes WITH (security_invoker) AS
 SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recall, i.target_recall AS target, i.ef_search, i.changed,
@@ -44,13 +44,16 @@ SELECT d.name AS dataset, state.status, state.status = 'ready' AS ready, i.recal
        coalesce(pending.id, i.job) AS job
 FROM knn._job_datasets d
 LEFT JOIN knn._indexes i ON i.id = (  -- the one in service, or else the latest
-    SELECT id FROM knn._indexes WHERE dataset = d.uuid AND held_out IS NULL
-    ORDER BY (accurate AND knn._index_relation(d.relation, id) IS NOT NULL) IS TRUE DESC, id DESC LIMIT 1)
+    SELECT id FROM knn._indexes each WHERE dataset = d.uuid AND held_out IS NULL
+    ORDER BY (accurate AND knn._index_relation(d.relation, each) IS NOT NULL) IS TRUE DESC, id DESC LIMIT 1)
 LEFT JOIN LATERAL (SELECT id, status FROM knn._jobs
                    WHERE dataset = d.uuid AND kind = 'index' AND status IN ('queued', 'running')
                    ORDER BY id LIMIT 1) pending ON true,
-knn._index_relation(d.relation, i.id) AS built (relation),
-LATERAL (SELECT CASE WHEN i.rows IS NOT NULL THEN knn._why_stale(i, knn._space_of(knn._describe(d.name))) END AS reason
+knn._index_relation(d.relation, i) AS built (relation),
+LATERAL (SELECT CASE WHEN i.rows IS NOT NULL THEN coalesce(
+             knn._why_stale(i, knn._space_of(knn._describe(d.name))),
+             CASE WHEN i.accurate AND knn._is_behind(i, d.relation)
+                  THEN 'A worker has yet to catch up with a large write, a change to the table or a restore.' END) END AS reason
          OFFSET 0) stale,
 LATERAL (SELECT CASE
     WHEN i.rows IS NULL THEN CASE pending.status WHEN 'running' THEN 'building' WHEN 'queued' THEN 'queued' ELSE 'missing' END
