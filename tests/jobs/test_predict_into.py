@@ -98,6 +98,37 @@ def test_a_label_of_any_type_joins_to_its_column(db, sql, label):
     assert len(read(sql, "SELECT 1 FROM t JOIN p USING (id) WHERE y = prediction AND y = ANY (set)")) == 40
 
 
+def test_each_row_is_answered_in_its_partition_and_one_that_cannot_be_gets_nulls(db, tickets, sql):
+    unpartitioned = tickets.predict(Query(OPEN)).tolist()
+    db.drop("routing")
+    by_tenant = db.attach("by_tenant", "tickets", target="team", features=["v"], partition_by="tenant")
+    expected = by_tenant.predict(Query(OPEN)).tolist()
+    assert expected != unpartitioned
+    sql.execute("INSERT INTO tickets VALUES (8, gen_random_uuid(), NULL), (9, gen_random_uuid(), '[0,0]')")
+    result = by_tenant.predict_into("suggestions", OPEN).run()
+    assert (result.rows, result.unanswered) == (26, 2)
+    written = read(sql, "SELECT * FROM suggestions ORDER BY tenant, number")
+    assert [row["prediction"] for row in written] == [*expected, None, None]
+    assert set(list(written[-2].values())[2:]) == {None}
+    with pytest.raises(InputError, match='lacks "tenant", the partition column'):
+        by_tenant.predict_into("other", "SELECT 1 AS id, v FROM tickets")
+
+
+def test_intervals_follow_the_datasets_time_order(db, sql):
+    sql.execute("""
+        CREATE TABLE hourly AS SELECT n AS id, timestamp '2024-01-01' + n * interval '1 h' AS at, sin(n) AS x,
+            n / 10.0 + sin(n) AS y FROM generate_series(1, 400) n
+    """)
+    widths = {}
+    for time in ("at", False):
+        dataset = db.create("d", Query("hourly"), target="y", features=["at", "x"], time=time, replace=True)
+        dataset.predict_into("p", "hourly", replace=True).run()
+        widths[time] = [row["width"] for row in read(sql, "SELECT high - low AS width FROM p ORDER BY id")]
+        details = dataset.predict_details(Query("SELECT * FROM hourly ORDER BY id"))
+        assert widths[time] == (details["high"] - details["low"]).tolist()
+    assert sum(widths["at"]) > sum(widths[False])
+
+
 def test_a_missing_number_is_answered_and_an_infinite_one_is_not(db, sql):
     line = db.create("line", {"x": [n / 2 for n in range(20)], "y": [*"ab"] * 10}, target="y")
     source = "SELECT * FROM unnest('{1, NULL, NaN, Infinity}'::float8[]) WITH ORDINALITY given (x, id)"
