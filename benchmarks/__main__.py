@@ -25,6 +25,7 @@ SUITES = (
     "scale",
     "quality",
     "trust",
+    "details",
     "time_order",
 )
 

@@ -12,7 +12,6 @@ import pgknn
 from pgknn.store import samples
 from tests.engine.test_confidence import blobs, fan
 from tests.engine.test_details import assert_same, in_sql
-from tests.services import eventually
 
 TEST = fan(4, 1).round(6)
 DETAILS = """SELECT high FROM knn.predict_details('d', '{"x": 5}')"""
@@ -98,7 +97,9 @@ def test_only_the_owner_writes_it_and_a_restricted_role_cannot_read_it(db, url, 
         assert reader.execute("DELETE FROM knn._calibrations").rowcount == 0
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             reader.execute("SELECT knn.calibrate('d')")
-        sql.execute("ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON knn_data.d USING (x > 3)")
+        sql.execute(
+            "ALTER TABLE knn_data.d ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON knn_data.d USING (x > 3)"
+        )
         assert stored(reader) is None
         assert reader.execute("SELECT knn._calibration_state(knn._describe('d'))").fetchone() == (None,)
 

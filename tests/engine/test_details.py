@@ -166,3 +166,61 @@ def test_with_no_matching_row_every_column_is_null(db, sql):
     assert found.pop("set").tolist() == [[]]
     assert found.isna().all(axis=None)
     assert in_sql(sql, "d", query, where={"x": 99}).iloc[0].tolist() == [None, None, [], None]
+
+
+def tenants(rows, seed):
+    """Three tenants with labels and kinds of their own, in time order."""
+    made = blobs(rows, seed).round(6).assign(tenant=np.arange(rows) % 3, day=np.arange(rows) // 4)
+    own = made.tenant.astype(str)
+    return made.assign(label=made.label + own, kind="k" + own)
+
+
+@pytest.mark.parametrize("options", [{"time": False}, {"time": "day", "class_weight": "balanced"}])
+def test_a_partition_shows_nothing_of_another(db, sql, options):
+    features = ["x", "y", "kind"]
+    ds = db.create("d", tenants(240, 0), target="label", features=features, partition_by="tenant", **options)
+    test = tenants(8, 1)
+    test.loc[6, "kind"], test.loc[7, "tenant"] = "k1", 9
+    for confidence in (0.9, 0.99):
+        expected = in_sql(sql, "d", test, confidence)
+        for path in ({}, *PATHS):
+            found = ds.predict_details(test, confidence, proba=True, **path)
+            assert_same(found[:7][expected.columns], expected[:7])
+    for row, tenant in zip(found.to_dict("records"), test.tenant[:7], strict=False):
+        shown = {*row["set"], *(name for name, share in row.items() if name[:6] == "proba_" and share > 0)}
+        assert {label[-1] for label in shown} == {str(tenant)}
+    assert (found.outlier_score[:7] >= 0.75).tolist() == [False] * 6 + [True]
+    assert found.set[7] == expected.set[7] == []
+    assert found.drop(columns="set").loc[7].isna().all()
+    assert expected.drop(columns="set").loc[7].isna().all()
+
+
+def test_a_set_of_every_label_has_only_the_partitions(db, sql):
+    ds = db.create("d", tenants(240, 0), target="label", features=["x", "y"], partition_by="tenant")
+    test, own = tenants(3, 1), [[f"{label}{tenant}" for label in "abcd"] for tenant in range(3)]
+    assert in_sql(sql, "d", test, 0.999).set.map(sorted).tolist() == own
+    for path in ({}, *PATHS):
+        with pytest.warns(pgknn.DataWarning, match="every label"):
+            assert ds.predict_set(test, 0.999, **path) == in_sql(sql, "d", test, 0.999).set.tolist()
+
+
+def test_an_attached_table_answers_inside_the_transaction_that_writes_the_row(db, sql):
+    sql.execute("""
+        CREATE TYPE team AS ENUM ('sales', 'billing');
+        CREATE TABLE tickets (
+            tenant int, number int, embedding vector(2), team team, PRIMARY KEY (tenant, number));
+        INSERT INTO tickets
+        SELECT i % 2, i, CASE WHEN i % 9 > 0 THEN ARRAY[sin(i), cos(3 * i)]::vector END,
+            CASE WHEN sin(i) + cos(7 * i) / 2 > 0 THEN team 'sales' ELSE 'billing' END
+        FROM generate_series(1, 120) i;
+        SELECT knn.attach('d', 'tickets', target => 'team', features => '{embedding}',
+                          partition_by => 'tenant')
+    """)
+    with sql.transaction():
+        sql.execute("INSERT INTO tickets VALUES (1, 500, '[0.125, 0.5]')")
+        found = sql.execute("""
+            SELECT prediction, probability, set, outlier_score
+            FROM tickets t, knn.predict_details('d', t) WHERE number = 500
+        """).fetchone()
+    expected = db["d"].predict_details({"tenant": 1, "embedding": [0.125, 0.5]}).iloc[0].tolist()
+    assert list(found) == [pytest.approx(each) if isinstance(each, float) else each for each in expected]

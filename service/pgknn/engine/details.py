@@ -161,13 +161,16 @@ def share_columns(classes: pa.Array, shares: Floats) -> dict[str, Floats]:
 def _from_cache(
     cache: DatasetCache, options: CallOptions, given: QueryInput, confidence: float, work: Work[T]
 ) -> T | None:
-    if (version := cache.version) is None or (calibration := at_hand(version, options, confidence)) is None:
+    if (known := cache.version) is None or at_hand(known, options, confidence) is None:
         return None
 
     def calibrated(searcher: Searcher, queries: Queries) -> T | None:
-        return work(searcher, queries, calibration) if searcher.info is version.info else None
+        version = cache.version  # the fast path may have caught up with writes
+        calibration = version and version.info is searcher.info and at_hand(version, options, confidence)
+        return work(searcher, queries, calibration) if calibration else None
 
-    return fast_path.search_cache(cache, options, given, calibrated, version.info.schema.target is not None)
+    voting = known.info.schema.target is not None
+    return fast_path.search_cache(cache, options, given, calibrated, voting)
 
 
 def _check(info: DatasetInfo, request: Request) -> None:
