@@ -136,3 +136,31 @@ def test_a_table_attached_while_empty_shows_its_order_once_it_has_grown(db, sql)
     assert '"seen"' in sql.execute("SELECT notes FROM knn.datasets WHERE name = 'events'").fetchone()[0][-1]
     sql.execute("ALTER TABLE events DROP seen")
     assert dataset.evaluate().leave_one_out
+
+
+def test_an_infinite_date_in_a_stored_column_is_no_time(db):
+    source = pgknn.Query("""
+        SELECT CASE WHEN n < 100 THEN date '2024-01-01' + n ELSE 'infinity' END AS day,
+            sin(n) AS x, cos(n) AS y
+        FROM generate_series(0, 100) n""")
+    assert db.create("t", source, target="y", features="x").evaluate().rows == 50
+
+
+def test_a_dataset_from_before_the_option_gets_no_order_unasked(db, sql):
+    db.create("rows", APP, target="y")
+    dataset = db.create("t", pgknn.Query("TABLE knn_data.rows"), target="y")
+    sql.execute("UPDATE knn._datasets SET description = (description - 'time') #- '{options,time}'")
+    dataset.configure(k=3)
+    dataset.refresh()
+    assert dataset.evaluate().leave_one_out
+
+
+def test_partitions_that_follow_one_another_give_no_order(db):
+    def found(tenants):
+        rows = APP.assign(tenant=tenants)
+        return db.create("t", rows, target="y", partition_by="tenant", replace=True).describe().time
+
+    assert found(APP.index % 30) == "created_at"
+    assert found(APP.index // 20) is None
+    with pytest.raises(pgknn.InputError, match="or the partition column"):
+        db["t"].configure(time="tenant")

@@ -4,7 +4,9 @@
 CREATE OR REPLACE FUNCTION knn._time_sql(description jsonb, columns jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     col jsonb := knn._named_column(description, columns ->> 0);
-    parts text[] := ARRAY(SELECT knn._number_sql(knn._named_column(description, name)) FROM jsonb_array_elements_text(columns) name);
+    -- Only a feature's values are checked when they are written, so these may be infinite.
+    parts text[] := ARRAY(SELECT knn._number_sql(knn._named_column(description, name) || '{"unchecked": true}')
+                          FROM jsonb_array_elements_text(columns) name);
 BEGIN
     IF cardinality(parts) = 1 THEN
         RETURN format('CASE WHEN abs(%1$s) < 1e300 THEN %1$s * %2$s END', parts[1], CASE col ->> 'type' WHEN 'date' THEN 86400 ELSE 1 END);

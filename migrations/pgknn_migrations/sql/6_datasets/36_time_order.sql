@@ -7,8 +7,9 @@
 CREATE OR REPLACE FUNCTION knn._can_give_time(description jsonb, columns jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN jsonb_array_length(columns) <= 5 AND NOT EXISTS (
     SELECT FROM jsonb_array_elements_text(columns) name, knn._named_column(description, name) col
-    WHERE (col -> 'name' IS DISTINCT FROM description -> 'target' AND (col ->> 'type' IN ('integer', 'float')
-           OR col ->> 'type' IN ('date', 'timestamp', 'timestamptz') AND jsonb_array_length(columns) = 1)) IS NOT TRUE);
+    WHERE (col -> 'name' IS DISTINCT FROM description -> 'target' AND columns IS DISTINCT FROM jsonb_build_array(description -> 'partition_by')
+           AND (col ->> 'type' IN ('integer', 'float')
+                OR col ->> 'type' IN ('date', 'timestamp', 'timestamptz') AND jsonb_array_length(columns) = 1)) IS NOT TRUE);
 
 -- The lists of columns that may be the time order, likeliest first. A row's later events come after its arrival.
 CREATE OR REPLACE FUNCTION knn._time_candidates(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE AS $$
@@ -42,8 +43,8 @@ DECLARE
     id jsonb := knn._column_in_role(description, 'id');
     has_values boolean := description ->> 'task' = 'regression';
     sample text := format(
-        '(SELECT %s AS t, %s::%s AS y, row_number() OVER (ORDER BY %s) AS place FROM %s r TABLESAMPLE SYSTEM (%s) REPEATABLE (0)) sample',
-        knn._time_sql(description, columns), target, CASE WHEN has_values THEN 'float8' ELSE 'text COLLATE "C"' END,
+        '(SELECT %s AS t, %s%s AS y, row_number() OVER (ORDER BY %s) AS place FROM %s r TABLESAMPLE SYSTEM (%s) REPEATABLE (0)) sample',
+        knn._time_sql(description, columns), target, CASE WHEN has_values THEN '' ELSE '::text COLLATE "C"' END,
         -- An application's updates move its rows about, and leave their ids in order.
         CASE WHEN description ? 'attached' AND id ->> 'type' = 'integer' THEN knn._field(id) ELSE 'r.tableoid, r.ctid' END,
         source, percent);
@@ -86,11 +87,29 @@ BEGIN
                 THEN 'targets' ELSE 'none' END;
 END $$;
 
+-- Whether most of the latest rows are in partitions that earlier rows lack, so that those could not predict them.
+CREATE OR REPLACE FUNCTION knn._has_passing_partitions(description jsonb, columns jsonb, source text, percent float8) RETURNS boolean
+LANGUAGE plpgsql STABLE SET jit = off AS $$
+DECLARE
+    are_passing boolean;
+BEGIN
+    IF description ? 'partition_by' THEN
+        EXECUTE format('WITH cut AS (SELECT percentile_disc(0.85) WITHIN GROUP (ORDER BY %1$s) AS _knn_cut
+                                     FROM %2$s TABLESAMPLE SYSTEM ($1) REPEATABLE (0))
+                        SELECT 2 * sum(latest) FILTER (WHERE latest = rows) > sum(latest) FROM (
+                            SELECT count(%1$s) AS rows, count(*) FILTER (WHERE %1$s >= _knn_cut) AS latest FROM %2$s r, cut GROUP BY %3$s) partitions',
+                       knn._time_sql(description, columns), source, knn._field(knn._column_in_role(description, 'partition_by')))
+        INTO are_passing USING percent;
+    END IF;
+    RETURN are_passing IS TRUE;
+END $$;
+
 -- The description's `time` that the rows of `source` show, or null if they are too few to tell.
 CREATE OR REPLACE FUNCTION knn._find_time_order(description jsonb, source text) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     rows bigint := description #>> '{fit,rows}';
     columns jsonb;
+    percent float8;
     evidence text;
     is_decided boolean := true;
 BEGIN
@@ -98,8 +117,9 @@ BEGIN
         IF coalesce(rows, 0) < 5000 THEN  -- a fit may be of an earlier and smaller table
             EXECUTE 'SELECT count(*) FROM ' || source INTO rows;
         END IF;
-        evidence := knn._time_evidence(description, columns, source, 100 * 5000 / greatest(rows, 5000)::float8);
-        IF evidence <> 'none' THEN
+        percent := 100 * 5000 / greatest(rows, 5000)::float8;
+        evidence := knn._time_evidence(description, columns, source, percent);
+        IF evidence <> 'none' AND NOT knn._has_passing_partitions(description, columns, source, percent) THEN
             RETURN jsonb_build_object('columns', columns, 'evidence', evidence);
         END IF;
         is_decided := is_decided AND evidence IS NOT NULL;
@@ -126,8 +146,8 @@ BEGIN
         IF NOT knn._can_give_time(description, columns) THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('The time of dataset "%s" cannot be %s.', dataset, knn._quoted_list(knn._names(columns))),
-                HINT = 'Name a column of dates, timestamps or numbers that is not the target, or the numbers of a year and month, '
-                       'and then of any day, hour and minute. Cast text to a date first.';
+                HINT = 'Name a column of dates, timestamps or numbers that is not the target or the partition column, or the numbers of '
+                       'a year and month, and then of any day, hour and minute. Cast text to a date first.';
         END IF;
         RETURN description || jsonb_build_object('time', jsonb_build_object('columns', columns));
     ELSIF description #>> '{options,time}' IS DISTINCT FROM 'auto' THEN
