@@ -127,14 +127,11 @@ def shared_db(shared_url):
 
 @pytest.fixture
 def sessions():
-    """Opens a session on a URL. A wait for a lock fails the test instead of hanging it.
-
-    A commit waits half of deadlock_timeout for its turn to refit, which by default a loaded machine can miss.
-    """
+    """Opens a session on a URL. A wait for a lock fails the test instead of hanging it."""
     with ExitStack() as opened:
 
         def open_session(url, role=None):
-            options = "-c lock_timeout=2min -c deadlock_timeout=2min" + (f" -c role={role}" if role else "")
+            options = "-c lock_timeout=2min" + (f" -c role={role}" if role else "")
             return SqlSession(opened.enter_context(psycopg.connect(url, autocommit=True, options=options)))
 
         yield open_session

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -14,9 +15,10 @@ from pgknn.engine.counts import RowCounts, count_rows, id_bytes
 from pgknn.engine.filter_cache import FilterCache
 from pgknn.engine.partition_cache import PartitionCache
 from pgknn.engine.spellings import Spellings
+from pgknn.errors import Error
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.space import space_key
-from pgknn.store import catalog, rows
+from pgknn.store import catalog, rows, upkeep
 from pgknn.store.calibrations import CalibrationState
 from pgknn.store.changes import Changes, read_changes
 from pgknn.store.server import Connection, Server
@@ -40,6 +42,11 @@ class Memo:
         if kept is None or kept[0] != key:
             kept = self._values[name] = (key, function())
         return kept[1]
+
+    def only(self, *names: str) -> "Memo":
+        kept = Memo()
+        kept._values.update({name: self._values[name] for name in names if name in self._values})
+        return kept
 
 
 @dataclass
@@ -67,6 +74,7 @@ class DatasetCache:
         self.spellings = Spellings()
         self.has_searched = False
         self.sessions = 0  # opened so far
+        self._offered: DatasetInfo | None = None
         self._locks: dict[int, threading.RLock] = {}
 
     @property
@@ -80,9 +88,8 @@ class DatasetCache:
         with self.lock():
             old = self.version  # read before the transaction takes its snapshot, so never ahead of it
             changes = read_changes(connection, self.name, old.checked if old else None)
-            if old and changes.are_none_since(old.checked):
-                old.checked = changes
-                return old
+            if old and changes.leave_searches_alone(old.checked):
+                return self.confirm(old, changes)
             new = self._next_version(connection, old, changes)
             new.calibration = _next_calibration(old, new)
             self.version = new
@@ -97,6 +104,24 @@ class DatasetCache:
             if self.version is old:
                 self.version = new
         return new
+
+    def confirm(self, version: CachedVersion, changes: Changes) -> CachedVersion:
+        """`version` as of a reply that leaves searches alone. An edit drops what may rest on a filter."""
+        if not changes.edited:
+            version.checked = changes
+            return version
+        memo = version.memo.only("space", "statistics", "class weights")
+        edited = replace(version, checked=changes, filtered=FilterCache(), memo=memo)
+        if self.version is version:
+            self.version = edited
+        return edited
+
+    def offer_fit(self, info: DatasetInfo) -> None:
+        """Spare other readers the statistics that this one had to take. Call it outside a transaction."""
+        if info.is_fit_outdated and info is not self._offered:
+            self._offered = info
+            with suppress(Error):  # a reader's call must not fail for this
+                upkeep.offer_fit(self.server, info)
 
     def counts(self, connection: Connection, version: CachedVersion) -> RowCounts:
         if version.counts is None:
@@ -126,7 +151,7 @@ class DatasetCache:
         """It takes over the old version's rows, with the logged writes applied, wherever it can."""
         if old is None or not changes.follow(old.checked):
             return CachedVersion(catalog.describe(connection, self.name), changes)
-        is_revised = changes.revision != old.checked.revision
+        is_revised = changes.refit or changes.revision != old.checked.revision
         info = catalog.describe(connection, self.name) if is_revised else old.info
         new, ids = CachedVersion(info, changes), changes.ids or []
         if info.schema != old.info.schema:

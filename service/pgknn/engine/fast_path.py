@@ -58,9 +58,9 @@ def search_cache(
             if searcher and points and _is_brief(searcher, points, rows):
                 answer = work(searcher, points)  # while Postgres looks
         changes = receive_changes(connection)
-    if not changes.are_none_since(version.checked):
+    if not changes.leave_searches_alone(version.checked) or (changes.edited and options.where is not None):
         return None
-    version.checked = changes
+    cache.confirm(version, changes)
     if searcher is None or answer is not None:
         return answer
     queries = points or given.read(info.schema).table

@@ -98,7 +98,7 @@ def _catch_up(
     """The current version, from the reply to `request_changes`. None if it takes a session."""
     kept, written = version.partitions, None
     assert kept is not None
-    if not with_rows and not (changes := receive_changes(connection)).are_none_since(since):
+    if not with_rows and not (changes := receive_changes(connection)).leave_searches_alone(since):
         if not changes.are_only_writes_since(since):
             return None
         request_changes(connection, cache.name, since, kept.written_query)
@@ -108,9 +108,8 @@ def _catch_up(
             return None
         changes, written = reply
     kept.is_being_written = bool(changes.ids)
-    if changes.are_none_since(since):
-        version.checked = changes
-        return version
+    if changes.leave_searches_alone(since):
+        return cache.confirm(version, changes)
     if written is None or not changes.are_only_writes_since(since):
         return None
     return cache.after_writes(version, changes, written)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -60,8 +60,8 @@ def open_session(cache: DatasetCache, options: CallOptions | None = None) -> Ite
         return bool(seen)
 
     transaction = locks.reading(cache.server, cache.name, cache.relation, catch_up)
-    afterwards: list[Callable[[], None]] = []
     with transaction as connection, ExitStack() as reads:
+        afterwards: list[Callable[[], None]] = [partial(cache.offer_fit, seen[0].info)]
         settings = _resolve_settings(connection, seen[0], options)
         # Only the session holds the version, so that evicting its rows frees them.
         yield Session(cache, seen.pop(), connection, options, settings, afterwards, reads)

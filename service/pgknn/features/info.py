@@ -31,6 +31,7 @@ class DatasetInfo:
     settings: Settings
     statistics: Statistics
     fit_id: int  # rises with each refit
+    is_fit_outdated: bool  # the stored one no longer holds, so these statistics were taken just now
     fitted_rows: int  # those that the statistics were taken from
     source: str | None  # the query that the rows were copied from
     notes: tuple[str, ...]  # on what was inferred about the columns

@@ -11,14 +11,19 @@ from pgknn.errors import Error, InputError
 from pgknn.jobs import encode
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
-from pgknn.store import jobs, upkeep
+from pgknn.store import encodings, jobs, upkeep
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
 
 log = logging.getLogger(__name__)
 
-STEPS: dict[str, Callable[[JobContext], object]] = {"encode": encode.renew}
+STEPS: dict[str, Callable[[JobContext], object]] = {
+    "refit": lambda job: upkeep.refit(job.server, job.dataset_uuid),
+    "prune": lambda job: upkeep.prune_log(job.server, job.dataset_uuid),
+    "encode": encode.renew,
+    "index": lambda job: encodings.queue_index_if_needed(job.server, job.dataset),
+}
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:

@@ -74,6 +74,7 @@ def from_json(document: Mapping[str, Any], calibration: Mapping[str, Any] | None
         settings=Settings(**document["settings"]),
         statistics=fit["statistics"],
         fit_id=fit["id"],
+        is_fit_outdated="outdated" in fit,
         fitted_rows=fit["rows"],
         source=document["source"],
         notes=tuple(document["notes"]),

@@ -20,10 +20,11 @@ from pgknn.store.server import Connection
 MOST_SENT = 500
 """Written rows that come with the changes. More are read in a transaction."""
 
-QUERY = b"SELECT version, snapshot, reload, to_json(ids), secured FROM knn._changes($1, $2)"
+REPLY_COLUMNS = 7
+QUERY = b"SELECT version, snapshot, reload, to_json(ids), secured, edited, refit FROM knn._changes($1, $2)"
 WITH_ROWS = """
     SELECT _knn_changes.version, _knn_changes.snapshot, _knn_changes.reload, to_json(_knn_changes.ids),
-        _knn_changes.secured, _knn_written.*
+        _knn_changes.secured, _knn_changes.edited, _knn_changes.refit, _knn_written.*
     FROM knn._changes($1, $2) AS _knn_changes, LATERAL (
         SELECT {joined} FROM {rows} WHERE {has_id} AND cardinality(_knn_changes.ids) <= {most}
     ) AS _knn_written
@@ -40,6 +41,8 @@ class Changes:
     reload: bool  # the log cannot tell which rows were written
     ids: list[str] | None  # of the rows written
     row_security: bool  # policies apply to this role, so no copy of the rows may be kept
+    edited: bool  # columns that no search reads were written too, which only filters see
+    refit: bool  # the written rows need other statistics than the stored ones
 
     def follow(self, earlier: "Changes") -> bool:
         """Whether `ids` are all that happened to the rows since the `earlier` reply."""
@@ -47,10 +50,14 @@ class Changes:
         return self.identity == earlier.identity and not is_hidden
 
     def are_none_since(self, earlier: "Changes") -> bool:
+        return self.leave_searches_alone(earlier) and not self.edited
+
+    def leave_searches_alone(self, earlier: "Changes") -> bool:
+        """Whether a search with no filter finds what it did at the `earlier` reply."""
         return self.are_only_writes_since(earlier) and not self.ids
 
     def are_only_writes_since(self, earlier: "Changes") -> bool:
-        return self.follow(earlier) and self.revision == earlier.revision
+        return self.follow(earlier) and self.revision == earlier.revision and not self.refit
 
 
 def read_changes(connection: Connection, name: str, since: Changes | None) -> Changes:
@@ -95,7 +102,9 @@ def receive_changes_with_rows(
         return changes, None
     loader = Transformer(connection)
     loader.set_pgresult(result)
-    return changes, aggregates.decode_runs([(loader.load_row(0, tuple) or ())[5:]], columns, columns)
+    return changes, aggregates.decode_runs(
+        [(loader.load_row(0, tuple) or ())[REPLY_COLUMNS:]], columns, columns
+    )
 
 
 def receive_changes(connection: Connection) -> Changes:
@@ -106,7 +115,9 @@ def receive_changes(connection: Connection) -> Changes:
 
 
 def _parse(result: PGresult) -> Changes:
-    version, snapshot, reload, ids, secured = [result.get_value(0, column) or b"" for column in range(5)]
+    version, snapshot, reload, ids, *flags = [
+        result.get_value(0, column) or b"" for column in range(REPLY_COLUMNS)
+    ]
     identity, _, revision = version.decode().rpartition(":")
     return Changes(
         identity,
@@ -114,5 +125,5 @@ def _parse(result: PGresult) -> Changes:
         snapshot.decode(),
         reload == b"\1",
         json.loads(ids) if ids else None,
-        secured == b"\1",
+        *(flag == b"\1" for flag in flags),
     )

@@ -138,13 +138,14 @@ def declare(
     """
     insert = """
         INSERT INTO knn._indexes (dataset, signature, encoding, adopted, job, target_recall, size, held_out,
-                                  type, width, operator, lossy)
-        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) RETURNING id
+                                  type, width, operator, lossy, drift_mark)
+        VALUES (%s, knn._signature(knn._space_of(%s)), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s,
+                knn._total_drift(%s)) RETURNING id
     """
     values = [info.uuid, Jsonb(to_json(info)), encoding, adopted, job, target_recall, size, held_out]
     key = [design.type, design.width, design.operator, design.lossy]
     with server.transaction() as connection:
-        return int(connection.execute(insert, [*values, *key]).fetchall()[0][0])
+        return int(connection.execute(insert, [*values, *key, info.uuid]).fetchall()[0][0])
 
 
 def save(connection: Connection, id: int, measurement: Measurement) -> None:
@@ -172,4 +173,3 @@ def drop(server: Server, id: int, *, forget: bool) -> None:
     if forget:
         with server.transaction() as connection:
             connection.execute("DELETE FROM knn._indexes WHERE id = %s", [id])
-            connection.execute("DELETE FROM knn._drift WHERE index = %s", [id])

@@ -1,5 +1,7 @@
 """The SQL of upkeep: which steps are due, and those that Postgres does by itself."""
 
+from pgknn.features.info import DatasetInfo
+from pgknn.store.catalog import call
 from pgknn.store.server import Server
 
 
@@ -13,3 +15,19 @@ def due_steps(server: Server, dataset_uuid: str) -> list[str]:
     query = "SELECT unnest(knn._due_upkeep(d)) FROM knn._datasets d WHERE uuid = %s"
     with server.transaction() as connection:
         return [step for (step,) in connection.execute(query, [dataset_uuid])]
+
+
+def refit(server: Server, dataset_uuid: str) -> None:
+    """Store a new fit if the old one is out of date."""
+    server.write(lambda connection: call(connection, "_refit_if_outdated", dataset_uuid))
+
+
+def offer_fit(server: Server, info: DatasetInfo) -> None:
+    """Store the statistics that were taken for `info`, if this role owns the dataset and need not wait."""
+    with server.transaction() as connection:
+        connection.execute("SET LOCAL lock_timeout = '20ms'")
+        call(connection, "_refit_if_outdated", info.uuid, info)
+
+
+def prune_log(server: Server, dataset_uuid: str) -> None:
+    server.write(lambda connection: call(connection, "_prune_log", dataset_uuid))

@@ -71,13 +71,14 @@ def test_the_log_prunes_itself_keeps_count_and_sends_old_clients_to_reload(owner
     insert_one_by_one(owner, 1199)
     recent = owner.changes()
     insert_one_by_one(owner, 1)
-    assert owner("SELECT count(*) FROM knn._log") <= 1060
+    assert owner("SELECT count(*) FROM knn._log") <= 1001 + 127  # one statement in 127 prunes
     assert owner.changes(old)["reload"]
     assert (owner.changes(recent)["reload"], owner.changes(recent)["ids"]) == (False, ["2399"])
     assert owner.fit() == fit
     insert_one_by_one(owner, 1)
     assert owner.fit()["rows"] == 2401
-    assert owner("SELECT count(*) FROM knn._fits") == 1
+    insert_one_by_one(owner, 127)
+    assert owner.rows("SELECT rows > 2400 FROM knn._fits") == [(True,)]
 
 
 @pytest.mark.parametrize(
@@ -244,34 +245,25 @@ def test_a_small_dataset_is_not_refitted_by_a_write_that_cannot_change_its_stati
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
 @pytest.mark.parametrize(
-    ("rows", "before", "write"),
-    [(1100, 1100, INSERT.format(1)), (0, 0, INSERT.format(1000))],
-    ids=["past the threshold", "first loads"],
+    ("rows", "before", "added"), [(1100, 1100, 20), (0, 0, 1000)], ids=["past the threshold", "first loads"]
 )
-def test_of_many_writers_that_find_a_refit_due_one_makes_it(owner, connect, level, rows, before, write):
+def test_of_many_writers_that_find_a_refit_due_one_makes_it(owner, connect, level, rows, before, added):
     owner.create_line(rows)
     owner(INSERT.format(before))
-    writers = [connect() for _ in range(4)]
+    writers, refits, old = [connect() for _ in range(4)], [], owner.fit()["id"]
     for writer in writers:
-        writer(f"BEGIN ISOLATION LEVEL {level}; SELECT 1")
-    refits = []
-    for writer in writers:
-        writer(write)
-        refits.append(writer("SELECT count(*) FROM knn._fits WHERE xid = pg_current_xact_id()"))
-        if writer is writers[2] and rows:  # the last one comes late, with an old snapshot
-            writers[0]("COMMIT")
+        writer(f"BEGIN ISOLATION LEVEL {level}; {INSERT.format(added)}")
+        refits.append(writer("SELECT count(*) FROM knn._fits WHERE id > %s", old))
     assert refits == [1, 0, 0, 0]
 
 
-def test_writers_refit_once_for_each_constant_column_that_they_make_vary(owner, connect):
+def test_the_statistics_have_each_constant_column_that_concurrent_writers_make_vary(owner, connect):
     owner.create("SELECT i::float8 AS x, 0::float8 AS c, 0::float8 AS e FROM generate_series(1, 1100) i")
-    writers, refits = [connect() for _ in range(3)], []
+    writers = [connect() for _ in range(3)]
     for writer, column in zip(writers, "cce", strict=True):
         writer(f"BEGIN; INSERT INTO knn_data.d ({column}) VALUES (1)")
-        refits.append(writer("SELECT count(*) FROM knn._fits WHERE xid = pg_current_xact_id()"))
     for writer in writers:
         writer("COMMIT")
-    assert refits == [1, 0, 1]
     assert [owner.fit()["statistics"][column]["max"] for column in "ce"] == [1, 1]
 
 

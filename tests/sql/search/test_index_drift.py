@@ -75,7 +75,6 @@ def test_an_index_whose_rows_have_turned_over_is_stale_until_rebuilt(
     rebuilt = run_here(server, *queued(sql)).result
     assert (rebuilt["rows"], is_scanned(sql)) == (len(ds), False)
     assert rebuilt["index"] != indexed["index"]
-    assert sql.execute("TABLE knn._drift").fetchall() == []
 
 
 def test_small_writes_cost_nothing_and_growth_is_measured_while_the_index_answers(
@@ -132,9 +131,15 @@ def test_a_dropped_index_leaves_nothing_behind_and_does_not_come_back(db, server
     assert in_sql.index(server)["rows"] == 200
 
 
-def test_writes_too_small_to_record_add_up_on_a_large_index(sql, in_sql, indexed):
-    sql.execute("UPDATE knn._indexes SET size = 9999")  # drift is now kept in tens
-    write = "SELECT knn._record_drift(d, 1, 0) FROM knn._datasets d, generate_series(1, 2000)"
-    sql.execute(write)
-    assert sql.execute("SELECT sum(amount) FROM knn._drift").fetchone()[0] == pytest.approx(2000, rel=0.5)
-    assert sql.execute("SELECT DISTINCT amount FROM knn._drift").fetchall() == [(10,)]
+def test_upkeep_queues_the_rebuild_for_an_attached_table_once(server, sql, in_sql):
+    rows = f"SELECT id, {point('id')} FROM generate_series({{}}, {{}}) id"
+    sql.execute(f"""
+        CREATE TABLE t (id int PRIMARY KEY, v vector({WIDTH})); INSERT INTO t {rows.format(1, 60)};
+        SELECT knn.attach('d', 't', settings => '{{"algorithm": "hnsw"}}')
+    """)
+    run_here(server, *queued(sql))
+    sql.execute(f"INSERT INTO t {rows.format(61, 120)}")
+    assert (queued(sql), is_scanned(sql)) == ([], True)
+    in_sql.upkeep(server)
+    assert in_sql.upkeep(server) == []
+    assert (run_here(server, *queued(sql)).result["rows"], is_scanned(sql)) == (120, False)

@@ -26,7 +26,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._internal_name(purpose text, id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN '_knn_' || purpose || '_' || replace(id::text, '-', '');
 
--- The signature of a function that one dataset has to itself: 'write' or 'settle'.
+-- The signature of a function that one dataset has to itself, such as 'write'.
 CREATE OR REPLACE FUNCTION knn._dataset_function(purpose text, dataset_id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name(purpose, dataset_id) || '()';
 
@@ -46,7 +46,7 @@ WHERE has_table_privilege(d.relation, 'SELECT')
 
 -- The change log of the datasets whose rows the caller may all read.
 CREATE OR REPLACE VIEW knn._readable_log WITH (security_barrier) AS
-SELECT l.dataset, l.xid, l.ids, l.written, l.pruned
+SELECT l.dataset, l.xid, l.ids, l.written, l.pruned, l.is_searched
 FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset
 WHERE has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 

@@ -17,13 +17,11 @@ RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_l
                    ELSE '(pg_column_size(%1$s) > %2$s / 4000 AND octet_length(%3$s) > %2$s)' END,
               knn._field(col), most, knn._exported_text(col));
 
--- SQL for the first value in `source` that cannot be measured or is too long, as {id, column, value, limit in bytes}.
-CREATE OR REPLACE FUNCTION knn._bad_value_query(description jsonb, source text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- SQL for whether the row `r` has a value that cannot be measured or is too long, and the WHEN clauses that tell which.
+CREATE OR REPLACE FUNCTION knn._bad_value_sql(description jsonb, OUT tests text, OUT bad_values text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     used jsonb := (description -> 'features') || (description -> 'target');
     id jsonb := knn._column_in_role(description, 'id');
-    tests text;
-    bad_values text;
 BEGIN
     SELECT string_agg(test, ' OR '),
            string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L]', test, col ->> 'name', knn._exported_text(col), most), ' ')
@@ -33,11 +31,14 @@ BEGIN
         coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
                       WHEN used ? (col ->> 'name') THEN knn._unusable_test(col) END) test
     WHERE test IS NOT NULL;
-    IF tests IS NULL THEN
-        RETURN 'SELECT NULL::text[]';
-    END IF;
-    RETURN format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1', knn._field(id), bad_values, source, tests);
 END $$;
+
+-- SQL for the first such value in `source`, as {id, column, value, limit in bytes}.
+CREATE OR REPLACE FUNCTION knn._bad_value_query(description jsonb, source text) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN tests IS NULL THEN 'SELECT NULL::text[]'
+                    ELSE format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1',
+                                knn._field(knn._column_in_role(description, 'id')), bad_values, source, tests) END
+        FROM knn._bad_value_sql(description));
 
 -- Raises for what that query found. Being strict, it does nothing for null.
 CREATE OR REPLACE FUNCTION knn._raise_bad_value(dataset text, bad_value text[]) RETURNS void LANGUAGE plpgsql IMMUTABLE STRICT AS $$

@@ -145,23 +145,3 @@ END $$;
 
 CREATE OR REPLACE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE
 RETURN (knn._statistics_of(description, scaling, knn._table_of(description), '{}')).statistics;
-
--- SQL for the names of the features whose constant axes vary in the rows `r`, or get their first value there.
--- `constants` is {feature: {axis: value}}, with axes counted from 1.
-CREATE OR REPLACE FUNCTION knn._variation_sql(description jsonb, constants jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT 'array_remove(ARRAY[' || string_agg(format('CASE WHEN bool_or(%s) THEN %L END', CASE
-            WHEN knn._feature_block(col) = 'numbers' THEN (
-                SELECT string_agg(format(CASE WHEN value IS NULL THEN '%s IS NOT NULL' ELSE 'knn._varies(%s, %L)' END,
-                                         knn._axis_sql(col, key::int - 1), value), ' OR ')
-                FROM jsonb_each_text(axes))
-            WHEN axes -> '1' = 'null' THEN knn._vector_sql(col) || ' IS NOT NULL'
-            ELSE format('EXISTS (SELECT FROM unnest(%s::real[], %L::float8[]) axis (x, constant) WHERE knn._varies(x, constant))',
-                        knn._vector_sql(col), ARRAY(SELECT axes ->> axis::text FROM generate_series(1, knn._feature_width(col)) axis))
-        END, col ->> 'name'), ', ') || '], NULL)'
-        FROM knn._feature_columns(description) col, jsonb_extract_path(constants, col ->> 'name') axes
-        -- A shared scale is 0 only if every axis is constant.
-        WHERE axes IS NOT NULL AND (NOT knn._has_shared_scale(col, description #>> '{settings,scaling}')
-                                    OR (SELECT count(*) FROM jsonb_object_keys(axes)) >= knn._feature_width(col)));
-END $$;

@@ -107,6 +107,7 @@ CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) 
 DECLARE
     seen knn._readable;
     table_name text;
+    unstored jsonb := '{}';
 BEGIN
     SELECT * INTO seen FROM knn._readable r WHERE r.name = _describe.name;
     IF NOT FOUND THEN
@@ -139,13 +140,15 @@ BEGIN
     IF NOT hold THEN
         seen.description := seen.description || jsonb_build_object('reading', knn._reading(seen.description, seen.relation));
     END IF;
-    IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows, or could not be taken
+    IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows
         SELECT rows, statistics INTO seen.rows, seen.statistics
         FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
+    ELSIF knn._is_fit_outdated(seen.uuid) THEN
+        unstored := knn._unstored_fit(seen);
     END IF;
     RETURN seen.description || jsonb_build_object(
         'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.provenance -> 'source',
         'relation', seen.relation::oid, 'table', knn._name_parts(seen.relation), 'owns_table', seen.owns_table,
         'notes', coalesce((seen.provenance -> 'notes') || (seen.provenance -> 'feature_notes'), '[]'),
-        'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics));
+        'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics) || unstored);
 END $$;

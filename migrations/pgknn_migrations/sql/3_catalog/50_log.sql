@@ -6,84 +6,75 @@ CREATE OR REPLACE FUNCTION knn._committed_between(xid xid8, earlier pg_snapshot,
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN NOT pg_visible_in_snapshot(xid, earlier) AND pg_visible_in_snapshot(xid, later);
 
--- Keeps the latest 1,000 entries or 100,000 ids, and one `pruned` entry in place of the rest. It deletes only transactions
--- older than all running ones, so a client that has just reloaded is already past that entry.
-CREATE OR REPLACE FUNCTION knn._prune_log(dataset_id uuid) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
-DECLARE
-    now pg_snapshot := pg_current_snapshot();
-    cutoff bigint;
+-- Whether the caller owns the dataset's write function, and so has the grant option. Telling takes no query, and no snapshot.
+CREATE OR REPLACE FUNCTION knn._owns_write_function(dataset_id uuid) RETURNS boolean LANGUAGE sql STABLE
+RETURN has_function_privilege(to_regprocedure(knn._dataset_function('write', dataset_id)), 'EXECUTE WITH GRANT OPTION');
+
+-- The log's policy lets either add entries. So neither an old snapshot nor a change of the table's owner can fail a write.
+CREATE OR REPLACE FUNCTION knn._owns_dataset(dataset_id uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT coalesce(max(number) FILTER (WHERE ids > 100000), min(number) FILTER (WHERE place > 1000)) INTO cutoff
-    FROM (SELECT number, sum(written) OVER newest AS ids, row_number() OVER newest AS place FROM knn._log
-          WHERE dataset = dataset_id WINDOW newest AS (ORDER BY number DESC ROWS UNBOUNDED PRECEDING) LIMIT 1001) recent;
-    IF cutoff IS NULL OR pg_snapshot_xmin(now) <= (SELECT xid FROM knn._log WHERE dataset = dataset_id AND number = cutoff
-                                                   AND (xid < pg_snapshot_xmax(now) OR xid = pg_current_xact_id())) THEN
-        RETURN;
-    END IF;
-    WITH gone AS (
-        DELETE FROM knn._log WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM knn._log
-            WHERE dataset = dataset_id AND number <= cutoff
-                AND (xid < pg_snapshot_xmin(now) OR (xid >= pg_snapshot_xmax(now) AND xid <> pg_current_xact_id()))
-            FOR UPDATE SKIP LOCKED))
-        RETURNING xid
-    )
-    INSERT INTO knn._log (dataset, xid, pruned)
-    SELECT dataset_id, xid, true FROM gone WHERE xid < pg_snapshot_xmin(now) ORDER BY xid DESC LIMIT 1;
-EXCEPTION WHEN serialization_failure THEN
-    NULL;  -- under REPEATABLE READ, another writer has pruned them already
+    RETURN EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset_id);
 END $$;
 
--- How many rows have changed since a fit. Every 50th entry carries the sum so far, so only a few are read.
--- This and pruning skip the log's policy, which costs more than they do. Such counts are public in pg_stat_user_tables.
-CREATE OR REPLACE FUNCTION knn._changed_rows(dataset_id uuid, counted_from bigint, OUT total bigint, OUT is_sum_due boolean)
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
-SET enable_bitmapscan = off AS $$
-BEGIN
-    SELECT coalesce(sum(changed) FILTER (WHERE number > counted_from), 0), count(*) >= 50 INTO total, is_sum_due
-    FROM knn._log WHERE dataset = dataset_id AND number >= coalesce(
-        (SELECT number FROM knn._log WHERE dataset = dataset_id AND summed ORDER BY number DESC LIMIT 1), 0);
-END $$;
+-- False once grants have been lost, as in a restore without them. Writes to an attached table then go on unlogged.
+CREATE OR REPLACE FUNCTION knn._has_log_rights(role oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN has_table_privilege(role, 'knn._log'::regclass, 'INSERT') AND has_sequence_privilege(role, 'knn._clock'::regclass, 'USAGE')
+    AND has_schema_privilege(role, 'knn', 'USAGE') AND has_schema_privilege(role, 'knn_data', 'USAGE');
 
--- Logs a write, and returns how many rows have changed since the fit.
-CREATE OR REPLACE FUNCTION knn._log_write(fit knn._fits, ids text[], changed bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+-- Logs a statement. Null counts stand for more rows than any table has.
+-- One statement in 127, and any large one, also prunes the log, and returns true. The number is prime, since datasets
+-- that are written in turn share the clock.
+CREATE OR REPLACE FUNCTION knn._log_write(dataset_id uuid, operation text, write knn._write) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    before record := knn._changed_rows(fit.dataset, fit.counted_from);
+    tick bigint := CASE WHEN write.rows = 0 THEN NULL ELSE nextval('knn._clock') END;
 BEGIN
-    INSERT INTO knn._log (dataset, ids, written, changed, summed)
-    VALUES (fit.dataset, ids, coalesce(cardinality(ids), 0),
-            changed + CASE WHEN before.is_sum_due THEN before.total ELSE 0 END, before.is_sum_due);
-    IF before.is_sum_due THEN
-        PERFORM knn._prune_log(fit.dataset);
+    IF tick IS NULL THEN
+        RETURN false;
     END IF;
-    RETURN before.total + changed;
+    INSERT INTO knn._log (dataset, number, ids, written, is_searched, added, removed, changed, varied)
+    VALUES (dataset_id, tick, write.ids, coalesce(write.rows, 1::bigint << 32), write.is_searched IS NOT FALSE,
+            CASE WHEN operation = 'DELETE' THEN 0 ELSE coalesce(write.moved, 0) END,
+            CASE WHEN operation = 'INSERT' THEN 0 ELSE coalesce(write.moved, 1::bigint << 32) END,
+            coalesce(write.changed, 1::bigint << 32), CASE WHEN write.varied THEN 1 ELSE 0::bigint END);
+    IF tick % 127 > 0 AND write.rows <= 1000 THEN
+        RETURN false;
+    ELSIF current_setting('transaction_isolation') <> 'serializable' THEN
+        PERFORM knn._prune_log(dataset_id);
+    -- Reading the log could make serializable writers conflict, so they leave it to a worker for as long as they can.
+    ELSIF pg_relation_size('knn._log') > 1000000 THEN
+        PERFORM knn._prune_log(dataset_id)
+        WHERE NOT EXISTS (SELECT FROM pg_locks WHERE mode = 'SIReadLock' AND pid IS DISTINCT FROM pg_backend_pid());
+    END IF;
+    RETURN true;
 END $$;
 
 -- Tells clients to reload, after pgknn itself has rewritten the rows.
 CREATE OR REPLACE FUNCTION knn._log_reload(dataset_id uuid) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
-    INSERT INTO knn._log (dataset, is_edit) VALUES (dataset_id, false);
+    INSERT INTO knn._log (dataset, is_edit, written) VALUES (dataset_id, false, 1::bigint << 32);
 END;
 
 -- A fingerprint that changes with any DDL that can change a table's contents without a logged write: DDL on its columns,
--- key, name, triggers, parents or children. Null while a trigger is disabled, since writes then go unlogged.
+-- key, name, triggers, parents or children. Null while a trigger is disabled, missing or without its rights, since writes
+-- then go unlogged. Each dataset has four that always fire.
 CREATE OR REPLACE FUNCTION knn._ddl_fingerprint(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT concat_ws(',', sum(t.xmin::text::bigint), hashtextextended(knn._name_parts(relation)::text, 0),
                          (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE attrelid = relation AND attnum > 0),
-                         EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
+                         (SELECT oid FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
                          EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation))
         FROM pg_catalog.pg_trigger t WHERE tgrelid = relation AND starts_with(tgname, '_knn_')
-        HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4);
+        HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4 * (SELECT count(*) FROM knn._job_datasets d WHERE d.relation = $1)
+            AND knn._has_log_rights((SELECT proowner FROM pg_catalog.pg_proc WHERE oid = max(t.tgfoid))));
 END $$;
 
 -- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given, which
 -- is Postgres's snapshot and the table's DDL fingerprint. `version` ends in ":" and the revision. What comes before differs
--- for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be kept.
+-- for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be kept. `edited` tells
+-- of writes to columns that no search reads, and `refit` that the written rows need other statistics than the stored ones.
 CREATE OR REPLACE FUNCTION knn._changes(name text, last_snapshot text, OUT version text, OUT snapshot text,
-                                        OUT reload boolean, OUT ids text[], OUT secured boolean)
+                                        OUT reload boolean, OUT ids text[], OUT secured boolean, OUT edited boolean, OUT refit boolean)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     now pg_snapshot := pg_current_snapshot();
@@ -119,13 +110,15 @@ BEGIN
         since := concat(pg_snapshot_xmin(since), ':', pg_snapshot_xmin(since), ':');
     END IF;
 
-    SELECT coalesce(bool_or(l.ids IS NULL) OR sum(l.written) > 100000, false), sum(l.written) INTO reload, written
+    SELECT coalesce(bool_or(l.ids IS NULL AND l.is_searched) OR sum(l.written) FILTER (WHERE l.is_searched) > 100000, false),
+           sum(l.written) FILTER (WHERE l.is_searched), bool_or(NOT l.is_searched) INTO reload, written, edited
     FROM knn._readable_log l
-    WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
+    WHERE l.dataset = dataset_id AND l.is_searched IN (false, true) AND l.xid >= pg_snapshot_xmin(since)
         AND (knn._committed_between(l.xid, since, now) OR (l.pruned AND l.xid < pg_snapshot_xmin(now)));
     IF written > 0 AND NOT reload THEN
         ids := ARRAY(SELECT DISTINCT unnest(l.ids) FROM knn._readable_log l
-                     WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since)
+                     WHERE l.dataset = dataset_id AND l.is_searched AND l.xid >= pg_snapshot_xmin(since)
                          AND knn._committed_between(l.xid, since, now));
+        refit := knn._is_fit_outdated(dataset_id);
     END IF;
 END $$;

@@ -31,14 +31,7 @@ BEGIN
     END IF;
     SELECT bool_or(id IS NULL), array_agg(DISTINCT id COLLATE "C") INTO is_unknown, ids
     FROM knn._readable_log l LEFT JOIN unnest(l.ids) id ON true
-    WHERE l.dataset = dataset_id AND l.xid >= pg_snapshot_xmin(since) AND (l.pruned OR NOT pg_visible_in_snapshot(l.xid, since))
+    WHERE l.dataset = dataset_id AND l.is_searched AND l.xid >= pg_snapshot_xmin(since) AND (l.pruned OR NOT pg_visible_in_snapshot(l.xid, since))
         AND (l.xid < pg_snapshot_xmax(now) OR l.xid = pg_current_xact_id_if_assigned());
     RETURN CASE WHEN is_unknown IS NOT TRUE THEN coalesce(ids, '{}') END;
-END $$;
-
--- All that has ever been written to a dataset. Keep one reading as a mark, and subtract it from a later one. TRUNCATE removes
--- more rows than any table has. Null for a role that may not read every row.
-CREATE OR REPLACE FUNCTION knn._write_totals(dataset_id uuid) RETURNS knn._write_counts LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT totals FROM knn._log_totals WHERE dataset = dataset_id);
 END $$;

@@ -9,7 +9,7 @@ RETURN jsonb_hash_extended(jsonb_build_array(
 -- A count of changed rows that only grows. Null for a role that may not read every row.
 CREATE OR REPLACE FUNCTION knn._changes_so_far(dataset_id uuid) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN greatest((knn._write_totals(dataset_id)).changed, (SELECT sum(written) FROM knn._readable_log WHERE dataset = dataset_id));
+    RETURN (knn._write_totals(dataset_id)).written;
 END $$;
 
 -- Whether a calibration of so many rows should be renewed after so many changes, and whether it is of no more use.

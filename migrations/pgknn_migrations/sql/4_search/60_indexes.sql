@@ -39,9 +39,18 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._is_behind(index knn._indexes, relation regclass) RETURNS boolean LANGUAGE sql STABLE
 RETURN index.encoding IS NOT NULL AND (SELECT knn._tail(encoding, relation) FROM knn._readable_encodings WHERE id = index.encoding) IS NULL;
 
+-- Drift is how far writes have moved a dataset's rows from those that its index's recall was measured on. An added row counts once
+-- and a removed one twice; a changed row is both. At half of the index's rows a rebuild is due, and at all of them it is stale.
+CREATE OR REPLACE FUNCTION knn._total_drift(dataset_id uuid) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    totals knn._write_counts := knn._write_totals(dataset_id);
+BEGIN
+    RETURN totals.added + 2 * totals.removed;
+END $$;
+
 CREATE OR REPLACE FUNCTION knn._has_drifted(index knn._indexes) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM knn._drift WHERE _drift.index = _has_drifted.index.id AND state = 'stale');
+    RETURN index.held_out IS NULL AND knn._total_drift(index.dataset) - index.drift_mark >= index.size;
 END $$;
 
 -- The hash of a row's id, by which rows are sampled. Declared immutable for a trial index's predicate, though an enum's

@@ -2,7 +2,7 @@
 
 -- Whether enough rows have been written for an index to be built and measured again.
 CREATE OR REPLACE FUNCTION knn._needs_rebuild(id bigint) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM knn._drift WHERE index = id AND state IS NOT NULL);
+RETURN EXISTS (SELECT FROM knn._indexes i WHERE i.id = $1 AND knn._total_drift(dataset) - drift_mark >= size / 2.0);
 
 -- Queues an index job if a large dataset has no index, or if the one it has no longer fits its distances or rows.
 CREATE OR REPLACE FUNCTION knn._queue_index_if_needed(dataset text, by_write boolean DEFAULT false) RETURNS void

@@ -1,31 +1,17 @@
--- Drift: how far writes have moved a dataset's rows from those that its index's recall was measured on.
+-- Noticing that an index has drifted. knn._total_drift says what that is.
 
--- An added row counts once and a removed one twice; a changed row is both. When the count reaches half of an index's
--- rows a rebuild is queued, and when it reaches all of them the index is stale. Null stands for all rows.
--- Writers only add entries, so none waits for another. Amounts are rounded at random to thousandths of the rows, which
--- keeps their sum unbiased, and an index to 1,000 entries however many small writes there are.
-CREATE OR REPLACE FUNCTION knn._record_drift(owned knn._datasets, added bigint, removed bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Whether to queue a rebuild. None follows one that is under way, has failed or was cancelled, until the fit changes.
+CREATE OR REPLACE FUNCTION knn._is_rebuild_due(dataset_id uuid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    drifting record;
-    step bigint;
-    increment bigint;
-    so_far record;
-    new_state text;
+    index knn._indexes := (SELECT i FROM knn._indexes i WHERE dataset = dataset_id AND held_out IS NULL ORDER BY id DESC LIMIT 1);
 BEGIN
-    FOR drifting IN SELECT id, size FROM knn._indexes WHERE dataset = owned.uuid AND held_out IS NULL LOOP
-        step := drifting.size / 1000 + 1;
-        -- random() would disturb a writer who has set its seed.
-        increment := (coalesce(added + 2 * removed, drifting.size) + abs(hashint8(nextval('knn._clock')) % step)) / step * step;
-        CONTINUE WHEN increment = 0;
-        SELECT coalesce(sum(amount), 0) AS amount, max(state) AS state INTO so_far FROM knn._drift WHERE index = drifting.id;
-        CONTINUE WHEN so_far.state = 'stale';
-        new_state := CASE WHEN so_far.amount + increment >= drifting.size THEN 'stale'
-                          WHEN so_far.amount + increment >= drifting.size / 2.0 THEN 'due' END;
-        INSERT INTO knn._drift VALUES (owned.uuid, drifting.id, increment, new_state);
-        IF new_state IS DISTINCT FROM so_far.state THEN
-            PERFORM knn._queue_index_if_needed(owned.name, by_write => true);
-        END IF;
-    END LOOP;
+    IF index.id IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN knn._needs_rebuild(index.id)
+        AND NOT EXISTS (SELECT FROM knn._jobs WHERE dataset = dataset_id AND kind = 'index' AND id >= index.job AND status <> 'done')
+        AND EXISTS (SELECT FROM knn._datasets, knn._current_fit(dataset_id) fit
+                    WHERE uuid = dataset_id AND fit.rows > 0 AND (NOT fit.small OR description #>> '{settings,algorithm}' = 'hnsw'));
 END $$;
 
 -- For staged rows that are about to be merged into a table with the same columns, while its triggers are off.
@@ -40,6 +26,6 @@ BEGIN
                         FROM (%1$s %2$s r) old FULL JOIN (%1$s %3$s r) new ON new.id = old.id
                         WHERE record_image_ne(new.point, old.point) IS NOT FALSE', select_points, old.relation, staged.relation)
         INTO moved;
-        PERFORM knn._record_drift(old, moved.added, moved.removed);
+        INSERT INTO knn._log (dataset, is_edit, added, removed) VALUES (old.uuid, false, moved.added, moved.removed);
     END IF;
 END $$;

@@ -1,26 +1,53 @@
--- What follows each statement that writes a dataset's rows: checks, the log, the next id, refitting and index drift.
--- It runs as the dataset's owner, through two functions that each dataset has. So a writer needs no rights but
--- those on the table, and code attached to the table gains none.
+-- What follows each statement that writes a dataset's rows. It runs as the dataset's owner, through a function that each
+-- dataset has. So a writer needs no rights but those on the table, and code attached to the table gains none.
+--
+-- That function has static SQL, and so cached plans, for one state of the catalog. Whenever that does not fit, it builds the
+-- same SQL from the catalog. If that fails too on an attached table, it logs that clients must reload.
 
--- Whether this is a logical replication worker, the only writer that runs no statement.
-CREATE OR REPLACE FUNCTION knn._in_subscription() RETURNS boolean LANGUAGE sql
-RETURN current_query() IS NULL;
-
--- After its first COPY, a subscription writes row by row and fires no statement trigger.
+-- After its first COPY, a subscription writes row by row and fires no statement trigger. It is the only writer that runs no
+-- statement. This runs as the writer, so it names nothing of pgknn's.
 CREATE OR REPLACE FUNCTION knn._is_applying_rows() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT knn._in_subscription() THEN
+    IF pg_catalog.current_query() IS NOT NULL THEN
         RETURN false;
     END IF;
     RETURN NOT EXISTS (SELECT FROM pg_catalog.pg_stat_progress_copy WHERE pid = pg_catalog.pg_backend_pid());
 END $$;
 
--- The catalog row for a table's write trigger. Raises if the trigger may not run as it does: ALTER TABLE ... OWNER leaves
--- its function with the former owner, who may have too few rights or too many.
-CREATE OR REPLACE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+-- What static SQL reads of a fit, for the owners of write functions.
+CREATE OR REPLACE VIEW knn._writer_fits WITH (security_barrier) AS
+SELECT dataset, small, labelled, CASE WHEN NOT small THEN nullif(constants, '{}') END AS constants
+FROM knn._fits WHERE knn._owns_write_function(dataset) ORDER BY fit_epoch DESC, id DESC;
+GRANT SELECT ON knn._writer_fits TO PUBLIC;
+
+-- The primary key's columns. Null if it has been dropped, even since the snapshot.
+CREATE OR REPLACE FUNCTION knn._key_definition(relation regclass) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = relation AND contype = 'p' AND pg_get_indexdef(conindid) <> '');
+
+-- A hash of what a write function's SQL is made from.
+CREATE OR REPLACE FUNCTION knn._write_signature(description jsonb) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN jsonb_hash_extended(description - '{settings,options}'::text[], hashtext(description #>> '{settings,scaling}'));
+
+-- Whether static SQL that was written for this signature and key is right, and runs as the table's owner. This and the next are
+-- declared immutable so that Postgres calls them as it plans, and not for each write. It plans again after any DDL on the
+-- table, and whenever knn._renew_write_function has touched the function.
+CREATE OR REPLACE FUNCTION knn._is_static_sql_current(dataset_id uuid, signature bigint, key text) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset_id AND knn._write_signature(description) = signature
+                       AND knn._key_definition(relation) = key AND pg_get_userbyid(knn._owner_of(relation)) = current_user);
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._planned_id_sequence(dataset_id uuid) RETURNS regclass LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (SELECT knn._id_sequence(d) FROM knn._datasets d WHERE uuid = dataset_id AND description -> 'generated_id' = 'true');
+END $$;
+
+-- Raises if a write function may not run as it does: ALTER TABLE ... OWNER leaves it with the former owner, who may have too few
+-- rights or too many.
+CREATE OR REPLACE FUNCTION knn._check_function_owner(written regclass) RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     owner regrole := knn._owner_of(written);
-    ds knn._datasets;
     is_safe boolean := pg_get_userbyid(owner) = current_user;
 BEGIN
     IF NOT is_safe THEN
@@ -32,7 +59,15 @@ BEGIN
             MESSAGE = format('Table %s now belongs to %s, but its triggers still run as "%s".', written, owner, current_user),
             HINT = 'Grant its new owner CREATE on schema knn_data, and have it call knn.refit on the dataset once.';
     END IF;
-    SELECT * INTO ds FROM knn._datasets WHERE relation = written ORDER BY owns_table DESC;
+END $$;
+
+-- The catalog row of the dataset that owns a table which is being written. Raises if the write cannot be checked.
+CREATE OR REPLACE FUNCTION knn._written_dataset(written regclass) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    ds knn._datasets;
+BEGIN
+    PERFORM knn._check_function_owner(written);
+    SELECT * INTO ds FROM knn._datasets WHERE relation = written AND owns_table;
     IF NOT FOUND THEN  -- the table is newer than the snapshot
         PERFORM knn._raise_replaced((knn._name_parts(written))[2]);
     END IF;
@@ -40,101 +75,171 @@ BEGIN
     RETURN ds;
 END $$;
 
--- SQL that summarizes a statement as a knn._write. It is text because only the trigger's own function can see the
--- transition tables. A row-level trigger has none, and passes NEW and OLD as $1 and $2.
-CREATE OR REPLACE FUNCTION knn._write_query(ds knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- The same for an attached dataset, described by its table's present columns.
+CREATE OR REPLACE FUNCTION knn._written_dataset(written regclass, dataset_id uuid) RETURNS knn._datasets LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    description jsonb := ds.description;
-    fit knn._fits := knn._current_fit(ds.uuid);
-    id text := knn._field(knn._column_in_role(description, 'id'));
-    has_target text := knn._has_target(description);
-    counts text := CASE WHEN fit.labelled THEN has_target ELSE 'true' END;
-    source text := CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END;
-    ids text := format('SELECT %s::text FROM %s r', id, source);
-    tally text := format('count(*) FILTER (WHERE %s), count(*)', counts);
-    tables text := CASE level WHEN 'ROW' THEN 'new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*)' END;
-    varied text;
-    bad_value text;
+    ds knn._datasets;
 BEGIN
-    IF operation = 'TRUNCATE' THEN
-        RETURN 'SELECT NULL::bigint';
-    ELSIF operation = 'UPDATE' THEN
-        ids := format('%s UNION SELECT %s::text COLLATE "C" FROM old_rows r', ids, id);
-        tables := concat_ws(', ', tables, format(
-            'tally AS (SELECT count(*) FILTER (WHERE (new.counts OR old.counts) AND (is_moved OR new.labelled <> old.labelled))
-                              AS changed, count(*) FILTER (WHERE is_moved) AS moved
-                       FROM (%1$s new_rows r) new LEFT JOIN (%1$s old_rows r) old USING (id),
-                           LATERAL (SELECT record_image_ne(new.point, old.point) IS NOT FALSE AS is_moved) compared)',
-            format('SELECT %s AS id, %s AS counts, %s AS labelled, %s AS point FROM',
-                   id, counts, has_target, knn._feature_row(description))));
-        tally := '(SELECT changed FROM tally), (SELECT moved FROM tally)';
+    PERFORM knn._check_function_owner(written);
+    SELECT * INTO STRICT ds FROM knn._datasets WHERE uuid = dataset_id AND relation = written;
+    ds.description := knn._current_description(ds.description, written);
+    PERFORM knn._check_columns(ds.description);
+    RETURN ds;
+END $$;
+
+-- The advisory lock by which a change to an attached dataset's searched columns waits for writers. They only try it.
+CREATE OR REPLACE FUNCTION knn._searched_columns_key(dataset_id uuid) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hashtextextended('pgknn columns ' || dataset_id::text, 0);
+
+-- Whether the searched columns are those of this knn._write_signature until this transaction ends. Only a new snapshot can tell.
+CREATE OR REPLACE FUNCTION knn._holds_searched_columns(dataset_id uuid, signature bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed'
+       OR NOT pg_try_advisory_xact_lock_shared(knn._searched_columns_key(dataset_id)) THEN
+        RETURN false;
     END IF;
-    IF operation <> 'DELETE' THEN
-        bad_value := '(' || knn._bad_value_query(description, source) || ')';
-        IF fit.constants <> '{}' AND NOT fit.small THEN
-            varied := knn._variation_sql(description, fit.constants);
-        END IF;
-    END IF;
-    RETURN format(
-        '%s SELECT count(*), CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END, %s, %s, %s, %s FROM %s r',
-        'WITH ' || tables,
-        ids, CASE WHEN description -> 'generated_id' = 'true' AND operation <> 'DELETE' THEN format('max(%s)', id) ELSE 'NULL' END,
-        tally,
-        -- Values are measured only once all are known to be measurable.
-        coalesce('CASE WHEN ' || bad_value || ' IS NULL THEN (SELECT ' || varied || ' FROM new_rows r WHERE ' || counts || ') END',
-                 'NULL'),
-        coalesce(bad_value, 'NULL'), source);
+    RETURN EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset_id AND knn._write_signature(description) = signature);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._id_sequence(ds knn._datasets) RETURNS regclass LANGUAGE sql STABLE
 RETURN pg_get_serial_sequence(knn._qualified_name(ds.relation), knn._column_in_role(ds.description, 'id') ->> 'stored');
 
--- Moves the id sequence past `last_id`, and never back, whatever other writers are doing.
-CREATE OR REPLACE FUNCTION knn._generate_ids_after(ds knn._datasets, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
+-- Moves an id sequence past `last_id`, and never back, whatever other writers are doing.
+CREATE OR REPLACE FUNCTION knn._generate_ids_after(sequence regclass, last_id bigint) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    sequence regclass := knn._id_sequence(ds);
-    behind numeric := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
+    behind numeric;
 BEGIN
-    IF behind <= 0 THEN
-        RETURN;
+    PERFORM pg_advisory_xact_lock(hashtextextended('pgknn ids ' || sequence::oid, 0));
+    behind := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
+    IF behind > 1000 THEN  -- too far for writers that draw ids to overtake it between these two lines
+        PERFORM setval(sequence, last_id);
+    ELSE
+        PERFORM nextval(sequence) FROM generate_series(1, behind);
     END IF;
-    BEGIN
-        PERFORM pg_advisory_xact_lock(hashtextextended('pgknn ids ' || sequence::oid, 0));
-        behind := last_id::numeric - coalesce(pg_sequence_last_value(sequence), -1);
-        IF behind > 1000 THEN  -- too far for writers that draw ids to overtake it between these two lines
-            PERFORM setval(sequence, last_id);
-        ELSE
-            PERFORM nextval(sequence) FROM generate_series(1, behind);
-        END IF;
-        RAISE SQLSTATE 'KN001';  -- leaving the block this way frees the lock, and a sequence is not rolled back
-    EXCEPTION WHEN SQLSTATE 'KN001' THEN
-        NULL;
-    END;
+    RAISE SQLSTATE 'KN001';  -- leaving the block this way frees the lock, and a sequence is not rolled back
+EXCEPTION WHEN SQLSTATE 'KN001' THEN
+    NULL;
 END $$;
 
--- Refuses a bad value, logs the write, refits if that is due, and counts the write toward the index's drift.
-CREATE OR REPLACE FUNCTION knn._after_write(ds knn._datasets, operation text, write knn._write) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    fit knn._fits := knn._current_fit(ds.uuid);
-    changed bigint;
-    is_due boolean;
+-- For a table of pgknn's own: refuses a bad value, keeps the id sequence ahead, and logs the write. Since it may have no worker, it
+-- also stores a fit and queues an index that are due. Most small writes do not look, and meanwhile readers take the statistics.
+CREATE OR REPLACE FUNCTION knn._finish_write(dataset_id uuid, dataset text, id_sequence regclass, operation text, write knn._write)
+RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF write.rows = 0 THEN
-        RETURN;
+    IF write.bad_value IS NOT NULL OR write.last_id > coalesce(pg_sequence_last_value(id_sequence), -1) THEN
+        IF write.bad_value IS NOT NULL THEN
+            PERFORM knn._raise_bad_value(dataset, write.bad_value);
+        ELSIF write.last_id > nextval(id_sequence) THEN  -- drawing the next id needs no lock, and often suffices
+            PERFORM knn._generate_ids_after(id_sequence, write.last_id);
+        END IF;
     END IF;
-    PERFORM knn._raise_bad_value(ds.name, write.bad_value), knn._generate_ids_after(ds, write.last_id);
-    changed := knn._log_write(fit, write.ids, coalesce(write.changed, 0));
-    IF operation = 'TRUNCATE' OR fit.small AND knn._is_small(write.changed) THEN
-        is_due := write.changed IS DISTINCT FROM 0;
-    ELSIF fit.small OR changed > fit.rows OR write.varied <> '{}' THEN
-        is_due := knn._claim_refit(fit, coalesce(write.varied, '{}'));
-    ELSIF operation = 'DELETE' AND knn._is_small(fit.rows - changed) AND NOT row_security_active(ds.relation) THEN
-        EXECUTE format('SELECT knn._is_small(count(*)) FROM (SELECT FROM %s LIMIT 1000) few', ds.relation) INTO is_due;
+    IF knn._log_write(dataset_id, operation, write) OR write.rows > 10 OR write.varied THEN
+        PERFORM knn._refit_if_outdated(dataset_id);
+        PERFORM knn._queue_index_if_needed(dataset, by_write => true) WHERE knn._is_rebuild_due(dataset_id);
     END IF;
-    IF is_due THEN  -- Postgres lets a subscription defer nothing until it commits
-        PERFORM knn._refit(ds, is_final => knn._in_subscription());
-    END IF;
-    PERFORM knn._record_drift(ds, CASE operation WHEN 'DELETE' THEN 0 ELSE write.moved END,
-                              CASE operation WHEN 'INSERT' THEN 0 ELSE write.moved END);
+    RETURN true;
 END $$;
+
+-- The same from the catalog's row. The functions that release 0.1 made call this, knn._written_dataset and knn._write_query.
+CREATE OR REPLACE FUNCTION knn._after_write(ds knn._datasets, operation text, write knn._write) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- Fails under a snapshot from before a feature was added, whose values have not been checked.
+    PERFORM FROM knn._datasets WHERE uuid = ds.uuid AND current_setting('transaction_isolation') <> 'read committed' FOR KEY SHARE;
+    PERFORM knn._finish_write(ds.uuid, ds.name, CASE WHEN write.last_id IS NOT NULL THEN knn._id_sequence(ds) END, operation, write);
+END $$;
+
+-- The statements of a write function that summarize one operation by static SQL, and set _knn_is_done if they could. The
+-- first names a transition table only so that its plan depends on the table.
+CREATE OR REPLACE FUNCTION knn._static_write_code(ds knn._datasets, signature bigint, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $code$
+DECLARE
+    summary text := '%s INTO _knn_write;';
+    by_constants text := $$IF _knn_fit.constants IS NULL THEN %s ELSE %s END IF;$$;
+    code text := format(summary, knn._write_summary_sql(ds, operation, '_knn_fit.small', '_knn_fit.labelled', NULL));
+BEGIN
+    IF operation <> 'DELETE' THEN
+        code := format(by_constants, code,
+                       format(summary, knn._write_summary_sql(ds, operation, '_knn_fit.small', '_knn_fit.labelled', '_knn_fit.constants')));
+    END IF;
+    IF operation = 'INSERT' THEN
+        code := format($$
+                BEGIN
+                    %s
+                    _knn_is_done := _knn_write.rows = 1;
+                EXCEPTION WHEN too_many_rows OR no_data_found THEN
+                    NULL;
+                END;
+                EXIT static WHEN _knn_is_done;
+                %s$$,
+            format(by_constants, knn._one_row_summary_sql(ds, '_knn_fit.small', '_knn_fit.labelled', NULL) || ' INTO STRICT _knn_write;',
+                   knn._one_row_summary_sql(ds, '_knn_fit.small', '_knn_fit.labelled', '_knn_fit.constants') || ' INTO STRICT _knn_write;'), code);
+    ELSIF operation = 'UPDATE' THEN  -- a plan for a large one would be slow for the small ones that follow
+        code := 'EXIT static WHEN EXISTS (SELECT FROM new_rows OFFSET 1000); ' || code;
+    END IF;
+    RETURN format($$
+            SELECT small, labelled, constants, knn._planned_id_sequence(%1$L) AS id_sequence INTO _knn_fit FROM knn._writer_fits
+            WHERE dataset = %1$L AND (knn._is_static_sql_current(%1$L, %2$L, %3$L) OR false AND EXISTS (SELECT FROM %4$s)) LIMIT 1;
+            IF FOUND THEN
+                %5$s
+                _knn_is_done := true;
+            END IF;$$,
+        ds.uuid, signature, knn._key_definition(ds.relation), CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END, code);
+END $code$;
+
+-- The body of a dataset's write function. Its blocks that catch errors only read, so they take no transaction id. For an attached
+-- table it declares nothing of pgknn's, and so runs whatever is left of the schema and its grants.
+CREATE OR REPLACE FUNCTION knn._write_function_body(ds knn._datasets) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $body$
+DECLARE
+    signature bigint := knn._write_signature(ds.description);
+    fields text := (SELECT string_agg('_knn_write.' || field, ', ') FROM unnest(knn._attribute_names('knn._write'::regclass)) field);
+BEGIN
+    ds.description := knn._current_description(ds.description, ds.relation);
+    RETURN format($$
+#variable_conflict use_column
+DECLARE
+    _knn_fit record;
+    _knn_write record;
+    _knn_is_done boolean;
+    _knn_may_log boolean;
+BEGIN
+    <<static>> BEGIN
+        IF TG_OP = 'INSERT' AND TG_LEVEL = 'STATEMENT' THEN%s
+        ELSIF TG_OP = 'UPDATE' AND TG_LEVEL = 'STATEMENT' THEN%s
+        ELSIF TG_OP = 'DELETE' AND TG_LEVEL = 'STATEMENT' THEN%s
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        NULL;
+    END;$$,
+    knn._static_write_code(ds, signature, 'INSERT'), knn._static_write_code(ds, signature, 'UPDATE'), knn._static_write_code(ds, signature, 'DELETE'))
+    || CASE WHEN ds.owns_table THEN format($$
+    IF _knn_is_done THEN
+        _knn_is_done := knn._finish_write(%L, %L, _knn_fit.id_sequence, TG_OP, ROW(%s));
+    ELSE
+        DECLARE
+            ds knn._datasets := knn._written_dataset(TG_RELID);
+            write knn._write;
+        BEGIN
+            EXECUTE knn._write_query(ds, TG_OP, TG_LEVEL) INTO write USING NEW, OLD;
+            PERFORM knn._after_write(ds, TG_OP, write);
+        END;
+    END IF;$$, ds.uuid, ds.name, fields) ELSE format($$
+    IF _knn_is_done IS NOT TRUE THEN
+        BEGIN
+            _knn_may_log := knn._has_log_rights(to_regrole(quote_ident(current_user)));
+            EXECUTE knn._write_query(knn._written_dataset(TG_RELID, %1$L), TG_OP, TG_LEVEL) INTO _knn_write USING NEW, OLD;
+        EXCEPTION WHEN OTHERS THEN
+            IF _knn_may_log THEN
+                EXECUTE knn._blind_write_query(TG_OP, TG_LEVEL) INTO _knn_write;
+            END IF;
+        END;
+        IF _knn_may_log IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    IF NOT _knn_write.is_searched THEN
+        _knn_write.is_searched := NOT knn._holds_searched_columns(%1$L, %2$L);
+    END IF;
+    _knn_is_done := knn._log_write(%1$L, TG_OP, ROW(%3$s));$$, ds.uuid, signature, fields) END || $$
+    RETURN NULL;
+END $$;
+END $body$;

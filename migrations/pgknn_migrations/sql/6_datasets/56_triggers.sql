@@ -1,15 +1,17 @@
 -- The triggers on a dataset's table: creating, checking, restoring and dropping them.
 
--- The triggers that call a dataset's write function. The last is for logical replication.
-CREATE OR REPLACE FUNCTION knn._write_triggers() RETURNS TABLE (name text, event text, clauses text, firing text)
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-BEGIN ATOMIC
-    VALUES ('_knn_insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows', 'ALWAYS'),
-           ('_knn_update', 'UPDATE', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows', 'ALWAYS'),
-           ('_knn_delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows', 'ALWAYS'),
-           ('_knn_truncate', 'TRUNCATE', '', 'ALWAYS'),
-           ('_knn_apply', 'INSERT OR UPDATE OR DELETE', 'FOR EACH ROW WHEN (knn._is_applying_rows())', 'REPLICA');
-END;
+-- The triggers that call a dataset's write function. The last is for logical replication. Several datasets may be attached to
+-- one table, so theirs are named after them.
+CREATE OR REPLACE FUNCTION knn._write_triggers(ds knn._datasets) RETURNS TABLE (name text, event text, clauses text, firing text)
+LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT CASE WHEN ds.owns_table THEN '_knn_' || purpose ELSE knn._internal_name(purpose, ds.uuid) END, event, clauses, firing
+    FROM (VALUES ('insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows', 'ALWAYS'),
+                 ('update', 'UPDATE', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows', 'ALWAYS'),
+                 ('delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows', 'ALWAYS'),
+                 ('truncate', 'TRUNCATE', '', 'ALWAYS'),
+                 ('apply', 'INSERT OR UPDATE OR DELETE', 'FOR EACH ROW WHEN (knn._is_applying_rows())', 'REPLICA')
+    ) triggers (purpose, event, clauses, firing)
+$$;
 
 -- Makes Postgres refuse to drop or retype these columns, by a trigger that lists them and never fires. Its name is the
 -- advice that Postgres's error then quotes.
@@ -20,71 +22,90 @@ BEGIN
                    (SELECT string_agg(quote_ident(stored), ', ') FROM unnest(columns) stored), relation);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._enable_triggers(relation regclass, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION knn._enable_triggers(ds knn._datasets, enabled boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('ALTER TABLE %s ', relation) || (
+    EXECUTE format('ALTER TABLE %s ', ds.relation) || (
         SELECT string_agg(format('%s TRIGGER %I', CASE WHEN enabled THEN 'ENABLE ' || firing ELSE 'DISABLE' END, name), ', ')
-        FROM knn._write_triggers());
+        FROM knn._write_triggers(ds));
 END $$;
 
--- Creates the dataset's two SECURITY DEFINER functions and the triggers on its table. A migration cannot replace those
--- functions, so the ones that they call keep their signatures.
-CREATE OR REPLACE FUNCTION knn._create_triggers(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $attach$
+-- Creates or replaces the dataset's write function, which takes no lock on the table.
+CREATE OR REPLACE FUNCTION knn._define_write_function(dataset_id uuid, body text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+                    SET jit = off SET plan_cache_mode = force_generic_plan AS %L', knn._dataset_function('write', dataset_id), body);
+END $$;
+
+-- Brings the function up to the catalog's row, if it is the table owner's and the caller may. One that is left as it was stays
+-- right, and is only slower. Altering it makes every session plan its SQL again, and so find that out of date.
+CREATE OR REPLACE FUNCTION knn._renew_write_function(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    write regprocedure := to_regprocedure(knn._dataset_function('write', ds.uuid));
+    old text := (SELECT prosrc FROM pg_catalog.pg_proc
+                 WHERE oid = write AND proowner = knn._owner_of(ds.relation) AND pg_has_role(proowner, 'USAGE'));
+    body text := CASE WHEN old IS NOT NULL AND knn._key_definition(ds.relation) IS NOT NULL THEN knn._write_function_body(ds) END;
+BEGIN
+    IF body <> old AND has_schema_privilege('knn_data', 'CREATE') THEN
+        PERFORM knn._define_write_function(ds.uuid, body);
+    ELSIF body <> old THEN
+        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', write);
+    END IF;
+END $$;
+
+-- The trigger on the catalog. A migration raises every revision, and so renews every function that its role may replace.
+CREATE OR REPLACE FUNCTION knn._follow_catalog() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT NEW.owns_table AND NOT knn._used_columns(OLD.description) @> knn._used_columns(NEW.description) THEN
+        PERFORM pg_advisory_xact_lock(knn._searched_columns_key(NEW.uuid));
+        PERFORM knn._log_reload(NEW.uuid);
+    END IF;
+    PERFORM knn._renew_write_function(NEW);
+    RETURN NULL;
+END $$;
+
+-- Creates the dataset's write function, which belongs to the table's owner, and the triggers that call it.
+CREATE OR REPLACE FUNCTION knn._create_triggers(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     write text := knn._dataset_function('write', ds.uuid);
-    settle text := knn._dataset_function('settle', ds.uuid);
-    as_owner text := 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan';
     trigger record;
 BEGIN
-    EXECUTE format($create$
-        CREATE FUNCTION %1$s RETURNS trigger LANGUAGE plpgsql %3$s AS $$
-        DECLARE
-            ds knn._datasets := knn._written_dataset(TG_RELID);
-            write knn._write;
-        BEGIN
-            EXECUTE knn._write_query(ds, TG_OP, TG_LEVEL) INTO write USING NEW, OLD;
-            PERFORM knn._after_write(ds, TG_OP, write);
-            RETURN NULL;
-        END $$;
-        CREATE FUNCTION %2$s RETURNS void LANGUAGE sql %3$s RETURN knn._refit_if_overtaken(%4$L);
-        REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC;
-        GRANT EXECUTE ON FUNCTION %2$s TO PUBLIC;
-        ALTER FUNCTION %1$s OWNER TO %5$s;
-        ALTER FUNCTION %2$s OWNER TO %5$s;
-    $create$, write, settle, as_owner, ds.uuid, knn._owner_of(ds.relation));
-
-    FOR trigger IN SELECT * FROM knn._write_triggers() LOOP
+    PERFORM knn._define_write_function(ds.uuid, knn._write_function_body(ds));
+    EXECUTE format('REVOKE EXECUTE ON FUNCTION %1$s FROM PUBLIC; ALTER FUNCTION %1$s OWNER TO %2$s', write, knn._owner_of(ds.relation));
+    FOR trigger IN SELECT * FROM knn._write_triggers(ds) LOOP
         EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION %s',
                        trigger.name, trigger.event, ds.relation, trigger.clauses, write);
     END LOOP;
-    PERFORM knn._enable_triggers(ds.relation, true);
+    PERFORM knn._enable_triggers(ds, true);
     PERFORM knn._protect_columns(ds.relation, ds.stored_columns) WHERE ds.owns_table;
-END $attach$;
+END $$;
 
--- Drops a dataset's functions once no trigger uses them. As the schema's owner, since they may be a former owner's.
+-- Drops a dataset's write function once no trigger uses it. As the schema's owner, since it may be a former owner's.
 CREATE OR REPLACE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
-    EXECUTE format('DROP FUNCTION IF EXISTS %s, %s',
-                   knn._dataset_function('write', dataset_id), knn._dataset_function('settle', dataset_id));
+    EXECUTE format('DROP FUNCTION IF EXISTS %s', knn._dataset_function('write', dataset_id));
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._drop_triggers(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     trigger name;
 BEGIN
-    FOR trigger IN SELECT tgname FROM pg_trigger WHERE tgrelid = ds.relation AND starts_with(tgname, '_knn_') LOOP
+    FOR trigger IN
+        SELECT tgname FROM pg_trigger WHERE tgrelid = ds.relation
+            AND (tgfoid = to_regprocedure(knn._dataset_function('write', ds.uuid)) OR ds.owns_table AND starts_with(tgname, '_knn_: '))
+    LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, ds.relation);
     END LOOP;
     PERFORM knn._drop_functions(ds.uuid);
 END $$;
 
 -- Whether the triggers are all there, enabled, and run as the table's owner.
-CREATE OR REPLACE FUNCTION knn._has_intact_triggers(relation regclass) RETURNS boolean LANGUAGE sql STABLE
-RETURN NOT EXISTS (
-    SELECT name, left(firing, 1) FROM knn._write_triggers()
-    EXCEPT SELECT t.tgname::text, t.tgenabled::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
-    WHERE t.tgrelid = relation AND p.proowner = knn._owner_of(relation));
+CREATE OR REPLACE FUNCTION knn._has_intact_triggers(ds knn._datasets) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT NOT EXISTS (
+        SELECT name, left(firing, 1) FROM knn._write_triggers(ds)
+        EXCEPT SELECT t.tgname::text, t.tgenabled::text FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid
+        WHERE t.tgrelid = ds.relation AND p.proowner = knn._owner_of(ds.relation))
+$$;
 
 -- Deletes the catalog row of a dataset whose table was dropped by hand, and says whether there was one. It has no owner
 -- left, so anyone may.
@@ -120,7 +141,7 @@ DECLARE
     invalid text;
 BEGIN
     PERFORM knn._lock_table(ds.relation);
-    invalid := knn._altered_column(ds);
+    invalid := CASE WHEN ds.owns_table THEN knn._altered_column(ds) END;
     IF invalid IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('The table of dataset "%s" no longer has the column "%s" as it was made.', ds.name, invalid),

@@ -72,7 +72,7 @@ BEGIN
                            ds.relation, id, (knn._name_parts(ds.relation))[1], knn._internal_name('ids', gen_random_uuid()));
         END IF;
         EXECUTE format('SELECT max(%I) FROM %s', id, ds.relation) INTO last_id;
-        PERFORM knn._generate_ids_after(ds, last_id);
+        PERFORM knn._generate_ids_after(knn._id_sequence(ds), last_id);
     END IF;
 END $$;
 
@@ -154,7 +154,6 @@ BEGIN
     END IF;
     fit := knn._compute_fit(new.description, source, coalesce(summary.statistics, '{}'),
                             jsonb_build_object('rows', summary.rows, 'labelled', summary.labeled));
-    fit.snapshot := NULL;  -- nobody else can write to these rows yet
 END $$;
 
 -- The options without their nulls, once they and the name are known to be usable.
@@ -216,6 +215,9 @@ BEGIN
     END IF;
     IF NOT new.owns_table THEN
         PERFORM knn._lock_table(new.relation, 'SHARE ROW EXCLUSIVE');
+        IF (prepared.fit).small THEN  -- the writes since it was taken are in no log
+            prepared.fit := knn._compute_fit(new.description, knn._qualified_name(new.relation));
+        END IF;
     ELSIF old.owns_table THEN
         unforced := knn._unforce_row_security(old.relation);
         new := knn._replace_rows(old, new, keep_table => false);
@@ -225,6 +227,6 @@ BEGIN
     INSERT INTO knn._datasets SELECT new.*;
     PERFORM knn._drop_own_table(old) WHERE old.owns_table AND NOT new.owns_table;
     PERFORM knn._generate_ids(new), knn._index_partitions(new), knn._create_triggers(new), knn._record_fit(new, prepared.fit);
-    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(name);
+    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(name), knn._queue_upkeep_if_needed(name);
     RETURN knn._describe(name);
 END $$;

@@ -20,16 +20,17 @@ BEGIN
     IF ds.owns_table AND NOT (ds.description -> 'features') @> (revised.description -> 'features') THEN
         PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation, 'EXCLUSIVE');
         unforced := knn._unforce_row_security(ds.relation);
-        -- A writer whose snapshot is older would not check the new feature. This lock makes its insert into the log fail.
+        -- A writer whose snapshot is older would not check the new feature. This lock makes it fail in knn._after_write.
         PERFORM FROM knn._datasets WHERE uuid = ds.uuid FOR UPDATE;
         PERFORM knn._check_values(revised.description, source);
     END IF;
     IF stale <> '{}' OR needs <> knn._needed_statistics(ds.description, ds.description #>> '{settings,scaling}') THEN
         unforced := coalesce(unforced, knn._unforce_row_security(ds.relation));
         was := knn._current_fit(ds.uuid);
-        fit := knn._compute_fit(revised.description, source, was.statistics - stale);
+        fit := knn._compute_fit(revised.description, source, was.statistics - stale, dataset_id => ds.uuid);
         IF fit.statistics - ARRAY(SELECT jsonb_object_keys(was.statistics)) <> fit.statistics THEN  -- partly as old as it was
-            SELECT was.rows, was.small, was.labelled, was.counted_from INTO fit.rows, fit.small, fit.labelled, fit.counted_from;
+            was.statistics := fit.statistics;
+            fit := was;
         END IF;
         revised.fit_epoch := ds.fit_epoch + 1;
         PERFORM knn._record_fit(revised, fit);
@@ -37,7 +38,7 @@ BEGIN
     UPDATE knn._datasets
     SET description = revised.description, provenance = revised.provenance, key_name = revised.key_name, fit_epoch = revised.fit_epoch, revision = revision + 1
     WHERE uuid = ds.uuid;
-    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(ds.name);
+    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(ds.name), knn._queue_upkeep_if_needed(ds.name);
 END $$;
 
 -- The catalog row with `features` or `exclude` changed. Naming a feature ends its exclusion.

@@ -85,15 +85,16 @@ BEGIN
     new.description := jsonb_set(new.description, '{options}', options);
 
     -- Readers carry on with the old rows, unless the table itself must change.
-    is_same := knn._has_same_columns(old.description, new.description) AND knn._has_intact_triggers(old.relation);
+    is_same := knn._has_same_columns(old.description, new.description) AND knn._has_intact_triggers(old);
     PERFORM knn._stop_index_build(old.relation),
             knn._lock_table(old.relation, CASE WHEN is_same THEN 'EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END);
     PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._update_catalog
     unforced := knn._unforce_row_security(old.relation);
     PERFORM knn._refuse_to_undo_edits(old, new) WHERE discard IS NOT TRUE;
-    DELETE FROM knn._log l WHERE l.dataset = old.uuid;
+    PERFORM pg_advisory_xact_lock(knn._pruning_key(old.uuid));
+    UPDATE knn._log l SET is_edit = false WHERE l.dataset = old.uuid AND l.is_edit;
     IF is_same THEN
-        PERFORM knn._enable_triggers(old.relation, false), knn._record_merge_drift(old, new);
+        PERFORM knn._enable_triggers(old, false), knn._record_merge_drift(old, new);
     ELSE
         PERFORM knn._drop_indexes(dataset), knn._drop_triggers(old);
     END IF;
@@ -102,9 +103,9 @@ BEGIN
     SET (stored_columns, key_name, fit_epoch, description, provenance, revision) = (new.stored_columns, new.key_name, new.fit_epoch, new.description, new.provenance, revision + 1)
     WHERE uuid = old.uuid;
     PERFORM knn._generate_ids(new), knn._index_partitions(new),
-            CASE WHEN is_same THEN knn._enable_triggers(old.relation, true) ELSE knn._create_triggers(new) END,
+            CASE WHEN is_same THEN knn._enable_triggers(old, true) ELSE knn._create_triggers(new) END,
             knn._record_fit(new, prepared.fit), knn._log_reload(old.uuid);
-    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(dataset);
+    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(dataset), knn._queue_upkeep_if_needed(dataset);
     RETURN knn._report_created(knn._describe(dataset));
 END $$;
 COMMENT ON FUNCTION knn.refresh(text, boolean) IS

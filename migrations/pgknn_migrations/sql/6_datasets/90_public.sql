@@ -74,8 +74,8 @@ COMMENT ON FUNCTION knn.configure IS
 CREATE OR REPLACE FUNCTION knn.refit(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     ds knn._datasets := knn._lock_dataset(dataset);
-    is_intact boolean := knn._has_intact_triggers(ds.relation)
-        AND (SELECT protected FROM knn._table_structure(ds.relation)) IS NOT DISTINCT FROM ds.stored_columns;
+    is_intact boolean := knn._has_intact_triggers(ds)
+        AND (NOT ds.owns_table OR (SELECT protected FROM knn._table_structure(ds.relation)) IS NOT DISTINCT FROM ds.stored_columns);
     unforced regclass;
 BEGIN
     PERFORM knn._check_table(dataset, ds.relation, '{}');
@@ -85,10 +85,15 @@ BEGIN
     PERFORM knn._check_table(dataset, ds.relation, ds.stored_columns);
     unforced := knn._unforce_row_security(ds.relation);
     IF NOT is_intact THEN  -- writes may have gone unchecked and unlogged
-        PERFORM knn._check_values(ds.description, ds.relation::text), knn._generate_ids(ds),
-                knn._log_write(knn._current_fit(ds.uuid), NULL, 0), knn._record_drift(ds, NULL, NULL);
+        PERFORM knn._check_values(ds.description, ds.relation::text), knn._generate_ids(ds) WHERE ds.owns_table;
+        PERFORM knn._log_write(ds.uuid, 'TRUNCATE', NULL);
     END IF;
-    PERFORM knn._refit(ds, is_final => false), knn._force_row_security(unforced), knn._queue_index_if_needed(dataset);
+    IF ds.description ? 'problems' THEN  -- an attached table has other columns now, which this stores
+        PERFORM knn._update_catalog(ds, ds, stale => knn._names(ds.description -> 'features'));
+    ELSE
+        PERFORM knn._refit(ds), knn._renew_write_function(ds);
+    END IF;
+    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(dataset), knn._queue_upkeep_if_needed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS
 'Takes the scaling statistics and fill values from the rows as they are now. It also mends a table whose triggers were disabled, whose owner changed, or whose columns were swapped or replaced.';

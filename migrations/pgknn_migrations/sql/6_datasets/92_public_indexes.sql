@@ -21,7 +21,6 @@ BEGIN
     PERFORM knn._drop_indexes(dataset);
     PERFORM knn.cancel(j.id) FROM knn._jobs j WHERE j.dataset = owned.uuid AND kind = 'index' AND status IN ('queued', 'running');
     DELETE FROM knn._indexes i WHERE i.dataset = owned.uuid;
-    DELETE FROM knn._drift d WHERE d.dataset = owned.uuid;
     revised.description := jsonb_set(owned.description, '{options,index}', 'false');
     IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
         revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');

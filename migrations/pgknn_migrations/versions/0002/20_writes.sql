@@ -1,10 +1,4 @@
--- Null in a fit that could not be taken, since row-level security hid rows from the writer.
-ALTER TABLE knn._fits ALTER rows DROP NOT NULL;
-
--- The constant features that a write made vary.
-ALTER TYPE knn._write ALTER ATTRIBUTE varied TYPE text[];
-
--- Whether the entry is for a user's write, which a refresh would undo. A refresh deletes the entries before its own.
+-- Whether the entry is for a user's write, which a refresh would undo. A refresh clears it in the entries before its own.
 ALTER TABLE knn._log ADD is_edit boolean NOT NULL DEFAULT true;
 
 -- A dataset's last refresh is the transaction that last switched its triggers on, unless that was a refit's.

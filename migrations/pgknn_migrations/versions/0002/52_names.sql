@@ -11,11 +11,8 @@ ALTER VIEW IF EXISTS knn._readable RENAME key TO key_name;
 ALTER VIEW IF EXISTS knn._readable RENAME origin TO provenance;
 ALTER TYPE knn._write RENAME ATTRIBUTE culprit TO bad_value;
 
-ALTER TRIGGER settle ON knn._fits RENAME TO check_on_commit;
-ALTER FUNCTION knn._settle_on_commit RENAME TO _check_fit_on_commit;
 DO $$ BEGIN
-    IF to_regprocedure('knn._settle(uuid)') IS NOT NULL THEN  -- a new database has neither
-        ALTER FUNCTION knn._settle RENAME TO _refit_if_overtaken;
+    IF to_regprocedure('knn._settle(uuid)') IS NOT NULL THEN  -- a new database has no functions yet
         ALTER FUNCTION knn._with_present_labels RENAME TO _with_current_labels;
     END IF;
 END $$;
