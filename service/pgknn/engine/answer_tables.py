@@ -1,6 +1,7 @@
 """Predictions and neighbours as Arrow tables, a block of queries at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,11 +9,18 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.engine.calibration import DEFAULT_CONFIDENCE
-from pgknn.engine.details import Request, detail_table, details_in, outlier_scores_in, share_columns
+from pgknn.engine.details import (
+    Request,
+    detail_table,
+    details_in,
+    outlier_scores_in,
+    share_columns,
+    shown_labels,
+)
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
-from pgknn.engine.session import Session
+from pgknn.engine.session import CallOptions, Session
 from pgknn.engine.stored_rows import stored_queries, stored_rows
 from pgknn.features.settings import DEFAULT_K
 from pgknn.predict.neighbor_lists import starts_and_stops
@@ -39,11 +47,27 @@ def predictions(
             )
         if confidence is None:
             return pa.table(_vote_columns(session, queries, proba))
-        table = details_in(session, queries, Request(confidence, proba, outlier_score=False)).as_table()
+        table = details_in(
+            session, queries, Request(confidence, proba, outlier_score=False, every_label=True)
+        ).as_table()
         names = [name for name in table.column_names if name != "probability"]
         return table.select(sorted(names, key=lambda name: name == "set"))
 
-    return _beside_kept(source.respelled(session), answer)
+    given = source.respelled(session)
+    if not (proba and session.schema.partition_by):
+        return _beside_kept(given, answer)
+    # Every block has the same columns, so the labels are those of all the queries' partitions.
+    quiet = replace(session, options=CallOptions(session.options.settings, session.where))
+    labels = shown_labels(searcher_for(quiet, len(given.table), voting=True), given.table)
+    shown = share_columns(labels, np.empty((len(labels), 0)))
+
+    def answer_with_own_labels(queries: pa.Table) -> pa.Table:
+        table = answer(queries)
+        return table.select(
+            [name for name in table.column_names if name in shown or not name.startswith("proba_")]
+        )
+
+    return _beside_kept(given, answer_with_own_labels)
 
 
 def outlier_scores(session: Session, source: QueryInput) -> Iterator[pa.Table]:

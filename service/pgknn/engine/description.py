@@ -107,6 +107,8 @@ def _search_summary(session: Session) -> str:
         return "exact, in Postgres" if algorithm == "scan" else "on the pgvector index when one is built"
     if session.fits_in_memory():
         return "exact, in memory"
+    if session.schema.partition_by and not session.row_security:
+        return "exact, in memory for the partitions last asked for, because the rows are over memory_limit"
     why = "row-level security applies" if session.row_security else "the rows are over memory_limit"
     if algorithm == "auto" and uses_index(session):
         return f"approximate, on the pgvector index, because {why}"

@@ -27,6 +27,7 @@ from pgknn.features.settings import label_text
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.conformal import rows_needed
 from pgknn.search.points import Floats, Integers
+from pgknn.tables import arrow_type
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +42,7 @@ class Request:
     proba: bool = False
     outlier_score: bool = True
     task: PredictionTask | None = None  # that the calling method is for
+    every_label: bool = False  # with `proba`, even those that the queries' partitions lack
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def detail_table(session: Session, queries: pa.Table, confidence: float, *, prob
     For classes they are `prediction`, `probability`, `set`, `outlier_score` and with `proba` a
     `proba_<label>` for each class. For a regression they are `prediction`, `low`, `high` and `outlier_score`.
     """
-    return details_in(session, queries, Request(confidence, proba)).as_table()
+    return details_in(session, queries, Request(confidence, proba, every_label=True)).as_table()
 
 
 def details_in(session: Session, queries: pa.Table, request: Request) -> Details:
@@ -151,6 +153,15 @@ def outlier_scores(cache: DatasetCache, options: CallOptions, given: QueryInput)
         return found
     with open_session(cache, options) as session:
         return outlier_scores_in(session, given.respelled(session).table)
+
+
+def shown_labels(searcher: Searcher, queries: Queries) -> pa.Array:
+    """The labels that get a column: all, or with partitions those that the queries' own could vote for."""
+    info = searcher.info
+    if info.schema.partition_by is None or info.schema.task != "classification":
+        return require_classes(info, searcher.counts())
+    labels = [own for _, own in eligible_labels(searcher, queries)]
+    return classes_in(pa.chunked_array(labels, arrow_type(info.schema.by_name[require_target(info)])))
 
 
 def share_columns(classes: pa.Array, shares: Floats) -> dict[str, Floats]:
@@ -203,7 +214,13 @@ def _class_details(
     request: Request, searcher: Searcher, queries: Queries, calibration: Calibration
 ) -> tuple[Floats, dict[str, Floats], LabelSets, dict[str, Floats]]:
     """Only `proba` needs the whole dataset's classes, which may take a scan."""
-    every = require_classes(searcher.info, searcher.counts()) if request.proba else None
+    every = None
+    if request.proba:
+        every = (
+            require_classes(searcher.info, searcher.counts())
+            if request.every_label
+            else shown_labels(searcher, queries)
+        )
     nearest, supports = np.empty((2, len(queries)))
     shares, sets = np.zeros((len(every or ()), len(queries))), []
     for scores in score_classes(searcher, queries):

@@ -1,6 +1,6 @@
 """How well a dataset predicts labelled rows, beside a model that ignores the features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pgknn.engine import overlap
 from pgknn.engine.leakage import leakage_notes
+from pgknn.engine.loading import partition_numbers
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import Searcher, require_target
@@ -18,6 +19,7 @@ from pgknn.engine.session import Session
 from pgknn.engine.validation import held_out, span_starts
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.predict.partitions import partition_baseline
 from pgknn.predict.scores import SCORINGS, Scoring, score_notes, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
 from pgknn.results.evaluation import Evaluation
@@ -50,6 +52,7 @@ class _Predictions:
     truth: Floats
     votes: Votes
     places: Integers  # in the order given
+    keys: list[pa.Array]  # of their partitions, block by block
     left_out: int  # how many are stored rows that were left out of their own vote
     classes: pa.Array | None  # those that match the filter, then any that only the truth has
     notes: list[str]  # on rows that voted for themselves, or had no neighbour
@@ -101,10 +104,8 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
         recall = tables["by_class"]["recall"].dropna().to_dict()
     scorings = {name: predictions.scoring(session, name) for name in predictions.scorings}
     scores = {name: float(each.score(truth, predictions.votes)[0]) for name, each in scorings.items()}
-    baseline = {
-        name: float(each.score(truth, each.baseline(truth, counts=counts, mean=mean))[0])
-        for name, each in scorings.items()
-    }
+    guess = _baseline(session, predictions, counts, mean)
+    baseline = {name: float(each.score(truth, guess(each))[0]) for name, each in scorings.items()}
     main = scoring_name(None, task, class_weight)
     in_time = _time_notes(session) if given is None else []
     notes = [
@@ -126,6 +127,21 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
         in_time_order=bool(in_time),
         **tables,
     )
+
+
+def _baseline(
+    session: Session, predictions: _Predictions, counts: Integers | None, mean: float
+) -> Callable[[Scoring], Votes]:
+    """The answers of a model that ignores the features, though not the partition."""
+    info, truth = session.info, predictions.truth
+    if (key := info.schema.partition_by) is None:
+        return lambda scoring: scoring.baseline(truth, counts=counts, mean=mean)
+    columns = [info.schema.by_name[name] for name in (key, require_target(info))]
+    table = pa.concat_tables(rows.batches(session.connection, info, columns, session.voting))
+    keys, targets = table.filter(table[key].is_valid()).columns
+    asked = partition_numbers(pa.chunked_array(predictions.keys, keys.type), keys)
+    known = as_targets(targets, predictions.classes), partition_numbers(keys)
+    return lambda scoring: partition_baseline(scoring, truth, asked, *known)
 
 
 def _read(session: Session, source: QueryInput | None) -> QueryRows | None:
@@ -162,6 +178,7 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
         asked = _given_questions(session, labeled, classes, stored_ids)
     shares = any(Scoring(each).needs_shares for each in scorings)
     blocks, truths, places, seen, left_out, duplicates, kept_shares = [], [], [], 0, 0, 0, 0
+    keys = []
     for block in asked:
         seen += len(block.truth)
         ks = [block.searcher.k(leaving_out=given is None and block.leave_out is not None)]
@@ -179,6 +196,8 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
             left_out += 0 if block.leave_out is None else len(truth)
             blocks.append(votes)
             truths.append(truth)
+            if key := session.schema.partition_by:
+                keys += block.queries[key][voted.queries].take(answered).chunks
             places.append(block.places[voted.queries][answered])
     if not seen:
         check = "" if given or session.where is None else " Check `where`."
@@ -190,7 +209,7 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
     if unanswered := seen - len(truth):
         notes.append(f"{unanswered:,} of the rows had no neighbour in their partition, and are not scored.")
     return _Predictions(
-        truth, Votes.concatenate(blocks), np.concatenate(places), left_out, classes, notes, scorings
+        truth, Votes.concatenate(blocks), np.concatenate(places), keys, left_out, classes, notes, scorings
     )
 
 
@@ -237,10 +256,12 @@ def _labeled_rows(
         kept = as_array(labeled[target]).is_valid()
         labeled, ids = filter_rows(labeled, kept), None if ids is None else ids.filter(kept)
     if classes is not None:
-        labels, notes = match_labels(as_array(labeled[target]), classes, dataset=name)
+        labels = as_array(labeled[target])
+        if not session.schema.partition_by:  # a stored spelling could be another partition's
+            labels, notes = match_labels(labels, classes, dataset=name)
+            warn(notes)
         labeled, given_classes = with_columns(labeled, {target: labels}), classes_in(labels)
         unseen = given_classes.filter(pc.index_in(given_classes, value_set=classes).is_null())
-        warn(notes)
         if len(unseen) and len(classes):
             among = "" if session.where is None else " that matches the filter"
             warn(

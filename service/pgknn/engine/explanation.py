@@ -20,7 +20,7 @@ from pgknn.predict.voting import voter_weights
 from pgknn.report.neighborhood import NeighborRow
 from pgknn.results.explanation import Explanation
 from pgknn.search.points import Floats
-from pgknn.store import rows
+from pgknn.store import partitions, rows
 from pgknn.tables import shown_id
 
 MAX_LISTED = 100  # a tie can give a vote to every row
@@ -118,9 +118,10 @@ def _nearest_other_class(
         return None
     if near := next((row for row in nearest if row.target != prediction), None):
         return near
-    labels, _ = rows.count_by(
-        session.connection, session.info, session.schema.by_name[target], session.matching
-    )
+    among = session.matching
+    if key := session.schema.partition_by:
+        among = partitions.has_key(session.connection, session.info, query[key].to_pylist(), among)
+    labels, _ = rows.count_by(session.connection, session.info, session.schema.by_name[target], among)
     others = [label for label in labels.drop_null().to_pylist() if label != prediction]
     where = plain_filter({**(session.where or {}), target: others})
     lists = in_postgres(session, where, exact=True).nearest(query, 1, leave_out, voting=True)

@@ -1,8 +1,9 @@
 """`feature_weights="learned"` turned into the numbers that are stored and searched with."""
 
 import numpy as np
+import pyarrow.compute as pc
 
-from pgknn.engine.loading import encode_rows
+from pgknn.engine.loading import encode_rows, partition_numbers
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, classes_in
 from pgknn.features.codebook import Codebook
@@ -24,10 +25,14 @@ def learn_feature_weights(
         raise InputError(f"Feature weights are learned from a target, and dataset {schema.name!r} has none.")
     table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
-    training = encode_rows(info, table, Codebook(), classes).by_id()
+    table = table.take(pc.sort_indices(table[schema.id]))
+    training = encode_rows(info, table, Codebook(), classes)
+    partitions = partition_numbers(table[schema.partition_by]) if schema.partition_by else None
     moments = None
     if order := times.time_order(connection, info):
         timed = times.read(connection, info, order, has_target(info), [schema.id_column])
         places, moments = training.find(as_labels(timed.column(0))), np.empty(len(training))
         moments[places[places >= 0]] = as_numbers(timed.column(1))[places >= 0]
-    return learn_weights(info.layout, training, classes is not None, settings, times=moments)
+    return learn_weights(
+        info.layout, training, classes is not None, settings, times=moments, partitions=partitions
+    )

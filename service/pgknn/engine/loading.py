@@ -4,10 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.engine.counts import RowCounts
-from pgknn.features.arrays import as_labels, as_targets
+from pgknn.features.arrays import as_labels, as_targets, classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
+from pgknn.search.partitions import NO_PARTITION
+from pgknn.search.points import Integers
 from pgknn.store import rows
 from pgknn.store.predicates import EVERY_ROW, Predicate
 from pgknn.store.server import Connection
@@ -41,3 +43,9 @@ def load_rows(
     assert whole is not None
     assert filled == counts.rows
     return whole.by_id()
+
+
+def partition_numbers(keys: pa.ChunkedArray, known: pa.ChunkedArray | None = None) -> Integers:
+    """Each key's rank among the distinct `known` ones, by default its own. A null has NO_PARTITION."""
+    ranks = as_targets(keys, classes_in(keys if known is None else known))
+    return np.nan_to_num(ranks, nan=NO_PARTITION).astype(np.int64)

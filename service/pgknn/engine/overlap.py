@@ -2,11 +2,13 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.engine.loading import partition_numbers
 from pgknn.engine.outliers import nearest_distances
 from pgknn.engine.searcher import BlockVotes, require_target
 from pgknn.engine.session import Session
@@ -42,7 +44,8 @@ def stored_ids(session: Session, given: pa.Table, ids: pa.Array | None, classes:
 def count_equal(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> int:
     """The queries that have a voter at distance 0, and in a classification with their own label."""
     voters = voted.voters
-    near = np.flatnonzero(voters.distances[voters.starts] == 0)
+    answered = np.flatnonzero(voters.starts < voters.stops)
+    near = answered[voters.distances[voters.starts[answered]] == 0]
     if voted.classes is None:
         return len(near)
     sizes = (voters.stops - voters.starts)[near]
@@ -116,10 +119,13 @@ def _by_values(session: Session, given: pa.Table, classes: pa.Array | None) -> p
 
 
 def _group_numbers(session: Session, given: pa.Table, stored: pa.Table) -> list[Integers]:
-    """A number for each row of each table, which is the same where the features are."""
+    """A number for each row of each table, which is the same where the features and the partition are."""
     from pgknn.search.duplicates import first_equal_rows
 
     codebook = Codebook()
     ours, theirs = (vars(session.info.layout.encode(each, codebook, learn=True)) for each in (given, stored))
     both = Points(**{name: np.concatenate([ours[name], theirs[name]]) for name in ours})
+    if key := session.schema.partition_by:
+        keys = partition_numbers(pa.chunked_array([*given[key].chunks, *stored[key].chunks], given[key].type))
+        both = replace(both, codes=np.column_stack([both.codes, keys.astype(np.int32)]))
     return np.split(first_equal_rows(both), [len(given)])

@@ -1,7 +1,7 @@
 """Search, then vote: every prediction and neighbour list of a dataset comes from here."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,9 +49,7 @@ class BlockVotes:
         if classes is None or self.classes is None or classes.equals(self.classes):
             return self.votes
         numbers = pc.index_in(self.classes, value_set=classes).fill_null(-1).to_numpy().astype(np.int64)
-        answers, sparse = self.votes.answers, self.votes.sparse
-        answers = np.append(numbers, np.nan)[np.where(np.isnan(answers), -1, answers).astype(np.int64)]
-        return Votes(answers, sparse and replace(sparse, classes=len(classes), labels=numbers[sparse.labels]))
+        return self.votes.renumbered(numbers, len(classes))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
@@ -12,6 +13,7 @@ from pgknn.errors import InputError
 from pgknn.features.schema import Column
 from pgknn.features.settings import number
 from pgknn.store import rows
+from pgknn.store.predicates import EVERY_ROW
 from pgknn.tables import read_queries
 
 if TYPE_CHECKING:
@@ -32,17 +34,25 @@ def smooth(session: Session, start: Any, stop: Any, step: Any) -> "pd.DataFrame"
             f"smooth needs a regression on one number or date, but dataset {schema.name!r} is a "
             f"{schema.task} on {', '.join(schema.features[:8])}. Choose with configure(features=[...])."
         )
-    feature = numbers[0].column
+    feature, key = numbers[0].column, only_partition(session, "smooth")
     if start is None or stop is None:
-        least, most = rows.extremes(session.connection, session.info, feature.name)
+        least, most = rows.extremes(
+            session.connection, session.info, feature.name, session.matching if key else EVERY_ROW
+        )
         start, stop = least if start is None else start, most if stop is None else stop
-    ends = read_queries([{feature.name: start}, {feature.name: stop}], schema).table.column(0).to_pylist()
+    ends = (
+        read_queries([{feature.name: start, **key}, {feature.name: stop, **key}], schema)
+        .table.column(0)
+        .to_pylist()
+    )
     if None in ends or ends[0] > ends[1]:
         raise InputError(f"smooth needs a start that is not after the stop, and has {start} and {stop}.")
     start, stop = ends
     grid = _dates(feature, start, stop, step) if feature.is_temporal else _numbers(start, stop, step)
     curve = pd.DataFrame({feature.name: grid})
-    predictions = searcher_for(session, len(curve), voting=True).predict(read_queries(curve, schema).table)
+    predictions = searcher_for(session, len(curve), voting=True).predict(
+        read_queries(curve.assign(**key), schema).table
+    )
     curve.insert(1, "prediction", predictions, allow_duplicates=True)
     return curve
 

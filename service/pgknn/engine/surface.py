@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
@@ -31,7 +32,7 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
     """One search serves every k."""
     info = session.info
     target, encoders = require_target(info), _numeric_encoders(session)
-    ks = _checked_ks(session, k)
+    ks, partition = _checked_ks(session, k), only_partition(session, "plot")
     columns = [*info.layout.features, info.schema.by_name[target]]
     table = samples.sample_rows(session.connection, info, columns, session.voting, MAX_DRAWN)
     axis_encoders = [encoder for encoder in encoders for _ in range(encoder.width)]
@@ -50,6 +51,8 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
     mesh = np.stack(np.meshgrid(*grids), axis=-1)
     classes = None if session.counts.classes is None else session.matching_classes()[0]
     queries = _queries(encoders, mesh.reshape(-1, len(names)))
+    for name, key in partition.items():
+        queries = queries.append_column(name, pa.repeat(key, len(queries)))
     blocks = searcher_for(session, len(queries), voting=True).vote(queries, ks, shares=len(names) == 1)
     votes = Votes.concatenate([block.renumbered(classes) for block in blocks])
     return Surface(

@@ -19,6 +19,7 @@ from pgknn.features.settings import Scaling, Settings
 from pgknn.features.space import Space, axis_weights, fit_space
 from pgknn.search import threads
 from pgknn.search.index import Index
+from pgknn.search.partitions import NO_PARTITION, PartitionedIndex, positions_by_partition
 from pgknn.search.points import Floats, Integers, Metric, Points
 
 MAX_COMPONENT_WEIGHTS = 100
@@ -26,6 +27,7 @@ MAX_COMPONENT_WEIGHTS = 100
 
 MIN_ROWS = 30
 MAX_ROWS = 40_000
+PARTITION_ROWS = 1_000  # that a sample takes of one partition before it turns to the next
 MIN_QUERIES = 400
 SEARCH_BUDGET = 4e9  # queries x rows x axes: the cost of one round's search
 MAX_TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
@@ -53,29 +55,31 @@ def learn_weights(
     *,
     times: NDArray[Any] | None = None,
     statistics: Mapping[str, Statistics] = {},
+    partitions: Integers | None = None,
 ) -> Weights:
     """A weight for each feature, the largest being 1.
 
     Numbers in `settings.feature_weights` are the starting point, and a 0 among them stays 0. With the rows'
     `times`, neighbours come from other periods: or the weights would only learn to find the hour before.
-    `statistics`, by scaling, stand in for the rows' own.
+    `statistics`, by scaling, stand in for the rows' own. Neighbours come from a row's own partition.
     """
     times = None if times is None else times[~np.isnan(rows.targets)]
+    partitions = None if partitions is None else partitions[~np.isnan(rows.targets)]
     start = settings.feature_weights if isinstance(settings.feature_weights, dict) else None
     settings, rows = replace(settings, feature_weights=start), rows.labelled()
     by_name = Layout(tuple(sorted(layout.features, key=lambda column: column.name)))
     weights = axis_weights(by_name, settings)
     if can_learn(layout, len(rows)) and np.ptp(rows.targets) > 0:
-        rows = _sample(layout, by_name, rows, seed)
+        rows = _sample(layout, by_name, rows, partitions, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
         scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
         fitted = statistics[scaling] if statistics else by_name.summarise(rows.points, scaling)
         space = fit_space(by_name, fitted, replace(settings, scaling=scaling))
         if scaling != settings.scaling:
             weights = _factors(space)
-        weights *= _learn(
-            space, rows, has_classes, None if times is None else _periods(times[rows.ids]), check_cancelled
-        )
+        periods = None if times is None else _periods(times[rows.ids])
+        partitions = None if partitions is None else partitions[rows.ids]
+        weights *= _learn(space, rows, has_classes, periods, partitions, check_cancelled)
     weights /= weights.max(initial=0) or 1
     rounded: Weights = {}
     for column in layout.features:
@@ -89,6 +93,7 @@ def _learn(
     rows: EncodedRows,
     has_classes: bool,
     periods: Integers | None,
+    partitions: Integers | None,
     check_cancelled: Callable[[], None],
 ) -> Floats:
     """What to multiply each axis's weight by."""
@@ -110,10 +115,19 @@ def _learn(
     parameters, learned = nca.initial_parameters(int(used.sum())), used.astype(np.float64)
     for max_queries in QUERIES_BY_ROUND:
         queries = np.arange(min(len(rows), max_queries, max(int(affordable), MIN_QUERIES)))
-        index = Index(points, _differentiable_metric(space, factors * np.repeat(learned, widths), power))
-        neighbor_rows = _neighbor_rows(index, points[queries], neighbors, periods, check_cancelled)
+        metric = _differentiable_metric(space, factors * np.repeat(learned, widths), power)
+        if partitions is None:
+            index = Index(points, metric)
+            neighbor_rows = _neighbor_rows(index, points[queries], neighbors, periods, check_cancelled)
+        else:
+            found = _rows_in_partitions(
+                points, metric, queries, neighbors, periods, partitions, check_cancelled
+            )
+            if found is None:
+                return np.ones(width)
+            queries, neighbor_rows = found
         terms = _distance_terms(
-            points, neighbor_rows, _differentiable_metric(space, factors, power), starts, used
+            points, queries, neighbor_rows, _differentiable_metric(space, factors, power), starts, used
         )
         parameters = nca.improve(
             nca.Neighborhoods(terms, targets[neighbor_rows], targets[queries], classes, power),
@@ -153,6 +167,36 @@ def _neighbor_rows(
     return neighbor_rows
 
 
+def _rows_in_partitions(
+    points: Points,
+    metric: Metric,
+    queries: Integers,
+    k: int,
+    periods: Integers | None,
+    partitions: Integers,
+    check_cancelled: Callable[[], None],
+) -> tuple[Integers, Integers] | None:
+    """The queries that have as many neighbours as most do, and `_neighbor_rows` of them. None if too few."""
+    neighbor_rows, sizes = np.empty((len(queries), k), np.int64), np.empty(len(queries), np.int64)
+    for period in [0] if periods is None else np.unique(periods[queries]):
+        rows, eligible, leave_out = queries, partitions, None
+        if periods is None:
+            leave_out = queries
+        else:
+            rows = np.flatnonzero(periods[queries] == period)
+            eligible = np.where(abs(periods - period) <= 1, NO_PARTITION, partitions)
+        found = PartitionedIndex(points, metric, eligible).nearest(
+            points[rows], partitions[rows], k, leave_out=leave_out, progress=lambda _: check_cancelled()
+        )
+        sizes[rows] = found.stops - found.starts
+        owners = rows.repeat(sizes[rows])
+        neighbor_rows[owners, np.arange(len(owners)) - found.starts.repeat(sizes[rows])] = found.rows
+    if np.count_nonzero(sizes > 1) < MIN_ROWS / 2:
+        return None
+    width = int(np.percentile(sizes[sizes > 1], 25))
+    return queries[sizes >= width], neighbor_rows[sizes >= width, :width]
+
+
 def _factors(space: Space) -> Floats:
     return np.concatenate([space.metric.factors, space.metric.penalties])
 
@@ -165,14 +209,19 @@ def _differentiable_metric(space: Space, factors: Floats, power: int) -> Metric:
 
 
 def _distance_terms(
-    points: Points, neighbor_rows: Integers, metric: Metric, starts: Integers, used: NDArray[np.bool_]
+    points: Points,
+    queries: Integers,
+    neighbor_rows: Integers,
+    metric: Metric,
+    starts: Integers,
+    used: NDArray[np.bool_],
 ) -> NDArray[np.float32]:
-    """What each weight multiplies in the distance from row `i` to each of `neighbor_rows[i]`."""
+    """What each weight multiplies in the distance from row `queries[i]` to each of `neighbor_rows[i]`."""
     terms = np.empty((len(neighbor_rows), np.count_nonzero(used), neighbor_rows.shape[1]), np.float32)
     factors = np.concatenate([metric.factors, metric.penalties])
 
     def fill(span: slice) -> None:
-        own, others = points[span], points[neighbor_rows[span]]
+        own, others = points[queries[span]], points[neighbor_rows[span]]
         numbers, vectors = (
             others.numbers - own.numbers[:, None],
             others.vectors - own.vectors[:, None].astype(float),
@@ -200,7 +249,9 @@ def _first_axes(layout: Layout) -> Integers:
     return np.array([axis for axes in firsts for axis in axes], np.int64)
 
 
-def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> EncodedRows:
+def _sample(
+    layout: Layout, by_name: Layout, rows: EncodedRows, partitions: Integers | None, seed: int
+) -> EncodedRows:
     """Up to MAX_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
     measured = {column.name: values for column, values in layout.numeric_values(rows.points)}
     first_code = layout.width - len(layout.categories)
@@ -212,7 +263,13 @@ def _sample(layout: Layout, by_name: Layout, rows: EncodedRows, seed: int) -> En
         values += list(measured[column.name][:, :: column.width // 16 + 1].T)
     values += [np.bincount(each)[each] for each in codes]  # the codes themselves depend on the rows' order
     order = np.lexsort(values)
-    order = order[np.random.default_rng(seed).permutation(len(order))[:MAX_ROWS]]
+    order = order[np.random.default_rng(seed).permutation(len(order))]
+    if partitions is not None:  # many rows of some partitions, or a row would have few neighbours left
+        turns = np.full(len(order), len(order) ** 2)
+        for _, own in positions_by_partition(partitions[order]):
+            turns[own] = np.arange(len(own)) // PARTITION_ROWS * len(order) + own[0]
+        order = order[np.sort(turns.argsort(kind="stable")[:MAX_ROWS])]
+    order = order[:MAX_ROWS]
 
     def block(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
         return np.column_stack([np.empty((len(order), 0), dtype), *(part[order] for part in parts)])

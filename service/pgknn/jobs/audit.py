@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from pgknn.engine.partition_keys import partitions_of
 from pgknn.errors import InputError, JobError, unknown
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Column
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
-from pgknn.predict.audit import LABEL_NEIGHBORS, Auditor, NeighborStats, ScoredRows
+from pgknn.predict.audit import LABEL_NEIGHBORS, Auditor, NeighborStats, PartitionedAuditor, ScoredRows
 from pgknn.predict.voting import REGRESSION, weigh_classes
 from pgknn.results.audit import AuditResult
 from pgknn.search.duplicates import first_equal_rows
@@ -101,6 +102,7 @@ def _save_rows(job: JobContext) -> int:
             [each.name, each.type, each.kind, 0, each.stored, each.base_type]
             for each in session.schema.id_parts
         ]
+        partitions, is_balanced = partitions_of(session, rows), session.settings.class_weight == "balanced"
         classes, weights = session.counts.classes, REGRESSION
         if classes is not None:
             weights = weigh_classes(session.settings, as_labels(classes), session.counts.by_class)
@@ -108,11 +110,28 @@ def _save_rows(job: JobContext) -> int:
         raise InputError(
             f"An audit compares rows with each other, and dataset {job.dataset!r} has {len(rows)}."
         )
+    order = None
     if task == "regression":  # only the first of many tied rows are neighbours: make them a fair draw
-        rows = rows[np.random.default_rng(0).permutation(len(rows))]
+        order = np.random.default_rng(0).permutation(len(rows))
+    grouping = {}
+    if partitions is not None:
+        order = (
+            partitions.argsort(kind="stable")
+            if order is None
+            else order[partitions[order].argsort(kind="stable")]
+        )
+        grouping = {"partitions": partitions[order], "is_balanced": is_balanced}
+    rows = rows if order is None else rows[order]
     points = vars(space.fill(rows.points))
     job.save(
-        "rows", {"points": points, "targets": rows.targets, "metric": vars(space.metric), "weights": weights}
+        "rows",
+        {
+            "points": points,
+            "targets": rows.targets,
+            "metric": vars(space.metric),
+            "weights": weights,
+            "grouping": grouping,
+        },
     )
     labels = [] if classes is None else classes.to_pylist()
     job.save(
@@ -128,9 +147,10 @@ def _save_rows(job: JobContext) -> int:
     return len(rows)
 
 
-def _load_auditor(job: JobContext) -> Auditor:
+def _load_auditor(job: JobContext) -> Auditor | PartitionedAuditor:
     rows = job.load("rows")
-    return Auditor(Points(**rows["points"]), rows["targets"], Metric(**rows["metric"]), rows["weights"])
+    given = Points(**rows["points"]), rows["targets"], Metric(**rows["metric"]), rows["weights"]
+    return PartitionedAuditor(*given, **rows["grouping"]) if rows["grouping"] else Auditor(*given)
 
 
 def _output(job: JobContext, request: AuditRequest, stats: NeighborStats) -> JobOutput:

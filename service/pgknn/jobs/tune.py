@@ -13,6 +13,7 @@ from pgknn.engine.cache import DatasetCache
 from pgknn.engine.calibration import renew_if_quick
 from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.loading import load_rows
+from pgknn.engine.partition_keys import partitions_of
 from pgknn.engine.session import Session, open_session
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
@@ -158,7 +159,7 @@ def _row_keys(session: Session, request: TuneRequest, encoded: EncodedRows) -> R
         found[places] = np.nan_to_num(as_targets(table[name], distinct), nan=NO_FOLD)
         return found, distinct
 
-    keys = RowKeys()
+    keys = RowKeys(partitions=partitions_of(session, encoded))
     if request.where is not None:
         ids = rows.ids(connection, info, session.with_filter(request.where).matching, among=len(encoded))
         keys = replace(keys, matches=np.isin(np.arange(len(encoded)), encoded.find(as_labels(ids))))

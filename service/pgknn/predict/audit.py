@@ -3,7 +3,7 @@
 Every score runs from 0 to 1, and passes 0.5 where a row becomes doubtful.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from pgknn.predict.outliers import outlier_threshold
 from pgknn.predict.voting import REGRESSION, vote
 from pgknn.predict.weighted_voting import exponential_vote
 from pgknn.search.index import Index
+from pgknn.search.partitions import positions_by_partition
 from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.search.results import Voters
 
@@ -156,6 +157,65 @@ class Auditor:
     @cached_property
     def _all_rows_index(self) -> Index:
         return Index(self.points, self.metric)
+
+
+@dataclass(frozen=True)
+class PartitionedAuditor:
+    """Audits each partition by itself, so each has its own idea of what is far and of a usual error."""
+
+    points: Points
+    targets: Floats
+    metric: Metric
+    class_weights: Floats
+    partitions: Integers  # ascending
+    is_balanced: bool  # within each partition, in place of `class_weights`
+    _latest: dict[int, tuple[Auditor, Floats]] = field(default_factory=dict)
+
+    def neighbor_stats(self, rows: Integers) -> NeighborStats:
+        stats = NeighborStats(*np.full((4, len(rows)), np.nan))
+        for number, asked in positions_by_partition(self.partitions[rows]):
+            if (span := self._span(number)).stop - span.start > 1:
+                auditor, classes = self._auditor(number)
+                own = auditor.neighbor_stats(rows[asked] - span.start)
+                for name, values in vars(replace(own, suggested=_stands_for(own.suggested, classes))).items():
+                    getattr(stats, name)[asked] = values
+        return stats
+
+    def findings(self, stats: NeighborStats, duplicates: Integers, min_score: float) -> dict[str, ScoredRows]:
+        nothing = np.empty(0, np.int64), np.empty(0), np.empty(0)
+        found = {kind: [nothing] for kind in ("suspect_label", "conflicting_duplicate", "outlier")}
+        for number, rows in positions_by_partition(self.partitions):
+            if len(rows) > 1:
+                span = self._span(number)
+                auditor = Auditor(self.points[span], self.targets[span], self.metric, self.class_weights)
+                own = NeighborStats(**{name: values[span] for name, values in vars(stats).items()})
+                for kind, scored in auditor.findings(own, duplicates[span], min_score).items():
+                    found[kind].append((rows[scored.rows], scored.scores, scored.suggested))
+        return {
+            kind: ScoredRows(*map(np.concatenate, zip(*parts, strict=True))) for kind, parts in found.items()
+        }
+
+    def _span(self, number: int) -> slice:
+        return slice(*self.partitions.searchsorted([number, number + 1]))
+
+    def _auditor(self, number: int) -> tuple[Auditor, Floats]:
+        """With class numbers of its own, and what those stand for. A large partition serves many blocks."""
+        if number not in self._latest:
+            span = self._span(number)
+            targets, weights, classes = self.targets[span], self.class_weights, np.empty(0)
+            if len(weights) and (labelled := ~np.isnan(targets)).any():
+                classes, counts = np.unique(targets[labelled], return_counts=True)
+                targets = np.where(labelled, classes.searchsorted(targets), np.nan)
+                weights = 1 / counts if self.is_balanced else weights[classes.astype(np.int64)]
+            self._latest.clear()
+            self._latest[number] = Auditor(self.points[span], targets, self.metric, weights), classes
+        return self._latest[number]
+
+
+def _stands_for(suggested: Floats, classes: Floats) -> Floats:
+    if not len(classes):
+        return suggested
+    return np.asarray(np.append(classes, np.nan)[np.nan_to_num(suggested, nan=-1).astype(np.int64)])
 
 
 def _typical_error(errors: Floats) -> float:

@@ -67,6 +67,12 @@ class Votes:
         moved = replace(self.sparse, queries=places[self.sparse.queries])
         return Votes(answers, moved.select(moved.queries >= 0))
 
+    def renumbered(self, numbers: Integers, classes: int) -> "Votes":
+        """With `numbers[i]` in place of class number `i`, out of so many `classes`."""
+        answers, sparse = self.answers, self.sparse
+        answers = np.append(numbers, np.nan)[np.where(np.isnan(answers), -1, answers).astype(np.int64)]
+        return Votes(answers, sparse and replace(sparse, classes=classes, labels=numbers[sparse.labels]))
+
     @classmethod
     def concatenate(cls, blocks: Sequence["Votes"]) -> "Votes":
         """The votes on several blocks of queries, one after another."""

@@ -242,8 +242,12 @@ def text_bytes(connection: Connection, info: DatasetInfo, name: str, where: Pred
     return int(connection.execute(query.format(stored(info, name), rows_of(info), where)).fetchall()[0][0])
 
 
-def extremes(connection: Connection, info: DatasetInfo, name: str) -> tuple[Any, Any]:
-    query = sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(stored(info, name), rows_of(info))
+def extremes(
+    connection: Connection, info: DatasetInfo, name: str, where: Predicate = EVERY_ROW
+) -> tuple[Any, Any]:
+    query = sql.SQL("SELECT min({0}), max({0}) FROM {1} WHERE {2}").format(
+        stored(info, name), rows_of(info), where
+    )
     least, most = connection.execute(query).fetchall()[0]
     return least, most
 

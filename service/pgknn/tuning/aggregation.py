@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pgknn.errors import InputError
+from pgknn.predict.partitions import partition_baseline
 from pgknn.search.points import Floats
 from pgknn.tuning.grid import AXES
 from pgknn.tuning.parts import ScorePart, SliceTallies
@@ -37,14 +38,23 @@ def score_candidates(plan: TunePlan, scored: Sequence[ScoredPart]) -> list[Candi
 
 
 def baseline_score(plan: TunePlan) -> float:
-    """The validation score of a model that gives every row its training rows' best constant answer."""
+    """The validation score of a model that gives every row its training rows' best constant answer.
+
+    With partitions, those are the rows of its own.
+    """
     tallies, scoring = [], plan.scoring
     for fold in range(plan.split.count):
-        training, truth = plan.targets[plan.split.training(fold)], plan.targets[plan.split.validation(fold)]
-        counts = (
-            np.bincount(training.astype(np.int64), minlength=scoring.classes) if scoring.classes else None
-        )
-        tallies.append(scoring.tally(truth, scoring.baseline(truth, counts=counts, mean=training.mean())))
+        trained, validated = plan.split.training(fold), plan.split.validation(fold)
+        training, truth = plan.targets[trained], plan.targets[validated]
+        if plan.partitions is not None:
+            own, known = plan.partitions[validated], plan.partitions[trained]
+            votes = partition_baseline(scoring, truth, own, training, known)
+        else:
+            counts = (
+                np.bincount(training.astype(np.int64), minlength=scoring.classes) if scoring.classes else None
+            )
+            votes = scoring.baseline(truth, counts=counts, mean=training.mean())
+        tallies.append(scoring.tally(truth, votes))
     return float(_overall_scores(plan, np.array(tallies))[0])
 
 

@@ -104,9 +104,11 @@ def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
         yield f"Rows with no {request.split_column!r} only trained: {rows:,}."
     if dropped := request.dropped_feature:
         yield f"{dropped!r} splits the rows, so it was not a feature, and is none after apply."
-    if not split.sampled.all():
+    if plan.unanswered:
+        yield f"Rows whose partition had no row to train on were not scored: {plan.unanswered:,}."
+    if (sampled := np.count_nonzero(split.sampled) + plan.unanswered) < len(split.sampled):
         yield (
-            f"Scores come from a sample of {np.count_nonzero(split.sampled):,} of the "
+            f"Scores come from a sample of {sampled:,} of the "
             f"{np.count_nonzero(split.folds != NO_FOLD):,} validation rows. sample= sets its size."
         )
     if (

@@ -16,7 +16,7 @@ from pgknn.features.learning import Weights, learn_weights
 from pgknn.features.settings import Settings
 from pgknn.predict.scores import MANY_CLASSES
 from pgknn.search.points import Floats, Integers
-from pgknn.tuning.plan import TunePlan
+from pgknn.tuning.plan import TunePlan, rows_searched
 from pgknn.tuning.sweep import Sweep, vote_cost
 
 SLICE_ROWS = 1_000
@@ -58,6 +58,7 @@ class LearnPart:
             check_cancelled,
             times=None if plan.times is None else plan.times[kept],
             statistics=plan.statistics,
+            partitions=None if plan.partitions is None else plan.partitions[kept],
         )
 
 
@@ -86,6 +87,7 @@ class ScorePart:
             check_cancelled,
             plan.statistics,
             plan.class_counts,
+            plan.partitions,
         )
 
         subsets = [ALL_ROWS]
@@ -115,7 +117,9 @@ def score_parts(
     slice_count = 1
     if plan.scoring.is_additive:
         slice_count = max(min(rows // SLICE_ROWS, MAX_SLICES, MAX_TALLY_SIZE // tally_size), 1)
-    work_per_row = len(plan.targets) * plan.layout.width + WORK_PER_VOTE * vote_cost(vote_settings, ks)
+    work_per_row = rows_searched(
+        len(plan.targets), plan.partitions
+    ) * plan.layout.width + WORK_PER_VOTE * vote_cost(vote_settings, ks)
     parts = min(math.ceil(max(workers, rows * work_per_row / WORK_PER_PART)), slice_count)
     return [
         ScorePart(space, fold, ks, feature_weights, slice_count, slices.tolist())

@@ -13,6 +13,7 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.layout import Layout
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings, label_text
+from pgknn.predict.partitions import LocalClasses
 from pgknn.predict.scores import MACRO_SCORINGS, Scoring
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
@@ -39,6 +40,7 @@ class RowKeys:
     split: Integers | None = None  # the rank in `split_column`
     times: Integers | None = None  # the rank in `order_by`
     moments: Floats | None = None  # the seconds that those ranks stand for, if `order_by` has dates
+    partitions: Integers | None = None  # the rank in `partition_by`
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,10 @@ class TunePlan:
     trending: list[str]  # the features that rise or fall with it
     # A filter changes neither scaling nor balanced class weights, so with one they come from all the rows.
     statistics: dict[str, Statistics]  # by scaling
-    class_counts: Integers | None
+    class_counts: Integers | None  # as `Sweep` takes them
     notes: list[str]  # on what was seen while the rows were read
+    partitions: Integers | None
+    unanswered: int  # validation rows that are not scored, since no row of their partition trains
 
     @cached_property
     def layout(self) -> Layout:
@@ -93,6 +97,11 @@ def make_plan(
         matches & labelled,
         {repr(info.schema.target): int(np.count_nonzero(matches & ~labelled))},
     )
+    if (every_partition := keys.partitions) is not None:
+        left_out[repr(info.schema.partition_by)] = int(
+            np.count_nonzero(usable & (every_partition == NO_FOLD))
+        )
+        usable &= every_partition != NO_FOLD
     times = keys.times
     if times is not None and request.judges_latest and len(np.unique(times[usable & (times != NO_FOLD)])) < 2:
         request, times = replace(request, order_by=[], gap=0, judges_latest=False), None
@@ -106,6 +115,9 @@ def make_plan(
         present, targets = np.unique(rows.targets.astype(np.int64), return_inverse=True)
         rows, classes = replace(rows, targets=targets.astype(np.float64)), classes[present]
         class_counts = np.bincount(every_row.targets[labelled].astype(np.int64))[present]
+        if every_partition is not None:
+            local = LocalClasses.of(every_partition[labelled], every_row.targets[labelled])
+            class_counts = local.counts[local.of_rows][usable[labelled]]
 
     weights = request.without_dropped_feature(info.settings.feature_weights)
     if info.weights_were_learned:  # they have seen the validation rows, so each fold learns its own
@@ -114,7 +126,10 @@ def make_plan(
     strata = np.zeros(len(rows), np.int64) if classes is None else rows.targets.astype(np.int64)
     trending = [] if keys.times is None else forward.trending_features(layout, rows.points, keys.times)
     try:
-        split = _make_split(request, settings, layout, strata, keys, info.schema.partition_by is not None)
+        split = _make_split(request, settings, layout, strata, keys)
+        sampled = np.count_nonzero(split.sampled)
+        if keys.partitions is not None:
+            split = _without_unanswered(split, keys.partitions, info.schema.partition_by)
         grid = _make_grid(request, settings, layout, split, trending)
     except InputError as error:
         raise InputError(f"Cannot tune dataset {info.name!r}. {error}") from None
@@ -136,6 +151,8 @@ def make_plan(
         statistics,
         class_counts,
         notes,
+        keys.partitions,
+        int(sampled - np.count_nonzero(split.sampled)),
     )
     return plan, rows.points
 
@@ -148,7 +165,27 @@ def _keys_among(keys: RowKeys, usable: NDArray[np.bool_]) -> RowKeys:
     if times is not None:
         present, times = np.unique(times[usable], return_inverse=True)
         moments = None if moments is None else moments[present]
-    return RowKeys(None, split, times, moments)
+    return RowKeys(None, split, times, moments, None if keys.partitions is None else keys.partitions[usable])
+
+
+def rows_searched(rows: int, partitions: Integers | None) -> float:
+    """How many of the rows a search for one of them compares, on average."""
+    return rows if partitions is None else float(np.bincount(partitions)[partitions].mean())
+
+
+def _without_unanswered(split: Split, partitions: Integers, column: str | None) -> Split:
+    """The split without the validation rows that would have no neighbour."""
+    sampled = split.sampled.copy()
+    for fold in range(split.count):
+        trained = np.bincount(partitions[split.training(fold)], minlength=partitions.max() + 1)
+        validated = split.validation(fold)
+        sampled[validated] = trained[partitions[validated]] > split.leaves_one_out
+    if not sampled[split.folds != NO_FOLD].any():
+        raise InputError(
+            f"No validation row has a row of its own {column!r} to train on. Split the rows within "
+            "partitions, not by them, or add rows."
+        )
+    return replace(split, sampled=sampled)
 
 
 def _make_split(
@@ -157,7 +194,6 @@ def _make_split(
     layout: Layout,
     strata: Integers,
     keys: RowKeys,
-    is_partitioned: bool,
 ) -> Split:
     cv, random = request.cv, np.random.default_rng(request.seed)
     leaves_one_out, first_trained, groups = False, None, None
@@ -167,7 +203,7 @@ def _make_split(
         )  # rows with no group may belong together, so they stay together
     if keys.times is not None and not isinstance(cv, str):
         if request.judges_latest:
-            folds = splits.latest(keys.times, is_partitioned=is_partitioned)
+            folds = splits.latest(keys.times, is_partitioned=keys.partitions is not None)
         else:
             folds = splits.time_series(keys.times, cv)
         first_trained = forward.first_trained(folds, keys.times, keys.moments, request.gap)
@@ -184,11 +220,19 @@ def _make_split(
         fifths = min(splits.DEFAULT_FOLDS, len(strata))
         folds = splits.stratified(strata, fifths, random) if learns else np.zeros_like(strata)
         leaves_one_out = True
-    else:
+    elif keys.partitions is None:
         folds = splits.stratified(strata, cv, random)
+    else:  # a hold-out never takes a stratum's only row, and within a partition many classes have only one
+        within = (
+            LocalClasses.of(keys.partitions, strata.astype(float)).of_rows
+            if isinstance(cv, int)
+            else keys.partitions
+        )
+        folds = splits.stratified(within, cv, random)
     size = request.sample
     if size is None and not request.axes:
-        size = int(np.clip(BARE_TUNE_BUDGET / (len(folds) * layout.width), *BARE_TUNE_SAMPLE_RANGE))
+        cost = rows_searched(len(folds), keys.partitions) * layout.width
+        size = int(np.clip(BARE_TUNE_BUDGET / cost, *BARE_TUNE_SAMPLE_RANGE))
     return Split(folds, splits.sample(folds, size, random), first_trained, leaves_one_out, groups)
 
 

@@ -11,10 +11,11 @@ from pgknn.features.layout import Layout
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import fit_space
+from pgknn.predict.partitions import LocalClasses
 from pgknn.predict.scores import MANY_CLASSES, Scoring
 from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
 from pgknn.search import threads
-from pgknn.search.index import Index
+from pgknn.search.partitions import PartitionedIndex
 from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
 
@@ -44,19 +45,33 @@ class Sweep:
         check_cancelled: Callable[[], None],
         statistics: Mapping[str, Statistics] = {},
         class_counts: Integers | None = None,
+        partitions: Integers | None = None,
     ) -> None:
-        """All of `settings` share one feature space. `labels` is None for regression."""
+        """All of `settings` share one feature space. `labels` is None for regression.
+
+        `partitions` are indexed by the rows' ids, and with them so are `class_counts`: for each row, how many
+        of its partition have its class.
+        """
         scaling = settings[0].scaling
         fitted = statistics[scaling] if statistics else layout.summarise(training.points, scaling)
         self._space = fit_space(layout, fitted, settings[0])
         self._settings, self._scoring, self._check_cancelled = settings, scoring, check_cancelled
         points, metric = self._space.fill(training.points), self._space.metric
-        self._index = Index(points, metric, targets=training.targets, classes=labels is not None)
-        self._class_weights = [REGRESSION] * len(settings)
+        targets, own = training.targets, None if partitions is None else partitions[training.ids]
+        self._partitions, self._class_weights = partitions, [REGRESSION] * len(settings)
+        self._local_classes: Integers | None = None  # the class that each number in the index stands for
         if labels is not None:
-            counts = np.bincount(training.targets.astype(np.int64), minlength=len(labels))
-            counts = counts if class_counts is None else class_counts
+            counts = np.bincount(targets.astype(np.int64), minlength=len(labels))
+            if own is None and class_counts is not None:
+                counts = class_counts
+            elif own is not None and any(each.class_weight == "balanced" for each in settings):
+                local = LocalClasses.of(own, targets)
+                self._local_classes, targets, counts = local.classes, local.of_rows, local.counts.copy()
+                labels = [labels[number] for number in local.classes]
+                if class_counts is not None:
+                    counts[local.of_rows] = class_counts[training.ids]
             self._class_weights = [weigh_classes(setting, labels, counts) for setting in settings]
+        self._index = PartitionedIndex(points, metric, own, targets=targets, classes=labels is not None)
 
     def tally(
         self, queries: EncodedRows, ks: list[int], subsets: list[slice], *, leave_out: bool = False
@@ -71,7 +86,7 @@ class Sweep:
             return total
         runs = []
         per_k = len(self._settings) * len(queries) * self._numbers_per_vote(ks)
-        for span in threads.spans(len(ks), SHARES_AT_ONCE // per_k):
+        for span in threads.spans(len(ks), SHARES_AT_ONCE // max(per_k, 1)):
             votes_by_setting = [votes for _, votes in self._vote_blocks(queries, ks[span], leave_out)]
             runs.append(
                 self._tally_votes(
@@ -95,7 +110,7 @@ class Sweep:
         shares = self._scoring.needs_shares
         per_query = 3 * ks[-1] + len(self._settings) * len(ks) * self._numbers_per_vote(ks)
         size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // vote_cost(self._settings, ks))
-        for span in threads.spans(len(queries), size):
+        for span in threads.spans(len(queries), size) or [slice(0)]:
             block = queries[span]
             rules = {setting.ties for setting in self._settings}
             found = {ties: self._voters(block, ks[-1], ties, leave_out) for ties in rules}
@@ -103,14 +118,17 @@ class Sweep:
             def vote_with(position: int, found: dict[Ties, Voters] = found) -> Votes:
                 self._check_cancelled()
                 setting = self._settings[position]
-                return vote(found[setting.ties], ks, setting, self._class_weights[position], shares=shares)
+                votes = vote(found[setting.ties], ks, setting, self._class_weights[position], shares=shares)
+                local = self._local_classes
+                return votes if local is None else votes.renumbered(local, self._scoring.classes)
 
             yield block.targets, threads.map(vote_with, range(len(self._settings)))
 
     def _voters(self, block: EncodedRows, k: int, ties: Ties, leave_out: bool) -> Voters:
         points, own = self._space.fill(block.points), block.ids if leave_out else None
+        partitions = None if self._partitions is None else self._partitions[block.ids]
         return self._index.voters(
-            points, k, ties=ties, leave_out=own, progress=lambda _: self._check_cancelled()
+            points, partitions, k, ties=ties, leave_out=own, progress=lambda _: self._check_cancelled()
         )
 
     def _tally_votes(self, truth: Floats, votes_by_setting: list[Votes], subsets: list[slice]) -> Tallies:
@@ -126,7 +144,7 @@ class Sweep:
     def _correct_by_class(self, truth: Floats, answers: Floats) -> Floats:
         classes = self._scoring.classes if self._scoring.classes <= MANY_CLASSES else 0
         correct = np.zeros((len(answers), classes))
-        if classes:
+        if classes and len(truth):
             order = np.argsort(truth)
             present, starts = np.unique(truth[order].astype(np.int64), return_index=True)
             correct[:, present] = np.add.reduceat(
