@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 
 from pgknn.engine.paths import PostgresPath, Queries
 from pgknn.engine.searcher import BlockVotes, Searcher
-from pgknn.features.arrays import classes_in
+from pgknn.features.arrays import as_targets, classes_in
 from pgknn.predict import conformal
 from pgknn.predict.constants import SET_NEIGHBORS, SPREAD_NEIGHBORS
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists
 from pgknn.predict.probability import support
-from pgknn.predict.voting import REGRESSION, vote
-from pgknn.predict.weighted_voting import exponential_vote
+from pgknn.predict.voting import REGRESSION, SparseShares, vote
+from pgknn.predict.weighted_voting import soft_voters
 from pgknn.search.points import Floats, Integers
-from pgknn.search.results import Voters
 from pgknn.search.ties import within_lookahead
 from pgknn.tables import row_slices
 
@@ -58,16 +57,18 @@ def score_classes(
             left_out = None if leave_out is None else leave_out[block]
             (voted,) = searcher.vote(queries[block], ks, shares=True, leave_out=left_out)
             classes = classes_in(pa.chunked_array([classes, voted.classes]))
-        soft = replace(wide, votes=exponential_vote(wide.voters, settings.metric, _ones(wide)))
-        polls = [voted, soft]
+        polls = [voted]
         if settings.class_weight is not None:  # it tells what a miss costs, not how likely it is
-            polls.append(replace(voted, votes=vote(voted.voters, ks, settings, _ones(voted), shares=True)))
+            ones = np.ones(len(voted.class_weights))
+            polls.append(replace(voted, votes=vote(voted.voters, ks, settings, ones, shares=True)))
         votes = [each.votes if each.classes is classes else each.renumbered(classes) for each in polls]
-        owners, labels, (shares, soft_shares, *unweighted) = conformal.side_by_side(votes)
+        soft, nearest, rows = _soft_vote(wide, classes, settings.metric)
+        owners, labels, (soft_shares, shares, *unweighted) = conformal.side_by_side(
+            [soft, *(each.sparse for each in votes if each.sparse)]
+        )
         answers = votes[0].answers[0]
         is_answer = labels == answers[owners]
-        nearest, rows = _nearest_and_rows(wide.voters)
-        supports, answered = np.full(len(answers), np.nan), owners[is_answer]
+        supports, answered = answers.copy(), owners[is_answer]
         own = (unweighted[0] if unweighted else shares)[is_answer]
         supports[answered] = support(own, soft_shares[is_answer], rows[answered])
         scores = conformal.conformity(shares, soft_shares, is_answer)
@@ -97,15 +98,18 @@ def score_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | Non
     return ValueScores(*scores)
 
 
-def _ones(voted: BlockVotes) -> Floats:
-    return np.ones(len(voted.classes or ()))
-
-
-def _nearest_and_rows(voters: Voters) -> tuple[Floats, Floats]:
-    """Each query's least distance, and how many rows it found."""
-    before = np.concatenate([[0], voters.counts.cumsum()])
-    rows = before[voters.stops] - before[voters.starts]
-    return np.concatenate([voters.distances, [np.nan]])[np.where(rows > 0, voters.starts, -1)], rows
+def _soft_vote(wide: BlockVotes, classes: pa.Array, metric: str) -> tuple[SparseShares, Floats, Floats]:
+    """Each voter's share of it; and each query's least distance, and how many rows it found."""
+    voters, queries = wide.voters, len(wide.voters.starts)
+    owners, entries, weights = soft_voters(voters, metric)
+    labels = voters.targets[entries].astype(np.int64)
+    if wide.classes is not classes:
+        labels = as_targets(wide.classes, classes).astype(np.int64)[labels]
+    shares = weights / np.bincount(owners, weights, queries)[owners]
+    nearest = np.full(queries, np.nan)
+    nearest[owners] = voters.distances[voters.starts[owners]]
+    rows = np.bincount(owners, voters.counts[entries], queries).astype(np.float64, copy=False)
+    return SparseShares(len(classes), owners, labels, shares[None]), nearest, rows
 
 
 def _is_cut_short(lists: NeighborLists, k: int, search_k: int) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from pgknn.engine.cache import DatasetCache
 from pgknn.engine.calibration import DEFAULT_CONFIDENCE, at_hand, calibration_for, check_confidence
 from pgknn.engine.confidence import ClassScores, score_classes, score_values
 from pgknn.engine.eligible_rows import eligible_labels
+from pgknn.engine.frames import frame_of
 from pgknn.engine.outliers import nearest_distances, new_values
 from pgknn.engine.paths import Queries
 from pgknn.engine.queries import QueryInput
@@ -105,7 +106,7 @@ class Details:
             predictions = labels_at(sets.classes, columns.pop("prediction"))
             first = {"prediction": predictions, "probability": columns.pop("probability")}
             columns = {**first, "set": np.fromiter(sets.as_lists(), object, len(sets.sizes)), **columns}
-        return pd.DataFrame(columns, index=index, copy=False)
+        return frame_of(columns, index)
 
 
 def detail_table(session: Session, queries: pa.Table, confidence: float, *, proba: bool = False) -> pa.Table:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pgknn.predict.constants import CONFIDENCE_LEVELS, FLOOR_SHARE, PREDICTION_SCORE, TIE_BREAK
 from pgknn.predict.neighbor_lists import NeighborLists
-from pgknn.predict.voting import Votes
+from pgknn.predict.voting import SparseShares
 from pgknn.search.points import Floats, Integers
 
 ROUNDING = 1e-12
@@ -33,17 +33,18 @@ def quantiles(scores: Floats) -> Floats:
     return np.asarray(np.sort(scores)[ranks[ranks <= len(scores)] - 1])
 
 
-def side_by_side(votes: Sequence[Votes]) -> tuple[Integers, Integers, list[Floats]]:
-    """Each pair of a query and a class that any of these votes has, in order, and its share in each vote."""
-    parts = [each.sparse for each in votes if each.sparse]
-    classes = max(parts[0].classes, 1)
-    cells = [each.queries * classes + each.labels for each in parts]
-    pairs = np.sort(np.concatenate(cells))
+def side_by_side(votes: Sequence[SparseShares]) -> tuple[Integers, Integers, list[Floats]]:
+    """Each pair of a query and a class that any of these votes has, in order, and its sum in each vote."""
+    classes = max(votes[0].classes, 1)
+    cells = [each.queries * classes + each.labels for each in votes]
+    pairs = np.concatenate(cells)
+    pairs.sort()
     pairs = np.concatenate([pairs[:1], pairs[1:][pairs[1:] > pairs[:-1]]])
-    shares = np.zeros((len(parts), len(pairs)))
-    for row, own, part in zip(shares, cells, parts, strict=True):
-        row[pairs.searchsorted(own)] = part.values[0]
-    return pairs // classes, pairs % classes, list(shares)
+    sums = [
+        np.bincount(pairs.searchsorted(own), each.values[0], len(pairs)).astype(np.float64, copy=False)
+        for own, each in zip(cells, votes, strict=True)
+    ]
+    return *np.divmod(pairs, classes), sums
 
 
 def conformity(shares: Floats, soft_shares: Floats, is_answer: NDArray[np.bool_]) -> Floats:
