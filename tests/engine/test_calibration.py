@@ -12,6 +12,7 @@ import pgknn
 from pgknn.store import samples
 from tests.engine.test_confidence import blobs, fan
 from tests.engine.test_details import assert_same, in_sql
+from tests.services import eventually
 
 TEST = fan(4, 1).round(6)
 DETAILS = """SELECT high FROM knn.predict_details('d', '{"x": 5}')"""
@@ -135,3 +136,38 @@ def test_it_is_ready_once_a_tune_is_applied(db, sql):
     ds = db.create("d", blobs(200, 0), target="label")
     ds.tune(k=[21]).run().apply()
     assert sql.execute("SELECT knn._stored_calibration(knn._describe('d'), 21)").fetchone()[0]["rows"] == 200
+
+
+def test_a_worker_stores_and_renews_it(shared_url):
+    name = f"calibrated_{uuid4().hex}"
+    rows = "SELECT (knn._stored_calibration(knn._describe(%s), NULL) -> 'rows')::int"
+    with psycopg.connect(shared_url, autocommit=True) as sql:
+        sql.execute(
+            "SELECT knn.create(%s, 'SELECT i AS x, sin(i) AS y FROM generate_series(1, 50) i', 'y')", [name]
+        )
+        eventually(lambda: sql.execute(rows, [name]).fetchone() == (50,))
+        sql.execute(f"DELETE FROM knn_data.{name} WHERE x > 40")
+        eventually(lambda: sql.execute(rows, [name]).fetchone() == (40,))
+        sql.execute("SELECT knn.drop(%s)", [name])
+
+
+def test_a_refresh_renews_it(db, sql):
+    sql.execute(
+        "CREATE TABLE source AS SELECT i AS id, i / 10.0 AS x, sin(i) AS value FROM generate_series(1, 99) i"
+    )
+    ds = db.create("d", pgknn.Query("SELECT * FROM source"), target="value")
+    before = ds.predict_details(TEST)
+    sql.execute("UPDATE source SET value = value * 10")
+    ds.refresh()
+    assert in_sql(sql, "d", TEST).high.tolist() == pytest.approx(10 * before.high)
+
+
+def test_it_is_stored_for_an_attached_table_after_a_migration(db, sql):
+    sql.execute("""
+        CREATE TABLE own (id int PRIMARY KEY, x float8, value float8);
+        INSERT INTO own SELECT i, i / 10.0, sin(i) FROM generate_series(1, 99) i;
+        SELECT knn.attach('d', 'own', target => 'value');
+        ALTER TABLE own ADD note text, ALTER x TYPE real
+    """)
+    db["d"].predict_details(TEST)
+    assert sql.execute("SELECT knn._is_calibration_due(d) FROM knn._datasets d").fetchone() == (False,)

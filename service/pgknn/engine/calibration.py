@@ -57,7 +57,8 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
     if found := state.usable():
         return found
     document = measure(session, CALIBRATION_ROWS)
-    measured = StoredCalibration(state.dataset, state.key, state.changes, session.info.fitted_rows, document)
+    rows = max(session.info.fitted_rows, document.rows)  # the fit may be from before they came
+    measured = StoredCalibration(state.dataset, state.key, state.changes, rows, document)
     session.version.calibration = replace(state, stored=measured)
 
     def store() -> None:

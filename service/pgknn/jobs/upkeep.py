@@ -7,6 +7,8 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from pgknn.engine.calibration import calibration_for
+from pgknn.engine.session import CallOptions
 from pgknn.errors import Error, InputError
 from pgknn.jobs import encode
 from pgknn.jobs.context import JobContext
@@ -18,11 +20,19 @@ from pgknn.store.server import Server
 
 log = logging.getLogger(__name__)
 
+
+def _calibrate(job: JobContext) -> None:
+    """The algorithm changes no answer, and a stored "scan" would take one scan for each held-out row."""
+    with job.open_session(CallOptions({"algorithm": "auto"})) as session:
+        calibration_for(session)
+
+
 STEPS: dict[str, Callable[[JobContext], object]] = {
     "refit": lambda job: upkeep.refit(job.server, job.dataset_uuid),
     "prune": lambda job: upkeep.prune_log(job.server, job.dataset_uuid),
     "encode": encode.renew,
     "index": lambda job: encodings.queue_index_if_needed(job.server, job.dataset),
+    "calibrate": _calibrate,
 }
 
 

@@ -42,7 +42,7 @@ END $$;
 -- The key of the dataset's own settings, as readers see them.
 CREATE OR REPLACE FUNCTION knn._own_calibration_key(ds knn._datasets) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN knn._calibration_key(knn._with_current_labels(ds.description, ds.relation));
+    RETURN knn._calibration_key(knn._current_description(ds.description, ds.relation));
 END $$;
 
 -- Does nothing if the settings have changed since it was measured, or a later one is there. The revision tells clients.

@@ -7,7 +7,7 @@ DECLARE
     fit knn._fits := knn._current_fit(ds.uuid);
 BEGIN
     RETURN (CASE WHEN ds.description ->> 'target' IS NULL THEN stored.key IS NOT NULL ELSE fit.labelled END
-            AND fit.rows >= coalesce((ds.description #>> '{settings,k}')::int, 1)
+            AND NOT row_security_active(ds.relation) AND fit.rows >= coalesce((ds.description #>> '{settings,k}')::int, 1)
             AND (stored.key IS DISTINCT FROM knn._own_calibration_key(ds)
                  OR knn._is_due_after(knn._changes_so_far(ds.uuid) - stored.changes, stored.rows))) IS TRUE;
 END $$;

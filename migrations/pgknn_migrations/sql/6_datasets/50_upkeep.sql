@@ -8,7 +8,8 @@ BEGIN
         CASE WHEN knn._is_fit_outdated(ds.uuid) THEN 'refit' END,
         CASE WHEN knn._needs_pruning(ds.uuid) THEN 'prune' END,
         CASE WHEN knn._is_encoding_due(ds) THEN 'encode' END,
-        CASE WHEN knn._is_rebuild_due(ds.uuid) THEN 'index' END
+        CASE WHEN knn._is_rebuild_due(ds.uuid) THEN 'index' END,
+        CASE WHEN knn._is_calibration_due(ds) THEN 'calibrate' END
     ], NULL);
 END $$;
 

@@ -35,7 +35,7 @@ BEGIN
     IF slot IS NOT NULL THEN
         PERFORM set_config(slot, jsonb_build_object(
             'key', key, 'changes', changes, 'document', document,
-            'rows', CASE WHEN options.has_filter THEN (document ->> 'rows')::bigint ELSE (plan.space).rows END)::text, is_restricted);
+            'rows', greatest((document ->> 'rows')::bigint, CASE WHEN NOT options.has_filter THEN (plan.space).rows END))::text, is_restricted);
     END IF;
     RETURN document;
 END $$;
@@ -57,6 +57,7 @@ BEGIN
     END IF;
     measured := ROW(ds.uuid, knn._calibration_key(description), knn._changes_so_far(ds.uuid), (description #>> '{fit,rows}')::bigint,
                     knn._measure_calibration(knn._plan_search(description, NULL, NULL, false, description ->> 'target' IS NOT NULL), rows));
+    measured.rows := greatest(measured.rows, (measured.document ->> 'rows')::bigint);
     PERFORM knn._store_calibration(measured);
     RETURN measured.document ->> 'rows';
 END $$;
