@@ -108,7 +108,6 @@ def test_only_an_owner_adds_to_the_log_or_reads_its_counts(owner, new_role):
     writer = new_role("INSERT ON t")
     writer.error("42501", "SELECT knn._log_write(%s, 'TRUNCATE', NULL)", dataset)
     assert writer("SELECT knn._write_totals(%s)", dataset) is None
-    assert writer.rows("TABLE knn._writer_fits") == []
 
 
 @pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
@@ -208,6 +207,15 @@ def test_readers_take_the_statistics_that_writers_have_outdated(owner, rows, wri
     expected = owner.fit() if is_outdated else before
     assert (seen["rows"], seen["statistics"]) == (expected["rows"], expected["statistics"])
     assert ("outdated" in seen, "outdated" in owner.fit()) == (is_outdated, False)
+
+
+def test_a_session_that_has_written_notices_a_column_that_has_since_become_constant(owner, connect):
+    attach(owner, 1100)
+    writer = connect()
+    writer(INSERT.format(1))
+    owner("UPDATE t SET x = 4321; SELECT knn.refit('d')")
+    writer(INSERT.format(1))
+    assert owner.fit()["statistics"]["x"]["min"] == 5
 
 
 def test_datasets_on_one_table_have_their_own_logs_and_triggers(owner):

@@ -13,13 +13,20 @@ BEGIN
         WHERE axes IS NOT NULL);
 END $$;
 
+-- What writers must know of a fit.
+CREATE OR REPLACE FUNCTION knn._writer_fit(fit knn._fits) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('small', fit.small, 'labelled', fit.labelled, 'constants', CASE WHEN fit.small THEN '{}' ELSE fit.constants END);
+
 -- Stores `fit` as the current one, and deletes the older ones. Older snapshots still see theirs.
 CREATE OR REPLACE FUNCTION knn._record_fit(ds knn._datasets, fit knn._fits) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    was jsonb := knn._writer_fit(knn._current_fit(ds.uuid));
 BEGIN
     INSERT INTO knn._fits (dataset, fit_epoch, rows, total, small, labelled, statistics, constants, counted)
     VALUES (ds.uuid, ds.fit_epoch, fit.rows, fit.total, fit.small, fit.labelled, fit.statistics, knn._constant_axes(fit.statistics),
             coalesce(fit.counted, knn._write_totals(ds.uuid), '(0,0,0,0,0)'))
-    RETURNING id INTO fit.id;
+    RETURNING * INTO fit;
+    PERFORM knn._replan_writes(ds) WHERE knn._writer_fit(fit) <> was;
     BEGIN
         DELETE FROM knn._fits WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM knn._fits WHERE dataset = ds.uuid AND (fit_epoch, id) < (ds.fit_epoch, fit.id) FOR UPDATE SKIP LOCKED));

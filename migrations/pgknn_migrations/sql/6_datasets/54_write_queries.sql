@@ -1,5 +1,6 @@
 -- SQL that summarizes a statement's rows as the columns of a knn._write. It is text because only a trigger's own function can
--- see the transition tables. Any role can read that function, so the fit comes in as SQL for a variable.
+-- see the transition tables. Any role can read that function, so it names the fit only as `_knn_fit`, which is a
+-- knn._writer_fit. Postgres has its value as it plans, and drops the tests of the axes that are not constant.
 
 -- Whether a number leaves a constant axis, or is the first on an empty one.
 CREATE OR REPLACE FUNCTION knn._varies_from(value float8, constant jsonb) RETURNS boolean LANGUAGE plpgsql IMMUTABLE STRICT AS $$
@@ -15,17 +16,17 @@ BEGIN
                 AND (NOT has_shared_scale OR count(*) = cardinality(components)) FROM jsonb_each_text(constants));
 END $$;
 
--- SQL for whether the row `r` makes a constant axis vary. `constants` is SQL for {feature: {axis: value}}, with axes from 1.
-CREATE OR REPLACE FUNCTION knn._variation_sql(description jsonb, constants text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+-- SQL for whether the row `r` makes a constant axis vary. The fit has {feature: {axis: value}}, with axes from 1.
+CREATE OR REPLACE FUNCTION knn._variation_sql(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     scaling text := description #>> '{settings,scaling}';
     needed jsonb := knn._needed_statistics(description, scaling);
 BEGIN
     RETURN (
         SELECT coalesce(string_agg(CASE knn._feature_block(col)
-            WHEN 'numbers' THEN format('knn._varies_from(%s, %s #> %L)', knn._axis_sql(col, axis - 1), constants, ARRAY[name, axis::text])
-            ELSE format('CASE WHEN %2$s ? %3$L THEN knn._varies_from(%1$s::real[], %2$s -> %3$L, %4$L) END',
-                        knn._vector_sql(col), constants, name, knn._has_shared_scale(col, scaling)) END, ' OR '), 'false')
+            WHEN 'numbers' THEN format('knn._varies_from(%s, _knn_fit #> %L)', knn._axis_sql(col, axis - 1), ARRAY['constants', name, axis::text])
+            ELSE format('knn._varies_from(%s::real[], _knn_fit #> %L, %L)',
+                        knn._vector_sql(col), ARRAY['constants', name], knn._has_shared_scale(col, scaling)) END, ' OR '), 'false')
         FROM knn._feature_columns(description) col, concat(col ->> 'name') name,
             generate_series(1, CASE knn._feature_block(col) WHEN 'numbers' THEN knn._feature_width(col) ELSE 1 END) axis
         WHERE needed ? name);
@@ -37,15 +38,15 @@ CREATE OR REPLACE FUNCTION knn._difference_sql(description jsonb, names text[]) 
     FROM jsonb_array_elements(description -> 'columns') col, quote_ident(col ->> 'stored') stored WHERE col ->> 'name' = ANY (names)
 $$;
 
--- SQL for whether a row is among those that statistics are taken from. `labelled` is SQL for that of the fit.
-CREATE OR REPLACE FUNCTION knn._is_fitted_sql(description jsonb, labelled text, prefix text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format('(%s AND (NOT %s OR %s IS NOT NULL))', knn._measurable(description, prefix), labelled,
+-- SQL for whether a row is among those that statistics are taken from.
+CREATE OR REPLACE FUNCTION knn._is_fitted_sql(description jsonb, prefix text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format('(%s AND (NOT (_knn_fit -> ''labelled'')::boolean OR %s IS NOT NULL))', knn._measurable(description, prefix),
                   coalesce(prefix || quote_ident(knn._column_in_role(description, 'target') ->> 'stored'), 'NULL'))
 $$;
 
 -- SQL for the rows of an UPDATE, each with whether it got another id or features (`is_moved`), counts toward a refit, and
 -- differs in anything that a search reads. A full join is never a nested loop, whatever size it was planned for.
-CREATE OR REPLACE FUNCTION knn._updated_rows_sql(description jsonb, labelled text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._updated_rows_sql(description jsonb) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     id jsonb := knn._column_in_role(description, 'id');
     key text := quote_ident(coalesce(id #>> '{parts,0}', id ->> 'stored'));
@@ -59,59 +60,58 @@ BEGIN
         WHERE is_new)$query$,
         key, knn._difference_sql(description, features),
         knn._difference_sql(description, ARRAY(SELECT unnest(knn._used_columns(description)) EXCEPT SELECT unnest(features))),
-        knn._is_fitted_sql(description, labelled, 'n.'), knn._is_fitted_sql(description, labelled, 'o.'),
+        knn._is_fitted_sql(description, 'n.'), knn._is_fitted_sql(description, 'o.'),
         knn._id_sql(id, 'n.'), knn._id_sql(id, 'o.'));
 END $$;
 
--- `small`, `labelled` and `constants` are SQL for those of the fit. With null `constants`, it looks for no variation. A small fit
--- is soon replaced, by one whose constants are unknown, so any write counts as variation then.
-CREATE OR REPLACE FUNCTION knn._write_summary_sql(ds knn._datasets, operation text, small text, labelled text, constants text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+-- SQL for a summary's `varied`, given that for whether any row varies. A small fit is soon replaced, by one whose constants are
+-- unknown, so any write counts then.
+CREATE OR REPLACE FUNCTION knn._varied_sql(varies text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN $f$CASE WHEN _knn_fit -> 'constants' = '{}' THEN (_knn_fit -> 'small')::boolean ELSE $f$ || varies || ' END';
+
+CREATE OR REPLACE FUNCTION knn._write_summary_sql(ds knn._datasets, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := ds.description;
     id text := knn._id_sql(knn._column_in_role(description, 'id'), 'r.');
     source text := CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END;
     ids text := format('SELECT %s::text FROM %s r', id, source);
-    is_fitted text := knn._is_fitted_sql(description, labelled, 'r.');
+    is_fitted text := knn._is_fitted_sql(description, 'r.');
     changed text := format('count(*) FILTER (WHERE %s)', is_fitted);
     moved text := 'count(*)';
     is_searched text := 'true';
     last_id text;
     bad_value text;
-    varied text;
+    varies text := 'false';
 BEGIN
     IF operation <> 'DELETE' THEN
         last_id := CASE WHEN description -> 'generated_id' = 'true' THEN format('(SELECT max(%s) FROM new_rows r)', id) END;
         bad_value := CASE WHEN ds.owns_table THEN '(' || knn._bad_value_query(description, source) || ')' END;
         -- Values are measured only once all are known to be measurable.
-        varied := CASE WHEN constants IS NOT NULL THEN
-            format('CASE WHEN %s IS NULL THEN EXISTS (SELECT FROM new_rows r WHERE CASE WHEN %s THEN %s END) END',
-                   coalesce(bad_value, 'NULL'), is_fitted, knn._variation_sql(description, constants)) END;
+        varies := format('CASE WHEN %s IS NULL THEN EXISTS (SELECT FROM new_rows r WHERE CASE WHEN %s THEN %s END) END',
+                         coalesce(bad_value, 'NULL'), is_fitted, knn._variation_sql(description));
     END IF;
     IF operation = 'UPDATE' THEN
         ids := format('%s UNION SELECT %s::text COLLATE "C" FROM old_rows r', ids, id);
-        source := knn._updated_rows_sql(description, labelled);
+        source := knn._updated_rows_sql(description);
         SELECT 'count(*) FILTER (WHERE is_changed)', 'count(*) FILTER (WHERE is_moved)', 'bool_or(is_searched)' INTO changed, moved, is_searched;
     END IF;
     RETURN format('SELECT count(*) AS rows, CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END AS ids, %s::bigint AS last_id, %s AS changed,
                           %s AS moved, %s AS varied, %s::text[] AS bad_value, %s AS is_searched FROM %s r',
-                  ids, coalesce(last_id, 'NULL'), changed, moved, coalesce(varied, small), coalesce(bad_value, 'NULL'), is_searched, source);
+                  ids, coalesce(last_id, 'NULL'), changed, moved, knn._varied_sql(varies), coalesce(bad_value, 'NULL'), is_searched, source);
 END $$;
 
 -- The same for an INSERT of one row, which is quicker with no aggregate. It counts no row if a value is bad.
-CREATE OR REPLACE FUNCTION knn._one_row_summary_sql(ds knn._datasets, small text, labelled text, constants text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION knn._one_row_summary_sql(ds knn._datasets) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     id text := knn._id_sql(knn._column_in_role(ds.description, 'id'), 'r.');
-    is_fitted text := knn._is_fitted_sql(ds.description, labelled, 'r.');
+    is_fitted text := knn._is_fitted_sql(ds.description, 'r.');
 BEGIN
     RETURN format('SELECT CASE WHEN %1$s THEN 0 ELSE bigint ''1'' END AS rows, ARRAY[%2$s::text] AS ids, %3$s::bigint AS last_id,
                           CASE WHEN %4$s THEN bigint ''1'' ELSE 0 END AS changed, bigint ''1'' AS moved, %5$s AS varied,
                           NULL::text[] AS bad_value, true AS is_searched FROM new_rows r',
                   coalesce(CASE WHEN ds.owns_table THEN (knn._bad_value_sql(ds.description)).tests END, 'false'), id,
                   CASE WHEN ds.description -> 'generated_id' = 'true' THEN id ELSE 'NULL' END,
-                  is_fitted, CASE WHEN constants IS NULL THEN small
-                                  ELSE format('CASE WHEN %s THEN %s END', is_fitted, knn._variation_sql(ds.description, constants)) END);
+                  is_fitted, knn._varied_sql(format('CASE WHEN %s THEN %s END', is_fitted, knn._variation_sql(ds.description))));
 END $$;
 
 -- The summary where nothing is known of the columns. Clients reload.
@@ -124,13 +124,11 @@ RETURN 'SELECT rows, NULL::text[] AS ids, NULL::bigint AS last_id, rows AS chang
 -- The summary to EXECUTE, for the catalog as it is now. A row-level trigger has no transition tables, and passes NEW and OLD
 -- as $1 and $2.
 CREATE OR REPLACE FUNCTION knn._write_query(ds knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    fit knn._fits := knn._current_fit(ds.uuid);
 BEGIN
     IF operation = 'TRUNCATE' THEN
         RETURN knn._blind_write_query(operation, level);
     END IF;
     RETURN CASE level WHEN 'ROW' THEN 'WITH new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*) ' ELSE '' END
-        || knn._write_summary_sql(ds, operation, fit.small::text, fit.labelled::text,
-                                  CASE WHEN fit.constants <> '{}' AND NOT fit.small THEN format('jsonb %L', fit.constants) END);
+        || format('SELECT summary.* FROM CAST(%L AS jsonb) _knn_fit, LATERAL (%s) summary',
+                  knn._writer_fit(knn._current_fit(ds.uuid)), knn._write_summary_sql(ds, operation));
 END $$;

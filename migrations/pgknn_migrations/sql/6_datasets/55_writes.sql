@@ -14,12 +14,6 @@ BEGIN
     RETURN NOT EXISTS (SELECT FROM pg_catalog.pg_stat_progress_copy WHERE pid = pg_catalog.pg_backend_pid());
 END $$;
 
--- What static SQL reads of a fit, for the owners of write functions.
-CREATE OR REPLACE VIEW knn._writer_fits WITH (security_barrier) AS
-SELECT dataset, small, labelled, CASE WHEN NOT small THEN nullif(constants, '{}') END AS constants
-FROM knn._fits WHERE knn._owns_write_function(dataset) ORDER BY fit_epoch DESC, id DESC;
-GRANT SELECT ON knn._writer_fits TO PUBLIC;
-
 -- The primary key's columns. Null if it has been dropped, even since the snapshot.
 CREATE OR REPLACE FUNCTION knn._key_definition(relation regclass) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = relation AND contype = 'p' AND pg_get_indexdef(conindid) <> '');
@@ -28,19 +22,23 @@ RETURN (SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = rel
 CREATE OR REPLACE FUNCTION knn._write_signature(description jsonb) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN jsonb_hash_extended(description - '{settings,options}'::text[], hashtext(description #>> '{settings,scaling}'));
 
--- Whether static SQL that was written for this signature and key is right, and runs as the table's owner. This and the next are
--- declared immutable so that Postgres calls them as it plans, and not for each write. It plans again after any DDL on the
--- table, and whenever knn._renew_write_function has touched the function.
-CREATE OR REPLACE FUNCTION knn._is_static_sql_current(dataset_id uuid, signature bigint, key text) RETURNS boolean
-LANGUAGE plpgsql IMMUTABLE AS $$
+-- The knn._writer_fit, with the id's sequence. Raises unless static SQL that was written for this signature and key is right, and
+-- runs as the table's owner. It is volatile so as to get a new snapshot.
+CREATE OR REPLACE FUNCTION knn._fit_for_static_sql(dataset_id uuid, signature bigint, key text) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    ds knn._datasets;
 BEGIN
-    RETURN EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset_id AND knn._write_signature(description) = signature
-                       AND knn._key_definition(relation) = key AND pg_get_userbyid(knn._owner_of(relation)) = current_user);
+    SELECT * INTO STRICT ds FROM knn._datasets WHERE uuid = dataset_id AND knn._write_signature(description) = signature
+        AND knn._key_definition(relation) = key AND pg_get_userbyid(knn._owner_of(relation)) = current_user;
+    RETURN knn._writer_fit(knn._current_fit(dataset_id))
+        || jsonb_build_object('id_sequence', CASE WHEN ds.description -> 'generated_id' = 'true' THEN knn._id_sequence(ds)::oid END);
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._planned_id_sequence(dataset_id uuid) RETURNS regclass LANGUAGE plpgsql IMMUTABLE AS $$
+-- The same, declared immutable so that Postgres calls it as it plans, before any code of the table's, and not for each write.
+-- It plans again after any DDL on the table, and after knn._replan_writes.
+CREATE OR REPLACE FUNCTION knn._planned_fit(dataset_id uuid, signature bigint, key text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN (SELECT knn._id_sequence(d) FROM knn._datasets d WHERE uuid = dataset_id AND description -> 'generated_id' = 'true');
+    RETURN knn._fit_for_static_sql(dataset_id, signature, key);
 END $$;
 
 -- Raises if a write function may not run as it does: ALTER TABLE ... OWNER leaves it with the former owner, who may have too few
@@ -148,43 +146,6 @@ BEGIN
     PERFORM knn._finish_write(ds.uuid, ds.name, CASE WHEN write.last_id IS NOT NULL THEN knn._id_sequence(ds) END, operation, write);
 END $$;
 
--- The statements of a write function that summarize one operation by static SQL, and set _knn_is_done if they could. The
--- first names a transition table only so that its plan depends on the table.
-CREATE OR REPLACE FUNCTION knn._static_write_code(ds knn._datasets, signature bigint, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $code$
-DECLARE
-    summary text := '%s INTO _knn_write;';
-    by_constants text := $$IF _knn_fit.constants IS NULL THEN %s ELSE %s END IF;$$;
-    code text := format(summary, knn._write_summary_sql(ds, operation, '_knn_fit.small', '_knn_fit.labelled', NULL));
-BEGIN
-    IF operation <> 'DELETE' THEN
-        code := format(by_constants, code,
-                       format(summary, knn._write_summary_sql(ds, operation, '_knn_fit.small', '_knn_fit.labelled', '_knn_fit.constants')));
-    END IF;
-    IF operation = 'INSERT' THEN
-        code := format($$
-                BEGIN
-                    %s
-                    _knn_is_done := _knn_write.rows = 1;
-                EXCEPTION WHEN too_many_rows OR no_data_found THEN
-                    NULL;
-                END;
-                EXIT static WHEN _knn_is_done;
-                %s$$,
-            format(by_constants, knn._one_row_summary_sql(ds, '_knn_fit.small', '_knn_fit.labelled', NULL) || ' INTO STRICT _knn_write;',
-                   knn._one_row_summary_sql(ds, '_knn_fit.small', '_knn_fit.labelled', '_knn_fit.constants') || ' INTO STRICT _knn_write;'), code);
-    ELSIF operation = 'UPDATE' THEN  -- a plan for a large one would be slow for the small ones that follow
-        code := 'EXIT static WHEN EXISTS (SELECT FROM new_rows OFFSET 1000); ' || code;
-    END IF;
-    RETURN format($$
-            SELECT small, labelled, constants, knn._planned_id_sequence(%1$L) AS id_sequence INTO _knn_fit FROM knn._writer_fits
-            WHERE dataset = %1$L AND (knn._is_static_sql_current(%1$L, %2$L, %3$L) OR false AND EXISTS (SELECT FROM %4$s)) LIMIT 1;
-            IF FOUND THEN
-                %5$s
-                _knn_is_done := true;
-            END IF;$$,
-        ds.uuid, signature, knn._key_definition(ds.relation), CASE operation WHEN 'DELETE' THEN 'old_rows' ELSE 'new_rows' END, code);
-END $code$;
-
 -- The body of a dataset's write function. Its blocks that catch errors only read, so they take no transaction id. For an attached
 -- table it declares nothing of pgknn's, and so runs whatever is left of the schema and its grants.
 CREATE OR REPLACE FUNCTION knn._write_function_body(ds knn._datasets) RETURNS text
@@ -192,28 +153,47 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     signature bigint := knn._write_signature(ds.description);
     fields text := (SELECT string_agg('_knn_write.' || field, ', ') FROM unnest(knn._attribute_names('knn._write'::regclass)) field);
+    static text := format($$SELECT summary.*, (_knn_fit ->> 'id_sequence')::oid AS id_sequence
+                FROM knn._planned_fit(%L, %L, %L) _knn_fit, LATERAL$$, ds.uuid, signature, knn._key_definition(ds.relation));
 BEGIN
     ds.description := knn._current_description(ds.description, ds.relation);
+    -- A plan for a large UPDATE would be slow for the small ones that follow.
     RETURN format($$
 #variable_conflict use_column
 DECLARE
-    _knn_fit record;
     _knn_write record;
     _knn_is_done boolean;
     _knn_may_log boolean;
 BEGIN
-    <<static>> BEGIN
-        IF TG_OP = 'INSERT' AND TG_LEVEL = 'STATEMENT' THEN%s
-        ELSIF TG_OP = 'UPDATE' AND TG_LEVEL = 'STATEMENT' THEN%s
-        ELSIF TG_OP = 'DELETE' AND TG_LEVEL = 'STATEMENT' THEN%s
+    BEGIN
+        IF TG_OP = 'INSERT' AND TG_LEVEL = 'STATEMENT' THEN
+            %1$s (%2$s) summary INTO STRICT _knn_write;
+            _knn_is_done := _knn_write.rows = 1;
         END IF;
     EXCEPTION WHEN OTHERS THEN
         NULL;
-    END;$$,
-    knn._static_write_code(ds, signature, 'INSERT'), knn._static_write_code(ds, signature, 'UPDATE'), knn._static_write_code(ds, signature, 'DELETE'))
+    END;
+    IF _knn_is_done IS NOT TRUE AND TG_LEVEL = 'STATEMENT' THEN
+        <<static>> BEGIN
+            CASE TG_OP WHEN 'INSERT' THEN
+                %1$s (%3$s) summary INTO _knn_write;
+            WHEN 'UPDATE' THEN
+                EXIT static WHEN EXISTS (SELECT FROM new_rows OFFSET 1000);
+                %1$s (%4$s) summary INTO _knn_write;
+            WHEN 'DELETE' THEN
+                %1$s (%5$s) summary INTO _knn_write;
+            ELSE
+                EXIT static;
+            END CASE;
+            _knn_is_done := true;
+        EXCEPTION WHEN OTHERS THEN
+            NULL;
+        END;
+    END IF;$$, static, knn._one_row_summary_sql(ds),
+        knn._write_summary_sql(ds, 'INSERT'), knn._write_summary_sql(ds, 'UPDATE'), knn._write_summary_sql(ds, 'DELETE'))
     || CASE WHEN ds.owns_table THEN format($$
     IF _knn_is_done THEN
-        _knn_is_done := knn._finish_write(%L, %L, _knn_fit.id_sequence, TG_OP, ROW(%s));
+        _knn_is_done := knn._finish_write(%L, %L, _knn_write.id_sequence, TG_OP, ROW(%s));
     ELSE
         DECLARE
             ds knn._datasets := knn._written_dataset(TG_RELID);

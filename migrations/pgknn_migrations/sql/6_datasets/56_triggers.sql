@@ -36,19 +36,32 @@ BEGIN
                     SET jit = off SET plan_cache_mode = force_generic_plan AS %L', knn._dataset_function('write', dataset_id), body);
 END $$;
 
--- Brings the function up to the catalog's row, if it is the table owner's and the caller may. One that is left as it was stays
--- right, and is only slower. Altering it makes every session plan its SQL again, and so find that out of date.
+-- The body of the dataset's write function, if that belongs to the table's owner and the caller may change it.
+CREATE OR REPLACE FUNCTION knn._changeable_body(ds knn._datasets) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT prosrc FROM pg_proc WHERE oid = to_regprocedure(knn._dataset_function('write', ds.uuid))
+                                     AND proowner = knn._owner_of(ds.relation) AND pg_has_role(proowner, 'USAGE'));
+
+-- The advisory lock of whoever changes that function, since Postgres fails the later of two who do.
+CREATE OR REPLACE FUNCTION knn._write_function_key(dataset_id uuid) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hashtextextended('pgknn function ' || dataset_id::text, 0);
+
+-- Makes every session plan the function's SQL again, by altering it to what it is, unless another transaction is doing so.
+CREATE OR REPLACE FUNCTION knn._replan_writes(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF knn._changeable_body(ds) IS NOT NULL AND pg_try_advisory_xact_lock(knn._write_function_key(ds.uuid)) THEN
+        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', knn._dataset_function('write', ds.uuid));
+    END IF;
+END $$;
+
+-- Brings the function up to the catalog's row, if the caller may. One that is left as it was stays right, and is only slower.
 CREATE OR REPLACE FUNCTION knn._renew_write_function(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    write regprocedure := to_regprocedure(knn._dataset_function('write', ds.uuid));
-    old text := (SELECT prosrc FROM pg_catalog.pg_proc
-                 WHERE oid = write AND proowner = knn._owner_of(ds.relation) AND pg_has_role(proowner, 'USAGE'));
+    old text := knn._changeable_body(ds);
     body text := CASE WHEN old IS NOT NULL AND knn._key_definition(ds.relation) IS NOT NULL THEN knn._write_function_body(ds) END;
 BEGIN
-    IF body <> old AND has_schema_privilege('knn_data', 'CREATE') THEN
-        PERFORM knn._define_write_function(ds.uuid, body);
-    ELSIF body <> old THEN
-        EXECUTE format('ALTER FUNCTION %s SECURITY DEFINER', write);
+    IF body <> old THEN
+        PERFORM pg_advisory_xact_lock(knn._write_function_key(ds.uuid));
+        PERFORM CASE WHEN has_schema_privilege('knn_data', 'CREATE') THEN knn._define_write_function(ds.uuid, body) ELSE knn._replan_writes(ds) END;
     END IF;
 END $$;
 
@@ -83,6 +96,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
+    PERFORM pg_advisory_xact_lock(knn._write_function_key(dataset_id));
     EXECUTE format('DROP FUNCTION IF EXISTS %s', knn._dataset_function('write', dataset_id));
 END $$;
 
