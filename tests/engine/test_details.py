@@ -168,6 +168,15 @@ def test_with_no_matching_row_every_column_is_null(db, sql):
     assert in_sql(sql, "d", query, where={"x": 99}).iloc[0].tolist() == [None, None, [], None]
 
 
+def test_a_lone_row_answers_with_only_the_warning_of_too_few(db):
+    ds = db.create("d", blobs(1, 0), target="label")
+    with pytest.warns(pgknn.DataWarning) as warned:
+        assert ds.predict_details(blobs(1, 1)).probability.tolist() == [0.5]
+    assert ["at least 9" in str(each.message) for each in warned] == [True]
+    with pytest.raises(pgknn.InputError, match="no rows yet"):
+        db.create("undecided", []).outlier_score({"x": 1})
+
+
 def tenants(rows, seed):
     """Three tenants with labels and kinds of their own, in time order."""
     made = blobs(rows, seed).round(6).assign(tenant=np.arange(rows) % 3, day=np.arange(rows) // 4)

@@ -1,6 +1,7 @@
 """Measuring a calibration on held-out stored rows. `knn._measure_calibration` does the same in SQL."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +54,8 @@ def measure(session: Session, size: int) -> Calibration:
 
 def _score(block: HeldOut) -> Sequence[Floats]:
     """Arrays of (SCORES, rows). First comes the nearest distance, and then what the task calibrates on."""
-    searcher, queries, leave_out = block.searcher, block.queries, block.leave_out
+    searcher = replace(block.searcher, is_filtered=True)  # a lone row's lack of voters needs no warning
+    queries, leave_out = block.queries, block.leave_out
     if block.targets is None:
         return [np.tile(nearest_distances(searcher, queries, leave_out), (SCORES, 1))]
     if searcher.info.schema.task == "regression":

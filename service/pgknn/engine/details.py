@@ -128,6 +128,8 @@ def details_in(session: Session, queries: pa.Table, request: Request) -> Details
 
 
 def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
+    if session.info.deferred_options is not None:
+        require_target(session.info)  # says that it has no rows yet
     calibration = calibration_for(session)
     searcher = searcher_for(session, len(queries), voting=session.schema.target is not None)
     return _outlier_scores(searcher, queries, calibration)
