@@ -10,7 +10,7 @@ from pathlib import Path
 import pgknn
 from pgknn.embedded.stack import Stack
 from pgknn.predict import voting
-from pgknn.search import index
+from pgknn.search import index, partitions
 
 SUITES = (
     "published",
@@ -27,6 +27,7 @@ SUITES = (
     "trust",
     "details",
     "time_order",
+    "partitions",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -38,6 +39,7 @@ options = parser.parse_args()
 
 warnings.simplefilter("ignore", pgknn.DataWarning)
 voting.warm()
+partitions.warm()
 index.warm()  # the startup suite times compiling
 with tempfile.TemporaryDirectory(prefix="pgknn-benchmarks-") as home:
     os.environ["PGKNN_HOME"] = home

@@ -1,4 +1,4 @@
-"""Many tenants in one table, from a warm Python client, beside a hand-written pgvector query with a b-tree."""
+"""Many tenants in one table, from a warm Python client, beside a pgvector query with a b-tree."""
 
 import statistics
 import time
@@ -34,7 +34,8 @@ class Workload:
         self.ds = fresh(db, "tenants", rows, target="y", partition_by="tenant", k=K)
         register_vector(connection)
         connection.execute("""
-            SET synchronous_commit = off; DROP TABLE IF EXISTS peer; CREATE TABLE peer AS TABLE knn_data.tenants;
+            SET synchronous_commit = off; DROP TABLE IF EXISTS peer;
+            CREATE TABLE peer AS TABLE knn_data.tenants;
             ALTER TABLE peer ADD PRIMARY KEY (id); CREATE INDEX ON peer (tenant)
         """)
         connection.execute("VACUUM ANALYZE peer, knn_data.tenants")

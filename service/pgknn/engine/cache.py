@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_rows, id_bytes
 from pgknn.engine.filter_cache import FilterCache
-from pgknn.engine.partition_cache import PartitionCache
+from pgknn.engine.partition_cache import PartitionCache, Written
 from pgknn.engine.spellings import Spellings
 from pgknn.errors import Error
 from pgknn.features.info import DatasetInfo, Relation
@@ -95,7 +94,7 @@ class DatasetCache:
             self.version = new
             return new
 
-    def after_writes(self, old: CachedVersion, changes: Changes, written: pa.Table) -> CachedVersion:
+    def after_writes(self, old: CachedVersion, changes: Changes, written: Written) -> CachedVersion:
         """The version of a partitioned dataset that follows `old`, if only rows have changed."""
         new = CachedVersion(old.info, changes)
         new.calibration = _next_calibration(old, new)
@@ -186,7 +185,7 @@ def _next_calibration(old: CachedVersion | None, new: CachedVersion) -> Calibrat
     return state and state.keeping(old.calibration if old else None)
 
 
-def _take_over_partitions(old: CachedVersion, new: CachedVersion, written: pa.Table) -> None:
+def _take_over_partitions(old: CachedVersion, new: CachedVersion, written: Written) -> None:
     """The feature space comes too where it can, since each partition's index is tied to it."""
     assert old.partitions is not None
     kept, key = old.partitions, space_key(new.info.settings)

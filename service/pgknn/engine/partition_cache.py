@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,9 @@ from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_rows import patch, total_counts
 from pgknn.features.info import DatasetInfo
+from pgknn.features.schema import Column
 from pgknn.search.points import Integers
+from pgknn.store.changes import SentRows
 from pgknn.store.partitions import Key, key_column
 
 PARTITION_BYTES = 6_000  # the Python objects of one partition
@@ -28,7 +30,9 @@ COPIED_SHARE = 1 / 4
 """Rows that take up to this share of `memory_limit` may be loaded together, or copied to apply a write."""
 
 MIN_NOTED_ROWS = 20_000  # before all notes are applied and the directory is sorted again
-TABLE_ROWS = 30  # a table of written rows takes the memory of so many more
+NOTE_ROWS = 4  # each catch-up's notes take the memory of so many more
+
+Written: TypeAlias = pa.Table | SentRows
 
 _clock = itertools.count()
 
@@ -41,7 +45,7 @@ def bytes_held(info: DatasetInfo, rows: int, id_bytes: int) -> float:
 class _Note(NamedTuple):
     """What one catch-up learned of one partition."""
 
-    written: pa.Table
+    written: Written
     places: dict[Any, int | None]  # by id, the row's place in `written`; None if it is not in the partition
 
 
@@ -89,10 +93,9 @@ class PartitionCache:
 
     info: DatasetInfo
     empty: CachedRows  # a partition with no rows, whose codebook all share
-    written_query: bytes  # for `store.changes.request_changes`
+    written_query: bytes  # for `store.changes.request_changes_with_rows`
     lock: Callable[[], AbstractContextManager[object]]
     is_complete: bool = False  # a partition with no entry has no rows; cleared before any entry is dropped
-    is_being_written: bool = False  # the last look at the log showed writes, so the next one likely will
     _entries: dict[Key, _Entry] = field(default_factory=dict)
     _directory: _Directory = field(default_factory=lambda: _Directory({}))
 
@@ -135,13 +138,13 @@ class PartitionCache:
         new.shrink_to(info.settings.memory_limit)
         return new
 
-    def after(self, ids: list[str], written: pa.Table) -> "PartitionCache":
+    def after(self, ids: list[str], written: Written) -> "PartitionCache":
         """The version in which the rows with `ids` are as in `written`, or gone if they are not in it."""
         schema, directory = self.info.schema, self._directory
         places: defaultdict[Key, dict[Any, int | None]] = defaultdict(dict)
         for id, key in directory.look_up(np.array(ids, self.empty.main.rows.ids.dtype)):
             places[key][id] = None
-        columns = written[schema.id].to_pylist(), written[key_column(self.info).name].to_pylist()
+        columns = _values(written, schema.id_column), _values(written, key_column(self.info))
         for place, (id, key) in enumerate(zip(*columns, strict=True)):
             places[key][id] = place
         entries = self._entries.copy()
@@ -152,7 +155,7 @@ class PartitionCache:
                 entries[key] = _Entry((rows, (*notes, _Note(written, own))), entry.size, entry.used)
                 directory.add((id for id, place in own.items() if place is not None), key)
         new = replace(self, _entries=entries)
-        directory.room -= len(ids) + TABLE_ROWS
+        directory.room -= len(ids) + NOTE_ROWS
         if directory.room < 0:
             new._settle()
             new.shrink_to(self.info.settings.memory_limit)
@@ -176,8 +179,8 @@ class PartitionCache:
         for number, place in latest.values():
             if place is not None:
                 kept[number].append(place)
-        tables = [_take(notes[number].written, places) for number, places in kept.items()]
-        written = pa.concat_tables(tables) if tables else notes[0].written[:0]
+        tables = [notes[number].written.take(places) for number, places in kept.items()]
+        written = pa.concat_tables(tables) if tables else SentRows(self.info.searched_columns, []).take([])
         ids = np.array(list(latest), self.empty.main.rows.ids.dtype)
         may_copy = entry.size <= COPIED_SHARE * self.info.settings.memory_limit
         rows = patch(self.info, rows, ids, written, self.empty, may_copy)
@@ -195,6 +198,5 @@ class PartitionCache:
         return bytes_held(self.info, rows.counts.rows, rows.counts.id_bytes)
 
 
-def _take(table: pa.Table, places: list[int]) -> pa.Table:
-    """In any order. A slice costs a tenth of what `take` does."""
-    return table.slice(places[0], 1) if len(places) == 1 else table.take(places)
+def _values(written: Written, column: Column) -> list[Any]:
+    return written.values(column) if isinstance(written, SentRows) else written[column.name].to_pylist()

@@ -1,7 +1,7 @@
 """The fast path of a partitioned dataset, which goes on through writes.
 
-While writes keep coming, the round trip that looks for them also brings the written rows. If they are all in
-other partitions, the answer that was worked out meanwhile stands.
+The round trip that looks for writes also brings the written rows. If they are all in other partitions, the
+answer that was worked out meanwhile stands.
 """
 
 from collections.abc import Callable
@@ -25,9 +25,8 @@ from pgknn.engine.session import CallOptions
 from pgknn.engine.small_queries import BRIEF_QUERIES, BRIEF_VALUES, encode_directly
 from pgknn.errors import InputError
 from pgknn.features.space import space_key
-from pgknn.store.changes import Changes, receive_changes, receive_changes_with_rows, request_changes
+from pgknn.store.changes import receive_changes_with_rows, request_changes_with_rows
 from pgknn.store.partitions import Key, key_column
-from pgknn.store.server import Connection
 from pgknn.tables import few_records
 
 T = TypeVar("T")
@@ -56,9 +55,9 @@ def search_partitions(
     kept, answer, asked = version.partitions, None, None
     if kept is None or options.where is not None:
         return None
-    since, with_rows = version.checked, kept.is_being_written
+    since = version.checked
     with cache.server.connection() as connection:
-        request_changes(connection, cache.name, since, kept.written_query if with_rows else None)
+        request_changes_with_rows(connection, cache.name, since, kept.written_query)
         with suppress(InputError, _NotKeptError):  # an error that is not the cache's fault comes again below
             points = _encode_directly(kept, given.rows)
             asked = points and _partitions(kept, points.keys)
@@ -69,9 +68,14 @@ def search_partitions(
             ):
                 searcher = _searcher(version, asked, options, voting, _no_counts)
                 answer = work(searcher, points) if searcher else None  # while Postgres looks
-        current = _catch_up(connection, cache, version, since, with_rows)
-    if current is None or (kept := current.partitions) is None:
+        changes, written = receive_changes_with_rows(connection, kept.info.searched_columns)
+    if changes.leave_searches_alone(since):
+        current = cache.confirm(version, changes)
+    elif written and changes.are_only_writes_since(since):
+        current = cache.after_writes(version, changes, written)
+    else:
         return None
+    kept = current.partitions or kept
     if answer is not None and asked and all(kept.get(key) is rows for key, rows in asked.items()):
         return answer
 
@@ -90,29 +94,6 @@ def search_partitions(
     with suppress(_NotKeptError):
         return work(searcher, queries)
     return None
-
-
-def _catch_up(
-    connection: Connection, cache: DatasetCache, version: CachedVersion, since: Changes, with_rows: bool
-) -> CachedVersion | None:
-    """The current version, from the reply to `request_changes`. None if it takes a session."""
-    kept, written = version.partitions, None
-    assert kept is not None
-    if not with_rows and not (changes := receive_changes(connection)).leave_searches_alone(since):
-        if not changes.are_only_writes_since(since):
-            return None
-        request_changes(connection, cache.name, since, kept.written_query)
-        with_rows = True
-    if with_rows:
-        if not (reply := receive_changes_with_rows(connection, kept.info.searched_columns)):
-            return None
-        changes, written = reply
-    kept.is_being_written = bool(changes.ids)
-    if changes.leave_searches_alone(since):
-        return cache.confirm(version, changes)
-    if written is None or not changes.are_only_writes_since(since):
-        return None
-    return cache.after_writes(version, changes, written)
 
 
 def _encode_directly(kept: PartitionCache, rows: Any) -> KeyedPoints | None:

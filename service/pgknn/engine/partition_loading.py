@@ -72,7 +72,9 @@ def _cache_of(session: Session) -> PartitionCache:
         if version.partitions is None:
             no_rows = rows.with_ids(connection, info, info.searched_columns, [])
             empty = empty_partition(info, no_rows, fill_values(info.layout, info.statistics))
-            kept = PartitionCache(info, empty, changes.query_with_rows(connection, info), session.cache.lock)
+            kept = PartitionCache(
+                info, empty, changes.written_rows_query(connection, info), session.cache.lock
+            )
             if _is_small(session):
                 kept.add(dict(split_rows(info, _read_all(session), empty)))
                 kept.is_complete = True

@@ -66,11 +66,11 @@ def fetch(
         (0, [None] * len(marked), *[None] * len(columns))
     ]
     if apart:
-        return pa.concat_tables(decode_runs([run], columns, marked) for run in found)
-    return decode_runs(found, columns, marked)
+        return pa.concat_tables(_decoded([run], columns, marked) for run in found)
+    return _decoded(found, columns, marked)
 
 
-def decode_runs(found: Sequence[Any], columns: Sequence[Column], marked: Collection[Column]) -> pa.Table:
+def _decoded(found: Sequence[Any], columns: Sequence[Column], marked: Collection[Column]) -> pa.Table:
     counts, marks, *joined = zip(*found, strict=True)
     marks_of = zip(*marks, strict=True)
     arrays = []
