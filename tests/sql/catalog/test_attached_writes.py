@@ -26,11 +26,16 @@ def totals(session):
 
 
 @pytest.mark.parametrize(
-    "statement", [INSERT.format(1), "UPDATE t SET x = 7 WHERE id = 1", "DELETE FROM t WHERE id = 1"]
+    "statement",
+    [INSERT.format(1), INSERT.format(2), "UPDATE t SET x = 7 WHERE id = 1", "DELETE FROM t WHERE id = 1"],
 )
-@pytest.mark.parametrize("rows", [5, 1100], ids=["small", "with a constant"])
-def test_a_write_builds_no_sql_and_takes_one_transaction_id(owner, admin, rows, statement):
-    attach(owner, rows)
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(5, {}), (1100, {}), (5, {"target": None, "task": None, "features": ["y"], "partition_by": "note"})],
+    ids=["small", "with a constant", "no target or number"],
+)
+def test_a_write_builds_no_sql_and_takes_one_transaction_id(owner, admin, rows, options, statement):
+    attach(owner, rows, **options)
     owner("SELECT knn.configure('d', k => 3); SELECT setval('t_id_seq', 5000)")
     admin("SELECT setval('knn._clock', (nextval('knn._clock') / 127 + 1) * 127)")  # so that it does not prune
     admin("SET track_functions = 'all'; BEGIN")

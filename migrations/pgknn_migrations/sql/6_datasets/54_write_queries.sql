@@ -40,8 +40,8 @@ $$;
 
 -- SQL for whether a row is among those that statistics are taken from.
 CREATE OR REPLACE FUNCTION knn._is_fitted_sql(description jsonb, prefix text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format('(%s AND (NOT (_knn_fit -> ''labelled'')::boolean OR %s IS NOT NULL))', knn._measurable(description, prefix),
-                  coalesce(prefix || quote_ident(knn._column_in_role(description, 'target') ->> 'stored'), 'NULL'))
+    SELECT format('(%s%s)', knn._measurable(description, prefix), $f$ AND (NOT (_knn_fit -> 'labelled')::boolean OR $f$
+                  || prefix || quote_ident(knn._column_in_role(description, 'target') ->> 'stored') || ' IS NOT NULL)')
 $$;
 
 -- SQL for the rows of an UPDATE, each with whether it got another id or features (`is_moved`), counts toward a refit, and
