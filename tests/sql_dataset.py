@@ -49,8 +49,12 @@ class SqlDataset:
         return run_here(server, upkeep.submit(server, self.dataset, {})).result["steps"]
 
     def takes_the_fast_path(self, query, k=None, voting=False):
-        call = "SELECT neighbors IS NOT NULL FROM knn._fast_search(%s, %s, %s, NULL, false, NULL, %s)"
-        return self.connection.execute(call, [self.dataset, Jsonb(query), k, voting]).fetchone()[0]
+        call = """
+            SELECT (options).is_stored
+                AND (knn._fast_search(plan, knn._query_point(space, %s))).neighbors IS NOT NULL
+            FROM knn._plan_call(%s, %s, NULL, false, NULL, %s) AS plan
+        """
+        return self.connection.execute(call, [Jsonb(query), self.dataset, k, voting]).fetchone()[0]
 
     def status(self):
         cursor = self.connection.cursor(row_factory=dict_row)

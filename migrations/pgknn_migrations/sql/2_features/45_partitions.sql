@@ -7,7 +7,9 @@ DECLARE
     value jsonb := query -> (col ->> 'name');
     key text;
 BEGIN
-    IF value IS NULL AND jsonb_typeof(query) = 'object' THEN
+    IF col ->> 'type' = 'integer' AND value::text ~ '^[1-9][0-9]{0,17}$' THEN  -- the usual key needs no parsing
+        RETURN value;
+    ELSIF value IS NULL AND jsonb_typeof(query) = 'object' THEN
         SELECT jsonb_agg(given.value) -> 0 INTO value FROM jsonb_each(query) given
         WHERE lower(given.key) = lower(col ->> 'name') HAVING count(*) = 1;
     END IF;

@@ -94,12 +94,27 @@ END $$;
 -- The point of a query in any form that the public functions take.
 CREATE OR REPLACE FUNCTION knn._query_point(space knn._space, query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_lone_vector boolean := cardinality(space.features) = 1 AND cardinality(space.vectors) = 1;
+    given jsonb;
+    vector @vector@.vector;
+    key text;
 BEGIN
-    IF pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]') AND space.partition_column IS NULL
-       AND cardinality(space.features) = 1 AND cardinality(space.vectors) = 1 THEN  -- spare it the trip through JSON
-        RETURN ROW('{}'::float8[], ARRAY[knn._query_vector(space.dataset, space.features[1], query)], '{}'::text[], NULL::text);
+    IF pg_typeof(query) = 'jsonb'::regtype THEN
+        given := query;
+    ELSIF is_lone_vector AND space.partition_column IS NULL AND pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]') THEN
+        vector := knn._query_vector(space.dataset, space.features[1], query);  -- spare it the trip through JSON
+    ELSE
+        given := knn._as_json(query);
     END IF;
-    RETURN knn._encode_query(space, knn._query_object(space, knn._as_json(query)), client_vectors => NULL);
+    IF is_lone_vector AND given -> (space.features[1] ->> 'name') IS NOT NULL THEN  -- and this the loop over the features
+        key := CASE WHEN space.partition_column IS NOT NULL THEN knn._partition_key(space.dataset, space.partition_column, given) END;
+        vector := knn._query_vector(space.dataset, space.features[1], given -> (space.features[1] ->> 'name'));
+    END IF;
+    IF vector IS NOT NULL THEN
+        RETURN ROW('{}'::float8[], ARRAY[vector], '{}'::text[], key);
+    END IF;
+    RETURN knn._encode_query(space, knn._query_object(space, given), client_vectors => NULL);
 END $$;
 
 -- SQL for a stored row's numbers, vectors and categories, as three arrays.

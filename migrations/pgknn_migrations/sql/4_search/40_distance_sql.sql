@@ -175,6 +175,19 @@ BEGIN
                   array_to_string(squares, ' + '));
 END $$;
 
+-- Whether knn._vector_distance measures this space. Over few components a loop is as quick.
+CREATE OR REPLACE FUNCTION knn._has_vector_distance(space knn._space) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (space.dims[1] >= 16 AND knn._own_operator(space) IN ('<->', '<=>')) IS TRUE;
+END $$;
+
+-- SQL for the exact distance from a row's axes, in which no statistic shows unless `space.numbers` has one.
+CREATE OR REPLACE FUNCTION knn._axes_distance_sql(space knn._space, overflow_safe boolean) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN NOT overflow_safe AND knn._has_vector_distance(space)
+            THEN format('knn._vector_distance(%L, %s, $2[1], $5, $6)', space.metric, space.vectors[1])
+            ELSE format('%s(%L, %L, %s, $4, $5, $6)', CASE WHEN overflow_safe THEN 'knn._safe_distance' ELSE 'knn._distance' END,
+                        space.metric, space.p, knn._row_axes_sql(space)) END;
+
 -- `lower_bound` is cheap and never above `exact`. It is null where `exact` is itself as cheap as can be. Reading a row
 -- into an array for knn._distance is slow, so that is done only for the rows that pass the bound.
 CREATE OR REPLACE FUNCTION knn._distance_sql(space knn._space, overflow_safe boolean, OUT exact text, OUT lower_bound text)
@@ -184,8 +197,7 @@ BEGIN
         exact := knn._inline_distance_sql(space);
         RETURN;
     END IF;
-    exact := format('%s(%L, %L, %s, $4, $5, $6)', CASE WHEN overflow_safe THEN 'knn._safe_distance' ELSE 'knn._distance' END,
-                    space.metric, space.p, knn._row_axes_sql(space));
+    exact := knn._axes_distance_sql(space, overflow_safe);
     IF NOT overflow_safe THEN
         lower_bound := CASE space.metric WHEN 'cosine' THEN knn._cosine_bound_sql(space) ELSE knn._inline_distance_sql(space) END;
     END IF;

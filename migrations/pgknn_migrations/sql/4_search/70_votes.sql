@@ -102,15 +102,36 @@ CREATE OR REPLACE FUNCTION knn._vote(space knn._space, settings jsonb, voters kn
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     voter knn._candidate_row;
+    labels text[];
+    label text;
+    leader text;
+    lead int := 0;
+    votes int;
 BEGIN
     IF options.averages THEN
         RETURN (SELECT sum(knn._safe_multiply(weight, target::float8)) / sum(weight)
                 FROM knn._vote_weights(voters, options.k, settings));
     END IF;
     FOREACH voter IN ARRAY voters LOOP
-        IF voter.target <> voters[1].target THEN
-            RETURN (SELECT label FROM knn._vote_shares(space, settings, voters, options.k) LIMIT 1);
-        END IF;
+        labels := labels || voter.target;
+        votes := greatest(votes, voter.count);
     END LOOP;
-    RETURN voter.target;  -- most votes are unanimous, and need no count
+    IF (labels[1] = ALL (labels)) IS NOT FALSE THEN  -- most votes are unanimous, and need no count
+        RETURN labels[1];
+    END IF;
+    -- Where each voter has one vote and each label one spelling, a count finds the winner unless two lead.
+    IF votes = 1 AND cardinality(voters) <= least(options.k, 100) AND settings @> '{"weights": "uniform", "class_weight": null}'
+       AND space.target ->> 'type' <> 'float' THEN
+        WHILE cardinality(labels) >= greatest(lead, 1) LOOP
+            label := labels[1];
+            votes := cardinality(array_positions(labels, label));
+            labels := array_remove(labels, label);
+            leader := CASE WHEN votes > lead THEN label WHEN votes < lead THEN leader END;
+            lead := greatest(lead, votes);
+        END LOOP;
+    END IF;
+    IF leader IS NULL THEN
+        leader := (SELECT shares.label FROM knn._vote_shares(space, settings, voters, options.k) AS shares LIMIT 1);
+    END IF;
+    RETURN leader;
 END $$;

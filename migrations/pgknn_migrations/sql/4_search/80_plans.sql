@@ -63,7 +63,7 @@ BEGIN
     END IF;
     RETURN ROW(description, settings, space,
                ROW(k, NULL, predicate, knn._target_sql(space, averages), NULL, has_filter, false,
-                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail)::knn._search_options,
+                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail, false)::knn._search_options,
                index);
 END $$;
 
@@ -104,24 +104,33 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     options knn._search_options := plan.options;
     nearest record;
-    data_sql text := knn._data_sql(plan.description -> 'columns');
+    data_sql text;
     neighbor knn._candidate_row;
     rank int := 0;
 BEGIN
-    -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan, as of
-    -- the tail, would read all.
-    options.data_sql := CASE WHEN options.k <= 50 AND (options.tail <> '{}') IS NOT TRUE THEN data_sql END;
-    nearest := knn._nearest(plan.space, point, options, plan.index);
-    IF nearest.exact OR options.data_sql IS NULL THEN
-        RETURN QUERY EXECUTE format(
-            'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = neighbor.row_ctid), $2 '
-            'FROM unnest($1) WITH ORDINALITY AS neighbor', data_sql, (plan.space).relation)
-        USING nearest.neighbors, nearest.exact;
-        RETURN;
+    IF options.is_stored THEN
+        nearest := knn._fast_search(plan, point);
+        IF nearest.neighbors IS NULL THEN
+            RETURN QUERY SELECT * FROM knn._neighbor_rows(knn._planned_anew(plan), point);
+            RETURN;
+        END IF;
+    ELSE
+        data_sql := knn._data_sql(plan.description -> 'columns');
+        -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan, as of
+        -- the tail, would read all.
+        options.data_sql := CASE WHEN options.k <= 50 AND (options.tail <> '{}') IS NOT TRUE THEN data_sql END;
+        nearest := knn._nearest(plan.space, point, options, plan.index);
+        IF nearest.exact OR options.data_sql IS NULL THEN
+            RETURN QUERY EXECUTE format(
+                'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = neighbor.row_ctid), $2 '
+                'FROM unnest($1) WITH ORDINALITY AS neighbor', data_sql, (plan.space).relation)
+            USING nearest.neighbors, nearest.exact;
+            RETURN;
+        END IF;
     END IF;
     FOREACH neighbor IN ARRAY nearest.neighbors LOOP
         rank := rank + 1;
-        RETURN NEXT ROW(rank, neighbor.id, neighbor.target, neighbor.distance, neighbor.data, false)::knn.neighbor;
+        RETURN NEXT ROW(rank, neighbor.id, neighbor.target, neighbor.distance, neighbor.data, nearest.exact)::knn.neighbor;
     END LOOP;
 END $$;
 
@@ -130,9 +139,17 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._voters(plan knn._search_plan, point knn._point, k int) RETURNS knn._candidate_row[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    voters knn._candidate_row[] := (knn._nearest(plan.space, point, plan.options, plan.index)).neighbors;
+    voters knn._candidate_row[];
     usable bigint;
 BEGIN
+    IF (plan.options).is_stored THEN
+        voters := (knn._fast_search(plan, point)).neighbors;
+        IF voters IS NOT NULL THEN
+            RETURN voters;
+        END IF;
+        plan := knn._planned_anew(plan);
+    END IF;
+    voters := (knn._nearest(plan.space, point, plan.options, plan.index)).neighbors;
     k := coalesce(k, (plan.settings ->> 'k')::int);
     IF cardinality(voters) < k AND (plan.space).partition_column IS NULL THEN
         usable := (SELECT coalesce(sum(count), 0) FROM unnest(voters));
@@ -155,4 +172,17 @@ BEGIN
                                  knn._in_partitions_sql(space.relation, space.partition_column, ARRAY[point.partition_key]));
     END IF;
     RETURN space;
+END $$;
+
+-- Null for a null query.
+CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    point knn._point;
+BEGIN
+    IF num_nonnulls(query) = 0 THEN
+        RETURN NULL;
+    END IF;
+    point := knn._query_point(plan.space, query);
+    RETURN knn._vote(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k), plan.options);
 END $$;

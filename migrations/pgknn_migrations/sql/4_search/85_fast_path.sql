@@ -1,7 +1,7 @@
 -- A fast path for the commonest searches: those with no filter and no settings of their own, on a dataset with an encoding.
 --
 -- The general path works out the space and plans its SQL on every call, which costs more than a search of a few thousand
--- rows. Here the space is stored, and the SQL is static, in a function that is generated for the encoding. It gives the
+-- rows. Here the plan is stored, and the SQL is static, in a function that is generated for the encoding. It gives the
 -- same rows or null, and leaves every error and anything unusual to the general path.
 
 CREATE OR REPLACE FUNCTION knn._search_function(encoding uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -23,7 +23,7 @@ DECLARE
     on_index text := 'RETURN NULL';
 BEGIN
     space.numbers := ARRAY(SELECT format('coalesce(%s, $7[%s])', unfilled, axis) FROM unnest(space.unfilled) WITH ORDINALITY _ (unfilled, axis));
-    distance := format('knn._distance(%L, %L, %s, $4, $5, $6)', space.metric, space.p, knn._row_axes_sql(space));
+    distance := knn._axes_distance_sql(space, overflow_safe => false);
     IF index.id IS NOT NULL THEN
         on_index := format(
             'SELECT array_agg(id), array_agg(distance), CASE WHEN count(*) = size THEN max(distance) END INTO ids, distances, last '
@@ -76,122 +76,144 @@ BEGIN
 END $create$;
 
 CREATE OR REPLACE VIEW knn._readable_fast_paths WITH (security_barrier) AS
-SELECT r.name, r.relation, p.settings, p.space, p.averages, e AS encoding, (SELECT i FROM knn._indexes i WHERE i.id = p.index) AS index
+SELECT r.name, r.relation, p.description, p.space, p.predicate, p.target_sql, e AS encoding,
+    (SELECT i FROM knn._indexes i WHERE i.id = p.index) AS index
 FROM knn._readable r JOIN knn._encodings e ON e.dataset = r.uuid AND e.in_service JOIN knn._fast_paths p ON p.encoding = e.id
-WHERE p.revision = r.revision AND NOT r.secured AND r.rows IS NOT NULL;
+WHERE p.revision = r.revision AND NOT r.secured;
 GRANT SELECT ON knn._readable_fast_paths TO PUBLIC;
 
--- `neighbors` is null if the general path must answer. The `plan` has only what a vote reads.
-CREATE OR REPLACE FUNCTION knn._fast_search(dataset text, query anyelement, k int, filter jsonb, exact boolean, changes jsonb, voting boolean,
-                                            OUT plan knn._search_plan, OUT point knn._point, OUT neighbors knn._candidate_row[],
-                                            OUT on_index boolean)
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+-- The tail, if a stored plan still holds. Up to the encoding's mark, upkeep has seen to the fit and the index's drift.
+-- When there is none, the session notes the snapshot in a setting: while no transaction ends, nothing need be looked up again.
+CREATE OR REPLACE FUNCTION knn._stored_plan_tail(relation regclass, encoding knn._encodings, index knn._indexes, state text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    relation regclass;
-    settings jsonb;
-    space knn._space;
-    options knn._search_options;
-    encoding knn._encodings;
-    index knn._indexes;
-    path record;
-    tail text[];
-    vector @vector@.vector;
-    slack float8;
-    size int;
-    max_tail int;
+    tail text[] := knn._tail(encoding, relation);
+BEGIN
+    IF knn._renamed_enum(encoding.enums, relation) IS NOT NULL OR index.id IS NOT NULL AND knn._index_relation(relation, index) IS NULL
+       OR (tail <> '{}' OR NOT encoding.is_copy)
+          AND (knn._is_fit_outdated(encoding.dataset) OR index.id IS NOT NULL AND knn._has_drifted(index)) THEN
+        RETURN NULL;
+    ELSIF tail = '{}' AND state IS NOT NULL AND NOT pg_is_in_recovery() THEN  -- a standby's snapshots do not show every commit
+        state := set_config('pgknn.checked', state, false);
+    END IF;
+    RETURN tail;
+END $$;
+
+-- The plan for a call of a public function: the stored one where that will do.
+CREATE OR REPLACE FUNCTION knn._plan_call(dataset text, k int, filter jsonb, exact boolean, changes jsonb, voting boolean)
+RETURNS knn._search_plan LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    path knn._readable_fast_paths;
+    description jsonb;
+    state text;
+    tail text[] := '{}';
+BEGIN
+    SELECT * INTO path FROM knn._readable_fast_paths
+    WHERE name = dataset AND num_nonnulls(filter, changes) = 0 AND (predicate IS NOT NULL OR NOT voting) AND coalesce(k, 1) BETWEEN 1 AND 200;
+    IF FOUND THEN
+        state := CASE WHEN pg_current_xact_id_if_assigned() IS NULL THEN concat(pg_current_snapshot(), (path.encoding).id) END;
+        IF (state = current_setting('pgknn.checked', true)) IS NOT TRUE THEN
+            tail := knn._stored_plan_tail(path.relation, path.encoding, path.index, state);
+        END IF;
+        IF tail IS NOT NULL THEN
+            description := path.description;
+            IF description ? 'labels' THEN
+                description := knn._with_current_labels(description, path.relation);
+            END IF;
+            RETURN ROW(description, description -> 'settings', path.space,
+                       ROW(coalesce(k, (description #>> '{settings,k}')::int, @default_k@), NULL, path.predicate, path.target_sql, NULL,
+                           false, false, voting AND description #>> '{settings,ties}' = 'share',
+                           voting AND description ->> 'task' = 'regression', voting, path.encoding, tail, true)::knn._search_options,
+                       CASE WHEN exact IS NOT TRUE THEN path.index END);
+        END IF;
+    END IF;
+    RETURN knn._plan_search(knn._describe_with(dataset, changes), k, filter, exact, voting);
+END $$;
+
+-- The general plan for the same search, for when the generated function cannot answer.
+CREATE OR REPLACE FUNCTION knn._planned_anew(stored knn._search_plan) RETURNS knn._search_plan LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    plan knn._search_plan := knn._plan_search(knn._describe((stored.space).dataset, hold => true), (stored.options).k, NULL,
+                                              (stored.index).id IS NULL, (stored.options).voting);
+    options knn._search_options := plan.options;
+BEGIN
+    options.shares_ties := (stored.options).shares_ties;
+    plan.options := options;
+    RETURN plan;
+END $$;
+
+-- Calls the generated function.
+CREATE OR REPLACE FUNCTION knn._generated_search(space knn._space, point knn._point, options knn._search_options, vector @vector@.vector,
+                                                 size int, slack float8, on_index boolean) RETURNS knn._candidate_row[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
     axes float8[];
-    ef_search bigint;
-    entries bigint;
+    max_tail int := 2000;
+    candidates knn._candidate_row[];
+BEGIN
+    IF NOT knn._has_vector_distance(space) THEN  -- each row costs a loop, so for a long tail the general path's bounds are quicker
+        axes := knn._point_axes(space, point);
+        max_tail := 40000 / (cardinality(axes) + 30) + size;
+    END IF;
+    EXECUTE 'SELECT ' || knn._search_function((options.encoding).id) || '($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)'
+    INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors, space.fills, vector,
+                          point.partition_key, options.tail, max_tail, options.k, size, slack, options.voting, on_index;
+    RETURN candidates;
+END $$;
+
+-- Its candidates from one pass over the index. Null if that does not keep the recall.
+CREATE OR REPLACE FUNCTION knn._generated_index_search(space knn._space, point knn._point, options knn._search_options, index knn._indexes,
+                                                       vector @vector@.vector, slack float8) RETURNS knn._candidate_row[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    ef_search bigint := knn._ef_search_for(options.k, options.k, index.k, index.ef_search);
+    size int := knn._index_rows(space, options, index);
+    relation regclass := knn._index_relation((space.relation)::regclass, index);
+    entries bigint := pg_stat_get_xact_tuples_returned(relation);
     saved_settings text[];
     candidates knn._candidate_row[];
 BEGIN
-    SELECT * INTO path FROM knn._readable_fast_paths WHERE name = dataset AND num_nonnulls(filter, changes) = 0;
-    IF NOT FOUND OR num_nonnulls(query) = 0 THEN
-        RETURN;
+    IF index.lossy OR ef_search > 1000 OR space.partition_column IS NOT NULL THEN
+        RETURN NULL;
     END IF;
-    relation := path.relation;
-    settings := path.settings;
-    space := path.space;
-    encoding := path.encoding;
-    k := coalesce(k, (settings ->> 'k')::int, @default_k@);
-    tail := knn._tail(encoding, relation);
-    IF tail IS NULL OR k NOT BETWEEN 1 AND (CASE WHEN voting THEN 200 ELSE 50 END) OR voting AND path.averages IS NULL
-       OR knn._renamed_enum(encoding.enums, relation) IS NOT NULL THEN
-        RETURN;
-    END IF;
-    point := knn._query_point(space, query);
-    vector := knn._encode_point(encoding, point);
-    slack := knn._rounding_slack(encoding, vector);
-    options.k := k;
-    options.shares_ties := voting AND settings ->> 'ties' = 'share';
-    options.averages := voting AND path.averages;
-    size := knn._shortlist_size(k);
-    -- Each row of the tail costs a loop over its axes. For many, the general path's bounds are quicker.
-    max_tail := 40000 / (encoding.width + 30) + 1;
-
-    on_index := (path.index).id IS NOT NULL AND exact IS NOT TRUE
-        AND (settings ->> 'algorithm' = 'hnsw' AND space.partition_column IS NOT NULL OR knn._suits_index(encoding, point));
-    IF on_index THEN
-        index := path.index;
-        ef_search := knn._ef_search_for(k, k, index.k, index.ef_search);
-        IF index.lossy OR ef_search > 1000 OR space.partition_column IS NOT NULL OR knn._has_drifted(index)
-           OR knn._index_relation(relation, index) IS NULL THEN
-            RETURN;
-        END IF;
-        size := knn._index_rows(space, options, index);
-        entries := pg_stat_get_xact_tuples_returned(knn._index_relation(relation, index));
-        saved_settings := knn._swap_settings(ARRAY[['hnsw.ef_search', ef_search::text], ['hnsw.iterative_scan', 'off']]);
-    END IF;
-    IF on_index AND knn._float32_distance_sql(space) IS NOT NULL THEN
-        max_tail := 1000;
-    ELSE
-        axes := knn._point_axes(space, point);
-    END IF;
-    EXECUTE 'SELECT ' || knn._search_function(encoding.id) || '($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)'
-    INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors, space.fills, vector,
-                          point.partition_key, tail, max_tail, k, size, slack, voting, on_index;
-
-    IF on_index THEN
-        saved_settings := knn._swap_settings(saved_settings);
-        entries := nullif(pg_stat_get_xact_tuples_returned(knn._index_relation(relation, index)) - entries, 0);
-        IF (knn._ef_search_for(entries * k / size, k, index.k, index.ef_search) <= ef_search
-            AND knn._can_rank(space, index, candidates, k)) IS NOT TRUE THEN
-            RETURN;
-        END IF;
-    ELSIF (CASE WHEN candidates[1].lower_bound IS NULL THEN candidates[k].count = 1 OR space.partition_column IS NOT NULL
-                ELSE knn._lookahead(candidates[k].distance) < knn._least_distance(encoding, candidates[1].lower_bound, slack) END)
-          IS NOT TRUE OR candidates IS NULL OR candidates = '{}' THEN
-        RETURN;
-    END IF;
-    neighbors := knn._select_neighbors(candidates, options);
-    plan.settings := settings;
-    plan.space := space;
-    plan.options := options;
-EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
-    neighbors := NULL;
+    saved_settings := knn._swap_settings(ARRAY[['hnsw.ef_search', ef_search::text], ['hnsw.iterative_scan', 'off']]);
+    candidates := knn._generated_search(space, point, options, vector, size, slack, on_index => true);
+    saved_settings := knn._swap_settings(saved_settings);
+    entries := nullif(pg_stat_get_xact_tuples_returned(relation) - entries, 0) * options.k / size;
+    RETURN CASE WHEN knn._ef_search_for(entries, options.k, index.k, index.ef_search) <= ef_search AND entries IS NOT NULL
+                     AND knn._can_rank(space, index, candidates, options.k) THEN candidates END;
 END $$;
 
--- The rows that vote on a query, by the fast path or else the general one. They are null for a null query. The plan's space
--- is the one to vote in.
-CREATE OR REPLACE FUNCTION knn._find_voters(dataset text, query anyelement, k int, filter jsonb, exact boolean, settings jsonb,
-                                            OUT plan knn._search_plan, OUT voters knn._candidate_row[])
+-- Runs a stored plan. `neighbors` is null if the general path must answer.
+CREATE OR REPLACE FUNCTION knn._fast_search(plan knn._search_plan, point knn._point, OUT neighbors knn._candidate_row[], OUT exact boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    fast record := knn._fast_search(dataset, query, k, filter, exact, settings, voting => true);
-    point knn._point := fast.point;
+    options knn._search_options := plan.options;
+    encoding knn._encodings := options.encoding;
+    vector @vector@.vector := knn._encode_point(encoding, point);
+    slack float8 := knn._rounding_slack(encoding, vector);
+    candidates knn._candidate_row[];
 BEGIN
-    voters := fast.neighbors;
-    IF voters IS NOT NULL THEN
-        plan := fast.plan;
+    IF options.k > 50 AND NOT options.voting THEN  -- the data of so many rows may not fit one array
+        RETURN;
+    END IF;
+    exact := (plan.index).id IS NULL OR NOT knn._suits_index(encoding, point)
+                                        AND (point.partition_key IS NULL OR plan.settings ->> 'algorithm' <> 'hnsw');
+    IF NOT exact THEN
+        candidates := knn._generated_index_search(plan.space, point, options, plan.index, vector, slack);
     ELSE
-        plan := knn._plan_search(knn._describe_with(dataset, settings), k, filter, exact, voting => true);
-        IF num_nonnulls(query) = 0 THEN
+        candidates := knn._generated_search(plan.space, point, options, vector, knn._shortlist_size(options.k), slack, on_index => false);
+        -- With no bound it has measured every row. Only a partition may have fewer than k.
+        IF (CASE WHEN candidates[1].lower_bound IS NULL
+                 THEN cardinality(candidates) >= CASE WHEN point.partition_key IS NULL THEN options.k ELSE 1 END
+                 ELSE knn._lookahead(candidates[options.k].distance) < knn._least_distance(encoding, candidates[1].lower_bound, slack) END)
+           IS NOT TRUE THEN
             RETURN;
         END IF;
-        point := knn._query_point(plan.space, query);
-        voters := knn._voters(plan, point, k);
     END IF;
-    IF plan.settings ->> 'class_weight' = 'balanced' THEN
-        plan.space := knn._voting_space(plan, point);
+    IF candidates IS NOT NULL THEN
+        neighbors := knn._select_neighbors(candidates, options);
     END IF;
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
+    neighbors := NULL;
 END $$;

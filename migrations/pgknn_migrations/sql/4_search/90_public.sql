@@ -8,19 +8,8 @@ CREATE OR REPLACE FUNCTION knn.neighbors(dataset text, query anycompatible, k in
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan;
-    fast record := knn._fast_search(dataset, query, k, filter, exact, settings, voting => false);
-    neighbor knn._candidate_row;
-    rank int := 0;
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => false);
 BEGIN
-    IF fast.neighbors IS NOT NULL THEN
-        FOREACH neighbor IN ARRAY fast.neighbors LOOP
-            rank := rank + 1;
-            RETURN NEXT ROW(rank, neighbor.id, neighbor.target, neighbor.distance, neighbor.data, NOT fast.on_index)::knn.neighbor;
-        END LOOP;
-        RETURN;
-    END IF;
-    plan := knn._plan_search(knn._describe_with(dataset, settings), k, filter, exact, voting => false);
     IF num_nonnulls(query) = 1 THEN
         RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._query_point(plan.space, query));
     END IF;
@@ -47,15 +36,17 @@ CREATE OR REPLACE FUNCTION knn.votes(dataset text, query anycompatible, k int DE
 RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 3 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    search record := knn._find_voters(dataset, query, k, filter, exact, settings);
-    plan knn._search_plan := search.plan;
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
+    point knn._point;
 BEGIN
     IF (plan.options).averages THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset %L is a regression, which has no labels to vote for', dataset),
             HINT = 'Use knn.predict_value.';
-    ELSIF search.voters IS NOT NULL THEN
-        RETURN QUERY SELECT * FROM knn._vote_shares(plan.space, plan.settings, search.voters, (plan.options).k);
+    ELSIF num_nonnulls(query) = 1 THEN
+        point := knn._query_point(plan.space, query);
+        RETURN QUERY SELECT * FROM knn._vote_shares(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k),
+                                                    (plan.options).k);
     END IF;
 END $$;
 COMMENT ON FUNCTION knn.votes IS 'Each label''s share of the vote on a query. The winner comes first.';
@@ -63,11 +54,8 @@ COMMENT ON FUNCTION knn.votes IS 'Each label''s share of the vote on a query. Th
 CREATE OR REPLACE FUNCTION knn.predict(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                             exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
-DECLARE
-    search record := knn._find_voters(dataset, query, k, filter, exact, settings);
-    plan knn._search_plan := search.plan;
 BEGIN
-    RETURN CASE WHEN search.voters IS NOT NULL THEN knn._vote(plan.space, plan.settings, search.voters, plan.options) END;
+    RETURN knn._predict(knn._plan_call(dataset, k, filter, exact, settings, voting => true), query, k);
 END $$;
 COMMENT ON FUNCTION knn.predict IS
     'The label that a query''s neighbours vote for, or for regression their mean, as text. Null if no row votes.';
@@ -76,14 +64,13 @@ CREATE OR REPLACE FUNCTION knn.predict_value(dataset text, query anycompatible, 
                                   exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    search record := knn._find_voters(dataset, query, k, filter, exact, settings);
-    plan knn._search_plan := search.plan;
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
 BEGIN
     IF (plan.space).target ->> 'type' NOT IN ('integer', 'float') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The target of dataset %L is not a number', dataset),
             HINT = 'Use knn.predict, which returns the label as text.';
     END IF;
-    RETURN CASE WHEN search.voters IS NOT NULL THEN knn._vote(plan.space, plan.settings, search.voters, plan.options) END;
+    RETURN knn._predict(plan, query, k);
 END $$;
 COMMENT ON FUNCTION knn.predict_value IS 'knn.predict as a number: the weighted mean of the neighbours'' targets.';

@@ -8,7 +8,7 @@ RETURN rows >= 25000 OR rows >= 5000 AND rows * axes >= 2000000;
 -- it cannot scan in place.
 CREATE OR REPLACE FUNCTION knn._gains_by_encoding(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF ((SELECT rows FROM knn._readable WHERE uuid = ds.uuid) >= 2000 AND ds.description -> 'features' <> '[]'
+    IF ((SELECT coalesce(total, rows) FROM knn._current_fit(ds.uuid)) >= 2000 AND ds.description -> 'features' <> '[]'
         AND has_schema_privilege(knn._owner_of(ds.relation), 'knn_data', 'CREATE')) IS NOT TRUE THEN
         RETURN false;
     END IF;
@@ -158,17 +158,20 @@ BEGIN
         GET DIAGNOSTICS written = ROW_COUNT;
         PERFORM knn._count_encoded_rows(encoding) WHERE ids IS NULL;
     END IF;
-    UPDATE knn._encodings SET mark = new_mark, folded = folded + written WHERE id = encoding.id;
+    -- Searches check the fit only while there is a tail, so the writes that have outdated it stay there until the refit.
+    UPDATE knn._encodings SET mark = CASE WHEN knn._is_fit_outdated(dataset) AND ids IS NOT NULL THEN mark ELSE new_mark END,
+                              folded = folded + written
+    WHERE id = encoding.id;
     RETURN ids IS NOT NULL;
 END $$;
 
--- Stores what the fast path reads, and generates its function. Class weights follow an enum's renamed labels, so a vote
--- with those goes by the description.
+-- Stores the plan of the fast path, and generates its function.
 CREATE OR REPLACE FUNCTION knn._prepare_fast_path(description jsonb, space knn._space) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     current knn._encodings := knn._current_encoding((description ->> 'uuid')::uuid, space);
     index knn._indexes;
+    vote knn._search_options;
 BEGIN
     PERFORM FROM knn._encodings WHERE id = current.id FOR NO KEY UPDATE;
     IF NOT FOUND THEN
@@ -179,10 +182,11 @@ BEGIN
     EXECUTE format('GRANT EXECUTE ON FUNCTION %1$s TO PUBLIC; ALTER FUNCTION %1$s OWNER TO %2$s',
                    knn._search_function(current.id), knn._owner_of(space.relation::regclass));
     DELETE FROM knn._fast_paths WHERE encoding = current.id;
-    INSERT INTO knn._fast_paths VALUES (
-        current.id, (description ->> 'revision')::bigint, description -> 'settings', space,
-        CASE WHEN space.target IS NOT NULL AND NOT (description ? 'labels' AND jsonb_typeof(description #> '{settings,class_weight}') = 'object')
-             THEN description ->> 'task' = 'regression' END, index.id);
+    IF space.target IS NOT NULL THEN
+        vote := (knn._plan_search(description, 1, NULL, exact => true, voting => true)).options;
+    END IF;
+    INSERT INTO knn._fast_paths
+    VALUES (current.id, (description ->> 'revision')::bigint, description, space, vote.predicate, vote.target_sql, index.id);
 END $$;
 
 -- Puts an encoding in service in place of the one there is. With none, it only takes note of a new index.
@@ -208,14 +212,19 @@ DECLARE
     ds knn._datasets := knn._require_owner(dataset);
     space knn._space := knn._space_of(description);
     serving knn._encodings := (SELECT e FROM knn._encodings e WHERE e.dataset = ds.uuid AND in_service);
+    was_logged boolean;
+    ready bigint;
 BEGIN
     IF (serving.id = (knn._current_encoding(ds.uuid, space)).id AND knn._keeps_encoding(ds, serving)) IS NOT TRUE THEN
         DELETE FROM knn._encodings WHERE id = serving.id;
         PERFORM knn._queue_index_if_needed(dataset, by_write => true) WHERE serving.id IS NOT NULL;
         RETURN knn._gains_by_encoding(ds);
     END IF;
-    IF NOT knn._fold(space, serving.id)
-       OR NOT EXISTS (SELECT FROM knn._fast_paths WHERE encoding = serving.id AND revision = (description ->> 'revision')::bigint) THEN
+    was_logged := knn._fold(space, serving.id);
+    ready := (knn._ready_index(description, space)).id;
+    IF NOT was_logged
+       OR (SELECT (revision, index) FROM knn._fast_paths WHERE encoding = serving.id)
+          IS DISTINCT FROM ROW((description ->> 'revision')::bigint, ready) THEN
         PERFORM knn._prepare_fast_path(description, space);
     END IF;
     RETURN description ? 'partition_by' AND knn._gains_by_encoding(ds) AND NOT EXISTS (SELECT FROM knn._indexes WHERE encoding = serving.id)

@@ -85,7 +85,7 @@ CREATE OR REPLACE FUNCTION knn.predict_details(dataset text, query anycompatible
                                                settings jsonb DEFAULT NULL) RETURNS knn.details
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_search(knn._describe_with(dataset, settings), k, filter, exact, voting => true);
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
     details knn.details;
 BEGIN
     PERFORM knn._confidence_level(confidence);

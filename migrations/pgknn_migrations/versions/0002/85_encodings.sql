@@ -34,11 +34,13 @@ ALTER TABLE knn._encodings ALTER centers SET STORAGE EXTERNAL, ALTER factors SET
 CREATE TABLE knn._fast_paths (
     encoding uuid PRIMARY KEY REFERENCES knn._encodings ON DELETE CASCADE,
     revision bigint NOT NULL,          -- of the description, with its fit
-    settings jsonb NOT NULL,
+    description jsonb NOT NULL,
     space knn._space NOT NULL,
-    averages boolean,                  -- whether a vote does; null if it must go by the description
+    predicate text,                    -- this and the next are those of a vote's plan; null if there is no target
+    target_sql text,
     index bigint                       -- the one in use
-);
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE knn._fast_paths ALTER description SET STORAGE EXTERNAL, ALTER space SET STORAGE EXTERNAL;
 
 ALTER TABLE knn._encodings ENABLE ROW LEVEL SECURITY;
 ALTER TABLE knn._fast_paths ENABLE ROW LEVEL SECURITY;
@@ -57,7 +59,8 @@ CREATE TRIGGER drop_tables AFTER DELETE ON knn._encodings EXECUTE FUNCTION knn._
 ALTER TYPE knn._search_options
     ADD ATTRIBUTE voting boolean,          -- only rows with a target are searched
     ADD ATTRIBUTE encoding knn._encodings, -- that picks candidates; null for the plain scan
-    ADD ATTRIBUTE tail text[];             -- the ids of the rows that were written after its mark
+    ADD ATTRIBUTE tail text[],             -- the ids of the rows that were written after its mark
+    ADD ATTRIBUTE is_stored boolean;       -- the plan came from knn._fast_paths, so the generated function can run it
 
 -- An index is on an encoding's table, or else on the dataset's vector column.
 ALTER TABLE knn._indexes ADD encoding uuid, ADD adopted oid;  -- `adopted` is an index that the application made

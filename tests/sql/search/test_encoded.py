@@ -1,0 +1,221 @@
+"""Exact searches on encoded vectors give the plain scan's answers, whether or not upkeep has caught up."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import psycopg
+import pytest
+from pytest import approx  # noqa: PT013
+
+from tests.sql_dataset import SqlDataset
+
+pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
+
+ROWS = 2100
+
+
+def mixed(random):
+    return pd.DataFrame(
+        {
+            "moment": 1.7e9 + random.normal(size=ROWS),
+            "gaps": np.where(random.random(ROWS) < 0.1, np.nan, random.normal(size=ROWS)),
+            "colour": random.choice(["red", "green", None], ROWS),
+            "shop": [f"s{shop}" for shop in random.integers(45, size=ROWS)],
+            "shape": list(np.float32(random.normal(size=(ROWS, 3)))),
+        }
+    )
+
+
+def embeddings(random):
+    points = np.float32(random.normal(size=(ROWS, 20)))
+    points[:5] = 0
+    return pd.DataFrame({"v": list(points), "tenant": random.integers(1, 8, size=ROWS)})
+
+
+def far_clusters(random):
+    """Within a cluster, float32 keeps next to nothing of the differences."""
+    return pd.DataFrame({"x": random.integers(3, size=ROWS) * 1e7 + random.random(ROWS), "z": 0.5})
+
+
+def grid(random):
+    return pd.DataFrame(random.integers(3, size=(ROWS, 3)) / 2, columns=list("abc"))
+
+
+SPACES = {  # a table, its options, and whether float32 can show a shortlist to be whole
+    "euclidean table": (mixed, {}, True),
+    "manhattan table": (mixed, {"metric": "manhattan", "weights": "distance"}, True),
+    "cosine table": (mixed, {"metric": "cosine"}, True),
+    "euclidean tenants": (embeddings, {"partition_by": "tenant", "class_weight": "balanced"}, True),
+    "cosine tenants": (embeddings, {"partition_by": "tenant", "metric": "cosine"}, True),
+    "chebyshev tenants": (embeddings, {"partition_by": "tenant", "metric": "chebyshev"}, False),
+    "far clusters": (far_clusters, {"scaling": "none"}, False),
+    "ties": (grid, {}, False),
+}
+
+
+def answers(in_sql, queries, **options):
+    """Labels, ids and data, and then the numbers."""
+    found = [
+        (in_sql.predict(query, **options), in_sql.neighbors(query, **options), in_sql.votes(query, **options))
+        for query in queries
+    ]
+    same = [(label, [(row["id"], row["data"], row["exact"]) for row in rows]) for label, rows, _ in found]
+    close = [[row["distance"] for row in rows] + list(votes.values()) for _, rows, votes in found]
+    return same, approx(np.concatenate(close).tolist(), rel=1e-12)
+
+
+def assert_as_scanned(in_sql, queries, **options):
+    """By the fast path and by the general one. With no encoding in service, only the plain scan is left."""
+    with in_sql.connection.transaction(force_rollback=True):
+        in_sql.connection.execute("UPDATE knn._encodings SET in_service = false")
+        labels, numbers = answers(in_sql, queries, **options)
+    for general in ({}, {"algorithm": "scan"}):
+        found = answers(in_sql, queries, **options, **general)
+        assert found[0] == labels
+        assert found[1].expected == numbers
+
+
+def encoded_objects(sql):
+    query = """
+        SELECT relname::text FROM pg_class WHERE relname ~ '^_knn_encoded'
+        UNION ALL SELECT proname::text FROM pg_proc WHERE proname ~ '^_knn_search'
+    """
+    return {name for (name,) in sql.execute(query)}
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_encoded_vectors_give_the_answers_of_the_plain_scan(db, server, sql, in_sql, space):
+    draw, options, is_provable = SPACES[space]
+    random = np.random.default_rng(0)
+    ds = db.create(
+        "d", draw(random).assign(y=random.choice(["p", "q", "r", None], ROWS)), target="y", **options
+    )
+    asked = draw(np.random.default_rng(1))[4:10]
+    queries = json.loads(asked.to_json(orient="records", double_precision=15))
+    assert "encode" in in_sql.upkeep(server)
+    assert "encode" not in in_sql.upkeep(server)
+    assert_as_scanned(in_sql, queries)
+    assert any(in_sql.takes_the_fast_path(query, voting=True) for query in queries) == is_provable
+    in_postgres, in_memory = (ds.neighbors(asked, algorithm=name) for name in ("scan", "brute"))
+    assert in_postgres.ids.tolist() == in_memory.ids.tolist()
+    assert in_postgres.distances == approx(in_memory.distances, rel=1e-12)
+
+
+@pytest.fixture
+def tickets(db, server, sql, in_sql):
+    """An attached table with a composite key and an enum for a partition. Returns a query."""
+    sql.execute(f"""
+        DROP TABLE IF EXISTS tickets; DROP TYPE IF EXISTS region;
+        CREATE TYPE region AS ENUM ('north', 'south');
+        CREATE TABLE tickets (region region, size int, PRIMARY KEY (region, size), "te%am" text, v vector(2));
+        INSERT INTO tickets
+        SELECT (enum_range(NULL::region))[1 + n % 2], n, 'team ' || n % 3, ARRAY[n, sin(n)]
+        FROM generate_series(1, {ROWS}) n
+    """)
+    db.attach("d", "tickets", target="te%am", features=["v"], partition_by="region", k=3)
+    in_sql.upkeep(server)
+    return {"region": "north", "v": [100.2, 0]}
+
+
+def test_a_search_reads_only_its_partitions_vectors_and_a_few_rows(sql, in_sql, tickets):
+    read = """
+        SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+        WHERE relname ~ '^(_knn_encoded|tickets)' ORDER BY relname = 'tickets'
+    """
+    for options, most_rows in (({}, 3), ({"ties": "first"}, 60)):
+        with sql.transaction():
+            before = np.array(sql.execute(read).fetchall())
+            assert in_sql.predict(tickets, k=1, **options) == "team 1"
+            vectors, rows = (sql.execute(read).fetchall() - before).ravel()
+        assert vectors == ROWS / 2
+        assert 0 < rows <= most_rows
+
+
+def test_writes_are_seen_before_they_commit_and_before_they_are_folded_in(url, server, sql, in_sql, tickets):
+    def nearest(dataset=in_sql):
+        assert dataset.takes_the_fast_path(tickets)
+        return [row["id"] for row in dataset.neighbors(tickets)]
+
+    assert nearest() == ["(north,100)", "(north,102)", "(north,98)"]
+    after = ["(north,-1)", "(north,101)", "(north,2000)"]
+    with psycopg.connect(url) as writer:
+        writer.execute("""
+            INSERT INTO tickets VALUES ('north', -1, NULL, '[100.2, 0]'), ('north', -2, 'new', NULL);
+            UPDATE tickets SET region = 'north' WHERE size = 101;
+            UPDATE tickets SET region = 'south' WHERE size = 100;
+            UPDATE tickets SET v = '[101.5, 0]' WHERE size = 2000;
+            UPDATE tickets SET v = '[9999, 0]' WHERE size = 98;
+            DELETE FROM tickets WHERE size = 102
+        """)
+        assert nearest(SqlDataset(writer, "d")) == after
+        sql.execute("INSERT INTO tickets VALUES ('south', -3, 'new', '[0, 0]')")
+        assert "encode" in in_sql.upkeep(server)  # past the writer, who commits late
+        assert nearest()[0] == "(north,100)"
+    for _ in ("in the tail", "folded in"):
+        assert nearest() == after
+        assert_as_scanned(in_sql, [tickets])
+        assert_as_scanned(in_sql, [tickets], filter={"size": {">": 500}})
+        in_sql.upkeep(server)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE tickets SET v = v + '[7, 0]'",
+        "TRUNCATE tickets;"
+        "INSERT INTO tickets SELECT 'north', n, 'a', ARRAY[n, 1] FROM generate_series(1, 2000) n",
+        "ALTER TABLE tickets ALTER v TYPE vector(2) USING v + '[7, 0]'",
+        "ALTER TABLE tickets RENAME v TO w; ALTER TABLE tickets ADD v vector(2) DEFAULT '[1, 1]';"
+        "UPDATE tickets SET v = w + '[7, 0]' WHERE size < 200",
+        "ALTER TYPE region RENAME VALUE 'north' TO 'east'; ALTER TYPE region RENAME VALUE 'south' TO 'north'",
+        "ALTER TYPE region RENAME TO former; CREATE TYPE region AS ENUM ('south', 'north');"
+        "ALTER TABLE tickets ALTER region TYPE region USING region::text::region; DROP TYPE former",
+        "SELECT knn.configure('d', metric => 'cosine')",
+    ],
+    ids=["large write", "truncate", "rewrite", "new column", "renamed label", "swapped enum", "metric"],
+)
+def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, tickets, change):
+    assert in_sql.takes_the_fast_path(tickets)
+    sql.execute(change)
+    assert not in_sql.takes_the_fast_path(tickets)
+    assert_as_scanned(in_sql, [tickets])
+    assert "encode" in in_sql.upkeep(server)
+    assert in_sql.takes_the_fast_path(tickets | {"v": [1, 1.2]}, k=1) or in_sql.takes_the_fast_path(tickets)
+    assert_as_scanned(in_sql, [tickets])
+    assert len(encoded_objects(sql)) == 3 + 1  # a table, its two indexes and a function
+
+
+def test_a_write_that_outdates_the_scaling_is_followed_at_once(db, server, sql, in_sql):
+    db.create("d", {"x": np.arange(ROWS) / 7, "z": np.full(ROWS, 0.5)})
+    in_sql.upkeep(server)
+    assert in_sql.takes_the_fast_path([3, 9])
+    sql.execute("INSERT INTO knn_data.d (x, z) VALUES (200, 9)")
+    assert in_sql.ids([3, 9], k=1) == [ROWS]
+
+
+def test_an_older_snapshot_outlives_the_vectors_that_it_knew(url, server, sql, in_sql, tickets):
+    expected = in_sql.neighbors(tickets)
+    with psycopg.connect(url) as older:
+        older.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        before = encoded_objects(sql)
+        sql.execute("SELECT knn.configure('d', metric => 'manhattan')")
+        in_sql.upkeep(server)
+        assert before.isdisjoint(encoded_objects(sql))
+        assert SqlDataset(older, "d").neighbors(tickets) == expected
+
+
+@pytest.mark.parametrize(
+    "drop", ["SELECT knn.drop('d')", "DROP TABLE tickets; SELECT knn._queue_due_upkeep()"]
+)
+def test_the_vectors_go_with_the_dataset_or_its_table(sql, tickets, drop):
+    assert encoded_objects(sql)
+    sql.execute(drop)
+    assert not encoded_objects(sql)
+
+
+def test_a_small_dataset_or_one_that_wants_no_index_gets_no_copy(db, server, sql):
+    rows = grid(np.random.default_rng(0))
+    for name, source, options in (("small", rows[:500], {}), ("d", rows, {"index": False})):
+        db.create(name, source, **options)
+        assert "encode" not in SqlDataset(sql, name).upkeep(server)
