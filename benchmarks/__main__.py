@@ -20,6 +20,7 @@ SUITES = (
     "loading",
     "startup",
     "sql",
+    "encoded",
     "workers",
     "predict_into",
     "scale",
