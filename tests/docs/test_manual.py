@@ -36,6 +36,7 @@ CHECKS_BY_PAGE = {
     "python.md": lambda names: len(names["penguins"]) > 300,
     "attach.md": lambda names: (names["teams"].tolist(), names["waiting"]) == (["fraud"], 1),
     "predict_into.md": lambda names: (names["result"].rows, names["result"].unanswered) == (11, 0),
+    "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],
     "tuning.md": lambda names: names["result"].best_score > 0.95 and names["ds"].settings.k == 5,
     "trust.md": lambda names: names["sets"][0] == ["heavy"] and "far from" in names["notes"][0],
     "estimators.md": lambda names: names["search"].best_score_ > 0.9,

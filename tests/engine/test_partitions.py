@@ -224,6 +224,7 @@ def test_no_answer_shows_another_partitions_label(db, algorithm):
         assert list(table.filter(like="proba_")) == ["proba_1a", "proba_1b"]
     why = ds.explain({"t": 1, "x": 3.0}, k=2)
     assert (why.rival.id, {row.id % 3 for row in why.neighbors + why.next_nearest}) == (58, {1})
+    assert why.query == {"x": 3.0}
     nobody = ds.explain({"t": 9, "x": 3.0})
     assert (nobody.prediction, nobody.neighbors, nobody.rival) == (None, [], None)
     with pytest.raises(pgknn.InputError) as caught:

@@ -55,7 +55,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         for details in zip(table.to_pylist(), lists.distances.tolist(), weights.tolist(), places, strict=True)
     ]
 
-    values = query.to_pylist()[0]
+    values = query.select(schema.features).to_pylist()[0]
     prediction = voted.predictions().tolist()[0] if voted and voter_count else None
     notes = (
         [f"{voter_count:,} rows vote, because several tie for place {k} and share it."]
