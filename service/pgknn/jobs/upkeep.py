@@ -28,6 +28,7 @@ def _calibrate(job: JobContext) -> None:
 
 
 STEPS: dict[str, Callable[[JobContext], object]] = {
+    "columns": lambda job: upkeep.store_columns(job.server, job.dataset),
     "refit": lambda job: upkeep.refit(job.server, job.dataset_uuid),
     "prune": lambda job: upkeep.prune_log(job.server, job.dataset_uuid),
     "encode": encode.renew,

@@ -17,6 +17,11 @@ def due_steps(server: Server, dataset_uuid: str) -> list[str]:
         return [step for (step,) in connection.execute(query, [dataset_uuid])]
 
 
+def store_columns(server: Server, name: str) -> None:
+    """Store the description of an attached table whose columns have changed."""
+    server.write(lambda connection: call(connection, "_store_columns", name))
+
+
 def refit(server: Server, dataset_uuid: str) -> None:
     """Store a new fit if the old one is out of date."""
     server.write(lambda connection: call(connection, "_refit_if_outdated", dataset_uuid))

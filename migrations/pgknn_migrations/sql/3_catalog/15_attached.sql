@@ -3,11 +3,15 @@
 -- No trigger tells of DDL, and readers may not write. So the description keeps a signature of the columns that it was made
 -- for, under `attached`, and whoever finds another one works out the description anew. Any change to the dataset stores that.
 
+-- Whether a column is still there, whatever the snapshot: a search may have waited behind the statement that dropped it.
+CREATE OR REPLACE FUNCTION knn._is_live_column(relation oid, number int2) RETURNS boolean LANGUAGE sql STABLE PARALLEL SAFE
+RETURN has_column_privilege(relation, number, 'SELECT') IS NOT NULL;
+
 CREATE OR REPLACE FUNCTION knn._column_signature(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT concat(relation::oid, '/', sum(hashtextextended(attname, (atttypid::bigint << 16) + attnum + 2048::bigint * atttypmod)),
                           (SELECT conkey FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'))
-            FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped);
+            FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum > 0 AND knn._is_live_column(attrelid, attnum));
 END $$;
 
 -- A column of arrays, bits or other pgvector values, read as vectors.
@@ -26,7 +30,8 @@ BEGIN
                  WHEN col ->> 'type' IN ('float', 'date', 'timestamp', 'timestamptz') THEN col || '{"unchecked": true}' ELSE col END
             || jsonb_build_object('number', attnum, 'type_oid', atttypid::bigint) ORDER BY attnum)
         FROM jsonb_array_elements(columns) col JOIN pg_catalog.pg_attribute ON attrelid = relation AND attname = (col ->> 'stored')::name,
-            knn._base_type(atttypid, atttypmod));
+            knn._base_type(atttypid, atttypmod)
+        WHERE knn._is_live_column(attrelid, attnum));
 END $$;
 
 -- The column `col`, compared as it `was` before any change of type, as far as its type now allows.

@@ -89,9 +89,10 @@ BEGIN
            concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()),
                   '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), '/', (
                       -- Renaming an enum's value changes rows without writing them.
-                      SELECT sum(hashtextextended(e.enumlabel, e.oid::bigint)) FROM pg_catalog.pg_enum e
-                      WHERE e.enumtypid = ANY (ARRAY(SELECT refobjid FROM pg_catalog.pg_depend
-                                                     WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.relation))
+                      SELECT sum(hashtextextended(e.enumlabel || e.enumtypid::regtype, e.oid::bigint)) FROM pg_catalog.pg_enum e
+                      WHERE e.enumtypid = ANY (ARRAY(
+                          SELECT (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_catalog.pg_type WHERE oid = refobjid)
+                          FROM pg_catalog.pg_depend WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.relation AND objsubid > 0))
                   ), ':', r.revision)
     INTO dataset_id, relation, secured, version FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN

@@ -5,6 +5,7 @@
 CREATE OR REPLACE FUNCTION knn._due_upkeep(ds knn._datasets) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN array_remove(ARRAY[
+        CASE WHEN knn._has_other_columns(ds) THEN 'columns' END,
         CASE WHEN knn._is_fit_outdated(ds.uuid) THEN 'refit' END,
         CASE WHEN knn._needs_pruning(ds.uuid) THEN 'prune' END,
         CASE WHEN knn._is_encoding_due(ds) THEN 'encode' END,

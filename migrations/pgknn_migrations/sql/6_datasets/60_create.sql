@@ -204,6 +204,7 @@ BEGIN
         name, staged, options || knn._without_nulls(jsonb_build_object('task', inferred.task)),
         jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors), summary, previous => NULL);
     new := prepared.new;
+    PERFORM knn._check_weighted_labels(new.description, staged.table_name) WHERE NOT new.owns_table;  -- before its writers wait
 
     PERFORM knn._lock_dataset_name(name);
     PERFORM knn._delete_orphan(name);

@@ -111,7 +111,7 @@ BEGIN
     relation := knn._attachable_table(dataset, table_name);  -- as it is after the wait
     unforced := knn._unforce_row_security(relation);
     description := knn._create_from_staged(dataset, knn._stage_table(dataset, relation, options), options);
-    PERFORM knn._check_weighted_labels(description, relation::text), knn._force_row_security(unforced);
+    PERFORM knn._force_row_security(unforced);
     RETURN description;
 END $$;
 
@@ -163,3 +163,19 @@ CREATE OR REPLACE FUNCTION knn._before_choosing_again(ds knn._datasets, options 
         'problems', (ds.description -> 'problems') - knn._names(ds.description -> 'features'))) || jsonb_build_object('columns', jsonb_agg(col))
     FROM jsonb_array_elements(ds.description -> 'columns') each, knn._attached_vector(ds.name, ds.relation, each, options)
 $$;
+
+-- Whether an attached table's columns have changed since they were stored, in a way that the dataset can follow.
+CREATE OR REPLACE FUNCTION knn._has_other_columns(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN NOT ds.owns_table THEN knn._current_description(ds.description, ds.relation) -> 'problems' = '{}' END IS TRUE;
+END $$;
+
+-- Spares readers working them out. It holds the table, so that they are still those when the rows are read.
+CREATE OR REPLACE FUNCTION knn._store_columns(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    ds knn._datasets := knn._lock_dataset(dataset);
+BEGIN
+    PERFORM knn._lock_relation(ds.relation, 'ACCESS SHARE');
+    ds := knn._lock_dataset(dataset);
+    PERFORM knn._update_catalog(ds, ds) WHERE ds.description ? 'problems';
+END $$;
