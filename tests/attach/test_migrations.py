@@ -21,50 +21,48 @@ def write(app, table="app.tickets"):
     app(f"UPDATE {table} SET extra = '1'; DELETE FROM {table} WHERE tags IS NULL")
 
 
-@pytest.mark.parametrize(
-    "migration",
-    [
-        "ALTER TABLE app.tickets ADD more text DEFAULT 'x', DROP twice",
-        "ALTER TABLE app.tickets RENAME hours TO spent; ALTER TABLE app.tickets RENAME team_id TO team",
-        "ALTER TABLE app.tickets ALTER hours TYPE numeric USING hours * 60, ALTER team_id TYPE bigint",
-        "ALTER TABLE app.tickets ALTER embedding TYPE halfvec(2)",
-        "ALTER TABLE app.tickets ALTER embedding TYPE real[]",
-        "ALTER TABLE app.tickets ALTER embedding TYPE vector(1) USING subvector(embedding, 1, 1)",
-        "ALTER TABLE app.tickets ALTER mood TYPE text; DROP TYPE app.mood",
-        """ALTER TABLE app.tickets ADD new float8; UPDATE app.tickets SET new = sqrt(hours);
-           ALTER TABLE app.tickets DROP hours; ALTER TABLE app.tickets RENAME new TO hours""",
-        """ALTER TYPE app.mood RENAME TO old; CREATE TYPE app.mood AS ENUM ('new', 'cross', 'calm');
-           ALTER TABLE app.tickets ALTER mood TYPE app.mood USING mood::text::app.mood; DROP TYPE app.old""",
-        "ALTER TABLE app.tickets RENAME id TO number",
-        "ALTER TABLE app.tickets DROP CONSTRAINT tickets_pkey, ADD PRIMARY KEY (twice, id)",
-        """ALTER TABLE app.tickets ADD uid uuid DEFAULT gen_random_uuid(), DROP CONSTRAINT tickets_pkey,
-           ADD PRIMARY KEY (uid)""",
-        "ALTER TABLE app.tickets RENAME TO cases",
-    ],
-)
-def test_the_dataset_follows(db, app, ds, migration):
-    app(migration)
-    table = "app.cases" if "cases" in migration else "app.tickets"
-    write(app, table)
-    about = ds.describe()
-    options = {"target": about.target, "features": about.features, "task": about.task, "replace": True}
+MIGRATIONS = [
+    "ALTER TABLE app.tickets ADD more text DEFAULT 'x', ALTER team_id TYPE bigint",
+    "ALTER TABLE app.tickets ALTER hours TYPE numeric USING hours * 60, ALTER embedding TYPE halfvec(2)",
+    """ALTER TABLE app.tickets ADD new float8; UPDATE app.tickets SET new = sqrt(hours);
+       ALTER TABLE app.tickets DROP hours; ALTER TABLE app.tickets RENAME new TO hours""",
+    "ALTER TABLE app.tickets RENAME hours TO spent; ALTER TABLE app.tickets RENAME team_id TO team",
+    "ALTER TABLE app.tickets ALTER embedding TYPE vector(1) USING subvector(embedding, 1, 1)",
+    """ALTER TYPE app.mood RENAME TO old; CREATE TYPE app.mood AS ENUM ('new', 'cross', 'calm');
+       ALTER TABLE app.tickets ALTER mood TYPE app.mood USING mood::text::app.mood; DROP TYPE app.old""",
+    "ALTER TABLE app.tickets ALTER mood TYPE text, ALTER embedding TYPE real[]; DROP TYPE app.mood",
+    "ALTER TABLE app.tickets DROP CONSTRAINT tickets_pkey, ADD PRIMARY KEY (twice, id)",
+    "ALTER TABLE app.tickets RENAME id TO number",
+    """ALTER TABLE app.tickets ADD uid uuid DEFAULT gen_random_uuid(), DROP CONSTRAINT tickets_pkey,
+       ADD PRIMARY KEY (uid); ALTER TABLE app.tickets RENAME TO cases""",
+]
 
-    def assert_equals_a_copy():
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_the_dataset_answers_as_a_new_copy_after_each_migration(db, app, ds, is_stored):
+    for step, migration in enumerate(MIGRATIONS):
+        app(migration)
+        if is_stored:
+            ds.refit()
+        about = ds.describe()
+        table = about.attached
+        ds.neighbors(ds.get(some_ids(app, table)), algorithm="brute")
+        write(app, table)
+        app(f"DELETE FROM {table} WHERE twice = {4 * step + 2}")
+
+        options = {"target": about.target, "features": about.features, "task": about.task}
         copy = db.create("copy", pgknn.Query(f"TABLE {table}"), **options)
-        rows = copy.get(
-            app.rows("SELECT array_agg(n.id) FROM knn_data.copy c, knn.neighbors('copy', c) n")[0][0]
-        )
+        rows = ds.get(some_ids(app, table))
         for algorithm in ("brute", "scan"):
-            distances = ds.neighbors(rows, k=3, algorithm=algorithm).distances
-            assert distances == pytest.approx(copy.neighbors(rows, k=3).distances)
-        answers = f"SELECT knn.predict(%s, t, k => 3) FROM {table} t"
-        assert app.rows(answers, "d") == app.rows(answers, "copy")
+            distances = ds.neighbors(rows, k=9, algorithm=algorithm).distances
+            assert distances == pytest.approx(copy.neighbors(rows, k=9).distances), migration
+        answers = f"SELECT knn.predict(%s, t, k => 3) FROM {table} t WHERE twice IN (20, 40, 44)"
+        assert app.rows(answers, "d") == app.rows(answers, "copy"), migration
+        db.drop("copy")
 
-    assert_equals_a_copy()
-    app(f"DELETE FROM {table} WHERE mood = 'cross' AND embedding::text ~ '^.1'")
-    assert_equals_a_copy()
-    ds.refit()
-    assert_equals_a_copy()
+
+def some_ids(app, table):
+    return app(f"SELECT array_agg(n.id) FROM {table} t, knn.neighbors('d', t, k => 5) n WHERE twice = 20")
 
 
 def test_an_unused_column_comes_and_goes(app, ds):

@@ -170,12 +170,15 @@ BEGIN
     RETURN CASE WHEN NOT ds.owns_table THEN knn._current_description(ds.description, ds.relation) -> 'problems' = '{}' END IS TRUE;
 END $$;
 
--- Spares readers working them out. It holds the table, so that they are still those when the rows are read.
-CREATE OR REPLACE FUNCTION knn._store_columns(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off AS $$
+-- Spares readers working them out. It holds the table, so that they are still those when the rows are read. It waits
+-- for nobody, since a migration that then waited for it would deadlock.
+CREATE OR REPLACE FUNCTION knn._store_columns(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off SET lock_timeout = '20ms' AS $$
 DECLARE
-    ds knn._datasets := knn._lock_dataset(dataset);
+    ds knn._datasets;
 BEGIN
-    PERFORM knn._lock_relation(ds.relation, 'ACCESS SHARE');
+    PERFORM knn._lock_relation((knn._lock_dataset(dataset)).relation, 'ACCESS SHARE');
     ds := knn._lock_dataset(dataset);
     PERFORM knn._update_catalog(ds, ds) WHERE ds.description ? 'problems';
+EXCEPTION WHEN lock_not_available THEN
+    NULL;  -- it stays due
 END $$;
