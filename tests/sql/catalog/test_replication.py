@@ -30,7 +30,8 @@ def postgres(programs):
 
 
 @pytest.mark.faults
-def test_rows_that_a_subscription_writes_are_logged_and_refitted(postgres, sessions):
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_rows_that_a_subscription_writes_are_logged_and_refitted(postgres, sessions, is_attached):
     source, admin = sessions(postgres.url("postgres")), sessions(postgres.url("template1"))
     source(
         "CREATE SCHEMA knn_data; CREATE TABLE knn_data.d (id bigint PRIMARY KEY, x float8, y text);"
@@ -40,7 +41,11 @@ def test_rows_that_a_subscription_writes_are_logged_and_refitted(postgres, sessi
     admin(migration_sql())
     admin("CREATE ROLE keeper; GRANT CREATE ON SCHEMA knn_data TO keeper")
     owner = sessions(postgres.url("template1"), "keeper")
-    owner.create_line(0)
+    if is_attached:
+        owner("CREATE TABLE knn_data.d (id bigint PRIMARY KEY, x float8, y text)")
+        owner("SELECT knn.attach('d', 'knn_data.d', target => 'y')")
+    else:
+        owner.create_line(0)
 
     def has_caught_up():
         rows = "TABLE knn_data.d ORDER BY id"

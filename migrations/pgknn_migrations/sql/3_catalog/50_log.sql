@@ -59,14 +59,19 @@ END;
 -- then go unlogged. Each dataset has four that always fire.
 CREATE OR REPLACE FUNCTION knn._ddl_fingerprint(relation regclass) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF NOT knn._has_log_rights(0) THEN  -- PUBLIC, which has them unless they were revoked
+        IF EXISTS (SELECT FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc p ON p.oid = tgfoid
+                   WHERE tgrelid = relation AND starts_with(proname, '_knn_') AND NOT knn._has_log_rights(proowner)) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
     RETURN (
         SELECT concat_ws(',', sum(t.xmin::text::bigint), hashtextextended(knn._name_parts(relation)::text, 0),
                          (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE attrelid = relation AND attnum > 0),
                          (SELECT oid FROM pg_catalog.pg_constraint WHERE conrelid = relation AND contype = 'p'),
                          EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation))
         FROM pg_catalog.pg_trigger t WHERE tgrelid = relation AND starts_with(tgname, '_knn_')
-        HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4 * (SELECT count(*) FROM knn._job_datasets d WHERE d.relation = $1)
-            AND knn._has_log_rights((SELECT proowner FROM pg_catalog.pg_proc WHERE oid = max(t.tgfoid))));
+        HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4 * (SELECT count(*) FROM knn._job_datasets d WHERE d.relation = $1));
 END $$;
 
 -- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given, which

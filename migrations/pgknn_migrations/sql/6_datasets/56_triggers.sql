@@ -106,7 +106,7 @@ DECLARE
 BEGIN
     FOR trigger IN
         SELECT tgname FROM pg_trigger WHERE tgrelid = ds.relation
-            AND (tgfoid = to_regprocedure(knn._dataset_function('write', ds.uuid)) OR ds.owns_table AND starts_with(tgname, '_knn_: '))
+            AND (tgfoid = to_regprocedure(knn._dataset_function('write', ds.uuid)) OR ds.stored_columns <> '{}' AND starts_with(tgname, '_knn_: '))
     LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, ds.relation);
     END LOOP;
