@@ -18,6 +18,7 @@ SUITES = (
     "algorithms",
     "sweep",
     "loading",
+    "inserts",
     "startup",
     "sql",
     "encoded",
