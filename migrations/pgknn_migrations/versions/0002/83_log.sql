@@ -56,8 +56,8 @@ ALTER TABLE knn._fits
 UPDATE knn._fits SET total = CASE WHEN small THEN rows ELSE greatest(rows, 1000) END;
 ALTER TABLE knn._fits ALTER total SET NOT NULL, ALTER counted DROP DEFAULT;
 
-CREATE FUNCTION knn._follow_catalog() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN END';
-CREATE FUNCTION knn._delete_log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN END';
+CREATE FUNCTION knn._follow_catalog() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE FUNCTION knn._delete_log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER follow_catalog AFTER UPDATE ON knn._datasets FOR EACH ROW EXECUTE FUNCTION knn._follow_catalog();
 CREATE TRIGGER delete_log AFTER DELETE ON knn._datasets FOR EACH ROW EXECUTE FUNCTION knn._delete_log();
 
