@@ -40,7 +40,8 @@ def load_peer(
 def await_encoding(db: pgknn.Database, connection: psycopg.Connection) -> None:
     """Have a worker encode the dataset. Creating a small one starts none."""
     db["encoded"].tune(k=[K], sample=100).wait()
-    while not connection.execute("SELECT FROM knn._readable_fast_paths WHERE name = 'encoded'").rowcount:
+    due = "SELECT FROM knn._datasets d WHERE name = 'encoded' AND knn._due_upkeep(d) <> '{}'"
+    while connection.execute(due).rowcount:
         time.sleep(0.1)
     connection.execute("VACUUM ANALYZE")
 

@@ -145,14 +145,6 @@ def test_a_view_that_would_break_is_named(owner, source):
     assert owner(PREDICT) == "old"
 
 
-@pytest.mark.parametrize("change", [*RENEWALS, "SELECT knn.drop('d')"])
-def test_an_index_build_gives_way(admin, connect, source, change):
-    connect()("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # the build waits for this snapshot
-    with connect().blocked_in("CREATE INDEX CONCURRENTLY _knn_slow ON knn_data.d (x)") as build:
-        admin(change)
-        assert build.exception().sqlstate == "57014"
-
-
 def test_generated_ids_start_afresh_after_a_replace(owner):
     owner.create_line(50)
     owner.create_line(3, replace=True)

@@ -186,6 +186,14 @@ def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, 
     assert len(encoded_objects(sql)) == 3 + 1  # a table, its two indexes and a function
 
 
+def test_the_stored_plan_gives_the_same_details(server, sql, in_sql, tickets):
+    in_sql.upkeep(server)  # the first one's calibration has revised the dataset
+    assert in_sql.takes_the_fast_path(tickets, k=50, voting=True)
+    call = "SELECT * FROM knn.predict_details('d', %s::jsonb, proba => true, settings => %s)"
+    stored, general = (sql.execute(call, [json.dumps(tickets), each]).fetchone() for each in (None, "{}"))
+    assert stored == general
+
+
 def test_a_write_that_outdates_the_scaling_is_followed_at_once(db, server, sql, in_sql):
     db.create("d", {"x": np.arange(ROWS) / 7, "z": np.full(ROWS, 0.5)})
     in_sql.upkeep(server)

@@ -84,7 +84,7 @@ END $$;
 -- knn._distance, euclidean or cosine, for two vectors whose axes all have one factor, and mostly with no loop over them.
 -- Knuth's two-sum gives exactly what float32 loses of their difference, and pgvector sums a norm in float64, which leaves
 -- about 14 digits. The loop takes extreme values, and under cosine nearly parallel vectors, where digits would be lost.
-CREATE OR REPLACE FUNCTION knn._vector_distance(metric text, a @vector@.vector, b @vector@.vector, centers float8[], factors float8[])
+CREATE OR REPLACE FUNCTION knn._vector_distance(metric text, a @vector@.vector, b @vector@.vector, factor float8)
 RETURNS float8 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 5000 AS $$
 DECLARE
     gap @vector@.vector := a OPERATOR(@vector@.-) b;
@@ -93,17 +93,23 @@ DECLARE
         gap, (a OPERATOR(@vector@.-) (gap OPERATOR(@vector@.+) taken)) OPERATOR(@vector@.+) (taken OPERATOR(@vector@.-) b));
     a_norm float8;
     b_norm float8;
+    centers float8[];
+    factors float8[];
 BEGIN
-    IF metric <> 'cosine' THEN
-        RETURN CASE WHEN square BETWEEN 1e-18 AND 1e18 THEN sqrt(square) * factors[1]
-                    ELSE knn._distance(metric, 2, a::real[], b::real[], centers, factors) END;
+    IF square BETWEEN 1e-18 AND 1e18 THEN
+        IF metric <> 'cosine' THEN
+            RETURN sqrt(square) * factor;
+        END IF;
+        a_norm := @vector@.vector_norm(a);
+        b_norm := @vector@.vector_norm(b);
+        IF square - (a_norm - b_norm) ^ 2 > greatest(square / 10, a_norm * b_norm / 1000) THEN
+            RETURN (square - (a_norm - b_norm) ^ 2) / (2 * a_norm * b_norm);
+        END IF;
     END IF;
-    a_norm := @vector@.vector_norm(a);
-    b_norm := @vector@.vector_norm(b);
-    IF square BETWEEN 1e-18 AND 1e18 AND square - (a_norm - b_norm) ^ 2 > greatest(square / 10, a_norm * b_norm / 1000) THEN
-        RETURN (square - (a_norm - b_norm) ^ 2) / (2 * a_norm * b_norm);
-    END IF;
-    RETURN knn._distance(metric, 2, a::real[], knn._normalize(b::real[], centers, factors), centers, factors);
+    centers := array_fill(0, ARRAY[@vector@.vector_dims(a)]);
+    factors := array_fill(factor, ARRAY[cardinality(centers)]);
+    RETURN knn._distance(metric, 2, a::real[], CASE metric WHEN 'cosine' THEN knn._normalize(b::real[], centers, factors) ELSE b::real[] END,
+                         centers, factors);
 END $$;
 
 -- knn._distance with the largest difference factored out, so that no power overflows or underflows.

@@ -30,8 +30,7 @@ RETURN CASE col ->> 'kind'
                             ELSE '["mean", "std", "min", "max"]' END
     ELSE '["mean", "std", "min", "max", "median", "iqr"]' END;
 
--- SQL for one axis of a stored row in the numbers block: a float8, null where the value is missing. It must be
--- immutable, since index keys use it.
+-- SQL for one axis of a stored row in the numbers block: a float8, null where the value is missing.
 CREATE OR REPLACE FUNCTION knn._axis_sql(col jsonb, axis int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN knn._number_sql(col);
 

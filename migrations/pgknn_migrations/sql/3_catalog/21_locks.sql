@@ -70,13 +70,3 @@ BEGIN
         tries := tries + 1;
     END LOOP;
 END $$;
-
--- Stops the build of a pgknn index that is about to be useless, rather than wait minutes for it to end.
-CREATE OR REPLACE FUNCTION knn._stop_index_build(relation regclass) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_stat_clear_snapshot();
-    PERFORM pg_cancel_backend(pid) FROM pg_stat_progress_create_index JOIN pg_class ON pg_class.oid = index_relid
-    WHERE datname = current_database() AND relid = relation AND starts_with(relname, '_knn_');
-EXCEPTION WHEN insufficient_privilege THEN
-    NULL;  -- another role's worker
-END $$;

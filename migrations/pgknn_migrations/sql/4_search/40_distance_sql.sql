@@ -175,16 +175,18 @@ BEGIN
                   array_to_string(squares, ' + '));
 END $$;
 
--- Whether knn._vector_distance measures this space. Over few components a loop is as quick.
-CREATE OR REPLACE FUNCTION knn._has_vector_distance(space knn._space) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (space.dims[1] >= 16 AND knn._own_operator(space) IN ('<->', '<=>')) IS TRUE;
-END $$;
+-- For a lone vector that needs no scaling, the pgvector operator that gives its distance up to a factor. Otherwise null.
+CREATE OR REPLACE FUNCTION knn._own_operator(space knn._space) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN cardinality(space.features) = 1 AND cardinality(space.vectors) = 1
+                 AND space.factors[1] = ALL (space.factors) AND space.factors[1] BETWEEN 1e-100 AND 1e100
+            THEN CASE WHEN space.metric = 'minkowski' THEN CASE space.p WHEN 1 THEN '<+>' WHEN 2 THEN '<->' END
+                      WHEN space.metric = 'cosine' AND 0 = ALL (space.centers) THEN '<=>' END END;
 
 -- SQL for the exact distance from a row's axes, in which no statistic shows unless `space.numbers` has one.
+-- Over few components a loop is as quick as knn._vector_distance.
 CREATE OR REPLACE FUNCTION knn._axes_distance_sql(space knn._space, overflow_safe boolean) RETURNS text LANGUAGE sql STABLE
-RETURN CASE WHEN NOT overflow_safe AND knn._has_vector_distance(space)
-            THEN format('knn._vector_distance(%L, %s, $2[1], $5, $6)', space.metric, space.vectors[1])
+RETURN CASE WHEN NOT overflow_safe AND space.dims[1] >= 16 AND knn._own_operator(space) IN ('<->', '<=>')
+            THEN format('knn._vector_distance(%L, %s, $2[1], $6[1])', space.metric, space.vectors[1])
             ELSE format('%s(%L, %L, %s, $4, $5, $6)', CASE WHEN overflow_safe THEN 'knn._safe_distance' ELSE 'knn._distance' END,
                         space.metric, space.p, knn._row_axes_sql(space)) END;
 

@@ -91,13 +91,6 @@ CREATE OR REPLACE FUNCTION knn._index_key_sql(index knn._indexes, vector text) R
 RETURN format(CASE index.type WHEN 'bit' THEN $f$@vector@.binary_quantize(%s)::bit(%s)$f$
                               WHEN 'halfvec' THEN $f$%s::@vector@.halfvec(%s)$f$ ELSE '%s' END, vector, index.width);
 
--- For a lone vector that needs no scaling, the pgvector operator that gives its distance up to a factor. Otherwise null.
-CREATE OR REPLACE FUNCTION knn._own_operator(space knn._space) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN cardinality(space.features) = 1 AND cardinality(space.vectors) = 1
-                 AND space.factors[1] = ALL (space.factors) AND space.factors[1] BETWEEN 1e-100 AND 1e100
-            THEN CASE WHEN space.metric = 'minkowski' THEN CASE space.p WHEN 1 THEN '<+>' WHEN 2 THEN '<->' END
-                      WHEN space.metric = 'cosine' AND 0 = ALL (space.centers) THEN '<=>' END END;
-
 -- An HNSW index that the application has on that vector, for that operator: on the column or its cast to halfvec, and
 -- on all rows that have one. Null if there is none, and on a table of pgknn's own.
 CREATE OR REPLACE FUNCTION knn._adoptable_index(description jsonb, space knn._space, OUT index oid, OUT type text, OUT operator text)

@@ -147,16 +147,23 @@ CREATE OR REPLACE FUNCTION knn._generated_search(space knn._space, point knn._po
                                                  size int, slack float8, on_index boolean) RETURNS knn._candidate_row[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    encoding knn._encodings := options.encoding;
     axes float8[];
+    centers float8[];
+    factors float8[];
     max_tail int := 2000;
     candidates knn._candidate_row[];
 BEGIN
-    IF NOT knn._has_vector_distance(space) THEN  -- each row costs a loop, so for a long tail the general path's bounds are quicker
+    IF encoding.factors IS NULL AND encoding.width >= 16 AND encoding.operator IN ('<->', '<=>') AND NOT encoding.lossy THEN  -- knn._vector_distance
+        factors := space.factors[:1];
+    ELSE  -- each row costs a loop, so for a long tail the general path's bounds are quicker
         axes := knn._point_axes(space, point);
+        centers := space.centers;
+        factors := space.factors;
         max_tail := 40000 / (cardinality(axes) + 30) + size;
     END IF;
-    EXECUTE 'SELECT ' || knn._search_function((options.encoding).id) || '($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)'
-    INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors, space.fills, vector,
+    EXECUTE 'SELECT ' || knn._search_function(encoding.id) || '($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)'
+    INTO candidates USING point.numbers, point.vectors, point.categories, axes, centers, factors, space.fills, vector,
                           point.partition_key, options.tail, max_tail, options.k, size, slack, options.voting, on_index;
     RETURN candidates;
 END $$;
@@ -168,7 +175,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ef_search bigint := knn._ef_search_for(options.k, options.k, index.k, index.ef_search);
     size int := knn._index_rows(space, options, index);
-    relation regclass := knn._index_relation((space.relation)::regclass, index);
+    relation regclass := knn._index_relation(CASE WHEN index.encoding IS NULL THEN space.relation::regclass END, index);
     entries bigint := pg_stat_get_xact_tuples_returned(relation);
     saved_settings text[];
     candidates knn._candidate_row[];

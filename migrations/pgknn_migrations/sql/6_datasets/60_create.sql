@@ -182,7 +182,7 @@ END $$;
 -- Takes a dataset out of the catalog, with its index and triggers. The table stays, and is locked.
 CREATE OR REPLACE FUNCTION knn._unregister(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation), knn._drop_indexes(ds.name), knn._unindex_partitions(ds);
+    PERFORM knn._lock_table(ds.relation), knn._drop_indexes(ds.name), knn._unindex_partitions(ds);
     DELETE FROM knn._datasets WHERE uuid = ds.uuid;
     PERFORM knn._drop_triggers(ds);
 END $$;

@@ -18,7 +18,7 @@ BEGIN
         stale := stale || knn._column_names(revised.description -> 'columns');
     END IF;
     IF ds.owns_table AND NOT (ds.description -> 'features') @> (revised.description -> 'features') THEN
-        PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation, 'EXCLUSIVE');
+        PERFORM knn._lock_table(ds.relation, 'EXCLUSIVE');
         unforced := knn._unforce_row_security(ds.relation);
         -- A writer whose snapshot is older would not check the new feature. This lock makes it fail in knn._after_write.
         PERFORM FROM knn._datasets WHERE uuid = ds.uuid FOR UPDATE;

@@ -18,7 +18,7 @@ BEGIN
     IF col ->> 'type' = type AND (col ->> 'dims')::int = coalesce(dims, 0) THEN
         RETURN;  -- another writer was first
     END IF;
-    PERFORM knn._stop_index_build(ds.relation), knn._lock_table(ds.relation);
+    PERFORM knn._lock_table(ds.relation);
     unforced := knn._unforce_row_security(ds.relation);
     EXECUTE format(CASE WHEN widens THEN 'SELECT %1$s::text FROM %2$s r WHERE %1$s::float8 >= 2 ^ 63 OR %1$s::float8::bigint <> %1$s LIMIT 1'
                         ELSE 'SELECT %1$s::text FROM %2$s r WHERE %1$s IS NOT NULL LIMIT 1' END, knn._field(col), ds.relation) INTO lost;

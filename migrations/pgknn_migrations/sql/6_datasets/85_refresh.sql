@@ -86,8 +86,7 @@ BEGIN
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, new.description) AND knn._has_intact_triggers(old);
-    PERFORM knn._stop_index_build(old.relation),
-            knn._lock_table(old.relation, CASE WHEN is_same THEN 'EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END);
+    PERFORM knn._lock_table(old.relation, CASE WHEN is_same THEN 'EXCLUSIVE' ELSE 'ACCESS EXCLUSIVE' END);
     PERFORM FROM knn._datasets WHERE uuid = old.uuid FOR UPDATE;  -- as in knn._update_catalog
     unforced := knn._unforce_row_security(old.relation);
     PERFORM knn._refuse_to_undo_edits(old, new) WHERE discard IS NOT TRUE;

@@ -40,7 +40,6 @@ CREATE TABLE knn._fast_paths (
     target_sql text,
     index bigint                       -- the one in use
 ) WITH (toast_tuple_target = 8160);
-ALTER TABLE knn._fast_paths ALTER description SET STORAGE EXTERNAL, ALTER space SET STORAGE EXTERNAL;
 
 ALTER TABLE knn._encodings ENABLE ROW LEVEL SECURITY;
 ALTER TABLE knn._fast_paths ENABLE ROW LEVEL SECURITY;
@@ -90,6 +89,6 @@ SELECT dataset, job, signature, false, type, width, operator, lossy, true FROM k
 DROP FUNCTION IF EXISTS
     knn._mark_incomplete, knn._create_key_functions, knn._enum_features, knn._key_code(text), knn._key_code(float8), knn._key_constants,
     knn._key_constants_in_restore, knn._key_constants_or_note, knn._key_folded, knn._key_hashed, knn._key_numbers,
-    knn._key_one_hot, knn._key_vector;
+    knn._key_one_hot, knn._key_vector, knn._stop_index_build;
 DROP TABLE knn._keys, knn._incomplete;
 ALTER TABLE knn._indexes DROP key_source, DROP raw_signature, DROP known_codes, DROP enums;
