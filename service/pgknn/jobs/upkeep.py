@@ -25,6 +25,8 @@ def _calibrate(job: JobContext) -> None:
     """The algorithm changes no answer, and a stored "scan" would take one scan for each held-out row."""
     with job.open_session(CallOptions({"algorithm": "auto"})) as session:
         calibration_for(session)
+    if "encode" in upkeep.due_steps(job.server, job.dataset_uuid):  # the stored plan is now a revision behind
+        encode.renew(job)
 
 
 STEPS: dict[str, Callable[[JobContext], object]] = {

@@ -186,8 +186,7 @@ def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, 
     assert len(encoded_objects(sql)) == 3 + 1  # a table, its two indexes and a function
 
 
-def test_the_stored_plan_gives_the_same_details(server, sql, in_sql, tickets):
-    in_sql.upkeep(server)  # the first one's calibration has revised the dataset
+def test_the_stored_plan_gives_the_same_details(sql, in_sql, tickets):
     assert in_sql.takes_the_fast_path(tickets, k=50, voting=True)
     call = "SELECT * FROM knn.predict_details('d', %s::jsonb, proba => true, settings => %s)"
     stored, general = (sql.execute(call, [json.dumps(tickets), each]).fetchone() for each in (None, "{}"))
