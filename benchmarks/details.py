@@ -57,8 +57,9 @@ def after_a_write(db: pgknn.Database, folder: Path, name: str, repeats: int) -> 
                 start = time.perf_counter()
                 method(query)
                 seconds.append(time.perf_counter() - start)
-    if ds.predict_details(queries).prediction.tolist() != ds.predict(queries).tolist():
-        raise AssertionError(f"{name}: the predictions differ")
+    # A mean may differ in its last digit, since tied rows are summed in another order.
+    found, expected = ds.predict_details(queries).prediction, pd.Series(ds.predict(queries))
+    pd.testing.assert_series_equal(found, expected, check_names=False, rtol=1e-12, obj=name)
     mine, plain = statistics.median(ours), statistics.median(theirs)
     return [name, duration(mine), duration(plain), f"{mine / plain:.2f}"]
 
