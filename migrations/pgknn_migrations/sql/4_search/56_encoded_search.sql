@@ -5,11 +5,10 @@
 CREATE OR REPLACE FUNCTION knn._shortlist_sql(encoding knn._encodings, space knn._space, query text, partition_key text, voting text,
                                               size text, tail text) RETURNS text LANGUAGE sql STABLE
 RETURN format($f$
-    SELECT array_agg(id) FILTER (WHERE is_current) AS ids, array_agg(distance) FILTER (WHERE is_current) AS distances,
+    SELECT array_agg(id) FILTER (WHERE id <> ALL (%7$s)) AS ids, array_agg(distance) FILTER (WHERE id <> ALL (%7$s)) AS distances,
            CASE WHEN count(*) = %6$s THEN max(distance) END AS last
-    FROM (SELECT *, id <> ALL (%7$s) AS is_current FROM (
-        SELECT id, (vector OPERATOR(@vector@.%2$s) %3$s) + 0 AS distance FROM %1$s
-        WHERE %4$s AND (has_target OR NOT %5$s) ORDER BY 2 LIMIT %6$s) AS nearest OFFSET 0) AS shortlist$f$,
+    FROM (SELECT id, (vector OPERATOR(@vector@.%2$s) %3$s) + 0 AS distance FROM %1$s
+          WHERE %4$s AND (has_target OR NOT %5$s) ORDER BY 2 LIMIT %6$s) AS shortlist$f$,
     knn._encoded_table(encoding.id), replace(encoding.operator, '<~>', '<+>'), query,
     CASE WHEN space.partition_column IS NULL THEN 'true' ELSE 'partition = ' || partition_key END, voting, size, tail);
 

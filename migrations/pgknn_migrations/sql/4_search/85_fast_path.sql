@@ -75,11 +75,15 @@ BEGIN
         format('%L::oid', description ->> 'relation')));
 END $create$;
 
+-- The stored plans that are of their dataset's present revision. OFFSET rules out a hash join, which would cost every call more.
 CREATE OR REPLACE VIEW knn._readable_fast_paths WITH (security_barrier) AS
-SELECT r.name, r.relation, p.description, p.space, p.predicate, p.target_sql, e AS encoding,
+SELECT r.name, r.relation, p.description, p.space, p.predicate, p.target_sql, p.encoding,
     (SELECT i FROM knn._indexes i WHERE i.id = p.index) AS index
-FROM knn._readable r JOIN knn._encodings e ON e.dataset = r.uuid AND e.in_service JOIN knn._fast_paths p ON p.encoding = e.id
-WHERE p.revision = r.revision AND NOT r.secured;
+FROM knn._readable r, LATERAL (
+    SELECT description, space, predicate, target_sql, index, e AS encoding FROM knn._encodings e, LATERAL (
+        SELECT * FROM knn._fast_paths WHERE encoding = e.id AND revision = r.revision OFFSET 0) stored
+    WHERE e.dataset = r.uuid AND e.in_service OFFSET 0) p
+WHERE NOT r.secured;
 GRANT SELECT ON knn._readable_fast_paths TO PUBLIC;
 
 -- The tail, if a stored plan still holds. Up to the encoding's mark, upkeep has seen to the fit and the index's drift.
