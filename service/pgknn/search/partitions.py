@@ -5,7 +5,6 @@ rows, so those are scanned and then finalized together. The answers have the sam
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -178,7 +177,7 @@ def _search(
     voting: bool,
     progress: Progress | None,
 ) -> Iterator[PartialResult]:
-    left_out = np.full(len(queries), -1) if leave_out is None else leave_out
+    left_out = np.full(len(queries), -1) if leave_out is None else leave_out.astype(np.int64, copy=False)
     tasks, indexed = _plan_scans(asked, 10 + queries.width / 4)
     prepared = kernel_points(queries, asked[0].rows.scanned.metric) if tasks else None
 
@@ -218,11 +217,11 @@ def _scan(
     task: list[Asked], queries: KernelPoints, k: int, left_out: Integers, voting: bool
 ) -> tuple[PartialResult, list[Asked]]:
     """The results of some small partitions, and the queries for which more rows tie than a list holds."""
-    _import_kernel()
+    load("pgknn.search.partition_scan")  # it imports numba
     from pgknn.search.partition_scan import NO_BOUND, bound_factors, scan_partition
 
     sizes, counts = [len(each.rows) for each in task], [len(each.queries) for each in task]
-    positions = np.concatenate([each.queries for each in task])
+    positions = np.concatenate([each.queries for each in task]) if len(task) > 1 else task[0].queries
     first_points = np.repeat(np.cumsum([0, *sizes[:-1]]), counts) if len(task) > 1 else 0
     own = left_out[positions]
     k = int(min(k, max(sizes)))
@@ -231,7 +230,7 @@ def _scan(
         np.empty(shape),
         np.empty(shape, np.int32),
         np.zeros(len(positions), np.int64),
-        np.where(own < 0, -1, own + first_points),
+        np.where(own < 0, -1, own + first_points) if len(task) > 1 else own,
     )
     overflow = Overflow(np.zeros(len(positions), np.int64), np.zeros(len(positions)))
     metric = task[0].rows.scanned.metric
@@ -256,13 +255,9 @@ def _scan(
     return PartialResult(part.queries[kept], part.lengths[kept], part.columns), again
 
 
-@cache
-def _import_kernel() -> None:
-    """It imports numba. Only the first import needs guarding, which takes longer than a small scan."""
-    load("pgknn.search.partition_scan")
-
-
 def _joined_targets(task: list[Asked]) -> Targets:
     parts = [targets for each in task if (targets := each.rows.scanned.targets)]
     assert len(parts) == len(task), "voters need targets"
+    if len(parts) == 1:
+        return parts[0]
     return Targets(np.concatenate([each.values for each in parts]), max(each.n_classes for each in parts))
