@@ -23,3 +23,7 @@ class Codebook:
     def code(self, feature: str, category: object) -> int | None:
         """The code of a category, or of the missing value, that some row has had."""
         return self._codes[feature].get(category)
+
+    def categories(self, feature: str) -> list[object]:
+        """In the order of their codes."""
+        return list(self._codes[feature])

@@ -1,0 +1,232 @@
+"""A learned metric: an additive map from a row's raw axes to a short vector, with one term a feature.
+
+Neighbours are the euclidean nearest among those vectors, and weigh exp(-distance). Each term has `dims`
+outputs, and for regression one more: its part of g, in the target's units, by which a neighbour's target is
+adjusted. Terms are centred and depend on no stored statistic, so leaving a feature out is dropping its term.
+"""
+
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgknn.features.codebook import Codebook
+from pgknn.features.layout import Layout
+from pgknn.search import threads
+from pgknn.search.points import Floats, Points
+
+VALUES_AT_ONCE = 1 << 16
+
+Category = str | int | float | bool | None
+"""A category in JSON. A date, a time or an infinity is text that Postgres casts to the column's type."""
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "float": float,
+    "date": date.fromisoformat,
+    "timestamp": datetime.fromisoformat,
+    "timestamptz": datetime.fromisoformat,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A piecewise-linear function of one number axis, which is constant beyond its first and last knots."""
+
+    axis: int  # among the feature's own, from 0
+    knots: Floats  # at least two, strictly rising
+    values: Floats  # (knots, outputs)
+    missing: Floats  # (outputs,)
+    period: float | None = None  # x is first replaced by x - period * floor(x / period); knots span 0 to it
+
+    def __call__(self, x: Floats) -> Floats:
+        """As (rows, outputs)."""
+        below, share = locate(self.knots, self.period, x)
+        found: Floats = self.values[below] + share[:, None] * self._rises[below]
+        found[np.isnan(x)] = self.missing
+        return found
+
+    @cached_property
+    def _rises(self) -> Floats:
+        return np.diff(self.values, axis=0)
+
+
+def locate(knots: Floats, period: float | None, x: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """The knot that starts each value's segment, and how far along it the value lies: 0 to 1, or NaN."""
+    if period is not None:
+        x = x - period * np.floor(x / period)
+    below = knots[1:-1].searchsorted(x, side="right")
+    share = (x - knots[below]) / (knots[below + 1] - knots[below])
+    return below, np.minimum(np.maximum(share, 0), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberTerm:
+    """The sum of its curves: one for each axis that matters, and for a date also periodic ones."""
+
+    curves: tuple[Curve, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "curves": [_listed(each, "axis", "knots", "values", "missing", "period") for each in self.curves]
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryTerm:
+    """A lookup, which gives zeros for a category that it lacks. None is the missing category."""
+
+    categories: tuple[Category, ...]
+    values: Floats  # (categories, outputs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"categories": list(self.categories), "values": self.values.tolist()}
+
+
+@dataclass(frozen=True, eq=False)
+class VectorTerm:
+    """`vector @ matrix + offset`."""
+
+    matrix: Floats  # (components, outputs)
+    offset: Floats  # (outputs,)
+
+    def to_json(self) -> dict[str, Any]:
+        return _listed(self, "matrix", "offset")
+
+
+Term = NumberTerm | CategoryTerm | VectorTerm
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedMetric:
+    """Numbers only. Two are equal if their numbers are."""
+
+    dims: int
+    adjusts: bool  # each term has a last output beyond `dims`, which is its part of g
+    terms: Mapping[str, Term]  # by feature; a feature that has none adds nothing
+
+    @property
+    def outputs(self) -> int:
+        return self.dims + self.adjusts
+
+    def bind(self, layout: Layout, codebook: Codebook) -> "Embedding":
+        """The map for points that `layout` encodes with `codebook`.
+
+        This adds the metric's categories to the codebook, so bind before encoding queries: a category that
+        no stored row has any longer then keeps its term.
+        """
+        lookups = {}
+        for encoder in layout.categories:
+            if isinstance(term := self.terms.get(encoder.name), CategoryTerm):
+                parse = _PARSERS.get(encoder.column.type, lambda value: value)
+                categories = (None if each is None else parse(each) for each in term.categories)
+                codes = codebook.encode(encoder.name, categories, learn=True)
+                lookups[encoder.name] = np.zeros((max(codes, default=-1) + 2, self.outputs))
+                lookups[encoder.name][codes] = term.values
+        return Embedding(self, layout, lookups)
+
+    def to_json(self) -> dict[str, Any]:
+        terms = {name: term.to_json() for name, term in self.terms.items()}
+        return {"dims": self.dims, "adjusts": self.adjusts, "terms": terms}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "LearnedMetric":
+        dims, adjusts = document["dims"], document["adjusts"]
+        terms = {name: _term(term, dims + adjusts) for name, term in document["terms"].items()}
+        return cls(dims, adjusts, terms)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, LearnedMetric) and self._text == other._text)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    @cached_property
+    def _text(self) -> str:
+        return json.dumps(self.to_json(), sort_keys=True)
+
+
+class Embedded(NamedTuple):
+    """Rows in the learned space."""
+
+    vectors: NDArray[Any]  # (rows, dims)
+    g: Floats | None  # (rows,), if the metric adjusts
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """A learned metric bound to a layout and its category codes. In its points a missing number is NaN."""
+
+    metric: LearnedMetric
+    layout: Layout
+    lookups: Mapping[str, Floats]  # by code, and then zeros for every other code
+
+    def __call__(
+        self, points: Points, features: Collection[str] | None = None, dtype: type = np.float64
+    ) -> Embedded:
+        """The sum of the terms of `features`, by default all. It is taken in float64, in blocks of rows."""
+        names = [name for name in self.layout.axes if features is None or name in features]
+        dims = self.metric.dims
+        vectors: NDArray[Any] = np.empty((len(points), dims), dtype)
+        g = np.empty(len(points)) if self.metric.adjusts else None
+
+        def fill(span: slice) -> None:
+            block = points[span]
+            total = np.zeros((len(block), self.metric.outputs))
+            for name in names:
+                total += self.term(name, block)
+            vectors[span] = total[:, :dims]
+            if g is not None:
+                g[span] = total[:, dims]
+
+        threads.map(fill, threads.spans(len(points), VALUES_AT_ONCE // self.metric.outputs))
+        return Embedded(vectors, g)
+
+    def term(self, feature: str, points: Points) -> Floats:
+        """One feature's term as (rows, outputs). If the metric adjusts, the last column is its part of g."""
+        term, layout = self.metric.terms.get(feature), self.layout
+        first = layout.axes[feature].start
+        if isinstance(term, CategoryTerm):
+            lookup, codes = self.lookups[feature], points.codes[:, first - layout.width]
+            return np.asarray(lookup[np.minimum(codes, len(lookup) - 1)])  # UNSEEN is the last too
+        if isinstance(term, VectorTerm):
+            first -= layout.number_axes
+            return np.asarray(points.vectors[:, first : first + len(term.matrix)] @ term.matrix + term.offset)
+        total = np.zeros((len(points), self.metric.outputs))
+        for curve in term.curves if term else ():
+            total += curve(points.numbers[:, first + curve.axis])
+        return total
+
+
+def stored_category(value: Any) -> Category:
+    """A category of a `Codebook`, as a `CategoryTerm` holds it."""
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    category: Category = value
+    return category
+
+
+def _listed(source: object, *names: str) -> dict[str, Any]:
+    return {name: np.asarray(getattr(source, name)).tolist() for name in names}
+
+
+def _term(document: Mapping[str, Any], outputs: int) -> Term:
+    def floats(values: object) -> Floats:
+        return np.array(values, np.float64)
+
+    def curve(each: Mapping[str, Any]) -> Curve:
+        arrays = floats(each["knots"]), floats(each["values"]), floats(each["missing"])
+        return Curve(each["axis"], *arrays, each["period"] and float(each["period"]))
+
+    if "curves" in document:
+        return NumberTerm(tuple(map(curve, document["curves"])))
+    if "matrix" in document:
+        return VectorTerm(floats(document["matrix"]), floats(document["offset"]))
+    return CategoryTerm(tuple(document["categories"]), floats(document["values"]).reshape(-1, outputs))
