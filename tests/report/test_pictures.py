@@ -1,8 +1,10 @@
 from datetime import UTC, date, datetime, timedelta
+from itertools import combinations
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 
 import pgknn
 from pgknn.engine import surface
@@ -106,3 +108,40 @@ def test_explanations_of_values_of_searches_and_of_nothing_are_drawn(db):
     values, search = db.create("values", rows, target="y"), db.create("search", rows)
     for why in (values.explain(id=1), search.explain(id=1), values.explain(id=1, where={"x": 99})):
         assert why.plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def legend_styles(picture):
+    """Each class's colour and marker, by the last word of its entry."""
+    (legend,) = picture.legends
+    entries = zip(legend.get_texts(), legend.legend_handles, strict=True)
+    return {text.get_text().split()[-1]: (line.get_color(), line.get_marker()) for text, line in entries}
+
+
+@pytest.mark.parametrize("partition_by", [None, "half"])
+def test_a_class_looks_the_same_in_every_picture(db, partition_by):
+    rows = [{"x": x / 2, "y": x % 2 / 9, "half": x // 42, "c": f"c{x // 6:02}"} for x in range(84)]
+    ds = db.create("bands", rows, target="c", features=["x", "y"], partition_by=partition_by)
+    styles = legend_styles(ds.plot(where={"half": 0})) | legend_styles(ds.plot(where={"half": 1}))
+    assert len({color for color, _ in styles.values()}) == 14
+    for id in (20, 80):
+        picture = ds.explain(id=id).plot()
+        assert legend_styles(picture).items() < styles.items()
+        drawn = {to_hex(dots.get_facecolor()[0]) for dots in picture.axes[0].collections}
+        assert drawn == {color for color, _ in legend_styles(picture).values()}
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_labels_cover_neither_one_another_nor_a_row(db, columns):
+    points = np.random.default_rng(0).normal(size=(200, columns)).round(1)
+    rows = [
+        {"id": f"sample-{number:04}", **dict(zip("abcdefghijkl", point, strict=False)), "y": "pq"[number % 2]}
+        for number, point in enumerate([*points, *points[:40], *points[:40]])
+    ]
+    picture = db.create("crowd", rows, target="y").explain(id="sample-0007", k=35).plot()
+    picture.draw_without_rendering()
+    axes = picture.axes[0]
+    boxes = [text.get_window_extent() for text in axes.texts]
+    markers = axes.transData.transform(np.vstack([dots.get_offsets() for dots in axes.collections]))
+    assert len(boxes) >= 5
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert not any(box.count_contains(markers) for box in boxes)

@@ -60,6 +60,11 @@ def count_classes(
     return sum(counts), classes, np.array(counts, np.int64)[places]
 
 
+def class_places(counts: RowCounts, labels: pa.Array | pa.ChunkedArray) -> list[int]:
+    """The place of each of `labels` among all of the dataset's classes."""
+    return list(pc.index_in(labels, value_set=counts.classes).to_pylist())
+
+
 def id_bytes(ids: Iterable[object]) -> int:
     """As `RowCounts.id_bytes` counts them."""
     return sum(len(each.encode()) for each in ids if isinstance(each, str))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.engine.calibration import rough_calibration_for
+from pgknn.engine.counts import class_places
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.outliers import outlier_notes
 from pgknn.engine.routing import in_postgres, searcher_for
@@ -82,6 +83,7 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         feature_shares=feature_shares(space, offsets, weights),
         rival=_nearest_other_class(session, query, leave_out, prediction, nearest),
         notes=notes,
+        _class_places=_class_places(session, voted, table),
     )
 
 
@@ -108,6 +110,18 @@ def _votes(voted: BlockVotes | None) -> dict[Any, float]:
         return {}
     shares = zip(voted.classes.to_pylist(), voted.votes.shares[0, 0].tolist(), strict=True)
     return dict(sorted(((label, share) for label, share in shares if share > 0), key=lambda pair: -pair[1]))
+
+
+def _class_places(session: Session, voted: BlockVotes | None, nearest: pa.Table) -> dict[Any, int]:
+    """For the labels that a picture may show, which get their colours by it."""
+    if voted is None or voted.classes is None:
+        return {}
+    voting = voted.classes.take(np.unique(voted.voters.targets).astype(np.int64))
+    return {
+        label: place
+        for labels in (voting, nearest[session.schema.target].drop_null())
+        for label, place in zip(labels.to_pylist(), class_places(session.counts, labels), strict=True)
+    }
 
 
 def _nearest_other_class(

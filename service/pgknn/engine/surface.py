@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.engine.counts import class_places
 from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
@@ -59,6 +60,7 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
         dataset=info.name,
         target=target,
         classes=None if classes is None else classes.to_pylist(),
+        class_places=[] if classes is None else class_places(session.counts, classes),
         axes=[
             Axis(name, _for_drawing(encoder, grid), _for_drawing(encoder, axis))
             for name, encoder, grid, axis in zip(names, axis_encoders, grids, values.T, strict=True)

@@ -6,10 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase, get_registered_canvas_class
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -19,8 +17,15 @@ from pgknn.report.formatting import format_value
 
 Destination = str | PathLike[str] | None
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#f0e442")
+# First Okabe and Ito's seven, with a darker yellow, which stay distinct under the common kinds of colour
+# blindness. Each further one is the farthest in Oklab from those before.
+# With six markers, 186 classes look different.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#e0d01c", "#7a004e"),
+    *("#2c4e00", "#00e9b1", "#9043bc", "#372c9b", "#deb1ff", "#854e2c", "#85bc0b", "#bc2c64"),
+    *("#9b7aff", "#007a00", "#214e64", "#bcc89b", "#908500", "#ff9b9b", "#856f9b", "#2190ff"),
+    *("#6f437a", "#90a67a", "#436f59", "#9b0016", "#ff646f", "#43def4", "#4e4ec8"),
+)
 MARKERS = "osD^vP"
 DARK, GRAY = "#222222", "#8a8a8a"
 MAX_LEGEND_ENTRIES = 30
@@ -46,13 +51,17 @@ class Picture(Figure):
                 raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
         return self
 
-    def add_class_legend(self, names: Sequence[object], title: object, side: str = "right") -> None:
+    def settle(self) -> None:
+        """Work the layout out and keep it, so that labels can be placed by where things lie on the page."""
+        self.draw_without_rendering()
+        self.set_layout_engine("none")
+
+    def add_class_legend(
+        self, names: Sequence[object], numbers: Sequence[int], title: object, side: str = "right"
+    ) -> None:
         """Each class's colour and marker. Names are set last: matplotlib drops one that starts with `_`."""
         texts = [plain_text(name, 24) for name in names[:MAX_LEGEND_ENTRIES]]
-        handles = [
-            Line2D([], [], linestyle="", color=color, marker=class_marker(number))
-            for number, color in enumerate(class_colors(len(names))[: len(texts)])
-        ]
+        handles = [Line2D([], [], linestyle="", **class_style(number)) for number in numbers[: len(texts)]]
         style: dict[str, Any] = {"loc": f"outside {side} center", "frameon": False, "alignment": "left"}
         columns = 1 + (len(texts) > MAX_LEGEND_ENTRIES // 2)
         legend = self.legend(handles, ["-"] * len(texts), ncols=columns, fontsize="small", **style)
@@ -84,17 +93,9 @@ def plain_text(value: object, max_length: int = 50) -> str:
     return format_value(value, max_length).replace("$", r"\$")
 
 
-def class_colors(count: int) -> list[str]:
-    if count <= len(PALETTE):
-        return list(PALETTE[:count])
-    if count <= 10:
-        return [to_hex(colormaps["tab10"](each)) for each in range(count)]
-    # Steps of the golden ratio keep classes that are next in order far apart in colour.
-    return [to_hex(colormaps["turbo"]((0.1 + each * 0.618034) % 1)) for each in range(count)]
-
-
-def class_marker(number: int) -> str:
-    return MARKERS[number % len(MARKERS)]
+def class_style(number: int) -> dict[str, Any]:
+    """A class's colour and marker, by its place among all of the dataset's classes, shown or not."""
+    return {"color": PALETTE[number % len(PALETTE)], "marker": MARKERS[number % len(MARKERS)]}
 
 
 def despine(axes: Axes) -> None:

@@ -44,7 +44,12 @@ class Neighborhood:
     task: str
     target: str | None
     votes: dict[Any, float]
+    class_places: dict[Any, int]  # among all of the dataset's classes, which gives each its colour
     voter_count: int  # may exceed the `voters` that are drawn
     voters: list[NeighborRow]
     others: list[NeighborRow]  # the next nearest, drawn faintly
     rival: NeighborRow | None  # the nearest row with another label
+
+    @property
+    def rows(self) -> list[NeighborRow]:
+        return [*self.voters, *self.others]

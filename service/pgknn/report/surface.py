@@ -22,6 +22,7 @@ class Surface:
     dataset: str
     target: str
     classes: list[Any] | None  # what class numbers stand for; None in a regression
+    class_places: list[int]  # of `classes` among all of the dataset's, which gives each its colour
     axes: list[Axis]
     targets: Floats  # of the rows to draw: values or class numbers
     rows: int  # those that can vote, drawn or not

@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize, to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_colors, class_marker, despine, plain_text
+from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_style, despine, plain_text
 from pgknn.report.formatting import pluralize
 from pgknn.report.surface import Axis, Surface
 
@@ -41,7 +41,7 @@ def draw(surface: Surface) -> Picture:
     title = f"{plain_text(surface.dataset, 24)}: {plain_text(surface.target, 24)} ({extent})"
     picture.suptitle(title, x=0.01, horizontalalignment="left")
     if surface.classes is not None:
-        picture.add_class_legend(surface.classes, surface.target)
+        picture.add_class_legend(surface.classes, surface.class_places, surface.target)
     elif len(surface.axes) == 2:
         picture.colorbar(
             ScalarMappable(_color_norm(surface), "viridis"), ax=panels, label=plain_text(surface.target, 40)
@@ -91,12 +91,8 @@ def _draw_decision_regions(axes: Axes, surface: Surface, panel: int) -> None:
     numbers, counts = np.unique(surface.targets.astype(int), return_counts=True)
     for number in numbers[np.argsort(-counts)]:  # rare classes go on top
         members = surface.targets == number
-        style: dict[str, Any] = {
-            "color": colors[number],
-            "marker": class_marker(number),
-            "edgecolors": "white",
-            "linewidths": 0.3,
-        }
+        style = class_style(surface.class_places[number])
+        style.update(edgecolors="white", linewidths=0.3)
         axes.scatter(x.values[members], y.values[members], s=_marker_size(surface), **style)
 
 
@@ -125,7 +121,7 @@ def _set_ticks(drawn_axis: MatplotlibAxis, axis: Axis) -> None:
 
 
 def _colors(surface: Surface) -> list[str]:
-    return class_colors(len(surface.classes or ()))
+    return [class_style(place)["color"] for place in surface.class_places]
 
 
 def _color_norm(surface: Surface) -> Normalize:

@@ -77,6 +77,7 @@ class Explanation(Result):
     feature_shares: dict[str, float]
     rival: NeighborRow | None
     notes: list[str]
+    _class_places: dict[Any, int]  # among all of the dataset's classes
 
     def plot(self, path: "Destination" = None) -> "Figure":
         """Draw the query among its neighbours, and each feature's share of the distance.
@@ -102,6 +103,7 @@ class Explanation(Result):
             task=self.task,
             target=self.target,
             votes=self.votes,
+            class_places=self._class_places,
             voter_count=self.voter_count,
             voters=self.neighbors,
             others=self.next_nearest,
@@ -117,7 +119,8 @@ class Explanation(Result):
         >>> penguins.explain(id=17).to_dict()["query"]
         {'bill_length_mm': 42.5, 'flipper_length_mm': 197}
         """
-        return {"onlookers" if name == "next_nearest" else name: each for name, each in asdict(self).items()}
+        public = {name: each for name, each in asdict(self).items() if not name.startswith("_")}
+        return {"onlookers" if name == "next_nearest" else name: each for name, each in public.items()}
 
     def _title(self) -> str:
         subject = "the query" if self.id is None else f"row {format_value(self.id)}"
