@@ -14,6 +14,7 @@ VALUES = {
     "bits": ("vector", lambda rng: [float(rng.randint(0, 1)) for _ in range(4)]),
     "far": ("vector", lambda rng: [1000 + rng.gauss(0, size) for size in (0.01, 1, 30)]),
 }
+FIXED_METRICS = [name for name in CHOICES["metric"] if name != "learned"]
 UNSEEN = {"colour": "unseen", "flat": 5.0}
 
 
@@ -35,7 +36,8 @@ def random_table(seed, size=40):
 
 
 def random_settings(rng, features, task):
-    settings = {name: rng.choice(CHOICES[name]) for name in ("metric", "weights", "scaling", "ties")}
+    settings = {"metric": rng.choice(FIXED_METRICS)}
+    settings |= {name: rng.choice(CHOICES[name]) for name in ("weights", "scaling", "ties")}
     settings |= {"k": rng.randint(1, 12), "p": rng.choice([1, 1.5, 3])}
     if rng.random() < 0.5:
         weights = {name: rng.choice([0, 0.5, 2]) for name in features}

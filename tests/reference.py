@@ -28,9 +28,38 @@ def ties(distances):
     return least
 
 
+def learned_term(term, value, outputs):
+    """What one value adds to a row's learned vector, from the term's JSON. A number may be a list of axes."""
+    if "categories" in term:
+        known = dict(zip(term["categories"], term["values"], strict=True))
+        return known.get(value, [0.0] * outputs)
+    if "matrix" in term:
+        components = [float(np.float32(each)) for each in value]
+        return [
+            math.fsum([offset, *(x * row[i] for x, row in zip(components, term["matrix"], strict=True))])
+            for i, offset in enumerate(term["offset"])
+        ]
+    curves = []
+    for curve in term["curves"]:
+        x = value[curve["axis"]] if isinstance(value, list) else value
+        if x is None:
+            curves.append(curve["missing"])
+            continue
+        x = x % curve["period"] if curve["period"] else x
+        curves.append([np.interp(x, curve["knots"], each) for each in zip(*curve["values"], strict=True)])
+    return [math.fsum(curve[i] for curve in curves) for i in range(outputs)]
+
+
 class Reference:
-    def __init__(self, rows, features, target=None, task="classification", **settings):
-        """`features` maps names to "number", "category" or "vector". Ids are "id", or else positions."""
+    def __init__(self, rows, features, target=None, task="classification", learned=None, **settings):
+        """`features` maps names to "number", "category" or "vector". Ids are "id", or else positions.
+
+        `learned` is the JSON of the metric that `metric="learned"` stands for.
+        """
+        if settings.get("metric") == "learned":
+            settings = {"k": 100, "weights": "softmax", **settings}
+        self.learned = learned if settings.get("metric") == "learned" else None
+        self._embedded = {}
         self.rows = [{"id": position, **row} for position, row in enumerate(rows)]
         self.features, self.target, self.task = features, target, task
         self.settings = {"class_weight": None, "feature_weights": None, **DEFAULTS, **settings}
@@ -75,6 +104,8 @@ class Reference:
 
     def distance(self, a, b):
         metric = self.settings["metric"]
+        if metric == "learned":
+            return math.dist(self._embed(a)[0], self._embed(b)[0])
         if metric == "cosine":
             u, v = self._unit(a), self._unit(b)
             if u is None or v is None:
@@ -91,6 +122,21 @@ class Reference:
             return float(max(differences))
         p = {"euclidean": 2, "minkowski": self.settings["p"]}.get(metric, 1)
         return float(sum(difference**p for difference in differences) ** (1 / p))
+
+    def _embed(self, row):
+        """The learned vector, and g."""
+        dims, outputs = self.learned["dims"], self.learned["dims"] + self.learned["adjusts"]
+        key = repr([row[name] for name in self.features])
+        if key not in self._embedded:
+            known = {name: term for name, term in self.learned["terms"].items() if name in self.features}
+            terms = [learned_term(term, row[name], outputs) for name, term in known.items()]
+            self._embedded[key] = [math.fsum(term[i] for term in terms) for i in range(outputs)]
+        return self._embedded[key][:dims], sum(self._embedded[key][dims:])
+
+    def adjusted_target(self, query, row):
+        if not (self.learned and self.learned["adjusts"]):
+            return row[self.target]
+        return row[self.target] + (self._embed(query)[1] - self._embed(row)[1])
 
     def _unit(self, row):
         scaled = {}
@@ -133,7 +179,10 @@ class Reference:
                 weight *= (distance == 0) if ranked[0][0] == 0 else 1 / distance
             if self.settings["weights"] == "gaussian" and kth_distance:
                 weight *= math.exp(-2 * (distance / kth_distance) ** 2)
-            voters.append((row[self.target], distance, weight * self._class_weight(row[self.target])))
+            if self.settings["weights"] == "softmax":
+                weight *= math.exp(min(each[0] for each in places) - distance)
+            weight *= self._class_weight(row[self.target])
+            voters.append((self.adjusted_target(query, row), distance, weight))
         return voters
 
     def _class_weight(self, label):

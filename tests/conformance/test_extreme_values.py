@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
 
-from pgknn.features.settings import CHOICES
 from tests.conformance.interfaces import INTERFACES, also_on_estimators
+from tests.random_tables import FIXED_METRICS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -37,7 +37,7 @@ def test_weights_cope_with_distances_of_very_different_size(create):
 def test_vectors_beyond_the_range_of_float32_squares_are_ranked_alike(create, adapter, size):
     points = np.float32(np.random.default_rng(0).integers(-9, 9, size=(40, 3)) * size)
     ds, query = create({"v": list(points)}), {"v": points[0].tolist()}
-    for metric in CHOICES["metric"]:
+    for metric in FIXED_METRICS:
         for weights in (None, {"v": [1, 1e-3, 2]}):
             settings = {"metric": metric, "p": 3, "feature_weights": weights}
             assert ds.ids(query, **settings) == adapter("brute", ds.dataset).ids(query, **settings), settings

@@ -9,9 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
-from pgknn.features.settings import CHOICES
 from tests.conformance.interfaces import INTERFACES, Client, reference_answers
-from tests.random_tables import random_settings, random_table
+from tests.random_tables import FIXED_METRICS, random_settings, random_table
 from tests.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
@@ -35,7 +34,7 @@ def test_every_interface_gives_the_references_answers(db, adapter, compiled, see
     queries.insert(1, {name: rows[0][name] for name in features})
     dataset = db.create("random", rows, target="y", task=task, features=list(features), replace=True)
     rng = random.Random(seed)
-    for turn, metric in enumerate(CHOICES["metric"]):
+    for turn, metric in enumerate(FIXED_METRICS):
         settings = random_settings(rng, features, task) | {"metric": metric}
         where, keep = rng.choice(filters(rows))
         reference = Reference(rows, features, "y", task, **settings)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.features.space import Space
+from pgknn.features.codebook import Codebook
+from pgknn.features.space import Placed, Space
 from pgknn.search.points import Floats, Integers, Points
 
 SORTED_IN_PARTS = 4
@@ -50,6 +51,10 @@ class EncodedRows:
         if not self.fills_differ(space.fills):
             return self._points
         return replace(self._points, numbers=np.where(self._missing, space.fills, self._points.numbers))
+
+    def placed(self, space: Space, codebook: Codebook) -> Placed:
+        """As `Space.place`, with no needless copy."""
+        return space.place(self.points, codebook) if space.learned else Placed(self.filled(space))
 
     def fills_differ(self, fills: Floats) -> bool:
         """Whether `packed` has filled some missing value with another number."""

@@ -10,13 +10,14 @@ from typing import Any, Literal, get_args, get_origin
 
 from pgknn.errors import InputError, unknown
 
-MetricName = Literal["euclidean", "manhattan", "minkowski", "chebyshev", "cosine", "hamming"]
-Weighting = Literal["uniform", "distance", "gaussian"]
+MetricName = Literal["euclidean", "manhattan", "minkowski", "chebyshev", "cosine", "hamming", "learned"]
+Weighting = Literal["uniform", "distance", "gaussian", "softmax"]
 Scaling = Literal["auto", "standard", "minmax", "robust", "none"]
 Ties = Literal["share", "first"]
 Algorithm = Literal["auto", "brute", "kd_tree", "ball_tree", "scan", "hnsw"]
 
 DEFAULT_K = 5
+LEARNED_K = 100  # the default under a learned metric, whose softmax weights make far rows count for little
 MAX_K = 100_000
 MIN_CLASS_WEIGHT = 1e-12
 LEARNED: Literal["learned"] = "learned"
@@ -32,12 +33,13 @@ class Settings(Mapping[str, Any]):
     Attributes
     ----------
     k : int, default 5
-        How many neighbours. The default is lowered to the number of rows, if there are fewer.
+        How many neighbours. The default is 100 under a learned metric, and never more than there are rows.
     metric : MetricName, default "euclidean"
+        "learned" is trained on the target.
     p : float, default 2
         The power of the minkowski metric, at least 1.
-    weights : {"uniform", "distance", "gaussian"}
-        How a neighbour's vote depends on its distance.
+    weights : {"uniform", "distance", "gaussian", "softmax"}
+        How a neighbour's vote depends on its distance. The default is "softmax" under a learned metric.
     scaling : {"auto", "standard", "minmax", "robust", "none"}
     ties : {"share", "first"}
         Whether rows that tie for the k-th place share it, or those with the least ids take it.
@@ -86,12 +88,24 @@ class Settings(Mapping[str, Any]):
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with these changes, which are checked. None stands for a setting's default.
 
+        Weights that are the old metric's default become the new metric's, unless the changes name them.
+
         Examples
         --------
         >>> pgknn.Settings().changed({"memory_limit": "500 MB"}).memory_limit
         500000000
+        >>> pgknn.Settings().changed({"metric": "learned"}).weights
+        'softmax'
         """
-        return replace(self, **check(changes)) if changes else self
+        if not changes:
+            return self
+        checked = check(changes)
+        follows = (
+            changes["weights"] is None if "weights" in changes else self.weights == _weights(self.metric)
+        )
+        if follows:
+            checked["weights"] = _weights(checked.get("metric", self.metric))
+        return replace(self, **checked)
 
     def k_among(self, rows: int, dataset: str) -> int:
         """The k to use when `rows` rows could be neighbours. `dataset` is for the error if k exceeds them.
@@ -102,7 +116,7 @@ class Settings(Mapping[str, Any]):
         3
         """
         if self.k is None:
-            return max(1, min(DEFAULT_K, rows))
+            return max(1, min(k_or_default(self), rows))
         if self.k > rows:
             raise InputError(
                 f"k is {self.k}, but dataset {dataset!r} has only {rows} usable rows. Lower k or add rows."
@@ -113,6 +127,15 @@ class Settings(Mapping[str, Any]):
 DEFAULTS = {each.name: each.default for each in fields(Settings)}
 NAMES = tuple(DEFAULTS)
 CHOICES = {each.name: get_args(each.type) for each in fields(Settings) if get_origin(each.type) is Literal}
+
+
+def k_or_default(settings: Settings) -> int:
+    return settings.k or (LEARNED_K if settings.metric == LEARNED else DEFAULT_K)
+
+
+def _weights(metric: MetricName) -> Weighting:
+    """The default under `metric`."""
+    return "softmax" if metric == LEARNED else "uniform"
 
 
 def check(changes: Mapping[str, Any]) -> dict[str, Any]:

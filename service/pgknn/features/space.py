@@ -1,14 +1,34 @@
 """The feature space: statistics and settings turned into fill values and a metric."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
+from pgknn.features.learned_metric import Embedding, LearnedMetric
 from pgknn.features.scaling import Statistics
-from pgknn.features.settings import Settings
+from pgknn.features.settings import LEARNED, Settings
 from pgknn.search.points import Floats, Metric, Points
+
+
+class Placed(NamedTuple):
+    """Rows as a space's metric compares them."""
+
+    points: Points
+    g: Floats | None = None  # if a neighbour's target is adjusted by g(query) - g(neighbour)
+
+    def residuals(self, targets: NDArray[Any]) -> NDArray[Any]:
+        """What to index as these rows' targets: y - g. `voting.adjusted` adds the query's g to those found.
+
+        So rows that are searched as one point, or tie, may differ in g.
+        """
+        return targets if self.g is None else targets - self.g
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +37,11 @@ class Space:
 
     layout: Layout
     fills: Floats  # what stands in for a missing number
-    metric: Metric
+    metric: Metric  # between the points that `place` gives
+    learned: LearnedMetric | None = None
+    _embeddings: WeakKeyDictionary[Codebook, Embedding] = field(
+        default_factory=WeakKeyDictionary, init=False, repr=False
+    )
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Space) and self._identity() == other._identity())
@@ -25,7 +49,27 @@ class Space:
     def _identity(self) -> tuple[object, ...]:
         metric = self.metric
         arrays = (self.fills, metric.centers, metric.factors, metric.penalties)
-        return (self.layout, metric.name, metric.p, *(array.tobytes() for array in arrays))
+        return (self.layout, metric.name, metric.p, self.learned, *(array.tobytes() for array in arrays))
+
+    def encode(self, queries: pa.Table, codebook: Codebook, *, learn: bool = False) -> Points:
+        """As `Layout.encode`, but a category that has a learned term gets its code though no row has it."""
+        if self.learned:
+            self.embedding(codebook)
+        return self.layout.encode(queries, codebook, learn=learn)
+
+    def place(self, points: Points, codebook: Codebook) -> Placed:
+        """Encoded rows or queries, in which a missing number is NaN, ready to search."""
+        if self.learned is None:
+            return Placed(self.fill(points))
+        vectors, g = self.embedding(codebook)(points)
+        return Placed(Points(vectors, *(np.empty((len(points), 0), each) for each in ("f4", "i4"))), g)
+
+    def embedding(self, codebook: Codebook) -> Embedding:
+        """The learned metric, for points in these codes."""
+        assert self.learned
+        if (found := self._embeddings.get(codebook)) is None:
+            found = self._embeddings[codebook] = self.learned.bind(self.layout, codebook)
+        return found
 
     def fill(self, points: Points) -> Points:
         """`points` with nothing missing; the same arrays when nothing was."""
@@ -37,8 +81,14 @@ class Space:
         )
 
 
-def fit_space(layout: Layout, statistics: Statistics, settings: Settings) -> Space:
-    """`settings.feature_weights` must be numbers by now: learning them comes first."""
+def fit_space(
+    layout: Layout, statistics: Statistics, settings: Settings, learned: LearnedMetric | None = None
+) -> Space:
+    """Learning comes first: `feature_weights` are numbers by now, and `metric="learned"` takes `learned`."""
+    if settings.metric == LEARNED:
+        assert learned
+        euclidean = Metric("euclidean", 2, np.zeros(learned.dims), np.ones(learned.dims), np.empty(0))
+        return Space(layout, fill_values(layout, statistics), euclidean, learned)
     weights = axis_weights(layout, settings)
     numeric = layout.number_axes + layout.vector_axes
     centers, scales = np.zeros(numeric), np.ones(numeric)

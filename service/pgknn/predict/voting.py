@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.features.settings import CHOICES, Settings, label_text
+from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search import threads
 from pgknn.search.jit import inline, kernel
 from pgknn.search.jit_policy import JitPolicy
@@ -16,7 +17,7 @@ from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Voters
 from pgknn.search.ties import TIE
 
-DISTANCE, GAUSSIAN = map(CHOICES["weights"].index, ("distance", "gaussian"))
+DISTANCE, GAUSSIAN, SOFTMAX = map(CHOICES["weights"].index, ("distance", "gaussian", "softmax"))
 QUERIES_PER_THREAD = 8192
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
@@ -133,6 +134,15 @@ def vote(
     return Votes(answers, sparse.select(labels >= 0))
 
 
+def adjusted(voters: Voters, g: Floats | None) -> Voters:
+    """Voters whose targets are y - g(row), with each query's own `g` added. None adjusts nothing."""
+    if g is None:
+        return voters
+    sizes, targets = voters.stops - voters.starts, voters.targets.copy()
+    targets[entry_positions(voters.starts, sizes)] += g.repeat(sizes)
+    return replace(voters, targets=targets)
+
+
 def weigh_classes(settings: Settings, classes: Collection[Any], counts: NDArray[Any]) -> Floats:
     """A weight for each of `classes`, which `counts` training rows have."""
     if settings.class_weight is None:
@@ -233,6 +243,8 @@ def _count_votes(
                     vote_weight *= nearest / distance  # 1/d rescaled: no overflow, and 0 once a row is at 0
                 elif weighting == GAUSSIAN and kth_distance > 0:
                     vote_weight *= np.exp(-2.0 * (distance / kth_distance) ** 2)
+                elif weighting == SOFTMAX and distance > nearest:
+                    vote_weight *= np.exp(nearest - distance)  # exp(-d) rescaled, so that not all underflow
                 label, value = (int(targets[entry]), distance) if classes else (0, targets[entry])
                 if classes:
                     vote_weight *= class_weights[label]

@@ -19,6 +19,7 @@ def sql_constants() -> dict[str, str]:
         "default_settings": json.dumps(settings.DEFAULTS),
         "setting_choices": json.dumps(settings.CHOICES),
         "default_k": settings.DEFAULT_K,
+        "learned_k": settings.LEARNED_K,
         "max_k": settings.MAX_K,
         "min_class_weight": settings.MIN_CLASS_WEIGHT,
     }

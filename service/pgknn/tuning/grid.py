@@ -12,7 +12,7 @@ import numpy as np
 from pgknn.errors import InputError
 from pgknn.features import learning
 from pgknn.features.layout import Layout
-from pgknn.features.settings import CHOICES, DEFAULT_K, LEARNED, Settings, check
+from pgknn.features.settings import DEFAULT_K, LEARNED, Settings, check
 
 MAX_K = 10_000
 MAX_CANDIDATES = 10_000
@@ -103,7 +103,11 @@ def default_grid(layout: Layout, settings: Settings, max_k: int, trending: list[
     if layout.vectors:
         is_embedding = layout.vector_axes > learning.MAX_COMPONENT_WEIGHTS
         metrics = ["euclidean", "cosine"] if is_embedding else [*metrics, "cosine"]
-    axes: Axes = {"metric": metrics, "scaling": _scalings(layout), "weights": list(CHOICES["weights"])}
+    axes: Axes = {
+        "metric": metrics,
+        "scaling": _scalings(layout),
+        "weights": ["uniform", "distance", "gaussian"],
+    }
     if macro and settings.class_weight is None:
         axes["class_weight"] = [None, "balanced"]
 

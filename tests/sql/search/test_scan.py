@@ -8,10 +8,9 @@ import pyarrow as pa
 import pytest
 from pytest import approx  # noqa: PT013
 
-from pgknn.features.settings import CHOICES
 from pgknn.store import catalog
 from pgknn.store.search import search
-from tests.random_tables import VALUES
+from tests.random_tables import FIXED_METRICS, VALUES
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -22,7 +21,7 @@ def test_a_scan_that_screens_a_large_table_loses_no_row_and_no_tie(db, features)
     rows = [{name: VALUES[name][1](rng) for name in features} | {"y": rng.random()} for _ in range(6003)]
     queries = [*rows[:2], rows[2] | {"coarse": 40.0, "colour": "unseen"}]
     ds = db.create("d", rows[3:], target="y")
-    for metric, where in zip(CHOICES["metric"], [None, {"y": {"<": 0.5}}, {"id": [1, 2]}] * 2, strict=True):
+    for metric, where in zip(FIXED_METRICS, [None, {"y": {"<": 0.5}}, {"id": [1, 2]}] * 2, strict=True):
         scan, brute = ({"metric": metric, "p": 3, "algorithm": name} for name in ("scan", "brute"))
         assert ds.predict(queries, where=where, **scan) == approx(ds.predict(queries, where=where, **brute))
         assert ds.neighbors(queries, **scan).ids.tolist() == ds.neighbors(queries, **brute).ids.tolist()
@@ -30,7 +29,7 @@ def test_a_scan_that_screens_a_large_table_loses_no_row_and_no_tie(db, features)
         assert found[1].tolist() == expected[1].tolist()
 
 
-@pytest.mark.parametrize("metric", CHOICES["metric"])
+@pytest.mark.parametrize("metric", FIXED_METRICS)
 def test_the_scan_settles_near_duplicate_wide_vectors_in_float64(db, metric):
     rng = np.random.default_rng(0)
     # Seen from afar, these differ in distance by less than float32 sums can tell.

@@ -3,6 +3,12 @@
 CREATE OR REPLACE FUNCTION knn._default_settings() RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN @default_settings@::jsonb;
 
+CREATE OR REPLACE FUNCTION knn._k_or_default(settings jsonb) RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce((settings ->> 'k')::int, CASE settings ->> 'metric' WHEN 'learned' THEN @learned_k@ ELSE @default_k@ END);
+
+CREATE OR REPLACE FUNCTION knn._default_weights(settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE settings ->> 'metric' WHEN 'learned' THEN '"softmax"'::jsonb ELSE '"uniform"' END;
+
 CREATE OR REPLACE FUNCTION knn._setting_choices(setting text) RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._names(@setting_choices@::jsonb -> setting);
 
@@ -98,10 +104,12 @@ BEGIN
 END $$;
 
 -- The description with these changes to its settings, checked. A JSON null brings back the default.
+-- Weights that are the old metric's default become the new metric's, unless the changes name them.
 CREATE OR REPLACE FUNCTION knn._change_settings(description jsonb, changes jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
     settings jsonb := description -> 'settings';
+    weights_follow boolean := coalesce(changes -> 'weights' = 'null', settings -> 'weights' = knn._default_weights(settings));
     setting text;
     value jsonb;
 BEGIN
@@ -124,6 +132,9 @@ BEGIN
         END IF;
         settings := settings || jsonb_build_object(setting, value);
     END LOOP;
+    IF weights_follow THEN
+        settings := settings || jsonb_build_object('weights', knn._default_weights(settings));
+    END IF;
     RETURN description || jsonb_build_object('settings', settings);
 END $$;
 

@@ -39,6 +39,8 @@ BEGIN
         ELSIF weighting = 'gaussian' THEN
             ratio := knn._safe_divide(distance, kth_distance);
             weight := weight * exp(-2 * greatest(ratio, 1e-20) ^ 2);
+        ELSIF weighting = 'softmax' THEN  -- exp(-d) rescaled. Postgres raises where exp would underflow.
+            weight := CASE WHEN distance - nearest < 600 THEN weight * exp(nearest - distance) ELSE 0 END;
         END IF;
         RETURN NEXT;
     END LOOP;

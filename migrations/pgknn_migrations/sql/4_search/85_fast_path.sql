@@ -125,7 +125,7 @@ BEGIN
                 description := knn._with_current_labels(description, path.relation);
             END IF;
             RETURN ROW(description, description -> 'settings', path.space,
-                       ROW(coalesce(k, (description #>> '{settings,k}')::int, @default_k@), NULL, path.predicate, path.target_sql, NULL,
+                       ROW(coalesce(k, knn._k_or_default(description -> 'settings')), NULL, path.predicate, path.target_sql, NULL,
                            false, false, voting AND description #>> '{settings,ties}' = 'share',
                            voting AND description ->> 'task' = 'regression', voting, path.encoding, tail, true)::knn._search_options,
                        CASE WHEN exact IS NOT TRUE THEN path.index END);
