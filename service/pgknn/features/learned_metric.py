@@ -123,8 +123,8 @@ class LearnedMetric:
         lookups = {}
         for encoder in layout.categories:
             if isinstance(term := self.terms.get(encoder.name), CategoryTerm):
-                parse = _PARSERS.get(encoder.column.type, lambda value: value)
-                categories = (None if each is None else parse(each) for each in term.categories)
+                parse = _PARSERS.get(encoder.column.type)
+                categories = (parse(each) if parse and each is not None else each for each in term.categories)
                 codes = codebook.encode(encoder.name, categories, learn=True)
                 lookups[encoder.name] = np.zeros((max(codes, default=-1) + 2, self.outputs))
                 lookups[encoder.name][codes] = term.values

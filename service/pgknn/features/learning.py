@@ -14,27 +14,25 @@ from numpy.typing import NDArray
 from pgknn.features import nca
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
+from pgknn.features.sampling import MAX_ROWS as MAX_ROWS
+from pgknn.features.sampling import MIN_ROWS, most_barred, sample_rows, sorted_by_name, time_periods
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Scaling, Settings
 from pgknn.features.space import Space, axis_weights, fit_space
 from pgknn.search import threads
 from pgknn.search.index import Index
-from pgknn.search.partitions import NO_PARTITION, PartitionedIndex, positions_by_partition
+from pgknn.search.partitions import NO_PARTITION, PartitionedIndex
 from pgknn.search.points import Floats, Integers, Metric, Points
 
 MAX_COMPONENT_WEIGHTS = 100
 """A wider vector is an embedding or an image, which is weighed as a whole."""
 
-MIN_ROWS = 30
-MAX_ROWS = 40_000
-PARTITION_ROWS = 1_000  # that a sample takes of one partition before it turns to the next
 MIN_QUERIES = 400
 SEARCH_BUDGET = 4e9  # queries x rows x axes: the cost of one round's search
 MAX_TERMS = 12_000_000  # queries x neighbours x weights: the cost of one step, and the memory
 NEIGHBORS = 24
 SMALL_DATASET = 2_000  # below this, twice the neighbours steady the vote and cost little
 QUERIES_BY_ROUND = (1_500, 2_000, 4_000, 10_000)  # early rounds need only a direction
-PERIODS = 16  # of time: a row's neighbours come from neither its own nor those next to it
 DIGITS = 3
 
 Weights = dict[str, float | list[float]]
@@ -67,17 +65,17 @@ def learn_weights(
     partitions = None if partitions is None else partitions[~np.isnan(rows.targets)]
     start = settings.feature_weights if isinstance(settings.feature_weights, dict) else None
     settings, rows = replace(settings, feature_weights=start), rows.labelled()
-    by_name = Layout(tuple(sorted(layout.features, key=lambda column: column.name)))
+    by_name = sorted_by_name(layout)
     weights = axis_weights(by_name, settings)
     if can_learn(layout, len(rows)) and np.ptp(rows.targets) > 0:
-        rows = _sample(layout, by_name, rows, partitions, seed)
+        rows = sample_rows(layout, by_name, rows, partitions, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
         scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
         fitted = statistics[scaling] if statistics else by_name.summarise(rows.points, scaling)
         space = fit_space(by_name, fitted, replace(settings, scaling=scaling))
         if scaling != settings.scaling:
             weights = _factors(space)
-        periods = None if times is None else _periods(times[rows.ids])
+        periods = None if times is None else time_periods(times[rows.ids])
         partitions = None if partitions is None else partitions[rows.ids]
         weights *= _learn(space, rows, has_classes, periods, partitions, check_cancelled)
     weights /= weights.max(initial=0) or 1
@@ -103,7 +101,7 @@ def _learn(
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    barred = 1 if periods is None else _most_barred(periods)
+    barred = 1 if periods is None else most_barred(periods)
     neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - barred)
     affordable = min(MAX_TERMS / (neighbors * len(starts)), SEARCH_BUDGET / (len(rows) * width))
     targets = (
@@ -137,16 +135,6 @@ def _learn(
         learned[used] = np.exp(parameters[:-1])
     # A column that is constant here says nothing either way, and may vary in rows to come.
     return np.repeat(np.where(used, learned, learned[used].min()), widths)
-
-
-def _periods(times: NDArray[Any]) -> Integers | None:
-    """Each row's period, of about as many rows as the others. None if times are too few for that."""
-    periods = np.searchsorted(np.sort(times), times) * PERIODS // len(times)
-    return periods if _most_barred(periods) <= len(times) / 2 else None
-
-
-def _most_barred(periods: Integers) -> int:
-    return int(np.convolve(np.bincount(periods), [1, 1, 1]).max())
 
 
 def _neighbor_rows(
@@ -247,33 +235,3 @@ def _first_axes(layout: Layout) -> Integers:
         for axes in layout.axes.values()
     )
     return np.array([axis for axes in firsts for axis in axes], np.int64)
-
-
-def _sample(
-    layout: Layout, by_name: Layout, rows: EncodedRows, partitions: Integers | None, seed: int
-) -> EncodedRows:
-    """Up to MAX_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
-    measured = {column.name: values for column, values in layout.numeric_values(rows.points)}
-    first_code = layout.width - len(layout.categories)
-    codes = [
-        rows.points.codes[:, layout.axes[column.name].start - first_code] for column in by_name.categories
-    ]
-    values: list[NDArray[Any]] = [rows.targets]
-    for column in (*by_name.numbers, *by_name.vectors):
-        values += list(measured[column.name][:, :: column.width // 16 + 1].T)
-    values += [np.bincount(each)[each] for each in codes]  # the codes themselves depend on the rows' order
-    order = np.lexsort(values)
-    order = order[np.random.default_rng(seed).permutation(len(order))]
-    if partitions is not None:  # many rows of some partitions, or a row would have few neighbours left
-        turns = np.full(len(order), len(order) ** 2)
-        for _, own in positions_by_partition(partitions[order]):
-            turns[own] = np.arange(len(own)) // PARTITION_ROWS * len(order) + own[0]
-        order = order[np.sort(turns.argsort(kind="stable")[:MAX_ROWS])]
-    order = order[:MAX_ROWS]
-
-    def block(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
-        return np.column_stack([np.empty((len(order), 0), dtype), *(part[order] for part in parts)])
-
-    numbers = block([measured[column.name] for column in by_name.numbers], np.float64)
-    vectors = block([measured[column.name] for column in by_name.vectors], np.float32)
-    return EncodedRows(order, Points(numbers, vectors, block(codes, np.int32)), rows.targets[order])
