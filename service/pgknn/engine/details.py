@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.engine import fast_path
@@ -21,13 +22,14 @@ from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import Searcher, labels_at, require_classes, require_target
 from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.errors import InputError, warn
-from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import PredictionTask
 from pgknn.features.settings import label_text
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.conformal import rows_needed
 from pgknn.search.points import Floats, Integers
+from pgknn.store import search
 from pgknn.tables import arrow_type
 
 if TYPE_CHECKING:
@@ -120,6 +122,8 @@ def detail_table(session: Session, queries: pa.Table, confidence: float, *, prob
 
 def details_in(session: Session, queries: pa.Table, request: Request) -> Details:
     _check(session.info, request)
+    if session.info.has_private_fit:
+        return _details_in_postgres(session, queries, request)
     calibration = calibration_for(session, request.confidence)
     found = _details(request, searcher_for(session, len(queries), voting=True), queries, calibration)
     if calibration.cutoff(request.confidence) is None and not np.isnan(found.numbers["prediction"]).all():
@@ -130,6 +134,9 @@ def details_in(session: Session, queries: pa.Table, request: Request) -> Details
 def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
     if session.info.deferred_options is not None:
         require_target(session.info)  # says that it has no rows yet
+    if session.info.has_private_fit:
+        found = search.details(session.connection, session.info_for_call(), queries, session.where, None)
+        return as_numbers(found["outlier_score"])
     calibration = calibration_for(session)
     searcher = searcher_for(session, len(queries), voting=session.schema.target is not None)
     return _outlier_scores(searcher, queries, calibration)
@@ -213,17 +220,42 @@ def _details(request: Request, searcher: Searcher, queries: Queries, calibration
     return Details(numbers | shares, sets)
 
 
+def _details_in_postgres(session: Session, queries: pa.Table, request: Request) -> Details:
+    """For a role that may use the dataset's calibration, but not read it."""
+    every = _proba_labels(request, searcher_for(session, len(queries), voting=True), queries)
+    found = search.details(
+        session.connection, session.info_for_call(), queries, session.where, request.confidence
+    )
+    outliers = {"outlier_score": as_numbers(found["outlier_score"])} if request.outlier_score else {}
+    if session.schema.task == "regression":
+        return Details({name: as_numbers(found[name]) for name in ("prediction", "low", "high")} | outliers)
+    members = pc.list_flatten(found["set"])
+    classes = classes_in(members)
+    sizes = as_numbers(pc.list_value_length(found["set"])).astype(np.int64)
+    sets = LabelSets(classes, sizes, as_targets(members, classes).astype(np.int64))
+    numbers = {"prediction": sets.firsts(), "probability": as_numbers(found["probability"])} | outliers
+    if every is None:
+        return Details(numbers, sets)
+    shares = np.zeros((len(every), len(queries)))
+    labels = as_targets(pc.list_flatten(found["voted"]), every).astype(np.int64)
+    shares[labels, pc.list_parent_indices(found["voted"]).to_numpy()] = pc.list_flatten(found["shares"])
+    shares[:, sizes == 0] = np.nan
+    return Details(numbers | share_columns(every, shares), sets)
+
+
+def _proba_labels(request: Request, searcher: Searcher, queries: Queries) -> pa.Array | None:
+    """Only `proba` needs the whole dataset's classes, which may take a scan."""
+    if not request.proba:
+        return None
+    if request.every_label:
+        return require_classes(searcher.info, searcher.counts())
+    return shown_labels(searcher, queries)
+
+
 def _class_details(
     request: Request, searcher: Searcher, queries: Queries, calibration: Calibration
 ) -> tuple[Floats, dict[str, Floats], LabelSets, dict[str, Floats]]:
-    """Only `proba` needs the whole dataset's classes, which may take a scan."""
-    every = None
-    if request.proba:
-        every = (
-            require_classes(searcher.info, searcher.counts())
-            if request.every_label
-            else shown_labels(searcher, queries)
-        )
+    every = _proba_labels(request, searcher, queries)
     nearest, supports = np.empty((2, len(queries)))
     shares, sets = np.zeros((len(every or ()), len(queries))), []
     for scores in score_classes(searcher, queries):

@@ -75,6 +75,7 @@ def from_json(document: Mapping[str, Any], calibration: Mapping[str, Any] | None
         statistics=fit["statistics"],
         fit_id=fit["id"],
         is_fit_outdated="outdated" in fit,
+        has_private_fit="private_scaling" in fit,
         fitted_rows=fit["rows"],
         source=document["source"],
         notes=tuple(document["notes"]),

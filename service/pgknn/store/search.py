@@ -28,11 +28,17 @@ MAX_BATCH_VECTORS = 60_000  # a statement takes 65,535 parameters
 
 SQL_TYPES = {"integer": "bigint", "float": "float8"}  # the other types go by their own names
 
-SEARCH = """
-    SELECT query + %(first)s, id::{id}, target::{target}, distance, count
-    FROM knn._search(%(description)s::jsonb, %(queries)s::jsonb, ARRAY[{vectors}]::knn._vectors,
-                     %(leave_out)s::text[], %(k)s::int, %(radius)s::float8, %(where)s::jsonb, %(exact)s,
-                     %(voters)s, %(trial)s::jsonb)
+QUERIES = "%(description)s::jsonb, %(queries)s::jsonb, ARRAY[{vectors}]::knn._vectors"
+SEARCH = f"""
+    SELECT query + %(first)s, id::{{id}}, target::{{target}}, distance, count
+    FROM knn._search({QUERIES}, %(leave_out)s::text[], %(k)s::int, %(radius)s::float8, %(where)s::jsonb,
+                     %(exact)s, %(voters)s, %(trial)s::jsonb)
+"""
+DETAILS = f"""
+    SELECT prediction::{{target}}, probability, set::{{target}}[], low, high, outlier_score,
+        ARRAY(SELECT key::{{target}} FROM jsonb_each(proba)),
+        ARRAY(SELECT value::float8 FROM jsonb_each(proba))
+    FROM knn._batch_details({QUERIES}, %(where)s::jsonb, %(confidence)s::float8)
 """
 
 
@@ -57,20 +63,11 @@ def search(
     Voters are rows with a target. Under `ties="share"` they come in groups, with no id.
     With `exact=False` a ready index is used, if there is one, or the `trial` index that is being measured.
     """
-    types = {column.name: column.type for column in info.schema.columns}
-    id = info.schema.id_column.type
-    target: Type = (
-        "float" if info.schema.task == "regression" else types.get(info.schema.target or "", "text")
-    )
-    id_type, target_type = (arrow_type(Column("", type, "other")) for type in (id, target))
+    id_type, target_type = (arrow_type(Column("", type, "other")) for type in _id_and_target_types(info))
     schema = pa.schema(
         {"query": pa.int64(), "id": id_type, "target": target_type, "distance": "f8", "count": pa.int64()}
     )
-    sql_types = {"id": SQL_TYPES.get(id, id), "target": SQL_TYPES.get(target, target)}
-    features = queries.select(info.schema.query_columns)
-    vector_names = [encoder.name for encoder in info.layout.vectors]
     shared = {
-        "description": _json(to_json(info)),
         "k": k,
         "radius": radius,
         "where": _json(where),
@@ -81,19 +78,9 @@ def search(
     size = _batch_size(info, len(queries), exact)
 
     def search_batch(connection: Connection, first: int) -> pa.Table:
-        batch = features.slice(first, size)
-        vectors = {f"v{number}": vector for number, vector in enumerate(_vectors(info, batch))}
-        own = {
-            "first": first,
-            "queries": _json(batch.drop_columns(vector_names).to_pylist() or [{}] * len(batch)),
-            "leave_out": None if leave_out is None else leave_out[first:][:size].cast("string").to_pylist(),
-        }
-        statement = SEARCH.format(vectors=", ".join(f"%({name})b" for name in vectors), **sql_types)
-        cursor = connection.cursor(binary=True)
-        # A parameter for each vector takes its type from the statement, so none needs pgvector's type OID.
-        cursor.adapters.register_dumper(Vector, VectorBinaryDumper)
-        rows = cursor.execute(statement, shared | own | vectors).fetchall()
-        return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+        ids = None if leave_out is None else leave_out[first:][:size].cast("string").to_pylist()
+        own = {"first": first, "leave_out": ids}
+        return _run_batch(connection, info, queries.slice(first, size), SEARCH, shared | own, schema)
 
     firsts = range(0, len(queries), size)
     count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
@@ -104,6 +91,30 @@ def search(
             if progress:
                 progress(min(size, len(queries) - first))
     return pa.concat_tables(found)
+
+
+def details(
+    connection: Connection,
+    info: DatasetInfo,
+    queries: pa.Table,
+    where: Mapping[str, Any] | None,
+    confidence: float | None,
+) -> pa.Table:
+    """The columns of `knn.details`, a row for each query, with its `proba` as the lists `voted` and `shares`.
+
+    With no confidence there is only the outlier score.
+    """
+    label = arrow_type(Column("", _id_and_target_types(info)[1], "other"))
+    answer = {"prediction": label, "probability": "f8", "set": pa.list_(label), "low": "f8", "high": "f8"}
+    schema = pa.schema(
+        answer | {"outlier_score": "f8", "voted": pa.list_(label), "shares": pa.list_(pa.float64())}
+    )
+    arguments, size = {"where": _json(where), "confidence": confidence}, _batch_size(info, len(queries), True)
+    batches = (
+        _run_batch(connection, info, queries.slice(first, size), DETAILS, arguments, schema)
+        for first in range(0, len(queries), size)
+    )
+    return pa.concat_tables([schema.empty_table(), *batches])
 
 
 def unseen_categories(
@@ -129,6 +140,36 @@ def unseen_categories(
         for row, name in connection.execute(query, [_json(to_json(info)), given, ids, _json(where), voting]):
             unseen[first + row, names.index(name)] = True
     return unseen
+
+
+def _id_and_target_types(info: DatasetInfo) -> tuple[Type, Type]:
+    schema = info.schema
+    if schema.task == "regression":
+        return schema.id_column.type, "float"
+    return schema.id_column.type, schema.by_name[schema.target].type if schema.target else "text"
+
+
+def _run_batch(
+    connection: Connection,
+    info: DatasetInfo,
+    queries: pa.Table,
+    statement: str,
+    arguments: Mapping[str, object],
+    schema: pa.Schema,
+) -> pa.Table:
+    """The rows of a statement that takes `QUERIES`."""
+    vectors = {f"v{number}": vector for number, vector in enumerate(_vectors(info, queries))}
+    others = queries.select(info.schema.query_columns).drop_columns(
+        [each.name for each in info.layout.vectors]
+    )
+    given = {"description": _json(to_json(info)), "queries": _json(others.to_pylist() or [{}] * len(queries))}
+    id, target = (SQL_TYPES.get(type, type) for type in _id_and_target_types(info))
+    statement = statement.format(vectors=", ".join(f"%({name})b" for name in vectors), id=id, target=target)
+    cursor = connection.cursor(binary=True)
+    # A parameter for each vector takes its type from the statement, so none needs pgvector's type OID.
+    cursor.adapters.register_dumper(Vector, VectorBinaryDumper)
+    rows = cursor.execute(statement, {**arguments, **given, **vectors}).fetchall()
+    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
 
 
 def _batch_size(info: DatasetInfo, queries: int, exact: bool) -> int:

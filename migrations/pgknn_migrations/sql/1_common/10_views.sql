@@ -30,10 +30,26 @@ RETURN '_knn_' || purpose || '_' || replace(id::text, '-', '');
 CREATE OR REPLACE FUNCTION knn._dataset_function(purpose text, dataset_id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name(purpose, dataset_id) || '()';
 
+-- The name of a partitioned dataset's owner functions: see 4_search/52_private_search.sql.
+CREATE OR REPLACE FUNCTION knn._owner_function(dataset_id uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 'knn_data.' || knn._internal_name('owner', dataset_id);
+
+-- Whether policies restrict the caller, and the dataset has owner functions that they do not restrict.
+CREATE OR REPLACE FUNCTION knn._has_private_fit(dataset_id uuid, relation oid) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN row_security_active(relation) AND EXISTS (
+        SELECT FROM knn._job_datasets d JOIN pg_catalog.pg_proc p ON p.proowner = d.owner
+        WHERE d.uuid = dataset_id AND NOT d.secured
+          AND p.oid = to_regprocedure(knn._owner_function(dataset_id) || '(knn._point, knn._search_options, knn._visible_row[])'));
+END $$;
+
 -- The datasets that the caller may read, each with its current fit. Counts, statistics and notes are null where row-level
--- security hides rows.
+-- security hides rows, and so are the learned weights of a private fit.
 CREATE OR REPLACE VIEW knn._readable WITH (security_barrier) AS
-SELECT d.uuid, d.name, d.relation, d.stored_columns, d.key_name, d.description, row_security_active(d.relation) AS secured,
+SELECT d.uuid, d.name, d.relation, d.stored_columns, d.key_name,
+    CASE WHEN d.description -> 'options' ? 'learned' AND knn._has_private_fit(d.uuid, d.relation)
+         THEN jsonb_set(d.description, '{settings,feature_weights}', 'null') ELSE d.description END AS description,
+    row_security_active(d.relation) AS secured,
     (d.revision << 32) + f.id AS revision, f.id AS fit,
     CASE WHEN NOT row_security_active(d.relation) THEN f.rows END AS rows,
     CASE WHEN NOT row_security_active(d.relation) THEN f.statistics END AS statistics,

@@ -143,6 +143,9 @@ BEGIN
     IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows
         SELECT rows, statistics INTO seen.rows, seen.statistics
         FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
+        IF knn._has_private_fit(seen.uuid, seen.relation) THEN
+            unstored := jsonb_build_object('private_scaling', seen.description #> '{settings,scaling}');
+        END IF;
     ELSIF knn._is_fit_outdated(seen.uuid) THEN
         unstored := knn._unstored_fit(seen);
     END IF;

@@ -174,6 +174,10 @@ BEGIN
                                     options.predicate);
         options.has_filter := true;
         space.rows := least(space.rows, 1000);  -- a sample of the whole table would cost more than it prunes
+        IF options.private_fit IS NOT NULL THEN
+            SELECT knn._private_search(space, point, options), true INTO neighbors, exact;
+            RETURN;
+        END IF;
     END IF;
     BEGIN
         IF index.id IS NOT NULL AND options.radius IS NULL AND knn._suits_index(options.encoding, point) THEN

@@ -23,6 +23,7 @@ DECLARE
     predicate text := knn._where(description, filter);
     has_filter boolean := predicate <> 'true';
     averages boolean := voting AND description ->> 'task' = 'regression';
+    private_fit jsonb := knn._private_fit(description);
     encoding knn._encodings;
     tail text[];
     index knn._indexes;
@@ -44,6 +45,9 @@ BEGIN
         END IF;
         predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
     END IF;
+    IF private_fit IS NOT NULL THEN  -- the owner function fills in what is missing
+        space.fills := '{}';
+    END IF;
     encoding := CASE WHEN trial.encoding IS NULL THEN knn._current_encoding((description ->> 'uuid')::uuid, space)
                      ELSE (SELECT e.encoding FROM knn._readable_encodings e WHERE e.id = trial.encoding) END;
     IF encoding.is_copy THEN
@@ -63,7 +67,7 @@ BEGIN
     END IF;
     RETURN ROW(description, settings, space,
                ROW(k, NULL, predicate, knn._target_sql(space, averages), NULL, has_filter, false,
-                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail, false)::knn._search_options,
+                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail, false, private_fit)::knn._search_options,
                index);
 END $$;
 

@@ -127,7 +127,7 @@ BEGIN
             RETURN ROW(description, description -> 'settings', path.space,
                        ROW(coalesce(k, (description #>> '{settings,k}')::int, @default_k@), NULL, path.predicate, path.target_sql, NULL,
                            false, false, voting AND description #>> '{settings,ties}' = 'share',
-                           voting AND description ->> 'task' = 'regression', voting, path.encoding, tail, true)::knn._search_options,
+                           voting AND description ->> 'task' = 'regression', voting, path.encoding, tail, true, NULL)::knn._search_options,
                        CASE WHEN exact IS NOT TRUE THEN path.index END);
         END IF;
     END IF;

@@ -59,18 +59,18 @@ BEGIN
     RETURN knn._query_point(space, query);
 END $$;
 
--- The details of one such point. With no confidence there is only the outlier score.
-CREATE OR REPLACE FUNCTION knn._details(plan knn._search_plan, point knn._point, k int, confidence float8) RETURNS knn.details
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    raw knn._raw_scores := knn._raw_scores_of(plan, point, k);
-    details knn.details;
+-- The details of one such point from its raw scores, which knn._privately_calibrated may have made into `details` already.
+CREATE OR REPLACE FUNCTION knn._details_from(plan knn._search_plan, point knn._point, raw knn._raw_scores, details knn.details,
+                                             confidence float8) RETURNS knn.details LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF raw.nearest IS NULL THEN
+        details := NULL;
         details.set := CASE WHEN NOT (plan.options).averages THEN '{}'::text[] END;
         RETURN details;
     END IF;
-    details := knn._calibrated(knn._calibration_for(plan), raw, coalesce(confidence, 0.5));
+    IF details.outlier_score IS NULL THEN
+        details := knn._calibrated(knn._calibration_for(plan), raw, coalesce(confidence, 0.5));
+    END IF;
     IF details.set IS NULL AND raw.labels IS NOT NULL AND confidence IS NOT NULL THEN
         details.set := raw.labels || ARRAY(
             SELECT label FROM unnest(knn._eligible_labels(plan, point)) AS label
@@ -78,6 +78,16 @@ BEGIN
             ORDER BY knn._label_order((plan.space).target, label), label COLLATE "C");
     END IF;
     RETURN details;
+END $$;
+
+-- With no confidence there is only the outlier score.
+CREATE OR REPLACE FUNCTION knn._details(plan knn._search_plan, point knn._point, k int, confidence float8) RETURNS knn.details
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    raw knn._raw_scores := knn._raw_scores_of(plan, point, k);
+BEGIN
+    RETURN knn._details_from(plan, point, raw, CASE WHEN plan.description -> 'fit' ? 'private_scaling'
+        THEN (knn._privately_calibrated(plan, ARRAY[point], ARRAY[raw], confidence))[1] END, confidence);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn.predict_details(dataset text, query anycompatible, confidence float8 DEFAULT 0.9, proba boolean DEFAULT false,
