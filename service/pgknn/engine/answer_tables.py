@@ -22,7 +22,7 @@ from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import CallOptions, Session
 from pgknn.engine.stored_rows import stored_queries, stored_rows
-from pgknn.features.settings import DEFAULT_K
+from pgknn.features.settings import k_or_default
 from pgknn.predict.neighbor_lists import starts_and_stops
 from pgknn.results.neighbors import neighbor_table
 from pgknn.search.points import Floats
@@ -135,7 +135,7 @@ def _neighbor_tables(
     radius: float | None,
 ) -> Iterator[pa.Table]:
     columns = [column for column in session.schema.table_columns if column.type != "vector"]
-    for block in row_slices(queries, QUERIES_AT_ONCE // (session.settings.k or DEFAULT_K)):
+    for block in row_slices(queries, QUERIES_AT_ONCE // k_or_default(session.settings)):
         lists = _neighbor_lists(
             session, queries[block], None if leave_out is None else leave_out[block], radius
         )

@@ -10,7 +10,7 @@ from pgknn.engine.calibrating import measure
 from pgknn.engine.routing import IN_POSTGRES
 from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.errors import Error, InputError
-from pgknn.features.settings import DEFAULT_K, check
+from pgknn.features.settings import check, k_or_default
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.conformal import rows_needed
 from pgknn.predict.constants import CALIBRATION_ROWS
@@ -96,7 +96,7 @@ def _takes_stored(version: CachedVersion, options: CallOptions, confidence: floa
     if not options.settings:
         return True
     stored, asked = (
-        {**settings, "k": settings.k or DEFAULT_K, **dict.fromkeys(SAME_ANSWERS)}
+        {**settings, "k": k_or_default(settings), **dict.fromkeys(SAME_ANSWERS)}
         for settings in (version.info.settings, version.info.settings.changed(options.settings))
     )
     return stored == asked

@@ -9,7 +9,7 @@ from pgknn.engine.session import Session
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
-from pgknn.features.settings import DEFAULT_K
+from pgknn.features.settings import k_or_default
 from pgknn.features.space import axis_weights
 from pgknn.results.description import Description
 from pgknn.store import indexes, rows
@@ -33,7 +33,7 @@ def describe(session: Session) -> Description:
         time=order.columns[0] if len(order.columns) == 1 else list(order.columns) or None,
         records=_column_records(session),
         classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
-        settings={**session.settings, "k": session.settings.k or DEFAULT_K},
+        settings={**session.settings, "k": k_or_default(session.settings)},
         fitted_rows=info.fitted_rows,
         search=_search_summary(session),
         index=indexes.status(session.connection, info.name),

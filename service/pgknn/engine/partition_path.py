@@ -14,7 +14,9 @@ from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.engine.segment import IndexedRows
 from pgknn.features.arrays import as_labels, as_targets
 from pgknn.features.info import DatasetInfo
+from pgknn.features.space import Placed
 from pgknn.predict.neighbor_lists import NeighborLists, entry_positions
+from pgknn.predict.voting import adjusted
 from pgknn.search.index import Progress
 from pgknn.search.partitions import Asked, nearest_in, voters_in
 from pgknn.search.points import Integers, Points
@@ -132,19 +134,22 @@ class PartitionedPath:
             return group.partitions[0].path.nearest(
                 _take(queries, own), k, _take(leave_out, own), voting=voting
             )
-        found = nearest_in(*_asked(group, queries), k, _left_out(group, leave_out), self.progress)
+        asked, (points, g) = _asked(group, queries)
+        found = nearest_in(asked, points, k, _left_out(group, leave_out), self.progress)
         order = _joined(group.positions)
         sizes = (found.stops - found.starts)[order]
         entries = entry_positions(found.starts[order], sizes)
         stops = sizes.cumsum()[np.cumsum([len(each) for each in group.positions]) - 1].tolist()
         listed = found.rows[entries]
         rows = [
-            (part.rows, listed[start:stop])
+            (part, listed[start:stop])
             for part, start, stop in zip(group.indexed, [0, *stops], stops, strict=False)
         ]
-        ids = np.concatenate([part.ids_at(own) for part, own in rows])
+        ids = np.concatenate([part.rows.ids_at(own) for part, own in rows])
         targets = np.concatenate([part.targets[own] for part, own in rows], dtype=float) if voting else None
-        return NeighborLists(sizes, found.distances[entries], ids, targets)
+        return NeighborLists(sizes, found.distances[entries], ids, targets).adjusted(
+            None if g is None else g[order]
+        )
 
     def _voters(self, group: _Group, queries: Queries, k: int, leave_out: pa.Array | None) -> Voters:
         """In the order of the group's positions, with each partition's own class numbers."""
@@ -156,7 +161,8 @@ class PartitionedPath:
             return replace(voters, targets=as_targets(met, counts.classes)[voters.targets.astype(np.int64)])
         if self.ties == "first":
             return self._nearest(group, queries, k, leave_out, voting=True).as_voters()
-        voters = voters_in(*_asked(group, queries), k, _left_out(group, leave_out), self.progress)
+        asked, (points, g) = _asked(group, queries)
+        voters = adjusted(voters_in(asked, points, k, _left_out(group, leave_out), self.progress), g)
         if len(group.positions) == 1 and len(group.positions[0]) == len(queries):
             return voters
         order = _joined(group.positions)
@@ -185,12 +191,12 @@ class PartitionedPath:
         return whole.take_queries(places)
 
 
-def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Points]:
+def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Placed]:
     """The queries are encoded only now, since loading the partitions may have added codes."""
     path = group.partitions[0].path
     assert isinstance(path, ArrayPath)
     asked = [Asked(part.index, own) for part, own in zip(group.indexed, group.positions, strict=True)]
-    return asked, path.points(queries)
+    return asked, path.placed(queries)
 
 
 def _left_out(group: _Group, leave_out: pa.Array | None) -> Integers | None:

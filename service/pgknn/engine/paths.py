@@ -13,8 +13,9 @@ from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
-from pgknn.features.space import Space
+from pgknn.features.space import Placed, Space
 from pgknn.predict.neighbor_lists import NeighborLists, merge_lists, merge_voters, starts_and_stops
+from pgknn.predict.voting import adjusted
 from pgknn.search.index import Progress
 from pgknn.search.points import Integers, Points
 from pgknn.search.results import Ranking, Voters
@@ -33,7 +34,10 @@ class FoundVoters(NamedTuple):
 
 
 class SearchPath(Protocol):
-    """`leave_out` has an id for each query, of a row that may not be its neighbour."""
+    """`leave_out` has an id for each query, of a row that may not be its neighbour.
+
+    Where a learned metric adjusts, the targets found are y + g(query) - g(row).
+    """
 
     def nearest(
         self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
@@ -62,60 +66,59 @@ class ArrayPath:
     def nearest(
         self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
-        merges = self._merges
+        merges, (points, g) = self._merges, self.placed(queries)
 
-        def search(part: IndexedRows, points: Points, progress: Progress) -> NeighborLists:
+        def search(part: IndexedRows, progress: Progress) -> NeighborLists:
             own = _positions(part, leave_out)
             found = part.index.nearest(points, k, leave_out=own, mergeable=merges, progress=progress)
             return _with_ids(part, found, voting)
 
-        lists = (search(*each) for each in self._parts(queries, voting))
-        return merge_lists(lists, k) if merges else next(lists)
+        lists = (search(*each) for each in self._parts(voting))
+        return (merge_lists(lists, k) if merges else next(lists)).adjusted(g)
 
     def within(self, queries: Queries, radius: float) -> NeighborLists:
-        merges = self._merges
+        merges, points = self._merges, self.placed(queries).points
         lists = (
             _with_ids(part, part.index.within(points, radius, mergeable=merges, progress=progress), False)
-            for part, points, progress in self._parts(queries, voting=False)
+            for part, progress in self._parts(voting=False)
         )
         return merge_lists(lists, None) if merges else next(lists)
 
     def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
         if self.settings.ties == "first":
             return FoundVoters(self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes)
-        merges = self._merges
+        merges, (points, g) = self._merges, self.placed(queries)
         found = (
             part.index.voters(
                 points, k, leave_out=_positions(part, leave_out), mergeable=merges, progress=progress
             )
-            for part, points, progress in self._parts(queries, voting=True)
+            for part, progress in self._parts(voting=True)
         )
-        return FoundVoters(merge_voters(found, k) if merges else next(found), self.classes)
+        return FoundVoters(adjusted(merge_voters(found, k) if merges else next(found), g), self.classes)
 
-    def points(self, queries: Queries) -> Points:
-        """The queries in these rows' codes, with nothing missing."""
+    def placed(self, queries: Queries) -> Placed:
+        """The queries as these rows' indexes take them."""
         if not isinstance(queries, Points):
             # Streamed rows come later, so the queries' categories must get their codes first.
-            queries = self.space.layout.encode(queries, self.codebook, learn=callable(self.segments))
-        return self.space.fill(queries)
+            queries = self.space.encode(queries, self.codebook, learn=callable(self.segments))
+        return self.space.place(queries, self.codebook)
 
     def indexed(self, voting: bool) -> IndexedRows | None:
         """The index of all the rows, if they are one segment in memory."""
         if callable(self.segments) or len(self.segments) > 1:
             return None
-        return self.segments[0].indexed(self.space, self.settings.algorithm, voting=voting)
+        return self.segments[0].indexed(self.space, self.codebook, self.settings.algorithm, voting=voting)
 
     @property
     def _merges(self) -> bool:
         """Whether the rows may lie in several segments."""
         return callable(self.segments) or len(self.segments) > 1
 
-    def _parts(self, queries: Queries, voting: bool) -> Iterator[tuple[IndexedRows, Points, Progress]]:
-        """Each segment's index, the encoded queries, and that segment's share of the progress."""
-        points = self.points(queries)
+    def _parts(self, voting: bool) -> Iterator[tuple[IndexedRows, Progress]]:
+        """Each segment's index, and its share of the progress."""
         for segment in self.segments() if callable(self.segments) else self.segments:
             progress = partial(self._advance, len(segment) / max(self.rows, 1))
-            yield segment.indexed(self.space, self.settings.algorithm, voting=voting), points, progress
+            yield segment.indexed(self.space, self.codebook, self.settings.algorithm, voting=voting), progress
 
     def _advance(self, share: float, queries: float) -> None:
         self.progress(share * queries)
@@ -126,7 +129,7 @@ def _positions(part: IndexedRows, ids: pa.Array | None) -> Integers | None:
 
 
 def _with_ids(part: IndexedRows, found: Ranking, voting: bool) -> NeighborLists:
-    targets = part.rows.targets.take(found.rows).astype(np.float64, copy=False) if voting else None
+    targets = part.targets.take(found.rows).astype(np.float64, copy=False) if voting else None
     return NeighborLists(found.stops - found.starts, found.distances, part.rows.ids_at(found.rows), targets)
 
 

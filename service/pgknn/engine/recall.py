@@ -17,7 +17,7 @@ from pgknn.engine.cache import DatasetCache
 from pgknn.engine.paths import PostgresPath, SearchPath
 from pgknn.engine.routing import in_postgres, searcher_for
 from pgknn.engine.session import CallOptions, Session, open_session
-from pgknn.features.settings import DEFAULT_K
+from pgknn.features.settings import k_or_default
 from pgknn.search.points import Floats
 from pgknn.search.ties import TIE
 from pgknn.store import indexes, rows
@@ -64,7 +64,7 @@ def measure(server: Server, dataset: str, trial_id: int, check: Callable[[Connec
 def _tune_ef_search(session: Session, trial: IndexRecord, queries: pa.Table, size: int) -> Measurement:
     """Measure at the least `ef_search` that meets the target. `session` leaves the queries out."""
     target, indexed_rows = trial.target_recall, size - len(queries)
-    k = min(max(session.settings.k or DEFAULT_K, MIN_K), MAX_K, indexed_rows)
+    k = min(max(k_or_default(session.settings), MIN_K), MAX_K, indexed_rows)
     exact, scan = searcher_for(session, len(queries), voting=False), in_postgres(session, None, exact=True)
     true = exact.nearest(queries, k)  # fewer than k in a small partition
     kth_distances = np.append(0, true.distances)[np.cumsum(true.sizes)]
@@ -132,7 +132,7 @@ def _changed_share(session: Session, indexed: SearchPath, queries: pa.Table) -> 
     """The share of predictions that differ on the index."""
     if not session.counts.labelled:
         return None
-    exact, ks = searcher_for(session, len(queries), voting=True), [session.settings.k or DEFAULT_K]
+    exact, ks = searcher_for(session, len(queries), voting=True), [k_or_default(session.settings)]
     true, found = (
         np.concatenate([block.predictions() for block in searcher.vote(queries, ks)])
         for searcher in (exact, replace(exact, path=indexed))

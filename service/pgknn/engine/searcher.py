@@ -14,7 +14,7 @@ from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo
-from pgknn.features.settings import DEFAULT_K, Settings, number
+from pgknn.features.settings import Settings, k_or_default, number
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, starts_and_stops
 from pgknn.predict.scores import MANY_CLASSES
 from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
@@ -71,7 +71,7 @@ class Searcher:
     def k(self, *, leaving_out: bool = False) -> int:
         """The call's k, checked against the dataset's size. A partition answers from the rows that it has."""
         if self.usable_rows is None:
-            return self.settings.k or DEFAULT_K
+            return k_or_default(self.settings)
         return self.settings.k_among(max(self.usable_rows - leaving_out, 0), self.info.name)
 
     def predict(self, queries: Queries) -> NDArray[Any]:

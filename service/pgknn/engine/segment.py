@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.engine.budget import SMALL_SHARE
+from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.space import Space
 from pgknn.search.index import Index
@@ -20,6 +21,7 @@ class IndexedRows:
 
     rows: EncodedRows
     index: Index
+    targets: NDArray[Any]  # as they are indexed: see `Placed.residuals`
 
 
 @dataclass
@@ -61,13 +63,13 @@ class Segment:
     def live(self) -> EncodedRows:
         return self.rows[np.delete(np.arange(len(self.rows)), self.hidden)] if len(self.hidden) else self.rows
 
-    def indexed(self, space: Space, algorithm: str, *, voting: bool) -> IndexedRows:
+    def indexed(self, space: Space, codebook: Codebook, algorithm: str, *, voting: bool) -> IndexedRows:
         """The search index of the live rows; with `voting`, of those that have a target. Built once."""
         built = self._latest[0] if self._latest else None
         if built is None or built.algorithm != algorithm or built.space != space:
             self._latest[:] = [built := _Structures(space, algorithm)]
         if voting not in built.whole:
-            built.whole |= self._build(space, algorithm, voting)
+            built.whole |= self._build(space, codebook, algorithm, voting)
         whole = built.whole[voting]
         if not len(self.hidden):
             return whole
@@ -79,14 +81,16 @@ class Segment:
             by_segment[voting] = replace(whole, index=whole.index.without(hidden[hidden >= 0]))
         return by_segment[voting]
 
-    def _build(self, space: Space, algorithm: str, voting: bool) -> dict[bool, IndexedRows]:
+    def _build(
+        self, space: Space, codebook: Codebook, algorithm: str, voting: bool
+    ) -> dict[bool, IndexedRows]:
         """One index serves both listing and voting, unless there is room to spare a vote the other rows."""
 
         def indexed(rows: EncodedRows, targets: NDArray[Any] | None) -> IndexedRows:
-            points, classes = rows.filled(space), self.has_classes
-            return IndexedRows(
-                rows, Index(points, space.metric, targets=targets, classes=classes, algorithm=algorithm)
-            )
+            placed, classes = rows.placed(space, codebook), self.has_classes
+            targets = None if targets is None else placed.residuals(targets)
+            index = Index(placed.points, space.metric, targets=targets, classes=classes, algorithm=algorithm)
+            return IndexedRows(rows, index, rows.targets if targets is None else targets)
 
         targets = self.rows.targets
         unlabelled = np.flatnonzero(np.isnan(targets))

@@ -20,7 +20,7 @@ from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema
-from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
+from pgknn.features.settings import LEARNED, Settings, k_or_default
 from pgknn.features.space import Space, axis_weights, fit_space, space_key
 from pgknn.features.time_order import TimeOrder
 from pgknn.predict.voting import weigh_classes
@@ -166,7 +166,7 @@ class Session:
         if counts := self.version.counts:
             return counts.labelled if voting else counts.rows
         among = predicates.has_target(self.info) if voting else predicates.EVERY_ROW
-        return rows.count(self.connection, self.info, among, most=(self.settings.k or DEFAULT_K) + 1)
+        return rows.count(self.connection, self.info, among, most=k_or_default(self.settings) + 1)
 
     def classes(self) -> pa.Array:
         """The sorted labels. Raises unless the task is classification."""

@@ -37,6 +37,12 @@ class NeighborLists:
         targets = None if self.targets is None else self.targets[entries]
         return NeighborLists(sizes, self.distances[entries], self.ids[entries], targets)
 
+    def adjusted(self, g: Floats | None) -> "NeighborLists":
+        """As `voting.adjusted`."""
+        if g is None or self.targets is None:
+            return self
+        return replace(self, targets=self.targets + g.repeat(self.sizes))
+
     def least_distances(self) -> Floats:
         """To each query's nearest row. NaN if it has none."""
         places = np.where(self.sizes > 0, starts_and_stops(self.sizes)[0], -1)

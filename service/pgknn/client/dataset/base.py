@@ -16,7 +16,7 @@ from pgknn.engine.queries import QueryInput
 from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Task
-from pgknn.features.settings import DEFAULT_K, Settings
+from pgknn.features.settings import Settings, k_or_default
 from pgknn.imports import load_pandas
 from pgknn.report.progress import ProgressBar
 
@@ -83,7 +83,7 @@ class DatasetBase:
         """
         with open_session(self._cache) as session:
             settings = session.settings
-        return settings.changed({"k": settings.k or DEFAULT_K})
+        return settings.changed({"k": k_or_default(settings)})
 
     @property
     def classes(self) -> NDArray[Any]:
