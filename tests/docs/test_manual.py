@@ -65,6 +65,23 @@ def test_the_text_example_learns_a_new_intent_from_one_row(example_folder):
     assert found["after"].tolist() == ["lost card", "closing"]
 
 
+def test_the_ticket_example_delivers_what_it_promises(example_folder, monkeypatch):
+    random = np.random.default_rng(1)
+    centers, intents = random.normal(size=(20, 8)), random.integers(20, size=11_000)
+    embeddings = centers[intents] + random.normal(scale=0.5, size=(len(intents), 8))
+    x_train, x_test, y_train, y_test = (*np.split(embeddings, [8000]), *np.split(intents, [8000]))
+    np.savez("made_up.npz", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+    monkeypatch.setattr("sys.argv", ["ticket_routing.py", "made_up.npz"])
+
+    found = example("ticket_routing.py")
+
+    assert 0 < len(found["routed"]) < len(found["first"])
+    assert len(found["routed"]) + len(found["suggested"]) == 3000
+    assert found["suggested"]["right"].mean() == pytest.approx(found["tuned"].best_score, abs=0.03)
+    for rows in (found["suggested"], found["sure"]):
+        assert rows["probability"].mean() == pytest.approx(rows["right"].mean(), abs=0.03)
+
+
 def test_the_smoothing_example_recovers_the_seasons(example_folder):
     found = example("smoothing.py")
     error = found["weekly"]["prediction"] - np.asarray(found["seasons"])[::7]
