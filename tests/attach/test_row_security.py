@@ -158,8 +158,8 @@ def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenan
     app(
         "SELECT knn.predict_into('d', 'app.guesses', 'app.tickets')"
     )  # its copy of the rows stays, with no worker
-    weight = max(map(repr, owned.settings.feature_weights.values()), key=len)
-    assert len(weight) > 5
+    weight = re.compile(rf"\b{max(map(repr, owned.settings.feature_weights.values()), key=len)}\b")
+    assert weight.search(readable_text(app))
     assert len(set(HIDDEN.findall(readable_text(app)))) > 20
 
     restricted = tenant_db["d"]
@@ -176,4 +176,4 @@ def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenan
     ]
     for each in map(str, seen):
         assert HIDDEN.findall(re.sub(r"\d\.\d+|\b[0-9a-f_-]{12,}", "", each)) == []
-        assert weight not in each
+        assert not weight.search(each)

@@ -121,7 +121,7 @@ def attach(
     output.message(f"Attached {summary}.")
 
 
-def _summary(dataset: pgknn.Dataset) -> str:
+def _summary(dataset: "pgknn.Dataset") -> str:
     compared = dataset.features
     summary = dataset_summary(dataset.name, dataset.task, dataset.target, compared, len(dataset))
     return f"{summary}: {format_list(compared)}" if compared else summary

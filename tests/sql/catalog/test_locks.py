@@ -13,7 +13,6 @@ CHANGES = {
     "widening": lambda db: db["d"].upsert({"x": 0.5, "y": "a"}),
     "replace": lambda db: db.create("d", ROWS[:4], target="y", replace=True),
     "drop": lambda db: db.drop("d"),
-    "drop_index": lambda db: db["d"].drop_index(),
     "another feature": lambda db: db["d"].configure(exclude=[]),
 }
 
@@ -30,6 +29,16 @@ def test_others_go_on_while_a_change_waits_for_an_open_transaction(db, url, sql,
             assert other["d"].predict({"x": 9}, k=1)[0] == "c"
         assert not changing.done()
     changing.result()
+
+
+def test_dropping_an_index_waits_for_no_writer(shared_db, shared_url, sessions):
+    indexed = shared_db.create("indexed_while_written", ROWS, target="y")
+    indexed.create_index().wait()
+    writer = sessions(shared_url)
+    writer("BEGIN; INSERT INTO knn_data.indexed_while_written (x, note, y) VALUES (9, 9, 'a')")
+    indexed.drop_index()
+    assert writer("SELECT status FROM knn.indexes WHERE dataset = 'indexed_while_written'") is None
+    writer("COMMIT")
 
 
 def test_a_drop_gives_up_at_the_lock_timeout_and_names_the_holder(owner, connect):

@@ -74,6 +74,6 @@ def test_given_statistics_are_kept_and_the_rest_computed(owner):
     given = dict.fromkeys(["mean", "std", "min", "max", "median", "iqr"], 9)
     columns = [{"name": name, "type": "integer"} for name in ("a", "b", "c", "id")]
     made = owner.create_from_row(
-        columns, "1, 2, 3, 0", {"exclude": ["c"]}, statistics={"a": given, "c": given}
+        columns, "1, 2, 3, 0", {"exclude": ["c"]}, is_checked=True, statistics={"a": given, "c": given}
     )
     assert {name: each["mean"] for name, each in made["fit"]["statistics"].items()} == {"a": 9, "b": 2}

@@ -69,9 +69,14 @@ GRANT INSERT (encoding, adopted) ON knn._indexes TO PUBLIC;
 DO $$
 DECLARE
     key regprocedure;
+    index regclass;
 BEGIN
     FOR key IN SELECT oid FROM pg_proc WHERE pronamespace = 'knn_data'::regnamespace AND proname ~ '^_knn_hnsw_[0-9]+$' ORDER BY oid DESC LOOP
-        EXECUTE format('DROP FUNCTION %s CASCADE', key);
+        FOR index IN SELECT DISTINCT objid FROM pg_depend JOIN pg_index ON indexrelid = objid
+                     WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_proc'::regclass AND refobjid = key LOOP
+            EXECUTE format('DROP INDEX %s', index);
+        END LOOP;
+        EXECUTE format('DROP FUNCTION %s', key);
     END LOOP;
 END $$;
 DELETE FROM knn._indexes WHERE key_source IN ('arrays', 'row') AND rows IS NULL;
