@@ -246,3 +246,11 @@ def test_smooth_and_plot_take_one_partition(db, tmp_path):
     for call in (ds.smooth, lambda: ds.plot(where={"t": [1, 2]})):
         with pytest.raises(pgknn.InputError, match=r"one partition .* where=\{'t'"):
             call()
+
+
+def test_a_refused_filter_quotes_no_row_of_another_partition(db):
+    rows = [{"tenant": "a", "x": 1, "code": "x"}, {"tenant": "b", "x": 2, "code": "0007"}]
+    ds = db.create("d", rows, features=["x"], partition_by="tenant", algorithm="brute")
+    with pytest.raises(pgknn.InputError, match="spells another way") as caught:
+        ds.neighbors({"tenant": "b", "x": 1}, where={"code": 7})
+    assert "0007" not in str(caught.value)

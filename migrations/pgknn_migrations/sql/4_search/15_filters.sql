@@ -14,8 +14,8 @@ END $$;
 -- `test`, except that a row for which `ambiguity` holds raises an error. It is for what only the rows can tell.
 CREATE OR REPLACE FUNCTION knn._guarded_sql(dataset text, col jsonb, test text, ambiguity text, problem text, hint text) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('CASE WHEN %s THEN knn._refuse_filter(%L, %L, %L, %L, %I::text) ELSE %s END',
-              ambiguity, dataset, col ->> 'name', problem, hint, col ->> 'stored', test);
+RETURN format('CASE WHEN %s THEN knn._refuse_filter(%L, %L, %L, %L, %s::text) ELSE %s END', ambiguity, dataset, col ->> 'name', problem, hint,
+              CASE WHEN col ? 'hides_values' THEN 'NULL' ELSE quote_ident(col ->> 'stored') END, test);
 
 -- SQL that compares an expression with one bound, or with any of several values.
 CREATE OR REPLACE FUNCTION knn._comparison_sql(expression text, operator text, literals text[],
@@ -351,6 +351,9 @@ BEGIN
                 HINT = 'Write bounds as {">=": 3, "<": 9}.';
         ELSIF jsonb_typeof(condition) <> 'object' THEN
             condition := jsonb_build_object('=', condition);
+        END IF;
+        IF description ? 'partition_by' THEN  -- an error could quote a row of another partition
+            col := col || '{"hides_values": true}';
         END IF;
         IF col ? 'parts' THEN
             PERFORM knn._require_keys(dataset, 'operator on ids', condition, '{=,!=}');
