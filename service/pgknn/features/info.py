@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgknn.features.layout import Layout
+from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics, varies
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import Settings
@@ -45,6 +46,8 @@ class DatasetInfo:
     deferred_options: Mapping[str, Any] | None  # those of `create`, until first rows tell the columns' types
     document: Mapping[str, Any] = field(repr=False)  # the JSON behind all this, for `store` to send back
     calibration: Mapping[str, Any] | None = field(default=None, repr=False)  # for `store.calibrations`
+    # None under any other metric, until a job has learned it, and for a role that may not read it.
+    learned_metric: LearnedMetric | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import psycopg
@@ -11,9 +11,11 @@ from psycopg.types.json import Jsonb
 
 from pgknn.errors import InputError
 from pgknn.features.info import DatasetInfo, Relation
+from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema, Traits
 from pgknn.features.settings import Scaling, Settings
+from pgknn.store import metrics
 from pgknn.store.migrate import Version
 from pgknn.store.server import Connection
 
@@ -45,7 +47,7 @@ def describe(connection: Connection, name: str) -> DatasetInfo:
     query = "SELECT d, knn._calibration_state(d), to_jsonb(v) FROM knn._describe(%s) d, knn._version v"
     document, calibration, version = connection.execute(query, [name]).fetchall()[0]
     Version.of(version).require_usable(f"database {connection.info.dbname}")
-    return from_json(document, calibration)
+    return replace(from_json(document, calibration), learned_metric=metrics.load(connection, document))
 
 
 def check_readable(connection: Connection, name: str) -> None:
@@ -91,8 +93,10 @@ def from_json(document: Mapping[str, Any], calibration: Mapping[str, Any] | None
 
 def to_json(info: DatasetInfo) -> dict[str, Any]:
     """The dataset as the SQL functions take it. Keys that only a later schema knows pass through."""
+    unstored = None if "learned_metric" in info.document else info.learned_metric  # learned for one call
     return {
         **info.document,
+        **({"learned_metric": {"document": unstored.to_json()}} if unstored else {}),
         "features": list(info.schema.features),
         "settings": dict(info.settings),
         "fit": {**info.document["fit"], "statistics": info.statistics},
@@ -209,10 +213,23 @@ def create_from_staged(
 def configure(
     connection: Connection, name: str, changes: dict[str, Any], *, learned: bool = False
 ) -> tuple[DatasetInfo, list[str]]:
-    """The dataset after the changes, and notes on them. `learned` says so of new feature weights."""
+    """The dataset after the changes, and notes on them. `learned` says so of new feature weights.
+
+    The change "learned_metric" is an id from `save_metric`.
+    """
     query = "SELECT description, note FROM knn._configure(%s, %s, %s)"
     ((document, note),) = connection.execute(query, [name, Jsonb(changes), learned])
-    return from_json(document), [note] if note else []
+    info = replace(from_json(document), learned_metric=metrics.load(connection, document))
+    return info, [note] if note else []
+
+
+def save_metric(connection: Connection, info: DatasetInfo, metric: LearnedMetric) -> str:
+    """Store a metric for the features of `info`, and return its id.
+
+    It is used once `configure` is given the id as "learned_metric", beside `metric="learned"`. Do that in
+    this transaction, or put both in the `apply` of the running tune: a metric that nothing names is dropped.
+    """
+    return str(call(connection, "_store_metric", replace(info, learned_metric=None), metric.to_json()))
 
 
 def retype(connection: Connection, name: str, column: Column) -> None:

@@ -71,7 +71,7 @@ DECLARE
 BEGIN
     FOR path IN SELECT string_to_array(each, '.') FROM unnest(
         '{target,features,partition_by,time.columns,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
-          options.exclude,options.categorical,inferred.keys,inferred.codes,inferred.vectors}'::text[]) each
+          options.exclude,options.categorical,inferred.keys,inferred.codes,inferred.vectors,learned_metric.features}'::text[]) each
     LOOP
         names := knn._renamed(description #> path, renames);
         CONTINUE WHEN names IS NULL;
@@ -143,9 +143,9 @@ BEGIN
     IF id IS NULL THEN
         problems := problems || '{"": "has lost its primary key"}';
     END IF;
-    RETURN description || jsonb_build_object(
+    RETURN knn._without_unfit_metric(description || jsonb_build_object(
         'attached', signature, 'id', id -> 'name', 'columns', CASE WHEN id ? 'parts' THEN id || columns ELSE columns END,
-        'unfitted', unfitted, 'problems', problems);
+        'unfitted', unfitted, 'problems', problems));
 END $$;
 
 -- A stored description, brought up to date with DDL on its table and on the enum of its target.

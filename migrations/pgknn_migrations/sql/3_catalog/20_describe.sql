@@ -145,6 +145,8 @@ BEGIN
         FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
         IF knn._has_private_fit(seen.uuid, seen.relation) THEN
             unstored := jsonb_build_object('private_scaling', seen.description #> '{settings,scaling}');
+        ELSIF seen.description #>> '{settings,metric}' = 'learned' THEN  -- so would that metric, and nobody can apply it for this role
+            seen.description := jsonb_set(seen.description - 'learned_metric', '{settings,metric}', '"euclidean"');
         END IF;
     ELSIF knn._is_fit_outdated(seen.uuid) THEN
         unstored := knn._unstored_fit(seen);

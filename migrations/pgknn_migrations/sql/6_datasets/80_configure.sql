@@ -13,7 +13,7 @@ DECLARE
 BEGIN
     PERFORM knn._check_columns(revised.description);
     stale := stale || ARRAY(SELECT jsonb_object_keys(revised.description -> 'unfitted'));
-    revised.description := revised.description - '{problems,unfitted}'::text[];
+    revised.description := knn._without_unfit_metric(revised.description - '{problems,unfitted}'::text[]);
     IF knn._measurable(revised.description) <> knn._measurable(ds.description) THEN  -- other rows may count now
         stale := stale || knn._column_names(revised.description -> 'columns');
     END IF;
@@ -38,6 +38,7 @@ BEGIN
     UPDATE knn._datasets
     SET description = revised.description, provenance = revised.provenance, key_name = revised.key_name, fit_epoch = revised.fit_epoch, revision = revision + 1
     WHERE uuid = ds.uuid;
+    PERFORM knn._drop_unused_metrics(revised);
     PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(ds.name), knn._queue_upkeep_if_needed(ds.name);
 END $$;
 
@@ -91,7 +92,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM (SELECT revised #> '{settings,feature_weights}', ds.description -> 'options' ? 'learned') AS _ (weights, was_learned)
 $$;
 
--- Takes settings, `features`, `exclude` and `time`. A JSON null brings back the default. `note` tells the user
+-- Takes settings, `features`, `exclude`, `time` and the id of a stored `learned_metric`. A JSON null brings back the default. `note` tells the user
 -- if a column that was not named became a feature. `learned` marks
 -- feature weights that came from the rows, which tuning must then learn again in each fold.
 CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false,
@@ -103,17 +104,21 @@ DECLARE
     settings jsonb;
     unforced regclass;
 BEGIN
-    PERFORM knn._check_table(name, ds.relation, ds.stored_columns), knn._require_keys(name, 'setting', changes,
+    PERFORM knn._check_table(name, ds.relation, ds.stored_columns), knn._require_keys(name, 'setting',
+        CASE jsonb_typeof(changes) WHEN 'object' THEN changes - 'learned_metric' ELSE changes END,
         ARRAY(SELECT jsonb_object_keys(knn._default_settings())) || '{features,exclude,time}');
-    settings := changes - '{features,exclude,time}'::text[];
+    settings := changes - '{features,exclude,time,learned_metric}'::text[];
     IF changes ? 'time' OR ds.description #> '{options,time}' = '"auto"' AND NOT ds.description ? 'time' THEN
         revised := knn._change_time_order(ds, changes -> 'time');
     END IF;
     IF changes ?| '{features,exclude}' THEN
-        revised := knn._change_features(revised, changes - 'time' - ARRAY(SELECT jsonb_object_keys(settings)));
+        revised := knn._change_features(revised, changes - '{time,learned_metric}'::text[] - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
     revised.description := knn._change_settings(revised.description, settings);
     revised.description := knn._mark_learned_weights(ds, revised.description, settings ? 'feature_weights', learned);
+    IF changes ? 'learned_metric' THEN
+        revised.description := knn._with_metric(revised.description, ds.uuid, changes ->> 'learned_metric');
+    END IF;
     IF settings ?| '{k,class_weight}' THEN
         unforced := knn._unforce_row_security(ds.relation);
         PERFORM knn._check_k_fits(revised.description, knn._qualified_name(ds.relation)) WHERE settings ? 'k';

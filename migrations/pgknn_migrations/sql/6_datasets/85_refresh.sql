@@ -82,7 +82,8 @@ BEGIN
     new := prepared.new;
     new.uuid := old.uuid;
     new.fit_epoch := old.fit_epoch + 1;
-    new.description := jsonb_set(new.description, '{options}', options);
+    new.description := knn._without_unfit_metric(knn._with_metric(
+        jsonb_set(new.description, '{options}', options), old.uuid, old.description #>> '{learned_metric,id}'));
 
     -- Readers carry on with the old rows, unless the table itself must change.
     is_same := knn._has_same_columns(old.description, new.description) AND knn._has_intact_triggers(old);

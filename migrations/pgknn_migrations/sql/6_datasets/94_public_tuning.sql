@@ -36,11 +36,17 @@ BEGIN
             'features', locked.description #> '{options,features}', 'exclude', locked.description #> '{options,exclude}',
             'feature_weights', locked.description #> '{settings,feature_weights}');
     END IF;
-    PERFORM knn._configure(locked.description ->> 'name', locked.chosen);
+    IF locked.description ? 'learned_metric' THEN
+        earlier := earlier || jsonb_build_object('learned_metric', locked.description #> '{learned_metric,id}');
+    END IF;
+    IF locked.chosen ? 'metric' THEN  -- the default weights follow it
+        earlier := earlier || jsonb_build_object('weights', locked.description #> '{settings,weights}');
+    END IF;
     earlier := earlier || jsonb_build_object(
         'labels', locked.description -> 'labels', 'learned', locked.description #> '{options,learned}');
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
+    PERFORM knn._configure(locked.description ->> 'name', locked.chosen);  -- only now, or it would drop the metric to restore
     RETURN locked.chosen;
 END $$;
 COMMENT ON FUNCTION knn.apply IS
