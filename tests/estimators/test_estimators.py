@@ -152,7 +152,7 @@ def test_a_grid_search_over_a_pipeline_scores_as_scikit_learn_does():
         ({"metric_params": {"w": [1, 2]}}, "4 finite numbers"),
         ({"metric": "seuclidean"}, "'V'"),
         ({"algorithm": "kdtree"}, "Did you mean 'kd_tree'"),
-        ({"weights": "gaussian"}, "'uniform', 'distance' or a function"),
+        ({"weights": "gaussian"}, "'distance', 'softmax' or a function"),
         ({"weights": np.zeros_like}, "not all 0"),
         ({"n_neighbors": 0}, "at least 1"),
         ({"n_neighbors": 201}, "n_neighbors = 201 and n_samples_fit = 200"),
@@ -191,3 +191,32 @@ def test_changing_the_training_arrays_after_fit_changes_no_answer():
     model = KNNRegressor().fit(rows, values)
     rows[:], values[:] = 0, 0
     assert_allclose(model.predict(QUERIES), KNeighborsRegressor().fit(X, VALUES).predict(QUERIES))
+
+
+def test_softmax_weights_are_exp_of_minus_the_distance():
+    ours = KNNRegressor(9, weights="softmax").fit(X, VALUES)
+    theirs = KNeighborsRegressor(9, weights=lambda distances: np.exp(-distances)).fit(X, VALUES)
+    assert_allclose(ours.predict(QUERIES), theirs.predict(QUERIES))
+    assert np.isfinite(ours.predict(QUERIES * 1e6)).all()
+
+
+@pytest.mark.parametrize("noise_columns", [6, 130], ids=["curves", "one vector"])
+def test_a_learned_metric_sees_past_noise_and_survives_a_pickle(noise_columns):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(700, 1 + noise_columns))
+    values = 3 * rows[:, 0] + random.normal(scale=0.1, size=700)
+    for kind, y in ((KNNRegressor, values), (KNNClassifier, values > 0)):
+        plain, learned = kind(15), kind(100, weights="softmax", metric="learned")
+        errors = [1 - each.fit(rows[:500], y[:500]).score(rows[500:], y[500:]) for each in (plain, learned)]
+        assert errors[1] < 0.75 * errors[0]
+        loaded = pickle.loads(pickle.dumps(learned))
+        for queries in (rows[500:], None):
+            assert_array_equal(loaded.predict(queries), learned.predict(queries))
+        assert learned.kneighbors(rows[7:8], 1)[0] == 0
+
+
+def test_a_learned_metric_needs_one_target_and_enough_rows():
+    with pytest.raises(InputError, match="one target, and y has 2 columns"):
+        KNNRegressor(metric="learned").fit(X, np.column_stack([VALUES, VALUES]))
+    with pytest.raises(InputError, match=r"at least \d+ rows"):
+        KNNClassifier(metric="learned").fit(X[:10], LABELS[:10])

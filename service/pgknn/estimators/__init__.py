@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.estimators.learned import LearnedMap
 from pgknn.estimators.matrix import MatrixIndex, check_magnitude, parse_metric
-from pgknn.features.settings import Settings
+from pgknn.features.learned_metric import Embedded
+from pgknn.features.settings import LEARNED, Settings, Weighting
 from pgknn.imports import importing
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.predict.weighted_voting import weighted_vote
@@ -28,6 +30,7 @@ except ImportError as error:
 __all__ = ["KNNClassifier", "KNNRegressor"]
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+WEIGHTINGS: tuple[Weighting, ...] = ("uniform", "distance", "softmax")
 FLOAT_DTYPES = [np.float64, np.float32]
 
 
@@ -35,8 +38,12 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
     """The parameters and search that both estimators share.
 
     Users keep pickles of the fitted attributes, so their names must stay. Besides `_matrix`, `fit` sets
-    `_outputs`: for each column of `y`, its targets and its class weights.
+    `_outputs`: for each column of `y`, its targets and its class weights. Under a learned metric, `_matrix`
+    has the rows in the learned space, and a regression's targets are y - g.
     """
+
+    _learned: LearnedMap | None = None
+    _g: Floats | None = None  # of the training rows
 
     def __init__(
         self,
@@ -67,7 +74,7 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         With no `X`, the neighbours of each training row, itself left out.
         """
         k = self.n_neighbors if n_neighbors is None else n_neighbors
-        blocks = list(self._nearest(X, k))
+        blocks = list(self._nearest(self._queries(X), k))
         rows = np.concatenate([block.rows for block in blocks]).reshape(-1, k)
         if not return_distance:
             return rows
@@ -92,15 +99,19 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         state = dict(super().__getstate__())
         if "_matrix" in state:
             state["_matrix"] = self._matrix.to_state()
+        if self._learned:
+            state["_learned"] = self._learned.to_state()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if isinstance(stored := state.get("_matrix"), dict):  # release 0.1 stored the object itself
             self._matrix = MatrixIndex.from_state(stored)
+        if learned := state.get("_learned"):
+            self._learned = LearnedMap.from_state(learned)
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> NDArray[Any]:
-        """Check the parameters, keep a copy of `X`, and return `y` validated."""
+    def _validate(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Check the parameters, and return a copy of `X` and `y`, both validated."""
         _check_count("n_neighbors", self.n_neighbors)
         _check_count("leaf_size", self.leaf_size)
         if self.algorithm not in ALGORITHMS:
@@ -111,34 +122,55 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         )
         if not isinstance(targets, np.ndarray):
             raise InputError("A sparse y is not supported. Pass y.toarray().")
+        return check_magnitude(rows), targets
+
+    def _fit(self, rows: NDArray[Any], outputs: list[tuple[Floats, Floats]]) -> None:
         metric = parse_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
-        squared = self.metric == "sqeuclidean"
-        self._matrix = MatrixIndex(check_magnitude(rows), metric, self.algorithm, squared=squared)
-        self.n_samples_fit_ = len(rows)
-        return targets
+        learned = g = None
+        if self.metric == LEARNED:
+            if len(outputs) > 1:
+                raise InputError(
+                    f"A metric is learned from one target, and y has {len(outputs)} columns. "
+                    "Fit an estimator for each, as MultiOutputRegressor and MultiOutputClassifier do."
+                )
+            ((targets, class_weights),) = outputs
+            learned = LearnedMap.learn(rows, targets, has_classes=len(class_weights) > 0)
+            rows, g = learned(rows)
+            metric = parse_metric("euclidean", 2, {}, rows.shape[1])
+            outputs = [(targets if g is None else targets - g, class_weights)]
+        self._matrix = MatrixIndex(rows, metric, self.algorithm, squared=self.metric == "sqeuclidean")
+        self._learned, self._g, self._outputs, self.n_samples_fit_ = learned, g, outputs, len(rows)
 
     def _vote_settings(self) -> Settings:
-        if not callable(self.weights) and self.weights not in (None, "uniform", "distance"):
-            raise InputError(f"weights must be 'uniform', 'distance' or a function, not {self.weights!r}.")
-        return Settings(weights="distance" if self.weights == "distance" else "uniform", ties="first")
-
-    def _nearest(self, X: ArrayLike | None, k: int) -> Iterator[Ranking]:
-        check_is_fitted(self, "n_samples_fit_")
-        _check_count("n_neighbors", k)
-        queries = None
-        if X is not None:
-            queries = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", reset=False))
-        if k > self.n_samples_fit_ - (X is None):
+        if not callable(self.weights) and self.weights not in (None, *WEIGHTINGS):
             raise InputError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k} and "
+                f"weights must be 'uniform', 'distance', 'softmax' or a function, not {self.weights!r}."
+            )
+        named = (each for each in WEIGHTINGS if each == self.weights)
+        return Settings(weights=next(named, WEIGHTINGS[0]), ties="first")
+
+    def _queries(self, X: ArrayLike | None) -> Embedded | None:
+        """As `_matrix` takes them."""
+        check_is_fitted(self, "n_samples_fit_")
+        if X is None:
+            return None
+        rows = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", reset=False))
+        return self._learned(rows) if self._learned else Embedded(rows, None)
+
+    def _nearest(self, queries: Embedded | None, k: int) -> Iterator[Ranking]:
+        _check_count("n_neighbors", k)
+        if k > self.n_samples_fit_ - (queries is None):
+            raise InputError(
+                f"Expected n_neighbors {'<=' if queries else '<'} n_samples_fit, but n_neighbors = {k} and "
                 f"n_samples_fit = {self.n_samples_fit_}. Lower n_neighbors or fit on more rows."
             )
-        return self._matrix.nearest(queries, k)
+        return self._matrix.nearest(queries.vectors if queries else None, k)
 
     def _votes(self, X: ArrayLike | None, *, shares: bool = False) -> list[Votes]:
         """The votes for each output, from one search."""
         k, settings, blocks = self.n_neighbors, self._vote_settings(), []
-        for found in self._nearest(X, k):
+        queries = self._queries(X)
+        for found in self._nearest(queries, k):
             custom = None
             if callable(self.weights):
                 custom = _custom_weights(self.weights, found.distances.reshape(-1, k))
@@ -151,14 +183,17 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
                     else weighted_vote(voters, custom, class_weights, shares=shares)
                 )
             blocks.append(by_output)
-        return [Votes.concatenate(output) for output in zip(*blocks, strict=True)]
+        votes = [Votes.concatenate(output) for output in zip(*blocks, strict=True)]
+        g = queries.g if queries else self._g
+        return votes if g is None else [Votes(votes[0].answers + g)]
 
 
 class KNNClassifier(ClassifierMixin, _KNNBase):  # type: ignore[misc]
     """scikit-learn's `KNeighborsClassifier`: the same parameters, defaults and answers.
 
     `leaf_size` and `n_jobs` are accepted and have no effect: the search sizes its own leaves, and uses every
-    core unless PGKNN_THREADS says otherwise.
+    core unless PGKNN_THREADS says otherwise. It also takes `weights="softmax"` and `metric="learned"`, which
+    `fit` trains. Those two go together, with about 100 neighbours.
 
     >>> KNNClassifier(3).fit([[7, 7], [7, 4], [3, 4], [1, 4]], [0, 0, 1, 1]).predict([[3, 7]])
     array([1])
@@ -166,13 +201,13 @@ class KNNClassifier(ClassifierMixin, _KNNBase):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        labels = self._fit(X, y)
+        rows, labels = self._validate(X, y)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         if not self.outputs_2d_:
             labels = column_or_1d(labels, warn=True)
         check_classification_targets(labels)
         coded = [np.unique(column, return_inverse=True) for column in labels.reshape(len(labels), -1).T]
-        self._outputs = [(numbers.astype(np.float64), np.ones(len(classes))) for classes, numbers in coded]
+        self._fit(rows, [(numbers.astype(np.float64), np.ones(len(classes))) for classes, numbers in coded])
         self.classes_: Any = [classes for classes, _ in coded] if self.outputs_2d_ else coded[0][0]
         return self
 
@@ -203,11 +238,11 @@ class KNNRegressor(RegressorMixin, _KNNBase):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        values = self._fit(X, y, y_numeric=True)
+        rows, values = self._validate(X, y, y_numeric=True)
         self._flat = values.ndim == 1
-        self._outputs = [
-            (column.astype(np.float64), REGRESSION) for column in values.reshape(len(values), -1).T
-        ]
+        self._fit(
+            rows, [(column.astype(np.float64), REGRESSION) for column in values.reshape(len(values), -1).T]
+        )
         return self
 
     def predict(self, X: ArrayLike | None) -> Floats:

@@ -18,7 +18,7 @@ from pgknn.search.results import Ranking
 from pgknn.search.threads import spans
 
 METRICS = {
-    **dict.fromkeys(["euclidean", "l2", "sqeuclidean", "seuclidean"], "euclidean"),
+    **dict.fromkeys(["euclidean", "l2", "sqeuclidean", "seuclidean", "learned"], "euclidean"),
     **dict.fromkeys(["manhattan", "l1", "cityblock"], "manhattan"),
     **dict.fromkeys(["chebyshev", "infinity"], "chebyshev"),
     **dict.fromkeys(["minkowski", "p"], "minkowski"),

@@ -23,6 +23,9 @@ class Placed(NamedTuple):
     points: Points
     g: Floats | None = None  # if a neighbour's target is adjusted by g(query) - g(neighbour)
 
+    def take(self, rows: slice | NDArray[Any]) -> "Placed":
+        return Placed(self.points[rows], None if self.g is None else self.g[rows])
+
     def residuals(self, targets: NDArray[Any]) -> NDArray[Any]:
         """What to index as these rows' targets: y - g. `voting.adjusted` adds the query's g to those found.
 
@@ -87,8 +90,7 @@ def fit_space(
     """Learning comes first: `feature_weights` are numbers by now, and `metric="learned"` takes `learned`."""
     if settings.metric == LEARNED:
         assert learned
-        euclidean = Metric("euclidean", 2, np.zeros(learned.dims), np.ones(learned.dims), np.empty(0))
-        return Space(layout, fill_values(layout, statistics), euclidean, learned)
+        return Space(layout, fill_values(layout, statistics), euclidean(learned.dims), learned)
     weights = axis_weights(layout, settings)
     numeric = layout.number_axes + layout.vector_axes
     centers, scales = np.zeros(numeric), np.ones(numeric)
@@ -102,6 +104,11 @@ def fit_space(
     factors = np.divide(weights[:numeric], scales, out=np.zeros(numeric), where=scales > 0)
     metric = Metric(settings.metric, float(settings.p), centers, factors, weights[numeric:])
     return Space(layout, fill_values(layout, statistics), metric)
+
+
+def euclidean(dims: int) -> Metric:
+    """The metric of a learned space."""
+    return Metric("euclidean", 2, np.zeros(dims), np.ones(dims), np.empty(0))
 
 
 def space_key(settings: Settings) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import date
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +13,7 @@ from pgknn.engine.partition_keys import partitions_of
 from pgknn.errors import InputError, JobError, unknown
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Column
+from pgknn.features.space import Placed, fit_space
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
@@ -97,7 +98,12 @@ def _save_rows(job: JobContext) -> int:
             raise JobError(
                 f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
             )
-        rows, space, task = session.load_rows().all(), session.space(), session.schema.task
+        cached, space, task = session.load_rows(), session.space(), session.schema.task
+        rows, plain = cached.all(), space
+        if space.learned:
+            plain = fit_space(
+                space.layout, session.info.statistics, replace(session.settings, metric="euclidean")
+            )
         id_parts = [
             [each.name, each.type, each.kind, 0, each.stored, each.base_type]
             for each in session.schema.id_parts
@@ -122,13 +128,17 @@ def _save_rows(job: JobContext) -> int:
         )
         grouping = {"partitions": partitions[order], "is_balanced": is_balanced}
     rows = rows if order is None else rows[order]
-    points = vars(space.fill(rows.points))
+    points, learned = vars(space.fill(rows.points)), {}
+    if space.learned:
+        placed = space.place(rows.points, cached.codebook)
+        learned = {"points": vars(placed.points), "g": placed.g}
     job.save(
         "rows",
         {
             "points": points,
             "targets": rows.targets,
-            "metric": vars(space.metric),
+            "metric": vars(plain.metric),
+            "learned": learned,
             "weights": weights,
             "grouping": grouping,
         },
@@ -150,7 +160,10 @@ def _save_rows(job: JobContext) -> int:
 def _load_auditor(job: JobContext) -> Auditor | PartitionedAuditor:
     rows = job.load("rows")
     given = Points(**rows["points"]), rows["targets"], Metric(**rows["metric"]), rows["weights"]
-    return PartitionedAuditor(*given, **rows["grouping"]) if rows["grouping"] else Auditor(*given)
+    learned = Placed(Points(**saved["points"]), saved["g"]) if (saved := rows.get("learned")) else None
+    if rows["grouping"]:
+        return PartitionedAuditor(*given, **rows["grouping"], learned=learned)
+    return Auditor(*given, learned)
 
 
 def _output(job: JobContext, request: AuditRequest, stats: NeighborStats) -> JobOutput:

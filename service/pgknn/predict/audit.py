@@ -8,9 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pgknn.features.settings import Settings
+from pgknn.features.settings import Settings, Ties
+from pgknn.features.space import Placed, euclidean
 from pgknn.predict.outliers import outlier_threshold
-from pgknn.predict.voting import REGRESSION, vote
+from pgknn.predict.voting import REGRESSION, adjusted, vote
 from pgknn.predict.weighted_voting import exponential_vote
 from pgknn.search.index import Index
 from pgknn.search.partitions import positions_by_partition
@@ -58,6 +59,7 @@ class Auditor:
     targets: Floats  # NaN where a row has none
     metric: Metric
     class_weights: Floats  # REGRESSION if there are no classes
+    learned: Placed | None = None  # the rows in a learned space. It judges targets, but would hide outliers.
 
     def neighbor_stats(self, rows: Integers) -> NeighborStats:
         """Search for each of `rows` among the others. This is the costly step, and can be done in blocks."""
@@ -69,7 +71,7 @@ class Auditor:
                 voters, stats.suggested[labelled], stats.rival_share[labelled] = self._rivals(rows[labelled])
             else:
                 voters, stats.suggested[labelled], stats.spread[labelled] = self._medians(rows[labelled])
-        if voters is None or len(self._labelled) < len(self.points):
+        if voters is None or self.learned or len(self._labelled) < len(self.points):
             nearest = self._all_rows_index.nearest(self.points[rows], OUTLIER_NEIGHBORS, leave_out=rows)
             voters = nearest.as_voters(self.targets)
         by_distance = replace(voters, targets=voters.distances)
@@ -92,9 +94,7 @@ class Auditor:
 
     def _rivals(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
         """The voters, and `suggested` and `rival_share`."""
-        voters = self._labelled_index.voters(
-            self.points[rows], LABEL_NEIGHBORS, leave_out=self._labelled.searchsorted(rows)
-        )
+        voters = self._voters(rows, LABEL_NEIGHBORS, "share")
         shares = exponential_vote(voters, self.metric.name, self.class_weights).shares[0]
         own_cells = np.arange(len(rows)), self.targets[rows].astype(np.int64)
         own = shares[own_cells]
@@ -105,13 +105,16 @@ class Auditor:
 
     def _medians(self, rows: Integers) -> tuple[Voters, Floats, Floats]:
         """The voters, and `suggested` and `spread`."""
-        voters = self._labelled_index.voters(
-            self.points[rows], VALUE_NEIGHBORS, ties="first", leave_out=self._labelled.searchsorted(rows)
-        )
+        voters = self._voters(rows, VALUE_NEIGHBORS, "first")
         values = voters.targets.reshape(len(rows), -1)
         medians = np.median(values, axis=1)
         # The upper quartile of the absolute deviations, which a few wrong values do not move.
         return voters, medians, np.quantile(abs(values - medians[:, None]), 0.75, axis=1)
+
+    def _voters(self, rows: Integers, k: int, ties: Ties) -> Voters:
+        points, g = self._placed.take(rows)
+        own = self._labelled.searchsorted(rows)
+        return adjusted(self._labelled_index.voters(points, k, ties=ties, leave_out=own), g)
 
     def _suspect_labels(self, stats: NeighborStats) -> ScoredRows:
         """Every row with a target, scored by how firmly its neighbours contradict it."""
@@ -145,6 +148,10 @@ class Auditor:
     def _has_classes(self) -> bool:
         return len(self.class_weights) > 0
 
+    @property
+    def _placed(self) -> Placed:
+        return self.learned or Placed(self.points)
+
     @cached_property
     def _labelled(self) -> Integers:
         return np.flatnonzero(~np.isnan(self.targets))
@@ -152,7 +159,10 @@ class Auditor:
     @cached_property
     def _labelled_index(self) -> Index:
         rows = self._labelled if len(self._labelled) < len(self.points) else slice(None)
-        return Index(self.points[rows], self.metric, targets=self.targets[rows], classes=self._has_classes)
+        placed, metric = self._placed.take(rows), self.metric
+        metric = euclidean(placed.points.width) if self.learned else metric
+        targets = placed.residuals(self.targets[rows])
+        return Index(placed.points, metric, targets=targets, classes=self._has_classes)
 
     @cached_property
     def _all_rows_index(self) -> Index:
@@ -169,6 +179,7 @@ class PartitionedAuditor:
     class_weights: Floats
     partitions: Integers  # ascending
     is_balanced: bool  # within each partition, in place of `class_weights`
+    learned: Placed | None = None
     _latest: dict[int, tuple[Auditor, Floats]] = field(default_factory=dict)
 
     def neighbor_stats(self, rows: Integers) -> NeighborStats:
@@ -208,7 +219,8 @@ class PartitionedAuditor:
                 targets = np.where(labelled, classes.searchsorted(targets), np.nan)
                 weights = 1 / counts if self.is_balanced else weights[classes.astype(np.int64)]
             self._latest.clear()
-            self._latest[number] = Auditor(self.points[span], targets, self.metric, weights), classes
+            learned = self.learned and self.learned.take(span)
+            self._latest[number] = Auditor(self.points[span], targets, self.metric, weights, learned), classes
         return self._latest[number]
 
 
