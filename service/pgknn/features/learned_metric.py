@@ -196,7 +196,9 @@ class Embedding:
             return np.asarray(lookup[np.minimum(codes, len(lookup) - 1)])  # UNSEEN is the last too
         if isinstance(term, VectorTerm):
             first -= layout.number_axes
-            return np.asarray(points.vectors[:, first : first + len(term.matrix)] @ term.matrix + term.offset)
+            values = points.vectors[:, first : first + len(term.matrix)].astype(np.float64, order="C")
+            # BLAS would round a row by its place in the block, and equal rows must get equal vectors.
+            return np.asarray(np.einsum("ij,jk->ik", values, np.ascontiguousarray(term.matrix)) + term.offset)
         total = np.zeros((len(points), self.metric.outputs))
         for curve in term.curves if term else ():
             total += curve(points.numbers[:, first + curve.axis])
