@@ -1,4 +1,4 @@
-"""An encoder for each kind of feature: it maps a column onto number, vector or code axes.
+"""An encoder for each kind of feature: it maps one or more columns onto number, vector or code axes.
 
 Search, voting and tuning know only those axes. A new kind of feature is a subclass here, listed in
 `ENCODERS`, and its counterpart in the SQL encoders.
@@ -6,6 +6,7 @@ Search, voting and tuning know only those axes. A new kind of feature is a subcl
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pgknn.features import spheres
 from pgknn.features.arrays import as_numbers
 from pgknn.features.codebook import Codebook
+from pgknn.features.limits import EARTH_RADIUS
 from pgknn.features.scaling import (
     MOMENTS,
     QUANTILES,
@@ -52,6 +55,20 @@ class Encoder(ABC):
         """Whether a Python number is its axis's value, or a Python value its category, just as given."""
         return False
 
+    @property
+    def radius(self) -> float | None:
+        """That of the circle or sphere on which its points lie, if they do. Its axes share one weight."""
+        return None
+
+    @property
+    def rule(self) -> str | None:
+        """What a value of this column must be, if its type holds others too."""
+        return None
+
+    def breaks_rule(self, values: pa.Array) -> pa.Array:
+        """True for each value that is neither missing nor as `rule` says."""
+        return pa.repeat(False, len(values))
+
 
 class NumericEncoder(Encoder):
     """A feature whose axes are subtracted. By default each has its own scale, and its median as fill."""
@@ -65,6 +82,10 @@ class NumericEncoder(Encoder):
     @abstractmethod
     def decode(self, axes: Floats) -> pa.Array:
         """The column's values at these points: the inverse of `encode`."""
+
+    def decode_columns(self, axes: Floats) -> dict[str, pa.Array]:
+        """The same for all of its columns."""
+        return {self.name: self.decode(axes)}
 
     def needed_statistics(self, scaling: Scaling, *, is_only_feature: bool) -> tuple[str, ...]:
         """Those to store. With none, the feature is left unscaled."""
@@ -119,6 +140,142 @@ class DateEncoder(NumberEncoder):
             return pa.array(np.floor(axes[:, 0]).astype(np.int32), pa.date32())
         zone = "UTC" if self.column.type == "timestamptz" else None
         return pa.array(np.rint(axes[:, 0] * 1e6).astype(np.int64), pa.timestamp("us", zone))
+
+
+class OrdinalEncoder(NumberEncoder):
+    """A value counts its rank in the declared order, from 0."""
+
+    @property
+    def takes_scalars(self) -> bool:
+        return False
+
+    @property
+    def rule(self) -> str:
+        return f"a value of the declared order {self._order.to_pylist()!r:.300}"
+
+    def breaks_rule(self, values: pa.Array) -> pa.Array:
+        return pc.and_(_is_given(values), self._ranks(values).is_null())
+
+    def encode(self, table: pa.Table) -> Floats:
+        return as_numbers(self._ranks(table[self.name]))[:, None]
+
+    def decode(self, axes: Floats) -> pa.Array:
+        return self._order.take(np.rint(axes[:, 0]).clip(0, len(self._order) - 1).astype(np.int64))
+
+    @cached_property
+    def _order(self) -> pa.Array:
+        return pa.array(
+            self.column.parameters["order"], pa.float64() if self.column.type == "float" else None
+        )
+
+    def _ranks(self, values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        if self.column.type in ("text", "boolean"):
+            return pc.index_in(values, value_set=self._order)
+        # As the column would hold them. Adding 0 turns -0 into 0.
+        stored = pa.float32() if self.column.base_type == "float4" else pa.float64()
+        given, order = (pc.add(each.cast(stored, safe=False), 0.0) for each in (values, self._order))
+        return pc.index_in(given, value_set=order)
+
+
+class SphereEncoder(NumericEncoder):
+    """A point on a circle or sphere. Its axes share one scale, or some directions would count for more."""
+
+    @property
+    @abstractmethod
+    def radius(self) -> float: ...
+
+    def center_and_scale(self, summary: Summary, scaling: Scaling) -> tuple[Floats, Floats]:
+        """It varies as a number does in each direction along it."""
+        centers, scales = super().center_and_scale(summary, scaling)
+        return centers, np.full(self.width, np.sqrt((scales**2).sum() / (self.width - 1)))
+
+    def fill(self, summary: Summary) -> Floats:
+        """The mean, which lies the further inside the more the rows are spread."""
+        return np.broadcast_to(per_axis(summary, "mean"), self.width)
+
+
+class CyclicEncoder(SphereEncoder):
+    """A point on a circle whose circumference is the period. A time of day goes round it once a day."""
+
+    @property
+    def width(self) -> int:
+        return 2
+
+    @property
+    def period(self) -> float:
+        return float(self.column.parameters["period"])
+
+    @property
+    def radius(self) -> float:
+        return self.period / (2 * np.pi)
+
+    @property
+    def rule(self) -> str | None:
+        return "a time of day, such as 19:59 or 7:59:30 PM" if self.column.type == "text" else None
+
+    def breaks_rule(self, values: pa.Array) -> pa.Array:
+        return pc.and_not(_is_given(values), spheres.is_time_of_day(values).fill_null(True))
+
+    def encode(self, table: pa.Table) -> Floats:
+        if self.column.type != "text":
+            return spheres.on_circle(self._linear.encode(table)[:, 0], self.period) * self.radius
+        times = pc.dictionary_encode(table[self.name].combine_chunks(), null_encoding="encode")
+        points = spheres.on_circle(spheres.seconds_since_midnight(times.dictionary), spheres.SECONDS_A_DAY)
+        return np.asarray(points[times.indices.to_numpy()] * self.radius)
+
+    def decode(self, axes: Floats) -> pa.Array:
+        """Those within the first period."""
+        turns = np.arctan2(axes[:, 1], axes[:, 0]) / (2 * np.pi) % 1
+        if self.column.type == "text":
+            return spheres.time_of_day_text(turns * spheres.SECONDS_A_DAY)
+        return self._linear.decode(turns[:, None] * self.period)
+
+    @property
+    def _linear(self) -> NumberEncoder:
+        return (DateEncoder if self.column.is_temporal else NumberEncoder)(self.column)
+
+
+class LocationEncoder(SphereEncoder):
+    """A latitude, with a longitude as its companion, is a point on the globe. It is missing if either is."""
+
+    @property
+    def width(self) -> int:
+        return 3
+
+    @property
+    def radius(self) -> float:
+        return EARTH_RADIUS
+
+    @property
+    def rule(self) -> str:
+        what, limit = "longitude" if self.column.companion_of else "latitude", self.column.parameters["limit"]
+        return f"a {what} from -{limit} to {limit} degrees"
+
+    def breaks_rule(self, values: pa.Array) -> pa.Array:
+        return pa.array(abs(as_numbers(values)) > self.column.parameters["limit"])
+
+    def encode(self, table: pa.Table) -> Floats:
+        north, east = (spheres.on_circle(as_numbers(table[name]), 360) for name in self._names)
+        return np.column_stack([north[:, :1] * east, north[:, 1] + 0 * east[:, 0]]) * self.radius
+
+    def decode(self, axes: Floats) -> pa.Array:
+        return self.decode_columns(axes)[self.name]
+
+    def decode_columns(self, axes: Floats) -> dict[str, pa.Array]:
+        x, y, z = axes.T
+        degrees = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+        return dict(zip(self._names, map(pa.array, degrees), strict=True))
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        return self.name, self.column.companions[0].name
+
+
+def _is_given(values: pa.Array) -> pa.Array:
+    """In text, a word such as NA is a missing value."""
+    if values.type != pa.string():
+        return values.is_valid()
+    return pc.and_not(values.is_valid(), pc.is_in(values, pa.array(NA_WORDS)))
 
 
 class VectorEncoder(NumericEncoder):
@@ -180,6 +337,9 @@ class CategoryEncoder(Encoder):
 ENCODERS: dict[str, type[Encoder]] = {
     "number": NumberEncoder,
     "date": DateEncoder,
+    "ordinal": OrdinalEncoder,
+    "cyclic": CyclicEncoder,
+    "location": LocationEncoder,
     "vector": VectorEncoder,
     "category": CategoryEncoder,
 }

@@ -21,7 +21,20 @@ from pgknn.search.points import Points
 class Layout:
     """The features' encoders in the order of their axes: numbers, vector components, then category codes."""
 
-    features: tuple[Column, ...]
+    features: tuple[Column, ...]  # the first column of each; any companions that are given are dropped
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", tuple(each for each in self.features if not each.companion_of))
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """All that `encode` reads."""
+        return tuple(column for each in self.features for column in (each, *each.companions))
+
+    @cached_property
+    def feature_of(self) -> dict[str, str]:
+        """By the name of each column, that of its feature."""
+        return {each.name: each.companion_of or each.name for each in self.columns}
 
     def encode(self, table: pa.Table, codebook: Codebook, *, learn: bool = False) -> Points:
         """Unscaled points, with NaN for a missing number. `learn` adds new categories to the codebook."""

@@ -6,6 +6,16 @@ MAX_NAME_LENGTH = 1_000
 MAX_CELL_BYTES = 1_000_000
 MAX_ID_BYTES = 2_000  # a Postgres index entry holds about 2,700
 
+MAX_ORDER_LENGTH = 1_000  # values of an ordinal column
+
+EARTH_RADIUS = 6_371  # kilometres
+
+TIME_OF_DAY_PATTERN = (
+    "^ *(([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,9})?)?|24:00(:00)?"
+    "|(0?[1-9]|1[0-2]):[0-5][0-9](:[0-5][0-9])? ?[AaPp][Mm]) *$"
+)
+"""The text that is read as a time of day. Arrow and Postgres both take this syntax."""
+
 LIST_NAME_PATTERN = "(^|[_ ])(tag|id|key|code|label)s$"
 """Lists of integers under such a name, in any case, are not read as vectors."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
 PredictionTask = Literal["classification", "regression"]
@@ -34,8 +34,10 @@ class Column:
     stored: str = ""  # the name in Postgres, which differs where Postgres refuses the user's
     base_type: str = field(default="", compare=False)  # in Postgres, under any domain: "float4", "bpchar"
     traits: Traits = field(default_factory=Traits, compare=False)
-    parameters: Mapping[str, object] = field(default_factory=dict, hash=False)  # of its kind, for the encoder
+    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of its kind, for the encoder
     parts: tuple[str, ...] = ()  # of an id that is the text of a key in other columns: their names
+    companions: tuple["Column", ...] = ()  # the other columns of the feature that this one names
+    companion_of: str | None = None  # the name of the feature that this is another column of
 
     @property
     def is_temporal(self) -> bool:
@@ -60,7 +62,7 @@ class Schema:
     generated_id: bool
     target: str | None
     task: Task
-    features: tuple[str, ...]  # in column order
+    features: tuple[str, ...]  # the columns that are compared, in their order; `Layout` joins companions
     partition_by: str | None = None  # a row's neighbours are rows with the same value in this column
 
     @cached_property

@@ -1,4 +1,5 @@
--- The values that a table of pgknn's own refuses: numbers and dates that cannot be measured, and text that is too long.
+-- The values that a table of pgknn's own refuses: numbers and dates that cannot be measured, those that break the
+-- rule of their feature's kind, and text that is too long.
 
 -- SQL for whether a value of the row `r` would break prediction, or null if none could.
 CREATE OR REPLACE FUNCTION knn._unusable_test(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
@@ -24,16 +25,18 @@ DECLARE
     id jsonb := knn._column_in_role(description, 'id');
 BEGIN
     SELECT string_agg(test, ' OR '),
-           string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L]', test, col ->> 'name', knn._exported_text(col), most), ' ')
+           string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L, %L]', test, col ->> 'name', knn._exported_text(col), most, rule), ' ')
     INTO tests, bad_values
     FROM jsonb_array_elements(description -> 'columns') col,
-        CAST(CASE WHEN col ->> 'type' = 'text' THEN CASE col WHEN id THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
+        CAST(CASE WHEN col ? 'parameters' AND used ? (col ->> 'name') AND col ->> 'base_type' <> 'time' THEN knn._value_rule(col) END AS text) rule,
+        CAST(CASE WHEN col ->> 'type' = 'text' AND rule IS NULL THEN CASE col WHEN id THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
         coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
+                      WHEN rule IS NOT NULL THEN concat_ws(' OR ', knn._unusable_test(col), knn._broken_rule_test(col, knn._field(col)))
                       WHEN used ? (col ->> 'name') THEN knn._unusable_test(col) END) test
     WHERE test IS NOT NULL;
 END $$;
 
--- SQL for the first such value in `source`, as {id, column, value, limit in bytes}.
+-- SQL for the first such value in `source`, as {id, column, value, limit in bytes, rule}.
 CREATE OR REPLACE FUNCTION knn._bad_value_query(description jsonb, source text) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT CASE WHEN tests IS NULL THEN 'SELECT NULL::text[]'
                     ELSE format('SELECT %s::text || CASE %s END FROM %s r WHERE %s LIMIT 1',
@@ -53,7 +56,7 @@ BEGIN
     RAISE check_violation USING
         MESSAGE = format('Column "%s" of dataset "%s" cannot hold %s, as the row with id %s does.',
                          bad_value[2], dataset, left(bad_value[3], 40), bad_value[1]),
-        HINT = 'Give a finite value within @max_magnitude@ of zero, or null for a missing one.';
+        HINT = format('Give %s, or null for a missing one.', coalesce(bad_value[5], 'a finite value within @max_magnitude@ of zero'));
 END $$;
 
 -- Raises for the first value in `source` that cannot be measured or is too long.

@@ -1,9 +1,6 @@
 -- One category under several spellings, and words for a missing one.
 -- The rules equal tables/categories/spellings.py.
 
-CREATE OR REPLACE FUNCTION knn._na_words() RETURNS text[] LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN @na_words@::text[];
-
 -- Without what a reader cannot see: Unicode form, letter width, padding and the kind of space.
 CREATE OR REPLACE FUNCTION knn._plain_text(value text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN regexp_replace(btrim(CASE
@@ -39,7 +36,7 @@ BEGIN
     notes := '{}';
     FOR col, place IN
         SELECT each, number - 1 FROM jsonb_array_elements(description -> 'columns') WITH ORDINALITY given (each, number)
-        WHERE each ->> 'type' = 'text' AND (description -> 'features' ? (each ->> 'name') OR description -> 'target' = each -> 'name')
+        WHERE each ->> 'type' = 'text' AND NOT each ? 'parameters' AND (description -> 'features' ? (each ->> 'name') OR description -> 'target' = each -> 'name')
     LOOP
         verbatim := coalesce(description #> '{options,categorical}' ? (col ->> 'name'), false);
         EXECUTE format($query$

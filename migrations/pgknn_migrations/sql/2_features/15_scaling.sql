@@ -22,3 +22,9 @@ RETURN CASE WHEN knn._varies(low, high) IS NOT TRUE THEN 0
             WHEN scaling = 'minmax' THEN high - low
             WHEN scaling = 'robust' AND iqr * 1e14 > abs(median) THEN iqr
             ELSE std END;
+
+-- The same for one axis of a summary.
+CREATE OR REPLACE FUNCTION knn._summary_scale(summary jsonb, scaling text, axis int) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN knn._scale(scaling, knn._statistic(summary, 'std', axis), knn._statistic(summary, 'min', axis),
+                  knn._statistic(summary, 'max', axis), knn._statistic(summary, 'median', axis),
+                  knn._statistic(summary, 'iqr', axis));

@@ -4,7 +4,7 @@
 -- whose `parameters` are the kind's own. A feature's axes count from 0. What runs for each number axis in every search
 -- is a plain SQL expression, which Postgres inlines.
 
--- The `kind` and any `parameters` that the options of `create` declare for a column, or null to go by its type.
+-- The `kind` that the option `categorical` declares for a column, or null to go by its type. knn._with_kinds gives the others.
 CREATE OR REPLACE FUNCTION knn._declared_kind(col jsonb, options jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN options -> 'categorical' ? (col ->> 'name') AND col ->> 'type' <> 'vector' THEN jsonb '{"kind": "category"}' END;
 
@@ -13,11 +13,15 @@ CREATE OR REPLACE FUNCTION knn._feature_block(col jsonb) RETURNS text LANGUAGE s
 RETURN CASE col ->> 'kind' WHEN 'number' THEN 'numbers'
                            WHEN 'date' THEN 'numbers'
                            WHEN 'vector' THEN 'vectors'
-                           WHEN 'category' THEN 'categories' END;
+                           WHEN 'category' THEN 'categories'
+                           WHEN 'ordinal' THEN 'numbers'
+                           WHEN 'cyclic' THEN 'numbers'
+                           WHEN 'location' THEN 'numbers' END;
 
--- The number of axes.
+-- The number of axes. A companion has none.
 CREATE OR REPLACE FUNCTION knn._feature_width(col jsonb) RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE col ->> 'kind' WHEN 'vector' THEN (col ->> 'dims')::int ELSE 1 END;
+RETURN CASE col ->> 'kind' WHEN 'vector' THEN (col ->> 'dims')::int WHEN 'cyclic' THEN 2
+                           WHEN 'location' THEN CASE WHEN col ? 'companion_of' THEN 0 ELSE 3 END ELSE 1 END;
 
 -- The names of the statistics to store, or null to leave the feature unscaled. A vector's are costly, so it has only
 -- those that the scaling reads.
@@ -28,15 +32,15 @@ RETURN CASE col ->> 'kind'
     WHEN 'vector' THEN CASE WHEN scaling = 'none' OR scaling = 'auto' AND is_only_feature THEN NULL
                             WHEN scaling = 'robust' THEN '["mean", "std", "min", "max", "median", "iqr"]'::jsonb
                             ELSE '["mean", "std", "min", "max"]' END
-    ELSE '["mean", "std", "min", "max", "median", "iqr"]' END;
+    ELSE CASE WHEN NOT col ? 'companion_of' THEN '["mean", "std", "min", "max", "median", "iqr"]'::jsonb END END;
 
 -- SQL for one axis of a stored row in the numbers block: a float8, null where the value is missing.
 CREATE OR REPLACE FUNCTION knn._axis_sql(col jsonb, axis int) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN knn._number_sql(col);
+RETURN CASE WHEN col ? 'parameters' THEN knn._declared_axis_sql(col, axis) ELSE knn._number_sql(col) END;
 
--- The same axis of a query's value.
+-- The same axis of a query's value. For a feature of several columns that is a list of their values.
 CREATE OR REPLACE FUNCTION knn._query_axis(dataset text, col jsonb, value jsonb, axis int) RETURNS float8 LANGUAGE sql STABLE
-RETURN knn._json_number(dataset, col, value);
+RETURN CASE WHEN col ? 'parameters' THEN knn._declared_query_axis(dataset, col, value, axis) ELSE knn._json_number(dataset, col, value) END;
 
 -- Its centre and scale, from the feature's summary statistics. Only cosine reads the centre.
 CREATE OR REPLACE FUNCTION knn._axis_center(col jsonb, summary jsonb, scaling text, axis int) RETURNS float8
@@ -45,13 +49,12 @@ RETURN coalesce(knn._statistic(summary, knn._center_statistic(scaling), axis), 0
 
 CREATE OR REPLACE FUNCTION knn._axis_scale(col jsonb, summary jsonb, scaling text, axis int) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN knn._scale(scaling, knn._statistic(summary, 'std', axis), knn._statistic(summary, 'min', axis),
-                  knn._statistic(summary, 'max', axis), knn._statistic(summary, 'median', axis),
-                  knn._statistic(summary, 'iqr', axis));
+RETURN CASE WHEN knn._is_round(col) THEN knn._sphere_scale(summary, scaling, knn._feature_width(col))
+            ELSE knn._summary_scale(summary, scaling, axis) END;
 
 -- What stands in for a missing value.
 CREATE OR REPLACE FUNCTION knn._axis_fill(col jsonb, summary jsonb, axis int) RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN coalesce(knn._statistic(summary, 'median', axis), 0);
+RETURN coalesce(knn._statistic(summary, CASE WHEN knn._is_round(col) THEN 'mean' ELSE 'median' END, axis), 0);
 
 -- SQL for a stored row's feature in the vectors block. It is null only in a row that cannot be measured.
 CREATE OR REPLACE FUNCTION knn._vector_sql(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE

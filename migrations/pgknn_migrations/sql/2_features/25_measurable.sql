@@ -1,15 +1,17 @@
 -- The rows that can be measured. The others stay in the table, and take part in nothing.
 --
 -- Any dataset may have rows with a null vector. In an attached table nothing checks what is written, so the columns that
--- could hold infinity, NaN or too large a value are marked `unchecked`.
+-- could hold infinity, NaN, too large a value or one that breaks their kind's rule are marked `unchecked`.
 
 -- SQL for whether a value in the features or the target can be measured, or null if any can.
 CREATE OR REPLACE FUNCTION knn._measurable_test(col jsonb, prefix text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN format(CASE WHEN col ->> 'type' = 'vector' THEN knn._vector_test(col)
+RETURN nullif(concat_ws(' AND ', format(
+              CASE WHEN col ->> 'type' = 'vector' THEN knn._vector_test(col)
                    WHEN col ->> 'base_type' = 'numeric' THEN 'knn._is_unusable(%s) IS NOT TRUE'
                    WHEN col ->> 'type' = 'float' THEN '(abs(%s) > float8 ''@max_magnitude@'') IS NOT TRUE'
                    WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'isfinite(%s) IS NOT FALSE' END,
-              prefix || quote_ident(col ->> 'stored'));
+              prefix || quote_ident(col ->> 'stored')),
+    CASE WHEN col ? 'parameters' THEN '(' || knn._broken_rule_test(col, prefix || quote_ident(col ->> 'stored')) || ') IS NOT TRUE' END), '');
 
 -- SQL for whether a row can be measured: just `true` if all can. `prefix` is an alias with its dot.
 CREATE OR REPLACE FUNCTION knn._measurable(description jsonb, prefix text DEFAULT '') RETURNS text
