@@ -28,6 +28,8 @@ def memory_needed(info: DatasetInfo, rows: int, id_bytes: int) -> float:
     """The bytes that a client would keep of so many rows, whose text ids take `id_bytes` in UTF-8."""
     layout, schema = info.layout, info.schema
     each = layout.row_bytes + layout.number_axes + AXIS_BYTES * layout.width + BOOKKEEPING_BYTES
+    if learned := info.learned_metric:  # the rows are kept in both spaces, and searched in that one
+        each += 8 * learned.outputs + AXIS_BYTES * max(learned.dims - layout.width, 0)
     if schema.id_column.type == "text":
         each += TEXT_ID_BYTES + TEXT_ID_COPIES * id_bytes / max(rows, 1)
     return each * (rows * (1 + 2 * SMALL_SHARE) + most_patched(rows))

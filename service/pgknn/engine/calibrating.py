@@ -36,7 +36,7 @@ def measure(session: Session, size: int) -> Calibration:
     nearest, *others = np.hstack(scores)
     threshold = np.inf
     if len(nearest):
-        points = space.fill(space.layout.encode(pa.concat_tables(tables), codebook, learn=True))
+        points = space.place(space.encode(pa.concat_tables(tables), codebook, learn=True), codebook).points
         threshold = outlier_threshold(nearest, points, space.metric)
     is_open = (unseen >= LEAST_OPEN_ROWS) & (unseen > OPEN_SHARE * len(nearest))
     open_features = sorted(name for name, flag in zip(schema.features, is_open, strict=True) if flag)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pgknn.engine.paths import PostgresPath, Queries
 from pgknn.engine.searcher import BlockVotes, Searcher
 from pgknn.features.arrays import as_targets, classes_in
+from pgknn.features.settings import LEARNED
 from pgknn.predict import conformal
 from pgknn.predict.constants import SET_NEIGHBORS, SPREAD_NEIGHBORS
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists
@@ -95,6 +96,8 @@ def score_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | Non
             voted = searcher.vote(asked, [k], leave_out=None if left_out is None else left_out.take(again))
             answers[again] = np.concatenate([each.votes.answers[0] for each in voted])
         scores[:, block] = lists.least_distances(), answers, *conformal.spread_and_least(lists, answers)
+    if settings.metric == LEARNED:  # an adjusted target below 0 is no stored one
+        scores[3] *= 0
     return ValueScores(*scores)
 
 

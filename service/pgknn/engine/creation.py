@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pgknn.engine.description import tie_notes
 from pgknn.engine.first_fit import summarize_rows
-from pgknn.engine.learning import learn_feature_weights
+from pgknn.engine.learning import check_learnable, learn_feature_weights, store_metric
 from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
@@ -20,6 +20,7 @@ from pgknn.store.server import Connection, Server
 from pgknn.tables import Training, read_training
 
 COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical", "partition_by")
+RETRAINING = {"metric", "features", "exclude", "feature_weights"}  # naming one learns the metric anew
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,16 @@ def attach(server: Server, name: str, table: str, options: CreateOptions) -> Non
     if not isinstance(options.target, str | None):
         raise InputError("In an attached table, target= is the name of a column.")
     migrate.ensure(server)
-    info = server.write(lambda connection: catalog.attach(connection, name, table, vars(options)))
+
+    def store(connection: Connection) -> DatasetInfo:
+        info = catalog.attach(connection, name, table, vars(options))
+        if info.settings.metric == LEARNED:
+            check_learnable(connection, info)
+        return info
+
+    info = server.write(store)
     warn(info.notes)
-    # Apart, since the application's writes would wait while weights are learned.
+    # Apart, since the application's writes would wait while weights or a metric are learned.
     server.write(lambda connection: _finish_settings(connection, info, settings))
 
 
@@ -120,7 +128,7 @@ def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
     def change(connection: Connection) -> None:
         info, notes = catalog.configure(connection, name, columns | _without_learned_weights(settings))
         warn(notes)
-        _finish_settings(connection, info, settings)
+        _finish_settings(connection, info, columns | settings)
 
     server.write(change)
 
@@ -134,5 +142,7 @@ def _finish_settings(connection: Connection, info: DatasetInfo, changed: Mapping
     """Do, before the commit, what the changed settings need the rows for."""
     if changed.get("feature_weights") == LEARNED:
         weights = learn_feature_weights(connection, info, info.settings)
-        catalog.configure(connection, info.name, {"feature_weights": weights}, learned=True)
+        info, _ = catalog.configure(connection, info.name, {"feature_weights": weights}, learned=True)
+    if info.settings.metric == LEARNED and info.deferred_options is None and changed.keys() & RETRAINING:
+        store_metric(connection, info)
     warn(tie_notes(connection, info))

@@ -9,13 +9,15 @@ from pgknn.engine.session import Session
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
-from pgknn.features.settings import k_or_default
+from pgknn.features.settings import LEARNED, k_or_default
 from pgknn.features.space import axis_weights
 from pgknn.results.description import Description
-from pgknn.store import indexes, rows
+from pgknn.store import indexes, rows, samples
+from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection
 
 SAMPLED_ROWS = 200
+IMPORTANCE_ROWS = 1_000
 
 
 def describe(session: Session) -> Description:
@@ -39,7 +41,12 @@ def describe(session: Session) -> Description:
         index=indexes.status(session.connection, info.name),
         source=info.source,
         attached=None if info.owns_table else ".".join(info.relation),
-        notes=[*info.notes, *filter(None, [order.note]), *tie_notes(session.connection, info)],
+        notes=[
+            *info.notes,
+            *filter(None, [order.note]),
+            *tie_notes(session.connection, info),
+            *_metric_notes(info),
+        ],
     )
 
 
@@ -60,6 +67,23 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
                     "nearly always do, so most rows tie. Try manhattan."
                 ]
     return []
+
+
+def _metric_notes(info: DatasetInfo) -> list[str]:
+    if info.settings.metric == LEARNED and "learned_metric" not in info.document:
+        return ["The metric is yet to be learned. configure(metric='learned') does that now."]
+    return []
+
+
+def _learned_weights(session: Session) -> dict[str, float]:
+    """How far each feature moves rows in the learned space: the root mean square of its term."""
+    info, space, codebook = session.info, session.space(), Codebook()
+    sample = samples.sample_rows(session.connection, info, info.layout.features, EVERY_ROW, IMPORTANCE_ROWS)
+    points, embedding = space.encode(sample, codebook), space.embedding(codebook)
+    terms = {name: embedding.term(name, points)[:, : embedding.metric.dims] for name in info.layout.axes}
+    return {
+        name: float(np.sqrt(term.var(axis=0).sum())) if len(term) else 0.0 for name, term in terms.items()
+    }
 
 
 def _column_records(session: Session) -> list[dict[str, Any]]:
@@ -87,9 +111,13 @@ def _column_records(session: Session) -> list[dict[str, Any]]:
         }
         for each in schema.table_columns
     ]
-    if session.settings.feature_weights:
+    weights = {}
+    if session.settings.metric == LEARNED:
+        weights = _learned_weights(session) if session.info.learned_metric else {}
+    elif session.settings.feature_weights:
         by_axis, axes = axis_weights(session.info.layout, session.settings), session.info.layout.axes
         weights = {name: float(by_axis[span].mean()) for name, span in axes.items()}
+    if weights:
         total = sum(weights.values()) or 1
         for record in records:
             weight = record["weight"] = weights.get(record["name"])

@@ -1,38 +1,131 @@
-"""`feature_weights="learned"` turned into the numbers that are stored and searched with."""
+"""`feature_weights="learned"` and `metric="learned"` turned into the numbers that are searched with."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgknn.engine.loading import encode_rows, partition_numbers
-from pgknn.errors import InputError
+from pgknn.errors import Error, InputError
 from pgknn.features.arrays import as_labels, as_numbers, classes_in
 from pgknn.features.codebook import Codebook
+from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
-from pgknn.features.settings import Settings
-from pgknn.store import samples, times
+from pgknn.features.learned_metric import LearnedMetric
+from pgknn.features.sampling import MAX_ROWS, MIN_ROWS
+from pgknn.features.settings import LEARNED, Settings
+from pgknn.predict.voting import weigh_classes
+from pgknn.report.progress import ProgressBar
+from pgknn.search.points import Floats, Integers
+from pgknn.store import catalog, rows, samples, times
 from pgknn.store.predicates import has_target
-from pgknn.store.server import Connection
+from pgknn.store.server import Connection, Server
+
+
+class _Training(NamedTuple):
+    """A sample of the rows that have a target."""
+
+    rows: EncodedRows
+    codebook: Codebook
+    classes: pa.Array | None
+    times: Floats | None
+    partitions: Integers | None
 
 
 def learn_feature_weights(
     connection: Connection, info: DatasetInfo, settings: Settings
 ) -> dict[str, float | list[float]]:
-    """A weight for each feature, learned from a sample of the rows that have a target."""
-    from pgknn.features.learning import MAX_ROWS, learn_weights
+    """A weight for each feature. Beside a learned metric, which needs none, they are for euclidean."""
+    from pgknn.features.learning import learn_weights
 
-    schema = info.schema
-    if schema.target is None:
-        raise InputError(f"Feature weights are learned from a target, and dataset {schema.name!r} has none.")
+    if info.schema.target is None:
+        raise InputError(f"Feature weights are learned from a target, and dataset {info.name!r} has none.")
+    sample = _sample(connection, info)
+    return learn_weights(
+        info.layout,
+        sample.rows,
+        sample.classes is not None,
+        replace(settings, metric="euclidean") if settings.metric == LEARNED else settings,
+        times=sample.times,
+        partitions=sample.partitions,
+    )
+
+
+def check_learnable(connection: Connection, info: DatasetInfo) -> None:
+    """Refuse a dataset that no metric can be learned for."""
+    if info.deferred_options is not None:
+        raise InputError(
+            f"Dataset {info.name!r} has no rows yet to learn a metric from. Add some with upsert."
+        )
+    if info.schema.target is None:
+        raise InputError(
+            f"A metric is learned from a target, and dataset {info.name!r} has none. "
+            "Create it with target=, or choose another metric, such as 'euclidean'."
+        )
+    if (count := rows.count(connection, info, has_target(info), most=MIN_ROWS)) < MIN_ROWS:
+        raise InputError(
+            f"Dataset {info.name!r} has too few rows to learn a metric from: it takes at least {MIN_ROWS} "
+            f"rows with a target, and has {count}. Add rows, or choose another metric, such as 'euclidean'."
+        )
+
+
+def train_metric(
+    connection: Connection, info: DatasetInfo, progress: Callable[[float], None]
+) -> LearnedMetric:
+    """The metric for the rows as they are. `progress` is told the share that is done."""
+    from pgknn.features.metric_learning import learn_metric
+
+    check_learnable(connection, info)
+    sample, class_weights = _sample(connection, info), None
+    if sample.classes is not None and info.settings.class_weight is not None:
+        counts = np.bincount(sample.rows.targets.astype(np.int64))
+        class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
+    return learn_metric(
+        info.layout,
+        sample.rows,
+        sample.classes is not None,
+        info.settings,
+        codebook=sample.codebook,
+        times=sample.times,
+        partitions=sample.partitions,
+        class_weights=class_weights,
+        progress=progress,
+    )
+
+
+def store_metric(connection: Connection, info: DatasetInfo) -> None:
+    """Learn the dataset's metric and put it in service, within the caller's transaction."""
+    with ProgressBar(f"Learning a metric for {info.name}") as bar:
+        metric = train_metric(connection, info, lambda share: bar.update(share, 1))
+    catalog.configure(
+        connection, info.name, {"learned_metric": catalog.save_metric(connection, info, metric)}
+    )
+
+
+def offer_metric(server: Server, info: DatasetInfo, metric: LearnedMetric) -> None:
+    """Store the metric that a call had to learn, if the dataset still lacks it and this need not wait."""
+    with suppress(Error), server.transaction() as connection:  # the call's answers are right without it
+        connection.execute("SET LOCAL lock_timeout = '100ms'")
+        saved = catalog.save_metric(connection, info, metric)  # which locks the settings
+        now = catalog.describe(connection, info.name)
+        if (now.schema, now.settings, now.learned_metric) == (info.schema, info.settings, None):
+            catalog.configure(connection, info.name, {"learned_metric": saved})
+
+
+def _sample(connection: Connection, info: DatasetInfo) -> _Training:
+    schema, codebook = info.schema, Codebook()
     table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
     table = table.take(pc.sort_indices(table[schema.id]))
-    training = encode_rows(info, table, Codebook(), classes)
+    training = encode_rows(info, table, codebook, classes)
     partitions = partition_numbers(table[schema.partition_by]) if schema.partition_by else None
     moments = None
     if order := times.time_order(connection, info):
         timed = times.read(connection, info, order, has_target(info), [schema.id_column])
         places, moments = training.find(as_labels(timed.column(0))), np.empty(len(training))
         moments[places[places >= 0]] = as_numbers(timed.column(1))[places >= 0]
-    return learn_weights(
-        info.layout, training, classes is not None, settings, times=moments, partitions=partitions
-    )
+    return _Training(training, codebook, classes, moments, partitions)

@@ -10,6 +10,7 @@ from pgknn.engine.eligible_rows import look_up_categories
 from pgknn.engine.paths import Queries
 from pgknn.engine.searcher import Searcher
 from pgknn.features.scaling import ROUNDING
+from pgknn.features.settings import LEARNED
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE
 from pgknn.search.points import Floats, Points
@@ -21,7 +22,7 @@ class NewValues:
     """What distance ignores, or counts as one difference among many."""
 
     features: tuple[str, ...]
-    unseen: NDArray[np.bool_]  # (queries, features): a category that no row has, or a constant's other value
+    unseen: NDArray[np.bool_]  # (queries, features): a value that is new, as `new_values` tells
     is_empty: NDArray[np.bool_]  # no feature is filled in
 
     def unusual(self, calibration: Calibration) -> NDArray[np.bool_]:
@@ -40,7 +41,11 @@ def nearest_distances(searcher: Searcher, queries: Queries, leave_out: pa.Array 
 
 
 def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None) -> NewValues:
-    """A missing value is never unseen."""
+    """A category that no row has, or a constant's other value. A missing value is never unseen.
+
+    A learned metric is flat beyond a curve's ends and along a feature that tells nothing of the target. So
+    under it, a number far outside the rows' range is unseen too.
+    """
     layout, features = searcher.info.layout, searcher.info.schema.features
     unseen = np.zeros((len(queries), len(features)), np.bool_)
     is_filled = np.full(len(queries), bool(layout.vectors))
@@ -57,6 +62,11 @@ def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None 
             values = numbers[:, axis]
             is_same = abs(values - constant) <= ROUNDING * np.maximum(abs(values), abs(constant))
             unseen[block, features.index(name)] |= is_given[:, axis] & ~is_same
+        if searcher.settings.metric == LEARNED:
+            names, low, high = searcher.info.usual_ranges
+            is_far = (numbers < low) | (numbers > high)
+            for axis in np.flatnonzero(is_far.any(0)).tolist():
+                unseen[block, features.index(names[axis])] |= is_far[:, axis]
     if layout.categories:
         is_given, is_unseen = look_up_categories(searcher, queries, leave_out)
         unseen[:, [features.index(each.name) for each in layout.categories]] = is_given & is_unseen

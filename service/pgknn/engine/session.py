@@ -13,11 +13,12 @@ from pgknn.engine.budget import Budget, memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_classes
-from pgknn.engine.learning import learn_feature_weights
+from pgknn.engine.learning import learn_feature_weights, offer_metric, train_metric
 from pgknn.engine.searcher import ClassWeights, require_classes, require_target
-from pgknn.errors import warn
+from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo, Relation
+from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import LEARNED, Settings, k_or_default
@@ -74,6 +75,14 @@ def _resolve_settings(connection: Connection, version: CachedVersion, options: C
     info, memo = version.info, version.memo
     settings = info.settings.changed(options.settings)
     resolved: dict[str, Any] = {}
+    if (
+        settings.metric == info.settings.metric == LEARNED
+        and settings.feature_weights != info.settings.feature_weights
+    ):
+        raise InputError(
+            f"Dataset {info.name!r} has a learned metric, which one call's feature_weights cannot change. "
+            "Compare fewer features with features=, or give the call another metric."
+        )
     if "class_weight" in options.settings and (given := settings.class_weight) is not None:
         resolved["class_weight"] = memo.compute(
             "checked class_weight", given, lambda: catalog.checked_class_weight(connection, info, given)
@@ -195,16 +204,45 @@ class Session:
         return self.memo.compute("class weights", self._requested.class_weight, weigh)
 
     def space(self) -> Space:
-        return self.memo.compute(
-            "space",
-            space_key(self._requested),
-            lambda: fit_space(self.info.layout, self._statistics(), self.settings),
-        )
+        def fit() -> Space:
+            settings, learned = self.settings, self.learned_metric()
+            if settings.metric == LEARNED and learned is None:  # only Postgres can search for this role
+                settings = replace(settings, metric="euclidean")
+            return fit_space(self.info.layout, self._statistics(), settings, learned)
+
+        return self.memo.compute("space", space_key(self._requested), fit)
+
+    def learned_metric(self) -> LearnedMetric | None:
+        """None under another metric, and for a role that may use the stored one but not read it.
+
+        Where none is stored, one is learned. If the stored settings wait for it, an owner stores it.
+        """
+        info = self.info
+        if self.settings.metric != LEARNED:
+            return None
+        if "learned_metric" in info.document:
+            return info.learned_metric
+
+        def learn() -> LearnedMetric:
+            settings = replace(info.settings, feature_weights=self.settings.feature_weights)
+            metric = train_metric(
+                self.connection, replace(info, settings=settings), lambda _: self.options.advance(0)
+            )
+            if info.settings.metric == LEARNED and (state := self.version.calibration) and state.may_store:
+                self.afterwards.append(partial(offer_metric, self.cache.server, info, metric))
+            return metric
+
+        return self.memo.compute("learned metric", self.settings.feature_weights, learn)
 
     def info_for_call(self) -> DatasetInfo:
         """The dataset with this call's settings and statistics, for a search in Postgres."""
         axis_weights(self.info.layout, self.settings)  # refuses bad ones, as a search in memory would
-        return replace(self.info, settings=self.settings, statistics=self._statistics())
+        return replace(
+            self.info,
+            settings=self.settings,
+            statistics=self._statistics(),
+            learned_metric=self.learned_metric(),
+        )
 
     def budget(self) -> Budget:
         return Budget.of(self.info, self.counts, self.settings.memory_limit)

@@ -12,6 +12,9 @@ from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics, varies
 from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import Settings
+from pgknn.search.points import Floats
+
+FAR_DEVIATIONS = 2  # as in knn._is_far_out
 
 
 class Relation(NamedTuple):
@@ -68,6 +71,25 @@ class DatasetInfo:
                 (encoder.name, first + int(axis), values[axis]) for axis in np.flatnonzero(~varies(summary))
             ]
         return found
+
+    @cached_property
+    def usual_ranges(self) -> tuple[list[str], Floats, Floats]:
+        """For each number axis, its feature and the least and greatest value that is not far from all rows'.
+
+        That is the stored range, widened by some standard deviations. Dates go on past the fit, so theirs
+        is widened by its own length, which takes the rows that bring a refit. NaN if no row has a value.
+        """
+        names, bounds = [], [np.empty((2, 0))]
+        for encoder in self.layout.numbers:
+            summary = self.statistics.get(encoder.name, {})
+            low, high, spread = (
+                np.full(encoder.width, summary.get(name), np.float64) for name in ("min", "max", "std")
+            )
+            margin = high - low if encoder.column.is_temporal else FAR_DEVIATIONS * spread
+            names += [encoder.name] * encoder.width
+            bounds.append(np.where(varies(summary), [low - margin, high + margin], np.nan))
+        least, most = np.hstack(bounds)
+        return names, least, most
 
     @cached_property
     def searched_columns(self) -> list[Column]:

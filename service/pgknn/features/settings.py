@@ -139,11 +139,12 @@ def _weights(metric: MetricName) -> Weighting:
 
 
 def check(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`changes` as plain JSON values. None stands for a setting's default."""
+    """`changes` as plain JSON values. None stands for a default, and stays where that goes by the metric."""
     for name in changes:
         if name not in CHECKS:
             raise unknown("setting", name, NAMES)
-    return {name: DEFAULTS[name] if value is None else CHECKS[name](value) for name, value in changes.items()}
+    defaults = DEFAULTS | {"weights": None}
+    return {name: defaults[name] if value is None else CHECKS[name](value) for name, value in changes.items()}
 
 
 def label_text(label: object) -> str:

@@ -42,10 +42,10 @@ class Calibration:
         if (scale := self.cutoff(confidence)) is None:
             return predictions - np.inf, predictions + np.inf
         margins = scale * (spreads + self.floor) + ROUNDING * abs(predictions)
-        low = predictions - margins
+        low, high = ends = np.stack([predictions - margins, predictions + margins])
         if self.non_negative:
-            low[(low < 0) & (least_targets >= 0)] = 0
-        return low, predictions + margins
+            ends[(ends < 0) & (least_targets >= 0)] = 0
+        return low, high
 
     def outlier_scores(self, nearest: Floats, is_new: NDArray[np.bool_]) -> Floats:
         """d / (d + threshold). A query with something new is moved three quarters of the way to 1."""

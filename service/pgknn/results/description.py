@@ -82,7 +82,7 @@ class Description(Result):
     def columns(self) -> "pd.DataFrame":
         """A row for each column: name, role, kind, type and its number of missing values.
 
-        With feature weights there are also weight and importance.
+        With feature weights or a learned metric there are also weight and importance.
 
         Examples
         --------

@@ -12,7 +12,7 @@ import numpy as np
 from pgknn.errors import InputError
 from pgknn.features import learning
 from pgknn.features.layout import Layout
-from pgknn.features.settings import DEFAULT_K, LEARNED, Settings, check
+from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
 
 MAX_K = 10_000
 MAX_CANDIDATES = 10_000
@@ -73,7 +73,7 @@ def _check_axis(name: str, values: Any) -> list[Any]:
     listed = [values] if is_one or is_mapping else list(islice(values, MAX_CANDIDATES + 1))
     if not 0 < len(listed) <= MAX_CANDIDATES:
         raise InputError(f"{name} takes from 1 to {MAX_CANDIDATES:,} values to try.")
-    checked = [check({name: DEFAULT_K if name == "k" and each is None else each})[name] for each in listed]
+    checked = [Settings(k=DEFAULT_K).changed({} if each is None else {name: each})[name] for each in listed]
     return list({json.dumps(value, sort_keys=True): value for value in checked}.values())
 
 

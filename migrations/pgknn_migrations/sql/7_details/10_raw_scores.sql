@@ -18,7 +18,14 @@ BEGIN
     RETURN labels;
 END $$;
 
+-- Whether a value lies beyond its axis's range by two standard deviations, or for a date by that range's length.
+CREATE OR REPLACE FUNCTION knn._is_far_out(col jsonb, summary jsonb, axis int, value float8) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN greatest(knn._statistic(summary, 'min', axis) - value, value - knn._statistic(summary, 'max', axis))
+    > CASE WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN knn._statistic(summary, 'max', axis) - knn._statistic(summary, 'min', axis)
+           ELSE 2 * knn._statistic(summary, 'std', axis) END;
+
 -- The features in which a point has a category that none of those rows has, or another number where all have one.
+-- A learned metric may flatten a number that is far out, so under it that counts too.
 -- A missing value, which must still be null in the point, is neither.
 CREATE OR REPLACE FUNCTION knn._unseen_features(plan knn._search_plan, point knn._point) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -37,9 +44,10 @@ BEGIN
             summary := statistics -> (col ->> 'name');
             FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
                 number := number + 1;
-                CONTINUE WHEN knn._varies(knn._statistic(summary, 'min', axis), knn._statistic(summary, 'max', axis));
-                IF point.numbers[number] IS NOT NULL
-                   AND knn._varies(point.numbers[number], knn._statistic(summary, 'min', axis)) IS NOT FALSE THEN
+                CONTINUE WHEN point.numbers[number] IS NULL OR col ->> 'name' = ANY (unseen);
+                IF (CASE WHEN knn._varies(knn._statistic(summary, 'min', axis), knn._statistic(summary, 'max', axis))
+                         THEN plan.settings ->> 'metric' = 'learned' AND knn._is_far_out(col, summary, axis, point.numbers[number])
+                         ELSE knn._varies(point.numbers[number], knn._statistic(summary, 'min', axis)) IS NOT FALSE END) THEN
                     unseen := unseen || (col ->> 'name');
                 END IF;
             END LOOP;
@@ -127,6 +135,9 @@ BEGIN
     SELECT sum(abs(target::float8 - mean) * weight) / sum(weight), least(min(target::float8), mean) INTO raw.spread, raw.least_target
     FROM (SELECT target, cardinality(listed) + 1 - ordinality AS weight FROM unnest(listed) WITH ORDINALITY) weighted;
     raw.spread := CASE WHEN raw.spread * 1e12 > abs(mean) THEN raw.spread ELSE 0 END;
+    IF plan.settings ->> 'metric' = 'learned' THEN  -- an adjusted target below 0 is no stored one
+        raw.least_target := 0;
+    END IF;
     raw.prediction := mean;
     RETURN raw;
 END $$;

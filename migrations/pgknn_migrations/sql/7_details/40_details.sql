@@ -47,6 +47,7 @@ BEGIN
         -- A neighbour below 0 may have been written since the calibration.
         IF cutoff IS NOT NULL AND calibration -> 'non_negative' = 'true' AND raw.least_target >= 0 THEN
             details.low := greatest(details.low, 0);
+            details.high := greatest(details.high, 0);
         END IF;
     END IF;
     RETURN details;
