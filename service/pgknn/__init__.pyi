@@ -51,6 +51,7 @@ from pgknn.results.audit import AuditResult as AuditResult
 from pgknn.results.description import Description as Description
 from pgknn.results.evaluation import Evaluation as Evaluation
 from pgknn.results.explanation import Explanation as Explanation
+from pgknn.results.feature_curves import FeatureCurves as FeatureCurves
 from pgknn.results.index import IndexResult as IndexResult
 from pgknn.results.neighbors import Neighbors as Neighbors
 from pgknn.results.predict_into import PredictIntoResult as PredictIntoResult

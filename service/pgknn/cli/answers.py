@@ -233,6 +233,30 @@ def plot(
     output.message(f"Wrote {file}.")
 
 
+@with_settings()
+def feature_curves(
+    name: Name,
+    *,
+    plot: Plot = None,
+    draw: Annotated[list[str] | None, column_list("--draw", "The features that --plot draws.")] = None,
+    where: WhereOption = None,
+    as_json: Json = False,
+    settings: dict[str, Any],
+) -> None:
+    """Show what the learned metric makes of each feature."""
+    if draw and not plot:
+        raise typer.BadParameter("--draw needs --plot FILE.")
+    row_filter = parse_where(where)
+    check_plot_path(plot)
+    with open_dataset(name) as dataset:
+        curves = dataset.feature_curves(where=row_filter, **settings)
+    if plot:
+        curves.plot(plot, features=parse_list(draw))
+    output.report(curves, as_json)
+    if plot:
+        output.message(f"Wrote {plot}.")
+
+
 def _number_or_text(text: str | None) -> float | str | None:
     try:
         return text and parse_number(text)

@@ -36,6 +36,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.evaluate,
         answers.smooth,
         answers.plot,
+        answers.feature_curves,
     ],
     "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.predict_into],
     "Servers": [

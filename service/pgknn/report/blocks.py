@@ -42,6 +42,15 @@ class Imputed:
 
 
 @dataclass(frozen=True)
+class Amount:
+    """A cell with a number that is already written out, as those of a column that adds up must be."""
+
+    text: str
+    beside: str = ""  # the value that it is for, shown faintly before it
+    is_result: bool = False
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[object]
     rows: Sequence[Sequence[object]]
@@ -51,7 +60,8 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         cells = (row[column] for row in self.rows)
-        return any(is_number(cell.value if isinstance(cell, Highlight | Imputed) else cell) for cell in cells)
+        values = (cell.value if isinstance(cell, Highlight | Imputed) else cell for cell in cells)
+        return any(is_number(value) or isinstance(value, Amount) for value in values)
 
     def footer(self, omitted_columns: int) -> str:
         """Says how many rows and columns are not displayed. Empty if all are."""

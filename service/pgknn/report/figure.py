@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase, get_registered_canvas_class
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from pgknn.errors import InputError
 from pgknn.imports import importing
@@ -96,6 +99,26 @@ def plain_text(value: object, max_length: int = 50) -> str:
 def class_style(number: int) -> dict[str, Any]:
     """A class's colour and marker, by its place among all of the dataset's classes, shown or not."""
     return {"color": PALETTE[number % len(PALETTE)], "marker": MARKERS[number % len(MARKERS)]}
+
+
+def set_ticks(axis: Axis, *, dates: bool = False, bins: int = 6, whole: bool = False) -> None:
+    """Few ticks at round values, with numbers written out in full."""
+    if dates:
+        locator = AutoDateLocator(minticks=bins // 2, maxticks=bins + 1)  # type: ignore[no-untyped-call]
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole))
+        axis.set_major_formatter(_GroupedNumbers(useOffset=False))
+
+
+class _GroupedNumbers(ScalarFormatter):
+    """From 10,000 on with separators, which leaves years alone."""
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        if 1e4 <= max(map(abs, values), default=0) < 1e10 and not any(each % 1 for each in values):
+            return [self.fix_minus(f"{each + 0:,.0f}") for each in values]
+        return super().format_ticks(values)
 
 
 def despine(axes: Axes) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from pgknn.imports import importing
-from pgknn.report.blocks import Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.blocks import Amount, Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
 from pgknn.report.formatting import format_value, printable
 
 STYLES = {
@@ -76,6 +76,10 @@ def _cell(value: object) -> str:
             return (
                 f'<span style="display:inline-block;width:4em">{share:.1%}</span><span style="{bar}"></span>'
             )
+        case Amount(text, beside, is_result):
+            style = f"display:inline-block;min-width:{len(text) + 1}ch{';font-weight:600' * is_result}"
+            before = f'<span style="{STYLES["muted"]}">{escape(printable(beside))}</span>' if beside else ""
+            return f'{before}<span style="{style}">{escape(text.strip())}</span>'
         case Imputed(inner):
             return f'<i title="filled in for a missing value">*{escape(format_value(inner))}</i>'
         case Highlight(inner):

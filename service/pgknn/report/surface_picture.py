@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis as MatplotlibAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_rgb
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_style, despine, plain_text
+from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_style, despine, plain_text, set_ticks
 from pgknn.report.formatting import pluralize
-from pgknn.report.surface import Axis, Surface
+from pgknn.report.surface import Surface
 
 
 def draw(surface: Surface) -> Picture:
@@ -29,7 +27,7 @@ def draw(surface: Surface) -> Picture:
         axes.set_title(f"K = {surface.ks[panel]:,}", loc="left", fontsize="medium")
         axes.set_xlim(*surface.axes[0].grid[[0, -1]])
         for drawn_axis, axis in zip((axes.xaxis, axes.yaxis), surface.axes, strict=False):
-            _set_ticks(drawn_axis, axis)
+            set_ticks(drawn_axis, dates=axis.grid.dtype.kind == "M")
         despine(axes)
 
     names = [axis.name for axis in surface.axes]
@@ -109,15 +107,6 @@ def _draw_shaded_surface(axes: Axes, surface: Surface, panel: int) -> None:
 def _draw_mesh(axes: Axes, surface: Surface, panel: int, **coloring: Any) -> None:
     x, y = surface.axes
     axes.pcolormesh(x.grid, y.grid, surface.answers[panel], shading="nearest", rasterized=True, **coloring)
-
-
-def _set_ticks(drawn_axis: MatplotlibAxis, axis: Axis) -> None:
-    if axis.grid.dtype.kind == "M":
-        dates = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        drawn_axis.set_major_locator(dates)
-        drawn_axis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
-    else:
-        drawn_axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
 
 
 def _colors(surface: Surface) -> list[str]:

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pgknn.report.blocks import Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.blocks import Amount, Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
 from pgknn.report.formatting import format_value, printable
 
 STYLES = {"title": "bold", "plain": "", "muted": "dim", "note": "yellow"}
@@ -114,7 +114,8 @@ class _FittedTable:
         columns = []
         for position, name in enumerate(self.table.header):
             cells = [_cell(row[position], max_width) for row in self.table.rows]
-            if numeric := self.table.is_numeric(position):
+            numeric = self.table.is_numeric(position)
+            if numeric and not any(isinstance(row[position], Amount) for row in self.table.rows):
                 _align_points(cells)
             columns.append(_Column(_truncate(name, max_width), cells, numeric))
         return columns
@@ -155,6 +156,9 @@ def _cell(value: object, max_width: int) -> Text:
         case Share(share):
             whole, eighths = divmod(round(share * BAR_WIDTH * 8), 8)
             return Text.assemble(f"{share:6.1%} ", ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), "cyan"))
+        case Amount(text, beside, is_result):
+            before = f"{_truncate(beside, max_width)} " if beside else ""
+            return Text.assemble((before, "dim"), (text, "bold green" if is_result else ""))
         case Imputed(inner):
             return Text(f"*{format_value(inner, max_width)}", "italic yellow")
         case Highlight(inner):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from pgknn.choices import ScoringName
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import ColumnOrValues, Id, Options, PlotOptions, Rows
-from pgknn.engine import description, evaluation, explanation, surface
+from pgknn.engine import description, evaluation, explanation, feature_curves, surface
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.stored_rows import stored_queries
 from pgknn.errors import InputError
@@ -14,6 +14,7 @@ from pgknn.imports import importing
 from pgknn.results.description import Description
 from pgknn.results.evaluation import Evaluation
 from pgknn.results.explanation import Explanation
+from pgknn.results.feature_curves import FeatureCurves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,6 +69,27 @@ class InspectionMethods(DatasetBase):
                 return explanation.explain(session, *stored_queries(session, id))
             query = query_input(row, options, by_id="explain(id={})").respelled(session).table
             return explanation.explain(session, query)
+
+    def feature_curves(self, **options: Unpack[PlotOptions]) -> FeatureCurves:
+        """Show what the learned metric makes of each feature's values, the most important feature first.
+
+        Parameters
+        ----------
+        **options
+            `where` picks the rows at whose values the curves are read. With `metric="learned"`, a dataset
+            that has another metric learns one for this call.
+
+        Returns
+        -------
+        FeatureCurves
+
+        Examples
+        --------
+        >>> sorted(penguins.feature_curves(metric="learned").importance["feature"])
+        ['bill_length_mm', 'flipper_length_mm']
+        """
+        with self._session(options) as session:
+            return feature_curves.feature_curves(session)
 
     def score(
         self,

@@ -1,0 +1,145 @@
+"""A panel for each learned curve. All share a scale, so that a flat curve is a feature that counts little."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from pgknn.report.feature_curve import FeatureCurve
+from pgknn.report.figure import DARK, GRAY, Picture, despine, plain_text, set_ticks
+from pgknn.search.points import Floats
+
+COLUMNS = 4
+MAX_LEVELS = 12
+MAX_DOTS = 25
+TAIL = 0.01  # of the rows at each end, which would squash the rest of a curve
+# Unlike any class's.
+DISTANCE_COLOR, ADJUSTMENT_COLOR = "#44546a", "#a8552a"
+TYPICAL: dict[str, Any] = {"marker": "o", "color": "white", "markeredgecolor": DARK, "linestyle": ""}
+MISSING: dict[str, Any] = {"color": GRAY, "linestyle": ":", "linewidth": 1.4}
+
+
+def draw(title: str, target: str, curves: Sequence[FeatureCurve]) -> Picture:
+    """In a regression each curve has two panels: its adjustment above, and its distance below."""
+    adjusts = curves[0].adjustments is not None
+    rows = math.ceil(len(curves) / COLUMNS)
+    columns = math.ceil(len(curves) / rows)
+    picture = Picture.of_size(max(1 + 2.8 * columns, 7), 1 + rows * (3.7 if adjusts else 2.5))
+    picture.suptitle(plain_text(title, 100), x=0.01, horizontalalignment="left")
+    grid = picture.add_gridspec(
+        rows * (1 + adjusts), columns, height_ratios=[3, 2] * rows if adjusts else None
+    )
+    shown = [_shown(curve) for curve in curves]
+    for layer, is_adjustment in enumerate([True, False] if adjusts else [False]):
+        heights = [curve.adjustments if is_adjustment else curve.distances for curve in curves]
+        drawn = np.concatenate([np.asarray(each)[own] for each, own in zip(heights, shown, strict=True)])
+        margin = 0.06 * (np.ptp(drawn) or 1)
+        name = f"adjustment to\n{plain_text(target, 20)}" if is_adjustment else "distance"
+        for number, (curve, own, height) in enumerate(zip(curves, shown, heights, strict=True)):
+            assert height is not None
+            row, column = divmod(number, columns)
+            axes = picture.add_subplot(grid[row * (1 + adjusts) + layer, column])
+            despine(axes)
+            if not layer:
+                axes.set_title(plain_text(curve.title, 28), loc="left", fontsize="medium")
+            if curve.shape == "map":
+                _draw_map(picture, axes, curve, height, is_adjustment)
+            else:
+                color = ADJUSTMENT_COLOR if is_adjustment else DISTANCE_COLOR
+                (_draw_line if curve.shape == "line" else _draw_levels)(axes, curve, own, height, color)
+                axes.set_ylim(min(drawn.min(), 0) - margin, max(drawn.max(), 0) + margin)
+                set_ticks(axes.yaxis, bins=4)
+                axes.grid(axis="y", alpha=0.25)
+                axes.set_axisbelow(True)
+            if not column or "map" in (curve.shape, curves[number - 1].shape):
+                axes.set_ylabel(name, fontsize="small")
+            else:
+                axes.tick_params(labelleft=False)
+            if is_adjustment:
+                axes.tick_params(labelbottom=False)
+                axes.set_xlabel("")
+    entries = {"the typical value, from which the others are measured": Line2D([], [], **TYPICAL)}
+    if any(curve.shape == "line" and curve.values[-1] is None for curve in curves):
+        entries["a missing value"] = Line2D([], [], **MISSING)
+    picture.legend(
+        entries.values(), entries, loc="outside lower center", ncols=2, frameon=False, fontsize="small"
+    )
+    return picture
+
+
+def _shown(curve: FeatureCurve) -> NDArray[np.intp]:
+    """The places of the values to draw, from left to right. A missing value of a line comes last."""
+    places = np.arange(len(curve.values))
+    if curve.shape == "levels":
+        heights = curve.distances if curve.adjustments is None else curve.adjustments
+        return np.argsort(heights[:MAX_LEVELS], kind="stable")
+    if curve.shape != "line" or curve.ticks or len(places) <= MAX_DOTS:
+        return places
+    is_missing = np.array([value is None for value in curve.values])
+    shares = curve.shares * ~is_missing
+    below = shares.cumsum() / shares.sum()
+    return np.flatnonzero(is_missing | ((below >= TAIL) & (below - shares / shares.sum() <= 1 - TAIL)))
+
+
+def _draw_line(axes: Axes, curve: FeatureCurve, shown: NDArray[np.intp], heights: Floats, color: str) -> None:
+    if curve.values[-1] is None:
+        axes.axhline(heights[-1], **MISSING)
+        shown = shown[:-1]
+    x = curve.positions[shown]
+    axes.plot(x, heights[shown], color=color, marker="o" * (len(shown) <= MAX_DOTS), markersize=3)
+    axes.plot(curve.positions[curve.typical], 0, **TYPICAL)
+    if curve.ticks:
+        axes.set_xticks(list(curve.ticks), list(curve.ticks.values()))
+    else:
+        is_date = x.dtype.kind == "M"
+        set_ticks(axes.xaxis, dates=is_date, bins=4, whole=not is_date and bool((x % 1 == 0).all()))
+
+
+def _draw_levels(
+    axes: Axes, curve: FeatureCurve, shown: NDArray[np.intp], heights: Floats, color: str
+) -> None:
+    places = np.arange(len(shown))
+    axes.bar(places, heights[shown], color=color, width=0.6)
+    axes.plot(places[shown == curve.typical], [0], **TYPICAL)
+    axes.set_xlim(-0.7, len(shown) - 0.3)
+    step = math.ceil(len(shown) / MAX_LEVELS)
+    names = [
+        "missing" if curve.values[at] is None else plain_text(curve.values[at], 12) for at in shown[::step]
+    ]
+    fits = len(names) * (max(map(len, names)) + 1) <= 30
+    slanted: dict[str, Any] = {
+        "rotation": 45,
+        "horizontalalignment": "right",
+        "rotation_mode": "anchor",
+        "fontsize": "x-small",
+    }
+    axes.set_xticks(places[::step], names, **({} if fits else slanted))
+    if len(shown) < len(curve.values):
+        axes.set_xlabel(
+            f"the {len(shown)} commonest of {len(curve.values):,}", fontsize="x-small", color=GRAY
+        )
+
+
+def _draw_map(picture: Picture, axes: Axes, curve: FeatureCurve, heights: Floats, is_signed: bool) -> None:
+    east, north = curve.positions.T
+    if np.ptp(east % 360) < np.ptp(east) - 1:  # the places straddle the date line
+        east = east % 360
+    largest = float(np.quantile(abs(heights), 1 - TAIL)) or 1
+    norm = CenteredNorm(0, largest) if is_signed else Normalize(0, largest)
+    colors = "coolwarm" if is_signed else "viridis"
+    axes.scatter(east, north, s=5, c=heights, norm=norm, cmap=colors, linewidths=0)
+    axes.plot(east[curve.typical], north[curve.typical], **TYPICAL)
+    axes.set_aspect(1 / max(math.cos(math.radians(north.mean())), 0.2), adjustable="datalim")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(3))
+        axis.set_major_formatter("{x:g}°")
+    bar = picture.colorbar(ScalarMappable(norm, colors), cax=axes.inset_axes((1.02, 0, 0.04, 1)))
+    bar.ax.tick_params(labelsize="x-small")
+    set_ticks(bar.ax.yaxis, bins=3)
