@@ -14,7 +14,7 @@ from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.engine.segment import IndexedRows
 from pgknn.features.arrays import as_labels, as_targets
 from pgknn.features.info import DatasetInfo
-from pgknn.features.space import Placed
+from pgknn.features.space import Placed, Space
 from pgknn.predict.neighbor_lists import NeighborLists, entry_positions
 from pgknn.predict.voting import adjusted
 from pgknn.search.index import Progress
@@ -134,8 +134,8 @@ class PartitionedPath:
             return group.partitions[0].path.nearest(
                 _take(queries, own), k, _take(leave_out, own), voting=voting
             )
-        asked, (points, g) = _asked(group, queries)
-        found = nearest_in(asked, points, k, _left_out(group, leave_out), self.progress)
+        asked, space, (points, g) = _asked(group, queries)
+        found = space.measured(nearest_in(asked, points, k, _left_out(group, leave_out), self.progress))
         order = _joined(group.positions)
         sizes = (found.stops - found.starts)[order]
         entries = entry_positions(found.starts[order], sizes)
@@ -161,8 +161,9 @@ class PartitionedPath:
             return replace(voters, targets=as_targets(met, counts.classes)[voters.targets.astype(np.int64)])
         if self.ties == "first":
             return self._nearest(group, queries, k, leave_out, voting=True).as_voters()
-        asked, (points, g) = _asked(group, queries)
-        voters = adjusted(voters_in(asked, points, k, _left_out(group, leave_out), self.progress), g)
+        asked, space, (points, g) = _asked(group, queries)
+        found = voters_in(asked, points, k, _left_out(group, leave_out), self.progress)
+        voters = adjusted(space.measured(found), g)
         if len(group.positions) == 1 and len(group.positions[0]) == len(queries):
             return voters
         order = _joined(group.positions)
@@ -191,12 +192,12 @@ class PartitionedPath:
         return whole.take_queries(places)
 
 
-def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Placed]:
+def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Space, Placed]:
     """The queries are encoded only now, since loading the partitions may have added codes."""
     path = group.partitions[0].path
     assert isinstance(path, ArrayPath)
     asked = [Asked(part.index, own) for part, own in zip(group.indexed, group.positions, strict=True)]
-    return asked, path.placed(queries)
+    return asked, path.space, path.placed(queries)
 
 
 def _left_out(group: _Group, leave_out: pa.Array | None) -> Integers | None:

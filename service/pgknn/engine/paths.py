@@ -74,15 +74,15 @@ class ArrayPath:
             return _with_ids(part, found, voting)
 
         lists = (search(*each) for each in self._parts(voting))
-        return (merge_lists(lists, k) if merges else next(lists)).adjusted(g)
+        return self.space.measured(merge_lists(lists, k) if merges else next(lists)).adjusted(g)
 
     def within(self, queries: Queries, radius: float) -> NeighborLists:
-        merges, points = self._merges, self.placed(queries).points
+        merges, points, radius = self._merges, self.placed(queries).points, self.space.searched(radius)
         lists = (
             _with_ids(part, part.index.within(points, radius, mergeable=merges, progress=progress), False)
             for part, progress in self._parts(voting=False)
         )
-        return merge_lists(lists, None) if merges else next(lists)
+        return self.space.measured(merge_lists(lists, None) if merges else next(lists))
 
     def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
         if self.settings.ties == "first":
@@ -94,7 +94,8 @@ class ArrayPath:
             )
             for part, progress in self._parts(voting=True)
         )
-        return FoundVoters(adjusted(merge_voters(found, k) if merges else next(found), g), self.classes)
+        voters = self.space.measured(merge_voters(found, k) if merges else next(found))
+        return FoundVoters(adjusted(voters, g), self.classes)
 
     def placed(self, queries: Queries) -> Placed:
         """The queries as these rows' indexes take them."""

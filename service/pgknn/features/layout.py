@@ -98,6 +98,11 @@ class Layout:
         return tuple(each for each in self.encoders if isinstance(each, CategoryEncoder))
 
     @cached_property
+    def spheres(self) -> frozenset[str]:
+        """The features that are a circle or sphere, whose axes mean nothing apart."""
+        return frozenset(each.name for each in self.numbers if each.radius)
+
+    @cached_property
     def axes(self) -> dict[str, slice]:
         """Each feature's axes, among all."""
         axes, start = {}, 0

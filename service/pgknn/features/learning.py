@@ -231,7 +231,9 @@ def _distance_terms(
 def _first_axes(layout: Layout) -> Integers:
     """The first axis of each weight to learn."""
     firsts = (
-        [axes.start] if axes.stop - axes.start > MAX_COMPONENT_WEIGHTS else range(axes.start, axes.stop)
-        for axes in layout.axes.values()
+        [axes.start]
+        if axes.stop - axes.start > MAX_COMPONENT_WEIGHTS or name in layout.spheres
+        else range(axes.start, axes.stop)
+        for name, axes in layout.axes.items()
     )
     return np.array([axis for axes in firsts for axis in axes], np.int64)

@@ -1,7 +1,7 @@
 """The feature space: statistics and settings turned into fill values and a metric."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,12 +9,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError, unknown
+from pgknn.features import spheres
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import Embedding, LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.search.points import Floats, Metric, Points
+
+MINKOWSKI_METRICS = ("euclidean", "manhattan", "minkowski", "chebyshev")
+
+Found = TypeVar("Found", bound=Any)
 
 
 class Placed(NamedTuple):
@@ -42,6 +47,7 @@ class Space:
     fills: Floats  # what stands in for a missing number
     metric: Metric  # between the points that `place` gives
     learned: LearnedMetric | None = None
+    radius: float | None = None  # of a lone circle or sphere, as weighted. The metric then gives its chords.
     _embeddings: WeakKeyDictionary[Codebook, Embedding] = field(
         default_factory=WeakKeyDictionary, init=False, repr=False
     )
@@ -74,6 +80,16 @@ class Space:
             found = self._embeddings[codebook] = self.learned.bind(self.layout, codebook)
         return found
 
+    def measured(self, found: Found) -> Found:
+        """A search's result, with the `distances` that the metric gave as the dataset's own."""
+        if self.radius is None:
+            return found
+        return replace(found, distances=spheres.arcs(found.distances, self.radius))
+
+    def searched(self, distance: float) -> float:
+        """One of the dataset's own distances as the metric gives it."""
+        return distance if self.radius is None else spheres.chord(distance, self.radius)
+
     def fill(self, points: Points) -> Points:
         """`points` with nothing missing; the same arrays when nothing was."""
         missing = np.isnan(points.numbers)
@@ -92,6 +108,8 @@ def fit_space(
         assert learned
         return Space(layout, fill_values(layout, statistics), euclidean(learned.dims), learned)
     weights = axis_weights(layout, settings)
+    if settings.metric in MINKOWSKI_METRICS and (sphere := _lone_sphere(layout, statistics, weights)):
+        return sphere
     numeric = layout.number_axes + layout.vector_axes
     centers, scales = np.zeros(numeric), np.ones(numeric)
     scaled = {} if settings.scaling == "none" else layout.needed_statistics(settings.scaling)
@@ -104,6 +122,18 @@ def fit_space(
     factors = np.divide(weights[:numeric], scales, out=np.zeros(numeric), where=scales > 0)
     metric = Metric(settings.metric, float(settings.p), centers, factors, weights[numeric:])
     return Space(layout, fill_values(layout, statistics), metric)
+
+
+def _lone_sphere(layout: Layout, statistics: Statistics, weights: Floats) -> Space | None:
+    """A circle or sphere that is the only feature with any weight: unscaled, and measured along itself."""
+    for encoder in layout.numbers:
+        axes = layout.axes[encoder.name]
+        if encoder.radius and weights[axes.start] and np.count_nonzero(weights) == encoder.width:
+            fills, numeric = fill_values(layout, statistics), layout.number_axes + layout.vector_axes
+            fills[axes] = 0  # its centre, which is near no row
+            metric = Metric("euclidean", 2, np.zeros(numeric), weights[:numeric], weights[numeric:])
+            return Space(layout, fills, metric, radius=encoder.radius * weights[axes.start])
+    return None
 
 
 def euclidean(dims: int) -> Metric:
@@ -125,10 +155,15 @@ def axis_weights(layout: Layout, settings: Settings) -> Floats:
     """`settings.feature_weights`, spread over the axes. Refuses weights that fit no feature."""
     assert not isinstance(settings.feature_weights, str)
     weights = np.ones(layout.width)
-    for feature, weight in (settings.feature_weights or {}).items():
-        if feature not in layout.axes:
-            raise unknown("feature in feature_weights:", feature, layout.axes)
+    given = settings.feature_weights or {}
+    for column, weight in given.items():
+        if (feature := layout.feature_of.get(column)) is None:
+            raise unknown("feature in feature_weights:", column, layout.axes)
         axes = weights[layout.axes[feature]]
+        if weight != given.get(feature, weight):
+            raise InputError(f"{feature!r} and {column!r} are one feature, so give them the same weight.")
+        if isinstance(weight, list) and feature in layout.spheres:
+            raise InputError(f"Feature {feature!r} takes one number as its weight, not a list.")
         if isinstance(weight, list) and len(weight) != len(axes):
             raise InputError(
                 f"Feature {feature!r} takes one weight or a list of {len(axes)}, not {len(weight)}."

@@ -40,7 +40,7 @@ def choose_design(job: JobContext, session: Session) -> Design:
         check_or_yield(job, connection)
         return encodings.common_codes(connection, info, number)
 
-    rows = samples.sample_rows(connection, info, space.layout.features, EVERY_ROW, SAMPLED_ROWS)
+    rows = samples.sample_rows(connection, info, space.layout.columns, EVERY_ROW, SAMPLED_ROWS)
     return design_encoding(space, space.fill(space.layout.encode(rows, Codebook())), common_codes)
 
 

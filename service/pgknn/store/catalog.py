@@ -115,6 +115,8 @@ def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
             cast(Traits, {key: each[key] for key in Traits.__optional_keys__ if key in each}),
             each.get("parameters", {}),
             tuple(each.get("parts", ())),
+            columns_from_json(each.get("companions", [])),
+            each.get("companion_of"),
         )
         for each in described
     )

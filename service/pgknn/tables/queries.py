@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.features.encoders import ENCODERS
 from pgknn.features.schema import Column, Schema
 from pgknn.tables.alignment import align, require_columns, target_name
-from pgknn.tables.arrow.blocks import ArrowColumn, as_array, table_from_columns
+from pgknn.tables.arrow.blocks import ArrowColumn, as_array, map_blocks, table_from_columns
 from pgknn.tables.arrow.compute import is_null, try_cast
 from pgknn.tables.arrow.types import new_column
 from pgknn.tables.categories.labels import refuse_list_labels
@@ -57,7 +58,11 @@ def read_queries(
         arrays = {}
         for column in schema.feature_columns:
             as_float = column.type in ("integer", "float") and not is_categorical(column)
-            arrays[column.name] = table.spill(_cast(table.column(column.name), column, as_float=as_float))
+            raw = table.column(column.name)
+            arrays[column.name] = table.spill(_cast(raw, column, as_float=as_float))
+            if column.parameters and (encoder := ENCODERS[column.kind](column)).rule:
+                broken = as_array(map_blocks(encoder.breaks_rule, arrays[column.name]))
+                raw.refuse(broken, f"is not {encoder.rule}. Correct it, or leave it missing.")
         arrays |= keys
         if labeled:
             name = target_name(schema)

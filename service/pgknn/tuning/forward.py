@@ -70,7 +70,7 @@ def hold_out_groups(
 def trending_features(layout: Layout, points: Points, times: Integers) -> list[str]:
     """The numbers that rise or fall with the time, as a year does, so that later rows lie beyond them."""
     trending = []
-    for encoder in layout.numbers:
+    for encoder in (each for each in layout.numbers if not each.radius):
         values = points.numbers[:, layout.axes[encoder.name].start]
         known = ~np.isnan(values)
         varies = known.any() and np.ptp(values[known]) > 0 and np.ptp(times[known]) > 0

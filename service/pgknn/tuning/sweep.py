@@ -127,9 +127,10 @@ class Sweep:
     def _voters(self, block: EncodedRows, k: int, ties: Ties, leave_out: bool) -> Voters:
         points, own = self._space.fill(block.points), block.ids if leave_out else None
         partitions = None if self._partitions is None else self._partitions[block.ids]
-        return self._index.voters(
+        found = self._index.voters(
             points, partitions, k, ties=ties, leave_out=own, progress=lambda _: self._check_cancelled()
         )
+        return self._space.measured(found)
 
     def _tally_votes(self, truth: Floats, votes_by_setting: list[Votes], subsets: list[slice]) -> Tallies:
         terms = []

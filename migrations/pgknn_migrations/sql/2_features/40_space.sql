@@ -25,6 +25,43 @@ BEGIN
     END IF;
 END $$;
 
+-- The weight of a feature: a number, a list or null. Any of its columns may name it.
+CREATE OR REPLACE FUNCTION knn._feature_weight(col jsonb, weights jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(weights -> (col ->> 'name'), weights -> (col #>> '{companions,0,name}'));
+
+-- A circle or sphere that is the only feature with any weight is not scaled, and is measured along itself. A missing one lies at
+-- its centre, which is near no row.
+CREATE OR REPLACE FUNCTION knn._with_lone_sphere(space knn._space, weights jsonb) RETURNS knn._space
+LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
+DECLARE
+    col jsonb;
+    lone jsonb;
+    weight float8;
+    axes int := 0;
+    first_axis int;
+BEGIN
+    FOREACH col IN ARRAY space.features LOOP
+        IF NOT col ? 'companion_of' AND coalesce(knn._feature_weight(col, weights), '1') @? '$ ? (@ > 0)' THEN
+            IF lone IS NOT NULL OR NOT knn._is_round(col) THEN
+                RETURN space;
+            END IF;
+            lone := col;
+            first_axis := axes + 1;
+        END IF;
+        axes := axes + CASE knn._feature_block(col) WHEN 'numbers' THEN knn._feature_width(col) ELSE 0 END;
+    END LOOP;
+    IF lone IS NOT NULL THEN
+        weight := coalesce(knn._feature_weight(lone, weights)::float8, 1);
+        SELECT 'minkowski', 2, knn._safe_multiply(weight, knn._feature_radius(lone)) INTO space.metric, space.p, space.radius;
+        FOR axis IN first_axis .. first_axis + knn._feature_width(lone) - 1 LOOP
+            space.factors[axis] := weight;
+            space.fills[axis] := 0;
+            space.numbers[axis] := format('coalesce(%s, 0)', space.unfilled[axis]);
+        END LOOP;
+    END IF;
+    RETURN space;
+END $$;
+
 CREATE OR REPLACE FUNCTION knn._space_of(description jsonb) RETURNS knn._space
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
@@ -61,6 +98,8 @@ DECLARE
     scale float8;
     axis_weight float8;
     components record;
+    has_sphere boolean := false;
+    space knn._space;
 BEGIN
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
         col := columns -> i;
@@ -70,11 +109,12 @@ BEGIN
         CONTINUE WHEN NOT feature_names ? name;
         features := array_append(features, col);
         summary := statistics -> name;
-        weight := weights -> name;
+        weight := knn._feature_weight(col, weights);
         is_scaled := scaling <> 'none' AND knn._feature_statistics(col, scaling, is_only_feature) IS NOT NULL;
 
         CASE knn._feature_block(col)
         WHEN 'numbers' THEN
+            has_sphere := has_sphere OR knn._is_round(col);
             FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
                 fill := knn._axis_fill(col, summary, axis);
                 fills := fills || fill;
@@ -98,7 +138,7 @@ BEGIN
         END CASE;
     END LOOP;
 
-    RETURN ROW(
+    space := ROW(
         description ->> 'name', knn._table_of(description), (description #>> '{fit,rows}')::bigint,
         id, target, features,
         CASE WHEN metric IN ('euclidean', 'manhattan') THEN 'minkowski' ELSE metric END,
@@ -107,5 +147,9 @@ BEGIN
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
         factors || vector_factors || penalties || penalties, unfilled,
         CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END,
-        knn._measurable(description));
+        knn._measurable(description), NULL::float8);
+    IF has_sphere AND metric IN ('euclidean', 'manhattan', 'minkowski', 'chebyshev') THEN
+        RETURN knn._with_lone_sphere(space, weights);
+    END IF;
+    RETURN space;
 END $$;

@@ -74,6 +74,11 @@ BEGIN
         value := coalesce(query -> (col ->> 'name'), knn._value_ignoring_case(space, query, col ->> 'name'));
         CASE knn._feature_block(col)
         WHEN 'numbers' THEN
+            IF col ? 'companions' THEN
+                value := jsonb_build_array(value) || (
+                    SELECT jsonb_agg(coalesce(query -> name, knn._value_ignoring_case(space, query, name)))
+                    FROM unnest(knn._column_names(col -> 'companions')) name);
+            END IF;
             FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
                 numbers := numbers || coalesce(knn._query_axis(dataset, col, value, axis), fills[cardinality(numbers) + 1]);
             END LOOP;
@@ -143,7 +148,7 @@ BEGIN
     IF is_stored THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The row with id %L of dataset %L cannot be measured, so it has no neighbours', id, space.dataset),
-            HINT = 'Give it a vector, and finite values.';
+            HINT = 'Give it a vector, and values that are finite and that their features allow.';
     ELSIF point.numbers IS NULL THEN
         RAISE no_data_found USING
             MESSAGE = format('Dataset %L has no row with id %L', space.dataset, id),

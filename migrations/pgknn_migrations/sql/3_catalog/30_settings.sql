@@ -95,7 +95,11 @@ BEGIN
         what := format('the weight of feature "%s"', col ->> 'name');
         weight := value -> (col ->> 'name');
         axes := knn._feature_width(col);
-        IF jsonb_typeof(weight) = 'array' AND jsonb_array_length('[]' || weight) <> axes THEN
+        IF knn._is_round(col) AND jsonb_typeof(weight) = 'array' THEN
+            RETURN knn._raise_bad_setting(dataset, what, weight, 'one number');
+        ELSIF weight <> value -> (col ->> 'companion_of') THEN
+            RETURN knn._raise_bad_setting(dataset, what, weight, format('the same as that of "%s", since they are one feature', col ->> 'companion_of'));
+        ELSIF jsonb_typeof(weight) = 'array' AND jsonb_array_length('[]' || weight) <> axes THEN
             RETURN knn._raise_bad_setting(dataset, what, weight, format('one number, or a list of %s', axes));
         END IF;
         PERFORM knn._checked_number(dataset, what, each, 0) FROM jsonb_array_elements('[]' || weight) each;

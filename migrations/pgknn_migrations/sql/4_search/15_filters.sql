@@ -93,14 +93,15 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._ordered_test_sql(dataset text, relation text, col jsonb, operator text, bound text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    ordered_values text[] := coalesce(knn._enum_labels(relation::regclass, col ->> 'stored'),
+    ordered_values text[] := coalesce(CASE WHEN col ->> 'kind' <> 'ordinal' THEN knn._enum_labels(relation::regclass, col ->> 'stored') END,
                                       ARRAY(SELECT knn._parse_value(dataset, col, jsonb_array_elements(col -> 'order'))));
     rank int := array_position(ordered_values, bound);
-    stored text := knn._value_sql(col);
+    stored text := CASE col ->> 'kind' WHEN 'ordinal' THEN knn._ordinal_sql(col, quote_ident(col ->> 'stored')) ELSE knn._value_sql(col) END;
 BEGIN
     PERFORM knn._require_known(dataset, format('value of column "%s":', col ->> 'name'), ARRAY[bound], ordered_values);
     -- An attached table may have a domain over an enum, which has no operators.
-    IF col ->> 'base_type' = 'enum' AND NOT EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = (col ->> 'type_oid')::oid AND typtype = 'd') THEN
+    IF col ->> 'base_type' = 'enum' AND col ->> 'kind' <> 'ordinal'
+       AND NOT EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = (col ->> 'type_oid')::oid AND typtype = 'd') THEN
         RETURN format('%I %s %L', col ->> 'stored', operator, bound);
     END IF;
     RETURN knn._guarded_sql(
@@ -108,7 +109,10 @@ BEGIN
         knn._comparison_sql(stored, '=', CASE operator
             WHEN '<' THEN ordered_values[:rank - 1] WHEN '<=' THEN ordered_values[:rank]
             WHEN '>' THEN ordered_values[rank + 1:] ELSE ordered_values[rank:] END),
-        'NOT ' || knn._comparison_sql(stored, '=', ordered_values), 'meets a value that has no place in the declared order',
+        -- In an attached table, such a row is one that cannot be measured.
+        CASE WHEN col ->> 'kind' <> 'ordinal' THEN 'NOT ' || knn._comparison_sql(stored, '=', ordered_values)
+             WHEN col ? 'unchecked' THEN 'false' ELSE knn._broken_rule_test(col, quote_ident(col ->> 'stored')) END,
+        'meets a value that has no place in the declared order',
         'List the values to match, or upsert an ordered categorical that has them all.');
 END $$;
 
@@ -122,7 +126,8 @@ DECLARE
     bytewise text := stored || ' COLLATE "C"';
     comparison text := replace(operator, '!=', '=');
     numbers text[] := knn._names(jsonb_path_query_array(members, '$[*] ? (@.type() == "number")'));
-    time_of_day text := '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6}0*)?)?$';
+    time_of_day text := CASE col ->> 'kind' WHEN 'cyclic' THEN @time_of_day_pattern@
+                                            ELSE '^([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,6}0*)?)?$' END;
     list text := knn._nested_pattern() || '|' || knn._python_pattern();
     times text[];
     uuids text[];
@@ -300,7 +305,7 @@ BEGIN
         -- An integer goes unquoted, so that 2.5 is compared as it is while 2 can use an index.
         WHEN type <> 'text' THEN knn._comparison_sql(knn._value_sql(col), comparison, literals,
                                                CASE type WHEN 'integer' THEN '%s' WHEN 'date' THEN '%L::timestamp' ELSE '%L' END)
-        WHEN base = 'uuid' OR base ~ '^(_|json)' OR col ->> 'kind' = 'other'
+        WHEN base IN ('uuid', 'time') OR base ~ '^(_|json)' OR col ->> 'kind' = 'other'
             THEN knn._native_test_sql(dataset, col, comparison, literals)
         ELSE knn._text_test_sql(dataset, relation, col, operator, members, literals) END;
     IF test IS NULL AND base ~ '^(_|json|text$)' THEN

@@ -39,6 +39,10 @@ BEGIN
     space.numbers := ARRAY(SELECT format('coalesce(numbers[%s], %L)', axis, fill) FROM unnest(space.fills) WITH ORDINALITY _ (fill, axis));
     space.vectors := ARRAY(SELECT format('vectors[%s]', i) FROM generate_series(1, cardinality(space.vectors)) i);
     space.categories := ARRAY(SELECT format('categories[%s]', i) FROM generate_series(1, cardinality(space.categories)) i);
+    IF space.radius IS NOT NULL THEN
+        options.radius := knn._chord(options.radius, space.radius);
+        RETURN knn._as_arcs(knn._exact_search(space, point, options), space.radius);
+    END IF;
     RETURN knn._exact_search(space, point, options);
 END $$;
 

@@ -179,6 +179,9 @@ BEGIN
             RETURN;
         END IF;
     END IF;
+    IF space.radius IS NOT NULL THEN
+        options.radius := knn._chord(options.radius, space.radius);
+    END IF;
     BEGIN
         IF index.id IS NOT NULL AND options.radius IS NULL AND knn._suits_index(options.encoding, point) THEN
             neighbors := knn._index_search(space, point, options, index);
@@ -193,4 +196,5 @@ BEGIN
     IF neighbors IS NULL THEN
         neighbors := knn._exact_search(space, point, options);
     END IF;
+    neighbors := coalesce(knn._as_arcs(neighbors, space.radius), neighbors);
 END $$;

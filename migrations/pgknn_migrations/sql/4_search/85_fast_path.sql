@@ -224,6 +224,7 @@ BEGIN
     END IF;
     IF candidates IS NOT NULL THEN
         neighbors := knn._select_neighbors(candidates, options);
+        neighbors := coalesce(knn._as_arcs(neighbors, (plan.space).radius), neighbors);
     END IF;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
     neighbors := NULL;

@@ -66,7 +66,7 @@ BEGIN
                                given || (wanted - '{base_type,sql_type}'::text[])), expression)
                            ELSE expression || '::text' END || '::' || knn._sql_type('vector', (wanted ->> 'dims')::int);
         type := 'vector';
-    ELSIF wanted ->> 'kind' = 'number' AND type <> 'boolean' THEN
+    ELSIF wanted ->> 'kind' <> 'category' AND wanted ->> 'type' IN ('integer', 'float') AND type <> 'boolean' THEN
         expression := format('nullif(%s::float8, ''NaN'')', expression);
         type := 'float';
     ELSE
@@ -96,6 +96,10 @@ BEGIN
         converted := knn._query_cast(wanted, given);
         selected := selected || format('%s AS value_%s', converted.expression, place);
         tests := concat_ws(' AND ', tests, knn._measurable_test(jsonb_build_object('type', converted.type, 'stored', 'value_' || place), ''));
+        IF wanted ? 'parameters' AND converted.type = replace(wanted ->> 'type', 'integer', 'float') THEN
+            tests := concat_ws(' AND ', tests, '(' || knn._broken_rule_test(
+                wanted - 'base_type', 'value_' || place || CASE wanted ->> 'base_type' WHEN 'float4' THEN '::real' ELSE '' END) || ') IS NOT TRUE');
+        END IF;
     END LOOP;
     RETURN format('SELECT row_number() OVER () AS position, *, %s AS measurable FROM (SELECT %s FROM %s r OFFSET 0) given',
                   tests, array_to_string(selected, ', '), view);
