@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from pgknn.features.encoders import ENCODERS, NumericEncoder, VectorEncoder
+from pgknn.features.encoders import ENCODERS, Encoder, NumericEncoder, VectorEncoder
 from pgknn.features.layout import Layout
 from pgknn.features.scaling import Statistics, Summary
 from pgknn.features.schema import Column
 from pgknn.features.settings import Scaling
 from pgknn.store.catalog import RowSummary
-from pgknn.tables import Training, as_array, component_groups, distinct, filter_values, is_number
+from pgknn.tables import Training, as_array, component_groups, distinct, filter_values, is_number, row_blocks
 
 COMPONENT_GROUPS = 256
 MAX_TARGETS = 10_000
@@ -56,7 +56,15 @@ def _statistics(training: Training, scaling: Scaling) -> Statistics:
                 statistics[encoder.name] = _summarise(encoder, values, names)
             elif not values.null_count:  # else the catalog takes all statistics itself
                 statistics[encoder.name] = _summarise_vectors(encoder.column, values, names)
+    for each in (*layout.numbers, *layout.categories):
+        statistics.setdefault(each.name, {})["missing"] = _missing_share(each, table, labelled)
     return statistics
+
+
+def _missing_share(encoder: Encoder, table: pa.Table, labelled: pa.Array | None) -> float:
+    values = table[encoder.name] if labelled is None else filter_values(table[encoder.name], labelled)
+    found = (encoder.missing(block) for block in row_blocks(pa.table({encoder.name: values})))
+    return sum(int(each.sum()) for each in found if each is not None) / max(len(values), 1)
 
 
 def _summarise(encoder: NumericEncoder, values: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:

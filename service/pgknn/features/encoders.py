@@ -6,7 +6,7 @@ Search, voting and tuning know only those axes. A new kind of feature is a subcl
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -69,6 +69,11 @@ class Encoder(ABC):
         """True for each value that is neither missing nor as `rule` says."""
         return pa.repeat(False, len(values))
 
+    def missing(self, table: pa.Table) -> NDArray[np.bool_] | None:
+        """Which rows have no value. None stands for none of them."""
+        values = table[self.name]
+        return values.is_null().to_numpy() if values.null_count else None
+
 
 class NumericEncoder(Encoder):
     """A feature whose axes are subtracted. By default each has its own scale, and its median as fill."""
@@ -86,6 +91,11 @@ class NumericEncoder(Encoder):
     def decode_columns(self, axes: Floats) -> dict[str, pa.Array]:
         """The same for all of its columns."""
         return {self.name: self.decode(axes)}
+
+    def missing(self, table: pa.Table) -> NDArray[np.bool_] | None:
+        if self.column.type == "text" or self.column.companions:
+            return np.asarray(np.isnan(self.encode(table)[:, 0]))
+        return super().missing(table)
 
     def needed_statistics(self, scaling: Scaling, *, is_only_feature: bool) -> tuple[str, ...]:
         """Those to store. With none, the feature is left unscaled."""
@@ -322,6 +332,11 @@ class CategoryEncoder(Encoder):
         """The category that a value of the column stands for."""
         return None if "na_is_missing" in self.column.traits and value in NA_WORDS else value
 
+    def missing(self, table: pa.Table) -> NDArray[np.bool_] | None:
+        if "na_is_missing" not in self.column.traits:
+            return super().missing(table)
+        return np.asarray(pc.is_in(table[self.name], _missing_words()).to_numpy())
+
     def encode(self, table: pa.Table, codebook: Codebook, *, learn: bool) -> NDArray[np.int32]:
         """A code for each row."""
         values = table[self.name]
@@ -332,6 +347,11 @@ class CategoryEncoder(Encoder):
             distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
         codes = codebook.encode(self.name, map(self.category, distinct), learn=learn)
         return np.array(codes, np.int32)[places]
+
+
+@cache
+def _missing_words() -> pa.Array:
+    return pa.array([None, *NA_WORDS])
 
 
 ENCODERS: dict[str, type[Encoder]] = {

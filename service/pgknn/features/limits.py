@@ -16,6 +16,12 @@ TIME_OF_DAY_PATTERN = (
 )
 """The text that is read as a time of day. Arrow and Postgres both take this syntax."""
 
+MOST_MISSING_SHARE = 0.05
+"""A null in a query leaves its feature out, unless more of the stored rows than this lack it as well."""
+
+LEAST_SPARSE_GAPS = 5
+"""If that leaves out so many features, and half of them all, the query's other nulls leave theirs out too."""
+
 LIST_NAME_PATTERN = "(^|[_ ])(tag|id|key|code|label)s$"
 """Lists of integers under such a name, in any case, are not read as vectors."""
 

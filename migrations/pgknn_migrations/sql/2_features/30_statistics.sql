@@ -113,7 +113,7 @@ BEGIN
     RETURN CASE WHEN with_quartiles THEN summary ELSE summary - '{median,iqr}'::text[] END;
 END $$;
 
--- What `scaling` needs: taken from `known` where it is there, and from the rows of `source` otherwise.
+-- What `scaling` needs, and the shares of missing values: taken from `known` where it is there, and from the rows of `source` otherwise.
 CREATE OR REPLACE FUNCTION knn._statistics_of(description jsonb, scaling text, source text, known jsonb, counts jsonb DEFAULT NULL,
                                    OUT statistics jsonb, OUT rows bigint, OUT total bigint, OUT labelled boolean)
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 SET jit = off AS $$
@@ -125,7 +125,8 @@ BEGIN
     SELECT * INTO rows, total, labelled FROM knn._count_rows(description, source, counts);
     training := knn._measurable_rows(description, source) || ' r' || CASE WHEN labelled THEN ' WHERE ' || knn._has_target(description) ELSE '' END;
     SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO statistics
-    FROM jsonb_each(known) WHERE knn._has_statistics(value, needed -> key);
+    FROM jsonb_each(known)
+    WHERE knn._has_statistics(value, coalesce(needed -> key, CASE WHEN description -> 'features' ? key THEN jsonb '["missing"]' END));
 
     -- Each axis in a batch has a sort of its own, so together they hold no more than about 100 MB.
     FOR batch IN
@@ -141,6 +142,7 @@ BEGIN
         col ->> 'name', knn._vector_summary(col, training, with_quartiles => needed -> (col ->> 'name') ? 'median')), '{}')
     INTO statistics FROM knn._feature_columns(description) col
     WHERE knn._feature_block(col) = 'vectors' AND needed ? (col ->> 'name') AND NOT statistics ? (col ->> 'name');
+    statistics := knn._with_missing_shares(description, statistics, source);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._summarise(description jsonb, scaling text) RETURNS jsonb LANGUAGE sql STABLE

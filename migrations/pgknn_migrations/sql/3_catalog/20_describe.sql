@@ -150,6 +150,9 @@ BEGIN
         END IF;
     ELSIF knn._is_fit_outdated(seen.uuid) THEN
         unstored := knn._unstored_fit(seen);
+    ELSIF NOT hold AND knn._lacking_shares(seen.description, seen.statistics) <> '{}' THEN  -- SQL counts them only for a query with a null
+        seen.statistics := knn._with_missing_shares(seen.description, seen.statistics, knn._qualified_name(seen.relation));
+        unstored := '{"outdated": true}';
     END IF;
     RETURN seen.description || jsonb_build_object(
         'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.provenance -> 'source',

@@ -47,7 +47,7 @@ END $$;
 -- no statistics keeps the old one, since nothing but estimates depend on its count.
 CREATE OR REPLACE FUNCTION knn._unstored_fit(seen knn._readable) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF knn._needed_statistics(seen.description, seen.description #>> '{settings,scaling}') = '{}' THEN
+    IF knn._needed_statistics(seen.description, seen.description #>> '{settings,scaling}') = '{}' AND knn._lacking_shares(seen.description, '{}') = '{}' THEN
         RETURN '{"outdated": true}';
     END IF;
     RETURN knn._without_nulls(to_jsonb(knn._compute_fit(seen.description, knn._qualified_name(seen.relation), dataset_id => seen.uuid)))

@@ -40,19 +40,28 @@ BEGIN
     PERFORM knn._record_fit(ds, knn._compute_fit(ds.description, knn._qualified_name(ds.relation), dataset_id => ds.uuid));
 END $$;
 
--- Stores a new fit if the old one is out of date, the caller owns the dataset and sees all its rows, and no other transaction
+-- Whether the fit is out of date, or has no shares of missing values since release 0.1 took it.
+CREATE OR REPLACE FUNCTION knn._is_refit_due(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN knn._is_fit_outdated(ds.uuid) OR knn._lacking_shares(ds.description, (knn._current_fit(ds.uuid)).statistics) <> '{}';
+END $$;
+
+-- Stores a new fit if one is due, the caller owns the dataset and sees all its rows, and no other transaction
 -- is at it. `described` is what knn._describe gave the caller, if it did, whose statistics are then not taken again.
 CREATE OR REPLACE FUNCTION knn._refit_if_outdated(dataset_id uuid, described jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     ds knn._datasets;
     current jsonb;
+    fit knn._fits;
 BEGIN
-    IF current_setting('transaction_read_only')::boolean OR NOT knn._is_fit_outdated(dataset_id) THEN
+    IF current_setting('transaction_read_only')::boolean THEN
         RETURN;
     END IF;
     SELECT * INTO ds FROM knn._datasets WHERE uuid = dataset_id AND NOT row_security_active(relation);
-    IF NOT FOUND OR NOT pg_try_advisory_xact_lock(hashtextextended('pgknn refit ' || dataset_id, 0)) THEN
+    IF NOT FOUND OR NOT knn._is_refit_due(ds) THEN
+        RETURN;
+    ELSIF NOT pg_try_advisory_xact_lock(hashtextextended('pgknn refit ' || dataset_id, 0)) THEN
         RETURN;
     END IF;
     current := knn._current_description(ds.description, ds.relation);
@@ -61,7 +70,11 @@ BEGIN
         PERFORM knn._update_catalog(ds, ds, stale => knn._names(ds.description -> 'features'));
         RETURN;
     END IF;
-    IF described -> 'fit' ? 'counted' AND (described ->> 'revision')::bigint >> 32 = ds.revision THEN
+    IF NOT knn._is_fit_outdated(dataset_id) THEN  -- its other statistics stay, and so do the distances
+        fit := knn._current_fit(dataset_id);
+        fit.statistics := knn._with_missing_shares(current, fit.statistics, knn._qualified_name(ds.relation));
+        PERFORM knn._record_fit(ds, fit);
+    ELSIF described -> 'fit' ? 'counted' AND (described ->> 'revision')::bigint >> 32 = ds.revision THEN
         PERFORM knn._record_fit(ds, jsonb_populate_record(NULL::knn._fits, described -> 'fit'));
     ELSE
         PERFORM knn._refit(ds);

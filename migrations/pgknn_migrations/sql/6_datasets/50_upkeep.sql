@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION knn._due_upkeep(ds knn._datasets) RETURNS text[] LANG
 BEGIN
     RETURN array_remove(ARRAY[
         CASE WHEN knn._has_other_columns(ds) THEN 'columns' END,
-        CASE WHEN knn._is_fit_outdated(ds.uuid) THEN 'refit' END,
+        CASE WHEN knn._is_refit_due(ds) THEN 'refit' END,
         CASE WHEN knn._needs_pruning(ds.uuid) THEN 'prune' END,
         CASE WHEN knn._is_encoding_due(ds) THEN 'encode' END,
         CASE WHEN knn._is_rebuild_due(ds.uuid) THEN 'index' END,

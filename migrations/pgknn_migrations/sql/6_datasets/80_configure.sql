@@ -24,7 +24,8 @@ BEGIN
         PERFORM FROM knn._datasets WHERE uuid = ds.uuid FOR UPDATE;
         PERFORM knn._check_values(revised.description, source);
     END IF;
-    IF stale <> '{}' OR needs <> knn._needed_statistics(ds.description, ds.description #>> '{settings,scaling}') THEN
+    IF stale <> '{}' OR needs <> knn._needed_statistics(ds.description, ds.description #>> '{settings,scaling}')
+       OR revised.description -> 'features' <> ds.description -> 'features' THEN
         unforced := coalesce(unforced, knn._unforce_row_security(ds.relation));
         was := knn._current_fit(ds.uuid);
         fit := knn._compute_fit(revised.description, source, was.statistics - stale, dataset_id => ds.uuid);
