@@ -20,6 +20,7 @@ from pgknn.cli.options import (
     TimeOption,
     column_list,
     open_dataset,
+    parse_kinds,
     parse_list,
     parse_time,
     required_rows,
@@ -32,6 +33,18 @@ Target = Annotated[
     typer.Option(metavar="COL", help="The column to predict. Without one: a similarity search."),
 ]
 Categorical = Annotated[list[str] | None, column_list("--categorical", "Numbers that are codes.")]
+Ordinal = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL=LEAST,…", help="Compare by rank in this order. Repeatable; false finds none."),
+]
+Cyclic = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL=PERIOD", help="Compare around a circle. Repeatable; false finds none."),
+]
+Location = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LAT,LON", help="Compare over the globe. Repeatable; false finds none."),
+]
 Task = Annotated[
     str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
 ]
@@ -50,6 +63,9 @@ def create(
     features: Features = None,
     exclude: Exclude = None,
     categorical: Categorical = None,
+    ordinal: Ordinal = None,
+    cyclic: Cyclic = None,
+    location: Location = None,
     task: Task = None,
     partition_by: PartitionBy = None,
     time: TimeOption = None,
@@ -75,6 +91,7 @@ def create(
             header=header,
             index=index,
             replace=replace,
+            **parse_kinds(ordinal, cyclic, location),
             **settings,
         )
         summary = _summary(dataset)
@@ -93,6 +110,9 @@ def attach(
     features: Features = None,
     exclude: Exclude = None,
     categorical: Categorical = None,
+    ordinal: Ordinal = None,
+    cyclic: Cyclic = None,
+    location: Location = None,
     task: Task = None,
     partition_by: PartitionBy = None,
     time: TimeOption = None,
@@ -115,6 +135,7 @@ def attach(
             time=parse_time(time),
             index=index,
             replace=replace,
+            **parse_kinds(ordinal, cyclic, location),
             **settings,
         )
         summary = _summary(dataset)

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any, get_args
 
@@ -131,6 +131,33 @@ def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def parse_time(text: str | None) -> Any:
     return False if text == "false" else parse_list([text or "auto"])
+
+
+def parse_kinds(
+    ordinal: Sequence[str] | None, cyclic: Sequence[str] | None, location: Sequence[str] | None
+) -> dict[str, Any]:
+    """`--ordinal`, `--cyclic` and `--location` as Python's options. Each may be `false`."""
+
+    def by_column(texts: Sequence[str] | None, example: str, parse: Callable[[str], Any]) -> Any:
+        if not texts or list(texts) == ["false"]:
+            return False if texts else None
+        if len(texts) == 1 and texts[0].startswith("{"):
+            return parse_json_object(texts[0])
+        pairs = [text.partition("=") for text in texts]
+        if not all(name and value for name, _, value in pairs) or len({name for name, *_ in pairs}) < len(
+            pairs
+        ):
+            raise typer.BadParameter(
+                f"write such as {example}, once for each column, not {' '.join(texts)!r}."
+            )
+        return {name.strip(): parse(value) for name, _, value in pairs}
+
+    periods = cyclic if cyclic and cyclic[0].startswith("{") else parse_list(cyclic)
+    return {
+        "ordinal": by_column(ordinal, "--ordinal grade=poor,fair,good", lambda text: parse_list([text])),
+        "cyclic": by_column(periods, "--cyclic hour=24", parse_number),
+        "location": False if list(location or ()) == ["false"] else parse_list(location),
+    }
 
 
 def parse_where(texts: Sequence[str] | None) -> dict[str, Any] | None:

@@ -8,10 +8,14 @@ from pgknn.client.job import Job, JobQueue
 from pgknn.client.options import (
     ColumnOrValues,
     Columns,
+    Cyclic,
+    Location,
+    Ordinal,
     Rows,
     SettingOptions,
     Time,
     column_names,
+    kind_options,
     time_option,
 )
 from pgknn.client.table_names import Table, table_name
@@ -110,6 +114,9 @@ class Database:
         features: Columns | None = None,
         exclude: Columns | None = None,
         categorical: Columns | None = None,
+        ordinal: Ordinal | None = None,
+        cyclic: Cyclic | None = None,
+        location: Location | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
         time: Time = "auto",
@@ -136,6 +143,15 @@ class Database:
             The only columns to compare, or those not to. The others are stored for filters and inspection.
         categorical : str or list of str, optional
             Columns of numbers that are codes.
+        ordinal : dict or False, optional
+            Columns that differ by rank, each with its values, least first: {"grade": ["poor", "good"]}.
+            A frame's ordered categoricals and enums need not be named. False turns that off.
+        cyclic : dict or False, optional
+            Columns that differ around a circle, each with its period: {"hour": 24}. Times of day need not
+            be named. False turns that off.
+        location : pair of str, list of pairs or False, optional
+            A latitude and a longitude in degrees, which are one feature. Alone, it gives distances in
+            kilometres. Columns with such names and values need not be named. False turns that off.
         task : {"classification", "regression"}, optional
             By default it is inferred from the target.
         partition_by : str, optional
@@ -168,8 +184,9 @@ class Database:
         """
         load_pandas()
         columns = column_names(features), column_names(exclude), column_names(categorical)
+        kinds, order = kind_options(ordinal, cyclic, location), time_option(time)
         options = CreateOptions(
-            target, id, *columns, task, index, replace, dict(settings), partition_by, time_option(time)
+            target, id, *columns, task, index, replace, dict(settings), partition_by, order, **kinds
         )
         cache = self._datasets.create(name, rows, options, header)
         self._jobs.ensure_worker(name)
@@ -185,6 +202,9 @@ class Database:
         features: Columns | None = None,
         exclude: Columns | None = None,
         categorical: Columns | None = None,
+        ordinal: Ordinal | None = None,
+        cyclic: Cyclic | None = None,
+        location: Location | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
         time: Time = "auto",
@@ -204,7 +224,9 @@ class Database:
             A name is written as after FROM, with its schema and any quotes.
         id : str or list of str, optional
             The id is always the primary key. Anything else is refused.
-        target, features, exclude, categorical, task, partition_by, time, index, replace, **settings
+        target, features, exclude, categorical, ordinal, cyclic, location, task, partition_by, time
+            As in `create`.
+        index, replace, **settings
             As in `create`. `replace` takes the name only: no attached table loses a row.
 
         Returns
@@ -232,6 +254,7 @@ class Database:
             settings=dict(settings),
             partition_by=partition_by,
             time=time_option(time),
+            **kind_options(ordinal, cyclic, location),
         )
         cache = self._datasets.attach(name, table_name(table), options)
         self._jobs.ensure_worker(name)

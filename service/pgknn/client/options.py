@@ -1,6 +1,7 @@
 """The types of the arguments that many methods share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date
 from decimal import Decimal
 from os import PathLike
@@ -46,6 +47,15 @@ Columns = str | int | Iterable[str | int]
 
 Time = Columns | Literal[False]
 """The column in whose order rows arrive, or a year and its finer parts; "auto" to find it; False for none."""
+
+Ordinal = Mapping[Any, Iterable[Any]] | Literal[False]
+"""For each column its values, least first. False compares a frame's ordered categories as plain ones."""
+
+Cyclic = Mapping[Any, float] | Literal[False]
+"""For each column the period after which its values repeat. False finds no times of day."""
+
+Location = Sequence[str | int] | Sequence[Sequence[str | int]] | Literal[False]
+"""The columns of a latitude and a longitude, or several such pairs. False finds none by their names."""
 
 Where = Mapping[str, Any]
 """A filter on stored rows: for each column a value, a list of values, or operators such as {">=": 2008}."""
@@ -111,6 +121,23 @@ def time_option(time: Time | None) -> str | list[str] | bool | None:
         return time
     names = column_names(time)
     return names[0] if names and len(names) == 1 else names
+
+
+def kind_options(ordinal: Ordinal | None, cyclic: Cyclic | None, location: Location | None) -> dict[str, Any]:
+    """As JSON values, which the catalog checks."""
+    return {"ordinal": _plain(ordinal), "cyclic": _plain(cyclic), "location": _plain(location, names=True)}
+
+
+def _plain(value: Any, *, names: bool = False) -> Any:
+    """What JSON has no form for becomes text. So does a set, which has no order."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist(), names=names)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Set):
+        return [_plain(each, names=names) for each in value]
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if value is None or isinstance(value, bool) or (is_number and not names) else str(value)
 
 
 def column_names(columns: Columns | None) -> list[str] | None:

@@ -17,9 +17,10 @@ from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, check
 from pgknn.store import catalog, migrate, writes
 from pgknn.store.server import Connection, Server
-from pgknn.tables import Training, read_training
+from pgknn.tables import DeclaredKinds, Training, read_training
 
 COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical", "partition_by")
+KINDS = ("ordinal", "cyclic", "location")
 RETRAINING = {"metric", "features", "exclude", "feature_weights"}  # naming one learns the metric anew
 
 
@@ -38,10 +39,14 @@ class CreateOptions:
     settings: dict[str, Any] = field(default_factory=dict)
     partition_by: str | None = None
     time: str | list[str] | bool | None = None
+    ordinal: Any = None
+    cyclic: Any = None
+    location: Any = None
 
     def read(self, name: str, source: Any, header: bool | None) -> Training:
         roles = {role: getattr(self, role) for role in COLUMN_ROLES}
-        return read_training(source, name=name, header=header, task=self.task, **roles)
+        kinds = DeclaredKinds(self.ordinal, self.cyclic, self.location)
+        return read_training(source, name=name, header=header, task=self.task, kinds=kinds, **roles)
 
 
 def create(server: Server, name: str, source: Any, options: CreateOptions, header: bool | None) -> None:
@@ -50,6 +55,9 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
     migrate.ensure(server)
     with server.connection() as connection:  # a taken name is refused before a large file is read
         catalog.check_name_is_free(connection, name, replace=options.replace)
+        kinds = {each: getattr(options, each) for each in KINDS if getattr(options, each) is not None}
+        if kinds:  # and so is a bad option
+            options = replace(options, **catalog.call(connection, "_checked_kind_options", name, kinds))
     training = None if isinstance(source, Query) else options.read(name, source, header)
 
     def store(connection: Connection) -> None:
@@ -94,9 +102,8 @@ def load(connection: Connection, name: str, training: Training, options: CreateO
     with ThreadPoolExecutor(1) as pool:  # Postgres is the slower end of the copy, which leaves this one free
         summary = pool.submit(summarize_rows, training, settings.get("scaling", "auto"))
         staged = writes.stage(connection, training)
-    resolved = (
-        vars(options) | {role: getattr(training, role) for role in COLUMN_ROLES} | {"settings": settings}
-    )
+    roles = {role: getattr(training, role) for role in COLUMN_ROLES}
+    resolved = vars(options) | roles | vars(training.kinds) | {"settings": settings}
     return catalog.create_from_staged(connection, name, staged, resolved, summary.result())
 
 

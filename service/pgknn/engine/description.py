@@ -59,7 +59,7 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
             "all smaller differences, so most rows tie. Try manhattan."
         ]
     if metric == "hamming":
-        sample = layout.encode(rows.sample(connection, info, layout.features, SAMPLED_ROWS), Codebook())
+        sample = layout.encode(rows.sample(connection, info, layout.columns, SAMPLED_ROWS), Codebook())
         for encoder, values in layout.numeric_values(sample):
             if len(np.unique(values[:, values.shape[1] // 2])) > max(10, len(values) / 4):
                 return [

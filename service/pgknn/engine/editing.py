@@ -100,7 +100,8 @@ def _lock_and_describe(connection: Connection, info: DatasetInfo, *, altering: b
 def _upsert(
     connection: Connection, info: DatasetInfo, given: Writes, blanks: Blanks | None, spellings: Spellings
 ) -> NDArray[Any] | None:
-    if not (locked := _lock_and_describe(connection, info, altering=bool(given.retyped))):
+    reranks = any(info.schema.by_name[name].kind == "ordinal" for name in given.traits)
+    if not (locked := _lock_and_describe(connection, info, altering=bool(given.retyped) or reranks)):
         return None
     info, name = locked, info.name
     warn(given.notes)

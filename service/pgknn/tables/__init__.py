@@ -29,6 +29,7 @@ from pgknn.tables.categories.features import (
     similar_categories,
 )
 from pgknn.tables.categories.labels import match_labels
+from pgknn.tables.declared_kinds import DeclaredKinds
 from pgknn.tables.export.files import write_csv, write_file
 from pgknn.tables.export.frames import to_frame
 from pgknn.tables.keys import shown_id, shown_ids
@@ -48,6 +49,7 @@ from pgknn.tables.writes import Writes, read_ids, read_writes
 __all__ = [
     "Category",
     "CategoryGroups",
+    "DeclaredKinds",
     "JsonValues",
     "QueryRows",
     "RawTable",

@@ -1,7 +1,7 @@
 """Reads the rows of a new dataset: infers each column's type, and finds the id, target and features."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from pgknn.tables.categories.text_columns import clean_text_columns
 from pgknn.tables.column_types.ids import check_ids, infer_ids
 from pgknn.tables.column_types.inference import Role, as_untyped, infer_values
 from pgknn.tables.column_types.traits import with_traits
+from pgknn.tables.declared_kinds import DeclaredKinds
 from pgknn.tables.feature_checks import find_target_copies, precision_notes
 from pgknn.tables.messages import naming_dataset
 from pgknn.tables.names import (
@@ -52,6 +53,7 @@ class Training:
     unscaled: bool = False  # an array became columns, which should be measured as the vector would have been
     partition_by: str | None = None
     undecided: bool = False  # there are no rows, and nothing else tells the columns' types
+    kinds: DeclaredKinds = field(default_factory=DeclaredKinds)  # with the ordinals that were found
 
 
 def read_training(
@@ -64,16 +66,18 @@ def read_training(
     exclude: Names = None,
     categorical: Names = None,
     partition_by: object = None,
+    kinds: DeclaredKinds | None = None,
     task: str | None = None,
     header: bool | None = None,
 ) -> Training:
     """Read the rows for dataset `name`. `target` and `id` each name a column or hold its values."""
     with naming_dataset(name):
         features = None if features is None else _name_list(features)
-        exclude, categorical = _name_list(exclude), _name_list(categorical)
+        exclude, categorical, kinds = _name_list(exclude), _name_list(categorical), kinds or DeclaredKinds()
         named = [str(option) for option in (target, id, partition_by) if is_column_name(option)]
         table = read_source(source, Hints(header, named))
-        table, unscaled = _name_columns(table, [*named, *_name_list(features), *exclude, *categorical])
+        mentioned = [*named, *_name_list(features), *exclude, *categorical, *kinds.names]
+        table, unscaled = _name_columns(table, mentioned)
 
         raw = {column: table.column(column) for column in table.names}
         target = _column_for_option(table, raw, target, "target")
@@ -87,12 +91,13 @@ def read_training(
         valid = [*raw, id] if generated else list(raw)
         chosen = None if features is None else resolve_names(features, valid, "feature column")
         excluded = resolve_names(exclude, valid, "column to exclude")
-        categories = resolve_names(categorical, valid, "categorical column")
+        categories = named_categories = resolve_names(categorical, valid, "categorical column")
+        declared = kinds.resolved(valid)
         _check_roles(id, target, chosen, excluded)
 
         used = [column for column in chosen or raw if column not in (id, target, partition_by, *excluded)]
         by_dtype = [column for column in used if raw[column].categorical and not raw[column].is_text]
-        categories += tuple(column for column in by_dtype if column not in categories)
+        categories += tuple(column for column in by_dtype if column not in (*categories, *declared.names))
         task = "classification" if target in categories else task
 
         def read(column: str) -> ArrowColumn:
@@ -102,6 +107,8 @@ def read_training(
                 return _read_target(raw[column], task)
             if column == partition_by:
                 return infer_keys(raw[column])
+            if column in declared.names:
+                return declared.read(raw[column])
             role: Role = "category" if column in categories else "feature" if column in used else "stored"
             return infer_values(raw[column], role, chosen=column in (chosen or ()))
 
@@ -109,8 +116,9 @@ def read_training(
         arrays = {column: table.spill(read(column)) for column in order}
         notes = table.origin.notes
         others = {column: raw[column] for column in raw if column not in (id, partition_by)}
+        verbatim = (*categories, *(declared.ordinal or ()))
         arrays, traits = clean_text_columns(
-            others, arrays, used, target, categories, notes, respell=partition_by is None
+            others, arrays, used, target, verbatim, notes, respell=partition_by is None
         )
         if chosen is None and target is not None and target not in table.names:
             excluded += find_target_copies({column: arrays[column] for column in used}, arrays[target], notes)
@@ -119,31 +127,37 @@ def read_training(
 
         all_null = [column for column, values in arrays.items() if values.type == pa.null()]
         for column in all_null:  # integer is the type that a later write widens most easily
-            blank = pa.nulls(table.num_rows, pa.string() if column in categories else pa.int64())
+            blank = pa.nulls(table.num_rows, pa.string() if column in verbatim else pa.int64())
             arrays[column] = table.spill(blank)
 
         def describe(name: str) -> Column:
             column = new_column(name, arrays[name].type, categorical=name in categories)
             if name in categories and column.type == "vector":
                 raise InputError(f"Column {name!r} holds vectors, which cannot be categorical.")
-            compared = name in (id, target, partition_by, *categories, *(chosen or ()))
+            compared = name in (id, target, partition_by, *verbatim, *(chosen or ()))
             if name in raw:
                 column = with_traits(column, raw[name], arrays[name], compared=compared)
             return replace(column, traits=column.traits | traits.get(name, {}))
 
+        columns = tuple(map(describe, arrays))
+        unnamed = set(used) - set(named_categories)
+        kinds = declared.with_found_orders([each for each in columns if each.name in unnamed], raw)
         return Training(
             table=table_from_columns(arrays),
-            columns=tuple(map(describe, arrays)),
+            columns=columns,
             id=id,
             generated_id=generated,
             target=target,
             features=chosen,
             exclude=excluded,
-            categorical=categories,
+            categorical=tuple(
+                each for each in categories if each in named_categories or each not in kinds.names
+            ),
             notes=tuple(notes),
             unscaled=unscaled,
             partition_by=partition_by,
             undecided=not table.num_rows and (bool(all_null) or not used),
+            kinds=kinds,
         )
 
 

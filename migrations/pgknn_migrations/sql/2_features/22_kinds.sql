@@ -40,7 +40,7 @@ BEGIN
         CONTINUE WHEN knn._suits_kind(col, named.kind, named.given) IS NOT TRUE OR named.kind = 'location' AND NOT (
             SELECT every(knn._suits_kind(knn._named_column(description, name), 'location', NULL) IS TRUE) FROM jsonb_array_elements_text(named.given) name);
         col := col || jsonb_build_object('kind', named.kind) || CASE WHEN description ? 'attached' THEN jsonb '{"unchecked": true}' ELSE '{}' END || CASE
-            WHEN named.kind = 'ordinal' THEN jsonb_build_object('order', named.given, 'parameters', jsonb_build_object('order', named.given))
+            WHEN named.kind = 'ordinal' THEN jsonb_build_object('order', named.given, 'verbatim', true, 'parameters', jsonb_build_object('order', named.given))
             WHEN named.kind = 'cyclic' THEN jsonb_build_object('parameters', jsonb_build_object('period', named.given))
             WHEN named.name = named.given ->> 1 THEN jsonb_build_object('parameters', jsonb '{"limit": 180}', 'companion_of', named.given -> 0)
             ELSE jsonb_build_object('parameters', jsonb '{"limit": 90}',

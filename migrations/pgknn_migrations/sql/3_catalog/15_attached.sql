@@ -38,6 +38,10 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._carried_over(was jsonb, col jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN was ->> 'type' = 'vector' AND col ->> 'kind' = 'other' AND knn._can_cast_to_vector(col)
                 THEN knn._as_vector_column(col, (was ->> 'dims')::int)
+            WHEN was ? 'parameters' THEN CASE  -- knn._with_kinds adds the rest
+                WHEN knn._suits_kind(col, was ->> 'kind', was -> 'order')
+                     AND replace(was ->> 'type', 'integer', 'float') = replace(col ->> 'type', 'integer', 'float')
+                THEN col || (was - ARRAY(SELECT jsonb_object_keys(col - 'kind'))) ELSE col END
             WHEN 'other' IN (was ->> 'kind', col ->> 'kind') AND was -> 'sql_type' <> col -> 'sql_type' OR col ->> 'type' = 'vector' THEN col
             WHEN was -> 'type' = col -> 'type' THEN was || (col - 'kind')
             WHEN was ->> 'kind' = 'category' THEN col || '{"kind": "category"}'
@@ -71,12 +75,14 @@ DECLARE
 BEGIN
     FOR path IN SELECT string_to_array(each, '.') FROM unnest(
         '{target,features,partition_by,time.columns,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
-          options.exclude,options.categorical,inferred.keys,inferred.codes,inferred.vectors,learned_metric.features}'::text[]) each
+          options.exclude,options.categorical,options.ordinal,options.cyclic,options.location,inferred.cyclic,inferred.location,
+          inferred.keys,inferred.codes,inferred.vectors,learned_metric.features}'::text[]) each
     LOOP
         names := knn._renamed(description #> path, renames);
         CONTINUE WHEN names IS NULL;
-        description := jsonb_set(description, path, CASE WHEN path[1] IN ('options', 'inferred') AND jsonb_typeof(names) = 'array'
-                                                         THEN names - gone ELSE names END);
+        description := jsonb_set(description, path, CASE  -- locations come in pairs
+            WHEN path[1] IN ('options', 'inferred') AND jsonb_typeof(names) IN ('array', 'object') AND path[2] <> 'location'
+            THEN names - gone ELSE names END);
     END LOOP;
     RETURN description;
 END $$;
@@ -133,7 +139,8 @@ BEGIN
         ELSIF NOT description -> 'features' ? name THEN
             CONTINUE;
         ELSIF was -> 'sql_type' <> col -> 'sql_type' OR has_same_numbers AND was -> 'number' <> col -> 'number' THEN
-            unfitted := unfitted - name || jsonb_build_object(col ->> 'name', NULL);
+            unfitted := unfitted - name || jsonb_build_object(  -- a companion's statistics go by its feature's name
+                coalesce(renames ->> (was ->> 'companion_of'), was ->> 'companion_of', col ->> 'name'), NULL);
         ELSIF name <> col ->> 'name' THEN
             unfitted := unfitted - name || jsonb_build_object(col ->> 'name', coalesce(unfitted -> name, was -> 'name'));
         END IF;
@@ -143,9 +150,9 @@ BEGIN
     IF id IS NULL THEN
         problems := problems || '{"": "has lost its primary key"}';
     END IF;
-    RETURN knn._without_unfit_metric(description || jsonb_build_object(
+    RETURN knn._without_unfit_metric(knn._with_kinds(description || jsonb_build_object(
         'attached', signature, 'id', id -> 'name', 'columns', CASE WHEN id ? 'parts' THEN id || columns ELSE columns END,
-        'unfitted', unfitted, 'problems', problems));
+        'unfitted', unfitted, 'problems', problems)));
 END $$;
 
 -- A stored description, brought up to date with DDL on its table and on the enum of its target.

@@ -20,6 +20,7 @@ DECLARE
 BEGIN
     -- A key stays a feature when it is the only one there could be, as a year is in a table of yearly figures.
     IF 'id' IN (SELECT knn._name_key(unnest(names))) OR primary_key = ANY (knn._names(options -> 'categorical'))
+       OR primary_key IN (SELECT named.name FROM knn._named_kinds(options) named)
        OR names <@ (ARRAY[primary_key, options ->> 'target'] || knn._names(options -> 'exclude')) THEN
         primary_key := NULL;
     END IF;

@@ -103,14 +103,16 @@ CREATE OR REPLACE FUNCTION knn._with_whole_features(description jsonb) RETURNS j
 DECLARE
     features jsonb := description -> 'features';
     pair text[];
+    path text[];
 BEGIN
     FOR pair IN SELECT DISTINCT knn._names(given) FROM knn._all_kinds(description) WHERE kind = 'location' LOOP
         CONTINUE WHEN (features ? pair[1]) = (features ? pair[2]);
-        IF description #> '{options,location}' ? pair[1] THEN
+        IF description #> '{options,location}' ? pair[1] AND pair <@ knn._column_names(description -> 'columns') THEN
             PERFORM knn._raise_bad_kind(description ->> 'name', format('%s are one location, and only one of them would be a feature', knn._quoted_list(pair)),
                                         'Name both or neither in features and exclude.');
         END IF;
-        description := jsonb_set(description, '{inferred,location}', (description #> '{inferred,location}') - pair) || jsonb_build_object('columns', (
+        path := ARRAY[CASE WHEN description #> '{options,location}' ? pair[1] THEN 'options' ELSE 'inferred' END, 'location'];
+        description := jsonb_set(description, path, (description #> path) - pair) || jsonb_build_object('columns', (
             SELECT jsonb_agg(CASE WHEN each ->> 'name' = ANY (pair) AND each ? 'parameters'
                                   THEN each - '{parameters,companions,companion_of}'::text[] || '{"kind": "number"}' ELSE each END)
             FROM jsonb_array_elements(description -> 'columns') each));

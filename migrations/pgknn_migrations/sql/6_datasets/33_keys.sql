@@ -74,6 +74,7 @@ DECLARE
     columns jsonb := jsonb_path_query_array(staged.columns, '$[*] ? (@.name != $id)', jsonb_build_object('id', staged.id));
     counters text[] := knn._row_counters(columns, source);
     candidates jsonb := to_jsonb(knn._column_names(columns)) - (knn._names(options -> 'target') || knn._names(options -> 'exclude') || '{}');
+    declared text[] := ARRAY(SELECT name FROM knn._named_kinds(options));
     col record;
     seen record;
     is_key boolean;
@@ -94,6 +95,7 @@ BEGIN
         FROM jsonb_array_elements(columns) each, jsonb_extract_path_text(each, 'name') name
     LOOP
         CONTINUE WHEN col.name = ANY (knn._names(options -> 'categorical')) OR col.name = options ->> 'partition_by'
+            OR col.name = ANY (declared)
             OR (col.counts OR col.is_part OR col.is_foreign OR col.is_unique OR col.is_named_id OR col.is_named_counter) IS NOT TRUE;
         is_key := col.is_part;
         is_code := col.is_foreign;

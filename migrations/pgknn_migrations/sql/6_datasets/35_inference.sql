@@ -181,7 +181,7 @@ BEGIN
         ELSIF requested IS NULL AND description #> '{inferred,keys}' ? name THEN
             keys := keys || name;
             CONTINUE;
-        ELSIF (col ->> 'type' = 'text' OR description #> '{inferred,codes}' ? name) AND name <> ALL (categorical) THEN
+        ELSIF (col ->> 'type' = 'text' OR description #> '{inferred,codes}' ? name) AND name <> ALL (categorical) AND NOT col ? 'parameters' THEN
             IF rows IS NULL THEN
                 EXECUTE 'SELECT count(*) FROM ' || source INTO rows;
             END IF;

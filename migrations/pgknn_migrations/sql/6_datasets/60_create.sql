@@ -2,7 +2,7 @@
 
 -- The description of staged rows, as far as the options alone decide it.
 CREATE OR REPLACE FUNCTION knn._initial_description(dataset text, staged knn._staged, options jsonb, inferred jsonb) RETURNS jsonb
-LANGUAGE plpgsql IMMUTABLE AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     columns jsonb := staged.columns;
     names text[] := knn._column_names(columns);
@@ -34,7 +34,7 @@ BEGIN
                         CASE WHEN inferred -> 'codes' ? (col ->> 'name') AND col ->> 'kind' = 'number' THEN jsonb '{"kind": "category"}' END, '{}'))
                     FROM jsonb_array_elements(columns) col));
     PERFORM knn._check_partition_column(description);
-    RETURN description;
+    RETURN knn._with_checked_kinds(description);
 END $$;
 
 -- Makes the id the primary key, and returns the constraint's name.
@@ -114,12 +114,16 @@ DECLARE
     notes text[];
     with_traits record;
 BEGIN
-    description := description || jsonb_build_object('features', chosen.features);
+    description := knn._with_whole_features(description || jsonb_build_object('features', chosen.features));
     new.owns_table := staged.attached IS NULL;
     notes := coalesce(staged.notes, '{}');
     IF new.owns_table THEN
         notes := notes || knn._names(knn._unify_spellings(description, source));
         PERFORM knn._check_values(description, source) WHERE summary.is_checked IS NOT TRUE;
+        -- A client knows nothing of the rules of a declared kind.
+        PERFORM knn._check_values(description || jsonb_build_object('columns', jsonb_path_query_array(
+            description, '$.columns[*] ? (exists(@.parameters) || @.name == $id)', jsonb_build_object('id', staged.id))), source)
+        WHERE summary.is_checked AND EXISTS (SELECT FROM knn._named_kinds(options));
     END IF;
     targets := knn._measurable_rows(description, source);
     IF summary.targets IS NOT NULL THEN
@@ -147,8 +151,8 @@ BEGIN
     new.provenance := jsonb_build_object('source', (staged.source).query, 'search_path', (staged.source).search_path,
                                           'session', (staged.source).session_settings, 'notes', notes, 'feature_notes', chosen.notes);
     -- A client's statistics go by the columns' types, and so do not fit a declared kind.
-    summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(staged.columns) col
-                                                     WHERE knn._declared_kind(col, options) IS NOT NULL);
+    summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(description -> 'columns') col
+                                                     WHERE col ? 'parameters' OR knn._declared_kind(col, options) IS NOT NULL);
     IF summary.is_checked IS NOT TRUE THEN  -- the client may have counted rows that cannot be measured
         summary := NULL;
     END IF;
@@ -160,13 +164,13 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,task,features,exclude,categorical,settings,replace,index,pending,partition_by,time}');
+        '{target,id,task,features,exclude,categorical,ordinal,cyclic,location,settings,replace,index,pending,partition_by,time}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND EXISTS (SELECT FROM knn._job_datasets WHERE name = dataset) THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),
             HINT = 'Choose another name, or set replace to true.';
     END IF;
-    RETURN '{"time": "auto"}' || knn._without_nulls(options);
+    RETURN '{"time": "auto"}' || knn._checked_kind_options(dataset, knn._without_nulls(options));
 END $$;
 
 -- Gives a staging table its name, knn_data.<dataset>. Nothing else relies on that name.
@@ -192,6 +196,7 @@ CREATE OR REPLACE FUNCTION knn._create_from_staged(name text, staged knn._staged
 RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     inferred record;
+    found_kinds record;
     prepared record;
     new knn._datasets;
     old knn._datasets;
@@ -199,10 +204,12 @@ DECLARE
 BEGIN
     options := knn._checked_options(name, options);
     inferred := knn._infer_keys(staged, options);
-    staged.notes := staged.notes || inferred.notes;
+    found_kinds := knn._infer_kinds(staged, options);
+    staged.notes := staged.notes || inferred.notes || found_kinds.notes;
     prepared := knn._describe_staged(
         name, staged, options || knn._without_nulls(jsonb_build_object('task', inferred.task)),
-        jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors), summary, previous => NULL);
+        jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors) || found_kinds.kinds,
+        summary, previous => NULL);
     new := prepared.new;
     PERFORM knn._check_weighted_labels(new.description, staged.table_name) WHERE NOT new.owns_table;  -- before its writers wait
 

@@ -12,7 +12,7 @@ DECLARE
     unforced regclass;
 BEGIN
     PERFORM knn._check_columns(revised.description);
-    stale := stale || ARRAY(SELECT jsonb_object_keys(revised.description -> 'unfitted'));
+    stale := stale || ARRAY(SELECT jsonb_object_keys(revised.description -> 'unfitted')) || knn._changed_kinds(ds.description, revised.description);
     revised.description := knn._without_unfit_metric(revised.description - '{problems,unfitted}'::text[]);
     IF knn._measurable(revised.description) <> knn._measurable(ds.description) THEN  -- other rows may count now
         stale := stale || knn._column_names(revised.description -> 'columns');
@@ -69,7 +69,7 @@ BEGIN
         ds.description := jsonb_set(ds.description, '{options}', knn._without_nulls(options));
         chosen := knn._choose_features(ds.description, knn._qualified_name(ds.relation), rows => NULL,
                                        held_back => knn._names(unused), earlier_notes => NULL);
-        ds.description := jsonb_set(ds.description, '{features}', to_jsonb(chosen.features));
+        ds.description := knn._with_whole_features(jsonb_set(ds.description, '{features}', to_jsonb(chosen.features)));
         ds.provenance := jsonb_set(ds.provenance, '{feature_notes}', to_jsonb(chosen.notes));
         IF jsonb_typeof(weights) = 'object' THEN
             ds.description := jsonb_set(ds.description, '{settings,feature_weights}', coalesce(

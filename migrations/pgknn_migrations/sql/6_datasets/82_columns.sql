@@ -41,7 +41,7 @@ BEGIN
     SELECT each || jsonb_build_object('name', column_name) INTO retyped
     FROM jsonb_array_elements(knn._columns_of(ds.relation, '{}')) each WHERE each -> 'stored' = col -> 'stored';
     retyped := retyped || coalesce(knn._declared_kind(retyped, ds.description -> 'options'), '{}');
-    revised.description := jsonb_set(ds.description, ARRAY['columns', place::text], retyped);
+    revised.description := knn._with_checked_kinds(jsonb_set(ds.description, ARRAY['columns', place::text], retyped));
     revised.key_name := knn._rename_key(ds.relation);
     PERFORM knn._check_partition_column(revised.description);
     PERFORM knn._check_values(revised.description, ds.relation::text), knn._protect_columns(ds.relation, ds.stored_columns),
@@ -50,9 +50,23 @@ BEGIN
 END $$;
 
 -- Adds traits, such as an order of categories, to the columns' descriptions. It does nothing unless the caller owns the
--- dataset.
-CREATE OR REPLACE FUNCTION knn._add_traits(name text, traits jsonb) RETURNS void LANGUAGE sql AS $$
+-- dataset. A longer order gives an ordinal other ranks.
+CREATE OR REPLACE FUNCTION knn._add_traits(name text, traits jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    orders jsonb;
+    ds knn._datasets;
+    revised knn._datasets;
+BEGIN
+    SELECT jsonb_object_agg(key, value -> 'order') INTO orders FROM knn._datasets d, jsonb_each(traits)
+    WHERE d.name = _add_traits.name AND value ? 'order' AND d.description #> '{options,ordinal}' ? key;
+    IF orders IS NOT NULL THEN
+        ds := knn._lock_dataset(name);
+        revised := ds;
+        revised.description := knn._with_kinds(jsonb_set(ds.description, '{options}', knn._checked_kind_options(name, jsonb_set(
+            ds.description -> 'options', '{ordinal}', (ds.description #> '{options,ordinal}') || orders))));
+        PERFORM knn._update_catalog(ds, revised), knn._log_reload(ds.uuid);
+    END IF;
     UPDATE knn._datasets d SET revision = revision + 1, description = jsonb_set(description, '{columns}', (
         SELECT jsonb_agg(col || coalesce(traits -> (col ->> 'name'), '{}')) FROM jsonb_array_elements(description -> 'columns') col))
-    WHERE d.name = _add_traits.name
-$$;
+    WHERE d.name = _add_traits.name;
+END $$;

@@ -13,7 +13,11 @@ BEGIN
     END IF;
     RETURN (description -> 'options') || (
         SELECT coalesce(jsonb_object_agg(key, to_jsonb(knn._names(value)) - gone), '{}')
-        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'));
+        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'))
+        || jsonb_strip_nulls(jsonb_build_object(
+            'ordinal', (description #> '{options,ordinal}') - gone, 'cyclic', (description #> '{options,cyclic}') - gone,
+            'location', (description #> '{options,location}') - ARRAY(
+                SELECT name FROM knn._named_kinds(description -> 'options') WHERE kind = 'location' AND given ?| gone)));
 END $$;
 
 -- Raises if the staged rows of `new` would undo writes to the dataset. The log names the rows written since they were

@@ -38,18 +38,20 @@ CREATE OR REPLACE FUNCTION knn.create(
     dataset text, source text, target text DEFAULT NULL, id text DEFAULT NULL, features text[] DEFAULT NULL,
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
     replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL,
-    partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown
+    partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown,
+    ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     description jsonb := knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
-        'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time"));
+        'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
+        'ordinal', ordinal, 'cyclic', cyclic, 'location', location));
 BEGIN
     PERFORM knn._check_weighted_labels(description, knn._table_of(description));
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
-'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column. time names the column in whose order rows arrive; by default it is looked for, and false turns it off.';
+'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column. time names the column in whose order rows arrive; by default it is looked for, and false turns it off. ordinal maps columns to their values in order, cyclic maps columns to their periods, and location names a latitude and a longitude. Times of day and locations are also found by themselves, which an empty cyclic or location turns off.';
 
 CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,

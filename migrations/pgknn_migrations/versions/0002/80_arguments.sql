@@ -8,7 +8,8 @@ DECLARE
 BEGIN
     FOR changed IN
         SELECT p.oid, p.proname, p.proacl, p.proowner, p.proargtypes[0] AS first_type, added FROM (VALUES
-            ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown'),
+            ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown, '
+                       'ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL'),
             ('configure', '"time" anycompatible DEFAULT NULL::unknown'),
             ('tune', 'filter jsonb DEFAULT NULL, gap text DEFAULT NULL')
         ) AS gains (name, added) JOIN pg_proc p ON p.proname = name AND p.pronamespace = 'knn'::regnamespace

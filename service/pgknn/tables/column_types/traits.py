@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -32,7 +33,9 @@ def with_traits(column: Column, raw: RawColumn, values: ArrowColumn, *, compared
 def new_traits(column: Column, raw: RawColumn) -> Traits:
     """The traits that `raw` adds to a column. Not the zone, which is fixed when the column is made."""
     traits, source, known = Traits(), raw.source_type, column.traits.get("order", [])
-    given = [] if column.base_type == "enum" else _category_order(raw, column)
+    given: list[Any] = [] if column.base_type == "enum" else category_order(raw, column)
+    if column.type != "text" and column.kind != "ordinal" and given == sorted(given):
+        given = []  # the order of their numbers needs no record
     if (order := _longer_order(column.name, known, given)) != known:
         traits["order"] = order
     if column.type == "float" and "bits" not in column.traits and (bits := _BITS.get(str(source))):
@@ -40,14 +43,14 @@ def new_traits(column: Column, raw: RawColumn) -> Traits:
     return traits
 
 
-def _category_order(raw: RawColumn, column: Column) -> list[object]:
-    """Ordered categories as JSON values. Empty if they have no order, or only that of their numbers."""
+def category_order(raw: RawColumn, column: Column) -> list[Any]:
+    """Ordered categories as JSON values. Empty if they have no order."""
     orders = [
         cast_to_column(to_raw_column(raw.name, categories, "typed", Origin()), column).drop_null().to_pylist()
         for categories in raw.ordered_categories
     ]
     if column.type != "text" and all(given == sorted(given) for given in orders):
-        return []
+        orders = [sorted({category for given in orders for category in given})]
     order: list[object] = []
     for given in orders:
         order = _longer_order(column.name, order, json.loads(json.dumps(given, default=json_default)))
