@@ -39,6 +39,7 @@ CHECKS_BY_PAGE = {
     "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],
     "tuning.md": lambda names: names["result"].best_score > 0.95 and names["ds"].settings.k == 5,
     "trust.md": lambda names: names["sets"][0] == ["heavy"] and "far from" in names["notes"][0],
+    "learned.md": lambda names: names["houses"].evaluate().scores["rmse"] < 15,
     "estimators.md": lambda names: names["search"].best_score_ > 0.9,
 }
 
