@@ -78,7 +78,7 @@ def _metric_notes(info: DatasetInfo) -> list[str]:
 def _learned_weights(session: Session) -> dict[str, float]:
     """How far each feature moves rows in the learned space: the root mean square of its term."""
     info, space, codebook = session.info, session.space(), Codebook()
-    sample = samples.sample_rows(session.connection, info, info.layout.features, EVERY_ROW, IMPORTANCE_ROWS)
+    sample = samples.sample_rows(session.connection, info, info.layout.columns, EVERY_ROW, IMPORTANCE_ROWS)
     points, embedding = space.encode(sample, codebook), space.embedding(codebook)
     terms = {name: embedding.term(name, points)[:, : embedding.metric.dims] for name in info.layout.axes}
     return {

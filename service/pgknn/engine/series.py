@@ -28,7 +28,8 @@ def smooth(session: Session, start: Any, stop: Any, step: Any) -> "pd.DataFrame"
     import pandas as pd
 
     require_target(session.info)
-    schema, numbers = session.schema, session.info.layout.numbers
+    schema = session.schema
+    numbers = [each for each in session.info.layout.numbers if not each.rule]  # which a grid would break
     if schema.task != "regression" or len(schema.features) != 1 or not numbers:
         raise InputError(
             f"smooth needs a regression on one number or date, but dataset {schema.name!r} is a "

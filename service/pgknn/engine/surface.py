@@ -34,7 +34,7 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
     info = session.info
     target, encoders = require_target(info), _numeric_encoders(session)
     ks, partition = _checked_ks(session, k), only_partition(session, "plot")
-    columns = [*info.layout.features, info.schema.by_name[target]]
+    columns = [*info.layout.columns, info.schema.by_name[target]]
     table = samples.sample_rows(session.connection, info, columns, session.voting, MAX_DRAWN)
     axis_encoders = [encoder for encoder in encoders for _ in range(encoder.width)]
     names = [name for encoder in encoders for name in _axis_names(encoder)]
@@ -75,7 +75,8 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
 
 def _numeric_encoders(session: Session) -> Sequence[NumericEncoder]:
     layout, features = session.info.layout, session.schema.feature_columns
-    if layout.categories or layout.width not in GRID_STEPS:
+    encoders = [each for encoder in layout.numeric for each in encoder.coordinates]
+    if layout.categories or sum(each.width for each in encoders) not in GRID_STEPS:
         has = ", ".join(
             f"{each.name} ({each.kind}{f' of {each.dims}' * bool(each.dims)})" for each in features[:6]
         )
@@ -84,7 +85,7 @@ def _numeric_encoders(session: Session) -> Sequence[NumericEncoder]:
             f"plot draws one or two numbers or dates, but dataset {session.info.name!r} has {has}{more}. "
             "Choose one or two with configure(features=[...]), or draw one row's neighbours with explain."
         )
-    return layout.numeric
+    return encoders
 
 
 def _checked_ks(session: Session, k: int | Iterable[int] | None) -> list[int]:
@@ -106,7 +107,8 @@ def _grid(column: Column, values: Floats, steps: int) -> Floats:
     margin = MARGIN * (high - low) or (1 if column.is_temporal else max(MARGIN * abs(high), 1))
     if column.type == "date":
         return np.unique(np.linspace(np.floor(low - margin), np.ceil(high + margin), steps).round())
-    return np.linspace(low - margin, high + margin, steps)
+    limit = column.parameters.get("limit", np.inf)
+    return np.linspace(max(low - margin, -limit), min(high + margin, limit), steps)
 
 
 def _for_drawing(encoder: NumericEncoder, axis: Floats) -> NDArray[Any]:

@@ -92,6 +92,11 @@ class NumericEncoder(Encoder):
         """The same for all of its columns."""
         return {self.name: self.decode(axes)}
 
+    @property
+    def coordinates(self) -> tuple["NumericEncoder", ...]:
+        """Encoders of the same columns on straight axes, for a picture."""
+        return (self,)
+
     def missing(self, table: pa.Table) -> NDArray[np.bool_] | None:
         if self.column.type == "text" or self.column.companions:
             return np.asarray(np.isnan(self.encode(table)[:, 0]))
@@ -187,6 +192,16 @@ class OrdinalEncoder(NumberEncoder):
         return pc.index_in(given, value_set=order)
 
 
+class ClockEncoder(NumberEncoder):
+    """A time of day as hours since midnight."""
+
+    def encode(self, table: pa.Table) -> Floats:
+        return spheres.seconds_since_midnight(table[self.name].combine_chunks())[:, None] / 3600
+
+    def decode(self, axes: Floats) -> pa.Array:
+        return spheres.time_of_day_text(axes[:, 0] * 3600)
+
+
 class SphereEncoder(NumericEncoder):
     """A point on a circle or sphere. Its axes share one scale, or some directions would count for more."""
 
@@ -228,7 +243,7 @@ class CyclicEncoder(SphereEncoder):
 
     def encode(self, table: pa.Table) -> Floats:
         if self.column.type != "text":
-            return spheres.on_circle(self._linear.encode(table)[:, 0], self.period) * self.radius
+            return spheres.on_circle(self.coordinates[0].encode(table)[:, 0], self.period) * self.radius
         times = pc.dictionary_encode(table[self.name].combine_chunks(), null_encoding="encode")
         points = spheres.on_circle(spheres.seconds_since_midnight(times.dictionary), spheres.SECONDS_A_DAY)
         return np.asarray(points[times.indices.to_numpy()] * self.radius)
@@ -236,13 +251,15 @@ class CyclicEncoder(SphereEncoder):
     def decode(self, axes: Floats) -> pa.Array:
         """Those within the first period."""
         turns = np.arctan2(axes[:, 1], axes[:, 0]) / (2 * np.pi) % 1
-        if self.column.type == "text":
-            return spheres.time_of_day_text(turns * spheres.SECONDS_A_DAY)
-        return self._linear.decode(turns[:, None] * self.period)
+        return self.coordinates[0].decode(
+            turns[:, None] * (24 if self.column.type == "text" else self.period)
+        )
 
     @property
-    def _linear(self) -> NumberEncoder:
-        return (DateEncoder if self.column.is_temporal else NumberEncoder)(self.column)
+    def coordinates(self) -> tuple[NumericEncoder]:
+        if self.column.type == "text":
+            return (ClockEncoder(self.column),)
+        return ((DateEncoder if self.column.is_temporal else NumberEncoder)(self.column),)
 
 
 class LocationEncoder(SphereEncoder):
@@ -275,6 +292,11 @@ class LocationEncoder(SphereEncoder):
         x, y, z = axes.T
         degrees = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
         return dict(zip(self._names, map(pa.array, degrees), strict=True))
+
+    @property
+    def coordinates(self) -> tuple[NumericEncoder, ...]:
+        """The longitude first, as on a map."""
+        return NumberEncoder(self.column.companions[0]), NumberEncoder(self.column)
 
     @property
     def _names(self) -> tuple[str, str]:
