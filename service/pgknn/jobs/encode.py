@@ -35,6 +35,8 @@ def renew(job: JobContext) -> None:
 
 def choose_design(job: JobContext, session: Session) -> Design:
     connection, info, space = session.connection, session.info, session.space()
+    if space.learned:
+        return encodings.learned_design(connection, info)
 
     def common_codes(number: int) -> list[int]:
         check_or_yield(job, connection)

@@ -22,6 +22,11 @@ def common_codes(connection: Connection, info: DatasetInfo, number: int) -> list
     return [code for (code,) in connection.execute(query)]
 
 
+def learned_design(connection: Connection, info: DatasetInfo) -> Design:
+    """It is made in SQL, which encodes a small dataset as soon as its metric is stored."""
+    return Design(**call(connection, "_learned_design", info))
+
+
 def create(server: Server, info: DatasetInfo, design: Design, job: int, check: Check) -> str:
     """Encode every row into a new table, which no search uses yet. Returns the encoding's id."""
     query = "SELECT knn._create_encoding(%s, jsonb_populate_record(NULL::knn._encodings, %s))::text"

@@ -101,6 +101,12 @@ DECLARE
     has_sphere boolean := false;
     space knn._space;
 BEGIN
+    IF metric = 'learned' AND NOT description ? 'learned_metric' THEN  -- it is yet to be learned
+        metric := 'euclidean';
+    ELSIF metric = 'learned' THEN  -- it takes the axes as they are, with nothing filled in
+        scaling := 'none';
+        weights := NULL;
+    END IF;
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
         col := columns -> i;
         name := col ->> 'name';
@@ -116,7 +122,7 @@ BEGIN
         WHEN 'numbers' THEN
             has_sphere := has_sphere OR knn._is_round(col);
             FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
-                fill := knn._axis_fill(col, summary, axis);
+                fill := CASE WHEN metric <> 'learned' THEN knn._axis_fill(col, summary, axis) END;
                 fills := fills || fill;
                 unfilled := unfilled || knn._axis_sql(col, axis);
                 numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], fill);
@@ -147,7 +153,10 @@ BEGIN
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
         factors || vector_factors || penalties || penalties, unfilled,
         CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END,
-        knn._measurable(description), NULL::float8);
+        knn._measurable(description), NULL::float8, NULL::jsonb);
+    IF metric = 'learned' THEN
+        space.learned := knn._learned_reference(description, features);
+    END IF;
     IF has_sphere AND metric IN ('euclidean', 'manhattan', 'minkowski', 'chebyshev') THEN
         RETURN knn._with_lone_sphere(space, weights);
     END IF;

@@ -199,3 +199,51 @@ RETURN (SELECT jsonb_hash_extended(jsonb_agg(jsonb_build_array(
             col -> 'kind', knn._feature_width(col), col -> 'parameters',
             CASE WHEN col ->> 'kind' IN ('date', 'category') THEN col -> 'type' END) ORDER BY place), 0)
         FROM unnest(features) WITH ORDINALITY _ (name, place) LEFT JOIN knn._feature_columns(description) col ON col ->> 'name' = name);
+
+-- A space's `learned`, for these columns of the description. A metric that a client has learned for one call is in the
+-- description itself, as its `document`.
+CREATE OR REPLACE FUNCTION knn._learned_reference(description jsonb, features jsonb[]) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    named jsonb := description -> 'learned_metric';
+    names text[] := knn._names(named -> 'features');
+    taken int[] := '{0, 0, 0}';  -- of each block
+    slots int[];
+    col jsonb;
+    block int;
+    place int;
+BEGIN
+    IF named ? 'document' THEN
+        names := ARRAY(SELECT jsonb_object_keys(named #> '{document,terms}'));
+        named := named || jsonb_build_object('dims', named #> '{document,dims}', 'adjusts', named #> '{document,adjusts}',
+                                             'columns', ARRAY(SELECT knn._named_column(description, name) FROM unnest(names) name));
+    ELSE
+        named := named || coalesce((SELECT jsonb_build_object('dims', document -> 'dims', 'adjusts', document -> 'adjusts') FROM knn._metrics
+                                    WHERE dataset = (description ->> 'uuid')::uuid AND id = named ->> 'id'), '{}');
+    END IF;
+    slots := array_fill(NULL::int, ARRAY[cardinality(names)]);
+    FOREACH col IN ARRAY features LOOP
+        block := array_position('{numbers,vectors,categories}', knn._feature_block(col));
+        place := array_position(names, col ->> 'name');
+        IF place IS NOT NULL THEN
+            slots[place] := taken[block] + 1;
+        END IF;
+        taken[block] := taken[block] + CASE block WHEN 1 THEN knn._feature_width(col) ELSE 1 END;
+    END LOOP;
+    RETURN named - '{features,shape}'::text[] || jsonb_build_object('dataset', description -> 'uuid', 'slots', slots::text);
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._learned_map_of(learned jsonb) RETURNS knn._learned_map LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    found_map knn._learned_map;
+BEGIN
+    IF learned ? 'document' THEN
+        RETURN knn._compiled_metric(learned ->> 'dataset', ARRAY(SELECT jsonb_array_elements(learned -> 'columns')), learned -> 'document');
+    END IF;
+    found_map := (SELECT map FROM knn._metrics WHERE dataset = (learned ->> 'dataset')::uuid AND id = learned ->> 'id');
+    IF found_map.outputs IS NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Role "%s" may not read this learned metric, or the dataset no longer has it.', current_user),
+            HINT = 'It takes a role that may read every row of the table.';
+    END IF;
+    RETURN found_map;
+END $$;

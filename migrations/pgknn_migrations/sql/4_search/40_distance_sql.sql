@@ -195,7 +195,10 @@ RETURN CASE WHEN NOT overflow_safe AND space.dims[1] >= 16 AND knn._own_operator
 CREATE OR REPLACE FUNCTION knn._distance_sql(space knn._space, overflow_safe boolean, OUT exact text, OUT lower_bound text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF space.metric <> 'cosine' AND cardinality(space.vectors) = 0 AND NOT overflow_safe THEN
+    IF space.metric = 'learned' THEN
+        exact := knn._learned_distance_sql(space, overflow_safe);
+        RETURN;
+    ELSIF space.metric <> 'cosine' AND cardinality(space.vectors) = 0 AND NOT overflow_safe THEN
         exact := knn._inline_distance_sql(space);
         RETURN;
     END IF;

@@ -1,6 +1,6 @@
 -- Searching a partitioned dataset as a role that row-level security restricts.
 --
--- The dataset's statistics and learned weights tell of hidden rows, so that role may not read them: its fit is *private*.
+-- The dataset's statistics and learned weights or metric tell of hidden rows, so that role may not read them: its fit is *private*.
 -- It reads its own rows under its own policies, and hands them to the dataset's *owner function*, which measures them in the
 -- dataset's space. That function is SECURITY DEFINER, and of the table it returns nothing that it was not given.
 
@@ -28,6 +28,7 @@ RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE SET extra_float_digits = 1 
 DECLARE
     space knn._space := knn._space_of(knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings'));
     options knn._search_options;
+    placed record;
 BEGIN
     SELECT given.k, given.radius, given.shares_ties, given.averages, 'true', 'target'
     INTO options.k, options.radius, options.shares_ties, options.averages, options.predicate, options.target_sql;
@@ -43,14 +44,17 @@ BEGIN
         options.radius := knn._chord(options.radius, space.radius);
         RETURN knn._as_arcs(knn._exact_search(space, point, options), space.radius);
     END IF;
-    RETURN knn._exact_search(space, point, options);
+    placed := knn._place(space, point, options);
+    RETURN knn._exact_search(placed.space, placed.point, placed.options);
 END $$;
 
 -- The options' `private_fit` for a description, or null if the caller's own space is the right one: for another scaling than
 -- the dataset's, and where distances depend on nothing private, as for a lone vector.
 CREATE OR REPLACE FUNCTION knn._private_fit(description jsonb) RETURNS jsonb LANGUAGE sql STABLE
-RETURN CASE WHEN description #> '{fit,private_scaling}' = description #> '{settings,scaling}'
-                 AND (description -> 'options' ? 'learned' OR knn._needed_statistics(description, description #>> '{settings,scaling}') <> '{}')
+RETURN CASE WHEN CASE description #>> '{settings,metric}'
+                 WHEN 'learned' THEN description -> 'fit' ? 'private_scaling' AND description -> 'learned_metric' ? 'id'
+                 ELSE description #> '{fit,private_scaling}' = description #> '{settings,scaling}'
+                      AND (description -> 'options' ? 'learned' OR knn._needed_statistics(description, description #>> '{settings,scaling}') <> '{}') END
             THEN jsonb_build_object('uuid', description -> 'uuid', 'settings', description -> 'settings') END;
 
 -- As knn._exact_search, for the restricted role. The point's missing numbers are null.

@@ -1,8 +1,8 @@
 -- Encodings: a dataset's rows as float32 vectors, in a table of pgknn's own from which pgvector's operators pick candidates.
 -- store/encoding_design.py chooses the constants, and one function here applies them to stored rows and to queries.
 
--- The table has each measurable row's `id` and `partition` as text, `has_target` and `vector`. It uses none of the
--- application's types and refers to none of its objects, so it blocks no DDL.
+-- The table has each measurable row's `id` and `partition` as text, `has_target`, `vector` and any `learned` one. It uses
+-- none of the application's types and refers to none of its objects, so it blocks no DDL.
 CREATE OR REPLACE FUNCTION knn._encoded_table(encoding uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name('encoded', encoding);
 
@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION knn._signature(space knn._space) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hash_array_extended(space.factors, hash_array_extended(
     CASE space.metric WHEN 'cosine' THEN space.centers ELSE '{}' END || space.p, hash_array_extended(
-        space.numbers || space.vectors || space.categories || space.dims::text[] || space.metric, 0)));
+        space.numbers || space.vectors || space.categories || space.dims::text[] || concat(space.metric, space.learned), 0)));
 
 -- Equal if a copy's other columns would be the same as well.
 CREATE OR REPLACE FUNCTION knn._encoding_signature(space knn._space, is_copy boolean) RETURNS bigint LANGUAGE sql STABLE PARALLEL SAFE
@@ -59,7 +59,7 @@ BEGIN
 END $$;
 
 -- The ids that a search must measure itself, since the encoded table may be wrong about them. Null if they are unknown,
--- or so many that the plain scan is quicker. Where there is no copy, only DDL matters.
+-- or so many that the plain scan is quicker, as under a learned metric it never is. Where there is no copy, only DDL matters.
 CREATE OR REPLACE FUNCTION knn._tail(encoding knn._encodings, relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ids text[];
@@ -68,7 +68,7 @@ BEGIN
         RETURN CASE WHEN knn._ddl_fingerprint(relation) = split_part(encoding.mark, '/', 2) THEN '{}'::text[] END;
     END IF;
     ids := knn._ids_written_since(encoding.dataset, encoding.mark);
-    RETURN CASE WHEN cardinality(ids) <= least(greatest(encoding.rows / 20, 1000), 5000) THEN ids END;
+    RETURN CASE WHEN encoding.is_learned OR cardinality(ids) <= least(greatest(encoding.rows / 20, 1000), 5000) THEN ids END;
 END $$;
 
 -- What a value of the n-th coded column is known by. Those are the categories, and under hamming the numbers after them.

@@ -31,7 +31,8 @@ CREATE OR REPLACE FUNCTION knn._encoded_search(space knn._space, point knn._poin
 RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     encoding knn._encodings := options.encoding;
-    sizes int[] := ARRAY[CASE WHEN encoding.scale > 0 AND options.radius IS NULL AND NOT has_filter THEN knn._shortlist_size(options.k) END,
+    sizes int[] := ARRAY[CASE WHEN encoding.scale > 0 AND options.radius IS NULL THEN knn._shortlist_size(options.k)
+                              * CASE WHEN NOT has_filter THEN 1 WHEN encoding.is_learned THEN 6 END END,  -- its scan is slow
                          CASE WHEN space.partition_column IS NOT NULL THEN least(greatest(encoding.rows / 20, 1000), 20000) END];
     query @vector@.vector;
     size int;

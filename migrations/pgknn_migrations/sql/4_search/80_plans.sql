@@ -28,7 +28,7 @@ DECLARE
     tail text[];
     index knn._indexes;
 BEGIN
-    k := coalesce(k, (settings ->> 'k')::int, @default_k@);
+    k := coalesce(k, knn._k_or_default(settings));
     IF k NOT BETWEEN 1 AND @max_k@ THEN
         RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
             MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),

@@ -19,11 +19,18 @@ DECLARE
     id text := knn._id_sql(space.id);
     float32 text := knn._float32_distance_sql(space);
     distance text;
+    lookup text;
     measure text;
     on_index text := 'RETURN NULL';
 BEGIN
     space.numbers := ARRAY(SELECT format('coalesce(%s, $7[%s])', unfilled, axis) FROM unnest(space.unfilled) WITH ORDINALITY _ (unfilled, axis));
     distance := knn._axes_distance_sql(space, overflow_safe => false);
+    IF encoding.is_learned THEN  -- a row's vector is looked up once, for its distance and its g
+        lookup := format(', LATERAL (SELECT %s OFFSET 0) AS _knn_row (_knn_placed_axes)',
+                          knn._learned_vector_sql(space, encoding.id, '_knn_search.tail'));
+        space := knn._placed_space(space, '_knn_placed_axes');
+        distance := knn._learned_distance_sql(space, overflow_safe => false);
+    END IF;
     IF index.id IS NOT NULL THEN
         on_index := format(
             'SELECT array_agg(id), array_agg(distance), CASE WHEN count(*) = size THEN max(distance) END INTO ids, distances, last '
@@ -37,10 +44,10 @@ BEGIN
     END IF;
     measure := format($f$
         SELECT array_agg(ROW(row_ctid, id::text, %s, target::text, distance, last, data, 1)::knn._candidate_row ORDER BY distance)
-        INTO candidates FROM (SELECT ctid, %s, %%s, %s, %%s FROM %s AS stored WHERE %s AND (%s AND %s AND %%s) IS TRUE LIMIT _knn.most)
+        INTO candidates FROM (SELECT ctid, %s, %%s, %s, %%s FROM %s WHERE %s AND (%s AND %s AND %%s) IS TRUE LIMIT _knn.most)
             AS candidate (row_ctid, id, target, distance, data)$f$,
         VARIADIC ARRAY(SELECT replace(part, '%', '%%') FROM unnest(ARRAY[
-            CASE space.id ->> 'type' WHEN 'integer' THEN 'id::bigint' ELSE 'NULL' END, id, distance, space.relation,
+            CASE space.id ->> 'type' WHEN 'integer' THEN 'id::bigint' ELSE 'NULL' END, id, distance, concat(space.relation, ' AS stored', lookup),
             knn._id_test(space.relation::regclass, space.id, '_knn.ids || _knn_search.tail'), space.measurable,
             CASE WHEN space.partition_column IS NULL THEN 'true'
                  ELSE knn._partition_key_sql(space.partition_column) || ' COLLATE "C" = _knn_search.partition_key' END]) AS part));
@@ -69,7 +76,7 @@ BEGIN
         CASE WHEN encoding.scale > 0 THEN knn._shortlist_sql(encoding, space, 'query', 'partition_key', 'voting', 'size', 'tail')
                                           || ' INTO ids, distances, last' ELSE 'RETURN NULL' END,
         format('%L::float8', 1 + 3 * knn._float32_error(encoding.width)),
-        format(measure, knn._target_sql(space, description ->> 'task' = 'regression'), 'NULL::jsonb',
+        format(measure, knn._adjusted_sql(space, knn._target_sql(space, description ->> 'task' = 'regression')), 'NULL::jsonb',
                coalesce(quote_ident(space.target ->> 'stored'), 'NULL') || ' IS NOT NULL'),
         format(measure, knn._target_sql(space, false), knn._data_sql(description -> 'columns'), 'true'),
         format('%L::oid', description ->> 'relation')));
@@ -201,13 +208,17 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     options knn._search_options := plan.options;
     encoding knn._encodings := options.encoding;
-    vector @vector@.vector := knn._encode_point(encoding, point);
-    slack float8 := knn._rounding_slack(encoding, vector);
+    vector @vector@.vector;
+    slack float8;
     candidates knn._candidate_row[];
 BEGIN
     IF options.k > 50 AND NOT options.voting THEN  -- the data of so many rows may not fit one array
         RETURN;
+    ELSIF encoding.is_learned THEN
+        point := knn._placed_point(plan.space, point);
     END IF;
+    vector := knn._encode_point(encoding, point);
+    slack := knn._rounding_slack(encoding, vector);
     exact := (plan.index).id IS NULL OR NOT knn._suits_index(encoding, point)
                                         AND (point.partition_key IS NULL OR plan.settings ->> 'algorithm' <> 'hnsw');
     IF NOT exact THEN

@@ -5,14 +5,14 @@ CREATE OR REPLACE FUNCTION knn._is_worth_indexing(rows bigint, axes int) RETURNS
 RETURN rows >= 25000 OR rows >= 5000 AND rows * axes >= 2000000;
 
 -- Whether exact searches would gain by a copy. Without partitions that takes a metric of pgvector's, and features that
--- it cannot scan in place.
+-- it cannot scan in place. A learned metric gains at any size.
 CREATE OR REPLACE FUNCTION knn._gains_by_encoding(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF ((SELECT coalesce(total, rows) FROM knn._current_fit(ds.uuid)) >= 2000 AND ds.description -> 'features' <> '[]'
-        AND has_schema_privilege(knn._owner_of(ds.relation), 'knn_data', 'CREATE')) IS NOT TRUE THEN
+    IF (((SELECT coalesce(total, rows) FROM knn._current_fit(ds.uuid)) >= 2000 OR ds.description ? 'learned_metric')
+        AND ds.description -> 'features' <> '[]' AND has_schema_privilege(knn._owner_of(ds.relation), 'knn_data', 'CREATE')) IS NOT TRUE THEN
         RETURN false;
     END IF;
-    RETURN ds.description ? 'partition_by'
+    RETURN ds.description ?| '{partition_by,learned_metric}'
         OR ds.description #> '{options,index}' IS DISTINCT FROM 'false'
            AND ds.description #>> '{settings,metric}' IN ('euclidean', 'manhattan', 'cosine')
            AND (SELECT NOT (count(*) = 1 AND every(col ->> 'kind' = 'vector')) AND sum(knn._feature_width(col)) <= 2000
@@ -76,9 +76,13 @@ END $$;
 -- SQL for the rows of an encoded table, from those of the dataset that pass a test. The encoding is $1.
 CREATE OR REPLACE FUNCTION knn._encoded_rows_sql(space knn._space, test text) RETURNS text LANGUAGE sql STABLE
 RETURN format('SELECT %s::text COLLATE "C" AS id, %s COLLATE "C" AS partition, %s IS NOT NULL AS has_target, '
-              'knn._encode_point($1, ROW(%s, NULL)) AS vector FROM %s AS stored WHERE %s AND %s',
+              'knn._encode_point($1, ROW(%s, NULL)) AS vector, %s AS learned FROM %s AS stored%s WHERE %s AND %s',
               knn._id_sql(space.id), knn._partition_key_sql(space.partition_column), coalesce(quote_ident(space.target ->> 'stored'), 'NULL'),
-              knn._point_sql(space, space.numbers), space.relation, space.measurable, test);
+              CASE space.metric WHEN 'learned' THEN '_knn_learned, ''{}'', ''{}''' ELSE knn._point_sql(space, space.numbers) END,
+              CASE space.metric WHEN 'learned' THEN '_knn_learned' ELSE 'NULL::float8[]' END, space.relation,
+              CASE space.metric WHEN 'learned' THEN format(', LATERAL (SELECT %s OFFSET 0) AS _knn_row (_knn_learned)',
+                                                           knn._learned_vector_sql(space, NULL, NULL)) END,
+              space.measurable, test);
 
 -- Counts the rows of an encoding's table, and finds its large partitions.
 CREATE OR REPLACE FUNCTION knn._count_encoded_rows(encoding knn._encodings) RETURNS void LANGUAGE plpgsql AS $$
@@ -103,16 +107,16 @@ BEGIN
     DELETE FROM knn._encodings e WHERE dataset = dataset_id AND NOT in_service
         AND NOT EXISTS (SELECT FROM knn._jobs j WHERE j.id = e.job AND j.id <> design.job AND finished_at IS NULL);
     INSERT INTO knn._encodings (dataset, job, signature, enums, is_copy, type, width, operator, lossy, scale, centers, factors,
-                                max_component, codes, first_spare, spares)
+                                max_component, codes, first_spare, spares, is_learned)
     VALUES (dataset_id, design.job, knn._encoding_signature(space, design.is_copy), knn._encoded_enums(space), design.is_copy, design.type,
             design.width, design.operator, design.lossy, design.scale, design.centers, design.factors, design.max_component,
-            design.codes, design.first_spare, design.spares)
+            design.codes, design.first_spare, design.spares, space.metric = 'learned')
     RETURNING * INTO encoding;
     UPDATE knn._encodings SET mark = knn._log_mark(dataset_id) WHERE id = encoding.id;
     IF NOT encoding.is_copy THEN
         RETURN encoding.id;
     END IF;
-    EXECUTE format($f$CREATE TABLE %s (id text COLLATE "C", partition text COLLATE "C", has_target boolean, vector @vector@.vector(%s))
+    EXECUTE format($f$CREATE TABLE %s (id text COLLATE "C", partition text COLLATE "C", has_target boolean, vector @vector@.vector(%s), learned float8[])
                       WITH (toast_tuple_target = 8160)$f$, knn._encoded_table(encoding.id), encoding.width);
     EXECUTE format('INSERT INTO %s %s %s', knn._encoded_table(encoding.id), knn._encoded_rows_sql(space, 'true'),
                    CASE WHEN space.partition_column IS NOT NULL THEN 'ORDER BY 2' END) USING encoding;
@@ -150,7 +154,8 @@ BEGIN
                  gone AS (DELETE FROM %1$s old WHERE %3$s AND NOT EXISTS (SELECT FROM current WHERE current.id = old.id))
             INSERT INTO %1$s
             SELECT * FROM current WHERE NOT EXISTS (SELECT FROM %1$s old WHERE old.id = current.id AND record_image_eq(old, ROW(current.*)))
-            ON CONFLICT (id) DO UPDATE SET partition = excluded.partition, has_target = excluded.has_target, vector = excluded.vector$f$,
+            ON CONFLICT (id) DO UPDATE SET partition = excluded.partition, has_target = excluded.has_target, vector = excluded.vector,
+                                           learned = excluded.learned$f$,
             knn._encoded_table(encoding.id),
             knn._encoded_rows_sql(space, CASE WHEN ids IS NULL THEN 'true' ELSE knn._id_test(space.relation::regclass, space.id, '$2') END),
             CASE WHEN ids IS NULL THEN 'true' ELSE 'old.id = ANY ($2)' END)

@@ -95,7 +95,8 @@ BEGIN
     ELSE
         PERFORM knn._refit(ds), knn._renew_write_function(ds);
     END IF;
-    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(dataset), knn._queue_upkeep_if_needed(dataset);
+    PERFORM knn._force_row_security(unforced), knn._encode_learned_now(dataset),
+            knn._queue_index_if_needed(dataset), knn._queue_upkeep_if_needed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS
 'Takes the scaling statistics and fill values from the rows as they are now. It also mends a table whose triggers were disabled, whose owner changed, or whose columns were swapped or replaced.';

@@ -1,0 +1,67 @@
+-- Searching under a learned metric. A search first *places* its query and its space: a point's numbers become its learned
+-- vector, and the space's only number is SQL for a stored row's. All that follows treats that as any other distance.
+
+-- SQL for a stored row's learned vector. With an encoding it is looked up there, unless the row is in the `tail`, which is SQL.
+CREATE OR REPLACE FUNCTION knn._learned_vector_sql(space knn._space, encoding uuid, tail text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    computed text := format('knn._learned_vector((SELECT knn._learned_map_of(%L)), %L, %s)', space.learned - 'slots',
+                            space.learned ->> 'slots', knn._point_sql(space, space.numbers));
+BEGIN
+    IF encoding IS NULL THEN
+        RETURN computed;
+    END IF;
+    RETURN format('coalesce((SELECT _knn_learned FROM %s AS _knn_encoded (_knn_id, _knn_partition, _knn_has_target, _knn_vector, _knn_learned) '
+                  'WHERE _knn_id = %s::text COLLATE "C" AND _knn_id <> ALL (%s)), %s)',
+                  knn._encoded_table(encoding), knn._id_sql(space.id), tail, computed);
+END $$;
+
+CREATE OR REPLACE FUNCTION knn._placed_point(space knn._space, point knn._point) RETURNS knn._point LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ROW(knn._learned_vector(knn._learned_map_of(space.learned), (space.learned ->> 'slots')::int[],
+                                   point.numbers, point.vectors, point.categories),
+               '{}'::@vector@.vector[], '{}'::text[], point.partition_key);
+END $$;
+
+-- The space with `vector_sql` for a row's axes.
+CREATE OR REPLACE FUNCTION knn._placed_space(space knn._space, vector_sql text) RETURNS knn._space LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    space.numbers := ARRAY[vector_sql];
+    space.vectors := '{}';
+    space.categories := '{}';
+    space.dims := '{}';
+    space.rows := least(space.rows, 4000);  -- more would have the scan prune by single axes
+    RETURN space;
+END $$;
+
+-- In a placed space, SQL for a row's distance. An ordinary sum of squares raises where one underflows.
+CREATE OR REPLACE FUNCTION knn._learned_distance_sql(space knn._space, overflow_safe boolean) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    dims int := space.learned -> 'dims';
+BEGIN
+    IF overflow_safe THEN
+        RETURN format('knn._safe_distance(''minkowski'', 2, (%s)[:%s], $1, NULL, %L)', space.numbers[1], dims, array_fill(1, ARRAY[dims]));
+    END IF;
+    RETURN format('(SELECT sqrt(%s) FROM (SELECT %s OFFSET 0) AS _knn_placed (_knn_axes))',
+                  (SELECT string_agg(format('(_knn_axes[%1$s] - $1[%1$s]) ^ 2', d), ' + ') FROM generate_series(1, dims) d), space.numbers[1]);
+END $$;
+
+-- In a placed space, SQL for the target with which a row votes in a regression: y - g(row) + g(query), if the metric adjusts.
+CREATE OR REPLACE FUNCTION knn._adjusted_sql(space knn._space, target_sql text) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN space.learned -> 'adjusts' = 'true'
+            THEN format('(%s::float8 + ($1[%s] - (%s)[%2$s]))', target_sql, (space.learned -> 'dims')::int + 1, space.numbers[1])
+            ELSE target_sql END;
+
+-- Places a whole search. Any other metric leaves it as it is.
+CREATE OR REPLACE FUNCTION knn._place(INOUT space knn._space, INOUT point knn._point, INOUT options knn._search_options)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF space.metric <> 'learned' THEN
+        RETURN;
+    END IF;
+    point := knn._placed_point(space, point);
+    space := knn._placed_space(space, knn._learned_vector_sql(space, CASE WHEN options.tail IS NOT NULL THEN (options.encoding).id END,
+                                                              quote_literal(options.tail)));
+    IF options.averages THEN
+        options.target_sql := knn._adjusted_sql(space, options.target_sql);
+    END IF;
+END $$;
