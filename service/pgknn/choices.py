@@ -7,7 +7,7 @@ RegressionScoring = Literal["rmse", "mae", "r2"]
 ScoringName = Literal[ClassificationScoring, RegressionScoring]
 """How predictions are scored. The first of each task's is its default."""
 
-Selection = Literal["best", "one_se"]
+Selection = Literal["best", "one_se", "brier"]
 """Which candidate a tuning job chooses: the best, or the largest k within one standard error of it."""
 
 Blanks = Literal["keep", "erase"]

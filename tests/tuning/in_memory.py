@@ -74,7 +74,7 @@ class InMemory:
             for name in (request.split_column, next(iter(request.order_by), None))
         )
         rows = EncodedRows(np.arange(len(frame)), points, targets.astype(float))
-        return make_plan(self.info, request, rows, classes, RowKeys(split=split, times=times), [])
+        return make_plan(self.info, request, rows, Codebook(), classes, RowKeys(split=split, times=times), [])
 
 
 def trials_of(outcome):

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
+from pgknn.features.schema import Column
 from pgknn.search import threads
 from pgknn.search.points import Floats, Points
 
@@ -123,8 +124,7 @@ class LearnedMetric:
         lookups = {}
         for encoder in layout.categories:
             if isinstance(term := self.terms.get(encoder.name), CategoryTerm):
-                parse = _PARSERS.get(encoder.column.type)
-                categories = (parse(each) if parse and each is not None else each for each in term.categories)
+                categories = (parsed_category(encoder.column, each) for each in term.categories)
                 codes = codebook.encode(encoder.name, categories, learn=True)
                 lookups[encoder.name] = np.zeros((max(codes, default=-1) + 2, self.outputs))
                 lookups[encoder.name][codes] = term.values
@@ -213,6 +213,12 @@ def stored_category(value: Any) -> Category:
         return json.dumps(value)
     category: Category = value
     return category
+
+
+def parsed_category(column: Column, category: Category) -> object:
+    """The reverse of `stored_category`."""
+    parse = _PARSERS.get(column.type)
+    return parse(category) if parse and category is not None else category
 
 
 def _listed(source: object, *names: str) -> dict[str, Any]:

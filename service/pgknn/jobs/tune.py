@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.calibration import renew_if_quick
+from pgknn.engine.cross_fitting import plan_cross_fits
 from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.loading import load_rows
 from pgknn.engine.partition_keys import partitions_of
@@ -19,13 +20,14 @@ from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
+from pgknn.features.info import DatasetInfo
 from pgknn.features.time_order import TimeOrder
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
 from pgknn.results.tuning import TuneResult
 from pgknn.search.points import Integers, Points
-from pgknn.store import catalog, jobs, rows, times
+from pgknn.store import catalog, cross_fits, jobs, rows, times
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
@@ -40,6 +42,7 @@ from pgknn.tuning.splits import NO_FOLD, Split
 from pgknn.tuning.trials import Trial
 
 PLAN_PARTS = {"request": TuneRequest, "grid": Grid, "split": Split}  # saved field by field
+STORED_APART = ("trials", "metric", "cross_fits")  # from the rest of the outcome
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
@@ -55,11 +58,16 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | J
     if not finished:
         _save_plan(job)
     results = [(_part(spec), payload["result"]) for spec, payload in finished]
-    learned = {part: weights for part, weights in results if isinstance(part, LearnPart)}
+    learned = {part: found for part, found in results if isinstance(part, LearnPart)}
     scored = [(part, tallies) for part, tallies in results if isinstance(part, ScorePart)]
-    step = next_round(_load_plan(job), learned, scored, job.workers)
+    plan = _load_plan(job)
+    step = next_round(plan, learned, scored, job.workers)
     if isinstance(step, TuneOutcome):
-        summary = {name: value for name, value in vars(step).items() if name != "trials"}
+        summary = {name: value for name, value in vars(step).items() if name not in STORED_APART}
+        if metric := step.metric:
+            info, others = _narrowed(plan.info, plan.request), step.cross_fits
+            saved = job.server.write(lambda connection: cross_fits.save(connection, info, metric, others))
+            summary["apply"] = step.apply | {"learned_metric": saved}
         return JobOutput(summary, trials=[vars(trial) for trial in step.trials])
     return [vars(part) for part in step]
 
@@ -119,23 +127,32 @@ def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneReques
 def _save_plan(job: JobContext) -> None:
     with job.open_session() as session:
         info, request, counts = session.info, _checked_request(session, job.request), session.counts
-        features = tuple(each for each in info.schema.features if each != request.dropped_feature)
-        narrowed = replace(info, schema=replace(info.schema, features=features))
-        encoded = load_rows(session.connection, narrowed, counts, Codebook())
+        narrowed, codebook = _narrowed(info, request), Codebook()
+        encoded = load_rows(session.connection, narrowed, counts, codebook)
         keys = _row_keys(session, request, encoded)
-        notes = leakage_notes(session.with_filter(request.where), features)
+        notes = leakage_notes(session.with_filter(request.where), narrowed.schema.features)
         if session.time_order and not request.order_by:
             notes.append(
                 f"Rows arrive in the order of {session.time_order}, which this split ignores, so the score "
                 "may be better than later rows will get."
             )
     classes = None if counts.classes is None else as_labels(counts.classes)
-    plan, points = make_plan(info, request, encoded, classes, keys, notes)
+    plan, points = make_plan(info, request, encoded, codebook, classes, keys, notes)
     del encoded  # `points` may be a copy, and saving makes another
-    saved = {field.name: getattr(plan, field.name) for field in fields(plan)}
-    saved |= {name: vars(saved[name]) for name in PLAN_PARTS}
+    saved = _fields(plan)
+    saved |= {name: _fields(saved[name]) for name in PLAN_PARTS}
     job.save("points", vars(points))
-    job.save("plan", saved | {"info": catalog.to_json(replace(info, statistics={}))})
+    job.save("plan", saved | {"info": catalog.to_json(replace(info, statistics={}, learned_metric=None))})
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def _narrowed(info: DatasetInfo, request: TuneRequest) -> DatasetInfo:
+    """With the features that it has in the job, and after `apply`."""
+    features = tuple(each for each in info.schema.features if each != request.dropped_feature)
+    return replace(info, schema=replace(info.schema, features=features))
 
 
 def _load_plan(job: JobContext) -> TunePlan:
@@ -160,6 +177,8 @@ def _row_keys(session: Session, request: TuneRequest, encoded: EncodedRows) -> R
         return found, distinct
 
     keys = RowKeys(partitions=partitions_of(session, encoded))
+    if request.may_learn_metric(info.settings):
+        keys = replace(keys, cross_fits=plan_cross_fits(connection, info, encoded))
     if request.where is not None:
         ids = rows.ids(connection, info, session.with_filter(request.where).matching, among=len(encoded))
         keys = replace(keys, matches=np.isin(np.arange(len(encoded)), encoded.find(as_labels(ids))))

@@ -145,6 +145,15 @@ def score_notes(scoring: Scoring, score: float, baseline: float, recall: Mapping
     return notes
 
 
+def brier_sums(truth: Floats, votes: Votes) -> Floats:
+    """For each k, the sum over rows of the squared distance between the vote's shares and the truth."""
+    assert votes.sparse is not None
+    sparse = votes.sparse
+    is_true = sparse.labels == truth[sparse.queries]
+    unlisted = len(truth) - np.count_nonzero(is_true)  # rows whose own class got no vote
+    return np.asarray(((sparse.values - is_true) ** 2).sum(axis=1) + unlisted)
+
+
 def _true_class_shares(truth: Floats, votes: Votes) -> Floats:
     """The share of each row's true class, as (ks, rows)."""
     assert votes.sparse is not None

@@ -225,13 +225,15 @@ def configure(
     return info, [note] if note else []
 
 
-def save_metric(connection: Connection, info: DatasetInfo, metric: LearnedMetric) -> str:
-    """Store a metric for the features of `info`, and return its id.
+def save_metric(connection: Connection, info: DatasetInfo, metric: LearnedMetric, **beside: Any) -> str:
+    """Store a metric for the features of `info`, with any keys `beside` its own, and return its id.
 
     It is used once `configure` is given the id as "learned_metric", beside `metric="learned"`. Do that in
     this transaction, or put both in the `apply` of the running tune: a metric that nothing names is dropped.
     """
-    return str(call(connection, "_store_metric", replace(info, learned_metric=None), metric.to_json()))
+    return str(
+        call(connection, "_store_metric", replace(info, learned_metric=None), metric.to_json() | beside)
+    )
 
 
 def retype(connection: Connection, name: str, column: Column) -> None:

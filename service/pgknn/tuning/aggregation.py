@@ -66,6 +66,7 @@ def _sweep_candidates(
     terms = np.array([sum(each["terms"] for each in slices) for slices in folds])
     train_terms = np.array([sum(each["train_terms"] for each in slices) for slices in folds])
     correct = np.sum([each["correct"] for slices in folds for each in slices], axis=0)
+    brier = np.sum([each["brier"] for slices in folds for each in slices], axis=0) / plan.split.validated
 
     by_fold = _scores(plan, terms[:, :, 0] if len(folds) > 1 else np.moveaxis(terms[0, :, 1:], 1, 0))
     score, std = _overall_scores(plan, terms[:, :, 0]), mean_and_std(by_fold)[1]
@@ -77,7 +78,8 @@ def _sweep_candidates(
         trial = Trial(
             {name: settings[name] for name in AXES}, float(score[at]), float(std[at]), float(train_score[at])
         )
-        yield vote, Candidate(trial, space, sign * trial.score, sign * by_fold[:, *at], correct[at])
+        signed = sign * trial.score, sign * by_fold[:, *at]
+        yield vote, Candidate(trial, space, *signed, correct[at], float(brier[at]))
 
 
 def _overall_scores(plan: TunePlan, tallies: Floats) -> Floats:

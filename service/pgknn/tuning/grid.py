@@ -12,7 +12,7 @@ import numpy as np
 from pgknn.errors import InputError
 from pgknn.features import learning
 from pgknn.features.layout import Layout
-from pgknn.features.settings import DEFAULT_K, LEARNED, Settings
+from pgknn.features.settings import CHOICES, DEFAULT_K, LEARNED, LEARNED_K, Settings, k_or_default
 
 MAX_K = 10_000
 MAX_CANDIDATES = 10_000
@@ -35,9 +35,9 @@ Combination = dict[str, Any]
 class Grid:
     """Each feature space, which needs a search, with each vote setting and k, which need only a vote."""
 
-    spaces: list[Combination]  # of SPACE_AXES
-    vote_settings: list[Combination]  # of VOTE_AXES
-    ks: list[int]  # ascending
+    spaces: list[Combination]  # of SPACE_AXES, and the weights if they follow the metric
+    vote_settings: list[Combination]  # of the other VOTE_AXES
+    ks: list[list[int]]  # for each space, ascending
     reserve_ks: list[int]  # larger ones, tried only when the best lies at the edge
     skipped_ks: list[int]  # those asked for that exceed a fold's training rows
     initial_weights: learning.Weights | None = None  # from which a bare tune starts to learn
@@ -45,6 +45,19 @@ class Grid:
     def ks_after(self, tried: int) -> list[int]:
         """The next values of k after `tried`."""
         return [k for k in self.reserve_ks if tried < k <= K_GROWTH * tried]
+
+    def settings(self, space: int) -> list[Combination]:
+        """All but k of each candidate in one space."""
+        return [self.spaces[space] | each for each in self.vote_settings]
+
+    @property
+    def learns_metric(self) -> bool:
+        return any(each["metric"] == LEARNED for each in self.spaces)
+
+
+def learning_of(settings: Mapping[str, Any]) -> int:
+    """How much these settings learn from the targets: 0 for none, 1 for feature weights, 2 for a metric."""
+    return 2 if settings["metric"] == LEARNED else int(settings["feature_weights"] == LEARNED)
 
 
 def check_axes(given: Mapping[str, Any], settings: Settings) -> Axes:
@@ -78,23 +91,29 @@ def _check_axis(name: str, values: Any) -> list[Any]:
 
 
 def requested_grid(axes: Axes, settings: Settings, max_k: int) -> Grid:
-    """An axis left out keeps its value in `settings`. The smallest fold has `max_k` training rows."""
-    ks = sorted(axes.get("k", [settings.k or min(DEFAULT_K, max_k)]))
-    if ks[0] > max_k:
+    """An axis left out keeps its value in `settings`. The smallest fold has `max_k` training rows.
+
+    A default k and default weights follow each space's metric, as they do in `configure`.
+    """
+    asked = sorted(axes.get("k", [settings.k] if settings.k else []))
+    if asked and asked[0] > max_k:
         raise InputError(
-            f"The smallest k is {ks[0]}, but a fold has only {max_k} rows to train on. Lower k or add rows."
+            f"The smallest k is {asked[0]}, but a fold has only {max_k} rows to train on. "
+            "Lower k or add rows."
         )
-    spaces = [
-        space if space["metric"] == "minkowski" else {**space, "p": settings.p}
-        for space in _combinations(SPACE_AXES, axes, settings)
-    ]
-    vote_settings = _combinations(VOTE_AXES, axes, settings)
-    return Grid(
-        _distinct(spaces), vote_settings, [k for k in ks if k <= max_k], [], [k for k in ks if k > max_k]
-    )
+    spaces, ks = _spaces(axes, settings), []
+    for space in spaces:
+        own = settings.changed({"metric": space["metric"]})
+        ks.append([k for k in asked if k <= max_k] or [min(k_or_default(own), max_k)])
+        if "weights" not in axes:
+            space["weights"] = own.weights
+    vote_axes = tuple(name for name in VOTE_AXES if name not in spaces[0])
+    return Grid(spaces, _combinations(vote_axes, axes, settings), ks, [], [k for k in asked if k > max_k])
 
 
-def default_grid(layout: Layout, settings: Settings, max_k: int, trending: list[str], *, macro: bool) -> Grid:
+def default_grid(
+    layout: Layout, settings: Settings, max_k: int, trending: list[str], *, macro: bool, learns_metric: bool
+) -> Grid:
     """The grid of a bare tune. `macro` says that the score is a mean over classes.
 
     Later rows lie beyond the `trending` features, which are therefore also tried with no weight.
@@ -103,34 +122,47 @@ def default_grid(layout: Layout, settings: Settings, max_k: int, trending: list[
     if layout.vectors:
         is_embedding = layout.vector_axes > learning.MAX_COMPONENT_WEIGHTS
         metrics = ["euclidean", "cosine"] if is_embedding else [*metrics, "cosine"]
-    axes: Axes = {
-        "metric": metrics,
-        "scaling": _scalings(layout),
-        "weights": ["uniform", "distance", "gaussian"],
-    }
+    axes: Axes = {"metric": metrics, "scaling": _scalings(layout), "weights": list(CHOICES["weights"])}
     if macro and settings.class_weight is None:
         axes["class_weight"] = [None, "balanced"]
 
     fixed = settings.changed({"feature_weights": None}) if settings.feature_weights == LEARNED else settings
-    spaces = _combinations(SPACE_AXES, {}, settings) + _combinations(SPACE_AXES, axes, fixed)
+    spaces = ([] if settings.metric == LEARNED else _spaces({}, settings)) + _spaces(axes, fixed)
     own = fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None
     timeless = (own or {}) | dict.fromkeys(trending, 0.0)
     if trending and any(np.any(timeless.get(column.name, 1)) for column in layout.features):
         own = timeless
-        without: Axes = {"metric": metrics, "scaling": ["auto"], "feature_weights": [timeless]}
-        spaces += _combinations(SPACE_AXES, without, settings)
+        spaces += _spaces({"metric": metrics, "scaling": ["auto"], "feature_weights": [timeless]}, settings)
     if learning.can_learn(layout, max_k):
-        learned: Axes = {"metric": metrics[:2], "scaling": ["auto"], "feature_weights": [LEARNED]}
-        spaces += _combinations(SPACE_AXES, learned, settings)
-    ks = sorted({k for k in (*DEFAULT_KS, settings.k or DEFAULT_K) if k <= max_k})
+        metric = "manhattan" if "manhattan" in metrics else "euclidean"  # a second would gain next to nothing
+        spaces += _spaces({"metric": [metric], "scaling": ["auto"], "feature_weights": [LEARNED]}, settings)
+    if learns_metric:
+        spaces += _spaces({"metric": [LEARNED], "feature_weights": [own]}, settings)
+    spaces = _distinct(spaces)
+    ks = sorted({k for k in (*DEFAULT_KS, k_or_default(settings)) if k <= max_k})
+    plain_ks = [k for k in ks if k <= FIRST_ROUND_MAX_K]
+    learned_ks = sorted({k for k in (*ks, LEARNED_K) if k <= min(LEARNED_K, max_k)})
     return Grid(
-        _distinct(spaces),
+        spaces,
         _combinations(VOTE_AXES, axes, settings),
-        [k for k in ks if k <= FIRST_ROUND_MAX_K],
+        [learned_ks if space["metric"] == LEARNED else plain_ks for space in spaces],
         [k for k in ks if k > FIRST_ROUND_MAX_K],
         [],
         own,
     )
+
+
+def _spaces(axes: Axes, settings: Settings) -> list[Combination]:
+    """The distinct ones: an axis multiplies only the metrics that it makes a difference to."""
+    spaces = _combinations(SPACE_AXES, axes, settings)
+    for space in spaces:
+        if space["metric"] != "minkowski":
+            space["p"] = settings.p
+        if space["metric"] == LEARNED:
+            space["scaling"] = settings.scaling
+            if space["feature_weights"] == LEARNED:
+                space["feature_weights"] = None
+    return _distinct(spaces)
 
 
 def _scalings(layout: Layout) -> list[str]:

@@ -6,20 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from pgknn.features.cross_fits import CrossFit
+from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.learning import Weights
 from pgknn.predict.scores import score_notes
+from pgknn.search.ties import TIE
 from pgknn.tuning.aggregation import baseline_score
+from pgknn.tuning.parts import Learned, as_metric
 from pgknn.tuning.plan import TunePlan
 from pgknn.tuning.selection import Candidate
 from pgknn.tuning.splits import NO_FOLD
 from pgknn.tuning.trials import Trial
 
 MAX_LISTED = 5  # values in one note
+LEARNINGS = {1: "feature weights", 2: "metrics"}
 
 
 @dataclass(frozen=True)
 class TuneOutcome:
-    """The fields are stored under these names, and `knn.apply` reads `learned`, `apply` and `labels`."""
+    """Fields before `trials` are stored by name, and `knn.apply` reads `learned`, `apply` and `labels`."""
 
     best: dict[str, Any]  # the chosen trial's settings, with learned weights as numbers
     best_score: float
@@ -34,17 +39,22 @@ class TuneOutcome:
     apply: dict[str, Any]  # `best`, and any change to the features
     labels: Any  # of an enum target, which may be renamed before the result is applied
     trials: list[Trial]
+    metric: LearnedMetric | None  # from all rows, if the chosen trial learns one
+    cross_fits: list[CrossFit]
 
 
 def make_outcome(
-    plan: TunePlan, candidates: list[Candidate], chosen: Candidate, learned: Weights | None
+    plan: TunePlan, candidates: list[Candidate], chosen: Candidate, final: list[Learned]
 ) -> TuneOutcome:
-    best = chosen.trial.settings | ({"feature_weights": learned} if chosen.is_learned else {})
+    """`final` has what the chosen trial learns from all rows, if anything, and then each cross-fit."""
+    on_all_rows, *cross_fits = final or [None]
+    learned = on_all_rows if isinstance(on_all_rows, dict) else None
+    best = chosen.trial.settings | ({} if learned is None else {"feature_weights": learned})
     dropped, baseline = plan.request.dropped_feature, baseline_score(plan)
     return TuneOutcome(
         best=best,
         best_score=chosen.trial.score,
-        chosen=next(position for position, each in enumerate(candidates) if each is chosen),
+        chosen=next(position for position, each in enumerate(candidates) if each.trial is chosen.trial),
         scoring=plan.scoring.name,
         validation=_describe_split(plan),
         rows=len(plan.targets),
@@ -60,6 +70,8 @@ def make_outcome(
         apply=best | ({"exclude": [*plan.info.excluded, dropped]} if dropped else {}),
         labels=plan.info.enum_labels,
         trials=[each.trial for each in candidates],
+        metric=as_metric(on_all_rows),
+        cross_fits=[CrossFit(plan.cross_fits[at], as_metric(each)) for at, each in enumerate(cross_fits)],
     )
 
 
@@ -80,12 +92,23 @@ def _notes_on_choice(plan: TunePlan, candidates: list[Candidate], chosen: Candid
         )
         yield f"Skipped k = {listed}: a fold has only {max_k:,} rows to train on."
     ks = {each.k for each in candidates if each.space == chosen.space}
-    if len(ks) > 1 and chosen.k == max(ks) < max_k and not skipped:
+    if len(ks) > 1 and chosen.k == max(ks) < max_k and not (skipped or plan.grid.ks_after(chosen.k)):
         yield f"The chosen k, {chosen.k}, is the largest tried. A larger one may do better."
-    if not plan.request.axes and not chosen.is_learned and any(each.is_learned for each in candidates):
-        yield "Learned feature weights were tried and not kept: they scored no better."
-    weights = chosen.trial.settings["feature_weights"]
-    weights = plan.grid.initial_weights if chosen.is_learned else weights
+    if plan.request.select == "brier" and (top := max(each.trial.score for each in candidates)) > (
+        chosen.trial.score + TIE
+    ):
+        yield (
+            f"The best accuracy, {top:.4g}, leads by no more than chance would, so the Brier score chose. "
+            "select='best' takes the most accurate."
+        )
+    if (
+        not plan.request.axes
+        and (more := {each.learning for each in candidates} - {0})
+        and not chosen.learning
+    ):
+        tried = " and ".join(LEARNINGS[each] for each in sorted(more))
+        yield f"Learned {tried} were tried and not kept: they scored no better."
+    weights = plan.grid.initial_weights if chosen.learning else chosen.trial.settings["feature_weights"]
     if (
         not plan.request.axes
         and plan.trending
@@ -144,4 +167,6 @@ def _describe_folds(plan: TunePlan) -> str:
         return f"leaving out one {column!r} at a time" if splitter else "leave-one-out"
     if plan.request.judges_latest:
         return f"{plan.split.count}-fold validation on later rows in time order"
+    if plan.request.may_skip_folds and plan.split.count < cv:
+        return f"{plan.split.count} of the folds of {cv}-fold cross-validation"
     return f"{cv}-fold cross-validation" if isinstance(cv, int) else f"a {100 * cv:.3g}% hold-out"

@@ -1,6 +1,6 @@
 """What a tune decides before it scores anything: which rows take part, their folds, and the grid."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
+from pgknn.features.codebook import Codebook
+from pgknn.features.cross_fits import Unseen
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.layout import Layout
+from pgknn.features.learned_metric import Category, parsed_category, stored_category
+from pgknn.features.sampling import MIN_ROWS
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings, label_text
 from pgknn.predict.partitions import LocalClasses
@@ -23,6 +27,7 @@ from pgknn.tuning.request import TuneRequest, scoring_class_weight
 from pgknn.tuning.splits import NO_FOLD, Split
 
 MAX_SEARCHES = 50_000
+MAX_BARE_METRICS = 25  # with more folds, a bare tune would spend too long on learning a metric in each
 
 # A bare tune validates only a sample once validated rows x rows x axes would pass the budget.
 BARE_TUNE_BUDGET = 2e11
@@ -41,6 +46,8 @@ class RowKeys:
     times: Integers | None = None  # the rank in `order_by`
     moments: Floats | None = None  # the seconds that those ranks stand for, if `order_by` has dates
     partitions: Integers | None = None  # the rank in `partition_by`
+    # For each cross-fit that a learned metric would get, the rows that it is to leave out.
+    cross_fits: list[tuple[Unseen, NDArray[np.bool_]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,10 @@ class TunePlan:
     notes: list[str]  # on what was seen while the rows were read
     partitions: Integers | None
     unanswered: int  # validation rows that are not scored, since no row of their partition trains
+    # Only if the grid learns a metric:
+    categories: dict[str, list[Category]]  # by feature, in the order of their codes
+    cross_fits: list[Unseen]
+    unseen: list[NDArray[np.bool_]]  # the rows that each of those leaves out
 
     @cached_property
     def layout(self) -> Layout:
@@ -69,10 +80,25 @@ class TunePlan:
     def scoring(self) -> Scoring:
         if self.labels is None:
             return Scoring(self.request.scoring, center=float(self.targets.mean()))
-        settings = Settings(class_weight=scoring_class_weight(self.request.axes, self.info.settings))
-        counts = np.bincount(self.targets.astype(np.int64), minlength=len(self.labels))
-        costs = weigh_classes(settings, self.labels, counts)
+        costs = self.costs(self.targets)
+        costs = np.ones(len(self.labels)) if costs is None else costs
         return Scoring(self.request.scoring, len(self.labels), costs=costs)
+
+    @cached_property
+    def codebook(self) -> Codebook:
+        codebook = Codebook()
+        for name, categories in self.categories.items():
+            column = self.info.schema.by_name[name]
+            codebook.encode(name, (parsed_category(column, each) for each in categories), learn=True)
+        return codebook
+
+    def costs(self, targets: Floats) -> Floats | None:
+        """The weight of each class that candidates are scored by, among these rows. None if all are 1."""
+        class_weight = scoring_class_weight(self.request.axes, self.info.settings)
+        if self.labels is None or class_weight is None:
+            return None
+        counts = np.bincount(targets.astype(np.int64), minlength=len(self.labels))
+        return weigh_classes(Settings(class_weight=class_weight), self.labels, counts)
 
     def rows(self, points: Points) -> EncodedRows:
         """The points from `make_plan` with their targets. A row's id is its position."""
@@ -83,13 +109,14 @@ def make_plan(
     info: DatasetInfo,
     request: TuneRequest,
     rows: EncodedRows,
+    codebook: Codebook,
     classes: NDArray[Any] | None,
     keys: RowKeys,
     notes: list[str],
 ) -> tuple[TunePlan, Points]:
     """The plan, and the points of the rows that take part.
 
-    `rows` are all the dataset's, in `request.layout`.
+    `rows` are all the dataset's, as `request.layout` encoded them with `codebook`.
     """
     every_row, labelled = rows, ~np.isnan(rows.targets)
     matches = np.ones(len(rows), np.bool_) if keys.matches is None else keys.matches
@@ -138,6 +165,7 @@ def make_plan(
         set() if request.where is None else {"auto", *(each["scaling"] for each in grid.spaces)}
     )
     statistics = {scaling: layout.summarise(every_row.labelled().points, scaling) for scaling in scalings}
+    coded, cross_fits = (layout.categories, keys.cross_fits) if grid.learns_metric else ((), [])
     plan = TunePlan(
         info,
         request,
@@ -153,6 +181,9 @@ def make_plan(
         notes,
         keys.partitions,
         int(sampled - np.count_nonzero(split.sampled)),
+        {each.name: list(map(stored_category, codebook.categories(each.name))) for each in coded},
+        [unseen for unseen, _ in cross_fits],
+        [marked for _, marked in cross_fits],
     )
     return plan, rows.points
 
@@ -165,7 +196,9 @@ def _keys_among(keys: RowKeys, usable: NDArray[np.bool_]) -> RowKeys:
     if times is not None:
         present, times = np.unique(times[usable], return_inverse=True)
         moments = None if moments is None else moments[present]
-    return RowKeys(None, split, times, moments, None if keys.partitions is None else keys.partitions[usable])
+    partitions = None if keys.partitions is None else keys.partitions[usable]
+    cross_fits = [(unseen, marked[usable]) for unseen, marked in keys.cross_fits]
+    return RowKeys(None, split, times, moments, partitions, cross_fits)
 
 
 def rows_searched(rows: int, partitions: Integers | None) -> float:
@@ -214,9 +247,9 @@ def _make_split(
     elif keys.split is not None:
         folds = splits.predefined(keys.split, "folds")
     elif isinstance(cv, str):
-        # Learning weights once a row would take too long, so each fifth of the rows shares its weights.
+        # Learning once a row would take too long, so each fifth of the rows shares what is learned.
         weights_tried = request.axes.get("feature_weights", [settings.feature_weights])
-        learns = not request.axes or LEARNED in weights_tried
+        learns = request.may_learn_metric(settings) or LEARNED in weights_tried
         fifths = min(splits.DEFAULT_FOLDS, len(strata))
         folds = splits.stratified(strata, fifths, random) if learns else np.zeros_like(strata)
         leaves_one_out = True
@@ -229,6 +262,8 @@ def _make_split(
             else keys.partitions
         )
         folds = splits.stratified(within, cv, random)
+    if request.may_skip_folds:
+        folds = splits.enough_folds(folds, strata)
     size = request.sample
     if size is None and not request.axes:
         cost = rows_searched(len(folds), keys.partitions) * layout.width
@@ -240,11 +275,20 @@ def _make_grid(
     request: TuneRequest, settings: Settings, layout: Layout, split: Split, trending: list[str]
 ) -> Grid:
     if not request.axes:
-        return default_grid(layout, settings, split.max_k, trending, macro=request.scoring in MACRO_SCORINGS)
+        learns_metric = split.least_outside >= MIN_ROWS and (
+            split.count <= MAX_BARE_METRICS or settings.metric == LEARNED
+        )
+        macro = request.scoring in MACRO_SCORINGS
+        return default_grid(layout, settings, split.max_k, trending, macro=macro, learns_metric=learns_metric)
     axes = dict(request.axes)
     if "feature_weights" in axes:
         axes["feature_weights"] = [request.without_dropped_feature(each) for each in axes["feature_weights"]]
     grid = requested_grid(axes, settings, split.max_k)
+    if grid.learns_metric and split.least_outside < MIN_ROWS:
+        raise InputError(
+            f"A fold has too few rows to learn a metric from: it takes at least {MIN_ROWS} rows with a "
+            f"target, and has {split.least_outside}. Add rows, raise cv, or try another metric."
+        )
     if len(grid.spaces) * split.count > MAX_SEARCHES:
         raise InputError(
             f"{len(grid.spaces):,} feature spaces in {split.count:,} folds exceed the limit of "

@@ -38,11 +38,16 @@ class TuneRequest:
     dropped_feature: str | None  # that column, if it has to stop being a feature
     order_by: list[str]  # the columns by whose time later rows are judged from earlier ones, if any
     gap: Gap
+    may_skip_folds: bool  # nothing was said of the grid or the split, so a large table needs only some
     judges_latest: bool  # the dataset's own time order decides the folds, and `cv` does not
     where: dict[str, Any] | None
 
     def layout(self, schema: Schema) -> Layout:
         return Layout(tuple(each for each in schema.feature_columns if each.name != self.dropped_feature))
+
+    def may_learn_metric(self, settings: Settings) -> bool:
+        """`settings` are the dataset's."""
+        return not self.axes or LEARNED in self.axes.get("metric", [settings.metric])
 
     def without_dropped_feature(self, feature_weights: Any) -> Any:
         if not isinstance(feature_weights, dict):
@@ -60,10 +65,9 @@ def check_request(
             raise InputError(f"{name} changes no score, so it is not tuned. Set it with configure.")
         if name not in AXES and name not in OPTIONS:
             raise unknown("option of tune:", name, AXES + OPTIONS)
-    if (select := given.get("select", RULES[0])) not in RULES:
-        raise unknown("select:", select, RULES)
     axes = check_axes({name: given[name] for name in AXES if name in given}, info.settings)
     scoring = scoring_name(given.get("scoring"), schema.task, scoring_class_weight(axes, info.settings))
+    select = _check_select(given.get("select"), scoring, is_bare=not axes)
     for weights in axes.get("feature_weights", ()):
         if weights != LEARNED:
             axis_weights(info.layout, Settings(feature_weights=weights))  # refuses bad ones
@@ -96,6 +100,7 @@ def check_request(
         dropped_feature=column if drops else None,
         order_by=order_by,
         gap=gap,
+        may_skip_folds=not (axes or splitter or order_by or given.keys() & {"cv", "sample"}),
         judges_latest=bool(order_by) and is_own and "cv" not in given,
         where=given.get("where"),
     )
@@ -121,6 +126,16 @@ def scoring_class_weight(axes: Axes, settings: Settings) -> Any:
     """The `class_weight` that all candidates are scored by: the job's only one, or else the dataset's."""
     tried = axes.get("class_weight", [])
     return tried[0] if len(tried) == 1 else settings.class_weight
+
+
+def _check_select(select: Any, scoring: str, *, is_bare: bool) -> str:
+    if select is None:
+        return "brier" if is_bare and scoring == "accuracy" else "best"
+    if select not in RULES:
+        raise unknown("select:", select, RULES)
+    if select == "brier" and scoring != "accuracy":
+        raise InputError(f"select='brier' goes with scoring='accuracy', not {scoring!r}. Leave select out.")
+    return str(select)
 
 
 def _check_splitters(schema: Schema, given: Mapping[str, Any], resolve: ResolveName) -> dict[str, str]:

@@ -1,18 +1,19 @@
-"""Choosing one candidate by its scores: the best, or by the one-standard-error rule."""
+"""Choosing one candidate by its scores: the best, by the one-standard-error rule, or by the Brier score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 
 from pgknn.choices import Selection
-from pgknn.features.settings import LEARNED
 from pgknn.search.points import Floats
 from pgknn.search.ties import TIE
+from pgknn.tuning.grid import learning_of
 from pgknn.tuning.trials import Trial
 
 RULES = get_args(Selection)
+STANDARD_ERRORS = 2  # within so many of the best accuracy, a candidate may well be the better one
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,15 @@ class Candidate:
     signed_score: float  # the score, signed so that more is better
     signed_fold_scores: Floats  # the same in each fold
     correct: Floats  # the validated rows of each class that it answered correctly
+    brier: float  # the mean squared distance of its vote shares from the truth, if the rule needs that
 
     @property
     def k(self) -> int:
         return int(self.trial.settings["k"])
 
     @property
-    def is_learned(self) -> bool:
-        return bool(self.trial.settings["feature_weights"] == LEARNED)
+    def learning(self) -> int:
+        return learning_of(self.trial.settings)
 
 
 def mean_and_std(scores: Floats) -> tuple[Floats, Floats]:
@@ -54,7 +56,7 @@ def _best(candidates: Sequence[Candidate], classes: int) -> Candidate:
 
 def choose(candidates: Sequence[Candidate], classes: int, rule: str) -> Candidate:
     leader = _best(candidates, classes)
-    if rule == "best":
+    if rule != "one_se":
         return leader
     least = leader.signed_score - _standard_error(leader.signed_fold_scores) - TIE * abs(leader.signed_score)
     near = [each for each in candidates if each.signed_score >= least]
@@ -62,13 +64,24 @@ def choose(candidates: Sequence[Candidate], classes: int, rule: str) -> Candidat
     return _best([each for each in near if each.k == largest], classes)
 
 
-def drop_learned_unless_better(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
-    """Leave out learned weights unless they score better than all else, and not merely as well."""
-    learned = [each for each in candidates if each.is_learned]
-    plain = [each for each in candidates if not each.is_learned]
-    if not learned or not plain:
-        return candidates
-    best_plain = max(each.signed_score for each in plain)
-    return (
-        learned if max(each.signed_score for each in learned) - best_plain > TIE * abs(best_plain) else plain
-    )
+def by_brier(candidate: Candidate) -> Candidate:
+    """With the Brier score in the place of its own."""
+    return replace(candidate, signed_score=-candidate.brier)
+
+
+def near_best_accuracy(candidates: Sequence[Candidate], rows: int) -> list[Candidate]:
+    """Those that so many validated rows cannot tell from the most accurate.
+
+    Accuracy moves by whole rows, so the best of a thousand candidates is mostly the luckiest. The Brier score
+    also counts how narrowly each row was won or lost, and so picks better among these.
+    """
+    top = max(each.signed_score for each in candidates)
+    least = top - STANDARD_ERRORS * np.sqrt(max(top * (1 - top), 0) / rows) - TIE
+    return [each for each in candidates if each.signed_score >= least]
+
+
+def simplest_of_the_best(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    """Those that learn as much as the best does. Learning more must score better, not merely as well."""
+    top = max(each.signed_score for each in candidates)
+    needed = min(each.learning for each in candidates if top - each.signed_score <= TIE * max(abs(top), TIE))
+    return [each for each in candidates if each.learning == needed]

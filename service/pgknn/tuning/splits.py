@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.search.points import Integers
+from pgknn.search.points import Floats, Integers
 
 DEFAULT_FOLDS = 5
 MAX_FOLDS = 1_000
@@ -18,6 +19,7 @@ NO_FOLD = -1
 """The fold of a row that only ever trains, and the key of a row whose split column is null."""
 
 LEAST_LATEST_ROWS = 1_000
+ENOUGH_ROWS, ENOUGH_RARER_ROWS = 2_000, 300  # to tell candidates apart
 
 Cv = int | float | str
 
@@ -33,6 +35,11 @@ class Split:
     @property
     def count(self) -> int:
         return int(self.folds.max()) + 1
+
+    @cached_property
+    def validated(self) -> int:
+        """How many rows all the folds validate."""
+        return int(np.count_nonzero((self.folds != NO_FOLD) & self.sampled))
 
     def validation(self, fold: int) -> Integers:
         return np.flatnonzero((self.folds == fold) & self.sampled)
@@ -50,8 +57,11 @@ class Split:
     @property
     def max_k(self) -> int:
         """The largest k that every fold can serve."""
-        if self.leaves_one_out:
-            return len(self.folds) - 1
+        return len(self.folds) - 1 if self.leaves_one_out else self.least_outside
+
+    @property
+    def least_outside(self) -> int:
+        """The fewest rows that any fold may learn from."""
         if self.first_trained is not None:
             return min(len(self.training(fold)) for fold in range(1 if self.groups is None else self.count))
         return len(self.folds) - int(np.bincount(self.folds[self.folds != NO_FOLD]).max())
@@ -85,6 +95,13 @@ def stratified(strata: Integers, cv: int | float, random: np.random.Generator) -
         held = _hold_out_size(len(order), cv)
         folds[order[(2 * np.arange(held) + 1) * len(order) // (2 * held)]] = 0
     return folds
+
+
+def enough_folds(folds: Integers, strata: Integers) -> Integers:
+    """Only the first folds, as many as validate enough rows, and enough beside the commonest class."""
+    rarer = len(strata) - np.bincount(strata).max()
+    share = max(ENOUGH_ROWS / len(strata), ENOUGH_RARER_ROWS / rarer if rarer else 0)
+    return np.where(folds < share * (folds.max() + 1), folds, NO_FOLD)
 
 
 def grouped(groups: Integers, strata: Integers, cv: Cv, random: np.random.Generator) -> Integers:
@@ -134,6 +151,15 @@ def latest(times: Integers, *, is_partitioned: bool) -> Integers:
     held = min(rows / 2, max(rows / 6, LEAST_LATEST_ROWS)) if is_partitioned else rows / 2
     starts = rows - held * np.arange(DEFAULT_FOLDS, 0, -1) / DEFAULT_FOLDS
     return _spans(times, ends, np.unique([ends[_nearest(ends, start)] for start in starts]))
+
+
+def latest_starts(moments: Floats, *, is_partitioned: bool) -> list[float]:
+    """The first time in each span of `latest`, for times that may be NaN. Empty unless two differ."""
+    distinct, ranks = np.unique(moments[~np.isnan(moments)], return_inverse=True)
+    if len(distinct) < 2:
+        return []
+    folds = latest(ranks, is_partitioned=is_partitioned)
+    return [float(distinct[ranks[folds == fold].min()]) for fold in range(folds.max() + 1)]
 
 
 def _spans(times: Integers, ends: Integers, starts: NDArray[Any]) -> Integers:

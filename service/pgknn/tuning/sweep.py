@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
+from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import fit_space
 from pgknn.predict.partitions import LocalClasses
-from pgknn.predict.scores import MANY_CLASSES, Scoring
-from pgknn.predict.voting import REGRESSION, Votes, vote, weigh_classes
+from pgknn.predict.scores import MANY_CLASSES, Scoring, brier_sums
+from pgknn.predict.voting import REGRESSION, Votes, adjusted, vote, weigh_classes
 from pgknn.search import threads
 from pgknn.search.partitions import PartitionedIndex
 from pgknn.search.points import Floats, Integers
@@ -26,10 +28,11 @@ SHARES_AT_ONCE = 1 << 24  # for a score that needs all of a fold's votes togethe
 
 @dataclass(frozen=True)
 class Tallies:
-    """Both add up over blocks of queries."""
+    """All add up over blocks of queries."""
 
     terms: Floats  # (settings, subsets, ks, terms), as `Scoring.tally` gives them for each subset
     correct: Floats  # (settings, ks, classes): the rows of each class answered correctly, if classes are few
+    brier: Floats  # (settings, ks): the sum of the rows' Brier scores, or 0 if it was not asked for
 
 
 class Sweep:
@@ -43,6 +46,8 @@ class Sweep:
         labels: Sequence[str] | None,
         scoring: Scoring,
         check_cancelled: Callable[[], None],
+        codebook: Codebook,
+        learned: LearnedMetric | None = None,
         statistics: Mapping[str, Statistics] = {},
         class_counts: Integers | None = None,
         partitions: Integers | None = None,
@@ -54,10 +59,11 @@ class Sweep:
         """
         scaling = settings[0].scaling
         fitted = statistics[scaling] if statistics else layout.summarise(training.points, scaling)
-        self._space = fit_space(layout, fitted, settings[0])
+        self._space = fit_space(layout, fitted, settings[0], learned)
         self._settings, self._scoring, self._check_cancelled = settings, scoring, check_cancelled
-        points, metric = self._space.fill(training.points), self._space.metric
-        targets, own = training.targets, None if partitions is None else partitions[training.ids]
+        self._codebook, placed = codebook, self._space.place(training.points, codebook)
+        points, metric, targets = placed.points, self._space.metric, placed.residuals(training.targets)
+        own = None if partitions is None else partitions[training.ids]
         self._partitions, self._class_weights = partitions, [REGRESSION] * len(settings)
         self._local_classes: Integers | None = None  # the class that each number in the index stands for
         if labels is not None:
@@ -74,41 +80,52 @@ class Sweep:
         self._index = PartitionedIndex(points, metric, own, targets=targets, classes=labels is not None)
 
     def tally(
-        self, queries: EncodedRows, ks: list[int], subsets: list[slice], *, leave_out: bool = False
+        self,
+        queries: EncodedRows,
+        ks: list[int],
+        subsets: list[slice],
+        *,
+        leave_out: bool = False,
+        brier: bool = False,
     ) -> Tallies:
         """Tally each subset of `queries`. With `leave_out`, their ids are training rows' positions."""
+        shares = brier or self._scoring.needs_shares
         if self._scoring.is_additive:
-            blocks = self._vote_blocks(queries, ks, leave_out)
-            total = self._tally_votes(*next(blocks), subsets)
+            blocks = self._vote_blocks(queries, ks, leave_out, shares)
+            total = self._tally_votes(*next(blocks), subsets, brier)
             for truth, votes in blocks:
-                more = self._tally_votes(truth, votes, subsets)
-                total = Tallies(total.terms + more.terms, total.correct + more.correct)
+                more = self._tally_votes(truth, votes, subsets, brier)
+                total = Tallies(
+                    total.terms + more.terms, total.correct + more.correct, total.brier + more.brier
+                )
             return total
         runs = []
-        per_k = len(self._settings) * len(queries) * self._numbers_per_vote(ks)
+        per_k = len(self._settings) * len(queries) * self._numbers_per_vote(ks, shares)
         for span in threads.spans(len(ks), SHARES_AT_ONCE // max(per_k, 1)):
-            votes_by_setting = [votes for _, votes in self._vote_blocks(queries, ks[span], leave_out)]
+            votes_by_setting = [votes for _, votes in self._vote_blocks(queries, ks[span], leave_out, shares)]
             runs.append(
                 self._tally_votes(
                     queries.targets,
                     [Votes.concatenate(each) for each in zip(*votes_by_setting, strict=True)],
                     subsets,
+                    brier,
                 )
             )
         return Tallies(
-            np.concatenate([run.terms for run in runs], 2), np.hstack([run.correct for run in runs])
+            np.concatenate([run.terms for run in runs], 2),
+            np.hstack([run.correct for run in runs]),
+            np.hstack([run.brier for run in runs]),
         )
 
-    def _numbers_per_vote(self, ks: list[int]) -> int:
+    def _numbers_per_vote(self, ks: list[int], shares: bool) -> int:
         """The answer, and any shares."""
-        return 1 + self._scoring.needs_shares * min(self._scoring.classes, ks[-1])
+        return 1 + shares * min(self._scoring.classes, ks[-1])
 
     def _vote_blocks(
-        self, queries: EncodedRows, ks: list[int], leave_out: bool
+        self, queries: EncodedRows, ks: list[int], leave_out: bool, shares: bool
     ) -> Iterator[tuple[Floats, list[Votes]]]:
         """For each block of queries, the truth and the votes under each of the settings."""
-        shares = self._scoring.needs_shares
-        per_query = 3 * ks[-1] + len(self._settings) * len(ks) * self._numbers_per_vote(ks)
+        per_query = 3 * ks[-1] + len(self._settings) * len(ks) * self._numbers_per_vote(ks, shares)
         size = min(NUMBERS_AT_ONCE // per_query, VOTES_AT_ONCE // vote_cost(self._settings, ks))
         for span in threads.spans(len(queries), size) or [slice(0)]:
             block = queries[span]
@@ -125,14 +142,16 @@ class Sweep:
             yield block.targets, threads.map(vote_with, range(len(self._settings)))
 
     def _voters(self, block: EncodedRows, k: int, ties: Ties, leave_out: bool) -> Voters:
-        points, own = self._space.fill(block.points), block.ids if leave_out else None
+        (points, g), own = self._space.place(block.points, self._codebook), block.ids if leave_out else None
         partitions = None if self._partitions is None else self._partitions[block.ids]
         found = self._index.voters(
             points, partitions, k, ties=ties, leave_out=own, progress=lambda _: self._check_cancelled()
         )
-        return self._space.measured(found)
+        return adjusted(self._space.measured(found), g)
 
-    def _tally_votes(self, truth: Floats, votes_by_setting: list[Votes], subsets: list[slice]) -> Tallies:
+    def _tally_votes(
+        self, truth: Floats, votes_by_setting: list[Votes], subsets: list[slice], brier: bool
+    ) -> Tallies:
         terms = []
         for votes in votes_by_setting:
             self._check_cancelled()
@@ -140,6 +159,12 @@ class Sweep:
         return Tallies(
             np.array(terms),
             np.array([self._correct_by_class(truth, votes.answers) for votes in votes_by_setting]),
+            np.array(
+                [
+                    brier_sums(truth, each) if brier else np.zeros(len(each.answers))
+                    for each in votes_by_setting
+                ]
+            ),
         )
 
     def _correct_by_class(self, truth: Floats, answers: Floats) -> Floats:

@@ -70,10 +70,16 @@ BEGIN
     RETURN description - 'learned_metric';
 END $$;
 
--- Deletes the metrics that neither the settings nor a tune's apply or restore name. A running tune may not have named its own yet.
+-- Deletes the metrics that neither the settings nor a tune's apply or restore name, and that are no cross-fits of those. A running
+-- tune may not have named its own yet.
 CREATE OR REPLACE FUNCTION knn._drop_unused_metrics(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM knn._metrics m WHERE m.dataset = ds.uuid AND m.id IS DISTINCT FROM ds.description #>> '{learned_metric,id}'
-        AND NOT EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = ds.uuid AND j.kind = 'tune'
-                            AND (j.status = 'running' OR m.id IN (j.result #>> '{apply,learned_metric}', j.replaced ->> 'learned_metric')));
+    WITH named AS MATERIALIZED (
+        SELECT m.id, m.document FROM knn._metrics m WHERE m.dataset = ds.uuid AND (
+            m.id = ds.description #>> '{learned_metric,id}'
+            OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = ds.uuid AND j.kind = 'tune'
+                           AND (j.status = 'running' OR m.id IN (j.result #>> '{apply,learned_metric}', j.replaced ->> 'learned_metric')))))
+    DELETE FROM knn._metrics m WHERE m.dataset = ds.uuid AND m.id NOT IN (
+        SELECT id FROM named UNION ALL
+        SELECT each #>> '{}' FROM named, jsonb_path_query(document, '$.cross_fits[*].id ? (@ != null)') each);
 END $$;

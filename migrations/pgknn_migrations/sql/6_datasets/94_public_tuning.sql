@@ -47,7 +47,7 @@ BEGIN
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
     PERFORM knn._configure(locked.description ->> 'name', locked.chosen);  -- only now, or it would drop the metric to restore
-    RETURN locked.chosen;
+    RETURN locked.chosen - 'learned_metric';
 END $$;
 COMMENT ON FUNCTION knn.apply IS
 'Gives the dataset the settings that a finished tune job chose, all at once, and returns them. knn.restore undoes it.';
@@ -63,6 +63,6 @@ BEGIN
     PERFORM knn._configure(locked.description ->> 'name', locked.replaced,
                            learned => (knn._job(job)).replaced @> '{"learned": true}');
     UPDATE knn._jobs SET replaced = NULL, applied_at = NULL WHERE id = job;
-    RETURN locked.replaced;
+    RETURN locked.replaced - 'learned_metric';
 END $$;
 COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, and returns them.';
