@@ -69,3 +69,18 @@ def test_a_feature_that_later_rows_lack_is_named(db):
     assert notes(waiting) == ["Most of the rows with no 'y' yet lack 'hours'"]
     assert notes(waiting.assign(day=RANDOM.permutation(ROWS)), time="day") == []  # cancelled, and not new
     assert notes(rows.assign(hours=rows["hours"].mask(rows.index % 4 > 0)), time="day") == []
+
+
+def test_a_feature_that_gives_the_target_away_within_each_partition_is_noted(db):
+    random = np.random.default_rng(0)
+    tenants, queues = random.integers(40, size=3000), random.integers(5, size=3000)
+    teams = random.permuted(np.tile(np.arange(5), (40, 1)), axis=1)[tenants, queues] + 5 * tenants
+    columns = {
+        "tenant": tenants,
+        "queue": np.array(list("abcde"))[queues],
+        "x": random.normal(size=3000),
+        "team": teams,
+    }
+    rows = pd.DataFrame(columns).assign(plan=tenants * 1.5)  # tells the tenant's teams, but not which of them
+    ds = db.create("d", rows, target="team", task="classification", partition_by="tenant")
+    assert [note.split()[0] for note in ds.evaluate().notes if "away" in note] == ["'queue'"]

@@ -1,21 +1,23 @@
 """Notes on features that make a score too good: they give the target away, or later rows lack them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from pgknn.engine.loading import encode_rows
+from pgknn.engine.loading import encode_rows, partition_numbers
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.features.arrays import classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.predict.leakage import leaking_features, rows_to_sample
 from pgknn.report.formatting import format_list
-from pgknn.store import rows, samples, times
+from pgknn.store import partitions, rows, samples, times
 from pgknn.store.predicates import Predicate, lacks_target
 
 LEAST_LATER_ROWS = 10
+PARTITION_ROWS = 100  # sampled from each, if it has them
 LATEST_SHARE = 0.03
 MORE_MISSING = 0.5  # a feature is lacking if the share of nulls rises by this much
 
@@ -49,11 +51,18 @@ def _leaking(session: Session) -> list[str]:
     info, target = session.info, require_target(session.info)
     size = rows_to_sample(info.layout)
     table = samples.sample_rows(session.connection, info, info.searched_columns, session.voting, size)
+    if key := info.schema.partition_by:  # a few rows from each of many partitions would show nothing
+        sampled = Counter(table[key].drop_null().to_pylist())
+        largest = [each for each, _ in sampled.most_common(max(size // PARTITION_ROWS, 1))]
+        among = partitions.has_key(session.connection, info, largest, session.voting)
+        table = samples.sample_rows(session.connection, info, info.searched_columns, among, size)
+    table = table.sort_by(info.schema.id)
+    groups = partition_numbers(table[key]) if key else None
     classes = classes_in(table[target]) if info.schema.task == "classification" else None
-    encoded = encode_rows(info, table, Codebook(), classes).by_id()
+    encoded = encode_rows(info, table, Codebook(), classes)
     # A slow series is told by its time, which is no leak. A date that only the targets speak for may be one.
     exempt = () if session.time_order.evidence == "targets" else session.time_order.columns
-    return leaking_features(info.layout, encoded, classes is not None, exempt)
+    return leaking_features(info.layout, encoded, classes is not None, exempt, groups)
 
 
 def _later_missing(session: Session) -> Iterator[tuple[str, dict[str, float]]]:
