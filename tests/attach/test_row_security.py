@@ -154,6 +154,9 @@ def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenan
         owned.tune(k=[1, 3]).wait().apply()
         owned.audit().wait()
         owned.create_index().wait()
+        app(f"ALTER DEFAULT PRIVILEGES IN SCHEMA app GRANT SELECT ON TABLES TO {tenant.role}")
+        owned.predict_into("app.suggestions", "app.tickets").wait()
+    tenant.error("42501", "TABLE app.suggestions")
     app("UPDATE app.tickets SET hours = hours + 1 WHERE id % 10 = 0")
     app(
         "SELECT knn.predict_into('d', 'app.guesses', 'app.tickets')"

@@ -147,6 +147,8 @@ BEGIN
     IF old IS NULL THEN
         EXECUTE format('CREATE TABLE %1$s (%2$s); COMMENT ON TABLE %1$s IS %3$L',
                        table_name, array_to_string(definitions, ', '), knn._predictions_comment());
+        -- Default privileges would show their roles what a policy hides from them.
+        PERFORM knn._revoke_defaults('TABLE', table_name) WHERE request -> 'secured' = 'true';
     ELSE
         PERFORM knn._clear_predictions(old, names, types, key);
     END IF;

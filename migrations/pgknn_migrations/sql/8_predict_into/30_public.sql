@@ -48,6 +48,16 @@ BEGIN
                    queries, answers, writer);
 END $$;
 
+-- Whether one of these relations has row-level security, or is a view of one that has.
+CREATE OR REPLACE FUNCTION knn._reads_secured_table(relations oid[]) RETURNS boolean LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE read (relation) AS (
+        SELECT unnest(relations)
+        UNION SELECT refobjid FROM read JOIN pg_catalog.pg_rewrite rule ON ev_class = relation JOIN pg_catalog.pg_depend ON objid = rule.oid
+        WHERE classid = 'pg_catalog.pg_rewrite'::regclass AND refclassid = 'pg_catalog.pg_class'::regclass
+    )
+    SELECT bool_or(relrowsecurity) FROM read JOIN pg_catalog.pg_class ON oid = relation
+$$;
+
 CREATE OR REPLACE FUNCTION knn.predict_into(
     dataset text, "table" text, source text, confidence float8 DEFAULT 0.9, proba boolean DEFAULT false, replace boolean DEFAULT false,
     id text[] DEFAULT NULL, k int DEFAULT NULL, filter jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
@@ -75,7 +85,8 @@ BEGIN
     -- The source's text stays out of the request, which every reader of the dataset sees.
     request := jsonb_build_object(
         'table', table_name, 'replace', replace, 'id', id, 'columns', names, 'prediction_type', knn._prediction_type(description),
-        'confidence', confidence, 'proba', proba IS TRUE, 'filter', filter, 'settings', settings);
+        'confidence', confidence, 'proba', proba IS TRUE, 'filter', filter, 'settings', settings,
+        'secured', knn._reads_secured_table(ARRAY[view::regclass, (description ->> 'relation')::oid]));
     job := knn._queue(dataset, 'predict_into', request);
     PERFORM knn._copy_queries(job, query);
     PERFORM knn._share_with_workers(job, request, owner);
