@@ -170,3 +170,35 @@ def test_a_renamed_value_of_an_enum_under_a_domain_is_seen(db, app):
     assert ds.predict(5).item() == "cross"
     app("ALTER TYPE app.mood RENAME VALUE 'cross' TO 'angry'")
     assert ds.predict(5).item() == "angry"
+
+
+@pytest.mark.parametrize("is_stored_between", [False, True])
+def test_a_column_swapped_in_two_steps_is_the_new_one(app, ds, is_stored_between):
+    app("ALTER TABLE app.tickets ADD fresh float8; UPDATE app.tickets SET fresh = 1000 - 9 * hours")
+    app("ALTER TABLE app.tickets RENAME hours TO stale")
+    assert "stale" in ds.features
+    if is_stored_between:
+        ds.refit()
+    app("ALTER TABLE app.tickets RENAME fresh TO hours")
+    assert ds.features == ["mood", "hours", "embedding"]
+    app("ALTER TABLE app.tickets DROP stale")
+    assert ds.predict({"mood": "calm", "hours": 0, "embedding": [15, 1]}, feature_weights={"hours": 99}) == [
+        30
+    ]
+
+
+def test_a_rename_that_is_undone_changes_no_distance(app, ds):
+    before = ds.neighbors_of([3], k=5).distances
+    app("ALTER TABLE app.tickets RENAME hours TO spent")
+    ds.refit()
+    app("ALTER TABLE app.tickets RENAME spent TO hours")
+    assert ds.neighbors_of([3], k=5).distances == pytest.approx(before)
+
+
+def test_a_replaced_vector_keeps_its_place_among_the_features(db, app):
+    app("""CREATE TABLE app.t (id int PRIMARY KEY, a vector(1), b vector(1));
+           INSERT INTO app.t VALUES (1, '[0]', '[1]'), (2, '[1]', '[0]')""")
+    ds = db.attach("two", "app.t", k=1)
+    app("ALTER TABLE app.t DROP a, ADD a vector(1); UPDATE app.t SET a = ARRAY[id - 1]")
+    for algorithm in ("scan", "brute"):
+        assert ds.neighbors({"a": [0], "b": [1]}, algorithm=algorithm).ids.tolist() == [[1]]

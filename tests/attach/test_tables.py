@@ -180,3 +180,10 @@ def test_attaching_waits_for_a_writer_without_holding_up_the_others(app, tickets
             open_write.connection.execute("COMMIT; BEGIN")
             attaching.result()
     assert app("SELECT id FROM knn.neighbors('d', '[500]', k => 1)") == "99"
+
+
+def test_an_empty_table_with_text_needs_its_features_named(db, app):
+    app("CREATE TABLE app.new (id int PRIMARY KEY, subject text, e vector(2), team text)")
+    with pytest.raises(pgknn.InputError, match=r'no rows that tell whether .* "subject"'):
+        db.attach("d", "app.new", target="team")
+    assert db.attach("d", "app.new", target="team", exclude=["subject"]).features == ["e"]

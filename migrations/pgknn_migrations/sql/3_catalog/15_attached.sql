@@ -76,7 +76,7 @@ BEGIN
     FOR path IN SELECT string_to_array(each, '.') FROM unnest(
         '{target,features,partition_by,time.columns,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
           options.exclude,options.categorical,options.ordinal,options.cyclic,options.location,inferred.cyclic,inferred.location,
-          inferred.keys,inferred.codes,inferred.vectors,learned_metric.features}'::text[]) each
+          inferred.keys,inferred.codes,inferred.vectors,learned_metric.features,first_names}'::text[]) each
     LOOP
         names := knn._renamed(description #> path, renames);
         CONTINUE WHEN names IS NULL;
@@ -94,7 +94,8 @@ RETURN array_remove(knn._names(description -> 'features') || (description ->> 't
 
 -- The description for the table's columns as they are now. A column is the one of its name, or else the one in its place.
 -- `problems` has {column: what is wrong}, with '' for the key. `unfitted` has {column: former name} for those that the fit knows by
--- another name, and a null for those whose statistics no longer hold.
+-- another name, and a null for those whose statistics no longer hold. `first_names` has {column: name at the last configure} for
+-- renamed ones in use. A column that takes such a name is used in their place, whether or not the rename was stored meanwhile.
 CREATE OR REPLACE FUNCTION knn._with_current_columns(description jsonb, relation regclass) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
@@ -107,6 +108,7 @@ DECLARE
     unfitted jsonb := coalesce(description -> 'unfitted', '{}');
     renames jsonb := '{}';
     problems jsonb := '{}';
+    kept text[] := '{}';
     gone text[] := '{}';
     name text;
     problem text;
@@ -114,7 +116,16 @@ DECLARE
     col jsonb;
     place int;
     id jsonb;
+    first_name text;
 BEGIN
+    FOR name, first_name IN
+        SELECT * FROM jsonb_each_text(description -> 'first_names') WHERE columns @> jsonb_build_array(jsonb_build_object('name', value))
+    LOOP
+        description := knn._with_renames(description #- ARRAY['first_names', name], jsonb_build_object(name, first_name), '{}');
+        unfitted := unfitted - name || jsonb_build_object(first_name, coalesce(unfitted -> name, to_jsonb(name)));
+        former := (SELECT jsonb_agg(CASE each ->> 'name' WHEN name THEN each || jsonb_build_object('name', first_name) ELSE each END)
+                   FROM jsonb_array_elements(former) each);
+    END LOOP;
     FOR was IN SELECT * FROM jsonb_array_elements(former) LOOP
         name := was ->> 'name';
         SELECT knn._carried_over(was, each), ordinality - 1 INTO col, place FROM jsonb_array_elements(columns) WITH ORDINALITY _ (each)
@@ -133,7 +144,12 @@ BEGIN
             CONTINUE;
         END IF;
         columns := jsonb_set(columns, ARRAY[place::text], col);
+        kept := kept || (col ->> 'name');
         renames := renames || jsonb_build_object(name, col -> 'name');
+        IF name <> col ->> 'name' AND name = ANY (knn._used_columns(description)) THEN
+            description := description || jsonb_build_object(
+                'first_names', jsonb_build_object(name, name) || coalesce(description -> 'first_names', '{}'));
+        END IF;
         IF name = description ->> 'target' AND was -> 'type_oid' <> col -> 'type_oid' THEN
             description := description - 'labels';  -- another enum's values are not the old ones renamed
         ELSIF NOT description -> 'features' ? name THEN
@@ -145,6 +161,9 @@ BEGIN
             unfitted := unfitted - name || jsonb_build_object(col ->> 'name', coalesce(unfitted -> name, was -> 'name'));
         END IF;
     END LOOP;
+    -- A column that replaces another takes its place, so that the features keep their order.
+    SELECT coalesce(jsonb_agg(each ORDER BY array_position(kept, each ->> 'name'), each -> 'number'), '[]') INTO columns
+    FROM jsonb_array_elements(columns) each;
     description := knn._with_renames(description, renames, gone);
     id := knn._id_column(columns, key, is_apart => key && knn._used_columns(description - 'time'));
     IF id IS NULL THEN
@@ -175,6 +194,8 @@ BEGIN
             HINT = CASE WHEN problem.key = '' THEN 'Give it a primary key again, or drop the dataset.'
                         WHEN description -> 'features' ? problem.key
                         THEN 'Bring the column back, configure the dataset with other features, or attach the table again with replace.'
+                        WHEN description #> '{time,columns}' ? problem.key
+                        THEN 'Bring the column back, or configure the dataset with another time, or with false for none.'
                         ELSE 'Bring the column back, or attach the table again with replace.' END;
     END LOOP;
 END $$;

@@ -72,6 +72,26 @@ BEGIN
                 WHEN converted.expression <> knn._field(col) THEN vector ELSE col END;
 END $$;
 
+-- Refuses to guess, with no rows to go by, whether text is a category or how long an array is.
+CREATE OR REPLACE FUNCTION knn._check_empty_table(dataset text, relation regclass, columns jsonb, options jsonb) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    settled text[] := knn._key_columns(relation) || ARRAY(
+        SELECT unnest(knn._names(options -> option)) FROM unnest('{target,partition_by,exclude,categorical}'::text[]) option);
+    doubtful text[];
+    is_empty boolean;
+BEGIN
+    SELECT array_agg(col ->> 'name') INTO doubtful FROM jsonb_array_elements(columns) col
+    WHERE col ->> 'name' <> ALL (settled) AND knn._names(options -> 'features') IS NULL
+      AND (col ->> 'base_type' IN ('text', 'varchar', 'citext') OR col ->> 'kind' = 'other' AND knn._can_cast_to_vector(col));
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', relation) INTO is_empty;
+    IF is_empty AND doubtful IS NOT NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s has no rows that tell whether dataset "%s" should compare %s.', relation, dataset, knn._quoted_list(doubtful)),
+            HINT = 'Name the features, or attach the table once it has rows.';
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION knn._stage_table(dataset text, relation regclass, options jsonb, OUT staged knn._staged)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -84,7 +104,7 @@ BEGIN
             MESSAGE = format('The id of dataset "%s" is the primary key of %s, which is %s.', dataset, relation, knn._quoted_list(key)),
             HINT = 'Leave id out.';
     END IF;
-    PERFORM knn._check_column_names(knn._column_names(columns));
+    PERFORM knn._check_column_names(knn._column_names(columns)), knn._check_empty_table(dataset, relation, columns, options);
     SELECT jsonb_agg(read.col), array_remove(array_agg(note), NULL) INTO staged.columns, staged.notes
     FROM jsonb_array_elements(columns) each, knn._attached_vector(dataset, relation, each, options) read;
     staged.table_name := knn._qualified_name(relation);

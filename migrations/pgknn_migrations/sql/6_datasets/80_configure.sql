@@ -115,7 +115,7 @@ BEGIN
     IF changes ?| '{features,exclude}' THEN
         revised := knn._change_features(revised, changes - '{time,learned_metric}'::text[] - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
-    revised.description := knn._change_settings(revised.description, settings);
+    revised.description := knn._change_settings(revised.description - 'first_names', settings);
     revised.description := knn._mark_learned_weights(ds, revised.description, settings ? 'feature_weights', learned);
     IF changes ? 'learned_metric' THEN
         revised.description := knn._with_metric(revised.description, ds.uuid, changes ->> 'learned_metric');
