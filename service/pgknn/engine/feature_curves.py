@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.engine.drawn_features import CLOCK_TICKS, HOURS, DrawnFeature, drawn_feature
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.errors import InputError, RightsError
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoders import (
     CategoryEncoder,
-    CyclicEncoder,
     DateEncoder,
     Encoder,
     LocationEncoder,
-    NumberEncoder,
+    NumericEncoder,
     OrdinalEncoder,
 )
 from pgknn.features.learned_metric import Curve, LearnedMetric, NumberTerm
@@ -44,7 +44,7 @@ def feature_curves(session: Session) -> FeatureCurves:
             f"Dataset {info.name!r} has the metric {session.settings.metric!r}, and only a learned one has "
             "curves. Give this call metric='learned', or configure it."
         )
-    if info.has_private_fit:
+    if session.learned_metric() is None:
         raise RightsError(
             f"The learned metric of dataset {info.name!r} tells of all its rows, and row-level security "
             "hides some from this role. Ask as a role that may read them all."
@@ -60,10 +60,10 @@ def feature_curves(session: Session) -> FeatureCurves:
     importance, curves = {}, {}
     for encoder in info.layout.encoders:
         term = embedding.term(encoder.name, points)
-        between_rows = 2 * (term - term[0]).var(axis=0)
+        variances = (term - term[0]).var(axis=0)
         importance[encoder.name] = Importance(
-            float(np.sqrt(between_rows[: metric.dims].sum())),
-            float(np.sqrt(between_rows[-1])) if metric.adjusts else None,
+            float(np.sqrt(variances[: metric.dims].sum())),
+            float(np.sqrt(variances[-1])) if metric.adjusts else None,
         )
         curves[encoder.name] = list(_Reader(metric, encoder, table).curves(term))
     names = _by_importance(importance)
@@ -95,22 +95,25 @@ class _Reader:
         encoder, learned = self.encoder, self.metric.terms.get(self.encoder.name)
         if isinstance(encoder, CategoryEncoder):
             yield self._levels(encoder, term)
-        elif not isinstance(learned, NumberTerm):
             return
-        elif isinstance(encoder, LocationEncoder):
-            yield self._map(encoder, term)
-        elif isinstance(encoder, CyclicEncoder):
-            yield self._circle(encoder, term)
+        if not isinstance(learned, NumberTerm):
+            return
+        assert isinstance(encoder, NumericEncoder)
+        drawn = drawn_feature(encoder)
+        positions = drawn.positions(self.table)
+        if np.isnan(positions).any(axis=1).all():
+            return
+        x = positions[:, 0]
+        if isinstance(encoder, LocationEncoder):
+            yield self._map(positions, term)
         elif isinstance(encoder, DateEncoder) and any(each.period for each in learned.curves):
-            x = encoder.encode(self.table)[:, 0]
             for each in learned.curves:
                 if each.period:
                     yield self._periodic(each, each.period, x[~np.isnan(x)])
                 else:
-                    trend = self._line(encoder, each(x))
-                    yield replace(trend, part="trend", title=f"{encoder.name}: trend")
-        elif isinstance(encoder, NumberEncoder):
-            yield self._line(encoder, term)
+                    yield replace(self._line(drawn, x, each(x)), part="trend", title=f"{encoder.name}: trend")
+        else:
+            yield self._line(drawn, x, term)
 
     def _levels(self, encoder: CategoryEncoder, term: Floats) -> FeatureCurve:
         codes = encoder.encode(self.table, Codebook(), learn=True)
@@ -121,72 +124,45 @@ class _Reader:
             "levels", values, np.arange(len(rows)), term[rows[order]], counts[order], typical=0
         )
 
-    def _line(self, encoder: NumberEncoder, term: Floats) -> FeatureCurve:
-        x = encoder.encode(self.table)[:, 0]
+    def _line(self, drawn: DrawnFeature, x: Floats, term: Floats) -> FeatureCurve:
         rows, counts = _spaced_rows(x)
-        values = [
-            None if np.isnan(at) else each for at, each in zip(x[rows], self._values(rows), strict=True)
-        ]
-        positions: NDArray[Any] = x[rows]
-        if encoder.column.is_temporal:
-            positions = self.table[encoder.name].take(rows).to_numpy()
-        known = counts * ~np.isnan(x[rows])
-        median = int(known.cumsum().searchsorted(known.sum() / 2))
-        shape = "ranks" if isinstance(encoder, OrdinalEncoder) else "line"
-        return self._curve(shape, values, positions, term[rows], counts, median)
+        known = np.count_nonzero(~np.isnan(x[rows]))
+        values = [*self._values(rows[:known]), None][: len(rows)]
+        shape = "ranks" if isinstance(drawn.encoder, OrdinalEncoder) else "line"
+        found = self._curve(shape, values, drawn.for_drawing(x[rows[:known]]), term[rows], counts)
+        return replace(found, ticks=drawn.ticks)
 
-    def _circle(self, encoder: CyclicEncoder, term: Floats) -> FeatureCurve:
-        """From the least value on, so that months run from 1 to 12; a time of day runs from midnight."""
-        if encoder.column.type in ("integer", "float"):
-            given = NumberEncoder(encoder.column).encode(self.table)[:, 0]
-            least = np.fmin.reduce(given)
-            first = least if np.fmax.reduce(given) - least <= encoder.period else 0
-            x = np.where(given - first <= encoder.period, given, np.nan) if first else given % encoder.period
-            rows, counts = _spaced_rows(x)
-            values = [None if np.isnan(each) else each for each in x[rows].tolist()]
-            return self._curve("line", values, x[rows], term[rows], counts)
-        axes = encoder.encode(self.table)
-        turns = (np.arctan2(axes[:, 1], axes[:, 0]) / (2 * np.pi)).round(9) % 1
-        rows, counts = _spaced_rows(turns)
-        values = [
-            None if np.isnan(turns[at]) else each for at, each in zip(rows, self._values(rows), strict=True)
-        ]
-        if encoder.column.type == "text":
-            return replace(self._curve("line", values, turns[rows], term[rows], counts), ticks=_clock_ticks())
-        return self._curve("line", values, turns[rows] * encoder.period, term[rows], counts)
-
-    def _map(self, encoder: LocationEncoder, term: Floats) -> FeatureCurve:
-        rows = np.flatnonzero(~np.isnan(encoder.encode(self.table)[:, 0]))
+    def _map(self, positions: Floats, term: Floats) -> FeatureCurve:
+        rows = np.flatnonzero(~np.isnan(positions).any(axis=1))
         rows = rows[:: len(rows) // MAX_PLACES + 1]
-        values = list(
-            zip(self._values(rows), self._values(rows, encoder.column.companions[0].name), strict=True)
-        )
-        positions = np.array(values, np.float64).reshape(-1, 2)[:, ::-1]
-        return self._curve("map", values, positions, term[rows], np.ones(len(rows)))
+        longitudes = self._values(rows, self.encoder.column.companions[0].name)
+        values = list(zip(self._values(rows), longitudes, strict=True))
+        own = term[rows, : self.metric.dims]
+        central = int(np.linalg.norm(own - own.mean(axis=0), axis=1).argmin())
+        return self._curve("map", values, positions[rows], term[rows], np.ones(len(rows)), central)
 
     def _periodic(self, curve: Curve, period: float, x: Floats) -> FeatureCurve:
-        """A date's time of day, weekday or season."""
+        """A date's time of day, weekday or season. `edges` are where its steps begin, in its own unit."""
         column = self.encoder.column
-        day, start, shape = (1.0 if column.type == "date" else SECONDS_A_DAY), 0.0, "line"
-        values: list[Any]
+        day = 1.0 if column.type == "date" else SECONDS_A_DAY
+        start, unit, shape, ticks, zone = 0.0, day, "line", {}, ""
         if period == day:
-            part = "time of day" + " (UTC)" * (column.type == "timestamptz")
-            turns, ticks = np.arange(STEPS) / STEPS, _clock_ticks()
-            values = time_of_day_text(turns * SECONDS_A_DAY).to_pylist()
+            part, unit, ticks = "time of day", day / HOURS, CLOCK_TICKS
+            zone = " (UTC)" * (column.type == "timestamptz")
+            positions = edges = np.arange(0, HOURS, 0.5)
+            values = time_of_day_text(positions * unit).to_pylist()
         elif period == 7 * day:
-            part, shape, start, ticks = "weekday", "ranks", FIRST_MONDAY * day, {}
-            turns, values = (np.arange(7) + (day > 1) / 2) / 7, list(calendar.day_abbr)
+            part, start, shape, edges = "weekday", FIRST_MONDAY * day, "ranks", np.arange(7.0)
+            positions, values = edges + (day > 1) / 2, list(calendar.day_abbr)
         else:
-            part, days = "season", np.arange(0, 365, 7)
-            turns, ticks = (
-                days * day / period,
-                {month / 12: calendar.month_abbr[month + 1] for month in (0, 3, 6, 9)},
-            )
-            values = [f"{date(1970, 1, 1) + timedelta(int(each)):%b %d}" for each in days]
-        edges = np.arange(len(turns)) / len(turns) if shape == "ranks" else turns
-        counts = np.bincount(edges.searchsorted((x - start) / period % 1 + 1e-9) - 1, minlength=len(turns))
-        found = self._curve(shape, values, turns, curve(start + turns * period), counts)
-        return replace(found, part=part.removesuffix(" (UTC)"), title=f"{column.name}: {part}", ticks=ticks)
+            part, positions = "season", np.arange(0.0, 365, 7)
+            edges = positions
+            values = [f"{date(1970, 1, 1) + timedelta(each):%b %d}" for each in positions]
+            ticks = {0: "Jan", 90: "Apr", 181: "Jul", 273: "Oct"}
+        steps = edges.searchsorted((x - start) % period / unit, "right") - 1
+        counts = np.bincount(steps, minlength=len(edges))
+        found = self._curve(shape, values, positions, curve(start + positions * unit), counts)
+        return replace(found, part=part, title=f"{column.name}: {part}{zone}", ticks=ticks)
 
     def _curve(
         self,
@@ -197,11 +173,11 @@ class _Reader:
         counts: NDArray[Any],
         typical: int | None = None,
     ) -> FeatureCurve:
-        """Where values have no middle, the typical one is that whose term is nearest the mean."""
-        dims, column, shares = self.metric.dims, self.encoder.column, counts / max(counts.sum(), 1)
+        """By default the typical value is the median."""
+        dims, column, shares = self.metric.dims, self.encoder.column, counts / counts.sum()
         if typical is None:
-            typical = int(np.linalg.norm((term - shares @ term)[:, :dims], axis=1).argmin()) if values else 0
-        moved = term - term[typical : typical + 1]
+            typical = int(counts.cumsum().searchsorted(counts[: len(positions)].sum() / 2))
+        moved = term - term[typical]
         return FeatureCurve(
             feature=column.name,
             title=", ".join(each.name for each in (column, *column.companions)),
@@ -231,7 +207,3 @@ def _spaced_rows(x: Floats) -> tuple[Integers, Integers]:
     counts = np.bincount(((values[:-1] + values[1:]) / 2).searchsorted(ascending), minlength=len(values))
     rows = np.append(order[ascending.searchsorted(values)], missing[:1])
     return rows, np.append(counts, len(missing))[: len(rows)]
-
-
-def _clock_ticks() -> dict[float, str]:
-    return {hour / 24: f"{hour:02}:00" for hour in range(0, 25, 6)}

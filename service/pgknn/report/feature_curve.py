@@ -17,10 +17,10 @@ class FeatureCurve:
     title: str  # its columns, or the part of a date
     shape: Literal["line", "ranks", "levels", "map"]
     values: list[Any]  # as the user writes them; None is the missing value
-    positions: NDArray[Any]  # where they are drawn, NaN for the missing one; on a map (east, north)
+    positions: NDArray[Any]  # where they are drawn, but for a line's missing one; on a map (east, north)
     typical: int  # its place in `values`
     distances: Floats
     adjustments: Floats | None
     shares: Floats  # of the stored rows, that lie nearest each value
     part: str | None = None  # of a date: "trend", "time of day", "weekday" or "season"
-    ticks: Mapping[float, str] = field(default_factory=dict)  # if positions are not the values
+    ticks: Mapping[float, Any] = field(default_factory=dict)  # if positions are not the values

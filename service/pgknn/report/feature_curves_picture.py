@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from pgknn.report.feature_curve import FeatureCurve
-from pgknn.report.figure import DARK, GRAY, Picture, despine, plain_text, set_ticks
+from pgknn.report.figure import DARK, GRAY, Picture, despine, map_aspect, name_ticks, plain_text, set_ticks
 from pgknn.search.points import Floats
 
 COLUMNS = 4
@@ -28,43 +28,31 @@ MISSING: dict[str, Any] = {"color": GRAY, "linestyle": ":", "linewidth": 1.4}
 
 def draw(title: str, target: str, curves: Sequence[FeatureCurve]) -> Picture:
     """In a regression each curve has two panels: its adjustment above, and its distance below."""
-    adjusts = curves[0].adjustments is not None
+    layers = [True, False] if curves[0].adjustments is not None else [False]
     rows = math.ceil(len(curves) / COLUMNS)
     columns = math.ceil(len(curves) / rows)
-    picture = Picture.of_size(max(1 + 2.8 * columns, 7), 1 + rows * (3.7 if adjusts else 2.5))
+    picture = Picture.of_size(max(1 + 2.8 * columns, 7), 1 + rows * (1.3 + 1.3 * len(layers)))
     picture.suptitle(plain_text(title, 100), x=0.01, horizontalalignment="left")
-    grid = picture.add_gridspec(
-        rows * (1 + adjusts), columns, height_ratios=[3, 2] * rows if adjusts else None
-    )
-    shown = [_shown(curve) for curve in curves]
-    for layer, is_adjustment in enumerate([True, False] if adjusts else [False]):
-        heights = [curve.adjustments if is_adjustment else curve.distances for curve in curves]
-        drawn = np.concatenate([np.asarray(each)[own] for each, own in zip(heights, shown, strict=True)])
-        margin = 0.06 * (np.ptp(drawn) or 1)
+    grid = picture.add_gridspec(rows * len(layers), columns, height_ratios=[3, 2][: len(layers)] * rows)
+    for layer, is_adjustment in enumerate(layers):
         name = f"adjustment to\n{plain_text(target, 20)}" if is_adjustment else "distance"
-        for number, (curve, own, height) in enumerate(zip(curves, shown, heights, strict=True)):
-            assert height is not None
+        limits = _limits(
+            [_heights(each, is_adjustment)[_shown(each)] for each in curves if each.shape != "map"]
+        )
+        for number, curve in enumerate(curves):
             row, column = divmod(number, columns)
-            axes = picture.add_subplot(grid[row * (1 + adjusts) + layer, column])
+            axes = picture.add_subplot(grid[row * len(layers) + layer, column])
             despine(axes)
-            if not layer:
-                axes.set_title(plain_text(curve.title, 28), loc="left", fontsize="medium")
             if curve.shape == "map":
-                _draw_map(picture, axes, curve, height, is_adjustment)
+                _draw_map(picture, axes, curve, is_adjustment)
             else:
-                color = ADJUSTMENT_COLOR if is_adjustment else DISTANCE_COLOR
-                (_draw_line if curve.shape == "line" else _draw_levels)(axes, curve, own, height, color)
-                axes.set_ylim(min(drawn.min(), 0) - margin, max(drawn.max(), 0) + margin)
-                set_ticks(axes.yaxis, bins=4)
-                axes.grid(axis="y", alpha=0.25)
-                axes.set_axisbelow(True)
-            if not column or "map" in (curve.shape, curves[number - 1].shape):
+                _draw_heights(axes, curve, is_adjustment, limits)
+                axes.tick_params(labelleft=not column or curves[number - 1].shape == "map")
+            if not layer:
+                axes.set_title(plain_text(curve.title, 28), loc="left", fontsize="medium", y=1.02)
+            if not column:
                 axes.set_ylabel(name, fontsize="small")
-            else:
-                axes.tick_params(labelleft=False)
-            if is_adjustment:
-                axes.tick_params(labelbottom=False)
-                axes.set_xlabel("")
+    picture.align_ylabels()
     entries = {"the typical value, from which the others are measured": Line2D([], [], **TYPICAL)}
     if any(curve.shape == "line" and curve.values[-1] is None for curve in curves):
         entries["a missing value"] = Line2D([], [], **MISSING)
@@ -74,12 +62,33 @@ def draw(title: str, target: str, curves: Sequence[FeatureCurve]) -> Picture:
     return picture
 
 
+def _heights(curve: FeatureCurve, is_adjustment: bool) -> Floats:
+    return curve.adjustments if is_adjustment and curve.adjustments is not None else curve.distances
+
+
+def _limits(heights: Sequence[Floats]) -> tuple[float, float]:
+    drawn = np.concatenate([[0], *heights])
+    margin = 0.06 * (np.ptp(drawn) or 1)
+    return drawn.min() - margin, drawn.max() + margin
+
+
+def _draw_heights(axes: Axes, curve: FeatureCurve, is_adjustment: bool, limits: tuple[float, float]) -> None:
+    color = ADJUSTMENT_COLOR if is_adjustment else DISTANCE_COLOR
+    draw_marks = _draw_line if curve.shape == "line" else _draw_levels
+    draw_marks(axes, curve, _shown(curve), _heights(curve, is_adjustment), color)
+    axes.set(ylim=limits, axisbelow=True)
+    set_ticks(axes.yaxis, bins=5)
+    axes.grid(axis="y", alpha=0.25)
+    if is_adjustment:  # the panel below names the values
+        axes.tick_params(labelbottom=False)
+        axes.set_xlabel("")
+
+
 def _shown(curve: FeatureCurve) -> NDArray[np.intp]:
     """The places of the values to draw, from left to right. A missing value of a line comes last."""
     places = np.arange(len(curve.values))
     if curve.shape == "levels":
-        heights = curve.distances if curve.adjustments is None else curve.adjustments
-        return np.argsort(heights[:MAX_LEVELS], kind="stable")
+        return np.argsort(_heights(curve, is_adjustment=True)[:MAX_LEVELS], kind="stable")
     if curve.shape != "line" or curve.ticks or len(places) <= MAX_DOTS:
         return places
     is_missing = np.array([value is None for value in curve.values])
@@ -96,10 +105,10 @@ def _draw_line(axes: Axes, curve: FeatureCurve, shown: NDArray[np.intp], heights
     axes.plot(x, heights[shown], color=color, marker="o" * (len(shown) <= MAX_DOTS), markersize=3)
     axes.plot(curve.positions[curve.typical], 0, **TYPICAL)
     if curve.ticks:
-        axes.set_xticks(list(curve.ticks), list(curve.ticks.values()))
+        name_ticks(axes.xaxis, curve.ticks)
     else:
         is_date = x.dtype.kind == "M"
-        set_ticks(axes.xaxis, dates=is_date, bins=4, whole=not is_date and bool((x % 1 == 0).all()))
+        set_ticks(axes.xaxis, dates=is_date, bins=5 - is_date, whole=not is_date and bool((x % 1 == 0).all()))
 
 
 def _draw_levels(
@@ -109,37 +118,25 @@ def _draw_levels(
     axes.bar(places, heights[shown], color=color, width=0.6)
     axes.plot(places[shown == curve.typical], [0], **TYPICAL)
     axes.set_xlim(-0.7, len(shown) - 0.3)
-    step = math.ceil(len(shown) / MAX_LEVELS)
-    names = [
-        "missing" if curve.values[at] is None else plain_text(curve.values[at], 12) for at in shown[::step]
-    ]
-    fits = len(names) * (max(map(len, names)) + 1) <= 30
-    slanted: dict[str, Any] = {
-        "rotation": 45,
-        "horizontalalignment": "right",
-        "rotation_mode": "anchor",
-        "fontsize": "x-small",
-    }
-    axes.set_xticks(places[::step], names, **({} if fits else slanted))
+    names = ("(missing)" if curve.values[at] is None else curve.values[at] for at in shown)
+    name_ticks(axes.xaxis, dict(enumerate(names)))
     if len(shown) < len(curve.values):
         axes.set_xlabel(
             f"the {len(shown)} commonest of {len(curve.values):,}", fontsize="x-small", color=GRAY
         )
 
 
-def _draw_map(picture: Picture, axes: Axes, curve: FeatureCurve, heights: Floats, is_signed: bool) -> None:
-    east, north = curve.positions.T
-    if np.ptp(east % 360) < np.ptp(east) - 1:  # the places straddle the date line
-        east = east % 360
+def _draw_map(picture: Picture, axes: Axes, curve: FeatureCurve, is_signed: bool) -> None:
+    (east, north), heights = curve.positions.T, _heights(curve, is_signed)
     largest = float(np.quantile(abs(heights), 1 - TAIL)) or 1
     norm = CenteredNorm(0, largest) if is_signed else Normalize(0, largest)
     colors = "coolwarm" if is_signed else "viridis"
     axes.scatter(east, north, s=5, c=heights, norm=norm, cmap=colors, linewidths=0)
     axes.plot(east[curve.typical], north[curve.typical], **TYPICAL)
-    axes.set_aspect(1 / max(math.cos(math.radians(north.mean())), 0.2), adjustable="datalim")
+    axes.set_aspect(map_aspect(north), adjustable="datalim")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(3))
         axis.set_major_formatter("{x:g}°")
     bar = picture.colorbar(ScalarMappable(norm, colors), cax=axes.inset_axes((1.02, 0, 0.04, 1)))
-    bar.ax.tick_params(labelsize="x-small")
-    set_ticks(bar.ax.yaxis, bins=3)
+    bar.ax.tick_params(labelsize="x-small", length=2)
+    set_ticks(bar.ax.yaxis, bins=4)

@@ -1,7 +1,8 @@
 """What every picture shares. Nothing here touches pyplot or matplotlib's global settings."""
 
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -32,6 +33,7 @@ PALETTE = (
 MARKERS = "osD^vP"
 DARK, GRAY = "#222222", "#8a8a8a"
 MAX_LEGEND_ENTRIES = 30
+MAX_NAMED_TICKS = 13
 
 
 class Picture(Figure):
@@ -108,8 +110,23 @@ def set_ticks(axis: Axis, *, dates: bool = False, bins: int = 6, whole: bool = F
         axis.set_major_locator(locator)
         axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     else:
-        axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=whole))
+        axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 2.5, 5, 10], integer=whole))
         axis.set_major_formatter(_GroupedNumbers(useOffset=False))
+
+
+def name_ticks(axis: Axis, names: Mapping[float, Any], room: int = 30) -> None:
+    """Ticks with these names, or some of them. If they need more than `room` letters, they are slanted."""
+    positions = list(names)[:: math.ceil(len(names) / MAX_NAMED_TICKS)]
+    texts = [plain_text(names[each], 12) for each in positions]
+    style: dict[str, Any] = {}
+    if axis.axis_name == "x" and len(texts) * (max(map(len, texts)) + 1) > room:  # type: ignore[attr-defined]
+        style = {"rotation": 45, "horizontalalignment": "right", "rotation_mode": "anchor", "size": "x-small"}
+    axis.set_ticks(positions, texts, **style)
+
+
+def map_aspect(latitudes: Any) -> float:
+    """How much longer a degree is northwards than eastwards."""
+    return 1 / max(math.cos(math.radians(latitudes.mean())), 0.2)
 
 
 class _GroupedNumbers(ScalarFormatter):

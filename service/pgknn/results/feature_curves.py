@@ -22,7 +22,7 @@ MAX_DRAWN = 24
 
 
 class Importance(NamedTuple):
-    """What one feature alone puts between two stored rows, as a root mean square."""
+    """How far one feature moves a stored row from the mean, as a root mean square."""
 
     distance: float
     adjustment: float | None
@@ -53,7 +53,7 @@ class FeatureCurves(Result):
 
     @property
     def importance(self) -> "pd.DataFrame":
-        """For each `feature`, the `distance` that it alone puts between two rows, as a root mean square.
+        """For each `feature`, the `distance` that it moves a row from the mean, as a root mean square.
 
         A regression has the same for the `adjustment` too.
 
@@ -107,7 +107,7 @@ class FeatureCurves(Result):
         with importing():
             from pgknn.report.feature_curves_picture import draw
 
-        drawable = list(dict.fromkeys(each.feature for each in self._curves if each.values))
+        drawable = list(dict.fromkeys(each.feature for each in self._curves))
         if not drawable:
             raise InputError(
                 f"No feature of dataset {self.dataset!r} has a curve: a vector or a constant has none. "
@@ -120,7 +120,7 @@ class FeatureCurves(Result):
             raise InputError(f"plot draws a panel for each feature, so give from 1 to {MAX_DRAWN} of them.")
         for name in set(names).difference(drawable):
             raise unknown("feature with a curve:", name, drawable)
-        curves = [each for name in names for each in self._curves if each.feature == name and each.values]
+        curves = [each for name in names for each in self._curves if each.feature == name]
         some = f" ({len(names)} of {len(self._importance):,} features)" * (len(names) < len(self._importance))
         return draw(self._title() + some, self.target, curves).save(path)
 
@@ -171,6 +171,6 @@ class FeatureCurves(Result):
         header = ["feature", "distance", *["adjustment"] * self._adjusts]
         return [
             Line(self._title(), "title"),
-            Table(header, rows, "What each feature alone puts between two rows", len(self._importance)),
+            Table(header, rows, "How far each feature moves a row", len(self._importance)),
             Line("These are root mean squares. `plot` draws each feature's curve.", "muted"),
         ]
