@@ -170,5 +170,10 @@ def _neighbor_row(
 def _filled(session: Session, values: dict[str, Any]) -> dict[str, Any]:
     """What stood in for each missing number or date among `values`."""
     layout, fills = session.info.layout, session.space().fills
-    missing = (encoder for encoder in layout.numbers if values[encoder.name] is None)
-    return {each.name: each.decode(fills[None, layout.axes[each.name]])[0].as_py() for each in missing}
+    filled: dict[str, Any] = {}
+    for encoder in layout.numbers:
+        fill = fills[None, layout.axes[encoder.name]]
+        is_missing = any(values[each.name] is None for each in (encoder.column, *encoder.column.companions))
+        if is_missing and (fill.any() or not encoder.radius):  # a sphere's centre is no value
+            filled |= {name: column[0].as_py() for name, column in encoder.decode_columns(fill).items()}
+    return filled

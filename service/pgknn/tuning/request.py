@@ -81,7 +81,8 @@ def check_request(
         order_by = list(time.columns)
     is_own = is_default or (time.evidence is None and tuple(order_by) == time.columns)
     gap = _check_order(schema, order_by, given.get("gap"), cv)
-    drops = column in schema.features and column not in info.requested_features
+    is_whole = any(each.name == column and not each.companions for each in info.layout.features)
+    drops = is_whole and column not in info.requested_features
     if drops and len(schema.features) == 1:
         raise InputError(
             f"{column!r} is the only feature of dataset {schema.name!r}, so it cannot be {splitter}."

@@ -129,6 +129,9 @@ CREATE OR REPLACE FUNCTION knn._coordinate_pairs(columns jsonb) RETURNS TABLE (l
     WHERE parts IS NOT NULL GROUP BY parts[1], parts[3] HAVING count(*) = 2 AND count(*) FILTER (WHERE parts[2] LIKE 'lat%') = 1
 $$;
 
+CREATE OR REPLACE FUNCTION knn._may_be_feature(col jsonb, options jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (options -> 'features' ? (col ->> 'name')) IS NOT FALSE AND (options -> 'exclude' ? (col ->> 'name')) IS NOT TRUE;
+
 -- The `kinds` of the columns that no option names, in the options' form. They are decided once: no later write or refresh changes them.
 CREATE OR REPLACE FUNCTION knn._infer_kinds(staged knn._staged, options jsonb, OUT kinds jsonb, OUT notes text[]) LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -144,10 +147,18 @@ DECLARE
 BEGIN
     FOR col IN SELECT jsonb_path_query(columns, '$[*] ? (@.type == "text")') WHERE options -> 'cyclic' IS DISTINCT FROM '{}' LOOP
         is_found := col ->> 'base_type' = 'time';
-        IF col ->> 'kind' = 'category' AND col ->> 'base_type' NOT IN ('enum', 'uuid') THEN  -- the first row rules most text out
-            EXECUTE format('SELECT CASE WHEN EXISTS (SELECT FROM %1$s r WHERE %2$s) THEN false ELSE EXISTS (SELECT FROM %1$s r WHERE %3$s::text <> ALL ($1)) END',
+        IF col ->> 'kind' = 'category' AND col ->> 'base_type' NOT IN ('enum', 'uuid') THEN
+            EXECUTE format('SELECT avg((%2$s)::int) <= 0.2 FROM (SELECT %3$s FROM %1$s r WHERE %3$s::text <> ALL ($1) LIMIT 20) r',
                            staged.table_name, knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col)), knn._field(col))
             INTO is_found USING knn._na_words();
+            CONTINUE WHEN is_found IS NOT TRUE;
+            EXECUTE format('SELECT %s::text FROM %s r WHERE %s LIMIT 1', knn._field(col), staged.table_name,
+                           knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col))) INTO stray;
+            is_found := stray IS NULL;
+            IF NOT is_found AND knn._may_be_feature(col, options) THEN
+                notes := notes || format('Column "%s" is not compared as times of day, since %L is none. Correct such rows, or name it in categorical.',
+                                         col ->> 'name', left(stray, 80));
+            END IF;
         END IF;
         times := times || CASE WHEN is_found THEN jsonb_build_object(col ->> 'name', 24) ELSE '{}' END;
     END LOOP;
@@ -157,7 +168,7 @@ BEGIN
                        knn._field(pair.latitude), knn._field(pair.longitude), staged.table_name) INTO is_found, stray;
         IF stray IS NULL THEN
             locations := locations || CASE WHEN is_found THEN jsonb_build_array(pair.latitude -> 'name', pair.longitude -> 'name') ELSE '[]' END;
-        ELSIF (options -> 'features' ? (pair.latitude ->> 'name') AND NOT coalesce(options -> 'exclude', '[]') ? (pair.latitude ->> 'name')) IS NOT FALSE THEN
+        ELSIF knn._may_be_feature(pair.latitude, options) AND knn._may_be_feature(pair.longitude, options) THEN
             notes := notes || format(
                 'Columns "%s" and "%s" are compared as two numbers and not as a location, since (%s) is no latitude and longitude in degrees. '
                 'Correct such rows, or turn location off.', pair.latitude ->> 'name', pair.longitude ->> 'name', left(stray, 80));
