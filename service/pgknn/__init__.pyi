@@ -53,6 +53,7 @@ from pgknn.results.evaluation import Evaluation as Evaluation
 from pgknn.results.explanation import Explanation as Explanation
 from pgknn.results.feature_curves import FeatureCurves as FeatureCurves
 from pgknn.results.index import IndexResult as IndexResult
+from pgknn.results.learning import LearnResult as LearnResult
 from pgknn.results.neighbors import Neighbors as Neighbors
 from pgknn.results.predict_into import PredictIntoResult as PredictIntoResult
 from pgknn.results.tuning import TuneResult as TuneResult

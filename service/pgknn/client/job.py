@@ -45,7 +45,7 @@ class Job(Generic[ResultT]):
     id : int
     dataset : str
     kind : str
-        "tune", "index", "audit" or "predict_into".
+        "tune", "index", "audit", "predict_into", or "learn", which only SQL queues.
 
     Examples
     --------

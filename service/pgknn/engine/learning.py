@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,12 @@ from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.learned_metric import LearnedMetric
-from pgknn.features.sampling import MAX_ROWS, MIN_ROWS
+from pgknn.features.sampling import MAX_ROWS
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.predict.voting import weigh_classes
 from pgknn.report.progress import ProgressBar
 from pgknn.search.points import Floats, Integers
-from pgknn.store import catalog, rows, samples, times
+from pgknn.store import catalog, metrics, samples, times
 from pgknn.store.predicates import has_target
 from pgknn.store.server import Connection, Server
 
@@ -57,26 +58,18 @@ def learn_feature_weights(
 
 def check_learnable(connection: Connection, info: DatasetInfo) -> None:
     """Refuse a dataset that no metric can be learned for."""
-    if info.deferred_options is not None:
-        raise InputError(
-            f"Dataset {info.name!r} has no rows yet to learn a metric from. Add some with upsert."
-        )
-    if info.schema.target is None:
-        raise InputError(
-            f"A metric is learned from a target, and dataset {info.name!r} has none. "
-            "Create it with target=, or choose another metric, such as 'euclidean'."
-        )
-    if (count := rows.count(connection, info, has_target(info), most=MIN_ROWS)) < MIN_ROWS:
-        raise InputError(
-            f"Dataset {info.name!r} has too few rows to learn a metric from: it takes at least {MIN_ROWS} "
-            f"rows with a target, and has {count}. Add rows, or choose another metric, such as 'euclidean'."
-        )
+    catalog.call(connection, "_check_learnable", replace(info, learned_metric=None))
 
 
 def train_metric(
     connection: Connection, info: DatasetInfo, progress: Callable[[float], None]
 ) -> LearnedMetric:
     """The metric for the rows as they are. `progress` is told the share that is done."""
+    return metric_trainer(connection, info)(progress=progress)
+
+
+def metric_trainer(connection: Connection, info: DatasetInfo) -> Callable[..., LearnedMetric]:
+    """Read the rows to learn from. What this returns takes `progress`, and needs no connection."""
     from pgknn.features.metric_learning import learn_metric
 
     check_learnable(connection, info)
@@ -84,7 +77,8 @@ def train_metric(
     if sample.classes is not None and info.settings.class_weight is not None:
         counts = np.bincount(sample.rows.targets.astype(np.int64))
         class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
-    return learn_metric(
+    return partial(
+        learn_metric,
         info.layout,
         sample.rows,
         sample.classes is not None,
@@ -93,7 +87,6 @@ def train_metric(
         times=sample.times,
         partitions=sample.partitions,
         class_weights=class_weights,
-        progress=progress,
     )
 
 
@@ -110,10 +103,22 @@ def offer_metric(server: Server, info: DatasetInfo, metric: LearnedMetric) -> No
     """Store the metric that a call had to learn, if the dataset still lacks it and this need not wait."""
     with suppress(Error), server.transaction() as connection:  # the call's answers are right without it
         connection.execute("SET LOCAL lock_timeout = '100ms'")
-        saved = catalog.save_metric(connection, info, metric)  # which locks the settings
-        now = catalog.describe(connection, info.name)
-        if (now.schema, now.settings, now.learned_metric) == (info.schema, info.settings, None):
-            catalog.configure(connection, info.name, {"learned_metric": saved})
+        store_if_wanted(connection, info, metric)
+
+
+def store_if_wanted(connection: Connection, info: DatasetInfo, metric: LearnedMetric) -> bool:
+    """Put a metric in service, unless the dataset has changed in a way that matters since `info`."""
+
+    def basis(each: DatasetInfo) -> object:
+        return each.uuid, each.schema, metrics.id_of(each), each.settings.feature_weights
+
+    catalog.call(connection, "_lock_dataset", info.name)
+    now = catalog.describe(connection, info.name)
+    if is_wanted := now.settings.metric == LEARNED and basis(now) == basis(info):
+        catalog.configure(
+            connection, info.name, {"learned_metric": catalog.save_metric(connection, info, metric)}
+        )
+    return is_wanted
 
 
 def _sample(connection: Connection, info: DatasetInfo) -> _Training:

@@ -21,6 +21,7 @@ MOST_MISSING_SHARE = 0.05
 
 LEAST_SPARSE_GAPS = 5
 """If that leaves out so many features, and half of them all, the query's other nulls leave theirs out too."""
+MIN_LEARNING_ROWS = 30  # with a target, to learn a metric from
 
 LIST_NAME_PATTERN = "(^|[_ ])(tag|id|key|code|label)s$"
 """Lists of integers under such a name, in any case, are not read as vectors."""

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
+from pgknn.features.limits import MIN_LEARNING_ROWS
 from pgknn.search.partitions import positions_by_partition
 from pgknn.search.points import Integers, Points
 
-MIN_ROWS = 30
+MIN_ROWS = MIN_LEARNING_ROWS
 MAX_ROWS = 40_000
 PARTITION_ROWS = 1_000  # that a sample takes of one partition before it turns to the next
 PERIODS = 16  # of time: a row's neighbours come from neither its own nor those next to it

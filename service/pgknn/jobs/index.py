@@ -14,6 +14,7 @@ from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.encode import check_or_yield, choose_design, has_waiters
 from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.jobs.learn import learn
 from pgknn.jobs.payloads import Payload
 from pgknn.results.index import IndexResult
 from pgknn.store import catalog, encodings, index_build, indexes, rows
@@ -84,6 +85,7 @@ def _build(job: JobContext, target: float) -> None:
     fails, as on a table just emptied, does not make the dataset forget that it wants an index.
     """
     server, check = job.server, partial(check_or_yield, job)
+    learn(job)  # if the job that is to do that has not yet
     _drop_unmeasured(job)
     earlier = next(iter(_records(job)), None)
     if earlier and _is_up_to_date(earlier, job, target):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from pgknn.features.info import DatasetInfo
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.store.server import Connection
 
@@ -12,6 +13,11 @@ MAX_KEPT = 16
 
 _kept: dict[tuple[str, ...], LearnedMetric] = {}
 _lock = threading.Lock()
+
+
+def id_of(info: DatasetInfo) -> str | None:
+    """The id of the stored metric that a dataset uses."""
+    return str(named["id"]) if (named := info.document.get("learned_metric")) else None
 
 
 def load(connection: Connection, description: Mapping[str, Any]) -> LearnedMetric | None:

@@ -62,7 +62,6 @@ def use(server, metric):
     with server.transaction() as connection:
         saved = catalog.save_metric(connection, catalog.describe(connection, "d"), metric)
         catalog.configure(connection, "d", {"metric": "learned", "learned_metric": saved})
-        catalog.refit(connection, "d")
 
 
 def as_objects(frame):

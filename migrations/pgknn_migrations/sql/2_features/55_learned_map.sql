@@ -216,9 +216,6 @@ BEGIN
         names := ARRAY(SELECT jsonb_object_keys(named #> '{document,terms}'));
         named := named || jsonb_build_object('dims', named #> '{document,dims}', 'adjusts', named #> '{document,adjusts}',
                                              'columns', ARRAY(SELECT knn._named_column(description, name) FROM unnest(names) name));
-    ELSE
-        named := named || coalesce((SELECT jsonb_build_object('dims', document -> 'dims', 'adjusts', document -> 'adjusts') FROM knn._metrics
-                                    WHERE dataset = (description ->> 'uuid')::uuid AND id = named ->> 'id'), '{}');
     END IF;
     slots := array_fill(NULL::int, ARRAY[cardinality(names)]);
     FOREACH col IN ARRAY features LOOP

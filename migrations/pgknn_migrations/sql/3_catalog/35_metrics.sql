@@ -1,7 +1,7 @@
 -- Storing learned metrics, and which one a dataset uses.
 --
--- The description's `learned_metric` has the `id` of a row of knn._metrics, that row's `shape`, and its `features` under
--- their present names. With the setting metric = 'learned' and no such key, the metric has yet to be learned.
+-- The description's `learned_metric` has the `id` of a row of knn._metrics, that row's `shape`, `dims` and `adjusts`, and its
+-- `features` under their present names. With the setting metric = 'learned' and no such key, the metric has yet to be learned.
 
 -- The numbers of these columns in an attached table, which a rename leaves alone.
 CREATE OR REPLACE FUNCTION knn._column_numbers(description jsonb, names text[]) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -46,7 +46,8 @@ BEGIN
     IF metric_id IS NULL THEN
         RETURN description - 'learned_metric';
     END IF;
-    SELECT features, numbers, shape INTO metric FROM knn._metrics WHERE dataset = dataset_id AND id = metric_id;
+    SELECT features, numbers, shape, document -> 'dims' AS dims, document -> 'adjusts' AS adjusts INTO metric
+    FROM knn._metrics WHERE dataset = dataset_id AND id = metric_id;
     IF NOT FOUND THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" has no learned metric %L.', description ->> 'name', left(metric_id, 40)),
@@ -55,7 +56,7 @@ BEGIN
         metric.features := present;
     END IF;
     RETURN description || jsonb_build_object('learned_metric', jsonb_build_object(
-        'id', metric_id, 'features', metric.features, 'shape', metric.shape::text));
+        'id', metric_id, 'features', metric.features, 'shape', metric.shape::text, 'dims', metric.dims, 'adjusts', metric.adjusts));
 END $$;
 
 -- The description without a metric that its settings do not ask for, or that was learned for other features.

@@ -6,6 +6,19 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := knn._describe(dataset, hold => true);
 BEGIN
+    IF knn._awaits_metric(description) AND coalesce(settings ->> 'metric', 'learned') = 'learned' THEN
+        PERFORM knn._note_unlearned(description);
+    ELSIF settings ->> 'metric' = 'learned' AND NOT description ? 'learned_metric' THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('Dataset "%s" has no learned metric that role "%s" may use, and SQL cannot learn one for a call.', dataset, current_user),
+            HINT = 'Its owner can call knn.configure with metric => ''learned''. It then serves roles that may read every row, '
+                   'and in a partitioned dataset any reader.';
+    ELSIF description ? 'learned_metric' AND coalesce(settings -> 'metric', '"learned"') = '"learned"'
+          AND settings -> 'feature_weights' <> description #> '{settings,feature_weights}' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" has a learned metric, which one call''s feature_weights cannot change.', dataset),
+            HINT = 'Compare fewer features with features, or give the call another metric.';
+    END IF;
     RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
 END $$;
 

@@ -17,7 +17,7 @@ DECLARE
     space knn._space;
     is_wanted boolean;
 BEGIN
-    IF source.secured OR rows = 0 OR description -> 'features' = '[]'
+    IF source.secured OR rows = 0 OR description -> 'features' = '[]' OR knn._awaits_metric(description)
        OR index.id IS NULL AND algorithm <> 'hnsw'
           AND (rows < 1000 OR algorithm <> 'auto' OR description #> '{options,index}' = 'false')
        OR EXISTS (SELECT FROM knn._jobs j WHERE j.dataset = source.uuid AND kind = 'index' AND status = 'queued') THEN

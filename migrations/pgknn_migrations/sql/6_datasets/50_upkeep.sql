@@ -6,11 +6,12 @@ CREATE OR REPLACE FUNCTION knn._due_upkeep(ds knn._datasets) RETURNS text[] LANG
 BEGIN
     RETURN array_remove(ARRAY[
         CASE WHEN knn._has_other_columns(ds) THEN 'columns' END,
+        CASE WHEN knn._is_learning_due(ds) THEN 'learn' END,
         CASE WHEN knn._is_refit_due(ds) THEN 'refit' END,
         CASE WHEN knn._needs_pruning(ds.uuid) THEN 'prune' END,
-        CASE WHEN knn._is_encoding_due(ds) THEN 'encode' END,
+        CASE WHEN knn._is_encoding_due(ds) AND NOT knn._awaits_metric(ds.description) THEN 'encode' END,
         CASE WHEN knn._is_rebuild_due(ds.uuid) THEN 'index' END,
-        CASE WHEN knn._is_calibration_due(ds) THEN 'calibrate' END
+        CASE WHEN knn._is_calibration_due(ds) AND NOT knn._awaits_metric(ds.description) THEN 'calibrate' END
     ], NULL);
 END $$;
 
@@ -41,7 +42,7 @@ DECLARE
     ds knn._datasets := (SELECT d FROM knn._datasets d WHERE name = dataset);
 BEGIN
     IF (knn._current_fit(ds.uuid)).rows >= 5000 AND NOT (SELECT secured FROM knn._job_datasets WHERE uuid = ds.uuid)
-       AND knn._due_upkeep(ds) <> '{}' THEN
+       AND array_remove(knn._due_upkeep(ds), 'learn') <> '{}' THEN  -- the caller sees to that
         PERFORM knn._add_upkeep_job(ds.uuid);
     END IF;
 END $$;

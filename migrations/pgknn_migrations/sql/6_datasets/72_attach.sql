@@ -142,11 +142,14 @@ CREATE OR REPLACE FUNCTION knn.attach(
     partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown,
     ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN knn._report_created(knn._attach(dataset, source, jsonb_build_object(
+DECLARE
+    description jsonb := knn._attach(dataset, source, jsonb_build_object(
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
         'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
-        'ordinal', ordinal, 'cyclic', cyclic, 'location', location)));
+        'ordinal', ordinal, 'cyclic', cyclic, 'location', location));
+BEGIN
+    PERFORM knn._request_learning(description);
+    RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.attach IS
 'Makes a dataset of a table that you own, without copying it, and says what it was taken for. The primary key is the id. The table gains only triggers, which knn.drop removes. The options are those of knn.create.';

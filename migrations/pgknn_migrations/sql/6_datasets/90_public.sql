@@ -47,7 +47,7 @@ DECLARE
         'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
         'ordinal', ordinal, 'cyclic', cyclic, 'location', location));
 BEGIN
-    PERFORM knn._check_weighted_labels(description, knn._table_of(description));
+    PERFORM knn._check_weighted_labels(description, knn._table_of(description)), knn._request_learning(description);
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
@@ -66,9 +66,12 @@ DECLARE
         'class_weight', CASE WHEN class_weight::text ~ E'^\\s*[{"]' THEN class_weight::text::jsonb ELSE to_jsonb(class_weight::text) END,
         'feature_weights', feature_weights, 'algorithm', algorithm, 'memory_limit', memory_limit,
         'features', features, 'exclude', exclude, 'time', "time"));
+    description jsonb;
 BEGIN
     changes := CASE jsonb_typeof(changes) WHEN 'object' THEN changes || named ELSE coalesce(changes, named) END;
-    RETURN (knn._configure(dataset, changes)).description -> 'settings';
+    description := (knn._configure(dataset, changes)).description;
+    PERFORM knn._request_learning(description) WHERE changes ?| '{metric,features,exclude,feature_weights}';
+    RETURN description -> 'settings';
 END $$;
 COMMENT ON FUNCTION knn.configure IS
 'Changes settings, features, exclude or time, all at once, and returns the settings. Give them as named arguments or as a JSON object, in which null brings back a default.';
@@ -128,7 +131,8 @@ SELECT name, description ->> 'task' AS task, description ->> 'target' AS target,
     knn._names(description -> 'features') AS features, description ->> 'id' AS id,
     description -> 'settings' AS settings,
     pg_get_userbyid(knn._owner_of(relation))::text AS owner, provenance ->> 'source' AS source,
-    array_remove(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')) || knn._time_note(description), NULL) AS notes
+    array_remove(knn._names((provenance -> 'notes') || (provenance -> 'feature_notes')) || knn._time_note(description)
+                 || knn._learning_note(description), NULL) AS notes
 FROM (SELECT name, relation, provenance, knn._current_description(description, relation) AS description FROM knn._readable OFFSET 0) d;
 COMMENT ON VIEW knn.datasets IS 'The datasets that you may read. The rows of each are a table, which unless it was attached begins as knn_data.<name>.';
 GRANT SELECT ON knn.datasets TO PUBLIC;
