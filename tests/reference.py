@@ -1,5 +1,6 @@
 """k-NN written to be obviously right, one row at a time. Rows are dicts of numbers, text, lists and None."""
 
+import copy
 import math
 from collections import Counter
 
@@ -66,6 +67,21 @@ class Reference:
         self.training = [row for row in self.rows if row.get(target) is not None] or self.rows
         self.axes = [axis for name, kind in features.items() for axis in self._axes(name, kind)]
 
+    def for_query(self, query, features=None):
+        """The same on just the features that one query is compared on, of those that a call names."""
+        named = list(features or self.features)
+        gaps = [name for name in named if query[name] is None]
+        unknown = [
+            name
+            for name in gaps
+            if 20 * sum(row[name] is None for row in self.training) <= len(self.training)
+        ]
+        left_out = gaps if len(unknown) >= max(5, len(named) / 2) else unknown
+        narrowed = copy.copy(self)
+        narrowed.features = {name: self.features[name] for name in named if name not in left_out}
+        narrowed.axes = [axis for name, kind in narrowed.features.items() for axis in self._axes(name, kind)]
+        return narrowed
+
     def _axes(self, name, kind):
         """(kind, how to read it from a row, center, 1 / scale, weight) for each axis of one feature."""
         weight = (self.settings["feature_weights"] or {}).get(name, 1)
@@ -119,14 +135,14 @@ class Reference:
             else:
                 differences.append(weight * factor * abs(read(a) - read(b)))
         if metric == "chebyshev":
-            return float(max(differences))
+            return float(max(differences, default=0))
         p = {"euclidean": 2, "minkowski": self.settings["p"]}.get(metric, 1)
         return float(sum(difference**p for difference in differences) ** (1 / p))
 
     def _embed(self, row):
         """The learned vector, and g."""
         dims, outputs = self.learned["dims"], self.learned["dims"] + self.learned["adjusts"]
-        key = repr([row[name] for name in self.features])
+        key = repr([(name, row[name]) for name in self.features])
         if key not in self._embedded:
             known = {name: term for name, term in self.learned["terms"].items() if name in self.features}
             terms = [learned_term(term, row[name], outputs) for name, term in known.items()]

@@ -15,10 +15,12 @@ class SqlDataset:
     def __init__(self, connection, dataset):
         self.connection, self.dataset = connection, dataset
 
-    def rows(self, function, query, *, k=None, filter=None, exact=False, **settings):
+    def rows(self, function, query, *, k=None, filter=None, exact=False, features=None, **settings):
         given = query if function == "neighbors_of" else Jsonb(query)
         optional = [None if each is None else Jsonb(each) for each in (filter, settings or None)]
-        call = f"SELECT * FROM knn.{function}(%s, %s, k => %s, exact => %s, filter => %s, settings => %s)"
+        call = f"SELECT * FROM knn.{function}(%s, %s, k => %s, exact => %s, filter => %s, settings => %s"
+        call += ")" if features is None else ", features => %s)"  # which release 0.1 does not take
+        optional += [] if features is None else [features]
         cursor = self.connection.cursor(row_factory=dict_row)
         return cursor.execute(call, [self.dataset, given, k, exact, *optional]).fetchall()
 

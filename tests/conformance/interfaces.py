@@ -1,7 +1,8 @@
 """An adapter for each way to query a dataset, all with the same methods.
 
 Queries are dicts, and each method returns a list with one answer for each. Options are Python's: any setting,
-and `where`. Labels and ids come back in their stored types, and an answer that nobody voted on is None.
+`features` and `where`. Labels and ids come back in their stored types, and an answer that nobody voted on is
+None.
 """
 
 import json
@@ -169,7 +170,8 @@ class Cli(Interface):
     def neighbors_of(self, *ids, **options):
         return [[row["id"] for row in self.run("neighbors", f"--id={id}", **options)] for id in ids]
 
-    def run(self, verb, *arguments, queries=(), **options):
+    def run(self, verb, *arguments, queries=(), features=None, **options):
+        options["features"] = features and ",".join(features)
         flags = [
             f"--{name.replace('_', '-')}={value if isinstance(value, str) else json.dumps(value)}"
             for name, value in options.items()

@@ -30,7 +30,7 @@ from pgknn.cli.settings import with_settings
 Keep = Annotated[list[str] | None, column_list("--keep", "Columns of the file to print too.")]
 
 
-@with_settings()
+@with_settings(features=True)
 def predict(
     name: Name,
     file: OptionalFile = None,
@@ -68,7 +68,7 @@ def predict(
         output.tables(tables, as_json)
 
 
-@with_settings()
+@with_settings(features=True)
 def outlier_score(
     name: Name,
     file: OptionalFile = None,
@@ -88,7 +88,7 @@ def outlier_score(
         output.tables(tables, as_json)
 
 
-@with_settings()
+@with_settings(features=True)
 def neighbors(
     name: Name,
     file: OptionalFile = None,
@@ -119,7 +119,7 @@ def neighbors(
         output.tables(tables, as_json, key_columns=2)
 
 
-@with_settings()
+@with_settings(features=True)
 def explain(
     name: Name,
     file: OptionalFile = None,
@@ -147,7 +147,7 @@ def explain(
         output.message(f"Wrote {plot}.")
 
 
-@with_settings()
+@with_settings(features=True)
 def score(
     name: Name,
     file: OptionalFile = None,
@@ -170,7 +170,7 @@ def score(
     output.json_value(value) if as_json else output.line(str(value))
 
 
-@with_settings()
+@with_settings(features=True)
 def evaluate(
     name: Name,
     file: OptionalFile = None,

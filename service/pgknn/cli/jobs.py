@@ -122,7 +122,7 @@ def audit(
         _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
 
 
-@with_settings()
+@with_settings(features=True)
 def predict_into(
     name: Name,
     table: Annotated[str, typer.Argument(metavar="TABLE", help="The table to write.", show_default=False)],

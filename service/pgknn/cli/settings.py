@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 import pgknn
-from pgknn.cli.options import parse_json_object, parse_list, parse_number, parse_ranges
+from pgknn.cli.options import column_list, parse_json_object, parse_list, parse_number, parse_ranges
 
 Verb = Callable[..., None]
 
@@ -41,14 +41,26 @@ SYNTAX = {  # of the settings that are not a choice among names
     "feature_weights": Syntax("WEIGHTS", _parse_weights, "none, learned, or such as age=2,sex=0.5."),
     "memory_limit": Syntax("SIZE", str, "Such as 500MB."),
 }
+FEATURES = inspect.Parameter(
+    "features",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[
+        list[str] | None, column_list("--features", "Compare only these. The rows need no others.")
+    ],
+)
 
 
 def with_settings(
-    title: str = "Settings, for this call only", *, lists: Collection[str] = (), without: Collection[str] = ()
+    title: str = "Settings, for this call only",
+    *,
+    lists: Collection[str] = (),
+    without: Collection[str] = (),
+    features: bool = False,
 ) -> Callable[[Verb], Verb]:
     """Replace a verb's `settings` parameter by an option for each setting. It gets those that were given.
 
-    The settings named in `lists` take several values.
+    The settings named in `lists` take several values. With `features` it also takes --features among them.
     """
     offered = [name for name in SETTINGS if name not in without]
 
@@ -56,13 +68,15 @@ def with_settings(
         @functools.wraps(verb)
         def extended(**given: Any) -> None:
             texts = {name: given.pop(name) for name in offered}
-            verb(
-                **given,
-                settings={name: _parse(name, text) for name, text in texts.items() if text is not None},
-            )
+            settings = {name: _parse(name, text) for name, text in texts.items() if text is not None}
+            if features and (compared := parse_list(given.pop("features"))) is not None:
+                settings["features"] = compared
+            verb(**given, settings=settings)
 
         own = [each for each in inspect.signature(verb).parameters.values() if each.name != "settings"]
         parameters = [*own, *(_parameter(name, title, name in lists) for name in offered)]
+        if features:
+            parameters.insert(len(own), FEATURES)
         vars(extended)["__signature__"] = inspect.Signature(parameters)
         extended.__annotations__ = {each.name: each.annotation for each in parameters}
         return extended

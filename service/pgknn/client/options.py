@@ -86,6 +86,7 @@ class Options(SettingOptions, total=False):
     """The keyword arguments of a method that searches. Settings among them hold for that call alone."""
 
     where: Where | None  # picks the stored rows that may be neighbours
+    features: Columns | None  # the only ones to compare; the rows then need no others
     header: bool | None  # whether a file's first row names its columns; by default it is inferred
 
 

@@ -57,7 +57,10 @@ def predictions(
     if not (proba and session.schema.partition_by):
         return _beside_kept(given, answer)
     # Every block has the same columns, so the labels are those of all the queries' partitions.
-    quiet = replace(session, options=CallOptions(session.options.settings, session.where))
+    quiet = replace(
+        session,
+        options=CallOptions(session.options.settings, session.where, features=session.options.features),
+    )
     labels = shown_labels(searcher_for(quiet, len(given.table), voting=True), given.table)
     shown = share_columns(labels, np.empty((len(labels), 0)))
 

@@ -71,6 +71,7 @@ class DatasetCache:
         self.name = name
         self.version: CachedVersion | None = None
         self.spellings = Spellings()
+        self.memo = Memo()  # of what outlasts a write
         self.has_searched = False
         self.sessions = 0  # opened so far
         self._offered: DatasetInfo | None = None

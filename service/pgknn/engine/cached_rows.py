@@ -14,6 +14,7 @@ from pgknn.engine.paths import ArrayPath
 from pgknn.engine.segment import Segment
 from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
+from pgknn.features.comparison import Comparison
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
@@ -71,11 +72,16 @@ class CachedRows:
         return [self.main, self.tail] if len(self.tail) else [self.main]
 
     def path(
-        self, segments: list[Segment], space: Space, settings: Settings, progress: Progress
+        self,
+        segments: list[Segment],
+        space: Space,
+        settings: Settings,
+        comparison: Comparison,
+        progress: Progress,
     ) -> ArrayPath:
         """A search path over `segments`: all of these rows, or those that `only` gave."""
         rows, classes = sum(map(len, segments)), self.counts.classes
-        return ArrayPath(segments, rows, self.codebook, classes, space, settings, progress)
+        return ArrayPath(segments, rows, self.codebook, classes, space, settings, comparison, progress)
 
     def all(self) -> EncodedRows:
         """The live rows as one set."""

@@ -1,6 +1,6 @@
 """Measuring a calibration on held-out stored rows. `knn._measure_calibration` does the same in SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +24,15 @@ SCORES = 4  # that `_score` gives for each row
 
 
 def measure(session: Session, size: int) -> Calibration:
-    """On about `size` rows that match the filter, with the call's settings."""
-    schema, space, codebook = session.schema, session.space(), Codebook()
+    """On about `size` rows that match the filter, with the call's settings. It is for complete queries."""
+    whole = replace(session, options=replace(session.options, features=None, fills_gaps=True))
+    return measure_on(whole, held_out(whole, size))
+
+
+def measure_on(session: Session, blocks: Iterable[HeldOut]) -> Calibration:
+    schema, space, codebook = session.schema, session.space().only(session.comparison.features), Codebook()
     scores, tables, unseen = [np.empty((SCORES, 0))], [], np.zeros(len(schema.features), np.int64)
-    for block in held_out(session, size):
+    for block in blocks:
         scored = np.hstack(_score(block))
         answered = ~np.isnan(scored[0])
         scores.append(scored[:, answered])

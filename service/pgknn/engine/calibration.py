@@ -37,7 +37,7 @@ def at_hand(version: CachedVersion, options: CallOptions, confidence: float) -> 
     """The call's calibration, if that takes no query."""
     if _takes_stored(version, options, confidence):
         return version.calibration.usable() if version.calibration else None
-    own: Calibration | None = version.memo.get("calibration", _own_key(options, _size(confidence)))
+    own: Calibration | None = version.memo.get("calibration", own_key(options, sample_size(confidence)))
     return own
 
 
@@ -47,7 +47,7 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
     if found := at_hand(version, options, confidence):
         return found
     if not _takes_stored(version, options, confidence):
-        size = _size(confidence)
+        size = sample_size(confidence)
         if session.row_security:
             size = max(ROW_SECURITY_ROWS, EXPECTED_MISSES * rows_needed(confidence))
         return _own(session, "calibration", size)
@@ -74,7 +74,7 @@ def rough_calibration_for(session: Session) -> Calibration:
     """For a mere note: as `calibration_for`, unless that would be slow and not kept for long."""
     if found := at_hand(session.version, session.options, DEFAULT_CONFIDENCE):
         return found
-    if _takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and _is_quick(session):
+    if _takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
         return calibration_for(session)
     return _own(session, "rough calibration", ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS)
 
@@ -82,11 +82,11 @@ def rough_calibration_for(session: Session) -> Calibration:
 def renew_if_quick(cache: DatasetCache) -> None:
     """After a change of settings, so that SQL finds the calibration ready. A worker does the rest."""
     with suppress(Error), open_session(cache) as session:
-        if (state := session.version.calibration) and state.may_store and _is_quick(session):
+        if (state := session.version.calibration) and state.may_store and is_quick(session):
             calibration_for(session)
 
 
-def _is_quick(session: Session) -> bool:
+def is_quick(session: Session) -> bool:
     return session.settings.algorithm not in IN_POSTGRES and session.fits_in_memory()
 
 
@@ -102,15 +102,15 @@ def _takes_stored(version: CachedVersion, options: CallOptions, confidence: floa
     return stored == asked
 
 
-def _size(confidence: float) -> int:
+def sample_size(confidence: float) -> int:
     is_high = confidence > MOST_STORED_CONFIDENCE
     return EXPECTED_MISSES * rows_needed(confidence) if is_high else CALIBRATION_ROWS
 
 
 def _own(session: Session, name: str, size: int) -> Calibration:
     """Kept until a write, or a call with other settings or another filter."""
-    return session.memo.compute(name, _own_key(session.options, size), lambda: measure(session, size))
+    return session.memo.compute(name, own_key(session.options, size), lambda: measure(session, size))
 
 
-def _own_key(options: CallOptions, size: int) -> object:
+def own_key(options: CallOptions, size: int) -> object:
     return check(options.settings), json.dumps(options.where), size

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from pgknn.engine import fast_path
 from pgknn.engine.cache import DatasetCache
-from pgknn.engine.calibration import DEFAULT_CONFIDENCE, at_hand, calibration_for, check_confidence
+from pgknn.engine.calibration import DEFAULT_CONFIDENCE, check_confidence
 from pgknn.engine.confidence import ClassScores, score_classes, score_values
 from pgknn.engine.eligible_rows import eligible_labels
 from pgknn.engine.frames import frame_of
 from pgknn.engine.outliers import nearest_distances, new_values
+from pgknn.engine.partial_calibration import Calibrated, calibrations_at_hand, calibrations_for
 from pgknn.engine.paths import Queries
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
@@ -28,6 +30,7 @@ from pgknn.features.schema import PredictionTask
 from pgknn.features.settings import label_text
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.conformal import rows_needed
+from pgknn.predict.neighbor_lists import entry_positions, starts_and_stops
 from pgknn.search.points import Floats, Integers
 from pgknn.store import search
 from pgknn.tables import arrow_type
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
-Work = Callable[[Searcher, Queries, Calibration], T]
+Work = Callable[[Searcher, Queries, list[Calibrated]], T]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,10 @@ class LabelSets:
             np.concatenate([each.sizes for each in blocks]),
             np.concatenate([each.members + first for each, first in zip(blocks, firsts, strict=True)]),
         )
+
+    def take(self, queries: Integers) -> "LabelSets":
+        sizes, starts = self.sizes[queries], starts_and_stops(self.sizes)[0][queries]
+        return LabelSets(self.classes, sizes, self.members[entry_positions(starts, sizes)])
 
     def firsts(self) -> Floats:
         """The predictions, which lead their sets. NaN for an empty one."""
@@ -124,9 +131,9 @@ def details_in(session: Session, queries: pa.Table, request: Request) -> Details
     _check(session.info, request)
     if session.info.has_private_fit:
         return _details_in_postgres(session, queries, request)
-    calibration = calibration_for(session, request.confidence)
-    found = _details(request, searcher_for(session, len(queries), voting=True), queries, calibration)
-    if calibration.cutoff(request.confidence) is None and not np.isnan(found.numbers["prediction"]).all():
+    groups = calibrations_for(session, queries, request.confidence)
+    found = _details(request, searcher_for(session, len(queries), voting=True), queries, groups)
+    if not _are_enough(groups, request.confidence) and not np.isnan(found.numbers["prediction"]).all():
         _warn_of_few_rows(session, request.confidence)
     return found
 
@@ -137,19 +144,19 @@ def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
     if session.info.has_private_fit:
         found = search.details(session.connection, session.info_for_call(), queries, session.where, None)
         return as_numbers(found["outlier_score"])
-    calibration = calibration_for(session)
+    groups = calibrations_for(session, queries, DEFAULT_CONFIDENCE)
     searcher = searcher_for(session, len(queries), voting=session.schema.target is not None)
-    return _outlier_scores(searcher, queries, calibration)
+    return _all_outlier_scores(searcher, queries, groups)
 
 
 def details(cache: DatasetCache, options: CallOptions, given: QueryInput, request: Request) -> Details:
     """As `details_in`, with no transaction once the rows and the calibration are cached."""
     check_confidence(request.confidence)
 
-    def work(searcher: Searcher, queries: Queries, calibration: Calibration) -> Details | None:
+    def work(searcher: Searcher, queries: Queries, groups: list[Calibrated]) -> Details | None:
         _check(searcher.info, request)
-        is_enough = calibration.cutoff(request.confidence) is not None  # or a session must warn
-        return _details(request, searcher, queries, calibration) if is_enough else None
+        is_enough = _are_enough(groups, request.confidence)  # or a session must warn
+        return _details(request, searcher, queries, groups) if is_enough else None
 
     if (found := _from_cache(cache, options, given, request.confidence, work)) is not None:
         return found
@@ -159,7 +166,7 @@ def details(cache: DatasetCache, options: CallOptions, given: QueryInput, reques
 
 def outlier_scores(cache: DatasetCache, options: CallOptions, given: QueryInput) -> Floats:
     """As `outlier_scores_in`, likewise."""
-    if (found := _from_cache(cache, options, given, DEFAULT_CONFIDENCE, _outlier_scores)) is not None:
+    if (found := _from_cache(cache, options, given, DEFAULT_CONFIDENCE, _all_outlier_scores)) is not None:
         return found
     with open_session(cache, options) as session:
         return outlier_scores_in(session, given.respelled(session).table)
@@ -182,13 +189,15 @@ def share_columns(classes: pa.Array, shares: Floats) -> dict[str, Floats]:
 def _from_cache(
     cache: DatasetCache, options: CallOptions, given: QueryInput, confidence: float, work: Work[T]
 ) -> T | None:
-    if (known := cache.version) is None or at_hand(known, options, confidence) is None:
+    if (known := cache.version) is None:
         return None
 
     def calibrated(searcher: Searcher, queries: Queries) -> T | None:
         version = cache.version  # the fast path may have caught up with writes
-        calibration = version and version.info is searcher.info and at_hand(version, options, confidence)
-        return work(searcher, queries, calibration) if calibration else None
+        if version is None or version.info is not searcher.info:
+            return None
+        groups = calibrations_at_hand(cache, version, options, queries, confidence)
+        return work(searcher, queries, groups) if groups else None
 
     voting = known.info.schema.target is not None
     return fast_path.search_cache(cache, options, given, calibrated, voting)
@@ -205,7 +214,45 @@ def _check(info: DatasetInfo, request: Request) -> None:
     check_confidence(request.confidence)
 
 
-def _details(request: Request, searcher: Searcher, queries: Queries, calibration: Calibration) -> Details:
+def _are_enough(groups: list[Calibrated], confidence: float) -> bool:
+    return all(each.calibration.cutoff(confidence) is not None for each in groups)
+
+
+def _by_group(
+    queries: Queries, groups: list[Calibrated], work: Callable[[Queries, Calibration], T]
+) -> tuple[list[T], Integers | None]:
+    """The work on each group, and unless there is just one, each query's place among them all."""
+    if len(groups) == 1:
+        return [work(queries, groups[0].calibration)], None
+    found = [
+        work(queries.take(own) if isinstance(queries, pa.Table) else queries[np.asarray(own)], each)
+        for own, each in groups
+    ]
+    return found, np.concatenate([np.asarray(own) for own, _ in groups]).argsort()
+
+
+def _details(request: Request, searcher: Searcher, queries: Queries, groups: list[Calibrated]) -> Details:
+    every = _proba_labels(request, searcher, queries)
+    parts, places = _by_group(queries, groups, partial(_calibrated_details, request, searcher, every))
+    if places is None:
+        return parts[0]
+    numbers = {
+        name: np.concatenate([each.numbers[name] for each in parts])[places] for name in parts[0].numbers
+    }
+    if not (sets := [each.sets for each in parts if each.sets]):
+        return Details(numbers)
+    joined = LabelSets.concatenate(sets).take(places)
+    return Details(numbers | {"prediction": joined.firsts()}, joined)
+
+
+def _all_outlier_scores(searcher: Searcher, queries: Queries, groups: list[Calibrated]) -> Floats:
+    parts, places = _by_group(queries, groups, partial(_outlier_scores, searcher))
+    return parts[0] if places is None else np.concatenate(parts)[places]
+
+
+def _calibrated_details(
+    request: Request, searcher: Searcher, every: pa.Array | None, queries: Queries, calibration: Calibration
+) -> Details:
     shares: dict[str, Floats]
     if searcher.info.schema.task == "regression" and not request.proba:
         scores, sets, shares = score_values(searcher, queries), None, {}
@@ -214,7 +261,7 @@ def _details(request: Request, searcher: Searcher, queries: Queries, calibration
         )
         numbers, nearest = {"prediction": scores.predictions, "low": low, "high": high}, scores.nearest
     else:
-        nearest, numbers, sets, shares = _class_details(request, searcher, queries, calibration)
+        nearest, numbers, sets, shares = _class_details(request, searcher, every, queries, calibration)
     if request.outlier_score:
         numbers["outlier_score"] = _outlier_scores(searcher, queries, calibration, nearest)
     return Details(numbers | shares, sets)
@@ -253,9 +300,8 @@ def _proba_labels(request: Request, searcher: Searcher, queries: Queries) -> pa.
 
 
 def _class_details(
-    request: Request, searcher: Searcher, queries: Queries, calibration: Calibration
+    request: Request, searcher: Searcher, every: pa.Array | None, queries: Queries, calibration: Calibration
 ) -> tuple[Floats, dict[str, Floats], LabelSets, dict[str, Floats]]:
-    every = _proba_labels(request, searcher, queries)
     nearest, supports = np.empty((2, len(queries)))
     shares, sets = np.zeros((len(every or ()), len(queries))), []
     for scores in score_classes(searcher, queries):

@@ -109,7 +109,7 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
     main = scoring_name(None, task, class_weight)
     in_time = _time_notes(session) if given is None else []
     notes = [
-        *leakage_notes(session, session.schema.features, None if given is None else given.table),
+        *leakage_notes(session, session.comparison.columns, None if given is None else given.table),
         *in_time,
         *predictions.notes,
         *score_notes(scorings[main], scores[main], baseline[main], recall),

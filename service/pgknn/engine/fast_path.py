@@ -54,7 +54,8 @@ def search_cache(
         request_changes(connection, cache.name, version.checked)
         with suppress(InputError):  # the cache may be at fault. If it is not, the error comes again below.
             searcher = _cached_searcher(version, rows, options, voting)
-            points = encode_directly(info.layout, rows.codebook, given.rows)
+            if options.features is None:
+                points = encode_directly(info.layout, rows.codebook, given.rows)
             if searcher and points and _is_brief(searcher, points, rows):
                 answer = work(searcher, points)  # while Postgres looks
         changes = receive_changes(connection)
@@ -85,9 +86,12 @@ def _cached_searcher(
     fits = memory_needed(info, counts.rows, counts.id_bytes) <= settings.memory_limit
     if not fits or settings.algorithm in IN_POSTGRES or (voting and info.schema.target is None):
         return None
-    path = rows.path(segments, space, settings, options.advance)
+    comparison = options.comparison(info)
+    path = rows.path(segments, space, settings, comparison, options.advance)
     usable_rows, is_filtered = counts.labelled if voting else counts.rows, options.where is not None
-    return Searcher(info, settings, path, voting, usable_rows, is_filtered, class_weights, lambda: counts)
+    return Searcher(
+        info, settings, comparison, path, voting, usable_rows, is_filtered, class_weights, lambda: counts
+    )
 
 
 def _is_brief(searcher: Searcher, points: Points, rows: CachedRows) -> bool:

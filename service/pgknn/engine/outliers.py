@@ -71,6 +71,9 @@ def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None 
         is_given, is_unseen = look_up_categories(searcher, queries, leave_out)
         unseen[:, [features.index(each.name) for each in layout.categories]] = is_given & is_unseen
         is_filled |= is_given.any(1)
+    if (comparison := searcher.comparison).is_narrowed:
+        unseen &= np.isin(features, comparison.columns)
+        is_filled = comparison.gaps(queries).sum(axis=1) < len(comparison.features)
     return NewValues(features, unseen, ~is_filled)
 
 

@@ -16,11 +16,12 @@ from pgknn.engine.stored_rows import look_up
 from pgknn.engine.validation import left_out
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
+from pgknn.features.layout import Layout
 from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
 from pgknn.store.ids import stored_ids as stored_spellings
-from pgknn.tables import arrow_type, as_array, row_slices, try_cast
+from pgknn.tables import arrow_type, as_array, row_slices, try_cast, with_columns
 
 ROWS_AT_ONCE = 20_000
 SAMPLED_ROWS = 300
@@ -30,8 +31,8 @@ DEVIATIONS = 3  # more equal rows than the stored rows' own duplicates explain, 
 def stored_ids(session: Session, given: pa.Table, ids: pa.Array | None, classes: pa.Array | None) -> pa.Array:
     """For each labelled row, the id of the voting row that it is, or null.
 
-    A row is the stored one that has its id and its features. Rows without ids may just be alike, so they are
-    taken for the stored rows only when they are all of those, in any order.
+    A row is the stored one that has its id and the features that it gives. Rows without ids may just be
+    alike, so they are taken for the stored rows only when they are all of those, in any order.
     """
     found = None
     if ids is not None:
@@ -66,7 +67,9 @@ def notes(session: Session, equal: int, queries: int) -> list[str]:
     if not equal:
         return []
     duplicated, sampled = session.memo.compute(
-        "duplicates", (dict(session.settings), json.dumps(session.where)), count_duplicates
+        "duplicates",
+        (dict(session.settings), json.dumps(session.where), session.options.features),
+        count_duplicates,
     )
     usual = (duplicated + 0.5) / (sampled + 1)
     if equal / queries <= usual + DEVIATIONS * math.sqrt(usual * (1 - usual) * (1 / queries + 1 / sampled)):
@@ -98,9 +101,17 @@ def _by_id(session: Session, given: pa.Table, ids: pa.Array) -> pa.Array | None:
     for run in row_slices(given, ROWS_AT_ONCE):
         if same[run].any():
             table, places = look_up(session, found[run].drop_null(), session.info.searched_columns)
-            ours, theirs = _group_numbers(session, given[run].filter(same[run]), table.take(places))
+            asked = given[run].filter(same[run])
+            ours, theirs = _group_numbers(session, asked, _with_gaps_of(session, asked, table.take(places)))
             same[run.start + np.flatnonzero(same[run])] = ours == theirs
     return pc.if_else(same, found, None)
+
+
+def _with_gaps_of(session: Session, given: pa.Table, stored: pa.Table) -> pa.Table:
+    """The stored rows without the values that the given ones lack."""
+    gaps = ((each.name, each.missing(given)) for each in session.info.layout.encoders)
+    blanked = {name: pc.if_else(flags, None, stored[name]) for name, flags in gaps if flags is not None}
+    return with_columns(stored, blanked)
 
 
 def _by_values(session: Session, given: pa.Table, classes: pa.Array | None) -> pa.Array | None:
@@ -122,8 +133,11 @@ def _group_numbers(session: Session, given: pa.Table, stored: pa.Table) -> list[
     """A number for each row of each table, which is the same where the features and the partition are."""
     from pgknn.search.duplicates import first_equal_rows
 
-    codebook = Codebook()
-    ours, theirs = (vars(session.info.layout.encode(each, codebook, learn=True)) for each in (given, stored))
+    codebook, layout = (
+        Codebook(),
+        Layout(tuple(session.schema.by_name[name] for name in session.comparison.features)),
+    )
+    ours, theirs = (vars(layout.encode(each, codebook, learn=True)) for each in (given, stored))
     both = Points(**{name: np.concatenate([ours[name], theirs[name]]) for name in ours})
     if key := session.schema.partition_by:
         keys = partition_numbers(pa.chunked_array([*given[key].chunks, *stored[key].chunks], given[key].type))

@@ -134,8 +134,9 @@ def _searcher(
         or (voting and not info.schema.target)
     ):
         return None
+    comparison = options.comparison(info)
     partitions = [
-        Partition(key, rows.counts, rows.path(rows.segments, space, settings, options.advance))
+        Partition(key, rows.counts, rows.path(rows.segments, space, settings, comparison, options.advance))
         for key, rows in asked.items()
     ]
 
@@ -144,7 +145,7 @@ def _searcher(
         return [[each for each in partitions if each.key in wanted]]
 
     path = PartitionedPath(info, settings.ties, open, options.advance)
-    return Searcher(info, settings, path, voting, None, True, None, counts)
+    return Searcher(info, settings, comparison, path, voting, None, True, None, counts)
 
 
 def _counts(version: CachedVersion) -> RowCounts:

@@ -104,19 +104,25 @@ class PartitionedPath:
             yield group.positions[0], group.partitions[0].path
 
     def _groups(self, queries: Queries, voting: bool, *, together: bool) -> Iterator[_Group]:
-        """With `together`, partitions that are one segment in memory come in one group."""
+        """With `together`, partitions that are one segment in memory and have no partial query are one."""
         if isinstance(queries, Points):
             assert isinstance(queries, KeyedPoints)
             positions = positions_by_key(queries.keys)
         else:
             positions = positions_by_key(queries[key_column(self.info).name])
         positions.pop(None, None)
+        is_partial = None
         for partitions in self.open(list(positions)):
             simple = _Group([], [], [])
             for each in partitions:
                 if not each.counts.rows:
                     continue
-                if together and isinstance(each.path, ArrayPath) and (indexed := each.path.indexed(voting)):
+                indexed = None
+                if together and isinstance(path := each.path, ArrayPath):
+                    is_partial = _is_partial(path, queries) if is_partial is None else is_partial
+                    if not (len(is_partial) and is_partial[positions[each.key]].any()):
+                        indexed = path.indexed(voting)
+                if indexed:
                     simple.partitions.append(each)
                     simple.positions.append(positions[each.key])
                     simple.indexed.append(indexed)
@@ -190,6 +196,12 @@ class PartitionedPath:
         places = np.full(queries, len(order))
         places[order] = np.arange(len(order))
         return whole.take_queries(places)
+
+
+def _is_partial(path: ArrayPath, queries: Queries) -> NDArray[np.bool_]:
+    """Whether each query leaves a feature out. Empty if none does."""
+    left_out = path.comparison.patterns(queries, path.codebook)
+    return np.zeros(0, np.bool_) if left_out is None else np.asarray(left_out.any(axis=1))
 
 
 def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Space, Placed]:

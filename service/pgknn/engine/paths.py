@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from pgknn.engine.partial_search import PartialSearch, Request
 from pgknn.engine.segment import IndexedRows, Segment
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook
+from pgknn.features.comparison import Comparison
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Placed, Space
@@ -61,11 +63,14 @@ class ArrayPath:
     classes: pa.Array | None
     space: Space
     settings: Settings
+    comparison: Comparison
     progress: Progress
 
     def nearest(
         self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
+        if partly := self._partial_search(queries):
+            return self._partial_lists(partly, Request(k, voting, leave_out))
         merges, (points, g) = self._merges, self.placed(queries)
 
         def search(part: IndexedRows, progress: Progress) -> NeighborLists:
@@ -77,6 +82,8 @@ class ArrayPath:
         return self.space.measured(merge_lists(lists, k) if merges else next(lists)).adjusted(g)
 
     def within(self, queries: Queries, radius: float) -> NeighborLists:
+        if partly := self._partial_search(queries):
+            return self._partial_lists(partly, Request(0, False, radius=radius))
         merges, points, radius = self._merges, self.placed(queries).points, self.space.searched(radius)
         lists = (
             _with_ids(part, part.index.within(points, radius, mergeable=merges, progress=progress), False)
@@ -87,6 +94,10 @@ class ArrayPath:
     def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
         if self.settings.ties == "first":
             return FoundVoters(self.nearest(queries, k, leave_out, voting=True).as_voters(), self.classes)
+        if partly := self._partial_search(queries):
+            request = Request(k, True, leave_out)
+            parts = (each for part, tell in self._segments() for each in partly.voters(part, request, tell))
+            return FoundVoters(merge_voters(parts, k) if partly.merges else next(parts), self.classes)
         merges, (points, g) = self._merges, self.placed(queries)
         found = (
             part.index.voters(
@@ -99,10 +110,7 @@ class ArrayPath:
 
     def placed(self, queries: Queries) -> Placed:
         """The queries as these rows' indexes take them."""
-        if not isinstance(queries, Points):
-            # Streamed rows come later, so the queries' categories must get their codes first.
-            queries = self.space.encode(queries, self.codebook, learn=callable(self.segments))
-        return self.space.place(queries, self.codebook)
+        return self.space.place(self._encoded(queries), self.codebook)
 
     def indexed(self, voting: bool) -> IndexedRows | None:
         """The index of all the rows, if they are one segment in memory."""
@@ -115,10 +123,32 @@ class ArrayPath:
         """Whether the rows may lie in several segments."""
         return callable(self.segments) or len(self.segments) > 1
 
+    def _encoded(self, queries: Queries) -> Points:
+        if isinstance(queries, Points):
+            return queries
+        # Streamed rows come later, so the queries' categories must get their codes first.
+        return self.space.encode(queries, self.codebook, learn=callable(self.segments))
+
+    def _partial_search(self, queries: Queries) -> PartialSearch | None:
+        """None if every query is compared on all features."""
+        if (left_out := self.comparison.patterns(queries, self.codebook)) is None:
+            return None
+        rows = self.rows if callable(self.segments) else len(self.segments[0].rows)
+        points, algorithm = self._encoded(queries), self.settings.algorithm
+        return PartialSearch(self.space, self.codebook, algorithm, points, left_out, rows, self._merges)
+
+    def _partial_lists(self, partly: PartialSearch, request: Request) -> NeighborLists:
+        lists = (each for part, tell in self._segments() for each in partly.lists(part, request, tell))
+        return merge_lists(lists, request.k or None) if partly.merges else next(lists)
+
+    def _segments(self) -> Iterator[tuple[Segment, Progress]]:
+        """Each with its share of the progress."""
+        for segment in self.segments() if callable(self.segments) else self.segments:
+            yield segment, partial(self._advance, len(segment) / max(self.rows, 1))
+
     def _parts(self, voting: bool) -> Iterator[tuple[IndexedRows, Progress]]:
         """Each segment's index, and its share of the progress."""
-        for segment in self.segments() if callable(self.segments) else self.segments:
-            progress = partial(self._advance, len(segment) / max(self.rows, 1))
+        for segment, progress in self._segments():
             yield segment.indexed(self.space, self.codebook, self.settings.algorithm, voting=voting), progress
 
     def _advance(self, share: float, queries: float) -> None:

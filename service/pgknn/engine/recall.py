@@ -43,7 +43,9 @@ def queries_needed(size: int, target_recall: float) -> int:
 
 def measure(server: Server, dataset: str, trial_id: int, check: Callable[[Connection], None]) -> Measurement:
     """Measure a trial index against its target recall. `check` is called often, and may raise."""
-    with open_session(DatasetCache(server, dataset), CallOptions({"algorithm": "brute"})) as whole:
+    with open_session(
+        DatasetCache(server, dataset), CallOptions({"algorithm": "brute"}, fills_gaps=True)
+    ) as whole:
         connection, info, size = whole.connection, whole.info, whole.counts.rows
         current = [
             each for each in indexes.records(connection, info) if each.is_current and not each.is_behind

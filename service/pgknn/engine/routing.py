@@ -37,12 +37,21 @@ def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
     if session.schema.partition_by:
         path = _choose_for_partitions(session, queries, is_first_search)
         return Searcher(
-            session.info, session.settings, path, voting, None, True, None, lambda: session.counts
+            session.info,
+            session.settings,
+            session.comparison,
+            path,
+            voting,
+            None,
+            True,
+            None,
+            lambda: session.counts,
         )
     path = _choose(session, queries, is_first_search)
     return Searcher(
         session.info,
         session.settings,
+        session.comparison,
         path,
         voting,
         session.usable_rows(voting=voting),
@@ -59,7 +68,7 @@ def in_postgres(session: Session, where: dict[str, Any] | None, *, exact: bool) 
 
 def uses_index(session: Session) -> bool:
     """Whether `algorithm="auto"` answers from the pgvector index, and so not exactly."""
-    if session.schema.partition_by or session.fits_in_memory():
+    if session.schema.partition_by or session.comparison.is_narrowed or session.fits_in_memory():
         return False
     if space_key(session.settings) != space_key(session.info.settings):
         return False
@@ -112,7 +121,11 @@ def _choose_for_partitions(session: Session, queries: int, is_first_search: bool
         for loaded in [dict.fromkeys(keys)] if is_in_postgres else load_partitions(session, keys):
             kept = {key: each for key, each in loaded.items() if each}
             yield [
-                Partition(key, kept[key].counts, kept[key].path(segments, space, settings, advance))
+                Partition(
+                    key,
+                    kept[key].counts,
+                    kept[key].path(segments, space, settings, session.comparison, advance),
+                )
                 for key, segments in matching_segments(session, kept).items()
             ]
             yield from ([not_kept(key)] for key in loaded if key not in kept)
@@ -132,7 +145,9 @@ def _lacks_index(session: Session) -> bool:
 def _in_memory(session: Session) -> ArrayPath:
     cached = session.load_rows()
     segments = cached.segments if session.where is None else _filtered(session, session.where)
-    return cached.path(segments, session.space(), session.settings, session.options.advance)
+    return cached.path(
+        segments, session.space(), session.settings, session.comparison, session.options.advance
+    )
 
 
 def _filtered(session: Session, where: dict[str, Any]) -> list[Segment]:
@@ -169,5 +184,5 @@ def _streamed(session: Session, counts: RowCounts, among: Predicate = EVERY_ROW)
             waiting.append(table)
         yield segment(waiting)
 
-    progress = session.options.advance
-    return ArrayPath(segments, counts.rows, codebook, counts.classes, session.space(), settings, progress)
+    space, comparison, progress = session.space(), session.comparison, session.options.advance
+    return ArrayPath(segments, counts.rows, codebook, counts.classes, space, settings, comparison, progress)

@@ -13,6 +13,7 @@ from pgknn.engine.counts import RowCounts
 from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
+from pgknn.features.comparison import Comparison
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings, k_or_default, number
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, NeighborLists, starts_and_stops
@@ -61,6 +62,7 @@ class Searcher:
 
     info: DatasetInfo
     settings: Settings
+    comparison: Comparison
     path: SearchPath
     voting: bool  # only rows with a target are neighbours
     usable_rows: int | None  # how many those are, filter aside, or any number past k; None with partitions

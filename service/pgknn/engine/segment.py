@@ -14,6 +14,10 @@ from pgknn.features.space import Space
 from pgknn.search.index import Index
 from pgknn.search.points import Integers
 
+KEPT_PARTIAL_SPACES = 2  # beside that of all features, where memory is ample
+COMMON_QUERIES = 16  # so many that leave out the same features are worth an index
+COUNTED_PATTERNS = 256
+
 
 @dataclass(frozen=True)
 class IndexedRows:
@@ -48,6 +52,8 @@ class Segment:
     )  # deleted, changed or filtered out
     # Shared with all that `without` derives, so that they keep one space between them.
     _latest: list[_Structures] = field(default_factory=list, repr=False)
+    _partial: list[_Structures] = field(default_factory=list, repr=False)  # of spaces of some features
+    _asked: dict[bytes, int] = field(default_factory=dict, repr=False)  # queries so far, by their pattern
 
     def __len__(self) -> int:
         return len(self.rows) - len(self.hidden)
@@ -65,9 +71,11 @@ class Segment:
 
     def indexed(self, space: Space, codebook: Codebook, algorithm: str, *, voting: bool) -> IndexedRows:
         """The search index of the live rows; with `voting`, of those that have a target. Built once."""
-        built = self._latest[0] if self._latest else None
-        if built is None or built.algorithm != algorithm or built.space != space:
-            self._latest[:] = [built := _Structures(space, algorithm)]
+        kept, room = (self._latest, 1) if space.features is None else (self._partial, self._partial_room)
+        built = next((each for each in kept[:] if each.algorithm == algorithm and each.space == space), None)
+        built = built or _Structures(space, algorithm)
+        if not kept or kept[0] is not built:
+            kept[:] = [built, *(each for each in kept if each is not built)][:room]
         if voting not in built.whole:
             built.whole |= self._build(space, codebook, algorithm, voting)
         whole = built.whole[voting]
@@ -80,6 +88,18 @@ class Segment:
             )
             by_segment[voting] = replace(whole, index=whole.index.without(hidden[hidden >= 0]))
         return by_segment[voting]
+
+    def is_common(self, pattern: bytes, queries: int) -> bool:
+        """Whether so many more queries that leave out the same features should have an index."""
+        if self._partial_room:
+            if len(self._asked) >= COUNTED_PATTERNS:
+                self._asked.clear()
+            queries = self._asked[pattern] = self._asked.get(pattern, 0) + queries
+        return queries >= COMMON_QUERIES
+
+    @property
+    def _partial_room(self) -> int:
+        return KEPT_PARTIAL_SPACES if self.copied_share > 1 / 2 else 0
 
     def _build(
         self, space: Space, codebook: Codebook, algorithm: str, voting: bool

@@ -17,6 +17,7 @@ from pgknn.engine.learning import learn_feature_weights, offer_metric, train_met
 from pgknn.engine.searcher import ClassWeights, require_classes, require_target
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
+from pgknn.features.comparison import Comparison
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
@@ -29,6 +30,7 @@ from pgknn.search.points import Integers
 from pgknn.store import catalog, locks, predicates, rows, times
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
+from pgknn.tables import resolve_names
 
 
 def _ignore(queries: float) -> None:
@@ -43,6 +45,17 @@ class CallOptions:
     where: dict[str, Any] | None = None
     expect: Callable[[float], None] = _ignore  # is told of queries to come, for a progress bar
     advance: Callable[[float], None] = _ignore  # is told of queries done
+    features: Sequence[str] | None = None  # the only ones to compare
+    fills_gaps: bool = False  # no null leaves its feature out
+
+    def comparison(self, info: DatasetInfo) -> Comparison:
+        """Refuses a name that is no feature's."""
+        comparison = info.comparison
+        if self.features is not None:
+            comparison = comparison.only(
+                resolve_names(self.features, info.schema.features, "feature in features=")
+            )
+        return comparison.filling_gaps() if self.fills_gaps else comparison
 
 
 @contextmanager
@@ -150,6 +163,14 @@ class Session:
         """The same call, with `where` in place of its filter."""
         return replace(self, options=replace(self.options, where=where))
 
+    @cached_property
+    def comparison(self) -> Comparison:
+        return self.options.comparison(self.info)
+
+    def comparing(self, features: Sequence[str], *, fills_gaps: bool = False) -> "Session":
+        """The same call on just these features, which may be none. Its queries still have every column."""
+        return replace(self, options=replace(self.options, features=features, fills_gaps=fills_gaps))
+
     def batches(
         self,
         columns: Sequence[Column],
@@ -235,10 +256,18 @@ class Session:
         return self.memo.compute("learned metric", self.settings.feature_weights, learn)
 
     def info_for_call(self) -> DatasetInfo:
-        """The dataset with this call's settings and statistics, for a search in Postgres."""
+        """The dataset with this call's settings, features and statistics, for a search in Postgres."""
         axis_weights(self.info.layout, self.settings)  # refuses bad ones, as a search in memory would
+        comparison, document = self.comparison, dict(self.info.document)
+        if comparison.is_narrowed:
+            document["compared"] = comparison.columns
+        if (
+            self.options.fills_gaps or not self.info.has_private_fit
+        ):  # else only Postgres knows which they are
+            document["seldom_missing"] = sorted(comparison.seldom_missing)
         return replace(
             self.info,
+            document=document,
             settings=self.settings,
             statistics=self._statistics(),
             learned_metric=self.learned_metric(),

@@ -54,7 +54,11 @@ class EncodedRows:
 
     def placed(self, space: Space, codebook: Codebook) -> Placed:
         """As `Space.place`, with no needless copy."""
-        return space.place(self.points, codebook) if space.learned else Placed(self.filled(space))
+        return (
+            space.place(self.points, codebook)
+            if space.learned
+            else Placed(space.narrowed(self.filled(space)))
+        )
 
     def fills_differ(self, fills: Floats) -> bool:
         """Whether `packed` has filled some missing value with another number."""

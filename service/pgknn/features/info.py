@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgknn.features.comparison import Comparison
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics, varies
@@ -59,6 +60,10 @@ class DatasetInfo:
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.schema.feature_columns)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return Comparison.of(self.layout, self.statistics)
 
     @cached_property
     def constant_axes(self) -> list[tuple[str, int, float]]:

@@ -14,7 +14,7 @@ from pgknn.features.encoders import ENCODERS, CategoryEncoder, Encoder, NumericE
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column
 from pgknn.features.settings import Scaling
-from pgknn.search.points import Points
+from pgknn.search.points import Integers, Points
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,14 @@ class Layout:
         for encoder in (*self.numbers, *self.vectors, *self.categories):
             axes[encoder.name] = slice(start, start := start + encoder.width)
         return axes
+
+    @cached_property
+    def feature_of_axis(self) -> Integers:
+        """For each axis, its feature's place among `encoders`."""
+        places = np.empty(self.width, np.int64)
+        for place, encoder in enumerate(self.encoders):
+            places[self.axes[encoder.name]] = place
+        return places
 
     @cached_property
     def number_axes(self) -> int:

@@ -1,6 +1,8 @@
 """The feature space: statistics and settings turned into fill values and a metric."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -15,7 +17,7 @@ from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import Embedding, LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings
-from pgknn.search.points import Floats, Metric, Points
+from pgknn.search.points import Floats, Integers, Metric, Points
 
 MINKOWSKI_METRICS = ("euclidean", "manhattan", "minkowski", "chebyshev")
 
@@ -30,6 +32,11 @@ class Placed(NamedTuple):
 
     def take(self, rows: slice | NDArray[Any]) -> "Placed":
         return Placed(self.points[rows], None if self.g is None else self.g[rows])
+
+    @classmethod
+    def at(cls, vectors: Floats, g: Floats | None) -> "Placed":
+        """At these vectors of a learned space."""
+        return cls(Points(vectors, *(np.empty((len(vectors), 0), each) for each in ("f4", "i4"))), g)
 
     def residuals(self, targets: NDArray[Any]) -> NDArray[Any]:
         """What to index as these rows' targets: y - g. `voting.adjusted` adds the query's g to those found.
@@ -48,9 +55,10 @@ class Space:
     metric: Metric  # between the points that `place` gives
     learned: LearnedMetric | None = None
     radius: float | None = None  # of a lone circle or sphere, as weighted. The metric then gives its chords.
-    _embeddings: WeakKeyDictionary[Codebook, Embedding] = field(
-        default_factory=WeakKeyDictionary, init=False, repr=False
-    )
+    weights: Floats | None = None  # of the axes, if leaving features out could leave a lone sphere
+    features: frozenset[str] | None = None  # those that it compares, if not all
+    columns: tuple[Integers, ...] = ()  # if `metric` has only theirs, which those are in each array of points
+    _embeddings: WeakKeyDictionary[Codebook, Embedding] = field(default_factory=WeakKeyDictionary, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Space) and self._identity() == other._identity())
@@ -58,7 +66,47 @@ class Space:
     def _identity(self) -> tuple[object, ...]:
         metric = self.metric
         arrays = (self.fills, metric.centers, metric.factors, metric.penalties)
-        return (self.layout, metric.name, metric.p, self.learned, *(array.tobytes() for array in arrays))
+        named = self.layout, metric.name, metric.p, self.learned, self.features
+        return (*named, *(array.tobytes() for array in arrays))
+
+    def only(self, features: Collection[str]) -> "Space":
+        """The space in which rows are compared on just these features."""
+        return self.without(np.array([each.name not in features for each in self.layout.encoders], np.bool_))
+
+    def without(self, left_out: NDArray[np.bool_]) -> "Space":
+        """As `only`, given a flag for each of the layout's features."""
+        if not left_out.any():
+            return self
+        assert self.features is None
+        layout, metric = self.layout, self.metric
+        features = frozenset(each.name for each in compress(layout.encoders, (~left_out).tolist()))
+        if self.learned:
+            return replace(self, features=features)
+        is_kept, numeric = ~left_out[layout.feature_of_axis], len(metric.factors)
+        if self.weights is not None and (sphere := _lone_sphere(layout, self.fills, self.weights * is_kept)):
+            return replace(sphere, features=features)
+        if not 0 < 2 * np.count_nonzero(is_kept) <= layout.width:  # a copy of the other columns would not pay
+            factors, penalties = metric.factors * is_kept[:numeric], metric.penalties * is_kept[numeric:]
+            return replace(
+                self, metric=replace(metric, factors=factors, penalties=penalties), features=features
+            )
+        blocks = is_kept[: layout.number_axes], is_kept[layout.number_axes : numeric], is_kept[numeric:]
+        arrays = (
+            metric.centers[is_kept[:numeric]],
+            metric.factors[is_kept[:numeric]],
+            metric.penalties[blocks[2]],
+        )
+        columns = tuple(map(np.flatnonzero, blocks))
+        return replace(
+            self, metric=Metric(metric.name, metric.p, *arrays), features=features, columns=columns
+        )
+
+    def narrowed(self, filled: Points) -> Points:
+        """Points with all of the layout's axes, as a metric that is not learned takes them."""
+        if not self.columns:
+            return filled
+        blocks: list[NDArray[Any]] = [filled.numbers, filled.vectors, filled.codes]
+        return Points(*(each.take(own, axis=1) for each, own in zip(blocks, self.columns, strict=True)))
 
     def encode(self, queries: pa.Table, codebook: Codebook, *, learn: bool = False) -> Points:
         """As `Layout.encode`, but a category that has a learned term gets its code though no row has it."""
@@ -69,9 +117,8 @@ class Space:
     def place(self, points: Points, codebook: Codebook) -> Placed:
         """Encoded rows or queries, in which a missing number is NaN, ready to search."""
         if self.learned is None:
-            return Placed(self.fill(points))
-        vectors, g = self.embedding(codebook)(points)
-        return Placed(Points(vectors, *(np.empty((len(points), 0), each) for each in ("f4", "i4"))), g)
+            return Placed(self.narrowed(self.fill(points)))
+        return Placed.at(*self.embedding(codebook)(points, self.features))
 
     def embedding(self, codebook: Codebook) -> Embedding:
         """The learned metric, for points in these codes."""
@@ -107,8 +154,9 @@ def fit_space(
     if settings.metric == LEARNED:
         assert learned
         return Space(layout, fill_values(layout, statistics), euclidean(learned.dims), learned)
-    weights = axis_weights(layout, settings)
-    if settings.metric in MINKOWSKI_METRICS and (sphere := _lone_sphere(layout, statistics, weights)):
+    weights, fills = axis_weights(layout, settings), fill_values(layout, statistics)
+    has_spheres = settings.metric in MINKOWSKI_METRICS and bool(layout.spheres)
+    if has_spheres and (sphere := _lone_sphere(layout, fills, weights)):
         return sphere
     numeric = layout.number_axes + layout.vector_axes
     centers, scales = np.zeros(numeric), np.ones(numeric)
@@ -121,15 +169,15 @@ def fit_space(
         scales = np.sign(scales)
     factors = np.divide(weights[:numeric], scales, out=np.zeros(numeric), where=scales > 0)
     metric = Metric(settings.metric, float(settings.p), centers, factors, weights[numeric:])
-    return Space(layout, fill_values(layout, statistics), metric)
+    return Space(layout, fills, metric, weights=weights if has_spheres else None)
 
 
-def _lone_sphere(layout: Layout, statistics: Statistics, weights: Floats) -> Space | None:
+def _lone_sphere(layout: Layout, fills: Floats, weights: Floats) -> Space | None:
     """A circle or sphere that is the only feature with any weight: unscaled, and measured along itself."""
     for encoder in layout.numbers:
         axes = layout.axes[encoder.name]
         if encoder.radius and weights[axes.start] and np.count_nonzero(weights) == encoder.width:
-            fills, numeric = fill_values(layout, statistics), layout.number_axes + layout.vector_axes
+            fills, numeric = fills.copy(), layout.number_axes + layout.vector_axes
             fills[axes] = 0  # its centre, which is near no row
             metric = Metric("euclidean", 2, np.zeros(numeric), weights[:numeric], weights[numeric:])
             return Space(layout, fills, metric, radius=encoder.radius * weights[axes.start])

@@ -58,7 +58,7 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
         with predictions.reading_queries(session.connection, job.id, len(names), wanted) as selected:
             rows = read_batches([POSITION, *names], selected.batches, ())
         try:
-            queries = QueryInput(rows).respelled(session).table
+            queries = QueryInput(rows, {"features": request.get("features")}).respelled(session).table
         except InputError as error:
             raise InputError(f"In the source's rows from row {wanted.start:,} on: {error}") from None
         answers = detail_table(session, queries, request["confidence"], proba=request["proba"])
@@ -87,7 +87,12 @@ def _plan(job: JobContext) -> list[PartSpec]:
 @contextmanager
 def _open_session(job: JobContext) -> Iterator[Session]:
     request = job.request
-    options = CallOptions(request["settings"], request["filter"], advance=lambda _: job.check_cancelled())
+    options = CallOptions(
+        request["settings"],
+        request["filter"],
+        advance=lambda _: job.check_cancelled(),
+        features=request.get("features"),
+    )
     with job.open_session(options, keep_rows=True) as session:
         if session.info.uuid != job.dataset_uuid:
             raise JobError(f"Dataset {job.dataset!r} was replaced after this job was queued. Queue it again.")

@@ -18,6 +18,9 @@ SUPPORT_BINS = 100
 LEAST_KNOT_ROWS = 25
 
 CALIBRATION_ROWS = 5_000
+PARTIAL_CALIBRATION_ROWS = 1_000  # for each pattern of gaps
+SCANNED_FOR_CALIBRATION = 6_000_000  # rows in all, where each held-out row takes a scan in Postgres
+LEAST_OWN_ROWS = 100  # that are held out even so
 RENEWAL_SHARE = 0.1  # of the rows: once so many have changed, a calibration is due
 FEW_ROWS = 300  # with fewer, one that is due is no longer used; with more, until as many have changed again
 

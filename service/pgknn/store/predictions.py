@@ -28,6 +28,7 @@ class PredictIntoRequest:
     id: list[str] | None
     filter: dict[str, Any] | None
     settings: dict[str, Any]
+    features: list[str] | None = None
 
 
 def submit(server: Server, dataset: str, request: PredictIntoRequest) -> int:

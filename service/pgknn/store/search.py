@@ -188,6 +188,7 @@ def _json(value: object) -> str:
 
 
 def _vectors(info: DatasetInfo, queries: pa.Table) -> list[Vector]:
-    """The vector features of one query after another."""
-    columns = [encoder.encode(queries) for encoder in info.layout.vectors]
+    """The compared vector features of one query after another."""
+    compared = info.document.get("compared", info.schema.features)
+    columns = [encoder.encode(queries) for encoder in info.layout.vectors if encoder.name in compared]
     return [Vector(values) for row in zip(*columns, strict=True) for values in row]

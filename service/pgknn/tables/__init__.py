@@ -34,7 +34,7 @@ from pgknn.tables.export.files import write_csv, write_file
 from pgknn.tables.export.frames import to_frame
 from pgknn.tables.keys import shown_id, shown_ids
 from pgknn.tables.messages import preview
-from pgknn.tables.names import resolve_name
+from pgknn.tables.names import resolve_name, resolve_names
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.vectors import component_groups, float32_damages
 from pgknn.tables.queries import QueryRows, read_queries
@@ -80,6 +80,7 @@ __all__ = [
     "read_training",
     "read_writes",
     "resolve_name",
+    "resolve_names",
     "row_blocks",
     "row_slices",
     "shown_id",

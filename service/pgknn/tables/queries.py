@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
 from pgknn.features.encoders import ENCODERS
+from pgknn.features.layout import Layout
 from pgknn.features.schema import Column, Schema
 from pgknn.tables.alignment import align, require_columns, target_name
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, map_blocks, table_from_columns
 from pgknn.tables.arrow.compute import is_null, try_cast
-from pgknn.tables.arrow.types import new_column
+from pgknn.tables.arrow.types import arrow_type, new_column
 from pgknn.tables.categories.labels import refuse_list_labels
 from pgknn.tables.column_types.casting import cast_exactly, is_categorical
 from pgknn.tables.column_types.ids import infer_ids
@@ -25,6 +27,8 @@ from pgknn.tables.partition_keys import query_keys
 from pgknn.tables.raw_column import RawColumn
 from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.reader import read_source
+
+PLACEHOLDER_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,37 @@ def read_queries(
     labeled: bool = False,
     target: object = None,
     keep: Iterable[str] = (),
+    features: Iterable[str] | None = None,
 ) -> QueryRows:
     """Numbers that are not categories come as float64, and so does a regression target.
 
     The rows must have a target if `labeled`, or if `target` names its column or holds its values.
+    With `features` they need only those, in that order if unnamed. The others come as nulls, or zero vectors.
     """
     labeled = labeled or target is not None
     with naming_dataset(schema.name):
-        table = read_source(source, Hints(header, schema=schema))
+        asked = schema
+        if features is not None:
+            named = resolve_names(features, schema.features, "feature in features=")
+            feature_of = Layout(schema.feature_columns).feature_of
+            chosen = {feature_of[name] for name in named}
+            companions = (
+                name for name in schema.features if feature_of[name] in chosen and name not in named
+            )
+            asked = replace(schema, features=(*named, *companions))
+        table = read_source(source, Hints(header, schema=asked))
         if not table.num_rows and not table.width:
             table = RawTable.empty(list(schema.by_name))
-        table, from_options = align(table, schema, labeled=labeled, target=target)
+        is_whole = table.positional and table.width == len(schema.features) > len(asked.features)
+        table, from_options = align(table, schema if is_whole else asked, labeled=labeled, target=target)
         keys = {key: query_keys(table, schema.by_name[key]) for key in filter(None, [schema.partition_by])}
-        require_columns(table, schema.features, "feature", schema)
+        require_columns(table, asked.features, "feature", schema)
         arrays = {}
         for column in schema.feature_columns:
             as_float = column.type in ("integer", "float") and not is_categorical(column)
+            if asked is not schema and column.name not in asked.features:
+                arrays[column.name] = _placeholders(column, table.num_rows, as_float=as_float)
+                continue
             raw = table.column(column.name)
             arrays[column.name] = table.spill(_cast(raw, column, as_float=as_float))
             if column.parameters and (encoder := ENCODERS[column.kind](column)).rule:
@@ -84,6 +103,16 @@ def _cast(raw: RawColumn, column: Column, *, as_float: bool, label: bool = False
     if column.type == "vector" and values.null_count:
         raw.refuse(is_null(values), "is no vector, and has no distance. Give one, or leave the row out.")
     return check_finite(raw, values, bounded=True)
+
+
+def _placeholders(column: Column, rows: int, *, as_float: bool) -> pa.ChunkedArray:
+    """For a feature that is not compared. Its chunks share one block of memory."""
+    size = max(min(rows, PLACEHOLDER_VALUES // max(column.dims, 1)), 1)
+    if column.type == "vector":
+        block = pa.FixedSizeListArray.from_arrays(np.zeros(size * column.dims, np.float32), column.dims)
+    else:
+        block = pa.nulls(size, pa.float64() if as_float else arrow_type(column))
+    return pa.chunked_array([block[: rows - start] for start in range(0, rows, size)], block.type)
 
 
 def _kept_columns(table: RawTable, schema: Schema, keep: Iterable[str]) -> pa.Table:

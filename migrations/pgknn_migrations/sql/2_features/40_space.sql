@@ -62,13 +62,23 @@ BEGIN
     RETURN space;
 END $$;
 
+-- The columns that are no features, and then those of the features that a call compares, in its order.
+CREATE OR REPLACE FUNCTION knn._compared_columns(description jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    features jsonb := description -> 'features';
+    compared text[] := knn._names(description -> 'compared');
+BEGIN
+    RETURN (SELECT jsonb_agg(col ORDER BY array_position(compared, col ->> 'name')) FROM jsonb_array_elements(description -> 'columns') col
+            WHERE col ->> 'name' = ANY (compared) OR NOT features ? (col ->> 'name') OR col -> 'name' = description -> 'id');
+END $$;
+
 CREATE OR REPLACE FUNCTION knn._space_of(description jsonb) RETURNS knn._space
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
     settings jsonb := description -> 'settings';
-    columns jsonb := description -> 'columns';
-    feature_names jsonb := description -> 'features';
-    is_only_feature boolean := jsonb_array_length(feature_names) = 1;
+    columns jsonb := CASE WHEN description ? 'compared' THEN knn._compared_columns(description) ELSE description -> 'columns' END;
+    feature_names jsonb := coalesce(description -> 'compared', description -> 'features');
+    is_only_feature boolean := jsonb_array_length(description -> 'features') = 1;
     statistics jsonb := description #> '{fit,statistics}';
     weights jsonb := settings -> 'feature_weights';
     metric text := settings ->> 'metric';

@@ -1,4 +1,4 @@
--- A query or a stored row as a knn._point: its unscaled axes, with missing numbers filled.
+-- A query or a stored row as a knn._point: its unscaled axes, with null for what is missing.
 
 -- Any form of query as an object. An array is matched by position, and a string holds a literal.
 CREATE OR REPLACE FUNCTION knn._query_object(space knn._space, query jsonb) RETURNS jsonb
@@ -45,7 +45,7 @@ BEGIN
     END IF;
     RAISE invalid_parameter_value USING
         MESSAGE = format('The query lacks %L, a feature of dataset %L', name, space.dataset),
-        HINT = 'Add it under exactly that name, with null if its value is unknown.';
+        HINT = 'Add it under exactly that name, with null if its value is unknown. Or name the features to compare in features.';
 END $$;
 
 -- The point of a query object. The Python client gives its vector features apart, in `client_vectors`, and its values
@@ -54,7 +54,6 @@ CREATE OR REPLACE FUNCTION knn._encode_query(space knn._space, query jsonb, clie
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := space.dataset;
-    fills float8[] := space.fills;
     numbers float8[] := '{}';
     vectors @vector@.vector[] := '{}';
     categories text[] := '{}';
@@ -80,7 +79,7 @@ BEGIN
                     FROM unnest(knn._column_names(col -> 'companions')) name);
             END IF;
             FOR axis IN 0 .. knn._feature_width(col) - 1 LOOP
-                numbers := numbers || coalesce(knn._query_axis(dataset, col, value, axis), fills[cardinality(numbers) + 1]);
+                numbers := array_append(numbers, knn._query_axis(dataset, col, value, axis));
             END LOOP;
         WHEN 'vectors' THEN
             vectors := array_append(vectors, knn._query_vector(dataset, col, value));
@@ -136,7 +135,7 @@ DECLARE
     is_stored boolean;
 BEGIN
     BEGIN
-        EXECUTE format('SELECT %s, %s %s AND %s', knn._point_sql(space, space.numbers),
+        EXECUTE format('SELECT %s, %s %s AND %s', knn._point_sql(space, space.unfilled),
                        knn._partition_key_sql(space.partition_column), rows, space.measurable)
         INTO point;
         IF point.numbers IS NULL THEN

@@ -26,13 +26,14 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._scan_visible_rows(dataset_id uuid, point knn._point, given knn._search_options, rows knn._visible_row[])
 RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
-    space knn._space := knn._space_of(knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings'));
+    space knn._space := knn._space_of(knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings')
+                                      || knn._without_nulls(jsonb_build_object('compared', given.private_fit -> 'compared')));
     options knn._search_options;
     placed record;
 BEGIN
     SELECT given.k, given.radius, given.shares_ties, given.averages, 'true', 'target'
     INTO options.k, options.radius, options.shares_ties, options.averages, options.predicate, options.target_sql;
-    point.numbers := ARRAY(SELECT coalesce(number, fill) FROM unnest(point.numbers, space.fills) AS axes (number, fill));
+    point := knn._filled_point(space, point);
     space.id := jsonb_build_object('stored', 'id', 'type', CASE space.id ->> 'type' WHEN 'integer' THEN 'integer' ELSE 'text' END);
     space.relation := format('(SELECT row_ctid AS ctid, id::%s, target, numbers, vectors, categories FROM unnest(%L::knn._visible_row[])) AS visible',
                              knn._value_type(space.id), rows);
@@ -55,7 +56,7 @@ RETURN CASE WHEN CASE description #>> '{settings,metric}'
                  WHEN 'learned' THEN description -> 'fit' ? 'private_scaling' AND description -> 'learned_metric' ? 'id'
                  ELSE description #> '{fit,private_scaling}' = description #> '{settings,scaling}'
                       AND (description -> 'options' ? 'learned' OR knn._needed_statistics(description, description #>> '{settings,scaling}') <> '{}') END
-            THEN jsonb_build_object('uuid', description -> 'uuid', 'settings', description -> 'settings') END;
+            THEN jsonb_build_object('uuid', description -> 'uuid', 'settings', description -> 'settings', 'compared', description -> 'compared') END;
 
 -- As knn._exact_search, for the restricted role. The point's missing numbers are null.
 CREATE OR REPLACE FUNCTION knn._private_search(space knn._space, point knn._point, options knn._search_options)

@@ -180,6 +180,9 @@ BEGIN
             RETURN;
         END IF;
     END IF;
+    IF array_position(point.numbers, NULL) IS NOT NULL THEN
+        point := knn._filled_point(space, point);
+    END IF;
     IF space.radius IS NOT NULL THEN
         options.radius := knn._chord(options.radius, space.radius);
     END IF;

@@ -1,6 +1,6 @@
 -- Planning a search from a call's arguments, and running the plan for one query.
 
--- The description with one call's settings, if it gives any.
+-- The description with one call's settings and features, if it gives any.
 CREATE OR REPLACE FUNCTION knn._describe_with(dataset text, settings jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -18,6 +18,9 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" has a learned metric, which one call''s feature_weights cannot change.', dataset),
             HINT = 'Compare fewer features with features, or give the call another metric.';
+    END IF;
+    IF jsonb_typeof(settings) = 'object' AND settings ? 'features' THEN
+        RETURN knn._with_compared(knn._with_settings(description, settings - 'features'), settings -> 'features');
     END IF;
     RETURN CASE WHEN settings IS NULL THEN description ELSE knn._with_settings(description, settings) END;
 END $$;
@@ -58,10 +61,8 @@ BEGIN
         END IF;
         predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
     END IF;
-    IF private_fit IS NOT NULL THEN  -- the owner function fills in what is missing
-        space.fills := '{}';
-    END IF;
-    encoding := CASE WHEN trial.encoding IS NULL THEN knn._current_encoding((description ->> 'uuid')::uuid, space)
+    encoding := CASE WHEN description ? 'compared' THEN NULL
+                     WHEN trial.encoding IS NULL THEN knn._current_encoding((description ->> 'uuid')::uuid, space)
                      ELSE (SELECT e.encoding FROM knn._readable_encodings e WHERE e.id = trial.encoding) END;
     IF encoding.is_copy THEN
         tail := knn._tail(encoding, space.relation::regclass);
@@ -69,7 +70,7 @@ BEGIN
     IF settings ->> 'algorithm' = 'hnsw' THEN  -- in any partition
         encoding.large_partitions := NULL;
     END IF;
-    IF exact IS NOT TRUE THEN
+    IF exact IS NOT TRUE AND NOT description ? 'compared' THEN
         index := coalesce(trial, knn._ready_index(description, space));
         IF index.ef_search::bigint * k > 1000 * index.k  -- this k would need an ef_search above pgvector's limit
            OR index.encoding IS NOT NULL AND tail IS NULL THEN
@@ -124,7 +125,14 @@ DECLARE
     data_sql text;
     neighbor knn._candidate_row;
     rank int := 0;
+    partial record;
 BEGIN
+    IF knn._may_be_partial(plan.description, point) THEN
+        partial := knn._for_query(plan, point);
+        plan := partial.plan;
+        point := partial.point;
+        options := plan.options;
+    END IF;
     IF options.is_stored THEN
         nearest := knn._fast_search(plan, point);
         IF nearest.neighbors IS NULL THEN
@@ -196,10 +204,16 @@ CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement,
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     point knn._point;
+    partial record;
 BEGIN
     IF num_nonnulls(query) = 0 THEN
         RETURN NULL;
     END IF;
     point := knn._query_point(plan.space, query);
+    IF knn._may_be_partial(plan.description, point) THEN
+        partial := knn._for_query(plan, point);
+        plan := partial.plan;
+        point := partial.point;
+    END IF;
     RETURN knn._vote(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k), plan.options);
 END $$;

@@ -12,6 +12,8 @@ DECLARE
     options knn._search_options;
     per_query int := cardinality(vectors) / greatest(jsonb_array_length(queries), 1);
     point knn._point;
+    own knn._search_plan;
+    partial record;
     neighbor knn._candidate_row;
 BEGIN
     IF trial IS NOT NULL THEN
@@ -22,11 +24,18 @@ BEGIN
     options.radius := radius;
     options.needs_float64 := true;
     options.target_sql := coalesce(knn._value_sql((plan.space).target), options.target_sql);
+    plan.options := options;
     FOR n IN 0 .. jsonb_array_length(queries) - 1 LOOP
         query := n;
         point := knn._encode_query(plan.space, queries -> n, vectors[n * per_query + 1 : (n + 1) * per_query]);
-        FOREACH neighbor IN ARRAY (knn._nearest(plan.space, point, knn._leaving_out(plan.space, options, leave_out[n + 1]),
-                                                plan.index)).neighbors LOOP
+        own := plan;
+        IF knn._may_be_partial(own.description, point) THEN
+            partial := knn._for_query(own, point);
+            own := partial.plan;
+            point := partial.point;
+        END IF;
+        FOREACH neighbor IN ARRAY (knn._nearest(own.space, point, knn._leaving_out(own.space, own.options, leave_out[n + 1]),
+                                                own.index)).neighbors LOOP
             id := CASE WHEN NOT options.shares_ties THEN neighbor.id END;
             target := neighbor.target;
             distance := neighbor.distance;

@@ -216,6 +216,8 @@ BEGIN
         RETURN;
     ELSIF encoding.is_learned THEN
         point := knn._placed_point(plan.space, point);
+    ELSIF array_position(point.numbers, NULL) IS NOT NULL THEN
+        point := knn._filled_point(plan.space, point);
     END IF;
     vector := knn._encode_point(encoding, point);
     slack := knn._rounding_slack(encoding, vector);

@@ -4,11 +4,11 @@
 -- as text. JIT is off because every call plans anew, and floats print in full because they travel as text.
 
 CREATE OR REPLACE FUNCTION knn.neighbors(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                              exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
+                              exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => false);
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => false);
 BEGIN
     IF num_nonnulls(query) = 1 THEN
         RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._query_point(plan.space, query));
@@ -18,11 +18,11 @@ COMMENT ON FUNCTION knn.neighbors IS
     'The k stored rows nearest to a query (jsonb, vector, array or literal), by distance and then id.';
 
 CREATE OR REPLACE FUNCTION knn.neighbors_of(dataset text, id anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                                 exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
+                                 exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_search(knn._describe_with(dataset, settings), k, filter, exact, voting => false);
+    plan knn._search_plan := knn._plan_search(knn._describe_with(dataset, knn._call_settings(settings, features)), k, filter, exact, voting => false);
 BEGIN
     IF id IS NOT NULL THEN
         plan.options := knn._leaving_out(plan.space, plan.options, id::text);
@@ -32,12 +32,13 @@ END $$;
 COMMENT ON FUNCTION knn.neighbors_of IS 'The k rows nearest to the stored row with this id, itself left out.';
 
 CREATE OR REPLACE FUNCTION knn.votes(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                          exact boolean DEFAULT false, settings jsonb DEFAULT NULL)
+                          exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)
 RETURNS TABLE (label text, share float8)
 LANGUAGE plpgsql STABLE ROWS 3 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => true);
     point knn._point;
+    partial record;
 BEGIN
     IF (plan.options).averages THEN
         RAISE invalid_parameter_value USING
@@ -45,6 +46,11 @@ BEGIN
             HINT = 'Use knn.predict_value.';
     ELSIF num_nonnulls(query) = 1 THEN
         point := knn._query_point(plan.space, query);
+        IF knn._may_be_partial(plan.description, point) THEN
+            partial := knn._for_query(plan, point);
+            plan := partial.plan;
+            point := partial.point;
+        END IF;
         RETURN QUERY SELECT * FROM knn._vote_shares(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k),
                                                     (plan.options).k);
     END IF;
@@ -52,19 +58,19 @@ END $$;
 COMMENT ON FUNCTION knn.votes IS 'Each label''s share of the vote on a query. The winner comes first.';
 
 CREATE OR REPLACE FUNCTION knn.predict(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                            exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS text
+                            exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 BEGIN
-    RETURN knn._predict(knn._plan_call(dataset, k, filter, exact, settings, voting => true), query, k);
+    RETURN knn._predict(knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => true), query, k);
 END $$;
 COMMENT ON FUNCTION knn.predict IS
     'The label that a query''s neighbours vote for, or for regression their mean, as text. Null if no row votes.';
 
 CREATE OR REPLACE FUNCTION knn.predict_value(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                                  exact boolean DEFAULT false, settings jsonb DEFAULT NULL) RETURNS float8
+                                  exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => true);
 BEGIN
     IF (plan.space).target ->> 'type' NOT IN ('integer', 'float') THEN
         RAISE invalid_parameter_value USING

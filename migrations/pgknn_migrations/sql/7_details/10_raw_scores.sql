@@ -26,7 +26,7 @@ RETURN greatest(knn._statistic(summary, 'min', axis) - value, value - knn._stati
 
 -- The features in which a point has a category that none of those rows has, or another number where all have one.
 -- A learned metric may flatten a number that is far out, so under it that counts too.
--- A missing value, which must still be null in the point, is neither.
+-- A missing value is neither.
 CREATE OR REPLACE FUNCTION knn._unseen_features(plan knn._search_plan, point knn._point) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     space knn._space := plan.space;
@@ -142,26 +142,22 @@ BEGIN
     RETURN raw;
 END $$;
 
--- The point's missing numbers must still be null. `k` is the call's, for knn._voters to check.
+-- On all of the plan's features, whatever the point lacks. `k` is the call's, for knn._voters to check.
 CREATE OR REPLACE FUNCTION knn._raw_scores_of(plan knn._search_plan, point knn._point, k int) RETURNS knn._raw_scores
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     options knn._search_options := plan.options;
     wider knn._search_options := options;
     wide_plan knn._search_plan := plan;
-    filled knn._point := point;
     nearby knn._candidate_row[];
     voters knn._candidate_row[];
     raw knn._raw_scores;
 BEGIN
-    IF array_position(point.numbers, NULL) IS NOT NULL THEN
-        filled.numbers := ARRAY(SELECT coalesce(number, fill) FROM unnest(point.numbers, (plan.space).fills) AS axes (number, fill));
-    END IF;
     wider.k := CASE WHEN (plan.space).target IS NULL THEN 1 WHEN options.averages THEN greatest(options.k + 5, @spread_neighbors@)
                     ELSE greatest(options.k, @set_neighbors@) END;
     wider.shares_ties := options.shares_ties AND NOT options.averages;  -- groups would hide the spread
     wide_plan.options := wider;
-    nearby := knn._voters(wide_plan, filled, CASE WHEN (plan.space).target IS NULL THEN 0 ELSE k END);
+    nearby := knn._voters(wide_plan, point, CASE WHEN (plan.space).target IS NULL THEN 0 ELSE k END);
     IF cardinality(nearby) = 0 THEN
         RETURN raw;
     ELSIF (plan.space).target IS NOT NULL THEN
@@ -169,10 +165,10 @@ BEGIN
             -- An index may find other rows for a smaller k, and a tie may run past the end of a list.
             WHEN (plan.index).id IS NOT NULL OR wider.shares_ties <> options.shares_ties
                                                 AND nearby[wider.k].distance <= knn._lookahead(nearby[options.k].distance)
-                THEN knn._voters(plan, filled, k)
+                THEN knn._voters(plan, point, k)
             WHEN options.shares_ties THEN knn._select_neighbors(ARRAY(SELECT each FROM unnest(nearby) AS each ORDER BY each.distance), options)
             ELSE nearby[:options.k] END;
-        raw := CASE WHEN options.averages THEN knn._value_scores(plan, voters, nearby) ELSE knn._class_scores(plan, filled, voters, nearby) END;
+        raw := CASE WHEN options.averages THEN knn._value_scores(plan, voters, nearby) ELSE knn._class_scores(plan, point, voters, nearby) END;
     END IF;
     raw.nearest := nearby[1].distance;
     raw.unseen := knn._unseen_features(plan, point);

@@ -144,9 +144,10 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._measure_calibration(plan knn._search_plan, size int) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     target_column jsonb := (plan.space).target;
-    unfilled knn._space := plan.space;
+    blank jsonb := nullif(knn._pattern(plan.description) -> 1, '[]');
     held_plan knn._search_plan := plan;
     held record;
+    point knn._point;
     raw knn._raw_scores;
     place int;  -- of a row's own label among its neighbours'
     ids text[] := '{}';
@@ -159,10 +160,13 @@ DECLARE
     non_negative boolean;
     document jsonb;
 BEGIN
-    unfilled.numbers := unfilled.unfilled;
     FOR held IN SELECT * FROM knn._held_out_rows(plan, size) LOOP
         held_plan.options := held.options;
-        raw := knn._raw_scores_of(held_plan, knn._stored_point(unfilled, held.id), k => 0);
+        point := knn._stored_point(plan.space, held.id);
+        IF blank IS NOT NULL THEN  -- it gets the query's gaps
+            point := knn._narrowed_point(plan.space, point, plan.description -> 'compared', blank);
+        END IF;
+        raw := knn._raw_scores_of(held_plan, point, k => 0);
         CONTINUE WHEN raw.nearest IS NULL;
         ids := ids || held.id;
         distances := distances || raw.nearest;

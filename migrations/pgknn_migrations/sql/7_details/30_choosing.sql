@@ -1,12 +1,24 @@
 -- Which calibration a call uses, and storing one from SQL.
 
 -- How many rows a session calibrates on by itself: as many as take a few seconds to search for.
-CREATE OR REPLACE FUNCTION knn._session_calibration_rows(space knn._space) RETURNS int LANGUAGE sql STABLE
-RETURN least(greatest(6e6 / (CASE WHEN space.partition_column IS NULL THEN space.rows ELSE least(space.rows, 1000) END
-                             * (1 + cardinality(space.factors) / 200.0) + 1), 100), 500);
+CREATE OR REPLACE FUNCTION knn._session_calibration_rows(space knn._space, most int) RETURNS int LANGUAGE sql STABLE
+RETURN least(greatest(@scanned_for_calibration@ / (CASE WHEN space.partition_column IS NULL THEN space.rows ELSE least(space.rows, 1000) END
+                             * (1 + cardinality(space.factors) / 200.0) + 1), @least_own_rows@), most);
+
+-- The same for a partial query. A statement may meet many patterns of gaps, so after a few it takes the fewest rows for each.
+CREATE OR REPLACE FUNCTION knn._partial_calibration_rows(space knn._space) RETURNS int LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rows int := knn._session_calibration_rows(space, @partial_calibration_rows@);
+    statement text := extract(epoch FROM statement_timestamp());
+    noted text := current_setting('pgknn.held_out', true);
+    spent int := CASE WHEN noted ~ '^[0-9.]+ [0-9]{1,9}$' AND split_part(noted, ' ', 1) = statement THEN split_part(noted, ' ', 2)::int ELSE 0 END;
+BEGIN
+    noted := set_config('pgknn.held_out', statement || ' ' || spent + least(rows, space.rows), true);
+    RETURN CASE WHEN spent < 4 * rows THEN rows ELSE @least_own_rows@ END;
+END $$;
 
 -- The calibration for a plan. Without a stored one it measures its own, and writes nothing, so that it cannot fail or hold up
--- the caller's transaction. That is kept in one of 16 settings: for the session, or where policies may hide other rows
+-- the caller's transaction. That is kept in one of 64 settings: for the session, or where policies may hide other rows
 -- next time, for the statement. A caller could forge those, so under SECURITY DEFINER they are not used.
 CREATE OR REPLACE FUNCTION knn._calibration_for(plan knn._search_plan) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -25,13 +37,14 @@ BEGIN
     changes := coalesce(knn._changes_so_far((plan.description ->> 'uuid')::uuid), 0);
     key := hashtextextended(concat_ws(' ', plan.description ->> 'uuid', current_user, CASE WHEN is_restricted THEN statement_timestamp() END,
                                       options.predicate), knn._calibration_key(plan.description, options.k));
-    slot := CASE WHEN current_user = knn._session_role() THEN 'pgknn.calibration_' || (key & 15) END;
+    slot := CASE WHEN current_user = knn._session_role() THEN 'pgknn.calibration_' || (key & 63) END;
     kept := nullif(current_setting(slot, true), '');
     IF kept -> 'key' = to_jsonb(key) AND changes >= (kept ->> 'changes')::bigint
        AND NOT knn._is_expired_after(changes - (kept ->> 'changes')::bigint, (kept ->> 'rows')::bigint) THEN
         RETURN kept -> 'document';
     END IF;
-    document := knn._measure_calibration(plan, knn._session_calibration_rows(plan.space));
+    document := knn._measure_calibration(plan, CASE WHEN knn._pattern(plan.description) IS NULL THEN knn._session_calibration_rows(plan.space, 500)
+                                                    ELSE knn._partial_calibration_rows(plan.space) END);
     IF slot IS NOT NULL THEN
         PERFORM set_config(slot, jsonb_build_object(
             'key', key, 'changes', changes, 'document', document,

@@ -35,20 +35,23 @@ RETURNS knn.details[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     details knn.details[];
 BEGIN
-    IF plan.description #> '{fit,private_scaling}' = plan.settings -> 'scaling' AND NOT (plan.options).has_filter THEN
+    IF plan.description #> '{fit,private_scaling}' = plan.settings -> 'scaling' AND NOT (plan.options).has_filter
+       AND knn._pattern(plan.description) IS NULL THEN
         EXECUTE format('SELECT %s($1, $2, $3, $4, $5)', knn._owner_function((plan.description ->> 'uuid')::uuid))
         INTO details USING plan.settings, (plan.options).k, points, raws, coalesce(confidence, 0.5);
     END IF;
     RETURN details;
 END $$;
 
--- Triggers on knn._datasets. A migration cannot replace a dataset's functions, so the two that they call keep their signatures.
+-- Triggers on knn._datasets. A migration cannot replace a dataset's functions, so those that they call keep their signatures.
 CREATE OR REPLACE FUNCTION knn._create_owner_functions() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format($create$
         CREATE FUNCTION %1$s(%2$s) RETURNS knn._candidate_row[] %4$s RETURN knn._scan_visible_rows(%5$L, $1, $2, $3);
         CREATE FUNCTION %1$s(%3$s) RETURNS knn.details[] %4$s RETURN knn._calibrated_for_restricted(%5$L, $1, $2, $3, $4, $5);
-        GRANT EXECUTE ON FUNCTION %1$s(%2$s), %1$s(%3$s) TO PUBLIC;
+        CREATE FUNCTION %1$s(text[]) RETURNS text[] %4$s RETURN knn._seldom_missing(knn._describe_for_restricted(%5$L), $1);
+        GRANT EXECUTE ON FUNCTION %1$s(%2$s), %1$s(%3$s), %1$s(text[]) TO PUBLIC;
+        ALTER FUNCTION %1$s(text[]) OWNER TO %6$s;
         ALTER FUNCTION %1$s(%2$s) OWNER TO %6$s;
         ALTER FUNCTION %1$s(%3$s) OWNER TO %6$s;
     $create$, knn._owner_function(NEW.uuid),

@@ -53,14 +53,7 @@ BEGIN
     RETURN details;
 END $$;
 
--- A query's point, with its missing numbers left null.
-CREATE OR REPLACE FUNCTION knn._unfilled_point(space knn._space, query anyelement) RETURNS knn._point LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    space.fills := '{}';
-    RETURN knn._query_point(space, query);
-END $$;
-
--- The details of one such point from its raw scores, which knn._privately_calibrated may have made into `details` already.
+-- The details of one point from its raw scores, which knn._privately_calibrated may have made into `details` already.
 CREATE OR REPLACE FUNCTION knn._details_from(plan knn._search_plan, point knn._point, raw knn._raw_scores, details knn.details,
                                              confidence float8) RETURNS knn.details LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -85,18 +78,25 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._details(plan knn._search_plan, point knn._point, k int, confidence float8) RETURNS knn.details
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    raw knn._raw_scores := knn._raw_scores_of(plan, point, k);
+    raw knn._raw_scores;
+    partial record;
 BEGIN
+    IF knn._may_be_partial(plan.description, point) THEN
+        partial := knn._for_query(plan, point);
+        plan := partial.plan;
+        point := partial.point;
+    END IF;
+    raw := knn._raw_scores_of(plan, point, k);
     RETURN knn._details_from(plan, point, raw, CASE WHEN plan.description -> 'fit' ? 'private_scaling'
         THEN (knn._privately_calibrated(plan, ARRAY[point], ARRAY[raw], confidence))[1] END, confidence);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn.predict_details(dataset text, query anycompatible, confidence float8 DEFAULT 0.9, proba boolean DEFAULT false,
                                                k int DEFAULT NULL, filter jsonb DEFAULT NULL, exact boolean DEFAULT false,
-                                               settings jsonb DEFAULT NULL) RETURNS knn.details
+                                               settings jsonb DEFAULT NULL, features text[] DEFAULT NULL) RETURNS knn.details
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, settings, voting => true);
+    plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => true);
     details knn.details;
 BEGIN
     PERFORM knn._confidence_level(confidence);
@@ -105,7 +105,7 @@ BEGIN
             MESSAGE = format('Dataset %L is a regression, which has no classes to give shares of', dataset),
             HINT = 'Leave proba out.';
     ELSIF num_nonnulls(query) = 1 THEN
-        details := knn._details(plan, knn._unfilled_point(plan.space, query), k, confidence);
+        details := knn._details(plan, knn._query_point(plan.space, query), k, confidence);
     END IF;
     details.proba := CASE WHEN proba THEN details.proba END;
     RETURN details;
@@ -114,12 +114,12 @@ COMMENT ON FUNCTION knn.predict_details IS
     'knn.predict with the chance that it is right, a set of labels or an interval that is right as often as confidence says, and an outlier score.';
 
 CREATE OR REPLACE FUNCTION knn.outlier_score(dataset text, query anycompatible, filter jsonb DEFAULT NULL, exact boolean DEFAULT false,
-                                             settings jsonb DEFAULT NULL) RETURNS float8
+                                             settings jsonb DEFAULT NULL, features text[] DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    description jsonb := knn._describe_with(dataset, settings);
+    description jsonb := knn._describe_with(dataset, knn._call_settings(settings, features));
     plan knn._search_plan := knn._plan_search(description, NULL, filter, exact, voting => description ->> 'target' IS NOT NULL);
 BEGIN
-    RETURN CASE WHEN num_nonnulls(query) = 1 THEN (knn._details(plan, knn._unfilled_point(plan.space, query), 0, NULL)).outlier_score END;
+    RETURN CASE WHEN num_nonnulls(query) = 1 THEN (knn._details(plan, knn._query_point(plan.space, query), 0, NULL)).outlier_score END;
 END $$;
 COMMENT ON FUNCTION knn.outlier_score IS 'From 0 to 1. Over 0.5, the query is unlike any stored row.';

@@ -41,7 +41,7 @@ DECLARE
 BEGIN
     EXECUTE format('CREATE TABLE %1$s (attempt uuid, columns text[], rows json); ALTER TABLE %1$s ALTER rows SET STORAGE EXTERNAL', answers);
     EXECUTE format('CREATE FUNCTION %s RETURNS json LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L',
-                   writer, format('SELECT knn._write_predictions(%s, %L, $1, $2, $3)', job, request - '{filter,settings}'::text[]));
+                   writer, format('SELECT knn._write_predictions(%s, %L, $1, $2, $3)', job, request - '{filter,settings,features}'::text[]));
     PERFORM knn._revoke_defaults('TABLE', queries || ', ' || answers), knn._revoke_defaults('FUNCTION', writer);
     EXECUTE format('GRANT SELECT (%2$s) ON %3$s TO %1$s; GRANT INSERT ON %4$s TO %1$s; GRANT EXECUTE ON FUNCTION %5$s TO %1$s', owner,
                    (SELECT string_agg(name, ', ') FROM unnest(knn._attribute_names(queries::regclass)) name WHERE NOT starts_with(name, 'id_')),
@@ -60,13 +60,13 @@ $$;
 
 CREATE OR REPLACE FUNCTION knn.predict_into(
     dataset text, "table" text, source text, confidence float8 DEFAULT 0.9, proba boolean DEFAULT false, replace boolean DEFAULT false,
-    id text[] DEFAULT NULL, k int DEFAULT NULL, filter jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+    id text[] DEFAULT NULL, k int DEFAULT NULL, filter jsonb DEFAULT NULL, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     owner regrole := knn._owner_of((knn._require_owner(dataset)).relation);
     description jsonb := knn._describe(dataset, hold => true);
     table_name text := knn._predictions_name("table");
-    names text[] := array_remove(knn._names(description -> 'features') || (description ->> 'partition_by'), NULL);
+    names text[];
     view text;
     columns jsonb;
     query text;
@@ -78,6 +78,10 @@ BEGIN
         settings := settings || jsonb_build_object('k', k);
     END IF;
     PERFORM knn._check_prediction_request(description, confidence, proba, filter, settings), knn._replaced_predictions(table_name, replace);
+    IF features IS NOT NULL THEN
+        description := knn._with_compared(description, to_jsonb(features));
+    END IF;
+    names := array_remove(knn._names(coalesce(description -> 'compared', description -> 'features')) || (description ->> 'partition_by'), NULL);
     view := knn._source_view(dataset, knn._source_query(dataset, source));
     columns := knn._columns_of(view::regclass, knn._attribute_names(view::regclass));
     id := knn._source_ids(description, view::regclass, columns, id);
@@ -85,7 +89,7 @@ BEGIN
     -- The source's text stays out of the request, which every reader of the dataset sees.
     request := jsonb_build_object(
         'table', table_name, 'replace', replace, 'id', id, 'columns', names, 'prediction_type', knn._prediction_type(description),
-        'confidence', confidence, 'proba', proba IS TRUE, 'filter', filter, 'settings', settings,
+        'confidence', confidence, 'proba', proba IS TRUE, 'filter', filter, 'settings', settings, 'features', features,
         'secured', knn._reads_secured_table(ARRAY[view::regclass, (description ->> 'relation')::oid]));
     job := knn._queue(dataset, 'predict_into', request);
     PERFORM knn._copy_queries(job, query);

@@ -1,5 +1,5 @@
 -- Public functions that gain optional arguments. An overload would make every old call ambiguous, so each is replaced by an
--- empty function with the same grants, which sql/ fills in.
+-- empty function with the same grants, which sql/ fills in. Users' views may call a read function, so that is renamed, not dropped.
 DO $$
 DECLARE
     changed record;
@@ -7,7 +7,12 @@ DECLARE
     given record;
 BEGIN
     FOR changed IN
-        SELECT p.oid, p.proname, p.proacl, p.proowner, p.proargtypes[0] AS first_type, added FROM (VALUES
+        SELECT p.oid, p.proname, p.proacl, p.proowner, p.proargtypes[0] AS first_type, p.provolatile = 's' AS reads, added FROM (VALUES
+            ('neighbors', 'features text[] DEFAULT NULL'),
+            ('neighbors_of', 'features text[] DEFAULT NULL'),
+            ('votes', 'features text[] DEFAULT NULL'),
+            ('predict', 'features text[] DEFAULT NULL'),
+            ('predict_value', 'features text[] DEFAULT NULL'),
             ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown, '
                        'ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL'),
             ('configure', '"time" anycompatible DEFAULT NULL::unknown'),
@@ -16,7 +21,8 @@ BEGIN
     LOOP
         EXECUTE format('CREATE FUNCTION knn.%I(%s, %s) RETURNS %s LANGUAGE plpgsql AS ''BEGIN END''', changed.proname,
                        pg_get_function_arguments(changed.oid), changed.added, pg_get_function_result(changed.oid));
-        EXECUTE format('DROP FUNCTION %s', changed.oid::regprocedure);
+        EXECUTE format(CASE WHEN changed.reads THEN 'COMMENT ON FUNCTION %1$s IS NULL; ALTER FUNCTION %1$s RENAME TO %2$I' ELSE 'DROP FUNCTION %s' END,
+                       changed.oid::regprocedure, '_' || changed.proname || '_0001');
         SELECT oid INTO new FROM pg_proc  -- overloads differ in their first argument
         WHERE (proname, pronamespace, proargtypes[0]) = (changed.proname, 'knn'::regnamespace, changed.first_type);
         -- Default privileges may have given the new function grants that the old one lacked.

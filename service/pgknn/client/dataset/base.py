@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from pgknn.client.job import JobQueue
-from pgknn.client.options import Options, Rows
+from pgknn.client.options import Options, Rows, column_names
 from pgknn.engine import fast_path
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Task
 from pgknn.features.settings import Settings, k_or_default
@@ -118,10 +119,21 @@ class DatasetBase:
 
 def query_input(rows: Rows | None, options: Options, by_id: str = "", **reading: Any) -> QueryInput:
     """A caller's rows, to be read once the dataset's columns are known."""
-    return QueryInput(rows, {"header": options.get("header"), **reading}, by_id)
+    return QueryInput(
+        rows, {"header": options.get("header"), "features": compared(options), **reading}, by_id
+    )
+
+
+def compared(options: Mapping[str, Any]) -> list[str] | None:
+    """The names in a call's `features`."""
+    if (names := column_names(options.get("features"))) == []:
+        raise InputError("features= is empty. Name at least one feature, or leave it out to compare all.")
+    return names
 
 
 def _call_options(options: Mapping[str, Any], bar: ProgressBar) -> CallOptions:
     load_pandas()
-    settings = {name: value for name, value in options.items() if name not in ("where", "header")}
-    return CallOptions(settings, plain_filter(options.get("where")), bar.expect, bar.advance)
+    settings = {name: value for name, value in options.items() if name not in ("where", "header", "features")}
+    return CallOptions(
+        settings, plain_filter(options.get("where")), bar.expect, bar.advance, compared(options)
+    )

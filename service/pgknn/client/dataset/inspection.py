@@ -50,7 +50,7 @@ class InspectionMethods(DatasetBase):
         id : int or str, optional
             A stored row to explain in place of `row`. It is left out of its own vote.
         **options
-            `where`, `header` and any of the `Settings`, for this call alone.
+            `where`, `features`, `header` and any of the `Settings`, for this call alone.
 
         Returns
         -------

@@ -151,6 +151,7 @@ class JobMethods(DatasetBase):
         replace: bool = False,
         id: Columns | None = None,
         where: Where | None = None,
+        features: Columns | None = None,
         **settings: Unpack[SettingOptions],
     ) -> Job[PredictIntoResult]:
         """Queue the writing of a new table, with each source row's id and the columns of `predict_details`.
@@ -170,7 +171,7 @@ class JobMethods(DatasetBase):
         id : str or list of str, optional
             The source's columns that identify a row. By default they are the primary key of its table, the
             dataset's id, or a column called id.
-        where, **settings
+        where, features, **settings
             As for `predict`.
 
         Returns
@@ -193,5 +194,6 @@ class JobMethods(DatasetBase):
             "id": column_names(id),
             "filter": plain_filter(where),
             "settings": settings,
+            "features": column_names(features),
         }
         return self._jobs.submit(self.name, "predict_into", options)

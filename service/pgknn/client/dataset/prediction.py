@@ -26,8 +26,9 @@ class PredictionMethods(DatasetBase):
         ----------
         rows : Rows
             The queries. Columns match by name, and extra ones are ignored. A dict or a vector is one row.
+            A null leaves its feature out, unless more than 5% of the stored rows lack it too.
         **options
-            `where`, `header` and any of the `Settings`, for this call alone.
+            `where`, `features`, `header` and any of the `Settings`, for this call alone.
 
         Returns
         -------
@@ -39,6 +40,8 @@ class PredictionMethods(DatasetBase):
         >>> birds = {"bill_length_mm": [38.0, 49.0], "flipper_length_mm": [185, 220]}
         >>> penguins.predict(birds, k=7)
         array(['Adelie', 'Gentoo'], dtype=object)
+        >>> penguins.predict({"flipper_length_mm": 220}, features=["flipper_length_mm"])
+        array(['Gentoo'], dtype=object)
         """
         return self._search(Searcher.predict, query_input(rows, options), options, voting=True)
 

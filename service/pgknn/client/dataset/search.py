@@ -29,7 +29,7 @@ class SearchMethods(DatasetBase):
         rows : Rows
             The queries. Columns match by name, and extra ones are ignored. A dict or a vector is one row.
         **options
-            `where`, `header` and any of the `Settings`, for this call alone.
+            `where`, `features`, `header` and any of the `Settings`, for this call alone.
 
         Returns
         -------
