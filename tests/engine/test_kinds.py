@@ -11,6 +11,7 @@ from pytest import approx  # noqa: PT013
 import pgknn
 from pgknn import InputError
 from tests.command_line import command  # noqa: F401
+from tests.reference_kinds import Cyclic, KindsReference, Location, Ordinal
 from tests.sql_dataset import raises_sqlstate
 
 GRADES = ["poor", "fair", "good"]
@@ -223,6 +224,39 @@ def test_encoded_vectors_and_the_index_give_the_same_distances(db, server, in_sq
     assert not in_sql.neighbors(query, algorithm="hnsw")[0]["exact"]
     assert in_sql.distances(query, algorithm="hnsw") == approx(expected)
     assert ds.neighbors(query, algorithm="hnsw").distances[0] == approx(expected)
+
+
+def test_a_learned_metric_takes_each_kind_in_both_languages(db, sql, in_sql):
+    frame = random_frame(120)
+    frame.loc[:3, "lon"] = frame.loc[2:5, "hour"] = None
+    ds = db.create("d", frame, target="y", cyclic={"hour": 24}, metric="learned", k=9)
+    ((learned,),) = sql.execute("SELECT document FROM knn._metrics")
+    assert learned["terms"].keys() == {"lat", "hour", "grade"}
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    features = {"lat": Location("lon"), "hour": Cyclic(24), "grade": Ordinal(tuple(GRADES))}
+    reference = KindsReference(rows, features, "y", "regression", learned, metric="learned", k=9)
+    for query in (rows[50], {"lat": 61, "lon": -180, "hour": 24, "grade": "good"}):
+        expected = approx(reference.predict(query))
+        assert [ds.predict(query, algorithm="brute")[0], in_sql.value(query)] == [expected, expected]
+        assert in_sql.distances(query) == approx(reference.neighbors(query)[0], abs=1e-9)
+    ds.upsert(frame[:1].assign(grade=pd.Categorical(["awful"], ["awful", *GRADES], ordered=True)))
+    assert not sql.execute("TABLE knn._metrics").fetchall()  # whose curve was over the former ranks
+
+
+def test_a_tune_scores_a_lone_location_as_predictions_do(db):
+    rows = random_frame(60).assign(lon=np.random.default_rng(1).uniform(-180, 180, 60))
+    ds = db.create("d", rows, target="y", features=["lat", "lon"], k=20, weights="distance")
+    tuned = ds.tune(k=[20], cv="loo", scoring="rmse").run()
+    assert tuned.best_score == approx(ds.score(scoring="rmse"), rel=1e-9)
+
+
+def test_predict_into_answers_no_row_that_is_outside_its_kind(db, sql):
+    ds = db.create("d", random_frame(40), target="y", cyclic={"hour": 24})
+    source = """SELECT * FROM (VALUES (1, 60, 179, 3, 'fair'), (2, 95, 0, 3, 'fair'), (3, 60, 0, 3, 'superb'))
+                AS given (id, lat, lon, hour, grade)"""
+    assert ds.predict_into("answers", pgknn.Query(source)).run().unanswered == 2
+    expected = ds.predict({"lat": 60, "lon": 179, "hour": 3, "grade": "fair"})
+    assert sql.execute("SELECT prediction FROM answers WHERE id = 1").fetchone() == approx(tuple(expected))
 
 
 def test_a_write_that_makes_any_axis_vary_refits(db, sql, in_sql):

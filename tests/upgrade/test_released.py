@@ -102,6 +102,20 @@ def test_rows_answers_indexes_jobs_and_grants_are_as_they_were(old_url, old, rel
     assert old.execute("SELECT name FROM knn.datasets").fetchall() == [("prices",)]
 
 
+def test_no_kind_is_found_in_a_stored_dataset(old_url, old):
+    old.execute("""
+        CREATE TABLE visits AS SELECT i / 7.0 AS lat, i * i / 9.0 AS lon, 7 + i % 3 || ':00' AS at,
+                                      make_time(i, 0, 0) AS left_at FROM generate_series(1, 20) i;
+        SELECT knn.create('visits', 'visits')
+    """)
+    query = "SELECT id, distance FROM knn.neighbors_of('visits', 3)"
+    before = old.execute(query).fetchall()
+    upgrade(old_url)
+    assert old.execute(query).fetchall() == before
+    old.execute("SELECT knn.refresh('visits')")
+    assert old.execute(query).fetchall() == before
+
+
 def test_the_catalog_is_that_of_a_new_install(stack, old_url, old, url):
     upgrade(old_url)
     assert catalog(stack, old_url) == catalog(stack, url)
