@@ -47,6 +47,7 @@ from pgknn.features.settings import Settings as Settings
 from pgknn.features.settings import Ties as Ties
 from pgknn.features.settings import Weighting as Weighting
 from pgknn.report.neighborhood import NeighborRow as NeighborRow
+from pgknn.report.reasons import AnswerWithout as AnswerWithout
 from pgknn.results.audit import AuditResult as AuditResult
 from pgknn.results.description import Description as Description
 from pgknn.results.evaluation import Evaluation as Evaluation

@@ -129,6 +129,9 @@ def explain(
         str | None, typer.Option("--id", metavar="ID", help="A stored row, itself left out.")
     ] = None,
     plot: Plot = None,
+    reasons: Annotated[
+        bool, typer.Option("--reasons", help="Leave out each feature in turn, however large the dataset.")
+    ] = False,
     where: WhereOption = None,
     header: Header = None,
     as_json: Json = False,
@@ -141,6 +144,8 @@ def explain(
     check_plot_path(plot)
     with open_dataset(name) as dataset:
         explanation = dataset.explain(rows, id=id, where=row_filter, header=header, **settings)
+        if reasons:
+            _ = explanation.reasons
     output.report(explanation, as_json)
     if plot:
         explanation.plot(plot)
@@ -217,7 +222,7 @@ def smooth(
     output.tables([curve], as_json)
 
 
-@with_settings(lists=["k"])
+@with_settings(lists=["k"], features=True)
 def plot(
     name: Name,
     file: Annotated[str, typer.Argument(metavar="FILE", help=".png, .svg or .pdf.", show_default=False)],
@@ -233,27 +238,23 @@ def plot(
     output.message(f"Wrote {file}.")
 
 
-@with_settings()
+@with_settings(features=True)
 def feature_curves(
     name: Name,
     *,
     plot: Plot = None,
-    draw: Annotated[list[str] | None, column_list("--draw", "The features that --plot draws.")] = None,
     where: WhereOption = None,
     as_json: Json = False,
     settings: dict[str, Any],
 ) -> None:
     """Show what the learned metric makes of each feature."""
-    if draw and not plot:
-        raise typer.BadParameter("--draw needs --plot FILE.")
     row_filter = parse_where(where)
     check_plot_path(plot)
     with open_dataset(name) as dataset:
         curves = dataset.feature_curves(where=row_filter, **settings)
-    if plot:
-        curves.plot(plot, features=parse_list(draw))
     output.report(curves, as_json)
     if plot:
+        curves.plot(plot)
         output.message(f"Wrote {plot}.")
 
 

@@ -94,6 +94,7 @@ class PlotOptions(_SettingsExceptK, total=False):
     """The keyword arguments of `Dataset.plot`, apart from `k`."""
 
     where: Where | None
+    features: Columns | None  # the one or two to draw and to compare
 
 
 class ConfigureOptions(SettingOptions, total=False):

@@ -1,5 +1,8 @@
 """Why one query gets its answer."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from pgknn.engine.calibration import rough_calibration_for
 from pgknn.engine.counts import class_places
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.outliers import outlier_notes
+from pgknn.engine.reasons import answers_without
 from pgknn.engine.routing import in_postgres, searcher_for
 from pgknn.engine.searcher import BlockVotes, Searcher
 from pgknn.engine.session import Session
@@ -16,7 +20,8 @@ from pgknn.engine.stored_rows import stored_rows
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
-from pgknn.features.differences import differences, feature_shares, project_to_plane
+from pgknn.features.differences import differences, mean_shares, project_to_plane
+from pgknn.features.settings import LEARNED
 from pgknn.predict.voting import voter_weights
 from pgknn.report.neighborhood import NeighborRow
 from pgknn.results.explanation import Explanation
@@ -24,19 +29,19 @@ from pgknn.search.points import Floats
 from pgknn.store import partitions, rows
 from pgknn.tables import shown_id
 
-MAX_LISTED = 100  # a tie can give a vote to every row
+MAX_TIED = 100  # voters listed beyond k, since a tie can give a vote to every row
 NEXT_NEAREST = 25  # rows beyond the voters, for the picture
 
 
 def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None) -> Explanation:
     if len(query) != 1:
         raise InputError(f"explain takes one row, and was given {len(query):,}.")
-    schema, voting = session.schema, session.schema.target is not None
+    schema, layout, voting = session.schema, session.info.layout, session.schema.target is not None
     searcher = searcher_for(session, 1, voting=voting)
     k = searcher.k(leaving_out=leave_out is not None)
     voted = next(searcher.vote(query, shares=True, leave_out=leave_out)) if voting else None
     voter_count = round(voted.voters.counts.sum()) if voted else k
-    listed = min(voter_count, max(k, MAX_LISTED))
+    listed = min(voter_count, k + MAX_TIED)
     lists = searcher.nearest(query, listed + NEXT_NEAREST, leave_out)
     table = stored_rows(session, lists.ids, session.info.searched_columns)
     listed = min(listed, len(table))
@@ -45,18 +50,24 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
     weights[:listed] = (
         _vote_weights(searcher, voted, k, table[:listed], lists.distances[:listed]) if voted else 1 / k
     )
+    compared = session.comparison.compared(query)
     codebook, space = Codebook(), session.space()
-    query_point, points = (
-        space.fill(space.layout.encode(each, codebook, learn=True)) for each in (query, table)
-    )
-    offsets = differences(space, query_point, points)
-    places = project_to_plane(offsets, lists.distances).tolist()
-    nearest = [
-        _neighbor_row(session, *details)
-        for details in zip(table.to_pylist(), lists.distances.tolist(), weights.tolist(), places, strict=True)
-    ]
+    query_point, points = (space.encode(each, codebook, learn=True) for each in (query, table))
+    offsets, shares, adjustments = differences(space, codebook, query_point, points, compared)
+    nearest = _neighbor_rows(session, table, lists.distances, compared)
+    is_learned = session.settings.metric == LEARNED
+    adjusted = lists.targets if is_learned and schema.task == "regression" else None
+    for at, (x, y) in enumerate(project_to_plane(offsets, lists.distances).tolist()):
+        nearest[at] = replace(
+            nearest[at],
+            weight=float(weights[at]),
+            place=(x, y),
+            adjustments={}
+            if adjustments is None
+            else dict(zip(compared, adjustments[at].tolist(), strict=True)),
+            adjusted=None if adjusted is None else float(adjusted[at]),
+        )
 
-    values = query.select(schema.features).to_pylist()[0]
     prediction = voted.predictions().tolist()[0] if voted and voter_count else None
     notes = (
         [f"{voter_count:,} rows vote, because several tie for place {k} and share it."]
@@ -67,6 +78,11 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         notes += outlier_notes(
             searcher, query, leave_out, nearest[0].distance, rough_calibration_for(session)
         )
+    values = query.select(schema.features).to_pylist()[0]
+    if leave_out is None:  # those that the call does not compare were never read
+        values |= {
+            name: None for name in values if layout.feature_of[name] not in session.comparison.features
+        }
     return Explanation(
         dataset=schema.name,
         task=schema.task,
@@ -74,16 +90,24 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         settings={**session.settings, "k": k},
         id=None if leave_out is None else shown_id(leave_out[0].as_py(), schema.id_parts),
         query=values,
-        filled=_filled(session, values),
+        filled=_filled(session, query, compared)[0],
+        left_out=[name for name in schema.features if layout.feature_of[name] not in compared],
         prediction=prediction,
-        votes=_votes(voted),
+        votes=voted.shares_by_label(0) if voted else {},
         voter_count=voter_count if voted else listed,
         neighbors=nearest[:listed],
         next_nearest=nearest[listed:],
-        feature_shares=feature_shares(space, offsets, weights),
+        # A role that may not read the learned metric cannot tell.
+        feature_shares={} if is_learned and not space.learned else mean_shares(shares, weights, compared),
         rival=_nearest_other_class(session, query, leave_out, prediction, nearest),
         notes=notes,
+        _columns={
+            each.name: tuple(column.name for column in (each, *each.companions))
+            for each in layout.features
+            if each.name in compared
+        },
         _class_places=_class_places(session, voted, table),
+        _without=answers_without(session, query, leave_out, compared) if nearest and compared else {},
     )
 
 
@@ -103,13 +127,6 @@ def _vote_weights(
     by_class = voted.class_weights
     labels = as_targets(listed[target], voted.classes).astype(np.int64)
     return np.asarray(by_row * by_class[labels] / (by_group @ by_class[voters.targets.astype(np.int64)]))
-
-
-def _votes(voted: BlockVotes | None) -> dict[Any, float]:
-    if voted is None or voted.classes is None:
-        return {}
-    shares = zip(voted.classes.to_pylist(), voted.votes.shares[0, 0].tolist(), strict=True)
-    return dict(sorted(((label, share) for label, share in shares if share > 0), key=lambda pair: -pair[1]))
 
 
 def _class_places(session: Session, voted: BlockVotes | None, nearest: pa.Table) -> dict[Any, int]:
@@ -141,39 +158,40 @@ def _nearest_other_class(
     lists = in_postgres(session, where, exact=True).nearest(query, 1, leave_out, voting=True)
     if not len(lists.ids):
         return None
-    return _neighbor_row(
-        session,
-        stored_rows(session, lists.ids, session.info.searched_columns).to_pylist()[0],
-        float(lists.distances[0]),
-        0.0,
-        None,
-    )
+    table = stored_rows(session, lists.ids, session.info.searched_columns)
+    return _neighbor_rows(session, table, lists.distances, session.comparison.compared(query))[0]
 
 
-def _neighbor_row(
-    session: Session, row: dict[str, Any], distance: float, weight: float, place: list[float] | None
-) -> NeighborRow:
+def _neighbor_rows(
+    session: Session, table: pa.Table, distances: Floats, compared: Sequence[str]
+) -> list[NeighborRow]:
+    """With no vote, and no place in the picture."""
     schema = session.schema
-    values = {name: row[name] for name in schema.features}
-    target = row[schema.target] if schema.target else None
-    return NeighborRow(
-        shown_id(row[schema.id], schema.id_parts),
-        distance,
-        target,
-        weight,
-        values,
-        _filled(session, values),
-        (place[0], place[1]) if place else None,
-    )
+    return [
+        NeighborRow(
+            shown_id(row[schema.id], schema.id_parts),
+            distance,
+            row[schema.target] if schema.target else None,
+            0.0,
+            {name: row[name] for name in schema.features},
+            filled,
+            None,
+        )
+        for row, distance, filled in zip(
+            table.to_pylist(), distances.tolist(), _filled(session, table, compared), strict=True
+        )
+    ]
 
 
-def _filled(session: Session, values: dict[str, Any]) -> dict[str, Any]:
-    """What stood in for each missing number or date among `values`."""
-    layout, fills = session.info.layout, session.space().fills
-    filled: dict[str, Any] = {}
-    for encoder in layout.numbers:
-        fill = fills[None, layout.axes[encoder.name]]
-        is_missing = any(values[each.name] is None for each in (encoder.column, *encoder.column.companions))
-        if is_missing and (fill.any() or not encoder.radius):  # a sphere's centre is no value
-            filled |= {name: column[0].as_py() for name, column in encoder.decode_columns(fill).items()}
-    return filled
+def _filled(session: Session, table: pa.Table, compared: Sequence[str]) -> list[dict[str, Any]]:
+    """For each row, what stood in for its missing values. A learned metric has a term for those."""
+    layout, found = session.info.layout, [dict[str, Any]() for _ in range(len(table))]
+    for encoder in () if session.settings.metric == LEARNED else layout.numbers:
+        if encoder.name not in compared or (missing := encoder.missing(table)) is None or not missing.any():
+            continue
+        fill = session.space().only(compared).fills[None, layout.axes[encoder.name]]
+        if fill.any() or not encoder.radius:  # a sphere's centre is no value
+            values = {name: column[0].as_py() for name, column in encoder.decode_columns(fill).items()}
+            for row in compress(found, missing):
+                row.update(values)
+    return found

@@ -58,7 +58,7 @@ def feature_curves(session: Session) -> FeatureCurves:
     points, embedding = space.encode(table, codebook, learn=True), space.embedding(codebook)
     metric = embedding.metric
     importance, curves = {}, {}
-    for encoder in info.layout.encoders:
+    for encoder in (each for each in info.layout.encoders if each.name in session.comparison.features):
         term = embedding.term(encoder.name, points)
         variances = (term - term[0]).var(axis=0)
         importance[encoder.name] = Importance(

@@ -53,6 +53,7 @@ class PartialSearch:
     left_out: Flags
     rows: int  # in the largest segment
     has_segments: bool  # there may be several
+    recurs: bool  # later calls may well have these patterns, so they count toward an index
 
     @cached_property
     def merges(self) -> bool:
@@ -74,7 +75,9 @@ class PartialSearch:
         common: list[Integers] = []
         rare: list[Integers] = []
         for flags, positions in self._patterns:
-            is_common = not flags.any() or segment.is_common(flags.tobytes(), len(positions))
+            is_common = not flags.any() or (
+                self.recurs and segment.is_common(flags.tobytes(), len(positions))
+            )
             if self.space.weights is not None or self.space.radius is not None:
                 is_common |= self.space.without(flags).radius is not None  # its fills are its own
             (common if is_common else rare).append(positions)

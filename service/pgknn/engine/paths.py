@@ -12,7 +12,7 @@ from pgknn.engine.partial_search import PartialSearch, Request
 from pgknn.engine.segment import IndexedRows, Segment
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook
-from pgknn.features.comparison import Comparison
+from pgknn.features.comparison import Comparison, has_own_patterns
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings
 from pgknn.features.space import Placed, Space
@@ -135,7 +135,10 @@ class ArrayPath:
             return None
         rows = self.rows if callable(self.segments) else len(self.segments[0].rows)
         points, algorithm = self._encoded(queries), self.settings.algorithm
-        return PartialSearch(self.space, self.codebook, algorithm, points, left_out, rows, self._merges)
+        recurs = not has_own_patterns(queries)
+        return PartialSearch(
+            self.space, self.codebook, algorithm, points, left_out, rows, self._merges, recurs
+        )
 
     def _partial_lists(self, partly: PartialSearch, request: Request) -> NeighborLists:
         lists = (each for part, tell in self._segments() for each in partly.lists(part, request, tell))

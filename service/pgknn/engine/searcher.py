@@ -45,6 +45,15 @@ class BlockVotes:
         answers = self.votes.answers[0]
         return np.asarray(answers) if self.classes is None else labels_at(self.classes, answers)
 
+    def shares_by_label(self, query: int) -> dict[Any, float]:
+        """Those of one query's vote that are not 0, largest first. Empty unless shares were asked for."""
+        if self.classes is None or (sparse := self.votes.sparse) is None:
+            return {}
+        own = np.flatnonzero((sparse.queries == query) & (sparse.values[0] > 0))
+        own = own[np.lexsort((sparse.labels[own], -sparse.values[0, own]))]
+        labels = self.classes.take(sparse.labels[own]).to_pylist()
+        return dict(zip(labels, sparse.values[0, own].tolist(), strict=True))
+
     def renumbered(self, classes: pa.Array | None) -> Votes:
         """The votes with class numbers that stand for `classes`, which include those of every voter."""
         if classes is None or self.classes is None or classes.equals(self.classes):

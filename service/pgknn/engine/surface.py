@@ -1,57 +1,63 @@
 """Predictions on a grid over a dataset's one or two axes, for `Dataset.plot`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from pgknn.engine.counts import class_places
+from pgknn.engine.drawn_features import DrawnFeature, drawn_feature
 from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
 from pgknn.engine.session import Session
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_targets
-from pgknn.features.encoders import NumericEncoder
-from pgknn.features.schema import Column
+from pgknn.features.encoders import LocationEncoder, NumericEncoder, OrdinalEncoder
 from pgknn.predict.voting import Votes
 from pgknn.report.surface import Axis, Surface
 from pgknn.search.points import Floats
 from pgknn.store import rows, samples
+from pgknn.tables import read_queries
 
 MAX_PANELS = 12
 MAX_DRAWN = 4_000
 GRID_STEPS = {1: 1_000, 2: 200}  # along each axis, by the number of axes
 MAX_VOTES = 20_000_000  # a large K gets a coarser grid
-MARGIN = 0.04
+JITTER = 0.3
 
 
 def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> Surface:
     """One search serves every k."""
     info = session.info
-    target, encoders = require_target(info), _numeric_encoders(session)
+    target, features = require_target(info), _drawn_features(session)
     ks, partition = _checked_ks(session, k), only_partition(session, "plot")
-    columns = [*info.layout.columns, info.schema.by_name[target]]
-    table = samples.sample_rows(session.connection, info, columns, session.voting, MAX_DRAWN)
-    axis_encoders = [encoder for encoder in encoders for _ in range(encoder.width)]
-    names = [name for encoder in encoders for name in _axis_names(encoder)]
-    values = np.hstack([encoder.encode(table) for encoder in encoders]).astype(np.float64)
+    columns = [
+        column for each in features for column in (each.encoder.column, *each.encoder.column.companions)
+    ]
+    table = samples.sample_rows(
+        session.connection, info, [*columns, info.schema.by_name[target]], session.voting, MAX_DRAWN
+    )
+    names = [name for each in features for name in each.names]
+    values = np.hstack([each.positions(table) for each in features])
     complete = ~np.isnan(values).any(axis=1)
     if not complete.any():
         raise InputError(
             f"Dataset {info.name!r} has no row with {target!r} and {' and '.join(names)} to draw."
         )
-    values = values[complete]
     steps = min(GRID_STEPS[len(names)], max(20, int((MAX_VOTES / max(ks)) ** (1 / len(names)))))
-    grids = [
-        _grid(encoder.column, axis, steps) for encoder, axis in zip(axis_encoders, values.T, strict=True)
-    ]
+    owners = [(each, axis) for each in features for axis in range(len(each.names))]
+    grids, axes = [], list[Axis]()
+    for (feature, axis), name, positions in zip(owners, names, values[complete].T, strict=True):
+        grids.append(grid := feature.grid(axis, positions, steps))
+        if isinstance(feature.encoder, OrdinalEncoder):  # or the rows of a rank would hide one another
+            positions = positions + np.random.default_rng(len(axes)).uniform(-JITTER, JITTER, len(positions))
+        axes.append(Axis(name, feature.for_drawing(grid), feature.for_drawing(positions), feature.ticks))
     mesh = np.stack(np.meshgrid(*grids), axis=-1)
     classes = None if session.counts.classes is None else session.matching_classes()[0]
-    queries = _queries(encoders, mesh.reshape(-1, len(names)))
+    queries = _queries(session, features, mesh.reshape(-1, len(names)))
     for name, key in partition.items():
         queries = queries.append_column(name, pa.repeat(key, len(queries)))
     blocks = searcher_for(session, len(queries), voting=True).vote(queries, ks, shares=len(names) == 1)
@@ -61,31 +67,37 @@ def predict_surface(session: Session, k: int | Iterable[int] | None = None) -> S
         target=target,
         classes=None if classes is None else classes.to_pylist(),
         class_places=[] if classes is None else class_places(session.counts, classes),
-        axes=[
-            Axis(name, _for_drawing(encoder, grid), _for_drawing(encoder, axis))
-            for name, encoder, grid, axis in zip(names, axis_encoders, grids, values.T, strict=True)
-        ],
+        axes=axes,
+        is_map=isinstance(features[0].encoder, LocationEncoder),
         targets=as_targets(table[target], classes)[complete],
         rows=rows.count(session.connection, info, session.voting),
+        left_out=len(info.schema.features) - len(columns),
         ks=ks,
         answers=votes.answers.reshape(len(ks), *mesh.shape[:-1]),
         shares=votes.shares,
     )
 
 
-def _numeric_encoders(session: Session) -> Sequence[NumericEncoder]:
-    layout, features = session.info.layout, session.schema.feature_columns
-    encoders = [each for encoder in layout.numeric for each in encoder.coordinates]
-    if layout.categories or sum(each.width for each in encoders) not in GRID_STEPS:
+def _drawn_features(session: Session) -> list[DrawnFeature]:
+    """Those that the call compares, in the order in which it names them."""
+    layout, compared = session.info.layout, session.comparison.features
+    named = [layout.feature_of.get(name) for name in session.options.features or ()] + list(compared)
+    encoders = sorted(
+        (each for each in layout.encoders if each.name in compared), key=lambda each: named.index(each.name)
+    )
+    drawn = [drawn_feature(each) for each in encoders if isinstance(each, NumericEncoder)]
+    if len(drawn) < len(encoders) or sum(len(each.names) for each in drawn) not in GRID_STEPS:
+        columns = [each.column for each in encoders]
         has = ", ".join(
-            f"{each.name} ({each.kind}{f' of {each.dims}' * bool(each.dims)})" for each in features[:6]
+            f"{each.name} ({each.kind}{f' of {each.dims}' * bool(each.dims)})" for each in columns[:6]
         )
-        more = f" and {len(features) - 6:,} more" if len(features) > 6 else ""
+        more = f" and {len(columns) - 6:,} more" if len(columns) > 6 else ""
         raise InputError(
-            f"plot draws one or two numbers or dates, but dataset {session.info.name!r} has {has}{more}. "
-            "Choose one or two with configure(features=[...]), or draw one row's neighbours with explain."
+            "plot draws one or two numbers or dates, which may be ordinal or cyclic, or one location. "
+            f"Dataset {session.info.name!r} compares {has}{more}. "
+            "Choose for this picture with features=[...], or draw one row's neighbours with explain."
         )
-    return encoders
+    return drawn
 
 
 def _checked_ks(session: Session, k: int | Iterable[int] | None) -> list[int]:
@@ -98,26 +110,10 @@ def _checked_ks(session: Session, k: int | Iterable[int] | None) -> list[int]:
     return sorted({session.settings.changed({"k": each}).k_among(voting, name) for each in given})
 
 
-def _axis_names(encoder: NumericEncoder) -> list[str]:
-    return [f"{encoder.name}[{each}]" for each in range(encoder.column.dims)] or [encoder.name]
-
-
-def _grid(column: Column, values: Floats, steps: int) -> Floats:
-    low, high = values.min(), values.max()
-    margin = MARGIN * (high - low) or (1 if column.is_temporal else max(MARGIN * abs(high), 1))
-    if column.type == "date":
-        return np.unique(np.linspace(np.floor(low - margin), np.ceil(high + margin), steps).round())
-    limit = column.parameters.get("limit", np.inf)
-    return np.linspace(max(low - margin, -limit), min(high + margin, limit), steps)
-
-
-def _for_drawing(encoder: NumericEncoder, axis: Floats) -> NDArray[Any]:
-    """Dates as datetime64, and numbers as they are."""
-    if not encoder.column.is_temporal:
-        return axis
-    return np.asarray(encoder.decode(axis[:, None]).to_numpy(zero_copy_only=False))
-
-
-def _queries(encoders: Sequence[NumericEncoder], points: Floats) -> pa.Table:
-    blocks = np.hsplit(points, np.cumsum([encoder.width for encoder in encoders])[:-1])
-    return pa.table({each.name: each.decode(block) for each, block in zip(encoders, blocks, strict=True)})
+def _queries(session: Session, features: Sequence[DrawnFeature], points: Floats) -> pa.Table:
+    """A feature that is not drawn is not compared either, and gets any value."""
+    drawn: dict[str, pa.Array] = {}
+    for feature, block in zip(features, np.hsplit(points, len(features)), strict=True):
+        drawn |= feature.columns(block)
+    unpartitioned = replace(session.schema, partition_by=None)
+    return read_queries(pa.table(drawn), unpartitioned, features=list(drawn)).table

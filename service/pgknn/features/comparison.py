@@ -1,6 +1,6 @@
 """Which features a query is compared on. `knn._compared_features` is the same rule in SQL."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +17,8 @@ from pgknn.search.points import Integers, Points
 
 Flags = NDArray[np.bool_]
 """As (queries, features), in the order of the layout's features."""
+
+LEFT_OUT = "\0left out"  # a column of queries that holds their flags; no user's column can have this name
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ class Comparison:
 
     def patterns(self, queries: pa.Table | Points, codebook: Codebook | None = None) -> Flags | None:
         """As `left_out`, or None if no query is partial."""
+        if has_own_patterns(queries):
+            assert isinstance(queries, pa.Table)
+            return np.array(queries[LEFT_OUT].to_pylist(), np.bool_)
         if not self.is_narrowed:
             if isinstance(queries, Points) and not self.layout.categories:  # which is quick to tell
                 if not np.isnan(queries.numbers).any():
@@ -125,6 +130,17 @@ class Comparison:
     @cached_property
     def _first_axes(self) -> Integers:
         return np.array([self.layout.axes[each.name].start for each in self.layout.numbers])
+
+
+def with_left_out(query: pa.Table, layout: Layout, subsets: Sequence[Collection[str]]) -> pa.Table:
+    """Copies of one query, each compared on just one of `subsets`. Only a search in memory reads that."""
+    flags = [[each.name not in subset for each in layout.features] for subset in map(set, subsets)]
+    return query.take(np.zeros(len(flags), np.int64)).append_column(LEFT_OUT, pa.array(flags))
+
+
+def has_own_patterns(queries: pa.Table | Points) -> bool:
+    """Whether they come from `with_left_out`."""
+    return isinstance(queries, pa.Table) and queries.schema.get_field_index(LEFT_OUT) >= 0
 
 
 def by_pattern(flags: Flags) -> Iterator[tuple[Flags, Integers]]:

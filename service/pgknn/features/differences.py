@@ -1,14 +1,62 @@
-"""Where a distance comes from: the difference along each axis, and each feature's share."""
+"""Where a distance comes from: the difference along each axis, each feature's share, and its adjustment."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from pgknn.features.codebook import Codebook
+from pgknn.features.learned_metric import Embedding
 from pgknn.features.space import Space
-from pgknn.search.points import Floats, Points
+from pgknn.search.points import Floats, Metric, Points
 
 
-def differences(space: Space, query: Points, rows: Points) -> Floats:
-    """The scaled, weighted and signed offset from one query to each row, as (rows, axes)."""
-    metric = space.metric
+class Differences(NamedTuple):
+    """From one query to some rows, on some features."""
+
+    offsets: Floats  # (rows, axes of the space): scaled, weighted and signed
+    shares: Floats  # (rows, features), of each distance; zeros for a row at 0
+    adjustments: Floats | None = None  # (rows, features): each one's part of g(query) - g(row)
+
+
+def differences(
+    space: Space, codebook: Codebook, query: Points, rows: Points, features: Sequence[str]
+) -> Differences:
+    """The points are as they were encoded, with NaN for a missing number."""
+    if space.learned:
+        return _learned_differences(space.embedding(codebook), query, rows, features)
+    metric, axes = space.metric, space.layout.axes
+    owners = np.zeros((space.layout.width, len(features)))
+    for place, name in enumerate(features):
+        owners[axes[name], place] = 1
+    numeric, categories = np.split(owners.any(axis=1), [len(metric.factors)])
+    metric = replace(metric, factors=metric.factors * numeric, penalties=metric.penalties * categories)
+    offsets = _offsets(metric, space.fill(query), space.fill(rows))
+    power = {"euclidean": 2, "cosine": 2, "chebyshev": np.inf, "minkowski": metric.p}.get(metric.name, 1)
+    parts = _divided(abs(offsets), abs(offsets).max(axis=1, initial=0)) ** power @ owners
+    return Differences(offsets, _divided(parts, parts.sum(axis=1)))
+
+
+def _learned_differences(
+    embedding: Embedding, query: Points, rows: Points, features: Sequence[str]
+) -> Differences:
+    """Terms are not at right angles, so a feature's share is that of its own term's squared length."""
+    metric = embedding.metric
+    offsets = np.zeros((len(rows), metric.dims))
+    parts, adjustments = np.zeros((2, len(rows), len(features)))
+    for place, name in enumerate(features):
+        apart = embedding.term(name, query) - embedding.term(name, rows)
+        offsets -= apart[:, : metric.dims]
+        parts[:, place], adjustments[:, place] = (apart[:, : metric.dims] ** 2).sum(axis=1), apart[:, -1]
+    return Differences(offsets, _divided(parts, parts.sum(axis=1)), adjustments if metric.adjusts else None)
+
+
+def _divided(values: Floats, by_row: Floats) -> Floats:
+    return np.asarray(values / np.where(by_row > 0, by_row, 1)[:, None])
+
+
+def _offsets(metric: Metric, query: Points, rows: Points) -> Floats:
     own, theirs = (np.hstack([points.numbers, points.vectors]) for points in (query, rows))
     differs = rows.codes != query.codes
     if metric.name != "cosine":
@@ -22,19 +70,11 @@ def differences(space: Space, query: Points, rows: Points) -> Floats:
     return np.hstack([theirs * b - own * a, np.where(differs, np.hypot(a, b), b - a) * metric.penalties])
 
 
-def feature_shares(space: Space, offsets: Floats, row_weights: Floats) -> dict[str, float]:
+def mean_shares(shares: Floats, row_weights: Floats, features: Sequence[str]) -> dict[str, float]:
     """Each feature's share of the distance, averaged over the rows that are not at 0. Largest first."""
-    power = {"euclidean": 2, "cosine": 2, "chebyshev": np.inf, "minkowski": space.metric.p}.get(
-        space.metric.name, 1
-    )
-    longest = abs(offsets).max(axis=1, initial=0)
-    apart = longest > 0
-    parts = (abs(offsets[apart]) / longest[apart, None]) ** power
-    by_axis = row_weights[apart] @ (parts / parts.sum(axis=1, keepdims=True))
-    shares = {
-        name: float(by_axis[axes].sum() / (by_axis.sum() or 1)) for name, axes in space.layout.axes.items()
-    }
-    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+    totals = row_weights @ shares
+    pairs = zip(features, (totals / (totals.sum() or 1)).tolist(), strict=True)
+    return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
 
 def project_to_plane(offsets: Floats, distances: Floats) -> Floats:

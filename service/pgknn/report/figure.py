@@ -10,6 +10,8 @@ from typing import Any, Self
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase, get_registered_canvas_class
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -31,7 +33,7 @@ PALETTE = (
     *("#6f437a", "#90a67a", "#436f59", "#9b0016", "#ff646f", "#43def4", "#4e4ec8"),
 )
 MARKERS = "osD^vP"
-DARK, GRAY = "#222222", "#8a8a8a"
+DARK, MUTED, GRAY = "#222222", "#666666", "#8a8a8a"
 MAX_LEGEND_ENTRIES = 30
 MAX_NAMED_TICKS = 13
 
@@ -74,6 +76,12 @@ class Picture(Figure):
             entry.set_text(text)
         rest = f"\n({len(texts)} of {len(names):,} classes)" if len(names) > len(texts) else ""
         legend.set_title(plain_text(title, 24) + rest)
+
+    def add_color_scale(self, norm: Normalize, title: object, **placement: Any) -> None:
+        """The key to a regression's colours."""
+        bar = self.colorbar(ScalarMappable(norm, "viridis"), label=plain_text(title, 40), **placement)
+        bar.ax.tick_params(labelsize="small")
+        set_ticks(bar.ax.yaxis)
 
     def _render(self, format: str) -> bytes:
         written = io.BytesIO()

@@ -33,6 +33,15 @@ def rounded(value: float, digits: int = 4) -> float:
     return float(f"{value:.{digits}g}" if abs(value) < 10**digits else f"{value:.0f}")
 
 
+def amount_format(largest: float, digits: int) -> str:
+    """The format in which numbers up to `largest` have the same decimals, and it has `digits` figures."""
+    return f",.{decimals(largest, digits)}f"
+
+
+def decimals(largest: float, digits: int) -> int:
+    return max(digits - 1 - math.floor(math.log10(largest or 1)), 0)
+
+
 def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -2,42 +2,45 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.patches import Circle
-from matplotlib.ticker import PercentFormatter
 
-from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_style, despine, plain_text
+from pgknn.report.figure import DARK, GRAY, MUTED, PALETTE, Picture, class_style, plain_text
 from pgknn.report.formatting import format_value, rounded
 from pgknn.report.labels import Label, place_labels
-from pgknn.report.neighborhood import Neighborhood
+from pgknn.report.neighborhood import Bars, Neighborhood
 from pgknn.search.points import Floats
 
 MAX_NAMED = 12  # so many voters all show their ids; of more, the nearest NAMED_IN_CROWD do
 NAMED_IN_CROWD = 6
 MAX_COUNTED = 100  # of more voters, no stack is counted
 STACKED = 2.5  # markers nearer than so many points hide one another
-MAX_BARS = 10
+MAX_BARS = 14  # in all panels
 STAR_SIZE = 16
 
 
-def draw(title: str, near: Neighborhood, feature_shares: dict[str, float]) -> Picture:
-    """The neighbourhood, and beside it a bar for each of `feature_shares`, if there are any."""
-    with_shares = bool(feature_shares)
-    picture = Picture.of_size(10.5 if with_shares else 7, 5.2)
-    picture.suptitle(plain_text(title, 90 if with_shares else 60), x=0.01, horizontalalignment="left")
-    panels = picture.subplots(1, 1 + with_shares, width_ratios=[2.2, 1][: 1 + with_shares], squeeze=False)[0]
+def draw(title: str, near: Neighborhood, bars: Sequence[Bars]) -> Picture:
+    """The neighbourhood, and beside it a panel for each of `bars`."""
+    picture = Picture.of_size(10.5 if bars else 7, 5.8)
+    picture.suptitle(plain_text(title, 90 if bars else 60), x=0.01, horizontalalignment="left")
+    halves = picture.add_gridspec(1, 1 + bool(bars), width_ratios=[2.3, 1][: 1 + bool(bars)])
+    axes = picture.add_subplot(halves[0])
     positions = np.array([row.place for row in near.rows], dtype=np.float64).reshape(-1, 2)
     areas = _marker_areas(near)
-    _draw_rows(picture, panels[0], near, positions, areas)
-    if with_shares:
-        _draw_shares(panels[1], feature_shares)
+    _draw_rows(picture, axes, near, positions, areas)
+    if bars:
+        counts = [min(len(each.values), MAX_BARS // len(bars)) for each in bars]
+        spare = (MAX_BARS - sum(counts)) / 2 + 0.01  # above and below, so that bars are always as thick
+        panels = halves[1].subgridspec(len(bars) + 2, 1, height_ratios=[spare, *counts, spare])
+        for place, (each, count) in enumerate(zip(bars, counts, strict=True), start=1):
+            _draw_bars(picture.add_subplot(panels[place]), each, count)
     picture.settle()
     radii = np.append(np.sqrt(areas) * 0.6, STAR_SIZE / 2)
-    place_labels(panels[0], _labels(panels[0], near, positions), np.vstack([positions, [0, 0]]), radii)
+    place_labels(axes, _labels(axes, near, positions), np.vstack([positions, [0, 0]]), radii)
     return picture
 
 
@@ -73,8 +76,9 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood, positions: Floa
         picture.add_class_legend(entries, places, near.target, "left")
     elif near.task == "regression" and rows:
         dots = scatter(slice(None), c=[row.target for row in rows], cmap="viridis", zorder=2)
-        scale = ScalarMappable(dots.norm, dots.cmap)
-        picture.colorbar(scale, ax=axes, label=plain_text(near.target), shrink=0.8, location="left", pad=0.02)
+        picture.add_color_scale(
+            dots.norm, near.target, ax=axes, shrink=0.7, aspect=30, location="left", pad=0.02
+        )
     elif rows:
         scatter(slice(None), color=PALETTE[0], zorder=2)
 
@@ -88,8 +92,10 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood, positions: Floa
     if near.rival and near.rival.place is None:
         other, distance = plain_text(near.rival.target, 30), plain_text(rounded(near.rival.distance))
         caption += f"\nThe nearest row with another label ({other}) is at {distance}."
+    if near.left_out:
+        caption += f"\n{plain_text(near.left_out, 90)}"
     axes.set(xlim=(-extent, extent), ylim=(-extent, extent), aspect="equal", xticks=[], yticks=[])
-    axes.set_xlabel(caption, fontsize="small", color=GRAY)
+    axes.set_xlabel(caption, fontsize="small", color=MUTED)
     axes.spines[:].set_visible(False)
 
 
@@ -122,11 +128,28 @@ def _labels(axes: Axes, near: Neighborhood, positions: Floats) -> list[Label]:
     return labels
 
 
-def _draw_shares(axes: Axes, shares: dict[str, float]) -> None:
-    names = list(shares)[:MAX_BARS]
-    axes.barh(range(len(names)), [shares[name] for name in names], color=GRAY, height=0.6)
-    axes.set_yticks(range(len(names)), [plain_text(name, 22) for name in names])
-    axes.set(ylim=(len(names) - 0.4, -0.6), box_aspect=0.25 + 0.13 * len(names))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_title("Share of the distance", fontsize="medium", loc="left")
-    despine(axes)
+def _draw_bars(axes: Axes, bars: Bars, count: int) -> None:
+    """Each bar has its number beside it, to the right of zero or of its end, so no scale is needed."""
+    names, values = list(bars.values)[:count], np.array(list(bars.values.values())[:count])
+    low, high = min(values.min(), 0), max(values.max(), 0)
+    axes.barh(range(count), values, color=GRAY, height=0.62)
+    for place, value in enumerate(values):
+        axes.annotate(
+            f"{value:{bars.format}}".replace("-", "\N{MINUS SIGN}"),
+            (max(value, 0), place),
+            (3, 0),
+            textcoords="offset points",
+            verticalalignment="center",
+            fontsize="x-small",
+        )
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.set_yticks(range(count), [plain_text(name, 22) for name in names], fontsize="small")
+    axes.set(xlim=(low, high + 0.35 * (high - low)), ylim=(count - 0.5, -0.5), xticks=[])
+    axes.set_title(
+        "\n".join(plain_text(line, 60) for line in bars.title.split("\n")),
+        fontsize="small",
+        loc="left",
+        weight="bold",
+    )
+    axes.tick_params(left=False)
+    axes.spines[:].set_visible(False)

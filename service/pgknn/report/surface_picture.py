@@ -5,11 +5,21 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_rgb
 from matplotlib.ticker import PercentFormatter
 
-from pgknn.report.figure import DARK, GRAY, PALETTE, Picture, class_style, despine, plain_text, set_ticks
+from pgknn.report.figure import (
+    DARK,
+    GRAY,
+    PALETTE,
+    Picture,
+    class_style,
+    despine,
+    map_aspect,
+    name_ticks,
+    plain_text,
+    set_ticks,
+)
 from pgknn.report.formatting import pluralize
 from pgknn.report.surface import Surface
 
@@ -23,12 +33,17 @@ def draw(surface: Surface) -> Picture:
         (2, True): _draw_decision_regions,
     }[len(surface.axes), surface.classes is not None]
     for panel, axes in enumerate(panels):
+        despine(axes)
         draw_panel(axes, surface, panel)
         axes.set_title(f"K = {surface.ks[panel]:,}", loc="left", fontsize="medium")
         axes.set_xlim(*surface.axes[0].grid[[0, -1]])
         for drawn_axis, axis in zip((axes.xaxis, axes.yaxis), surface.axes, strict=False):
-            set_ticks(drawn_axis, dates=axis.grid.dtype.kind == "M")
-        despine(axes)
+            if axis.ticks:
+                name_ticks(drawn_axis, axis.ticks, room=80 // len(surface.axes))
+            else:
+                set_ticks(drawn_axis, dates=axis.grid.dtype.kind == "M")
+        if surface.is_map:
+            axes.set_aspect(map_aspect(surface.axes[1].grid))
 
     names = [axis.name for axis in surface.axes]
     y_name = surface.target if surface.classes is None else "share of the vote"
@@ -36,14 +51,14 @@ def draw(surface: Surface) -> Picture:
     picture.supylabel(plain_text([*names, y_name][1], 40), fontsize="medium")
     drawn = len(surface.targets)
     extent = f"{drawn:,} of {surface.rows:,} rows drawn" if drawn < surface.rows else pluralize(drawn, "row")
+    if surface.left_out:
+        extent += f", {pluralize(surface.left_out, 'feature')} left out"
     title = f"{plain_text(surface.dataset, 24)}: {plain_text(surface.target, 24)} ({extent})"
-    picture.suptitle(title, x=0.01, horizontalalignment="left")
+    picture.suptitle(title, x=0.01, horizontalalignment="left", wrap=True)
     if surface.classes is not None:
         picture.add_class_legend(surface.classes, surface.class_places, surface.target)
     elif len(surface.axes) == 2:
-        picture.colorbar(
-            ScalarMappable(_color_norm(surface), "viridis"), ax=panels, label=plain_text(surface.target, 40)
-        )
+        picture.add_color_scale(_color_norm(surface), surface.target, ax=panels)
     return picture
 
 
@@ -69,6 +84,7 @@ def _draw_fitted_curve(axes: Axes, surface: Surface, panel: int) -> None:
     (x,) = surface.axes
     axes.scatter(x.values, surface.targets, s=_marker_size(surface), color=GRAY, alpha=0.6, linewidths=0)
     axes.plot(x.grid, surface.answers[panel], color=PALETTE[0], linewidth=1.4)
+    set_ticks(axes.yaxis)
 
 
 def _draw_class_shares(axes: Axes, surface: Surface, panel: int) -> None:

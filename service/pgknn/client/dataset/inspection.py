@@ -41,7 +41,7 @@ class InspectionMethods(DatasetBase):
     def explain(
         self, row: Rows | None = None, *, id: Id | None = None, **options: Unpack[Options]
     ) -> Explanation:
-        """Show the vote on one row, and the stored rows that cast it.
+        """Show the vote on one row, the stored rows that cast it, and the features that it turns on.
 
         Parameters
         ----------
@@ -76,8 +76,8 @@ class InspectionMethods(DatasetBase):
         Parameters
         ----------
         **options
-            `where` picks the rows at whose values the curves are read. With `metric="learned"`, a dataset
-            that has another metric learns one for this call.
+            `where` picks the rows at whose values the curves are read, and `features` those to read.
+            With `metric="learned"`, a dataset that has another metric learns one for this call.
 
         Returns
         -------
@@ -164,7 +164,7 @@ class InspectionMethods(DatasetBase):
         k : int or list of int, optional
             A panel is drawn for each, up to 12. By default it is the dataset's k.
         **options
-            `where` and any other of the `Settings`, for this call alone.
+            `features`, to draw and compare only those; `where`; and any other of the `Settings`.
 
         Returns
         -------
