@@ -285,4 +285,4 @@ def test_a_location_is_one_feature_in_weights_explanations_and_pictures(db):
         == ds.neighbors_of(1, feature_weights={"lon": 3}, algorithm="brute").distances
     )
     ds.configure(features=["lat", "lon"], k=3)
-    assert ds.plot().axes[0].get_xlim() == approx((-180, 180))
+    assert ds.plot().axes[0].get_xlim() == approx((173, 186), abs=1)  # across the date line

@@ -9,11 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from pgknn.report.feature_curve import FeatureCurve
-from pgknn.report.figure import DARK, GRAY, Picture, despine, map_aspect, name_ticks, plain_text, set_ticks
+from pgknn.report.figure import DARK, GRAY, Picture, despine, name_ticks, plain_text, set_map, set_ticks
 from pgknn.search.points import Floats
 
 COLUMNS = 4
@@ -133,10 +132,7 @@ def _draw_map(picture: Picture, axes: Axes, curve: FeatureCurve, is_signed: bool
     colors = "coolwarm" if is_signed else "viridis"
     axes.scatter(east, north, s=5, c=heights, norm=norm, cmap=colors, linewidths=0)
     axes.plot(east[curve.typical], north[curve.typical], **TYPICAL)
-    axes.set_aspect(map_aspect(north), adjustable="datalim")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(3))
-        axis.set_major_formatter("{x:g}°")
+    set_map(axes, north, bins=3, adjustable="datalim")
     bar = picture.colorbar(ScalarMappable(norm, colors), cax=axes.inset_axes((1.02, 0, 0.04, 1)))
     bar.ax.tick_params(labelsize="x-small", length=2)
     set_ticks(bar.ax.yaxis, bins=4)

@@ -132,9 +132,16 @@ def name_ticks(axis: Axis, names: Mapping[float, Any], room: int = 30) -> None:
     axis.set_ticks(positions, texts, **style)
 
 
-def map_aspect(latitudes: Any) -> float:
-    """How much longer a degree is northwards than eastwards."""
-    return 1 / max(math.cos(math.radians(latitudes.mean())), 0.2)
+def set_map(axes: Axes, latitudes: Any, bins: int, adjustable: Any = "box") -> None:
+    """Degrees on both axes, at their true proportions. A longitude may be drawn a turn further east."""
+    axes.set_aspect(1 / max(math.cos(math.radians(latitudes.mean())), 0.2), adjustable)
+    for axis, signs in ((axes.xaxis, "WE"), (axes.yaxis, "SN")):
+        set_ticks(axis, bins=bins)
+        axis.set_major_formatter(lambda at, _, signs=signs: _degrees((at + 180) % 360 - 180, signs))
+
+
+def _degrees(angle: float, signs: str) -> str:
+    return f"{abs(angle):.7g}°{signs[int(angle > 0)] * (round(angle, 9) % 180 != 0)}"
 
 
 class _GroupedNumbers(ScalarFormatter):

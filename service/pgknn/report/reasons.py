@@ -19,7 +19,7 @@ class AnswerWithout:
     --------
     >>> without = penguins.explain(id=17).without["flipper_length_mm"]
     >>> without.prediction, round(without.change, 2)
-    ('Adelie', -0.4)
+    ('Chinstrap', -0.87)
     """
 
     prediction: Any

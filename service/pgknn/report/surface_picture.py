@@ -15,9 +15,9 @@ from pgknn.report.figure import (
     Picture,
     class_style,
     despine,
-    map_aspect,
     name_ticks,
     plain_text,
+    set_map,
     set_ticks,
 )
 from pgknn.report.formatting import pluralize
@@ -43,7 +43,7 @@ def draw(surface: Surface) -> Picture:
             else:
                 set_ticks(drawn_axis, dates=axis.grid.dtype.kind == "M")
         if surface.is_map:
-            axes.set_aspect(map_aspect(surface.axes[1].grid))
+            set_map(axes, surface.axes[1].grid, bins=4)
 
     names = [axis.name for axis in surface.axes]
     y_name = surface.target if surface.classes is None else "share of the vote"

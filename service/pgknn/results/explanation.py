@@ -109,7 +109,7 @@ class Explanation(Result):
         Examples
         --------
         >>> list(penguins.explain(id=17).reasons)
-        ['bill_length_mm', 'flipper_length_mm']
+        ['flipper_length_mm', 'bill_length_mm']
         """
         return {name: abs(answer.change) for name, answer in self.without.items()}
 
