@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pgknn.engine.description import tie_notes
-from pgknn.engine.first_fit import summarize_rows
+from pgknn.engine.first_fit import summarize_rows, with_kinds
 from pgknn.engine.learning import check_learnable, learn_feature_weights, store_metric
 from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError, warn
@@ -104,7 +104,10 @@ def load(connection: Connection, name: str, training: Training, options: CreateO
         staged = writes.stage(connection, training)
     roles = {role: getattr(training, role) for role in COLUMN_ROLES}
     resolved = vars(options) | roles | vars(training.kinds) | {"settings": settings}
-    return catalog.create_from_staged(connection, name, staged, resolved, summary.result())
+    columns = catalog.columns_with_kinds(connection, name, staged, resolved)
+    return catalog.create_from_staged(
+        connection, name, staged, resolved, with_kinds(summary.result(), training, columns)
+    )
 
 
 def _create_placeholder(connection: Connection, name: str, options: CreateOptions) -> DatasetInfo:

@@ -15,6 +15,9 @@ from pgknn.tables import Training, as_array, component_groups, distinct, filter_
 COMPONENT_GROUPS = 256
 MAX_TARGETS = 10_000
 
+Values = dict[str, pa.ChunkedArray]
+"""The columns of one feature, in the rows that statistics are taken from."""
+
 
 def summarize_rows(training: Training, scaling: Scaling) -> RowSummary:
     table = training.table
@@ -28,6 +31,14 @@ def summarize_rows(training: Training, scaling: Scaling) -> RowSummary:
         is_checked=not any(each.null_count for each in vectors),
         statistics=_statistics(training, scaling),
     )
+
+
+def with_kinds(summary: RowSummary, training: Training, columns: tuple[Column, ...]) -> RowSummary:
+    """With new statistics of `columns`, whose kinds are known only once their rows are staged."""
+    if not columns:
+        return summary
+    statistics = _statistics(replace(training, columns=columns, features=None), "auto")
+    return replace(summary, statistics=summary.statistics | statistics)
 
 
 def _distinct_numbers(targets: pa.ChunkedArray) -> list[float] | None:
@@ -51,24 +62,30 @@ def _statistics(training: Training, scaling: Scaling) -> Statistics:
     needed, statistics = layout.needed_statistics(scaling), {}
     for encoder in layout.numeric:
         if names := needed.get(encoder.name):
-            values = table[encoder.name] if labelled is None else filter_values(table[encoder.name], labelled)
+            own = _own_values(encoder, table, labelled)
             if not isinstance(encoder, VectorEncoder):
-                statistics[encoder.name] = _summarise(encoder, values, names)
-            elif not values.null_count:  # else the catalog takes all statistics itself
-                statistics[encoder.name] = _summarise_vectors(encoder.column, values, names)
+                statistics[encoder.name] = _summarise(encoder, own, names)
+            elif not own[encoder.name].null_count:  # else the catalog takes all statistics itself
+                statistics[encoder.name] = _summarise_vectors(encoder.column, own[encoder.name], names)
     for each in (*layout.numbers, *layout.categories):
-        statistics.setdefault(each.name, {})["missing"] = _missing_share(each, table, labelled)
+        statistics.setdefault(each.name, {})["missing"] = _missing_share(
+            each, _own_values(each, table, labelled)
+        )
     return statistics
 
 
-def _missing_share(encoder: Encoder, table: pa.Table, labelled: pa.Array | None) -> float:
-    values = table[encoder.name] if labelled is None else filter_values(table[encoder.name], labelled)
-    found = (encoder.missing(block) for block in row_blocks(pa.table({encoder.name: values})))
-    return sum(int(each.sum()) for each in found if each is not None) / max(len(values), 1)
+def _own_values(encoder: Encoder, table: pa.Table, labelled: pa.Array | None) -> Values:
+    names = (each.name for each in (encoder.column, *encoder.column.companions))
+    return {name: table[name] if labelled is None else filter_values(table[name], labelled) for name in names}
 
 
-def _summarise(encoder: NumericEncoder, values: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:
-    return encoder.summarise(encoder.encode(pa.table({encoder.name: as_array(values)})), names)
+def _missing_share(encoder: Encoder, own: Values) -> float:
+    found = (encoder.missing(block) for block in row_blocks(pa.table(own)))
+    return sum(int(each.sum()) for each in found if each is not None) / max(len(own[encoder.name]), 1)
+
+
+def _summarise(encoder: NumericEncoder, own: Values, names: tuple[str, ...]) -> Summary:
+    return encoder.summarise(encoder.encode(pa.table({name: as_array(own[name]) for name in own})), names)
 
 
 def _summarise_vectors(column: Column, vectors: pa.ChunkedArray, names: tuple[str, ...]) -> Summary:
@@ -76,6 +93,6 @@ def _summarise_vectors(column: Column, vectors: pa.ChunkedArray, names: tuple[st
     summary: Summary = {name: [] for name in names}
     for part in component_groups(vectors, COMPONENT_GROUPS):
         encoder = VectorEncoder(replace(column, dims=part.type.list_size))
-        for name, values in _summarise(encoder, part, names).items():
+        for name, values in _summarise(encoder, {column.name: part}, names).items():
             summary[name] += values
     return summary

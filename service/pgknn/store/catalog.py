@@ -198,6 +198,16 @@ def require_own_table(connection: Connection, name: str) -> None:
     call(connection, "_require_own_table", name)
 
 
+def columns_with_kinds(
+    connection: Connection, name: str, staged: StagedTable, options: dict[str, Any]
+) -> tuple[Column, ...]:
+    """Those that `create_from_staged` will make ordinal, cyclic or a location."""
+    query = "SELECT knn._columns_with_kinds(%s, jsonb_populate_record(NULL::knn._staged, %s), %s)"
+    return columns_from_json(
+        connection.execute(query, [name, Jsonb(vars(staged)), Jsonb(options)]).fetchall()[0][0]
+    )
+
+
 def create_from_staged(
     connection: Connection,
     name: str,

@@ -152,8 +152,8 @@ BEGIN
                            staged.table_name, knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col)), knn._field(col))
             INTO is_found USING knn._na_words();
             CONTINUE WHEN is_found IS NOT TRUE;
-            EXECUTE format('SELECT %s::text FROM %s r WHERE %s LIMIT 1', knn._field(col), staged.table_name,
-                           knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col))) INTO stray;
+            EXECUTE format('SELECT %1$s::text FROM (SELECT DISTINCT %1$s FROM %2$s r OFFSET 0) r WHERE %3$s LIMIT 1', knn._field(col),
+                           staged.table_name, knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col))) INTO stray;
             is_found := stray IS NULL;
             IF NOT is_found AND knn._may_be_feature(col, options) THEN
                 notes := notes || format('Column "%s" is not compared as times of day, since %L is none. Correct such rows, or name it in categorical.',

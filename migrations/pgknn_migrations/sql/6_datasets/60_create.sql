@@ -150,9 +150,10 @@ BEGIN
     new.fit_epoch := 0;
     new.provenance := jsonb_build_object('source', (staged.source).query, 'search_path', (staged.source).search_path,
                                           'session', (staged.source).session_settings, 'notes', notes, 'feature_notes', chosen.notes);
-    -- A client's statistics go by the columns' types, and so do not fit a declared kind.
+    -- A client's statistics are for knn._columns_with_kinds, and choosing the features may have parted a location since.
     summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(description -> 'columns') col
-                                                     WHERE col ? 'parameters' OR knn._declared_kind(col, options) IS NOT NULL);
+                                                     WHERE knn._declared_kind(col, options) IS NOT NULL
+                                                         OR jsonb_array_length('[]' || (summary.statistics -> (col ->> 'name') -> 'min')) <> knn._feature_width(col));
     IF summary.is_checked IS NOT TRUE THEN  -- the client may have counted rows that cannot be measured
         summary := NULL;
     END IF;
@@ -171,6 +172,15 @@ BEGIN
             HINT = 'Choose another name, or set replace to true.';
     END IF;
     RETURN '{"time": "auto"}' || knn._checked_kind_options(dataset, knn._without_nulls(options));
+END $$;
+
+-- The staged columns that will be ordinal, cyclic or a location, so that a client can take their statistics too.
+CREATE OR REPLACE FUNCTION knn._columns_with_kinds(dataset text, staged knn._staged, options jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET jit = off AS $$
+BEGIN
+    options := knn._checked_options(dataset, options);
+    RETURN jsonb_path_query_array(knn._initial_description(dataset, staged, options, (knn._infer_kinds(staged, options)).kinds),
+                                  '$.columns[*] ? (exists(@.parameters))');
 END $$;
 
 -- Gives a staging table its name, knn_data.<dataset>. Nothing else relies on that name.

@@ -15,6 +15,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pgknn.errors import InputError
+from pgknn.features.limits import TIME_OF_DAY_PATTERN
 from pgknn.features.schema import Schema
 from pgknn.tables.arrow import blocks
 from pgknn.tables.arrow.compute import fullmatch
@@ -81,6 +82,8 @@ def _is_one_value(source: object, schema: Schema) -> bool:
         return False
     (feature,) = schema.feature_columns
     pattern = DATE if feature.is_temporal else f"{VECTOR}|{POSTGRES_VECTOR}" if feature.dims else None
+    if feature.kind == "cyclic" and feature.type == "text":
+        pattern = TIME_OF_DAY_PATTERN
     return bool(pattern and fullmatch(pa.array([source]), pattern).true_count)
 
 
