@@ -150,8 +150,8 @@ def test_a_mostly_zero_column_still_counts_under_robust_scaling(example):
     assert ds.distances(row(10)) == [approx([0] + [10 / 3] * 9)]
 
 
-def test_a_missing_number_takes_the_median(example):
-    ds = example([(0, "low"), (5, "median"), (11, "high")], k=1)
+def test_a_number_that_stored_rows_often_lack_takes_the_median(example):
+    ds = example([(0, "low"), (5, "median"), (None, "median"), (11, "high")], k=1)
     assert ds.predict(row(1), row(None), row("NaN"), row(9)) == ["low", "median", "median", "high"]
 
 

@@ -35,7 +35,7 @@ def check_confidence(confidence: float) -> None:
 
 def at_hand(version: CachedVersion, options: CallOptions, confidence: float) -> Calibration | None:
     """The call's calibration, if that takes no query."""
-    if _takes_stored(version, options, confidence):
+    if takes_stored(version, options, confidence):
         return version.calibration.usable() if version.calibration else None
     own: Calibration | None = version.memo.get("calibration", own_key(options, sample_size(confidence)))
     return own
@@ -46,7 +46,7 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
     version, options = session.version, session.options
     if found := at_hand(version, options, confidence):
         return found
-    if not _takes_stored(version, options, confidence):
+    if not takes_stored(version, options, confidence):
         size = sample_size(confidence)
         if session.row_security:
             size = max(ROW_SECURITY_ROWS, EXPECTED_MISSES * rows_needed(confidence))
@@ -74,7 +74,7 @@ def rough_calibration_for(session: Session) -> Calibration:
     """For a mere note: as `calibration_for`, unless that would be slow and not kept for long."""
     if found := at_hand(session.version, session.options, DEFAULT_CONFIDENCE):
         return found
-    if _takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
+    if takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
         return calibration_for(session)
     return _own(session, "rough calibration", ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS)
 
@@ -90,7 +90,7 @@ def is_quick(session: Session) -> bool:
     return session.settings.algorithm not in IN_POSTGRES and session.fits_in_memory()
 
 
-def _takes_stored(version: CachedVersion, options: CallOptions, confidence: float) -> bool:
+def takes_stored(version: CachedVersion, options: CallOptions, confidence: float) -> bool:
     if version.calibration is None or options.where is not None or confidence > MOST_STORED_CONFIDENCE:
         return False
     if not options.settings:

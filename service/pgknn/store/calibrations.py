@@ -1,6 +1,6 @@
 """A dataset's stored calibration, and how far the rows have moved on from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -70,3 +70,19 @@ def store(server: Server, measured: StoredCalibration) -> None:
         connection.execute("SET LOCAL lock_timeout = '100ms'")
         query = "SELECT knn._store_calibration(jsonb_populate_record(NULL::knn._calibrations, %s))"
         connection.execute(query, [Jsonb(asdict(measured))])
+
+
+def read_partial_state(
+    connection: Connection, info: DatasetInfo, compared: Sequence[str], blank: Sequence[str]
+) -> CalibrationState | None:
+    """For queries that are compared on these columns, and lack the `blank` features among them."""
+    return read_state(
+        connection, replace(info, document={**info.document, "compared": compared, "blank": blank})
+    )
+
+
+def store_partial(server: Server, measured: Sequence[StoredCalibration]) -> None:
+    """Likewise raises rather than wait."""
+    with server.transaction() as connection:
+        connection.execute("SET LOCAL lock_timeout = '100ms'")
+        call(connection, "_store_partial_calibrations", list(map(asdict, measured)))

@@ -98,10 +98,16 @@ BEGIN
     RETURN point;
 END $$;
 
--- What a calibration depends on beside the settings: null, or the columns compared and those that are blank.
+-- What a calibration depends on beside the settings: null, or the columns compared and those that are blank, both sorted.
 CREATE OR REPLACE FUNCTION knn._pattern(description jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN jsonb_array_length(description -> 'compared') < jsonb_array_length(description -> 'features')
-            THEN jsonb_build_array(description -> 'compared', coalesce(description -> 'blank', '[]')) END;
+            THEN jsonb_build_array(ARRAY(SELECT name FROM unnest(knn._names(description -> 'compared')) name ORDER BY name COLLATE "C"),
+                                   ARRAY(SELECT name FROM unnest(knn._names(description -> 'blank')) name ORDER BY name COLLATE "C")) END;
+
+-- The description with the `compared` and `blank` that another role has given, if they name only features.
+CREATE OR REPLACE FUNCTION knn._with_pattern(description jsonb, given jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN description || coalesce((SELECT jsonb_object_agg(key, given -> key) FROM unnest('{compared,blank}'::text[]) key
+                                WHERE jsonb_typeof(given -> key) = 'array' AND description -> 'features' @> (given -> key)), '{}');
 
 -- A point with its missing numbers filled.
 CREATE OR REPLACE FUNCTION knn._filled_point(space knn._space, point knn._point) RETURNS knn._point LANGUAGE plpgsql IMMUTABLE AS $$

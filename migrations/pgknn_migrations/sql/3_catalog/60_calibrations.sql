@@ -20,12 +20,18 @@ RETURN changes > rows * @renewal_share@;
 CREATE OR REPLACE FUNCTION knn._is_expired_after(changes bigint, rows bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._is_due_after(changes, rows) AND (rows < @few_rows@ OR changes >= rows);
 
+-- The stored calibration of this key, whether it is for complete queries or for partial ones.
+CREATE OR REPLACE FUNCTION knn._calibration_with(dataset_id uuid, wanted bigint) RETURNS SETOF knn._calibrations LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT * FROM knn._calibrations WHERE dataset = dataset_id AND key = wanted
+    UNION ALL SELECT dataset, key, changes, rows, document FROM knn._partial_calibrations WHERE dataset = dataset_id AND key = wanted
+    LIMIT 1
+$$;
+
 -- The stored document for a search with no filter, if it holds and the caller may read it.
 CREATE OR REPLACE FUNCTION knn._stored_calibration(description jsonb, k int) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT document FROM knn._calibrations
-            WHERE dataset = (description ->> 'uuid')::uuid AND key = knn._calibration_key(description, k)
-              AND NOT knn._is_expired_after(knn._changes_so_far(dataset) - changes, rows));
+    RETURN (SELECT document FROM knn._calibration_with((description ->> 'uuid')::uuid, knn._calibration_key(description, k))
+            WHERE NOT knn._is_expired_after(knn._changes_so_far(dataset) - changes, rows));
 END $$;
 
 -- What a client is told beside the description. Null for a role that may not read every row.
@@ -35,7 +41,7 @@ BEGIN
         SELECT jsonb_build_object(
             'dataset', d.uuid, 'key', wanted, 'changes', knn._changes_so_far(d.uuid),
             'may_store', pg_has_role(d.owner, 'USAGE') AND NOT pg_is_in_recovery() AND NOT current_setting('default_transaction_read_only')::boolean,
-            'stored', (SELECT to_jsonb(c) FROM knn._calibrations c WHERE dataset = d.uuid AND key = wanted))
+            'stored', (SELECT to_jsonb(c) FROM knn._calibration_with(d.uuid, wanted) c))
         FROM knn._job_datasets d, knn._calibration_key(description) AS wanted
         WHERE d.uuid = (description ->> 'uuid')::uuid AND NOT row_security_active(d.relation));
 END $$;
@@ -59,3 +65,12 @@ BEGIN
         UPDATE knn._datasets SET revision = revision + 1 WHERE uuid = given.dataset;
     END IF;
 END $$;
+
+-- For partial queries, given as a JSON list. Only the latest few hundred are kept. Clients look one up when they need it.
+CREATE OR REPLACE FUNCTION knn._store_partial_calibrations(given jsonb) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO knn._partial_calibrations AS was SELECT * FROM jsonb_populate_recordset(NULL::knn._calibrations, given) ORDER BY key
+    ON CONFLICT (dataset, key) DO UPDATE SET (changes, rows, document, stored_at) = (excluded.changes, excluded.rows, excluded.document, excluded.stored_at)
+    WHERE was.changes <= excluded.changes;
+    DELETE FROM knn._partial_calibrations WHERE (dataset, key) IN (
+        SELECT dataset, key FROM knn._partial_calibrations WHERE dataset = (given -> 0 ->> 'dataset')::uuid ORDER BY stored_at DESC OFFSET 256);
+$$;

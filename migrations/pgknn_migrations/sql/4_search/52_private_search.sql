@@ -26,8 +26,8 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._scan_visible_rows(dataset_id uuid, point knn._point, given knn._search_options, rows knn._visible_row[])
 RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
-    space knn._space := knn._space_of(knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings')
-                                      || knn._without_nulls(jsonb_build_object('compared', given.private_fit -> 'compared')));
+    space knn._space := knn._space_of(knn._with_pattern(
+        knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings'), given.private_fit));
     options knn._search_options;
     placed record;
 BEGIN

@@ -10,11 +10,11 @@ CREATE OR REPLACE FUNCTION knn._partial_calibration_rows(space knn._space) RETUR
 DECLARE
     rows int := knn._session_calibration_rows(space, @partial_calibration_rows@);
     statement text := extract(epoch FROM statement_timestamp());
-    noted text := current_setting('pgknn.held_out', true);
-    spent int := CASE WHEN noted ~ '^[0-9.]+ [0-9]{1,9}$' AND split_part(noted, ' ', 1) = statement THEN split_part(noted, ' ', 2)::int ELSE 0 END;
+    noted text := current_setting('pgknn.patterns', true);
+    earlier int := CASE WHEN noted ~ '^[0-9.]+ [0-9]{1,9}$' AND split_part(noted, ' ', 1) = statement THEN split_part(noted, ' ', 2)::int ELSE 0 END;
 BEGIN
-    noted := set_config('pgknn.held_out', statement || ' ' || spent + least(rows, space.rows), true);
-    RETURN CASE WHEN spent < 4 * rows THEN rows ELSE @least_own_rows@ END;
+    noted := set_config('pgknn.patterns', concat(statement, ' ', earlier + 1), true);
+    RETURN CASE WHEN earlier * least(rows, space.rows) < 4 * rows THEN rows ELSE @least_own_rows@ END;
 END $$;
 
 -- The calibration for a plan. Without a stored one it measures its own, and writes nothing, so that it cannot fail or hold up

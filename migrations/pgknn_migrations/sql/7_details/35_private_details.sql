@@ -2,18 +2,19 @@
 -- 4_search/52_private_search.sql says what they are for.
 
 -- In the owner function: knn._calibrated for each query, or null if the dataset's calibration is not for these settings.
+-- Those of partial queries come with the `compared` and `blank` that they share.
 CREATE OR REPLACE FUNCTION knn._calibrated_for_restricted(dataset_id uuid, settings jsonb, k int, points knn._point[],
                                                           raws knn._raw_scores[], confidence float8) RETURNS knn.details[]
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
-    description jsonb := knn._describe_for_restricted(dataset_id);
+    description jsonb := knn._with_pattern(knn._describe_for_restricted(dataset_id), settings);
     plan knn._search_plan;
     calibration jsonb;
     numbers_only knn._point;
     raw knn._raw_scores;
     details knn.details[];
 BEGIN
-    IF knn._calibration_key(description) <> knn._calibration_key(knn._change_for_restricted(description, settings), k) THEN
+    IF knn._calibration_key(description) <> knn._calibration_key(knn._change_for_restricted(description, settings - '{compared,blank}'::text[]), k) THEN
         RETURN NULL;
     END IF;
     plan := knn._plan_search(description, NULL, NULL, false, voting => description ->> 'target' IS NOT NULL);
@@ -35,10 +36,10 @@ RETURNS knn.details[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     details knn.details[];
 BEGIN
-    IF plan.description #> '{fit,private_scaling}' = plan.settings -> 'scaling' AND NOT (plan.options).has_filter
-       AND knn._pattern(plan.description) IS NULL THEN
+    IF plan.description #> '{fit,private_scaling}' = plan.settings -> 'scaling' AND NOT (plan.options).has_filter THEN
         EXECUTE format('SELECT %s($1, $2, $3, $4, $5)', knn._owner_function((plan.description ->> 'uuid')::uuid))
-        INTO details USING plan.settings, (plan.options).k, points, raws, coalesce(confidence, 0.5);
+        INTO details USING plan.settings || jsonb_build_object('compared', plan.description -> 'compared', 'blank', plan.description -> 'blank'),
+                           (plan.options).k, points, raws, coalesce(confidence, 0.5);
     END IF;
     RETURN details;
 END $$;
