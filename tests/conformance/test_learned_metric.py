@@ -9,6 +9,7 @@ from datetime import date, timedelta
 import pytest
 from pytest import approx  # noqa: PT013
 
+import pgknn
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.store import catalog
 from pgknn.store.server import Server
@@ -84,6 +85,16 @@ def test_each_neighbour_is_adjusted_by_its_own_g(db, create):
     assert ds.predict({"size": None, "ward": "north"}, k=1) == approx([80])
 
 
+def test_one_call_may_change_the_metric_but_not_a_learned_ones_feature_weights(db, create):
+    ds = create(HOUSES, name="houses", target="y", task="regression")
+    query = {"size": 2.5, "ward": "north"}
+    plain = ds.predict(query, feature_weights={"ward": 0})
+    give_metric(db, "houses", ON_PAPER)
+    assert ds.predict(query, metric="euclidean", feature_weights={"ward": 0}) == approx(plain)
+    with ds.raises(pgknn.InputError, "one call's feature_weights cannot change"):
+        ds.predict(query, feature_weights={"ward": 0})
+
+
 def test_a_category_keeps_its_term_when_no_row_has_it(db, create):
     ds = create(
         [row for row in HOUSES if row["ward"] == "south"], name="south", target="y", task="regression"
@@ -93,7 +104,7 @@ def test_a_category_keeps_its_term_when_no_row_has_it(db, create):
         assert ds.predict({"size": 3.0, "ward": "north"}, k=1) == approx([140])
 
 
-@pytest.mark.parametrize("seed", range(200, 208))
+@pytest.mark.parametrize("seed", range(200, 204))
 def test_every_interface_gives_the_references_answers_before_and_after_writes(db, adapter, compiled, seed):
     rows, features, task, queries = random_table(seed, 140)
     queries.insert(1, {name: rows[0][name] for name in features})

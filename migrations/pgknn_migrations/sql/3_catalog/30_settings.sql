@@ -191,6 +191,12 @@ DECLARE
     changed jsonb := knn._change_settings(description, changes);
     scaling text := changed #>> '{settings,scaling}';
 BEGIN
+    IF description #>> '{settings,metric}' = 'learned' AND changed #>> '{settings,metric}' = 'learned'
+       AND changed #> '{settings,feature_weights}' <> description #> '{settings,feature_weights}' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset "%s" has a learned metric, which one call''s feature_weights cannot change.', description ->> 'name'),
+            HINT = 'Compare fewer features with features, or give the call another metric.';
+    END IF;
     IF changes ? 'class_weight' THEN
         PERFORM knn._check_weighted_labels(changed, knn._table_of(changed));
     END IF;
