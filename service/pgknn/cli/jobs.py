@@ -44,7 +44,9 @@ def tune(
     scoring: ScoringOption = None,
     select: Annotated[
         str | None,
-        typer.Option(metavar="RULE", help="one_se: the largest K within a standard error of the best."),
+        typer.Option(
+            metavar="RULE", help="best, one_se for the largest K near it, or brier for the surest votes."
+        ),
     ] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Give the dataset the best settings.")] = False,
     plot: Plot = None,

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pgknn.engine.confidence import score_classes, score_values
 from pgknn.engine.outliers import nearest_distances, new_values
+from pgknn.engine.routing import searcher_for
 from pgknn.engine.session import Session
 from pgknn.engine.validation import HeldOut, held_out
 from pgknn.features.arrays import as_numbers, as_targets, classes_in
@@ -32,13 +33,18 @@ def measure(session: Session, size: int) -> Calibration:
 def measure_on(session: Session, blocks: Iterable[HeldOut]) -> Calibration:
     schema, space, codebook = session.schema, session.space().only(session.comparison.features), Codebook()
     scores, tables, unseen = [np.empty((SCORES, 0))], [], np.zeros(len(schema.features), np.int64)
+    cross_fitted = []
     for block in blocks:
         scored = np.hstack(_score(block))
         answered = ~np.isnan(scored[0])
         scores.append(scored[:, answered])
         tables.append(block.queries.filter(answered))
+        if session.cross_fits():
+            cross_fitted.append((block, answered))
         unseen += new_values(block.searcher, block.queries, block.leave_out).unseen[answered].sum(axis=0)
     nearest, *others = np.hstack(scores)
+    if cross_fitted:  # a cross-fit's distances have a scale of their own
+        nearest = np.concatenate([_own_nearest(session, block)[answered] for block, answered in cross_fitted])
     threshold = np.inf
     if len(nearest):
         points = space.place(space.encode(pa.concat_tables(tables), codebook, learn=True), codebook).points
@@ -55,6 +61,13 @@ def measure_on(session: Session, blocks: Iterable[HeldOut]) -> Calibration:
         non_negative = not rows.count(session.connection, session.info, negative, most=1)
         return Calibration(*shared, scales, floor=floor, non_negative=non_negative)
     return Calibration(*shared)
+
+
+def _own_nearest(session: Session, block: HeldOut) -> Floats:
+    """The block's nearest distances under the session's own metric."""
+    options = replace(block.session.options, settings=session.options.settings)
+    searcher = searcher_for(replace(session, options=options), len(block), voting=True)
+    return nearest_distances(replace(searcher, is_filtered=True), block.queries, block.leave_out)
 
 
 def _score(block: HeldOut) -> Sequence[Floats]:

@@ -16,7 +16,7 @@ from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import Searcher, require_target
 from pgknn.engine.session import Session
-from pgknn.engine.validation import held_out, span_starts
+from pgknn.engine.validation import by_cross_fit, held_out, span_starts
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
 from pgknn.predict.partitions import partition_baseline
@@ -216,9 +216,9 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
 def _stored_questions(session: Session, classes: pa.Array | None) -> Iterator[_Questions]:
     done = 0
     for block in held_out(session):
-        truth, places = as_targets(block.targets, classes), done + np.arange(len(block))
+        truth = as_targets(block.targets, classes)
         done += len(block)
-        yield _Questions(block.searcher, block.queries, block.leave_out, truth, places, done)
+        yield _Questions(block.searcher, block.queries, block.leave_out, truth, block.places, done)
 
 
 def _given_questions(
@@ -227,12 +227,18 @@ def _given_questions(
     """The rows that are stored, each to be left out of its own vote, and then the others."""
     truth = as_targets(as_array(labeled[require_target(session.info)]), classes)
     queries = labeled.select(session.schema.query_columns)
-    searcher = searcher_for(session, len(truth), voting=True)
-    is_stored = stored_ids.is_valid().to_numpy(zero_copy_only=False)
-    for chosen, leave_out in ((is_stored, stored_ids.drop_null()), (~is_stored, None)):
-        if chosen.any():
-            asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
-            yield _Questions(searcher, asked, leave_out, truth[chosen], np.flatnonzero(chosen), len(truth))
+    is_stored, ids = stored_ids.is_valid().to_numpy(zero_copy_only=False), stored_ids.drop_null()
+
+    def questions(judging: Session, places: Integers, leave_out: pa.Array | None) -> _Questions:
+        chosen = np.isin(np.arange(len(truth)), places)
+        asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
+        searcher = searcher_for(judging, len(places), voting=True)
+        return _Questions(searcher, asked, leave_out, truth[places], places, len(truth))
+
+    for judging, own in by_cross_fit(session, ids):
+        yield questions(judging, np.flatnonzero(is_stored)[own], ids.take(own))
+    if not is_stored.all():
+        yield questions(session, np.flatnonzero(~is_stored), None)
 
 
 def _time_notes(session: Session) -> list[str]:

@@ -3,26 +3,29 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from pgknn.engine.cross_fitting import plan_cross_fits
 from pgknn.engine.loading import encode_rows, partition_numbers
 from pgknn.errors import Error, InputError
 from pgknn.features.arrays import as_labels, as_numbers, classes_in
 from pgknn.features.codebook import Codebook
+from pgknn.features.cross_fits import CrossFit, CrossFitted
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.info import DatasetInfo
 from pgknn.features.learned_metric import LearnedMetric
-from pgknn.features.sampling import MAX_ROWS
+from pgknn.features.sampling import MAX_ROWS, MIN_ROWS
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.predict.voting import weigh_classes
 from pgknn.report.progress import ProgressBar
+from pgknn.search import threads
 from pgknn.search.points import Floats, Integers
-from pgknn.store import catalog, metrics, samples, times
+from pgknn.store import catalog, cross_fits, metrics, samples, times
 from pgknn.store.predicates import has_target
 from pgknn.store.server import Connection, Server
 
@@ -35,6 +38,11 @@ class _Training(NamedTuple):
     classes: pa.Array | None
     times: Floats | None
     partitions: Integers | None
+
+    def without(self, left_out: NDArray[np.bool_]) -> "_Training":
+        times = None if self.times is None else self.times[~left_out]
+        partitions = None if self.partitions is None else self.partitions[~left_out]
+        return self._replace(rows=self.rows[~left_out], times=times, partitions=partitions)
 
 
 def learn_feature_weights(
@@ -61,52 +69,69 @@ def check_learnable(connection: Connection, info: DatasetInfo) -> None:
     catalog.call(connection, "_check_learnable", replace(info, learned_metric=None))
 
 
-def train_metric(
-    connection: Connection, info: DatasetInfo, progress: Callable[[float], None]
-) -> LearnedMetric:
-    """The metric for the rows as they are. `progress` is told the share that is done."""
-    return metric_trainer(connection, info)(progress=progress)
+class MetricTrainer:
+    """Reads the rows to learn from, and then needs no connection. `progress` is told the share done."""
 
+    def __init__(self, connection: Connection, info: DatasetInfo, progress: Callable[[float], None]) -> None:
+        check_learnable(connection, info)
+        self._info, self._sample, self._progress = info, _sample(connection, info), progress
+        self._planned = plan_cross_fits(connection, info, self._sample.rows)
 
-def metric_trainer(connection: Connection, info: DatasetInfo) -> Callable[..., LearnedMetric]:
-    """Read the rows to learn from. What this returns takes `progress`, and needs no connection."""
-    from pgknn.features.metric_learning import learn_metric
+    def metric(self) -> LearnedMetric:
+        return self._fit(self._sample, self._progress)
 
-    check_learnable(connection, info)
-    sample, class_weights = _sample(connection, info), None
-    if sample.classes is not None and info.settings.class_weight is not None:
-        counts = np.bincount(sample.rows.targets.astype(np.int64))
-        class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
-    return partial(
-        learn_metric,
-        info.layout,
-        sample.rows,
-        sample.classes is not None,
-        info.settings,
-        codebook=sample.codebook,
-        times=sample.times,
-        partitions=sample.partitions,
-        class_weights=class_weights,
-    )
+    def with_cross_fits(self) -> CrossFitted:
+        done = np.zeros(1 + len(self._planned))
+
+        def fit(number: int) -> LearnedMetric | None:
+            def report(share: float) -> None:
+                done[number] = share
+                self._progress(float(done.mean()))
+
+            sample = self._sample.without(self._planned[number - 1][1]) if number else self._sample
+            return self._fit(sample, report) if not number or len(sample.rows) >= MIN_ROWS else None
+
+        metric, *others = threads.map(fit, range(len(done)))
+        assert metric
+        return CrossFitted(
+            metric, [CrossFit(unseen, each) for (unseen, _), each in zip(self._planned, others, strict=True)]
+        )
+
+    def _fit(self, sample: _Training, progress: Callable[[float], None]) -> LearnedMetric:
+        from pgknn.features.metric_learning import learn_metric
+
+        info, class_weights = self._info, None
+        if sample.classes is not None and info.settings.class_weight is not None:
+            counts = np.bincount(sample.rows.targets.astype(np.int64), minlength=len(sample.classes))
+            class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
+        return learn_metric(
+            info.layout,
+            sample.rows,
+            sample.classes is not None,
+            info.settings,
+            codebook=sample.codebook,
+            times=sample.times,
+            partitions=sample.partitions,
+            class_weights=class_weights,
+            progress=progress,
+        )
 
 
 def store_metric(connection: Connection, info: DatasetInfo) -> None:
     """Learn the dataset's metric and put it in service, within the caller's transaction."""
     with ProgressBar(f"Learning a metric for {info.name}") as bar:
-        metric = train_metric(connection, info, lambda share: bar.update(share, 1))
-    catalog.configure(
-        connection, info.name, {"learned_metric": catalog.save_metric(connection, info, metric)}
-    )
+        fitted = MetricTrainer(connection, info, lambda share: bar.update(share, 1)).with_cross_fits()
+    catalog.configure(connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)})
 
 
-def offer_metric(server: Server, info: DatasetInfo, metric: LearnedMetric) -> None:
+def offer_metric(server: Server, info: DatasetInfo, fitted: CrossFitted) -> None:
     """Store the metric that a call had to learn, if the dataset still lacks it and this need not wait."""
     with suppress(Error), server.transaction() as connection:  # the call's answers are right without it
         connection.execute("SET LOCAL lock_timeout = '100ms'")
-        store_if_wanted(connection, info, metric)
+        store_if_wanted(connection, info, fitted)
 
 
-def store_if_wanted(connection: Connection, info: DatasetInfo, metric: LearnedMetric) -> bool:
+def store_if_wanted(connection: Connection, info: DatasetInfo, fitted: CrossFitted) -> bool:
     """Put a metric in service, unless the dataset has changed in a way that matters since `info`."""
 
     def basis(each: DatasetInfo) -> object:
@@ -116,7 +141,7 @@ def store_if_wanted(connection: Connection, info: DatasetInfo, metric: LearnedMe
     now = catalog.describe(connection, info.name)
     if is_wanted := now.settings.metric == LEARNED and basis(now) == basis(info):
         catalog.configure(
-            connection, info.name, {"learned_metric": catalog.save_metric(connection, info, metric)}
+            connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)}
         )
     return is_wanted
 

@@ -150,6 +150,6 @@ def _measure(session: Session, blocks: list[HeldOut], gaps: Flags) -> Calibratio
         }
         within = block.session.comparing(features, fills_gaps=not is_pool)
         searcher = searcher_for(within, len(block), voting=block.searcher.voting)
-        return replace(block, searcher=searcher, queries=with_columns(block.queries, blanked))
+        return replace(block, session=within, searcher=searcher, queries=with_columns(block.queries, blanked))
 
     return measure_on(session.comparing(features), map(with_gaps, blocks))

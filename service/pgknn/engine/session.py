@@ -13,11 +13,12 @@ from pgknn.engine.budget import Budget, memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_classes
-from pgknn.engine.learning import learn_feature_weights, offer_metric, train_metric
+from pgknn.engine.learning import MetricTrainer, learn_feature_weights, offer_metric
 from pgknn.engine.searcher import ClassWeights, require_classes, require_target
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
 from pgknn.features.comparison import Comparison
+from pgknn.features.cross_fits import CrossFit, CrossFitted
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
@@ -27,7 +28,7 @@ from pgknn.features.space import Space, axis_weights, fit_space, space_key
 from pgknn.features.time_order import TimeOrder
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Integers
-from pgknn.store import catalog, locks, predicates, rows, times
+from pgknn.store import catalog, cross_fits, locks, predicates, rows, times
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 from pgknn.tables import resolve_names
@@ -119,6 +120,7 @@ class Session:
     afterwards: list[Callable[[], None]]  # to run once the transaction has ended, since they write
     _reads: ExitStack  # closes unfinished reads, which an error's traceback would keep open
     _warned: set[str] = field(default_factory=set)
+    stand_in: LearnedMetric | None = None  # a cross-fit, to search with in place of the learned metric
 
     @property
     def info(self) -> DatasetInfo:
@@ -231,7 +233,7 @@ class Session:
                 settings = replace(settings, metric="euclidean")
             return fit_space(self.info.layout, self._statistics(), settings, learned)
 
-        return self.memo.compute("space", space_key(self._requested), fit)
+        return fit() if self.stand_in else self.memo.compute("space", space_key(self._requested), fit)
 
     def learned_metric(self) -> LearnedMetric | None:
         """None under another metric, and for a role that may use the stored one but not read it.
@@ -241,24 +243,50 @@ class Session:
         info = self.info
         if self.settings.metric != LEARNED:
             return None
+        if self.stand_in:
+            return self.stand_in
         if "learned_metric" in info.document:
             return info.learned_metric
 
         def learn() -> LearnedMetric:
-            settings = replace(info.settings, feature_weights=self.settings.feature_weights)
-            metric = train_metric(
-                self.connection, replace(info, settings=settings), lambda _: self.options.advance(0)
-            )
-            if info.settings.metric == LEARNED and (state := self.version.calibration) and state.may_store:
-                self.afterwards.append(partial(offer_metric, self.cache.server, info, metric))
-            return metric
+            return self._cross_fitted().metric if self._stores_metric else self._trainer().metric()
 
         return self.memo.compute("learned metric", self.settings.feature_weights, learn)
+
+    def cross_fits(self) -> list[CrossFit]:
+        """Those of `learned_metric`, if there is one."""
+        if self.settings.metric != LEARNED:
+            return []
+        if "learned_metric" in self.info.document:
+            return self.memo.compute("cross-fits", None, lambda: cross_fits.load(self.connection, self.info))
+        return self._cross_fitted().cross_fits
+
+    def _cross_fitted(self) -> CrossFitted:
+        def learn() -> CrossFitted:
+            fitted = self._trainer().with_cross_fits()
+            if self._stores_metric:
+                self.afterwards.append(partial(offer_metric, self.cache.server, self.info, fitted))
+            return fitted
+
+        return self.memo.compute("cross-fitted metric", self.settings.feature_weights, learn)
+
+    def _trainer(self) -> MetricTrainer:
+        settings = replace(self.info.settings, feature_weights=self.settings.feature_weights)
+        return MetricTrainer(
+            self.connection, replace(self.info, settings=settings), lambda _: self.options.advance(0)
+        )
+
+    @property
+    def _stores_metric(self) -> bool:
+        state = self.version.calibration
+        return self.info.settings.metric == LEARNED and bool(state and state.may_store)
 
     def info_for_call(self) -> DatasetInfo:
         """The dataset with this call's settings, features and statistics, for a search in Postgres."""
         axis_weights(self.info.layout, self.settings)  # refuses bad ones, as a search in memory would
         comparison, document = self.comparison, dict(self.info.document)
+        if self.stand_in:  # it travels whole, as one that was learned for the call
+            document.pop("learned_metric", None)
         if comparison.is_narrowed:
             document["compared"] = comparison.columns
         if (

@@ -1,19 +1,28 @@
-"""Stored rows as held-out queries: each left out of its own search, or later rows asked of earlier ones."""
+"""Stored rows as held-out queries: each left out of its own search, or later rows asked of earlier ones.
+
+Under a learned metric each is also searched for by a cross-fit that has not seen it.
+"""
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pgknn.engine.routing import searcher_for
+from pgknn.engine.routing import IN_POSTGRES, searcher_for
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import Session
 from pgknn.features.arrays import as_numbers
-from pgknn.store import rows, samples, times
+from pgknn.features.cross_fits import CrossFit, for_span
+from pgknn.search.points import Integers
+from pgknn.store import cross_fits, predicates, rows, samples, times
 from pgknn.tuning import splits
+
+MOST_LISTED_IDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class HeldOut:
     queries: pa.Table
     targets: pa.ChunkedArray | None
     leave_out: pa.Array | None  # `ids`, or None if the searcher has only earlier rows
+    places: Integers  # among all the rows that are held out, in the order in which they were read
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,18 +49,59 @@ def held_out(session: Session, size: int | None = None) -> Iterator[HeldOut]:
     no neighbour: a lone row, or the first of its partition. A dataset with no target gives any of its rows.
     """
     voting = session.schema.target is not None
-    if not (starts := span_starts(session)):
-        yield from left_out(session, size, voting=voting)
-        return
-    for start, stop in pairwise([*starts, None]):
-        table = _read(_during(session, start, stop), size and -(-size // len(starts)), voting=voting)
-        yield _block(_during(session, None, start), table, voting=voting, leaves_out=False)
+    starts, done = span_starts(session), 0
+    for start, stop in pairwise([*starts, None]) if starts else [(None, None)]:
+        judged = _during(session, start, stop) if starts else session
+        table = _read(judged, size and -(-size // max(len(starts), 1)), voting=voting)
+        known = _during(session, None, start) if starts else session
+        for judging, own in by_cross_fit(known, table[session.schema.id], start):
+            part = table if len(own) == len(table) else table.take(own)
+            yield _block(judging, part, done + own, voting=voting, leaves_out=not starts)
+        done += len(table)
 
 
 def left_out(session: Session, size: int | None = None, *, voting: bool = True) -> Iterator[HeldOut]:
-    """Leave-one-out whatever the time order, in one block or none. Unless `voting`, rows need no target."""
+    """Leave-one-out whatever the time order and by the metric itself, in one block or none.
+
+    Unless `voting`, rows need no target.
+    """
     if len(table := _read(session, size, voting=voting)):
-        yield _block(session, table, voting=voting, leaves_out=True)
+        yield _block(session, table, np.arange(len(table)), voting=voting, leaves_out=True)
+
+
+def by_cross_fit(
+    session: Session, ids: pa.Array | pa.ChunkedArray, start: float | None = None
+) -> Iterator[tuple[Session, Integers]]:
+    """Sessions that may judge stored rows, each with the positions of some of `ids`, and never of none.
+
+    `start` is the least time of those rows, if they are judged from earlier ones.
+    """
+    if not len(ids):
+        return
+    connection, info = session.connection, session.info
+    if not (judges := for_span(session.cross_fits(), list(session.time_order.columns), start)):
+        yield session, np.arange(len(ids))
+        return
+    among = predicates.has_id(info, ids.to_pylist()) if len(ids) <= MOST_LISTED_IDS else session.voting
+    for each in judges:
+        unseen = predicates.both(among, cross_fits.unseen_rows(connection, info, each.unseen))
+        found = rows.ids(connection, info, unseen, among=len(ids)).combine_chunks()
+        if len(own := np.flatnonzero(pc.is_in(ids, value_set=found))):
+            yield _judging_by(session, each), own
+
+
+def _judging_by(session: Session, cross_fit: CrossFit) -> Session:
+    changes: dict[str, Any] = {}
+    if session.settings.algorithm in IN_POSTGRES:  # which has no vectors for it, and would map every row anew
+        changes["algorithm"] = "auto"
+    if cross_fit.metric is None:
+        changes |= {"metric": "euclidean", "weights": session.settings.weights}
+    return replace(
+        session,
+        options=replace(session.options, settings={**session.options.settings, **changes}),
+        settings=replace(session.settings, **changes),
+        stand_in=cross_fit.metric,
+    )
 
 
 def span_starts(session: Session) -> list[float]:
@@ -61,11 +112,7 @@ def span_starts(session: Session) -> list[float]:
     def find() -> list[float]:
         among = session.voting if session.schema.target else session.matching
         found = as_numbers(times.read(session.connection, session.info, order, among).column(0))
-        moments, ranks = np.unique(found[~np.isnan(found)], return_inverse=True)
-        if len(moments) < 2:
-            return []
-        folds = splits.latest(ranks, is_partitioned=session.schema.partition_by is not None)
-        return [float(moments[ranks[folds == fold].min()]) for fold in range(folds.max() + 1)]
+        return splits.latest_starts(found, is_partitioned=session.schema.partition_by is not None)
 
     return session.memo.compute("spans of time", json.dumps(session.where), find)
 
@@ -81,10 +128,16 @@ def _read(session: Session, size: int | None, *, voting: bool) -> pa.Table:
     return samples.sample_rows(session.connection, info, info.searched_columns, among, size)
 
 
-def _block(session: Session, table: pa.Table, *, voting: bool, leaves_out: bool) -> HeldOut:
+def _block(session: Session, table: pa.Table, places: Integers, *, voting: bool, leaves_out: bool) -> HeldOut:
     schema = session.schema
     ids, targets = table[schema.id].combine_chunks(), table[schema.target] if schema.target else None
     searcher = searcher_for(session, len(table), voting=voting)
     return HeldOut(
-        session, searcher, ids, table.select(schema.query_columns), targets, ids if leaves_out else None
+        session,
+        searcher,
+        ids,
+        table.select(schema.query_columns),
+        targets,
+        ids if leaves_out else None,
+        places,
     )

@@ -21,7 +21,11 @@ Either those in one `fold` of so many `folds`, by a hash of their ids, or those 
 class CrossFit(NamedTuple):
     unseen: Unseen
     metric: LearnedMetric | None  # None if too few rows were left, and then euclidean stands in
-    id: str | None = None  # if it is stored
+
+
+class CrossFitted(NamedTuple):
+    metric: LearnedMetric  # from all rows
+    cross_fits: list[CrossFit]
 
 
 def hash_folds(rows: int) -> list[Unseen]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from pgknn.engine.learning import metric_trainer, store_if_wanted
+from pgknn.engine.learning import MetricTrainer, store_if_wanted
 from pgknn.errors import InputError
 from pgknn.features.settings import LEARNED
 from pgknn.jobs.context import JobContext
@@ -29,9 +29,9 @@ def learn(job: JobContext, replaces: object = None) -> bool:
         info = session.info
         if info.settings.metric != LEARNED or metrics.id_of(info) not in (None, replaces):
             return False
-        train = metric_trainer(session.connection, info)
-    metric = train(progress=lambda _: job.check_cancelled())  # with no lock on the table
-    return job.server.write(lambda connection: store_if_wanted(connection, info, metric))
+        trainer = MetricTrainer(session.connection, info, lambda _: job.check_cancelled())
+    fitted = trainer.with_cross_fits()  # with no lock on the table
+    return job.server.write(lambda connection: store_if_wanted(connection, info, fitted))
 
 
 def run_part(job: JobContext, spec: PartSpec) -> NoReturn:

@@ -42,7 +42,7 @@ from pgknn.tuning.splits import NO_FOLD, Split
 from pgknn.tuning.trials import Trial
 
 PLAN_PARTS = {"request": TuneRequest, "grid": Grid, "split": Split}  # saved field by field
-STORED_APART = ("trials", "metric", "cross_fits")  # from the rest of the outcome
+STORED_APART = ("trials", "metric")  # from the rest of the outcome
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
@@ -65,8 +65,8 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | J
     if isinstance(step, TuneOutcome):
         summary = {name: value for name, value in vars(step).items() if name not in STORED_APART}
         if metric := step.metric:
-            info, others = _narrowed(plan.info, plan.request), step.cross_fits
-            saved = job.server.write(lambda connection: cross_fits.save(connection, info, metric, others))
+            info = _narrowed(plan.info, plan.request)
+            saved = job.server.write(lambda connection: cross_fits.save(connection, info, metric))
             summary["apply"] = step.apply | {"learned_metric": saved}
         return JobOutput(summary, trials=[vars(trial) for trial in step.trials])
     return [vars(part) for part in step]

@@ -1,10 +1,8 @@
 """Storing a learned metric with its cross-fits, reading those back, and the rows that each has not seen."""
 
-from collections.abc import Sequence
-
 from psycopg import sql
 
-from pgknn.features.cross_fits import CrossFit, Unseen
+from pgknn.features.cross_fits import CrossFit, CrossFitted, Unseen
 from pgknn.features.info import DatasetInfo
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.store import catalog, metrics
@@ -12,15 +10,13 @@ from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 
 
-def save(
-    connection: Connection, info: DatasetInfo, metric: LearnedMetric, cross_fits: Sequence[CrossFit]
-) -> str:
+def save(connection: Connection, info: DatasetInfo, fitted: CrossFitted) -> str:
     """As `catalog.save_metric`. The cross-fits last as long as the metric."""
     listed = [
         {"unseen": each.unseen, "id": each.metric and catalog.save_metric(connection, info, each.metric)}
-        for each in cross_fits
+        for each in fitted.cross_fits
     ]
-    return catalog.save_metric(connection, info, metric, cross_fits=listed)
+    return catalog.save_metric(connection, info, fitted.metric, cross_fits=listed)
 
 
 def load(connection: Connection, info: DatasetInfo) -> list[CrossFit]:
@@ -31,7 +27,7 @@ def load(connection: Connection, info: DatasetInfo) -> list[CrossFit]:
         return metrics.load(connection, {**info.document, "learned_metric": named | {"id": id}})
 
     listed = catalog.call(connection, "_cross_fits", info)
-    return [CrossFit(each["unseen"], each["id"] and metric(each["id"]), each["id"]) for each in listed]
+    return [CrossFit(each["unseen"], each["id"] and metric(each["id"])) for each in listed]
 
 
 def unseen_rows(connection: Connection, info: DatasetInfo, unseen: Unseen) -> Predicate:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.features.cross_fits import CrossFit
-from pgknn.features.learned_metric import LearnedMetric
+from pgknn.features.cross_fits import CrossFit, CrossFitted
 from pgknn.features.learning import Weights
 from pgknn.predict.scores import score_notes
 from pgknn.search.ties import TIE
@@ -39,15 +38,16 @@ class TuneOutcome:
     apply: dict[str, Any]  # `best`, and any change to the features
     labels: Any  # of an enum target, which may be renamed before the result is applied
     trials: list[Trial]
-    metric: LearnedMetric | None  # from all rows, if the chosen trial learns one
-    cross_fits: list[CrossFit]
+    metric: CrossFitted | None  # if the chosen trial learns one
 
 
 def make_outcome(
     plan: TunePlan, candidates: list[Candidate], chosen: Candidate, final: list[Learned]
 ) -> TuneOutcome:
     """`final` has what the chosen trial learns from all rows, if anything, and then each cross-fit."""
-    on_all_rows, *cross_fits = final or [None]
+    on_all_rows, *others = final or [None]
+    metric = as_metric(on_all_rows)
+    cross_fits = [CrossFit(plan.cross_fits[at], as_metric(each)) for at, each in enumerate(others)]
     learned = on_all_rows if isinstance(on_all_rows, dict) else None
     best = chosen.trial.settings | ({} if learned is None else {"feature_weights": learned})
     dropped, baseline = plan.request.dropped_feature, baseline_score(plan)
@@ -70,8 +70,7 @@ def make_outcome(
         apply=best | ({"exclude": [*plan.info.excluded, dropped]} if dropped else {}),
         labels=plan.info.enum_labels,
         trials=[each.trial for each in candidates],
-        metric=as_metric(on_all_rows),
-        cross_fits=[CrossFit(plan.cross_fits[at], as_metric(each)) for at, each in enumerate(cross_fits)],
+        metric=CrossFitted(metric, cross_fits) if metric else None,
     )
 
 

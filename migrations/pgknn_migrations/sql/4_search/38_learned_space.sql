@@ -4,10 +4,12 @@
 -- SQL for a stored row's learned vector. With an encoding it is looked up there, unless the row is in the `tail`, which is SQL.
 CREATE OR REPLACE FUNCTION knn._learned_vector_sql(space knn._space, encoding uuid, tail text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    computed text := format('knn._learned_vector((SELECT knn._learned_map_of(%L)), %L, %s)', space.learned - 'slots',
+    computed text := format('knn._learned_vector((SELECT knn._learned_map_of(%L)), %L, %s)', space.learned - '{slots,vectors}'::text[],
                             space.learned ->> 'slots', knn._point_sql(space, space.numbers));
 BEGIN
-    IF encoding IS NULL THEN
+    IF space.learned ? 'vectors' THEN  -- those of all the rows that will be asked for, by id
+        RETURN format('(%L::jsonb ->> %s::text)::float8[]', space.learned -> 'vectors', knn._id_sql(space.id));
+    ELSIF encoding IS NULL THEN
         RETURN computed;
     END IF;
     RETURN format('coalesce((SELECT _knn_learned FROM %s AS _knn_encoded (_knn_id, _knn_partition, _knn_has_target, _knn_vector, _knn_learned) '

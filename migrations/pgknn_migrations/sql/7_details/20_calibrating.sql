@@ -21,33 +21,46 @@ BEGIN
     RETURN starts;
 END $$;
 
--- About `size` stored rows, each with the options of a search that leaves it out, or that sees only earlier rows.
-CREATE OR REPLACE FUNCTION knn._held_out_rows(plan knn._search_plan, size int)
-RETURNS TABLE (id text, target text, options knn._search_options) LANGUAGE plpgsql STABLE AS $$
+-- The raw scores of about `size` stored rows, each left out of its own search, or searched for among earlier rows.
+CREATE OR REPLACE FUNCTION knn._held_out_scores(plan knn._search_plan, size int)
+RETURNS TABLE (id text, target text, raw knn._raw_scores) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     columns jsonb := knn._with_time_order(plan.description, (plan.space).relation) #> '{time,columns}';
     starts float8[] := knn._span_starts(plan, columns);
     spans int := coalesce(cardinality(starts), 1);
-    id_sql text := knn._id_sql((plan.space).id);
+    blank jsonb := nullif(knn._pattern(plan.description) -> 1, '[]');  -- a partial query's gaps, which the rows get too
     judged text := 'true';
+    options knn._search_options;
+    known knn._search_plan := plan;
+    cross_fit jsonb;
+    ids text[];
+    targets text[];
+    points knn._point[];
 BEGIN
     FOR span IN 1 .. spans LOOP
-        options := plan.options;
         IF starts IS NOT NULL THEN
             judged := knn._time_span_sql(plan.description, jsonb_build_object('columns', columns, 'from', starts[span], 'before', starts[span + 1]));
+            options := plan.options;
             options.predicate := format('%s AND %s', options.predicate,
                                         knn._time_span_sql(plan.description, jsonb_build_object('columns', columns, 'before', starts[span])));
             options.has_filter := true;
+            known.options := options;
         END IF;
-        FOR id, target IN EXECUTE format(
-            'SELECT %1$s::text, %2$s FROM %3$s WHERE %4$s AND %5$s ORDER BY knn._sample_hash(%1$s%6$s) LIMIT %7$s',
-            id_sql, options.target_sql, (plan.space).relation, (plan.options).predicate, judged,
-            CASE (plan.space).id ->> 'type' WHEN 'integer' THEN '::bigint' END, ceil(size::numeric / spans))
-        LOOP
-            IF starts IS NULL THEN
-                options := knn._leaving_out(plan.space, plan.options, id);
-            END IF;
-            RETURN NEXT;
+        FOREACH cross_fit IN ARRAY knn._cross_fits_for_span(plan, columns, starts[span]) LOOP
+            EXECUTE format(
+                'SELECT array_agg(id), array_agg(target) FROM ('
+                '    SELECT %1$s::text, %2$s::text, %8$s FROM %3$s WHERE %4$s AND %5$s ORDER BY knn._sample_hash(%1$s%6$s) LIMIT %7$s'
+                ') AS sampled (id, target, is_unseen) WHERE is_unseen',
+                knn._id_sql((plan.space).id), (plan.options).target_sql, (plan.space).relation, (plan.options).predicate, judged,
+                CASE (plan.space).id ->> 'type' WHEN 'integer' THEN '::bigint' END, ceil(size::numeric / spans),
+                CASE WHEN cross_fit IS NULL THEN 'true' ELSE knn._unseen_sql(plan.description, cross_fit -> 'unseen') END)
+            INTO ids, targets;
+            CONTINUE WHEN ids IS NULL;
+            points := ARRAY(SELECT CASE WHEN blank IS NULL THEN knn._stored_point(plan.space, each)
+                                        ELSE knn._narrowed_point(plan.space, knn._stored_point(plan.space, each), plan.description -> 'compared', blank) END
+                            FROM unnest(ids) AS each);
+            RETURN QUERY SELECT ids[place], targets[place], raws[place]
+            FROM (SELECT knn._cross_fitted_scores(known, cross_fit, ids, points) OFFSET 0) AS _ (raws), generate_subscripts(ids, 1) AS place;
         END LOOP;
     END LOOP;
 END $$;
@@ -144,10 +157,7 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._measure_calibration(plan knn._search_plan, size int) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     target_column jsonb := (plan.space).target;
-    blank jsonb := nullif(knn._pattern(plan.description) -> 1, '[]');
-    held_plan knn._search_plan := plan;
     held record;
-    point knn._point;
     raw knn._raw_scores;
     place int;  -- of a row's own label among its neighbours'
     ids text[] := '{}';
@@ -160,13 +170,8 @@ DECLARE
     non_negative boolean;
     document jsonb;
 BEGIN
-    FOR held IN SELECT * FROM knn._held_out_rows(plan, size) LOOP
-        held_plan.options := held.options;
-        point := knn._stored_point(plan.space, held.id);
-        IF blank IS NOT NULL THEN  -- it gets the query's gaps
-            point := knn._narrowed_point(plan.space, point, plan.description -> 'compared', blank);
-        END IF;
-        raw := knn._raw_scores_of(held_plan, point, k => 0);
+    FOR held IN SELECT * FROM knn._held_out_scores(plan, size) LOOP
+        raw := held.raw;
         CONTINUE WHEN raw.nearest IS NULL;
         ids := ids || held.id;
         distances := distances || raw.nearest;

@@ -59,8 +59,9 @@ class JobMethods(DatasetBase):
         scoring : ScoringName, optional
             By default "rmse" in a regression. For classes it follows `class_weight`: "accuracy" with none,
             "balanced_accuracy" with "balanced", and "cost" with a mapping.
-        select : {"best", "one_se"}, default "best"
-            "one_se" takes the largest k within one standard error of the best score.
+        select : {"best", "one_se", "brier"}, optional
+            "one_se" takes the largest k within one standard error of the best score. "brier" takes the least
+            Brier score among those near the best accuracy, and is the default of a bare tune by accuracy.
         **grid
             One value or several of `k`, `weights`, `metric`, `p`, `scaling`, `ties`, `class_weight` and
             `feature_weights`. Every combination is tried, and a setting left out keeps the dataset's value.
