@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 from pgknn.report.blocks import Amount, Table
@@ -99,16 +99,18 @@ def grid(
 def _cells(
     comparable: Comparable, features: Sequence[str], has_others: bool, digits: int, values: Sequence[str]
 ) -> list[Amount]:
-    """The running sums are rounded, and not each amount, so that the column adds up as it is printed."""
+    """So that the column adds up as it is printed, one amount takes the others' rounding errors."""
     adjusted, weight = round(comparable.adjusted, digits), Amount(f"{comparable.weight:.1%}")
     if math.isnan(comparable.target):
         return [*[Amount("")] * (1 + len(features) + has_others), Amount(f"{adjusted:,.{digits}f}"), weight]
-    running = accumulate((comparable.adjustments[name] for name in features), initial=comparable.target)
-    sums = [*[round(each, digits) for each in running][: len(features) + has_others], adjusted]
-    steps = [f"{after - before:+,.{digits}f}" if after != before else "0" for before, after in pairwise(sums)]
+    target = round(comparable.target, digits)
+    parts = [round(comparable.adjustments[name], digits) for name in features] + [0] * has_others
+    taker = -1 if has_others else parts.index(max(parts, key=abs))
+    parts[taker] = round(parts[taker] + adjusted - target - sum(parts), digits)
+    steps = [f"{part:+,.{digits}f}" if part else "0" for part in parts]
     width = max(map(len, steps))
     amounts = [Amount(step.rjust(width), value) for step, value in zip_longest(steps, values, fillvalue="")]
-    return [Amount(f"{sums[0]:,.{digits}f}"), *amounts, Amount(f"{adjusted:,.{digits}f}"), weight]
+    return [Amount(f"{target:,.{digits}f}"), *amounts, Amount(f"{adjusted:,.{digits}f}"), weight]
 
 
 def _value(values: Mapping[str, Any], columns: Sequence[str]) -> str:

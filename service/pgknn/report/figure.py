@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from matplotlib.colors import Normalize
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, ScalarFormatter
 
 from pgknn.errors import InputError
 from pgknn.imports import importing
@@ -137,11 +138,12 @@ def set_map(axes: Axes, latitudes: Any, bins: int, adjustable: Any = "box") -> N
     axes.set_aspect(1 / max(math.cos(math.radians(latitudes.mean())), 0.2), adjustable)
     for axis, signs in ((axes.xaxis, "WE"), (axes.yaxis, "SN")):
         set_ticks(axis, bins=bins)
-        axis.set_major_formatter(lambda at, _, signs=signs: _degrees((at + 180) % 360 - 180, signs))
+        axis.set_major_formatter(FuncFormatter(partial(_degrees, signs)))
 
 
-def _degrees(angle: float, signs: str) -> str:
-    return f"{abs(angle):.7g}°{signs[int(angle > 0)] * (round(angle, 9) % 180 != 0)}"
+def _degrees(signs: str, at: float, _place: int) -> str:
+    angle = round((at + 180) % 360 - 180, 9)
+    return f"{abs(angle):.7g}°{signs[int(angle > 0)] if angle % 180 else ''}"
 
 
 class _GroupedNumbers(ScalarFormatter):

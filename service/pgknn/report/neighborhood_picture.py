@@ -1,6 +1,7 @@
 """A query among its neighbours. Distances from the query are true; directions are a projection."""
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -25,9 +26,9 @@ STAR_SIZE = 16
 
 def draw(title: str, near: Neighborhood, bars: Sequence[Bars]) -> Picture:
     """The neighbourhood, and beside it a panel for each of `bars`."""
-    picture = Picture.of_size(10.5 if bars else 7, 5.8)
+    picture = Picture.of_size(11 if bars else 7, 5.8)
     picture.suptitle(plain_text(title, 90 if bars else 60), x=0.01, horizontalalignment="left")
-    halves = picture.add_gridspec(1, 1 + bool(bars), width_ratios=[2.3, 1][: 1 + bool(bars)])
+    halves = picture.add_gridspec(1, 1 + bool(bars), width_ratios=[2, 1][: 1 + bool(bars)])
     axes = picture.add_subplot(halves[0])
     positions = np.array([row.place for row in near.rows], dtype=np.float64).reshape(-1, 2)
     areas = _marker_areas(near)
@@ -92,8 +93,7 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood, positions: Floa
     if near.rival and near.rival.place is None:
         other, distance = plain_text(near.rival.target, 30), plain_text(rounded(near.rival.distance))
         caption += f"\nThe nearest row with another label ({other}) is at {distance}."
-    if near.left_out:
-        caption += f"\n{plain_text(near.left_out, 90)}"
+    caption += "".join(f"\n{plain_text(line, 80)}" for line in textwrap.wrap(near.left_out, 72))
     axes.set(xlim=(-extent, extent), ylim=(-extent, extent), aspect="equal", xticks=[], yticks=[])
     axes.set_xlabel(caption, fontsize="small", color=MUTED)
     axes.spines[:].set_visible(False)
@@ -102,7 +102,7 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood, positions: Floa
 def _legend_entry(name: Any, votes: dict[Any, float]) -> str:
     if name not in votes:
         return format_value(name)
-    return f"{f'{votes[name]:.0%}' if votes[name] >= 0.005 else '<1%'}  {format_value(name)}"
+    return f"{f'{votes[name]:.0%}' if votes[name] >= 0.005 else '<1%'} for {format_value(name)}"
 
 
 def _labels(axes: Axes, near: Neighborhood, positions: Floats) -> list[Label]:
@@ -118,7 +118,7 @@ def _labels(axes: Axes, near: Neighborhood, positions: Floats) -> list[Label]:
         stacks.setdefault(top, []).append(at)
     labels = []
     for top, stack in stacks.items():
-        if len(stack) > 2 and is_counted:
+        if len(stack) > 2 and is_counted and (named.intersection(stack) or len(stack) >= voters / 10):
             text = f"{len(stack)} rows"
         elif len(stack) <= 2 and named.intersection(stack):
             text = ", ".join(plain_text(rows[at].id, 14) for at in stack)
@@ -142,14 +142,16 @@ def _draw_bars(axes: Axes, bars: Bars, count: int) -> None:
             verticalalignment="center",
             fontsize="x-small",
         )
-    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.vlines(0, -0.5, count - 0.5, color=MUTED, linewidth=0.8)
     axes.set_yticks(range(count), [plain_text(name, 22) for name in names], fontsize="small")
-    axes.set(xlim=(low, high + 0.35 * (high - low)), ylim=(count - 0.5, -0.5), xticks=[])
+    axes.set(xlim=(low, high + 0.4 * (high - low)), ylim=(count - 0.1, -0.5), xticks=[])
     axes.set_title(
-        "\n".join(plain_text(line, 60) for line in bars.title.split("\n")),
+        bars.title,
         fontsize="small",
         loc="left",
         weight="bold",
+        y=1.0,
+        pad=5,
     )
     axes.tick_params(left=False)
     axes.spines[:].set_visible(False)

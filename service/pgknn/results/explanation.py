@@ -257,18 +257,18 @@ class Explanation(Result):
 
     def _change_name_and_format(self) -> tuple[str, str]:
         if self.task == "regression":
-            return "change", "+" + amount_format(max(self.reasons.values()), 3)
+            return "change in prediction", "+" + amount_format(max(self.reasons.values()), 3)
         if self.task == "search":
             return "rows replaced", ".0%"
         is_slight = max(self.reasons.values()) < 0.01
-        return f"change in the vote for {format_value(self.prediction, 20)}", "+.2%" if is_slight else "+.1%"
+        return "change in winning vote", "+.2%" if is_slight else "+.1%"
 
     def _bars(self) -> list[Bars]:
         bars = []
         if answers := self._telling_answers():
             name, format = self._change_name_and_format()
             changes = {feature: answer.change for feature, answer in answers.items()}
-            bars.append(Bars(f"Reasons: {name}\nwhen a feature is left out", changes, format))
+            bars.append(Bars(f"{name.capitalize()}\nwithout each feature", changes, format))
         if means := comparables.mean_adjustments(self.neighbors):
             format = "+" + amount_format(max(map(abs, means.values())), 3)
             bars.append(Bars("Mean adjustment", self._titled(means), format))
