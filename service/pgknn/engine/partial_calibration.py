@@ -6,7 +6,9 @@ of those queries, and the promise holds over them all.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +17,12 @@ import pyarrow.compute as pc
 
 from pgknn.engine.cache import CachedVersion, DatasetCache
 from pgknn.engine.calibrating import measure_on
-from pgknn.engine.calibration import at_hand, calibration_for, is_quick, own_key, sample_size
+from pgknn.engine.calibration import at_hand, calibration_for, is_quick, own_key, sample_size, takes_stored
 from pgknn.engine.paths import Queries
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.session import CallOptions, Session
 from pgknn.engine.validation import HeldOut, held_out
+from pgknn.errors import Error
 from pgknn.features.comparison import Comparison, Flags, by_pattern
 from pgknn.features.info import DatasetInfo
 from pgknn.predict.calibration import Calibration
@@ -31,6 +34,9 @@ from pgknn.predict.constants import (
     SCANNED_FOR_CALIBRATION,
 )
 from pgknn.search.points import Integers
+from pgknn.store import calibrations
+from pgknn.store.calibrations import CalibrationState, StoredCalibration
+from pgknn.store.server import Server
 from pgknn.tables import with_columns
 
 WORK_PER_CALL = 2e9  # differences along one axis, for the patterns that get a calibration of their own
@@ -52,23 +58,52 @@ class _Group(NamedTuple):
 
 
 def calibrations_for(session: Session, queries: pa.Table, confidence: float) -> list[Calibrated]:
-    found, blocks = [], None
+    """Those that an owner had to measure for the stored settings are stored once the session has ended."""
+    found, measured = [], []
+    blocks = cache(lambda: list(held_out(session, _size(session, confidence))))
+
+    def stored_or_measured(gaps: Flags) -> Calibration:
+        state = _stored_state(session, gaps, confidence)
+        if state and (stored := state.usable()):
+            return stored
+        document = _measure(session, blocks(), gaps)
+        if state and state.may_store:
+            rows = max(session.info.fitted_rows, document.rows)
+            measured.append(StoredCalibration(state.dataset, state.key, state.changes, rows, document))
+        return document
+
     for positions, gaps in _groups(session.version, session.comparison, queries):
         if gaps is None:
             found.append(Calibrated(positions, calibration_for(session, confidence)))
             continue
         kept, key = _kept(session.cache, session.version, session.options, gaps, confidence)
         if (calibration := kept.get(key)) is None:
-            blocks = list(held_out(session, _size(session, confidence))) if blocks is None else blocks
             if len(kept) >= MOST_KEPT:
                 kept.clear()
-            calibration = kept[key] = _measure(session, blocks, gaps)
+            calibration = kept[key] = stored_or_measured(gaps)
         found.append(Calibrated(positions, calibration))
+    if measured:
+        session.afterwards.append(partial(_offer, session.cache.server, measured))
     return found
 
 
+def _stored_state(session: Session, gaps: Flags, confidence: float) -> CalibrationState | None:
+    """None for a pool, and where the call's filter or settings rule a stored calibration out."""
+    if len(gaps) > 1 or not takes_stored(session.version, session.options, confidence):
+        return None
+    comparison = session.comparison
+    is_compared = ~comparison.left_out(gaps)[0]
+    compared, blank = comparison.only(comparison.names(is_compared)), comparison.names(is_compared & gaps[0])
+    return calibrations.read_partial_state(session.connection, session.info, compared.columns, blank)
+
+
+def _offer(server: Server, measured: list[StoredCalibration]) -> None:
+    with suppress(Error):  # the answers are right without them
+        calibrations.store_partial(server, measured)
+
+
 def calibrations_at_hand(
-    cache: DatasetCache, version: CachedVersion, options: CallOptions, queries: Queries, confidence: float
+    client: DatasetCache, version: CachedVersion, options: CallOptions, queries: Queries, confidence: float
 ) -> list[Calibrated] | None:
     """As `calibrations_for`, if that takes no query."""
     found = []
@@ -76,7 +111,7 @@ def calibrations_at_hand(
         if gaps is None:
             calibration = at_hand(version, options, confidence)
         else:
-            kept, key = _kept(cache, version, options, gaps, confidence)
+            kept, key = _kept(client, version, options, gaps, confidence)
             calibration = kept.get(key)
         if calibration is None:
             return None
@@ -93,10 +128,10 @@ def _groups(version: CachedVersion, comparison: Comparison, queries: Queries) ->
     is_partial = left_out.any(axis=1)
     if not is_partial.all():
         yield _Group(np.flatnonzero(~is_partial))
-    partial, gaps = np.flatnonzero(is_partial), comparison.gaps(queries, codebook)
-    patterns = [(flags, partial[own]) for flags, own in by_pattern(gaps[partial])]
+    places, gaps = np.flatnonzero(is_partial), comparison.gaps(queries, codebook)
+    patterns = [(flags, places[own]) for flags, own in by_pattern(gaps[places])]
     most = _most_patterns(version.info)
-    least = 0 if len(patterns) <= most else len(partial) / most
+    least = 0 if len(patterns) <= most else len(places) / most
     yield from (_Group(own, flags[None]) for flags, own in patterns if len(own) >= least)
     if rare := [own for _, own in patterns if len(own) < least]:
         pooled = np.sort(np.concatenate(rare))
@@ -122,7 +157,7 @@ def _size(session: Session, confidence: float) -> int:
 
 
 def _kept(
-    cache: DatasetCache, version: CachedVersion, options: CallOptions, gaps: Flags, confidence: float
+    client: DatasetCache, version: CachedVersion, options: CallOptions, gaps: Flags, confidence: float
 ) -> tuple[dict[object, Calibration], object]:
     """Where a calibration is kept, and its key there. With no filter it outlasts a few writes."""
     info, state = version.info, version.calibration
@@ -130,7 +165,9 @@ def _kept(
     if state is None or options.where is not None:
         return version.memo.compute("partial calibrations", None, dict), key
     age = state.changes // max(int(info.fitted_rows * RENEWAL_SHARE), 1)
-    return cache.memo.compute("partial calibrations", (state.dataset, state.key, info.fit_id, age), dict), key
+    return client.memo.compute(
+        "partial calibrations", (state.dataset, state.key, info.fit_id, age), dict
+    ), key
 
 
 def _measure(session: Session, blocks: list[HeldOut], gaps: Flags) -> Calibration:
