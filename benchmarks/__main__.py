@@ -28,6 +28,7 @@ SUITES = (
     "quality",
     "trust",
     "details",
+    "partial",
     "time_order",
     "partitions",
 )

@@ -35,6 +35,7 @@ CHECKS_BY_PAGE = {
     "README.md": lambda names: len(names["penguins"]) == 344,
     "python.md": lambda names: len(names["penguins"]) > 300,
     "features.md": lambda names: names["kilometres"].round().tolist() == [296, 906],
+    "partial.md": lambda names: names["named"].equals(names["by_nulls"]),
     "attach.md": lambda names: (names["teams"].tolist(), names["waiting"]) == (["fraud"], 1),
     "predict_into.md": lambda names: (names["result"].rows, names["result"].unanswered) == (11, 0),
     "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],
