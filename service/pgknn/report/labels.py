@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
-from matplotlib.transforms import Bbox
 
 from pgknn.report.figure import DARK
 from pgknn.search.points import Floats
 
-GAPS = (0.5, 10, 20, 32)  # from the marker, in points; all but the first get a leader line
+GAPS = (0.5, 10, 20, 32, 46, 62)  # from the marker, in points; all but the first get a leader line
 SIDES = np.radians(np.arange(0, 360, 30))
 PADDING = 1.2
 CLEARANCE = 3  # from other markers, for a label with no leader line
@@ -57,13 +56,15 @@ def place_labels(axes: Axes, labels: Sequence[Label], positions: Floats, radii: 
             apart[: len(centers)][~is_other] += radius / 2  # its own marker is round, and so has no corners
             if gap == GAPS[0]:
                 apart[: len(centers)][is_other] -= CLEARANCE
-            if is_inside and (apart > 0).all():
+            leader = center + np.linspace(radius, radius + gap, int(gap) // 3)[:, None] * direction
+            placed = taken[len(centers) :, None]
+            crosses = ((leader > placed[..., :2]) & (leader < placed[..., 2:])).all(axis=2).any()
+            if is_inside and (apart > 0).all() and not crosses:
                 text.set_position(tuple(offset))
-                taken = np.vstack([taken, box])
-                if gap > GAPS[0]:
-                    ends = center + np.outer([radius, radius + gap], direction)
-                    axes.plot(*to_data.transform(ends * pixels).T, color=DARK, linewidth=0.5, zorder=1)
-                    taken = np.vstack([taken, Bbox([ends.min(axis=0), ends.max(axis=0)]).extents])
+                taken = np.vstack([taken, box, np.hstack([leader - PADDING, leader + PADDING])])
+                if len(leader):
+                    ends = to_data.transform(leader[[0, -1]] * pixels)
+                    axes.plot(*ends.T, color=DARK, linewidth=0.5, zorder=3.5)
                 break
         else:
             text.remove()

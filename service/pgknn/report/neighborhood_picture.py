@@ -108,19 +108,19 @@ def _legend_entry(name: Any, votes: dict[Any, float]) -> str:
 def _labels(axes: Axes, near: Neighborhood, positions: Floats) -> list[Label]:
     """The ids of the nearest voters and the rival, and a count where rows hide one another."""
     rows, voters = near.rows, len(near.voters)
-    named = set(range(voters if voters <= MAX_NAMED else NAMED_IN_CROWD))
-    named.update(at for at, row in enumerate(rows) if row is near.rival)
-    is_counted = voters == near.voter_count <= MAX_COUNTED
+    rival = [at for at, row in enumerate(rows) if row is near.rival]
     on_page = axes.transData.transform(positions) * 72 / axes.figure.dpi
     stacks: dict[int, list[int]] = {}
-    for at in sorted(named.union(range(min(voters, MAX_COUNTED)))):
+    for at in dict.fromkeys([*range(min(voters, MAX_COUNTED)), *rival]):
         top = next((first for first in stacks if math.dist(on_page[first], on_page[at]) < STACKED), at)
         stacks.setdefault(top, []).append(at)
+    is_counted = voters == near.voter_count <= MAX_COUNTED
     labels = []
-    for top, stack in stacks.items():
-        if len(stack) > 2 and is_counted and (named.intersection(stack) or len(stack) >= voters / 10):
+    for rank, (top, stack) in enumerate(stacks.items()):
+        is_named = voters <= MAX_NAMED or rank < NAMED_IN_CROWD or any(at in stack for at in rival)
+        if len(stack) > 2 and is_counted and (is_named or len(stack) >= voters / 15):
             text = f"{len(stack)} rows"
-        elif len(stack) <= 2 and named.intersection(stack):
+        elif len(stack) <= 2 and is_named:
             text = ", ".join(plain_text(rows[at].id, 14) for at in stack)
         else:
             continue
