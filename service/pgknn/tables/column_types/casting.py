@@ -5,10 +5,11 @@ import pyarrow.compute as pc
 
 from pgknn.features.encoders import ENCODERS
 from pgknn.features.schema import Column
-from pgknn.tables.arrow.blocks import ArrowColumn, map_blocks
-from pgknn.tables.arrow.compute import count_valid, fullmatch, try_cast
+from pgknn.tables.arrow.blocks import ArrowColumn, distinct, map_blocks
+from pgknn.tables.arrow.compute import count_valid, fullmatch, replace_values, try_cast
 from pgknn.tables.arrow.types import TIMESTAMP, arrow_type, is_list, is_number, is_pandas_type
 from pgknn.tables.parsing.dates import NOT_A_DATE, parse_dates, time_zone_of
+from pgknn.tables.parsing.intervals import match_intervals
 from pgknn.tables.parsing.numbers import NOT_A_NUMBER, check_finite, parse_numbers
 from pgknn.tables.parsing.text import (
     BOOLEAN,
@@ -34,6 +35,10 @@ def cast_to_column(
     raw = raw.load_if_small()
     if not count_valid(raw.values):
         return pa.nulls(len(raw.values), arrow_type(column))
+    if column.type == "text" and column.kind == "ordinal":
+        text = to_text(_as_text(raw))
+        intervals = match_intervals(distinct(text).to_pylist(), column.parameters["order"])
+        return replace_values(text, intervals) if intervals else text
     if column.type == "text":
         return _as_labels(_as_text(raw), column, storing) if label else to_text(_as_text(raw))
     if raw.is_text:
