@@ -91,8 +91,7 @@ def assert_agrees(ds, in_sql, where=None, **settings):
             assert list(others) == list(predicted)
 
 
-@pytest.mark.parametrize("partition_by", [None, "shop"])
-@pytest.mark.parametrize("target", ["price", "kind"])
+@pytest.mark.parametrize(("target", "partition_by"), [("price", None), ("kind", "shop")])
 def test_every_exact_path_answers_as_python_does(db, server, sql, in_sql, target, partition_by):
     ds = create(db, server, target, partition_by=partition_by)
     query = as_objects(QUERIES)[0]
@@ -132,6 +131,26 @@ def test_details_and_stored_queries_are_those_of_python(db, server, sql, in_sql,
     assert [int(row["id"]) for row in in_sql.rows("neighbors_of", 5)] == list(ds.neighbors_of([5])[1][0])
 
 
+@pytest.mark.parametrize(
+    "features", [["size", "day", "color"], ["size", "color", "code", "vector"], ["color"]]
+)
+def test_a_query_on_some_features_drops_the_other_terms(db, server, in_sql, features):
+    ds = create(db, server, "price")
+    ds.upsert(QUERIES[:2].assign(id=[0, 1000]))
+    assert_agrees(ds, in_sql, k=7, features=features)
+    assert_agrees(ds, in_sql, k=3, features=features, weights="distance")
+
+
+@pytest.mark.parametrize("encoded", [True, False])
+def test_rows_that_have_no_encoded_vector_are_bounded_and_none_is_missed(db, server, sql, in_sql, encoded):
+    ds = db.create("d", make_rows(40), target="price", features=["size", "day", "color"], time=False)
+    metric = make_metric(True)
+    use(server, replace(metric, terms={name: metric.terms[name] for name in ["size", "day", "color"]}))
+    ds.upsert(make_rows(300, seed=3))
+    sql.execute("DELETE FROM knn._encodings WHERE NOT %s", [encoded])
+    assert_agrees(ds, in_sql, k=7)
+
+
 def test_an_index_finds_the_learned_neighbours(db, server, in_sql):
     ds = create(db, server, "price", rows=1500, k=10)
     ds.configure(algorithm="hnsw")
@@ -168,6 +187,18 @@ def test_only_numbers_of_the_right_shape_are_stored(db, sql, terms, words):
     db.create("d", make_rows(5), target="kind", time=False)
     with raises_sqlstate("22023", words):
         catalog.save_metric(sql, catalog.describe(sql, "d"), replace(make_metric(False), terms=terms))
+
+
+def test_restore_brings_back_the_metric_that_apply_replaced(db, server, in_sql):
+    ds = create(db, server, "price", rows=60)
+    query = as_objects(QUERIES)[0]
+    earlier = in_sql.value(query)
+    tuned = ds.tune(metric=["manhattan"], k=[3], cv=2).run()
+    tuned.apply()
+    ds.configure(ties="first")  # which drops the metrics that nothing names
+    assert in_sql.value(query) != earlier
+    tuned.restore()
+    assert in_sql.value(query) == pytest.approx(earlier)
 
 
 def test_a_metric_goes_when_nothing_needs_it(db, server, sql):

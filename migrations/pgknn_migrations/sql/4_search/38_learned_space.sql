@@ -1,5 +1,13 @@
 -- Searching under a learned metric. A search first *places* its query and its space: a point's numbers become its learned
--- vector, and the space's only number is SQL for a stored row's. All that follows treats that as any other distance.
+-- vector, and the space's numbers become SQL for a stored row's, and for any lower bound on its distance. All that follows
+-- treats that as any other distance.
+
+-- SQL for a column of a stored row in an encoded table. It is null for a row in the `tail`, which is SQL.
+CREATE OR REPLACE FUNCTION knn._looked_up_sql(space knn._space, encoding uuid, tail text, column_name text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN format('(SELECT _knn_%s FROM %s AS _knn_encoded (_knn_id, _knn_partition, _knn_has_target, _knn_vector, _knn_learned) '
+                  'WHERE _knn_id = %s::text COLLATE "C" AND _knn_id <> ALL (%s))', column_name, knn._encoded_table(encoding), knn._id_sql(space.id), tail);
+END $$;
 
 -- SQL for a stored row's learned vector. With an encoding it is looked up there, unless the row is in the `tail`, which is SQL.
 CREATE OR REPLACE FUNCTION knn._learned_vector_sql(space knn._space, encoding uuid, tail text) RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -12,9 +20,7 @@ BEGIN
     ELSIF encoding IS NULL THEN
         RETURN computed;
     END IF;
-    RETURN format('coalesce((SELECT _knn_learned FROM %s AS _knn_encoded (_knn_id, _knn_partition, _knn_has_target, _knn_vector, _knn_learned) '
-                  'WHERE _knn_id = %s::text COLLATE "C" AND _knn_id <> ALL (%s)), %s)',
-                  knn._encoded_table(encoding), knn._id_sql(space.id), tail, computed);
+    RETURN format('coalesce(%s, %s)', knn._looked_up_sql(space, encoding, tail, 'learned'), computed);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn._placed_point(space knn._space, point knn._point) RETURNS knn._point LANGUAGE plpgsql STABLE AS $$
@@ -56,13 +62,22 @@ RETURN CASE WHEN space.learned -> 'adjusts' = 'true'
 -- Places a whole search. Any other metric leaves it as it is.
 CREATE OR REPLACE FUNCTION knn._place(INOUT space knn._space, INOUT point knn._point, INOUT options knn._search_options)
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    formulas text[];
 BEGIN
     IF space.metric <> 'learned' THEN
         RETURN;
     END IF;
     point := knn._placed_point(space, point);
-    space := knn._placed_space(space, knn._learned_vector_sql(space, CASE WHEN options.tail IS NOT NULL THEN (options.encoding).id END,
-                                                              quote_literal(options.tail)));
+    -- A bound spells the metric out, and under SECURITY DEFINER an error's context would show that to the caller.
+    IF (options.tail IS NULL OR knn._is_long_tail(space, options.tail)) AND NOT space.learned ? 'vectors'
+       AND space.rows > 2 * coalesce(options.k, 0) + 50 AND current_user = knn._session_role() THEN
+        formulas := knn._unencoded_sql(space, point);
+    END IF;
+    space := knn._placed_space(space, CASE
+        WHEN options.tail IS NOT NULL THEN knn._learned_vector_sql(space, (options.encoding).id, quote_literal(options.tail))
+        ELSE coalesce(formulas[1], knn._learned_vector_sql(space, NULL, NULL)) END);
+    space.numbers[2] := formulas[2];
     IF options.averages THEN
         options.target_sql := knn._adjusted_sql(space, options.target_sql);
     END IF;

@@ -197,6 +197,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF space.metric = 'learned' THEN
         exact := knn._learned_distance_sql(space, overflow_safe);
+        lower_bound := CASE WHEN NOT overflow_safe THEN space.numbers[2] END;
         RETURN;
     ELSIF space.metric <> 'cosine' AND cardinality(space.vectors) = 0 AND NOT overflow_safe THEN
         exact := knn._inline_distance_sql(space);

@@ -83,9 +83,9 @@ DECLARE
     formulas record := knn._distance_sql(space, overflow_safe);
     axes float8[] := knn._point_axes(space, point);
     -- Rows past the k-th show where its tie ends, which spares a second scan. That is worth less on a small table, and
-    -- with vectors each costs a slow float64 distance.
-    list_size int := options.k + CASE cardinality(space.vectors) WHEN 0 THEN options.k + least(space.rows / 100 + 2, 60)
-                                                                 ELSE options.k / 8 + 6 END;
+    -- with vectors or a learned metric's bound each costs a slow float64 distance.
+    list_size int := options.k + CASE WHEN cardinality(space.vectors) = 0 AND (space.metric <> 'learned' OR formulas.lower_bound IS NULL)
+                                      THEN options.k + least(space.rows / 100 + 2, 60) ELSE options.k / 8 + 6 END;
     candidates knn._candidate_row[];
     radius float8;  -- no row beyond it can matter
 BEGIN

@@ -215,6 +215,9 @@ BEGIN
     IF options.k > 50 AND NOT options.voting THEN  -- the data of so many rows may not fit one array
         RETURN;
     ELSIF encoding.is_learned THEN
+        IF knn._is_long_tail(plan.space, options.tail) THEN
+            RETURN;
+        END IF;
         point := knn._placed_point(plan.space, point);
     ELSIF array_position(point.numbers, NULL) IS NOT NULL THEN
         point := knn._filled_point(plan.space, point);
