@@ -230,7 +230,8 @@ def test_a_learned_metric_takes_each_kind_in_both_languages(db, sql, in_sql):
     frame = random_frame(120)
     frame.loc[:3, "lon"] = frame.loc[2:5, "hour"] = None
     ds = db.create("d", frame, target="y", cyclic={"hour": 24}, metric="learned", k=9)
-    ((learned,),) = sql.execute("SELECT document FROM knn._metrics")
+    in_use = "SELECT document FROM knn._metrics WHERE id = knn._describe('d') #>> '{learned_metric,id}'"
+    ((learned,),) = sql.execute(in_use)
     assert learned["terms"].keys() == {"lat", "hour", "grade"}
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     features = {"lat": Location("lon"), "hour": Cyclic(24), "grade": Ordinal(tuple(GRADES))}
