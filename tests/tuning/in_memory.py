@@ -51,7 +51,7 @@ class InMemory:
         return request
 
     def tune(self, workers=1, **options):
-        plan, points = self._plan(self.request(**options))
+        plan, points = self.plan(self.request(**options))
         learned, scored = {}, []
         while not isinstance(step := next_round(plan, learned, scored, workers), TuneOutcome):
             for part in step:
@@ -62,7 +62,7 @@ class InMemory:
                     scored.append((part, result))
         return step
 
-    def _plan(self, request):
+    def plan(self, request):
         frame, schema = self.frame, self.info.schema
         features = pa.Table.from_pandas(frame[list(schema.features)].astype(float))
         points = request.layout(schema).encode(features, Codebook(), learn=True)

@@ -44,6 +44,15 @@ def test_a_sample_of_validation_rows_is_announced():
     assert "sample" not in notes_of(dataset.tune(k=1))
 
 
+@pytest.mark.parametrize(
+    ("rare", "options", "folds"), [(2500, {}, 2), (400, {}, 4), (2500, {"cv": 5}, 5), (2500, {"k": 5}, 5)]
+)
+def test_a_bare_tune_of_many_rows_validates_only_the_folds_that_it_needs(rare, options, folds):
+    dataset = InMemory(pd.DataFrame({"x": np.arange(5000), "y": np.arange(5000) < rare}))
+    split = dataset.plan(dataset.request(**options))[0].split
+    assert (split.count, split.validated, len(split.training(0))) == (folds, 1000 * folds, 4000)
+
+
 def test_a_large_fold_may_train_on_two_rows():
     result = InMemory(table(rows=4000, classes=0)).tune(k=[1, 2, 3], cv=0.9995)
     assert (result.skipped, result.trials[0].train_score) == ([3], 0)

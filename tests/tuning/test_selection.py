@@ -3,7 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+import pgknn
 from tests.tuning.in_memory import FEATURES, InMemory, notes_of, table, trials_of
 
 
@@ -50,3 +56,23 @@ def test_a_bare_tune_drops_learned_weights_that_gain_nothing():
 def test_the_choice_follows_the_direction_of_the_score(scoring):
     result = InMemory(table(classes=0), features=FEATURES).tune(k=[1, 8, 100], scoring=scoring)
     assert result.best["k"] == 8
+
+
+def test_the_brier_score_chooses_among_candidates_near_the_best_accuracy():
+    dataset, ks = InMemory(table(classes=2), features=FEATURES), range(1, 40)
+    result = dataset.tune(k=ks, folds="fold", select="brier")
+    accuracy, frame = trials_of(result).set_index("k")["score"], dataset.frame
+
+    def brier(k):
+        steps = StandardScaler(), SimpleImputer(strategy="median"), KNeighborsClassifier(k)
+        known = make_pipeline(*steps), frame[FEATURES], frame["y"]
+        shares = cross_val_predict(*known, cv=PredefinedSplit(frame["fold"]), method="predict_proba")
+        return np.mean((shares[:, 1] - frame["y"]) ** 2)
+
+    top = accuracy.max()
+    near = accuracy.index[accuracy >= top - 2 * np.sqrt(top * (1 - top) / len(frame))]
+    assert result.best["k"] == min(near, key=brier)
+    assert result.best_score < top == dataset.tune(k=ks, folds="fold").best_score
+    assert "the Brier score chose" in notes_of(result)
+    with pytest.raises(pgknn.InputError, match="goes with scoring='accuracy'"):
+        dataset.tune(select="brier", scoring="log_loss")
