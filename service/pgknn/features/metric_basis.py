@@ -2,10 +2,10 @@
 
 A number lies between two knots and a category is one level, and each knot and level is a *slot*. A row's
 vector is a sum of the table's rows at its slots, so a step's cost does not depend on how many there are.
-*Inputs* have the coefficients: a curve's z-score and ramps, a level, or a principal component of a vector.
+*Inputs* have the coefficients: a curve's shapes, a level, or a principal component of a vector.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pgknn.features import metric_kernels
 from pgknn.features.codebook import Codebook
+from pgknn.features.curve_shapes import Shapes, shapes_of
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import (
     CategoryTerm,
@@ -24,203 +25,201 @@ from pgknn.features.learned_metric import (
     stored_category,
 )
 from pgknn.features.metric_kernels import Singles
-from pgknn.features.scaling import ROUNDING
 from pgknn.search.points import Floats, Integers, Points
 
-SEGMENTS = 16
-SMALL_DATASET = 2_000  # below this, half the segments
-CLIP = 3.0  # z-scores are softly clipped to this
+SEGMENTS, SMALL_SEGMENTS, SMALL_DATASET = 24, 16, 4_000
+MAX_SEGMENTS = 1_000  # of all the number axes together, unless that leaves each fewer than 2
 MAX_LEVELS = 1_000  # of one feature: the commonest
 MIN_LEVEL_ROWS = 2
-MAX_COMPONENTS = 128
+RARE_LEVEL_ROWS = 5  # a level with this many rows counts half
+MAX_COMPONENTS = 192
 COMPONENT_ROWS = 4_000
-DAY = 86_400.0
-PERIODS_IN_DAYS = {1.0: 12, 7.0: 7, 365.2425: 12}  # time of day, weekday and season, with their segments
-DIGITS = 6
-RAMP = 1.0
+VECTOR_VARIANCE = 16.0  # at the start, a vector counts as much as this many numbers at most
+DIGITS = 5
 
 
 class _Curve(NamedTuple):
     feature: str
     axis: int
-    knots: Floats
-    period: float | None
+    shapes: Shapes
+    x: Floats
 
 
 class _Levels(NamedTuple):
     feature: str
     codes: Integers  # the commonest first
-    first: int  # its first input
+    shares: Floats  # of the rows
+    inputs: slice
 
 
 class _Components(NamedTuple):
     feature: str
     mean: Floats
     axes: Floats  # (width, components), scaled
-    first: int  # its first input
-
-
-@dataclass(frozen=True)
-class Prior:
-    """What is known of each input before training."""
-
-    feature: Integers  # its place in the layout
-    start: Singles  # the length of its coefficients; together they give about the standardised distance
-    gain: Singles  # how readily they move
+    inputs: slice
 
 
 class Basis:
     """A sample of rows, ready to be mapped by coefficients of shape (inputs, outputs).
 
-    The table has the same number of slots for each curve, the last being for a missing value. Then come the
+    Each curve has the same number of inputs and of slots, the last being for a missing value. Then come the
     levels and the components, whose coefficients are their rows of the table, and two rows of zeros.
     """
 
-    def __init__(self, layout: Layout, points: Points, used: set[str]) -> None:
-        self._layout, self._size = layout, SEGMENTS // (2 if len(points) < SMALL_DATASET else 1)
-        self._curves: list[_Curve] = []
+    def __init__(self, layout: Layout, points: Points, features: Collection[str]) -> None:
+        self.owners = np.empty(0, np.int64)  # of each input: the number of its feature
+        self.gains = np.empty(0, np.float32)  # of each input: how readily its coefficients move
+        self.leads = np.empty(0, np.bool_)  # the inputs that make up the distance that training starts from
+        self._numbers = {name: number for number, name in enumerate(layout.axes)}
+        self._curves = _curves(layout, points, features)
         self._levels: list[_Levels] = []
         self._components: list[_Components] = []
-        self._priors: list[tuple[str, Floats, Floats]] = []
-        self._slots_each = max(self._size, *PERIODS_IN_DAYS.values()) + 2
-        located, shapes = self._add_curves(points, used)
-        self._shapes = np.array(shapes, np.float32).reshape(-1, self._slots_each, self._slots_each)
-        self._curve_inputs = self.inputs
-        levels = [
-            self._add_levels(each.name, codes)
-            for each, codes in zip(layout.categories, points.codes.T, strict=True)
-            if each.name in used
-        ]
-        self._sparse_inputs = self.inputs
+
+        size = max((len(curve.shapes.knots) + 1 for curve in self._curves), default=1)
+        categories = [each for each in enumerate(layout.categories) if each[1].name in features]
+        self._shapes = np.zeros((len(self._curves), size, size), np.float32)
+        self._slots = np.empty((len(points), len(self._curves) + len(categories)), np.int32)
+        self._shares = np.zeros(self._slots.shape, np.float32)
+        for column, curve in enumerate(self._curves):
+            self._add_curve(column, curve)
+        self._curve_inputs = slice(len(self.gains))
+        for column, (axis, encoder) in enumerate(categories, len(self._curves)):
+            self._slots[:, column] = self._add_levels(encoder.name, points.codes[:, axis])
+        self._dense_inputs = slice(len(self.gains), None)
         dense = [
             self._add_components(encoder.name, values)
             for encoder, values in layout.numeric_values(points)
-            if encoder.block == "vectors" and encoder.name in used
+            if encoder.block == "vectors" and encoder.name in features
         ]
-        self.dense = np.hstack([np.empty((len(points), 0), np.float32), *dense])
-        located += [(np.where(slots < 0, self.inputs, slots), np.zeros(len(points))) for slots in levels]
-        self._slots = np.empty((len(points), len(located)), np.int32)
-        self._shares = np.empty(self._slots.shape, np.float32)
-        for column, (slots, shares) in enumerate(located):
-            self._slots[:, column], self._shares[:, column] = slots, shares
+        self._dense = np.hstack([np.empty((len(points), 0), np.float32), *dense])
+        self._slots[self._slots < 0] = len(self.gains)
 
     @property
-    def inputs(self) -> int:
-        return sum(len(start) for _, start, _ in self._priors)
-
-    def prior(self) -> Prior:
-        places = {name: place for place, name in enumerate(self._layout.axes)}
-        names, starts, gains = zip(*self._priors, strict=True)
-        feature = np.repeat([places[name] for name in names], [len(each) for each in starts])
-        return Prior(feature, *(np.concatenate(each).astype(np.float32) for each in (starts, gains)))
+    def components(self) -> int:
+        """How many of the inputs are those of vectors."""
+        return int(self._dense.shape[1])
 
     def map(self, coefficients: Singles, rows: Integers) -> Singles:
-        """The outputs of `rows`."""
+        """The outputs of `rows`. A row has a whole number of SIMD vectors of them."""
         sums = np.empty((len(rows), coefficients.shape[1]), np.float32)
         metric_kernels.look_up(self._table(coefficients), self._slots, self._shares, rows, sums)
-        if self.dense.size:
-            sums += self.dense[rows] @ coefficients[self._sparse_inputs :]
+        if self.components:
+            sums += self._dense.take(rows, axis=0) @ coefficients[self._dense_inputs]
         return sums
 
     def gradient(self, by_row: Singles, rows: Integers) -> Singles:
-        """The gradient in the coefficients, from that in the outputs of `rows`."""
-        outputs = by_row.shape[1]
-        table = np.zeros((self._sparse_inputs + self.dense.shape[1] + 2, outputs), np.float32)
+        """The transpose of `map`: the gradient in the coefficients, from that in the outputs of `rows`."""
+        table = np.zeros((len(self.gains) + 2, by_row.shape[1]), np.float32)
         metric_kernels.scatter(table, self._slots, self._shares, rows, by_row)
-        curves = table[: self._curve_inputs].reshape(-1, self._slots_each, outputs)
+        curves = self._curve_rows(table)
         curves[:] = self._shapes.transpose(0, 2, 1) @ curves
-        if self.dense.size:
-            table[self._sparse_inputs : -2] = self.dense[rows].T @ by_row
+        if self.components:
+            table[:-2][self._dense_inputs] = self._dense.take(rows, axis=0).T @ by_row
         return table[:-2]
 
     def terms(self, coefficients: Floats, codebook: Codebook) -> dict[str, Term]:
-        """The same map as centred terms over raw axes, in the order of the layout."""
-        table = self._table(coefficients)
-        shares = np.bincount(self._slots.ravel(), minlength=len(table)) / len(self._slots)
-        curves: dict[str, list[Curve]] = {}
-        for place, (feature, axis, knots, period) in enumerate(self._curves):
-            own = _rounded(table[place * self._slots_each :][: self._slots_each])
-            curves.setdefault(feature, []).append(Curve(axis, knots, own[: len(knots)], own[-1], period))
-        terms: dict[str, Term] = {name: NumberTerm(tuple(own)) for name, own in curves.items()}
-        for feature, mean, axes, first in self._components:
-            matrix = _rounded(axes @ table[first : first + axes.shape[1]])
+        """The same map as centred terms over raw axes."""
+        table, curves = self._table(coefficients), dict[str, list[Curve]]()
+        for (feature, axis, shapes, _), slots in zip(self._curves, self._curve_rows(table), strict=True):
+            values = _rounded(slots)
+            curve = Curve(axis, shapes.knots, values[: len(shapes.knots)], values[-1], shapes.period)
+            curves.setdefault(feature, []).append(curve)
+        terms: dict[str, Term] = {feature: NumberTerm(tuple(own)) for feature, own in curves.items()}
+        for feature, mean, axes, inputs in self._components:
+            matrix = _rounded(axes @ table[inputs])
             terms[feature] = VectorTerm(matrix, -mean @ matrix)
-        for feature, codes, first in self._levels:
-            if len(codes):
-                span, known = slice(first, first + len(codes)), codebook.categories(feature)
-                values = table[span] - shares[span] @ table[span]
-                terms[feature] = CategoryTerm(
-                    tuple(stored_category(known[code]) for code in codes), _rounded(values)
-                )
+        for feature, codes, shares, inputs in self._levels:
+            known = codebook.categories(feature)
+            categories = tuple(stored_category(known[code]) for code in codes)
+            terms[feature] = CategoryTerm(categories, _rounded(table[inputs] - shares @ table[inputs]))
         return terms
 
     def _table(self, coefficients: NDArray[Any]) -> NDArray[Any]:
-        outputs = coefficients.shape[1]
-        table = np.concatenate([coefficients, np.zeros((2, outputs), coefficients.dtype)])
-        curves = table[: self._curve_inputs].reshape(-1, self._slots_each, outputs)
+        table = np.concatenate([coefficients, np.zeros((2, coefficients.shape[1]), coefficients.dtype)])
+        curves = self._curve_rows(table)
         curves[:] = self._shapes @ curves
         return table
 
-    def _add_curves(self, points: Points, used: set[str]) -> tuple[list[tuple[Any, Any]], list[Floats]]:
-        located, shapes = [], []
-        for encoder, values in self._layout.numeric_values(points):
-            if encoder.block != "numbers" or encoder.name not in used:
-                continue
-            for axis, x in enumerate(np.ascontiguousarray(values.T)):
-                missing = np.isnan(x)
-                known = np.sort(x[~missing])
-                if not len(known):
-                    continue
-                knots = np.unique(known[np.linspace(0, len(known) - 1, self._size + 1).round().astype(int)])
-                if knots[-1] - knots[0] <= ROUNDING * abs(knots).max():
-                    continue
-                size = self._slots_each
-                below, share = locate(knots, None, x)
-                slots, share = np.where(missing, size - 1, below), np.where(missing, 0, share)
-                usage = np.bincount(slots, 1 - share, size + 1) + np.bincount(slots + 1, share, size + 1)
-                usage = usage[:size] / len(x)
-                shape = np.zeros((size, size))
-                z = (knots - known.mean()) / known.std()
-                shape[: len(knots), 0] = z / np.sqrt(1 + (z / CLIP) ** 2)
-                shape[: len(knots), 1 : len(knots)] = np.tri(len(knots), len(knots) - 1, -1)
-                shape[:-1] -= usage[:-1] @ shape[:-1] / usage[:-1].sum()
-                if missing.any():
-                    shape[-1, -1] = 1
-                    shape[:, -1] -= usage[-1]
-                located.append((slots + self.inputs, share))
-                shapes.append(shape)
-                self._curves.append(_Curve(encoder.name, axis, knots, None))
-                self._priors.append((encoder.name, np.eye(size)[0], np.append(1, np.full(size - 1, RAMP))))
-        return located, shapes
+    def _curve_rows(self, table: NDArray[Any]) -> NDArray[Any]:
+        return table[self._curve_inputs].reshape(*self._shapes.shape[:2], table.shape[1])
+
+    def _add_inputs(self, feature: str, gains: Floats, leads: int) -> slice:
+        self.owners = np.append(self.owners, np.full(len(gains), self._numbers[feature]))
+        self.gains = np.append(self.gains, gains.astype(np.float32))
+        self.leads = np.append(self.leads, np.arange(len(gains)) < leads)
+        return slice(len(self.gains) - len(gains), len(self.gains))
+
+    def _add_curve(self, column: int, curve: _Curve) -> None:
+        """Its shapes are centred, and a missing value starts at their mean."""
+        shapes, matrix, missing = curve.shapes, self._shapes[column], np.isnan(curve.x)
+        below, shares = locate(shapes.knots, shapes.period, curve.x)
+        (knots, count), size = shapes.values.shape, len(matrix)
+        known, moved = below[~missing], shares[~missing]
+        usage = np.bincount(known, 1 - moved, knots) + np.bincount(known + 1, moved, knots)
+        matrix[:knots, :count] = shapes.values - usage @ shapes.values / len(known)
+        gains = np.pad(shapes.gains, (0, size - count))
+        if missing.any() and shapes.period is None:
+            matrix[:, -1], gains[-1] = np.eye(size)[-1] - missing.mean(), 1
+        first = self._add_inputs(curve.feature, gains, shapes.leads).start
+        self._slots[:, column] = first + np.where(missing, size - 1, below)
+        self._shares[:, column] = np.where(missing, 0, shares)
 
     def _add_levels(self, feature: str, codes: NDArray[np.int32]) -> Integers:
         """Each row's slot, or -1 if its level is too rare to have one."""
-        distinct, firsts, places, counts = np.unique(
-            codes, return_index=True, return_inverse=True, return_counts=True
-        )
+        distinct, firsts, places, counts = np.unique(codes, True, True, True)
         kept = np.lexsort([firsts, -counts])[: min(MAX_LEVELS, np.count_nonzero(counts >= MIN_LEVEL_ROWS))]
-        slots = np.full(len(distinct), -1)
-        slots[kept] = self.inputs + np.arange(len(kept))
-        self._levels.append(_Levels(feature, distinct[kept].astype(np.int64), self.inputs))
-        self._priors.append((feature, np.ones(len(kept)), np.ones(len(kept))))
+        slots, counts = np.full(len(distinct), -1), counts[kept]
+        if len(kept) and len(distinct) > 1:
+            inputs = self._add_inputs(feature, np.sqrt(counts / (counts + RARE_LEVEL_ROWS)), len(kept))
+            slots[kept] = np.arange(inputs.start, inputs.stop)
+            self._levels.append(
+                _Levels(feature, distinct[kept].astype(np.int64), counts / len(codes), inputs)
+            )
         return slots[places]
 
     def _add_components(self, feature: str, values: NDArray[Any]) -> Singles:
         """The rows' leading principal components, on one scale."""
         mean = values.mean(axis=0, dtype=np.float64)
         some = values[:COMPONENT_ROWS] - mean
-        variances, axes = np.linalg.eigh(some.T @ some / len(some))
-        variances, axes = variances[::-1][:MAX_COMPONENTS], axes[:, ::-1][:, :MAX_COMPONENTS]
-        axes = axes / (np.sqrt(variances.mean()) or 1)
-        self._components.append(_Components(feature, mean, axes, self.inputs))
-        self._priors.append((feature, np.ones(len(variances)), np.ones(len(variances))))
-        return np.asarray((values - mean.astype(np.float32)) @ axes.astype(np.float32))
+        axes = _principal_axes(some, MAX_COMPONENTS)
+        variance = ((some @ axes) ** 2).sum() / len(some)
+        axes *= np.sqrt(min(VECTOR_VARIANCE, axes.shape[1]) / variance) if variance else 0
+        inputs = self._add_inputs(feature, np.ones(axes.shape[1]), axes.shape[1])
+        self._components.append(_Components(feature, mean, axes, inputs))
+        blocks = np.array_split(values, len(values) // COMPONENT_ROWS + 1)
+        return np.vstack([((block - mean) @ axes).astype(np.float32) for block in blocks])
+
+
+def _curves(layout: Layout, points: Points, features: Collection[str]) -> list[_Curve]:
+    segments = SMALL_SEGMENTS if len(points) < SMALL_DATASET else SEGMENTS
+    segments = max(min(segments, MAX_SEGMENTS // max(layout.number_axes, 1)), 2)
+    curves = []
+    for encoder in layout.numbers:
+        for axis, x in enumerate(points.numbers[:, layout.axes[encoder.name]].T):
+            ordered = np.sort(x[~np.isnan(x)])
+            if encoder.name in features and len(ordered):
+                found = shapes_of(encoder.column, ordered, segments)
+                curves += [
+                    _Curve(encoder.name, axis, each, x)
+                    for each in found
+                    if each.leads or len(ordered) < len(x)
+                ]
+    return curves
+
+
+def _principal_axes(centred: Floats, count: int) -> Floats:
+    """As (width, at most `count`). Those of wide rows lie in a random sketch of their span."""
+    span = np.eye(centred.shape[1], 2 * count)[:, : centred.shape[1]]
+    if centred.shape[1] > 2 * count:
+        mixed = np.random.default_rng(0).standard_normal((len(centred), 2 * count))
+        span = np.linalg.qr(centred.T @ (centred @ np.linalg.qr(centred.T @ mixed)[0]))[0]
+    within = centred @ span
+    return np.asarray(span @ np.linalg.eigh(within.T @ within)[1][:, ::-1][:, :count])
 
 
 def _rounded(values: Floats) -> Floats:
     """To DIGITS digits of the largest in each column, which halves the size of the JSON."""
-    rounded = values.astype(np.float64)
-    for column in rounded.T:
-        if largest := abs(column).max():
-            column[:] = column.round(DIGITS - 1 - int(np.floor(np.log10(largest))))
-    return rounded
+    largest = abs(values).max(axis=0)
+    powers = DIGITS - 1 - np.floor(np.log10(np.where(largest > 1e-200, largest, 1)))
+    up, down = 10 ** np.maximum(powers, 0), 10 ** np.maximum(-powers, 0)
+    return np.asarray((values * up / down).round() * down / up + 0)  # adding 0 turns -0 into 0

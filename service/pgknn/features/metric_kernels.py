@@ -78,7 +78,7 @@ def vote_gradient(
         for row in range(rows):
             distance = np.sqrt(max(norm + norms[row] - F(2) * own[row], F(0)) + SMOOTHING)
             apart = np.int32(keys[row] - key)
-            votes = ((apart > 1) | (apart < -1)) & (np.int32(keys[row] ^ key) < 1 << 16)
+            votes = ((apart > 1) | (apart < -1)) & (np.int32((keys[row] ^ key) >> 16) == 0)
             distances[row] = distance if votes else FAR
         bits = distances.view(np.int32)  # positive floats order as their bits do, whose least vectorises
         for row in range(rows):

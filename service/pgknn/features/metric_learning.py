@@ -1,39 +1,44 @@
-"""Learns a `LearnedMetric` by neighbourhood components analysis on an additive map.
+"""Learns a `LearnedMetric` by neighbourhood components analysis (NCA) on an additive map.
 
-Each step draws some rows, predicts the first of them from the others by a softmax vote, and moves the map
-by AdamW. Held-out rows stop it early and choose the temperature.
+Each step draws some rows, and predicts the first of them from the others by a softmax vote. Held-out rows
+stop training early and choose the temperature, and then join the last steps. Few rows make a fit unsteady and
+also cheap, so several fits each hold out other rows, stop together, and pool their squared distances.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.features import metric_kernels
 from pgknn.features.codebook import Codebook
+from pgknn.features.curve_shapes import winsorised
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import LearnedMetric
-from pgknn.features.metric_basis import Basis, Prior
+from pgknn.features.metric_basis import Basis
+from pgknn.features.metric_fit import Fit
 from pgknn.features.metric_kernels import Singles
+from pgknn.features.metric_objective import FACTORS, Objective
 from pgknn.features.sampling import MIN_ROWS, sample_rows, sorted_by_name, time_periods
 from pgknn.features.settings import Settings
 from pgknn.features.space import axis_weights
 from pgknn.search import threads
-from pgknn.search.partitions import PartitionedIndex
-from pgknn.search.points import Floats, Integers, Metric, Points
+from pgknn.search.points import Floats, Integers
+from pgknn.search.sketches import BLOCK
 
-OUTPUTS = 32
-BATCH, QUERIES = 2_048, 256
-STEPS, CHECK_EVERY, PATIENCE = 400, 20, 4
-RATE, DECAY, AVERAGING = 0.01, 0.05, 0.9
+OUTPUTS, WIDE_OUTPUTS = BLOCK, 2 * BLOCK  # the latter where vectors have more components than that
+MAX_FITS, ROWS_OF_FITS = 4, 9_000  # fits times rows
 HELD_OUT_SHARE, MAX_HELD_OUT = 0.2, 1_000
-NEIGHBORS = 100
-"""How many neighbours the temperature is chosen for."""
-HUBER = 3.0
+CHECKS = (12, 20, 32, 50, 80, 125, 200, 300)  # the steps after which held-out rows are predicted
+MIN_STEPS_BY_ROOT, MAX_STEPS_BY_ROOT = 0.3, 4.0  # times the square root of the number of rows
+PATIENCE = 1  # checks
+TOLERANCE = 1.0  # in standard errors: a later check is kept unless it is worse than the best by more
+LAST_STEPS = 0.3  # as a share of those before
+MEASURED_ROWS = 2_000
+MIN_SPREAD = 0.01  # of a dimension that is kept; a distance of 1 changes a vote by a factor of e
 
 
 def can_learn_metric(rows: int) -> bool:
@@ -73,141 +78,107 @@ def learn_metric(
     used = {name for name, axes in by_name.axes.items() if weights[axes].any()}
     partitions = None if partitions is None else partitions[labelled]
     sample = sample_rows(layout, by_name, rows.labelled(), partitions, seed)
-    groups = np.zeros(len(sample), np.int64)
-    if partitions is not None:
-        groups = np.unique(partitions[sample.ids], return_inverse=True)[1]
-    periods = None if times is None else time_periods(times[labelled][sample.ids])
-    targets, spread = sample.targets.astype(np.float64), 1.0
-    masses = np.ones(len(sample))
+    times = None if times is None else times[labelled][sample.ids]
+    targets, spread, masses = sample.targets.astype(np.float64), 1.0, np.ones(len(sample))
     if not has_classes:
+        targets = winsorised(targets)
         spread = float(targets.std()) or 1.0
         targets = (targets - targets.mean()) / spread
-    elif class_weights is not None:
-        masses = class_weights[targets.astype(np.int64)]
+    elif class_weights is not None:  # in full, a few rows of a rare class would decide each step
+        masses = np.sqrt(class_weights[targets.astype(np.int64)])
+
+    def report(share: float) -> None:
+        check_cancelled()
+        progress(share)
+
+    metric = LearnedMetric(1, not has_classes, {})
     with threads.serial_blas():
         basis = Basis(by_name, sample.points, used)
-        dims = OUTPUTS - (not has_classes)
-        if not basis.inputs:
-            return LearnedMetric(1, not has_classes, {})
-        task = _Task(
-            basis,
-            targets.astype(np.float32),
-            (masses / masses.mean()).astype(np.float32),
-            has_classes,
-            groups,
-            periods,
-        )
-
-        def report(share: float) -> None:
-            check_cancelled()
-            progress(share)
-
-        coefficients = _train(task, np.random.default_rng(seed), report).astype(np.float64)
-        coefficients[:, dims:] *= spread
-        return LearnedMetric(dims, not has_classes, basis.terms(coefficients, codebook))
-
-
-@dataclass(frozen=True)
-class _Task:
-    basis: Basis
-    targets: Singles
-    masses: Singles
-    has_classes: bool
-    groups: Integers
-    periods: Integers | None
-
-    def gradient(self, coefficients: Singles, rows: Integers) -> Singles:
-        vectors, targets = self.basis.map(coefficients, rows), self.targets[rows]
-        if not self.has_classes:
-            targets -= vectors[:, -1]
-            vectors[:, -1] = 0
-        queries = vectors[:QUERIES]
-        places = 2 * np.arange(len(rows)) if self.periods is None else self.periods[rows]
-        keys = (np.unique(self.groups[rows], return_inverse=True)[1] << 16 | places).astype(np.int32)
-        pairs, norms = queries @ vectors.T, np.einsum("ij,ij->i", vectors, vectors)
-        pulls, by_target = np.zeros((2, len(rows)), np.float32)
-        metric_kernels.vote_gradient(
-            pairs, norms, keys, targets, self.masses[rows], self.has_classes, HUBER, pulls, by_target
-        )
-        by_row = pulls[:, None] * vectors - pairs.T @ queries
-        by_row[:QUERIES] -= pairs @ vectors
-        if not self.has_classes:
-            by_row[:, -1] = -by_target
-        return self.basis.gradient(by_row, rows) / np.float32(len(queries))
-
-    def validate(self, coefficients: Singles, known: Integers, asked: Integers) -> tuple[float, float]:
-        """The least loss over some factors for the distances, and that factor."""
-        vectors, targets = self.basis.map(coefficients, np.arange(len(self.targets))), self.targets.copy()
-        if not self.has_classes:
-            targets -= vectors[:, -1]
-            vectors[:, -1] = 0
-        width = vectors.shape[1]
-        points = Points(np.empty((len(vectors), 0)), vectors, np.empty((len(vectors), 0), np.int32))
-        metric = Metric("euclidean", 2.0, np.zeros(width), np.ones(width), np.empty(0))
-        found = PartitionedIndex(points[known], metric, self.groups[known]).nearest(
-            points[asked], self.groups[asked], min(NEIGHBORS, len(known))
-        )
-        sizes = found.stops - found.starts
-        if not sizes.any():
-            return 0.0, 1.0
-        asked, starts, sizes = asked[sizes > 0], found.starts[sizes > 0], sizes[sizes > 0]
-        places = starts[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
-        voters, distances = known[found.rows[places]], found.distances[places].astype(np.float32)
-        masses = self.masses[voters] * (np.arange(sizes.max()) < sizes[:, None])
-        values = (
-            targets[voters] == targets[asked, None]
-            if self.has_classes
-            else targets[voters] - targets[asked, None]
-        )
-        losses = {}
-        for factor in 2 ** np.arange(-1, 2.1, 0.25):
-            weights = masses * np.exp(np.float32(factor) * (distances[:, :1] - distances))
-            means = (weights * values).sum(axis=1) / weights.sum(axis=1)
-            losses[float(self.masses[asked] @ (-np.log(means + 1e-2) if self.has_classes else means**2))] = (
-                float(factor)
+        if len(basis.gains):
+            objective = Objective(
+                basis,
+                targets.astype(np.float32),
+                has_classes,
+                (masses / masses.mean()).astype(np.float32),
+                np.zeros(len(sample), np.int64)
+                if partitions is None
+                else np.unique(partitions[sample.ids], return_inverse=True)[1],
+                None if times is None else time_periods(times),
             )
-        return min(losses.items())
-
-
-def _start(prior: Prior, random: np.random.Generator) -> Singles:
-    started = np.flatnonzero(prior.start)
-    size = max(len(started), OUTPUTS)
-    coefficients = np.zeros((len(prior.start), OUTPUTS), np.float32)
-    coefficients[started] = np.linalg.qr(random.standard_normal((size, OUTPUTS)))[0][: len(started)]
-    return coefficients * np.float32(np.sqrt(size / OUTPUTS))
-
-
-def _train(task: _Task, random: np.random.Generator, report: Callable[[float], None]) -> Singles:
-    rows = len(task.targets)
-    order = np.arange(rows) if task.periods is None else task.periods.argsort(kind="stable")[::-1].copy()
-    asked, known = np.split(order, [min(int(HELD_OUT_SHARE * rows), MAX_HELD_OUT)])
-    prior, dims = task.basis.prior(), OUTPUTS - (not task.has_classes)
-    parameters = np.column_stack([_start(prior, random), np.zeros(len(prior.start), np.float32)])
-    parameters[:, dims:] = 0
-    first, second, average = np.zeros_like(parameters), np.zeros_like(parameters), parameters[:, :-1].copy()
-    best, best_step, kept = np.inf, 0, average
-    for step in range(1, STEPS + 1):
-        gains = np.exp(parameters[:, -1:])
-        coefficients = parameters[:, :-1] * gains
-        batch = random.permutation(known)
-        if task.groups.any():
-            batch = batch[
-                random.permutation(task.groups.max() + 1)[task.groups[batch]].argsort(kind="stable")
-            ]
-        gradient = task.gradient(coefficients, random.permutation(batch[:BATCH]))
-        gradient = np.column_stack([gradient * gains, (gradient * coefficients).sum(axis=1)])
-        first += 0.1 * (gradient - first)
-        second += 0.01 * (gradient**2 - second)
-        parameters *= 1 - RATE * DECAY
-        parameters -= RATE * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.99**step)) + 1e-7)
-        average += max(1 - AVERAGING, 1 / step) * (coefficients - average)
-        if step % CHECK_EVERY == 0:
-            report(step / STEPS)
-            loss, factor = task.validate(average, known, asked)
-            if loss < best:
-                best, best_step, kept = loss, step, average.copy()
-                kept[:, :dims] *= factor
-            elif step - best_step >= PATIENCE * CHECK_EVERY:
-                break
+            vectors, g = _merged(objective, _train(objective, times, seed, report))
+            terms = basis.terms(np.hstack([vectors, g * spread]), codebook)
+            metric = LearnedMetric(vectors.shape[1], not has_classes, terms)
     report(1.0)
-    return kept
+    return metric
+
+
+def _train(
+    objective: Objective, times: NDArray[Any] | None, seed: int, report: Callable[[float], None]
+) -> list[Singles]:
+    """The coefficients of each fit, at the temperature that suits them."""
+    every = np.arange(len(objective.targets))
+    outputs = WIDE_OUTPUTS if objective.basis.components > WIDE_OUTPUTS else OUTPUTS
+    dims = outputs - (not objective.has_classes)
+    splits = _splits(len(every), times)
+    fits = [Fit(objective, outputs, np.random.default_rng([seed, each])) for each in range(len(splits))]
+    checks = [step for step in CHECKS if MIN_STEPS_BY_ROOT <= step / np.sqrt(len(every)) <= MAX_STEPS_BY_ROOT]
+
+    least, best, factor, states = None, 0, 1.0, []
+    for check, (start, stop) in enumerate(zip([0, *checks], checks, strict=False)):
+        for step in range(start, stop):
+            report(step / checks[-1] / (1 + LAST_STEPS))
+            for fit, (known, _) in zip(fits, splits, strict=True):
+                fit.step(known)
+        errors = np.hstack(
+            [objective.errors(fit.average, *split) for fit, split in zip(fits, splits, strict=True)]
+        )
+        choice = np.argmin((errors.mean(axis=1) + 1e-9) * (1 + 1e-4 * abs(np.log(FACTORS))))  # 1, if all tie
+        if least is None or errors[choice].mean() < least.mean():
+            least = errors[choice]
+        excess = errors[choice] - least
+        if excess.mean() <= TOLERANCE * excess.std() / np.sqrt(len(excess)):
+            best, factor, states = check, FACTORS[choice], [fit.state() for fit in fits]
+        elif check - best >= PATIENCE:
+            break
+
+    last_steps, finished = round(LAST_STEPS * checks[best]), []
+    for number, (fit, state) in enumerate(zip(fits, states, strict=True)):
+        fit.restore(state)
+        size = _vectors(objective, fit.average, dims).std()
+        for step in range(last_steps):
+            report((1 + LAST_STEPS * (number + step / last_steps) / len(fits)) / (1 + LAST_STEPS))
+            fit.step(every, 1 - step / last_steps)
+        fit.average[:, :dims] *= factor * size / (_vectors(objective, fit.average, dims).std() or 1)
+        finished.append(fit.average)
+    return finished
+
+
+def _splits(rows: int, times: NDArray[Any] | None) -> list[tuple[Integers, Integers]]:
+    """The rows that each fit learns from, and those that it holds out: in time order, the latest."""
+    held_out, fits = (
+        min(int(HELD_OUT_SHARE * rows), MAX_HELD_OUT),
+        min(max(ROWS_OF_FITS // rows, 1), MAX_FITS),
+    )
+    if times is not None:
+        order = times.argsort(kind="stable")
+        return [(order[:-held_out], order[-held_out:])] * fits
+    orders = (np.roll(np.arange(rows), fit * held_out) for fit in range(fits))
+    return [(order[held_out:], order[:held_out]) for order in orders]
+
+
+def _vectors(objective: Objective, coefficients: Singles, dims: int) -> Singles:
+    """Those of some rows, centred."""
+    vectors = objective.basis.map(coefficients, np.arange(min(len(objective.targets), MEASURED_ROWS)))[
+        :, :dims
+    ]
+    return np.asarray(vectors - vectors.mean(axis=0))
+
+
+def _merged(objective: Objective, fits: list[Singles]) -> tuple[Floats, Floats]:
+    """The coefficients of the principal axes of the fits' vectors side by side, and those of their mean g."""
+    dims = fits[0].shape[1] - (not objective.has_classes)
+    vectors = np.hstack([_vectors(objective, each, dims) for each in fits], dtype=np.float64)
+    variances, axes = np.linalg.eigh(vectors.T @ vectors / len(vectors) / len(fits))
+    kept = min(max(np.count_nonzero(variances > MIN_SPREAD**2), 1), dims)
+    joined = np.hstack([each[:, :dims] for each in fits]) @ axes[:, ::-1][:, :kept] / np.sqrt(len(fits))
+    return joined, np.array(fits, np.float64)[:, :, dims:].mean(axis=0)
