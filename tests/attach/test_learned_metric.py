@@ -4,6 +4,7 @@
 import subprocess
 
 import pandas as pd
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
@@ -76,3 +77,15 @@ def test_it_outlives_renames_and_a_dump_and_is_learned_anew_for_another_type(
     assert db.job(app("SELECT id FROM knn.jobs WHERE kind = 'learn'")).run().learned
     retyped = renamed.assign(tier=renamed["tier"] == "paid")
     assert values(app, retyped) == pytest.approx(ds.predict(retyped))
+
+
+def test_an_error_in_the_owners_function_does_not_quote_its_sql(db, app, tenant):
+    attach(db, partition_by="tenant")
+    call = f"""
+        SELECT {app("SELECT knn._owner_function(uuid) FROM knn._datasets")}(
+            knn._query_point(space, %s), options, '{{"(,1,no number,,,)"}}')
+        FROM knn._plan_search(knn._describe('d'), 1, NULL, true, true)
+    """
+    with pytest.raises(psycopg.errors.InvalidTextRepresentation) as caught:
+        tenant(call, {"tenant": 1, "words": 1, "hours": 1, "plan": "free", "embedding": [1, 1]})
+    assert "_knn_axes" not in caught.value.diag.context

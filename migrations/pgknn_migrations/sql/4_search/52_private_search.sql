@@ -22,6 +22,15 @@ BEGIN
     RETURN knn._describe(dataset, hold => true);
 END $$;
 
+-- In the owner function: raises an error anew. Its context would quote SQL that has the fit, or hidden rows, in it.
+CREATE OR REPLACE FUNCTION knn._raise_without_context(state text, message text, hint text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF hint = '' THEN
+        RAISE USING ERRCODE = state, MESSAGE = message;
+    END IF;
+    RAISE USING ERRCODE = state, MESSAGE = message, HINT = hint;
+END $$;
+
 -- In the owner function: the exact scan, over the rows given. Of `given` it reads no SQL text.
 CREATE OR REPLACE FUNCTION knn._scan_visible_rows(dataset_id uuid, point knn._point, given knn._search_options, rows knn._visible_row[])
 RETURNS knn._candidate_row[] LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
@@ -30,6 +39,7 @@ DECLARE
         knn._change_for_restricted(knn._describe_for_restricted(dataset_id), given.private_fit -> 'settings'), given.private_fit));
     options knn._search_options;
     placed record;
+    hint text;
 BEGIN
     SELECT given.k, given.radius, given.shares_ties, given.averages, 'true', 'target'
     INTO options.k, options.radius, options.shares_ties, options.averages, options.predicate, options.target_sql;
@@ -47,6 +57,9 @@ BEGIN
     END IF;
     placed := knn._place(space, point, options);
     RETURN knn._exact_search(placed.space, placed.point, placed.options);
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    PERFORM knn._raise_without_context(SQLSTATE, SQLERRM, hint);
 END $$;
 
 -- The options' `private_fit` for a description, or null if the caller's own space is the right one: for another scaling than

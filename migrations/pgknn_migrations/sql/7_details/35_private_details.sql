@@ -13,6 +13,7 @@ DECLARE
     numbers_only knn._point;
     raw knn._raw_scores;
     details knn.details[];
+    hint text;
 BEGIN
     IF knn._calibration_key(description) <> knn._calibration_key(knn._change_for_restricted(description, settings - '{compared,blank}'::text[]), k) THEN
         RETURN NULL;
@@ -28,6 +29,9 @@ BEGIN
         details := details || knn._calibrated(calibration, raw, confidence);
     END LOOP;
     RETURN details;
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    PERFORM knn._raise_without_context(SQLSTATE, SQLERRM, hint);
 END $$;
 
 -- For the restricted role. Null where the call must calibrate for itself, as an owner's would.
