@@ -42,6 +42,9 @@ CHECKS_BY_PAGE = {
     "tuning.md": lambda names: names["result"].best_score > 0.95 and names["ds"].settings.k == 5,
     "trust.md": lambda names: names["sets"][0] == ["heavy"] and "far from" in names["notes"][0],
     "learned.md": lambda names: names["houses"].evaluate().scores["rmse"] < 15,
+    "explain.md": lambda names: (
+        names["grid"]["weight"] @ names["grid"]["adjusted"] == pytest.approx(names["why"].prediction)
+    ),
     "estimators.md": lambda names: names["search"].best_score_ > 0.9,
 }
 
