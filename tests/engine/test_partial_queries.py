@@ -137,3 +137,37 @@ def test_a_fit_with_no_shares_of_missing_values_gets_them_unasked(db, sql, url):
     with pgknn.connect(url) as client:
         assert client["houses"].neighbors(query).ids[0].tolist() == expected
     assert sql.execute(shares).fetchall() == fitted
+
+
+@pytest.mark.parametrize("name", ["grade", "hour", "sold", "lat"])
+def test_each_kind_of_feature_can_be_left_out(db, sql, name):
+    rows = houses(40, 0)[["a", "price"]].assign(
+        grade=["poor", "fair", "good", "fair"] * 10,
+        hour=[f"{hour % 24}:30" for hour in range(40)],
+        sold=pd.date_range("2024-01-01", periods=40).astype(str),
+        lat=np.linspace(10, 20, 40),
+        lon=np.linspace(5, 6, 40),
+    )
+    kinds = {
+        "ordinal": {"grade": ["poor", "fair", "good"]},
+        "cyclic": {"hour": 24},
+        "location": ("lat", "lon"),
+    }
+    ds = db.create("kinds", rows, target="price", time=False, **kinds)
+    others = [each for each in ds.features if each not in (name, name.replace("lat", "lon"))]
+    test = rows[:2].assign(a=0.25)
+    measured = in_sql(sql, "kinds", test.assign(**{name: None}))
+    assert_same(ds.predict_details(test[others], features=others, k=5, weights="uniform"), measured)
+    assert_same(ds.predict_details(test.assign(**{name: None}), algorithm="scan"), measured)
+
+
+def test_a_stored_pattern_is_for_those_who_may_read_every_row(db, sql):
+    db.create("houses", houses(60, 0), target="price").predict_details({"a": 1.0}, features="a")
+    role, stored = f"reader_{sql.info.dbname}", "SELECT FROM knn._partial_calibrations"
+    sql.execute(f"CREATE ROLE {role}; SET ROLE {role}")
+    assert sql.execute(stored).rowcount == 0
+    sql.execute(f"RESET ROLE; GRANT SELECT ON knn_data.houses TO {role}; SET ROLE {role}")
+    assert (sql.execute(stored).rowcount, sql.execute("DELETE FROM knn._partial_calibrations").rowcount) == (
+        1,
+        0,
+    )

@@ -79,7 +79,7 @@ class Space:
             return self
         assert self.features is None
         layout, metric = self.layout, self.metric
-        features = frozenset(each.name for each in compress(layout.encoders, (~left_out).tolist()))
+        features = frozenset(each.name for each in compress(layout.features, (~left_out).tolist()))
         if self.learned:
             return replace(self, features=features)
         is_kept, numeric = ~left_out[layout.feature_of_axis], len(metric.factors)

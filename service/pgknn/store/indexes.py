@@ -82,7 +82,7 @@ def why_unusable(connection: Connection, info: DatasetInfo) -> str | None:
     if found is None:
         return "It has none. Build one with create_index()."
     if found["status"] in ("ready", "unused") and found["index"]:
-        return "Its index is for the saved metric, scaling and feature weights, and this call has others."
+        return "Its index is for the saved features, weights, metric and scaling, and this call has others."
     return f"Its index is {found['status']}: {found['reason']}"
 
 

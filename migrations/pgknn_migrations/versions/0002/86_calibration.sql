@@ -7,13 +7,31 @@ CREATE TABLE knn._calibrations (
     rows bigint NOT NULL,     -- that the dataset had then
     document jsonb NOT NULL   -- as predict/calibration.py describes it
 );
-ALTER TABLE knn._calibrations ENABLE ROW LEVEL SECURITY;
-CREATE POLICY readers ON knn._calibrations FOR SELECT USING (EXISTS (
-    SELECT FROM knn._job_datasets d
-    WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation)));
-CREATE POLICY owners ON knn._calibrations USING (EXISTS (
-    SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE') AND NOT row_security_active(d.relation)));
-GRANT SELECT, INSERT, UPDATE, DELETE ON knn._calibrations TO PUBLIC;
+
+-- Those that an owner's client has measured for partial queries: one for each pattern of gaps.
+CREATE TABLE knn._partial_calibrations (
+    LIKE knn._calibrations,
+    stored_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (dataset, key),
+    FOREIGN KEY (dataset) REFERENCES knn._datasets ON DELETE CASCADE
+);
+
+DO $$
+DECLARE
+    calibrations text;
+BEGIN
+    FOREACH calibrations IN ARRAY '{knn._calibrations,knn._partial_calibrations}'::text[] LOOP
+        EXECUTE format($rights$
+            ALTER TABLE %1$s ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY readers ON %1$s FOR SELECT USING (EXISTS (
+                SELECT FROM knn._job_datasets d
+                WHERE d.uuid = dataset AND has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation)));
+            CREATE POLICY owners ON %1$s USING (EXISTS (
+                SELECT FROM knn._job_datasets d WHERE d.uuid = dataset AND pg_has_role(d.owner, 'USAGE') AND NOT row_security_active(d.relation)));
+            GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO PUBLIC;
+        $rights$, calibrations);
+    END LOOP;
+END $$;
 
 -- What one search shows of a query, before any calibration.
 CREATE TYPE knn._raw_scores AS (
