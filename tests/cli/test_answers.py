@@ -87,6 +87,24 @@ def test_explain_score_and_evaluate_print_their_results(cli, towels):
     assert cli("evaluate", "towels", "-k", 1, "--json").json["scores"]["accuracy"] == 1
 
 
+def test_a_learned_regression_shows_its_reasons_comparables_and_curves(cli):
+    rows = "".join(f"{x * 1.5},{x * 7 % 5},{2.5 * x}\n" for x in range(40))
+    cli("create", "sales", "-", "--target", "y", "--metric", "learned", stdin=f"area,door,y\n{rows}")
+    why = cli("explain", "sales", "--id", 3, "--json").json
+    assert list(why["reasons"]) == list(why["without"]) == ["area", "door"]
+    assert sum(row["weight"] * row["adjusted"] for row in why["neighbors"]) == pytest.approx(
+        why["prediction"]
+    )
+    alone = ["explain", "sales", "--id", 3, "--features", "area"]
+    assert all(words in cli(*alone).out for words in ("Comparables", "Left out: door."))
+    assert cli(*alone, "--json").json["reasons"] is None
+    assert cli(*alone, "--json", "--reasons").json["reasons"]["area"] > 0
+    curves = cli("feature-curves", "sales", "--plot", "curves.svg").rows
+    assert list(curves[0]) == ["feature", "part", "value", "distance", "adjustment", "share"]
+    assert "typical value" in Path("curves.svg").read_text()
+    cli("plot", "sales", "fit.png", "--features", "area")
+
+
 def test_a_series_is_smoothed_and_plotted(cli):
     cli("create", "series", "-", "--target", "y", "--task", "regression", stdin=SERIES)
     curve = cli("smooth", "series", 0, 6, "--step", 0.1, "-k", 4, "--json").json

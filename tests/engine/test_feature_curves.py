@@ -93,3 +93,17 @@ def test_other_metrics_and_vectors_have_no_curves(db):
     assert json.loads(json.dumps(found.to_dict()))["importance"][0]["distance"] > 0
     with pytest.raises(pgknn.InputError, match="a vector"):
         found.plot()
+
+
+def test_a_date_has_a_curve_for_its_time_of_day_and_its_weekday(db):
+    random = np.random.default_rng(0)
+    at = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(120 * 24 * 60, size=600), "m")
+    calls = 10.0 * (at.day_name() == "Saturday") + 5 * np.cos((at.hour - 15) / 24 * 2 * np.pi)
+    ds = db.create("calls", {"at": at, "calls": calls}, target="calls", metric="learned", time=False)
+    found = ds.feature_curves()
+    peaks = found.curves.set_index("value").groupby("part")["adjustment"].idxmax()
+    assert peaks["weekday"] == "Sat"
+    assert "13:00" < peaks["time of day"] < "18:00"
+    shares = found.curves.query("part == 'weekday'").set_index("value")["share"]
+    assert shares.to_dict() == approx(at.strftime("%a").value_counts(normalize=True).to_dict())
+    assert {"at: trend", "at: weekday"} < {axes.get_title("left") for axes in found.plot().axes}

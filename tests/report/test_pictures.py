@@ -145,3 +145,40 @@ def test_labels_cover_neither_one_another_nor_a_row(db, columns):
     assert len(boxes) >= 5
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
     assert not any(box.count_contains(markers) for box in boxes)
+
+
+KINDS = {"ordinal": {"grade": ["poor", "fair", "good"]}, "cyclic": {"month": 12}, "location": ("lat", "lon")}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "learned"])
+def test_any_one_or_two_features_of_a_wide_dataset_are_drawn_in_their_own_values(db, metric):
+    random = np.random.default_rng(0)
+    columns = {
+        "grade": random.choice(KINDS["ordinal"]["grade"], 60),
+        "month": np.arange(60) % 12 + 1,
+        "opens": [f"{hour:02}:15" for hour in random.integers(24, size=60)],
+        "lat": random.uniform(-18, -16, 60),
+        "lon": (random.uniform(179, 181, 60) + 180) % 360 - 180,
+        "shop": random.choice(["a", "b"], 60),
+        "y": random.normal(size=60),
+    }
+    ds = db.create("wide", columns, target="y", metric=metric, k=4, **KINDS)
+
+    def drawn(*features):
+        axes = ds.plot(features=features).axes[0]
+        return axes, *(
+            [each.get_text() for each in axis.get_ticklabels()] for axis in (axes.xaxis, axes.yaxis)
+        )
+
+    axes, across, _ = drawn("month")
+    months, answers = axes.lines[0].get_data()
+    assert (months[0], months[-1], answers[0]) == pytest.approx((0.5, 12.5, answers[-1]))
+    assert answers[::99] == pytest.approx(ds.predict({"month": months[::99]}, features="month"))
+    axes, across, up = drawn("opens", "grade")
+    assert (across[:2], up) == (["00:00", "06:00"], ["poor", "fair", "good"])
+    corner = ds.predict({"opens": "00:00", "grade": "good"}, features=["opens", "grade"])
+    assert axes.collections[0].get_array()[-1, 0] == pytest.approx(corner[0])
+    _, across, up = drawn("lon")
+    assert {"179°E", "180°", "179°W", "17°S"} <= {*across, *up}
+    with pytest.raises(pgknn.InputError, match=r"compares shop \(category\).*features="):
+        drawn("shop")
