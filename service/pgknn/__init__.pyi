@@ -50,6 +50,7 @@ from pgknn.report.neighborhood import NeighborRow as NeighborRow
 from pgknn.report.reasons import AnswerWithout as AnswerWithout
 from pgknn.results.audit import AuditResult as AuditResult
 from pgknn.results.description import Description as Description
+from pgknn.results.embedding import EmbedResult as EmbedResult
 from pgknn.results.evaluation import Evaluation as Evaluation
 from pgknn.results.explanation import Explanation as Explanation
 from pgknn.results.feature_curves import FeatureCurves as FeatureCurves

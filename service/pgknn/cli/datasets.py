@@ -45,6 +45,10 @@ Location = Annotated[
     list[str] | None,
     typer.Option(metavar="LAT,LON", help="Compare over the globe. Repeatable; false finds none."),
 ]
+Text = Annotated[list[str] | None, column_list("--text", "Free text, to compare by meaning.")]
+TextModel = Annotated[
+    str | None, typer.Option(metavar="NAME", help="What embeds it: a model on Hugging Face, or a folder.")
+]
 Task = Annotated[
     str | None, typer.Option(metavar="NAME", help=" or ".join(get_args(pgknn.PredictionTask)) + ".")
 ]
@@ -66,6 +70,8 @@ def create(
     ordinal: Ordinal = None,
     cyclic: Cyclic = None,
     location: Location = None,
+    text: Text = None,
+    text_model: TextModel = None,
     task: Task = None,
     partition_by: PartitionBy = None,
     time: TimeOption = None,
@@ -85,6 +91,8 @@ def create(
             features=parse_list(features),
             exclude=parse_list(exclude),
             categorical=parse_list(categorical),
+            text=parse_list(text),
+            text_model=text_model,
             task=cast(Any, task),
             partition_by=partition_by,
             time=parse_time(time),
@@ -113,6 +121,8 @@ def attach(
     ordinal: Ordinal = None,
     cyclic: Cyclic = None,
     location: Location = None,
+    text: Text = None,
+    text_model: TextModel = None,
     task: Task = None,
     partition_by: PartitionBy = None,
     time: TimeOption = None,
@@ -130,6 +140,8 @@ def attach(
             features=parse_list(features),
             exclude=parse_list(exclude),
             categorical=parse_list(categorical),
+            text=parse_list(text),
+            text_model=text_model,
             task=cast(Any, task),
             partition_by=partition_by,
             time=parse_time(time),

@@ -105,6 +105,14 @@ def index(
         _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
 
 
+def embed(name: Name, detach: Detach = False, run: Run = False, as_json: Json = False) -> None:
+    """Embed the texts that are not embedded yet."""
+    _check_detach(detach, run=run)
+    with _connect(run) as database:
+        job = database[name].embed()
+        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+
+
 def audit(
     name: Name,
     min_score: Annotated[

@@ -38,7 +38,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.plot,
         answers.feature_curves,
     ],
-    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.predict_into],
+    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.embed, jobs.predict_into],
     "Servers": [
         servers.up,
         servers.down,

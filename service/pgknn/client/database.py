@@ -16,6 +16,7 @@ from pgknn.client.options import (
     Time,
     column_names,
     kind_options,
+    text_options,
     time_option,
 )
 from pgknn.client.table_names import Table, table_name
@@ -117,6 +118,8 @@ class Database:
         ordinal: Ordinal | None = None,
         cyclic: Cyclic | None = None,
         location: Location | None = None,
+        text: Columns | None = None,
+        text_model: str | os.PathLike[str] | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
         time: Time = "auto",
@@ -152,6 +155,11 @@ class Database:
         location : pair of str, list of pairs or False, optional
             A latitude and a longitude in degrees, which are one feature. Alone, it gives distances in
             kilometres. Columns with such names and values need not be named. False turns that off.
+        text : str or list of str, optional
+            Columns of free text, which are compared by meaning. They are features whether or not `features`
+            lists them, and are embedded before this returns. It needs the extra `pgknn[text]`.
+        text_model : str or path, default "Xenova/all-MiniLM-L6-v2"
+            A sentence model with ONNX weights: a folder, or a name on Hugging Face, perhaps with @revision.
         task : {"classification", "regression"}, optional
             By default it is inferred from the target.
         partition_by : str, optional
@@ -184,11 +192,14 @@ class Database:
         """
         load_pandas()
         columns = column_names(features), column_names(exclude), column_names(categorical)
-        kinds, order = kind_options(ordinal, cyclic, location), time_option(time)
+        kinds, order = (
+            kind_options(ordinal, cyclic, location) | text_options(text, text_model),
+            time_option(time),
+        )
         options = CreateOptions(
             target, id, *columns, task, index, replace, dict(settings), partition_by, order, **kinds
         )
-        cache = self._datasets.create(name, rows, options, header)
+        cache = self._datasets.create(name, rows, options, header, self._jobs.embedder(name))
         self._jobs.ensure_worker(name)
         return Dataset(cache, self._jobs)
 
@@ -205,6 +216,8 @@ class Database:
         ordinal: Ordinal | None = None,
         cyclic: Cyclic | None = None,
         location: Location | None = None,
+        text: Columns | None = None,
+        text_model: str | os.PathLike[str] | None = None,
         task: PredictionTask | None = None,
         partition_by: str | None = None,
         time: Time = "auto",
@@ -224,9 +237,9 @@ class Database:
             A name is written as after FROM, with its schema and any quotes.
         id : str or list of str, optional
             The id is always the primary key. Anything else is refused.
-        target, features, exclude, categorical, ordinal, cyclic, location, task, partition_by, time
+        target, features, exclude, categorical, ordinal, cyclic, location, text, text_model
             As in `create`.
-        index, replace, **settings
+        task, partition_by, time, index, replace, **settings
             As in `create`. `replace` takes the name only: no attached table loses a row.
 
         Returns
@@ -255,8 +268,9 @@ class Database:
             partition_by=partition_by,
             time=time_option(time),
             **kind_options(ordinal, cyclic, location),
+            **text_options(text, text_model),
         )
-        cache = self._datasets.attach(name, table_name(table), options)
+        cache = self._datasets.attach(name, table_name(table), options, self._jobs.embedder(name))
         self._jobs.ensure_worker(name)
         return Dataset(cache, self._jobs)
 

@@ -1,6 +1,7 @@
 """Work that is queued in Postgres, and so outlives the client that asked for it."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from pgknn.choices import JobStatus
@@ -28,6 +29,10 @@ class JobQueue:
             self.stack.start_worker()  # so that the job runs even if nobody waits
         return job
 
+    def embedder(self, dataset: str) -> Callable[[], None]:
+        """The call that embeds a dataset's new texts in this process, with the help of any workers."""
+        return partial(queue.embed_now, self.server, dataset)
+
     def ensure_worker(self, dataset: str) -> None:
         """Call this after a change for which SQL may have queued a job, such as rebuilding the index."""
         if self.stack is not None and queue.has_active(self.server, dataset):
@@ -45,7 +50,7 @@ class Job(Generic[ResultT]):
     id : int
     dataset : str
     kind : str
-        "tune", "index", "audit", "predict_into", or "learn", which only SQL queues.
+        "tune", "index", "audit", "predict_into", "embed", or "learn", which only SQL queues.
 
     Examples
     --------

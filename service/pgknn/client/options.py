@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date
 from decimal import Decimal
 from os import PathLike
+from pathlib import Path
 from typing import IO, Any, Literal, Protocol, SupportsIndex, TypedDict
 from uuid import UUID
 
@@ -128,6 +129,12 @@ def time_option(time: Time | None) -> str | list[str] | bool | None:
 def kind_options(ordinal: Ordinal | None, cyclic: Cyclic | None, location: Location | None) -> dict[str, Any]:
     """As JSON values, which the catalog checks."""
     return {"ordinal": _plain(ordinal), "cyclic": _plain(cyclic), "location": _plain(location, names=True)}
+
+
+def text_options(text: Columns | None, text_model: str | PathLike[str] | None) -> dict[str, Any]:
+    """A path object is a folder even if it is not there, and so never taken for a name on Hugging Face."""
+    model = Path(text_model).expanduser().absolute() if isinstance(text_model, PathLike) else text_model
+    return {"text": column_names(text), "text_model": _plain(model)}
 
 
 def _plain(value: Any, *, names: bool = False) -> Any:

@@ -1,6 +1,6 @@
 """Making a dataset, and changing its settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,15 +13,20 @@ from pgknn.engine.learning import check_learnable, learn_feature_weights, store_
 from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
+from pgknn.features.limits import DEFAULT_TEXT_MODEL
 from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, check
-from pgknn.store import catalog, migrate, writes
+from pgknn.store import catalog, embeddings, migrate, writes
 from pgknn.store.server import Connection, Server
 from pgknn.tables import DeclaredKinds, Training, read_training
+from pgknn.text import model
 
 COLUMN_ROLES = ("target", "id", "features", "exclude", "categorical", "partition_by")
 KINDS = ("ordinal", "cyclic", "location")
 RETRAINING = {"metric", "features", "exclude", "feature_weights"}  # naming one learns the metric anew
+
+Embed = Callable[[], object]
+"""Returns once the dataset's texts are embedded. That takes a job, which the engine cannot run."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,24 @@ class CreateOptions:
     ordinal: Any = None
     cyclic: Any = None
     location: Any = None
+    text: list[str] | None = None
+    text_model: Any = None  # its name, and from `with_model` on the record of its files
+
+    def with_model(self) -> "CreateOptions":
+        """Raises unless the text model runs here."""
+        if not self.text or not isinstance(self.text_model, str | None) or self.text_model == "":
+            return self  # the catalog refuses what is amiss
+        return replace(self, text_model=model.identify(self.text_model or DEFAULT_TEXT_MODEL))
 
     def read(self, name: str, source: Any, header: bool | None) -> Training:
         roles = {role: getattr(self, role) for role in COLUMN_ROLES}
-        kinds = DeclaredKinds(self.ordinal, self.cyclic, self.location)
+        kinds = DeclaredKinds(self.ordinal, self.cyclic, self.location, self.text)
         return read_training(source, name=name, header=header, task=self.task, kinds=kinds, **roles)
 
 
-def create(server: Server, name: str, source: Any, options: CreateOptions, header: bool | None) -> None:
+def create(
+    server: Server, name: str, source: Any, options: CreateOptions, header: bool | None, embed: Embed
+) -> None:
     settings = check(options.settings)
     options = replace(options, settings=_without_learned_weights(settings))
     migrate.ensure(server)
@@ -59,8 +74,9 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
         if kinds:  # and so is a bad option
             options = replace(options, **catalog.call(connection, "_checked_kind_options", name, kinds))
     training = None if isinstance(source, Query) else options.read(name, source, header)
+    options = options.with_model()
 
-    def store(connection: Connection) -> None:
+    def store(connection: Connection) -> DatasetInfo:
         if training is None:
             if not all(isinstance(each, str | None) for each in (options.target, options.id)):
                 raise InputError("With a Query, target= and id= are the names of its columns.")
@@ -70,28 +86,46 @@ def create(server: Server, name: str, source: Any, options: CreateOptions, heade
         warn(info.notes)
         if info.deferred_options is None:
             catalog.check_weighted_labels(connection, info)
-            _finish_settings(connection, info, settings)
+            if not info.text_model:
+                _finish_settings(connection, info, settings)
+            elif info.settings.metric == LEARNED:
+                _check_learnable_once_embedded(connection, info)
+        return info
 
-    server.write(store)
+    if server.write(store).text_model:
+        _embed_and_finish(server, name, settings, embed)
 
 
-def attach(server: Server, name: str, table: str, options: CreateOptions) -> None:
+def attach(server: Server, name: str, table: str, options: CreateOptions, embed: Embed) -> None:
     settings = check(options.settings)
     options = replace(options, settings=_without_learned_weights(settings))
     if not isinstance(options.target, str | None):
         raise InputError("In an attached table, target= is the name of a column.")
     migrate.ensure(server)
+    options = options.with_model()
 
     def store(connection: Connection) -> DatasetInfo:
         info = catalog.attach(connection, name, table, vars(options))
         if info.settings.metric == LEARNED:
-            check_learnable(connection, info)
+            _check_learnable_once_embedded(connection, info)
         return info
 
     info = server.write(store)
     warn(info.notes)
     # Apart, since the application's writes would wait while weights or a metric are learned.
-    server.write(lambda connection: _finish_settings(connection, info, settings))
+    _embed_and_finish(server, name, settings, embed if info.text_model else None)
+
+
+def _check_learnable_once_embedded(connection: Connection, info: DatasetInfo) -> None:
+    others = tuple(each.name for each in info.schema.feature_columns if not each.embedding)
+    check_learnable(connection, replace(info, schema=replace(info.schema, features=others)))
+
+
+def _embed_and_finish(server: Server, name: str, changed: Mapping[str, Any], embed: Embed | None) -> None:
+    """After the commit, so that embedding can be shared and outlives a kill."""
+    if embed:
+        embed()
+    server.write(lambda connection: _finish_settings(connection, catalog.describe(connection, name), changed))
 
 
 def load(connection: Connection, name: str, training: Training, options: CreateOptions) -> DatasetInfo:
@@ -131,16 +165,21 @@ def _create_placeholder(connection: Connection, name: str, options: CreateOption
     )
 
 
-def configure(server: Server, name: str, changes: Mapping[str, Any]) -> None:
+def configure(server: Server, name: str, changes: Mapping[str, Any], embed: Embed) -> None:
     columns = {each: changes[each] for each in ("features", "exclude", "time") if each in changes}
     settings = check({each: value for each, value in changes.items() if each not in columns})
 
-    def change(connection: Connection) -> None:
+    def change(connection: Connection) -> bool:
+        """Returns whether it has made a feature of a text that is yet to be embedded."""
         info, notes = catalog.configure(connection, name, columns | _without_learned_weights(settings))
         warn(notes)
+        if columns.keys() - {"time"} and embeddings.are_awaited(connection, name):
+            return True
         _finish_settings(connection, info, columns | settings)
+        return False
 
-    server.write(change)
+    if server.write(change):
+        _embed_and_finish(server, name, columns | settings, embed)
 
 
 def _without_learned_weights(settings: dict[str, Any]) -> dict[str, Any]:

@@ -31,13 +31,20 @@ class Datasets:
         return self._cache(name)
 
     def create(
-        self, name: str, source: object, options: creation.CreateOptions, header: bool | None
+        self,
+        name: str,
+        source: object,
+        options: creation.CreateOptions,
+        header: bool | None,
+        embed: creation.Embed,
     ) -> DatasetCache:
-        creation.create(self.server, catalog.check_name(name), source, options, header)
+        creation.create(self.server, catalog.check_name(name), source, options, header, embed)
         return self._cache(name)
 
-    def attach(self, name: str, table: str, options: creation.CreateOptions) -> DatasetCache:
-        creation.attach(self.server, catalog.check_name(name), table, options)
+    def attach(
+        self, name: str, table: str, options: creation.CreateOptions, embed: creation.Embed
+    ) -> DatasetCache:
+        creation.attach(self.server, catalog.check_name(name), table, options, embed)
         return self._cache(name)
 
     def drop(self, name: str) -> None:

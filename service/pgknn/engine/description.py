@@ -12,7 +12,7 @@ from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, k_or_default
 from pgknn.features.space import axis_weights
 from pgknn.results.description import Description
-from pgknn.store import indexes, rows, samples
+from pgknn.store import embeddings, indexes, rows, samples
 from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection
 
@@ -41,6 +41,8 @@ def describe(session: Session) -> Description:
         index=indexes.status(session.connection, info.name),
         source=info.source,
         attached=None if info.owns_table else ".".join(info.relation),
+        text_model=None if info.text_model is None else dict(info.text_model),
+        unembedded=embeddings.count_waiting(session.connection, info.name) if info.text_model else 0,
         notes=[
             *info.notes,
             *filter(None, [order.note]),

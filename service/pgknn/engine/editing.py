@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.choices import Blanks
-from pgknn.engine import creation
+from pgknn.engine import creation, embedding
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.filters import negated
 from pgknn.engine.spellings import Spellings
@@ -47,7 +47,7 @@ class UpsertRequest:
     blanks: Blanks | None
 
 
-def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
+def upsert(cache: DatasetCache, request: UpsertRequest, embed: creation.Embed) -> NDArray[Any]:
     """Returns each row's id, generated ones included."""
     server, name = cache.server, cache.name
     if request.blanks not in (None, *get_args(Blanks)):
@@ -62,17 +62,21 @@ def upsert(cache: DatasetCache, request: UpsertRequest) -> NDArray[Any]:
                 request = replace(request, rows=fetch_rows(connection, info.schema, request.rows))
         if deferred := info.deferred_options:
             with server.transaction() as connection:
-                if locked := _lock_and_describe(connection, info, altering=True):
-                    return _create_from_first_rows(
-                        connection, locked, creation.CreateOptions(**deferred), request
-                    )
-            continue
+                if not (locked := _lock_and_describe(connection, info, altering=True)):
+                    continue
+                first = _create_from_first_rows(
+                    connection, locked, creation.CreateOptions(**deferred), request
+                )
+            if deferred.get("text") and len(first):
+                embed()
+            return first
         # Reading a file can be slow, so it comes before the lock.
         given = read_writes(
             request.rows, info.schema, header=request.header, target=request.target, id=request.id
         )
         write = partial(_upsert, info=info, given=given, blanks=request.blanks, spellings=cache.spellings)
-        if (ids := server.write(write)) is not None:
+        ids = embedding.write_rows(server, info, given.table, write, embed)
+        if ids is not None:
             return ids
         if is_single_use(request.rows) or any(
             isinstance(each, Iterator) for each in (request.target, request.id)

@@ -1,6 +1,6 @@
 """Why one query gets its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -27,13 +27,16 @@ from pgknn.report.neighborhood import NeighborRow
 from pgknn.results.explanation import Explanation
 from pgknn.search.points import Floats
 from pgknn.store import partitions, rows
-from pgknn.tables import shown_id
+from pgknn.tables import shown_id, with_columns
 
 MAX_TIED = 100  # voters listed beyond k, since a tie can give a vote to every row
 NEXT_NEAREST = 25  # rows beyond the voters, for the picture
 
 
-def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None) -> Explanation:
+def explain(
+    session: Session, query: pa.Table, leave_out: pa.Array | None = None, texts: Mapping[str, pa.Array] = {}
+) -> Explanation:
+    """`texts` are those whose embeddings a query has, unless it is the stored row that is left out."""
     if len(query) != 1:
         raise InputError(f"explain takes one row, and was given {len(query):,}.")
     schema, layout, voting = session.schema, session.info.layout, session.schema.target is not None
@@ -78,7 +81,8 @@ def explain(session: Session, query: pa.Table, leave_out: pa.Array | None = None
         notes += outlier_notes(
             searcher, query, leave_out, nearest[0].distance, rough_calibration_for(session)
         )
-    values = query.select(schema.features).to_pylist()[0]
+    shown = with_columns(query, texts) if leave_out is None else _with_texts(session, query, leave_out)
+    values = shown.select(schema.features).to_pylist()[0]
     if leave_out is None:  # those that the call does not compare were never read
         values |= {
             name: None for name in values if layout.feature_of[name] not in session.comparison.features
@@ -178,9 +182,20 @@ def _neighbor_rows(
             None,
         )
         for row, distance, filled in zip(
-            table.to_pylist(), distances.tolist(), _filled(session, table, compared), strict=True
+            _with_texts(session, table, table[schema.id]).to_pylist(),
+            distances.tolist(),
+            _filled(session, table, compared),
+            strict=True,
         )
     ]
+
+
+def _with_texts(session: Session, table: pa.Table, ids: pa.Array) -> pa.Table:
+    """Stored rows with their texts in the place of the embeddings."""
+    if not (columns := session.schema.text_features):
+        return table
+    texts = stored_rows(session, ids, columns)
+    return with_columns(table, {each.name: texts[each.name] for each in columns})
 
 
 def _filled(session: Session, table: pa.Table, compared: Sequence[str]) -> list[dict[str, Any]]:

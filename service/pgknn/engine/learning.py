@@ -25,7 +25,7 @@ from pgknn.predict.voting import weigh_classes
 from pgknn.report.progress import ProgressBar
 from pgknn.search import threads
 from pgknn.search.points import Floats, Integers
-from pgknn.store import catalog, cross_fits, metrics, samples, times
+from pgknn.store import catalog, cross_fits, embeddings, metrics, samples, times
 from pgknn.store.predicates import has_target
 from pgknn.store.server import Connection, Server
 
@@ -139,6 +139,10 @@ def store_if_wanted(connection: Connection, info: DatasetInfo, fitted: CrossFitt
 
     catalog.call(connection, "_lock_dataset", info.name)
     now = catalog.describe(connection, info.name)
+    if now.text_model and embeddings.are_awaited(
+        connection, info.name
+    ):  # it was learned from a part of the rows
+        return False
     if is_wanted := now.settings.metric == LEARNED and basis(now) == basis(info):
         catalog.configure(
             connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)}

@@ -14,6 +14,7 @@ from pgknn.engine.spellings import Lookalikes, are_stored, stored_lookalikes
 from pgknn.engine.sql_sources import Query, fetch_rows
 from pgknn.errors import InputError, warn
 from pgknn.features.schema import Column, Schema
+from pgknn.report.progress import ProgressBar
 from pgknn.tables import Category, QueryRows, map_blocks, read_queries, with_columns
 
 
@@ -30,7 +31,8 @@ class QueryInput:
         """In the types of the dataset's columns."""
         if self._read is None or self._read[0] != schema:
             try:
-                queries = read_queries(self.rows, schema, **self.options)
+                with ProgressBar("Embedding the queries") as bar:
+                    queries = read_queries(self.rows, schema, progress=bar.stage, **self.options)
             except InputError as error:
                 if not (self.by_id and _looks_like_id(self.rows, schema)):
                     raise
@@ -79,7 +81,7 @@ def _as_stored(table: pa.Table, schema: Schema) -> pa.Table:
     changed = {
         column.name: map_blocks(changes[column.base_type], table[column.name])
         for column in schema.columns
-        if column.base_type in changes and column.name in table.column_names
+        if column.measured.base_type in changes and column.name in table.column_names
     }
     return with_columns(table, changed) if changed else table
 

@@ -54,7 +54,7 @@ def measure(server: Server, dataset: str, trial_id: int, check: Callable[[Connec
         ids = indexes.held_out_ids(connection, info, trial) if trial else []
         if trial is None or not 0 < len(ids) < size:
             return Measurement(size, accurate=False, reason="The dataset changed during its build.")
-        columns = [info.schema.by_name[name] for name in info.schema.query_columns]
+        columns = [info.schema.by_name[name].measured for name in info.schema.query_columns]
         held_out = rows.with_ids(connection, info, columns, ids)
         queries = held_out.take(np.random.default_rng(0).permutation(len(ids)))
         options = replace(

@@ -39,7 +39,7 @@ def stored_queries(session: Session, ids: Any) -> tuple[pa.Table, pa.Array]:
         for id in found.filter(pc.invert(pc.is_in(found, measurable.column(0)))).to_pylist()[:1]:
             raise InputError(
                 f"The row with id {id!r} of dataset {info.name!r} cannot be measured, so it has no "
-                "neighbours. Give it a vector, and finite values."
+                "neighbours. Give it a vector, and finite values. A text must be embedded first."
             )
     return table.select(info.schema.query_columns), found
 

@@ -383,6 +383,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     "cyclic": CyclicEncoder,
     "location": LocationEncoder,
     "vector": VectorEncoder,
+    "text": VectorEncoder,  # of `Column.measured`
     "category": CategoryEncoder,
 }
 """By `Column.kind`. A column of any other kind cannot be a feature."""

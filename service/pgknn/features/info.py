@@ -57,6 +57,11 @@ class DatasetInfo:
     def name(self) -> str:
         return self.schema.name
 
+    @property
+    def text_model(self) -> Mapping[str, Any] | None:
+        """The name, revision, sha256 and dims of the model. Only the name until a process has loaded it."""
+        return next((column.parameters for column in self.schema.text_features), None)
+
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.schema.feature_columns)
@@ -101,4 +106,4 @@ class DatasetInfo:
         """The id, the columns of a query, and the target."""
         schema = self.schema
         names = [schema.id, *schema.query_columns, *([schema.target] if schema.target else [])]
-        return [schema.by_name[name] for name in dict.fromkeys(names)]
+        return [schema.by_name[name].measured for name in dict.fromkeys(names)]

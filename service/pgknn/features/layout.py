@@ -24,7 +24,9 @@ class Layout:
     features: tuple[Column, ...]  # the first column of each; any companions that are given are dropped
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "features", tuple(each for each in self.features if not each.companion_of))
+        object.__setattr__(
+            self, "features", tuple(each.measured for each in self.features if not each.companion_of)
+        )
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

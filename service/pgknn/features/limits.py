@@ -8,6 +8,9 @@ MAX_ID_BYTES = 2_000  # a Postgres index entry holds about 2,700
 
 MAX_ORDER_LENGTH = 1_000  # values of an ordinal column
 
+DEFAULT_TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
+MAX_EMBEDDED_CHARACTERS = 100_000  # far more than a model reads of a text
+
 EARTH_RADIUS = 6_371  # kilometres
 
 TIME_OF_DAY_PATTERN = (

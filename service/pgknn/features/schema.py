@@ -1,7 +1,7 @@
 """A dataset's columns and the part that each plays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
@@ -38,6 +38,17 @@ class Column:
     parts: tuple[str, ...] = ()  # of an id that is the text of a key in other columns: their names
     companions: tuple["Column", ...] = ()  # the other columns of the feature that this one names
     companion_of: str | None = None  # the name of the feature that this is another column of
+    embedding: str = ""  # of a text that is compared by meaning: the name in Postgres of its vector
+
+    @property
+    def measured(self) -> "Column":
+        """The column as a search reads it: for a text, its embedding."""
+        if not self.embedding:
+            return self
+        dims = self.parameters.get("dims", 1)  # as in knn._feature_width
+        return replace(
+            self, type="vector", base_type="vector", dims=dims, stored=self.embedding, embedding=""
+        )
 
     @property
     def is_temporal(self) -> bool:
@@ -72,6 +83,10 @@ class Schema:
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
         return tuple(self.by_name[name] for name in self.features)
+
+    @cached_property
+    def text_features(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.feature_columns if column.embedding)
 
     @cached_property
     def query_columns(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ KINDS = {
     "index": "pgknn.jobs.index",
     "audit": "pgknn.jobs.audit",
     "predict_into": "pgknn.jobs.predict_into",
+    "embed": "pgknn.jobs.embed",
     "learn": "pgknn.jobs.learn",
     "upkeep": "pgknn.jobs.upkeep",
 }

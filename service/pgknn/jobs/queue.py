@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgknn.jobs import kinds
+from pgknn.jobs.embed import run_now as embed_now
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import JobProgress, wait
 from pgknn.results.base import Result
@@ -14,6 +15,7 @@ __all__ = [
     "JobProgress",
     "JobState",
     "cancel",
+    "embed_now",
     "has_active",
     "listing",
     "result",

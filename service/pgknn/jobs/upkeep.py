@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from pgknn.engine.calibration import calibration_for
 from pgknn.engine.session import CallOptions
 from pgknn.errors import Error, InputError
-from pgknn.jobs import encode, learn
+from pgknn.jobs import embed, encode, learn
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.store import encodings, jobs, upkeep
@@ -31,6 +31,7 @@ def _calibrate(job: JobContext) -> None:
 
 STEPS: dict[str, Callable[[JobContext], object]] = {
     "columns": lambda job: upkeep.store_columns(job.server, job.dataset),
+    "embed": embed.queue_if_needed,
     "learn": lambda job: learn.submit(job.server, job.dataset, {}),
     "refit": lambda job: upkeep.refit(job.server, job.dataset_uuid),
     "prune": lambda job: upkeep.prune_log(job.server, job.dataset_uuid),

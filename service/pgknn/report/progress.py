@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from pgknn.report.formatting import printable
@@ -33,6 +34,11 @@ class ProgressBar:
     def expect(self, more: float) -> None:
         """Add to the total."""
         self._total += more
+
+    def stage(self, more: float) -> Callable[[float], None]:
+        """Add to the total, and return what to tell of the work done."""
+        self.expect(more)
+        return self.advance
 
     def advance(self, more: float) -> None:
         with self._lock:

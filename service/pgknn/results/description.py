@@ -49,6 +49,10 @@ class Description(Result):
         The query that the rows were copied from.
     attached : str or None
         The table that the dataset is attached to.
+    text_model : dict or None
+        The model that embeds the text features: its name, revision, the sha256 of its files, and dims.
+    unembedded : int
+        How many of the unmeasurable rows only wait for their text to be embedded.
     notes : list of str
         The choices that pgknn made about the data.
 
@@ -76,6 +80,8 @@ class Description(Result):
     index: dict[str, Any] | None
     source: str | None
     attached: str | None
+    text_model: dict[str, Any] | None
+    unembedded: int
     notes: list[str]
 
     @property
@@ -123,6 +129,11 @@ class Description(Result):
                 "unmeasurable": f"{pluralize(self.unmeasurable, 'row')} cannot be measured"
                 if self.unmeasurable
                 else None,
+                "unembedded": f"{pluralize(self.unembedded, 'row')}, until a worker or `pgknn embed` has run"
+                if self.unembedded
+                else None,
+                "text model": self.text_model
+                and "@".join(filter(None, map(self.text_model.get, ("name", "revision")))),
                 "time order": ", ".join(self.time) if isinstance(self.time, list) else self.time,
                 "settings": format_settings(self.settings),
                 "scaling": f"fitted on {pluralize(self.fitted_rows or 0, 'row')}" if is_stale else None,

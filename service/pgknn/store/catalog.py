@@ -117,6 +117,7 @@ def columns_from_json(described: list[dict[str, Any]]) -> tuple[Column, ...]:
             tuple(each.get("parts", ())),
             columns_from_json(each.get("companions", [])),
             each.get("companion_of"),
+            each.get("embedding", {}).get("stored", ""),
         )
         for each in described
     )
@@ -145,7 +146,7 @@ def rows_of(info: DatasetInfo, *, unmeasurable: bool = False) -> sql.Composable:
         sql.SQL(expressions[each.stored]) + sql.SQL(" AS ") + sql.Identifier(each.stored)
         if each.stored in expressions
         else sql.Identifier(each.stored)
-        for each in info.schema.columns
+        for each in (*info.schema.columns, *(text.measured for text in info.schema.text_features))
     )
     return sql.SQL("(SELECT ctid, {} FROM {} WHERE {}) AS _knn_table").format(
         sql.SQL(", ").join(columns), table_of(info), sql.SQL(where)

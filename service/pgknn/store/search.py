@@ -176,7 +176,7 @@ def _batch_size(info: DatasetInfo, queries: int, exact: bool) -> int:
     """How many queries to send in one round trip."""
     limit = min(MAX_BATCH_QUERIES, MAX_BATCH_VECTORS // max(len(info.layout.vectors), 1))
     if exact:
-        width = sum(column.dims for column in info.schema.columns)
+        width = sum(column.measured.dims for column in info.schema.columns)
         limit = min(limit, MAX_BATCH_ROWS_SCANNED // (max(info.fitted_rows, 1) * (1 + width // 50)))
     return max(1, min(limit, max(32, -(-queries // MAX_CONNECTIONS))))
 

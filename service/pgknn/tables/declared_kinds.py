@@ -1,4 +1,4 @@
-"""What reading a new dataset's rows must know of the options `ordinal`, `cyclic` and `location`."""
+"""What reading a new dataset's rows must know of the options `ordinal`, `cyclic`, `location` and `text`."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -19,17 +19,19 @@ from pgknn.tables.column_types.traits import category_order
 from pgknn.tables.names import resolve_name
 from pgknn.tables.parsing.text import BOOLEAN, prepare_for_parsing, to_text
 from pgknn.tables.raw_column import RawColumn
+from pgknn.tables.texts import read_texts
 
 _PLAIN_VALUE = re.compile(rf"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?|{BOOLEAN}")
 
 
 @dataclass(frozen=True)
 class DeclaredKinds:
-    """The three options, as the catalog has checked them. An empty one turns off finding its kind."""
+    """The options, as the catalog has checked them. An empty one turns off finding its kind."""
 
     ordinal: Mapping[str, list[Any]] | None = None
     cyclic: Mapping[str, float] | None = None
     location: list[str] | None = None  # each latitude, followed by its longitude
+    text: list[str] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -47,10 +49,13 @@ class DeclaredKinds:
             return found or option
 
         location = self.location and [resolve_name(name, valid, "location column") for name in self.location]
-        return DeclaredKinds(rekeyed(self.ordinal, "ordinal"), rekeyed(self.cyclic, "cyclic"), location)
+        text = self.text and [resolve_name(name, valid, "text column") for name in self.text]
+        return DeclaredKinds(rekeyed(self.ordinal, "ordinal"), rekeyed(self.cyclic, "cyclic"), location, text)
 
     def read(self, raw: RawColumn) -> ArrowColumn:
         """The values of a column that is named here."""
+        if raw.name in (self.text or ()):
+            return read_texts(raw)
         if order := (self.ordinal or {}).get(raw.name):
             # The rows may have only those of its values that look like numbers.
             is_text = raw.is_text and not all(_PLAIN_VALUE.fullmatch(str(each)) for each in order)

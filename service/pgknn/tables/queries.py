@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from pgknn.features.schema import Column, Schema
 from pgknn.tables.alignment import align, require_columns, target_name
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, map_blocks, table_from_columns
 from pgknn.tables.arrow.compute import is_null, try_cast
-from pgknn.tables.arrow.types import arrow_type, new_column
+from pgknn.tables.arrow.types import arrow_type, is_list, new_column
 from pgknn.tables.categories.labels import refuse_list_labels
 from pgknn.tables.column_types.casting import cast_exactly, is_categorical
 from pgknn.tables.column_types.ids import infer_ids
@@ -27,6 +27,7 @@ from pgknn.tables.partition_keys import query_keys
 from pgknn.tables.raw_column import RawColumn
 from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.reader import read_source
+from pgknn.tables.texts import EmbeddingProgress, embed_texts, read_texts
 
 PLACEHOLDER_VALUES = 1 << 20
 
@@ -36,6 +37,7 @@ class QueryRows:
     table: pa.Table  # `Schema.query_columns`, then the target if the rows are labelled
     kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
     notes: tuple[str, ...] = ()
+    texts: dict[str, ArrowColumn] = field(default_factory=dict)  # by feature; `table` has their embeddings
 
 
 def read_queries(
@@ -47,8 +49,9 @@ def read_queries(
     target: object = None,
     keep: Iterable[str] = (),
     features: Iterable[str] | None = None,
+    progress: EmbeddingProgress | None = None,
 ) -> QueryRows:
-    """Numbers that are not categories come as float64, and so does a regression target.
+    """Numbers that are not categories come as float64, and so does a regression target. Text comes embedded.
 
     The rows must have a target if `labeled`, or if `target` names its column or holds its values.
     With `features` they need only those, in that order if unnamed. The others come as nulls, or zero vectors.
@@ -71,14 +74,17 @@ def read_queries(
         table, from_options = align(table, schema if is_whole else asked, labeled=labeled, target=target)
         keys = {key: query_keys(table, schema.by_name[key]) for key in filter(None, [schema.partition_by])}
         require_columns(table, asked.features, "feature", schema)
-        arrays = {}
+        arrays, texts = {}, {}
         for column in schema.feature_columns:
             as_float = column.type in ("integer", "float") and not is_categorical(column)
             if asked is not schema and column.name not in asked.features:
-                arrays[column.name] = _placeholders(column, table.num_rows, as_float=as_float)
+                arrays[column.name] = _placeholders(column.measured, table.num_rows, as_float=as_float)
                 continue
             raw = table.column(column.name)
-            arrays[column.name] = table.spill(_cast(raw, column, as_float=as_float))
+            if column.embedding and not is_list(raw.values.type):
+                arrays[column.name] = texts[column.name] = table.spill(read_texts(raw))
+                continue
+            arrays[column.name] = table.spill(_cast(raw, column.measured, as_float=as_float))
             if column.parameters and (encoder := ENCODERS[column.kind](column)).rule:
                 broken = as_array(map_blocks(encoder.breaks_rule, arrays[column.name]))
                 raw.refuse(broken, f"is not {encoder.rule}. Correct it, or leave it missing.")
@@ -90,9 +96,10 @@ def read_queries(
             raw = from_options.get(name) or table.column(name)
             refuse_list_labels(raw)
             arrays[name] = _cast(raw, schema.by_name[name], as_float=schema.task == "regression", label=True)
-        return QueryRows(
-            table_from_columns(arrays), _kept_columns(table, schema, keep), tuple(table.origin.notes)
-        )
+        kept = _kept_columns(table, schema, keep)
+        # Last, so that no mistake in the rows is found only after a long wait.
+        arrays |= {name: embed_texts(each, schema.by_name[name], progress) for name, each in texts.items()}
+        return QueryRows(table_from_columns(arrays), kept, tuple(table.origin.notes), texts)
 
 
 def _cast(raw: RawColumn, column: Column, *, as_float: bool, label: bool = False) -> ArrowColumn:

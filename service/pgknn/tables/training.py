@@ -115,7 +115,9 @@ def read_training(
         order = [id, *raw] if generated else raw
         arrays = {column: table.spill(read(column)) for column in order}
         notes = table.origin.notes
-        others = {column: raw[column] for column in raw if column not in (id, partition_by)}
+        others = {
+            column: raw[column] for column in raw if column not in (id, partition_by, *(declared.text or ()))
+        }
         verbatim = (*categories, *(declared.ordinal or ()))
         arrays, traits = clean_text_columns(
             others, arrays, used, target, verbatim, notes, respell=partition_by is None

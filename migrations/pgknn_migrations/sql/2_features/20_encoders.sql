@@ -14,24 +14,26 @@ RETURN CASE col ->> 'kind' WHEN 'number' THEN 'numbers'
                            WHEN 'date' THEN 'numbers'
                            WHEN 'vector' THEN 'vectors'
                            WHEN 'category' THEN 'categories'
+                           WHEN 'text' THEN 'vectors'
                            WHEN 'ordinal' THEN 'numbers'
                            WHEN 'cyclic' THEN 'numbers'
                            WHEN 'location' THEN 'numbers' END;
 
--- The number of axes. A companion has none.
+-- The number of axes. A companion has none. Nothing is embedded until a text's model is recorded, so any number will do till then.
 CREATE OR REPLACE FUNCTION knn._feature_width(col jsonb) RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE col ->> 'kind' WHEN 'vector' THEN (col ->> 'dims')::int WHEN 'cyclic' THEN 2
+                           WHEN 'text' THEN coalesce((col #>> '{parameters,dims}')::int, 1)
                            WHEN 'location' THEN CASE WHEN col ? 'companion_of' THEN 0 ELSE 3 END ELSE 1 END;
 
 -- The names of the statistics to store, or null to leave the feature unscaled. A vector's are costly, so it has only
 -- those that the scaling reads.
 CREATE OR REPLACE FUNCTION knn._feature_statistics(col jsonb, scaling text, is_only_feature boolean) RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE col ->> 'kind'
-    WHEN 'category' THEN NULL
-    WHEN 'vector' THEN CASE WHEN scaling = 'none' OR scaling = 'auto' AND is_only_feature THEN NULL
-                            WHEN scaling = 'robust' THEN '["mean", "std", "min", "max", "median", "iqr"]'::jsonb
-                            ELSE '["mean", "std", "min", "max"]' END
+RETURN CASE knn._feature_block(col)
+    WHEN 'categories' THEN NULL
+    WHEN 'vectors' THEN CASE WHEN scaling = 'none' OR scaling = 'auto' AND is_only_feature THEN NULL
+                             WHEN scaling = 'robust' THEN '["mean", "std", "min", "max", "median", "iqr"]'::jsonb
+                             ELSE '["mean", "std", "min", "max"]' END
     ELSE CASE WHEN NOT col ? 'companion_of' THEN '["mean", "std", "min", "max", "median", "iqr"]'::jsonb END END;
 
 -- SQL for one axis of a stored row in the numbers block: a float8, null where the value is missing.
@@ -58,7 +60,8 @@ RETURN coalesce(knn._statistic(summary, CASE WHEN knn._is_round(col) THEN 'mean'
 
 -- SQL for a stored row's feature in the vectors block. It is null only in a row that cannot be measured.
 CREATE OR REPLACE FUNCTION knn._vector_sql(col jsonb) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN col ? 'cast' THEN format(knn._vector_format(col), quote_ident(col ->> 'stored')) ELSE quote_ident(col ->> 'stored') END;
+RETURN CASE WHEN col ? 'cast' THEN format(knn._vector_format(col), quote_ident(col ->> 'stored'))
+            WHEN col ? 'embedding' THEN knn._embedding_sql(col) ELSE quote_ident(col ->> 'stored') END;
 
 -- The vector of a query's value, which is jsonb, an array or a vector.
 CREATE OR REPLACE FUNCTION knn._query_vector(dataset text, col jsonb, value anyelement) RETURNS @vector@.vector
@@ -67,6 +70,12 @@ DECLARE
     parsed @vector@.vector;
     problem text;
 BEGIN
+    IF col ? 'embedding' AND pg_typeof(value) = 'jsonb'::regtype THEN
+        parsed := CASE WHEN jsonb_typeof(value) <> 'array' THEN knn._stored_embedding(dataset, col, value #>> '{}') END;
+        IF parsed IS NOT NULL THEN
+            RETURN parsed;
+        END IF;
+    END IF;
     BEGIN
         IF pg_typeof(value) = 'jsonb'::regtype THEN
             parsed := knn._vector_text(value)::@vector@.vector;
@@ -88,7 +97,7 @@ END $$;
 
 -- Whether all components share one scale, which keeps the vector's geometry.
 CREATE OR REPLACE FUNCTION knn._has_shared_scale(col jsonb, scaling text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN col ->> 'kind' = 'vector' AND scaling = 'auto';
+RETURN knn._feature_block(col) = 'vectors' AND scaling = 'auto';
 
 -- The centre and scale of each component.
 CREATE OR REPLACE FUNCTION knn._vector_scaling(col jsonb, summary jsonb, scaling text, OUT centers float8[], OUT scales float8[])

@@ -1,6 +1,6 @@
 -- The rows that can be measured. The others stay in the table, and take part in nothing.
 --
--- Any dataset may have rows with a null vector. In an attached table nothing checks what is written, so the columns that
+-- Any dataset may have rows with a null vector, or a text that is not embedded yet. In an attached table nothing checks what is written, so the columns that
 -- could hold infinity, NaN, too large a value or one that breaks their kind's rule are marked `unchecked`.
 
 -- SQL for whether a value in the features or the target can be measured, or null if any can.
@@ -11,14 +11,15 @@ RETURN nullif(concat_ws(' AND ', format(
                    WHEN col ->> 'type' = 'float' THEN '(abs(%s) > float8 ''@max_magnitude@'') IS NOT TRUE'
                    WHEN col ->> 'type' IN ('date', 'timestamp', 'timestamptz') THEN 'isfinite(%s) IS NOT FALSE' END,
               prefix || quote_ident(col ->> 'stored')),
-    CASE WHEN col ? 'parameters' THEN '(' || knn._broken_rule_test(col, prefix || quote_ident(col ->> 'stored')) || ') IS NOT TRUE' END), '');
+    CASE WHEN col ? 'embedding' THEN knn._embedding_sql(col, prefix) || ' IS NOT NULL'
+         WHEN col ? 'parameters' THEN '(' || knn._broken_rule_test(col, prefix || quote_ident(col ->> 'stored')) || ') IS NOT TRUE' END), '');
 
 -- SQL for whether a row can be measured: just `true` if all can. `prefix` is an alias with its dot.
 CREATE OR REPLACE FUNCTION knn._measurable(description jsonb, prefix text DEFAULT '') RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    columns jsonb := jsonb_path_query_array(description, '$.columns[*] ? (@.type == "vector" || @.unchecked == true)');
-    tests text;
+    columns jsonb := jsonb_path_query_array(description, '$.columns[*] ? (@.type == "vector" || @.kind == "text" || @.unchecked == true)');
+    tests text := CASE WHEN description -> 'options' ? 'text' THEN knn._has_text_test(description, prefix) END;
 BEGIN
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
         IF description -> 'features' ? (columns -> i ->> 'name') OR description -> 'target' = columns -> i -> 'name' THEN
@@ -46,6 +47,7 @@ BEGIN
         'measurable', knn._measurable(description),
         'id_test', CASE WHEN id ? 'parts' THEN string_to_array(knn._id_test(relation, id, '_knn_ids'), '_knn_ids') END,
         'expressions', (
-            SELECT coalesce(jsonb_object_agg(col ->> 'stored', CASE WHEN col ? 'parts' THEN knn._id_sql(col) ELSE knn._vector_sql(col) END), '{}')
-            FROM jsonb_path_query(description, '$.columns[*] ? (exists(@.parts) || exists(@.cast))') col));
+            SELECT coalesce(jsonb_object_agg(coalesce(col #>> '{embedding,stored}', col ->> 'stored'),
+                                             CASE WHEN col ? 'parts' THEN knn._id_sql(col) ELSE knn._vector_sql(col) END), '{}')
+            FROM jsonb_path_query(description, '$.columns[*] ? (exists(@.parts) || exists(@.cast) || exists(@.embedding))') col));
 END $$;

@@ -15,6 +15,9 @@ BEGIN
         EXCEPTION WHEN data_exception THEN
             NULL;  -- still a string, and so refused below
         END;
+        IF cardinality(space.features) = 1 AND space.features[1] ? 'embedding' AND jsonb_typeof(query) NOT IN ('object', 'array') THEN
+            query := jsonb_build_object(space.features[1] ->> 'name', literal);
+        END IF;
     END IF;
 
     IF jsonb_typeof(query) = 'object' OR space.partition_column IS NOT NULL THEN  -- knn._partition_key refuses all else
@@ -147,7 +150,7 @@ BEGIN
     IF is_stored THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The row with id %L of dataset %L cannot be measured, so it has no neighbours', id, space.dataset),
-            HINT = 'Give it a vector, and values that are finite and that their features allow.';
+            HINT = 'Give it a vector, and values that are finite and that their features allow. A text must be embedded first.';
     ELSIF point.numbers IS NULL THEN
         RAISE no_data_found USING
             MESSAGE = format('Dataset %L has no row with id %L', space.dataset, id),

@@ -75,7 +75,7 @@ DECLARE
 BEGIN
     FOR path IN SELECT string_to_array(each, '.') FROM unnest(
         '{target,features,partition_by,time.columns,settings.feature_weights,options.target,options.features,options.partition_by,options.time,
-          options.exclude,options.categorical,options.ordinal,options.cyclic,options.location,inferred.cyclic,inferred.location,
+          options.exclude,options.categorical,options.ordinal,options.cyclic,options.location,options.text,inferred.cyclic,inferred.location,
           inferred.keys,inferred.codes,inferred.vectors,learned_metric.features,first_names}'::text[]) each
     LOOP
         names := knn._renamed(description #> path, renames);

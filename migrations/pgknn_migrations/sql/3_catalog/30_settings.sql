@@ -175,7 +175,7 @@ DECLARE
     is_search boolean := description ->> 'task' = 'search';
     rows bigint;
 BEGIN
-    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s LIMIT $1) found', knn._measurable_rows(description, source),
+    EXECUTE format('SELECT count(*) FROM (SELECT FROM %s r WHERE %s LIMIT $1) found', knn._measurable_rows(knn._without_texts(description), source),
                    CASE WHEN is_search THEN 'true' ELSE knn._has_target(description) END) INTO rows USING coalesce(k, 0);
     IF rows BETWEEN 1 AND k - 1 THEN
         RAISE invalid_parameter_value USING

@@ -89,6 +89,7 @@ BEGIN
             PERFORM knn._raise_bad_kind(dataset, format('the %s column "%s" holds %s values', named.kind, named.name, col ->> 'sql_type'),
                 CASE named.kind WHEN 'ordinal' THEN 'An ordinal holds text, numbers or booleans.'
                                 WHEN 'cyclic' THEN 'A cyclic column holds numbers, dates, timestamps or times of day.'
+                                WHEN 'text' THEN 'Only a column of text can be embedded: cast it in the source.'
                                 ELSE 'A latitude and a longitude are numbers, in degrees.' END);
         ELSIF named.kind = 'cyclic' AND col ->> 'type' LIKE 'timestamp%' AND named.given < '3600' THEN
             PERFORM knn._raise_bad_kind(dataset, format('the period of the timestamps in "%s" is %s seconds', named.name, named.given),

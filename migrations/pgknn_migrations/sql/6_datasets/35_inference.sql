@@ -204,8 +204,8 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" cannot compare the free text in %s: as categories, nearly all its values differ, '
                              'so no row would be nearer than another.', dataset, knn._quoted_list(free_text)),
-            HINT = 'Text needs embedding first: turn it into vectors, and store those as a column. To match whole values '
-                   'all the same, name the column in categorical when you create the dataset.';
+            HINT = format('Text needs embedding first: create the dataset with text=%s (--text). To match whole values '
+                          'all the same, name the column in categorical.', to_jsonb(free_text));
     ELSIF features || kept = '{}' AND num_nonnulls(free_text, others, not_added, notes) = 0 THEN
         -- Keys are features when there could be no other, as the year is in a table of yearly figures.
         features := knn._names(coalesce(to_jsonb(keys), '[]') - ARRAY(
@@ -221,7 +221,7 @@ BEGIN
             || '. Name a column in features to use it.',
         'Text that is nearly unique to each row is stored but not used: '
             || knn._quoted_list(nullif(knn._names(to_jsonb(free_text) - codes), '{}'))
-            || '. Name a column in features to use it, and in categorical too if it is free text.',
+            || '. Name a column in text= (--text) to compare it by meaning, or in features and categorical to match whole values.',
         'Columns whose values have no distance are stored but not used: ' || knn._quoted_list(others)
             || '. Cast one to a number, date, text or vector to use it.'], NULL);
     IF features = '{}' AND NOT description -> 'options' ? 'pending' THEN
@@ -229,6 +229,6 @@ BEGIN
             MESSAGE = array_to_string(format('Dataset "%s" has no features.', dataset)
                                       || earlier_notes || notes, ' '),
             HINT = CASE WHEN free_text IS NULL THEN 'It needs a column to measure besides the id and the target.'
-                        ELSE 'Text needs embedding first: turn it into vectors, and store those as a column.' END;
+                        ELSE format('Text needs embedding first: create the dataset with text=%s (--text).', to_jsonb(free_text)) END;
     END IF;
 END $$;

@@ -14,9 +14,12 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._request_learning(description jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     dataset text := description ->> 'name';
+    ds knn._datasets := knn._require_owner(dataset);
     job bigint;
 BEGIN
-    IF (knn._require_owner(dataset)).description #>> '{settings,metric}' = 'learned' THEN
+    IF ds.description #>> '{settings,metric}' = 'learned' AND knn._awaits_embeddings(ds) THEN  -- upkeep queues it after them
+        PERFORM knn._check_learnable(knn._without_texts(description));
+    ELSIF ds.description #>> '{settings,metric}' = 'learned' THEN
         job := knn._queue_learning(dataset);
         PERFORM knn._check_learnable(description);
         RAISE NOTICE 'Job % learns the metric of dataset "%". Until a worker has run it, searches %.', job, dataset,

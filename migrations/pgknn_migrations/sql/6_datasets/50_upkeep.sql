@@ -3,9 +3,10 @@
 -- The steps that are due, in the order in which they run. jobs/upkeep.py has a function for each name. Every worker asks this
 -- about once a second, perhaps with more rights than the owner, so a test reads only the catalog and the log, never the table.
 CREATE OR REPLACE FUNCTION knn._due_upkeep(ds knn._datasets) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN array_remove(ARRAY[
+DECLARE
+    due text[] := array_remove(ARRAY[
         CASE WHEN knn._has_other_columns(ds) THEN 'columns' END,
+        CASE WHEN knn._is_embedding_due(ds) THEN 'embed' END,
         CASE WHEN knn._is_learning_due(ds) THEN 'learn' END,
         CASE WHEN knn._is_refit_due(ds) THEN 'refit' END,
         CASE WHEN knn._needs_pruning(ds.uuid) THEN 'prune' END,
@@ -13,6 +14,8 @@ BEGIN
         CASE WHEN knn._is_rebuild_due(ds.uuid) THEN 'index' END,
         CASE WHEN knn._is_calibration_due(ds) AND NOT knn._awaits_metric(ds.description) THEN 'calibrate' END
     ], NULL);
+BEGIN
+    RETURN CASE WHEN knn._awaits_embeddings(ds) THEN knn._names(to_jsonb(due) - '{learn,encode,index,calibrate}'::text[]) ELSE due END;
 END $$;
 
 -- A dataset has one upkeep job at a time. After one it rests for as long as that took, and after a failure for a minute.

@@ -125,13 +125,13 @@ BEGIN
             description, '$.columns[*] ? (exists(@.parameters) || @.name == $id)', jsonb_build_object('id', staged.id))), source)
         WHERE summary.is_checked AND EXISTS (SELECT FROM knn._named_kinds(options));
     END IF;
-    targets := knn._measurable_rows(description, source);
+    targets := knn._measurable_rows(knn._without_texts(description), source);
     IF summary.targets IS NOT NULL THEN
         targets := format('(SELECT unnest(%L::float8[]) AS %I)', summary.targets, knn._column_in_role(description, 'target') ->> 'stored');
     END IF;
     description := description || jsonb_build_object('task', knn._choose_task(description, targets, summary.labeled));
     IF summary.rows IS NULL THEN  -- a client does both as it reads the rows
-        PERFORM knn._check_numeric_codes(description, knn._measurable_rows(description, source));
+        PERFORM knn._check_numeric_codes(description, knn._measurable_rows(knn._without_texts(description), source));
         with_traits := knn._add_text_traits(description, source,
             knn._names(jsonb_path_query_array(previous, '$.columns[*] ? (@.na_is_missing == true).name')));
         description := with_traits.description;
@@ -140,7 +140,7 @@ BEGIN
     description := knn._change_settings(description, coalesce(options -> 'settings', '{}'));
     description := knn._with_time_order(description || jsonb_strip_nulls(jsonb_build_object('time', previous -> 'time')), source);
     new.description := knn._with_current_labels(description, source::regclass);
-    new.uuid := gen_random_uuid();
+    new.uuid := coalesce((inferred ->> 'embeddings')::uuid, gen_random_uuid());
     new.name := dataset;
     new.relation := source;
     -- Of an attached table, no column is protected and the key's name tells nothing.
@@ -154,7 +154,7 @@ BEGIN
     summary.statistics := summary.statistics - ARRAY(SELECT col ->> 'name' FROM jsonb_array_elements(description -> 'columns') col
                                                      WHERE knn._declared_kind(col, options) IS NOT NULL
                                                          OR jsonb_array_length('[]' || (summary.statistics -> (col ->> 'name') -> 'min')) <> knn._feature_width(col));
-    IF summary.is_checked IS NOT TRUE THEN  -- the client may have counted rows that cannot be measured
+    IF summary.is_checked IS NOT TRUE OR options ? 'text' THEN  -- the client may have counted rows that cannot be measured
         summary := NULL;
     END IF;
     fit := knn._compute_fit(new.description, source, coalesce(summary.statistics, '{}'),
@@ -165,13 +165,13 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._checked_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     PERFORM knn._check_dataset_name(dataset), knn._require_keys(dataset, 'option', options,
-        '{target,id,task,features,exclude,categorical,ordinal,cyclic,location,settings,replace,index,pending,partition_by,time}');
+        '{target,id,task,features,exclude,categorical,ordinal,cyclic,location,text,text_model,settings,replace,index,pending,partition_by,time}');
     IF options -> 'replace' IS DISTINCT FROM 'true' AND EXISTS (SELECT FROM knn._job_datasets WHERE name = dataset) THEN
         RAISE duplicate_object USING
             MESSAGE = format('Dataset "%s" already exists.', dataset),
             HINT = 'Choose another name, or set replace to true.';
     END IF;
-    RETURN '{"time": "auto"}' || knn._checked_kind_options(dataset, knn._without_nulls(options));
+    RETURN '{"time": "auto"}' || knn._checked_kind_options(dataset, knn._checked_text_options(dataset, knn._without_nulls(options)));
 END $$;
 
 -- The staged columns that will be ordinal, cyclic or a location, so that a client can take their statistics too.
@@ -180,7 +180,7 @@ LANGUAGE plpgsql STABLE SET jit = off AS $$
 BEGIN
     options := knn._checked_options(dataset, options);
     RETURN jsonb_path_query_array(knn._initial_description(dataset, staged, options, (knn._infer_kinds(staged, options)).kinds),
-                                  '$.columns[*] ? (exists(@.parameters))');
+                                  '$.columns[*] ? (exists(@.parameters) && !exists(@.embedding))');
 END $$;
 
 -- Gives a staging table its name, knn_data.<dataset>. Nothing else relies on that name.
@@ -218,7 +218,8 @@ BEGIN
     staged.notes := staged.notes || inferred.notes || found_kinds.notes;
     prepared := knn._describe_staged(
         name, staged, options || knn._without_nulls(jsonb_build_object('task', inferred.task)),
-        jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors) || found_kinds.kinds,
+        jsonb_build_object('keys', inferred.keys, 'codes', inferred.codes, 'vectors', staged.integer_vectors) || found_kinds.kinds
+            || knn._new_embeddings(name, staged, options),
         summary, previous => NULL);
     new := prepared.new;
     PERFORM knn._check_weighted_labels(new.description, staged.table_name) WHERE NOT new.owns_table;  -- before its writers wait
@@ -245,6 +246,6 @@ BEGIN
     INSERT INTO knn._datasets SELECT new.*;
     PERFORM knn._drop_own_table(old) WHERE old.owns_table AND NOT new.owns_table;
     PERFORM knn._generate_ids(new), knn._index_partitions(new), knn._create_triggers(new), knn._record_fit(new, prepared.fit);
-    PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(name), knn._queue_upkeep_if_needed(name);
+    PERFORM knn._force_row_security(unforced), knn._start_embedding(new), knn._queue_index_if_needed(name), knn._queue_upkeep_if_needed(name);
     RETURN knn._describe(name);
 END $$;

@@ -77,7 +77,7 @@ CREATE OR REPLACE FUNCTION knn._check_empty_table(dataset text, relation regclas
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     settled text[] := knn._key_columns(relation) || ARRAY(
-        SELECT unnest(knn._names(options -> option)) FROM unnest('{target,partition_by,exclude,categorical}'::text[]) option);
+        SELECT unnest(knn._names(options -> option)) FROM unnest('{target,partition_by,exclude,categorical,text}'::text[]) option);
     doubtful text[];
     is_empty boolean;
 BEGIN
@@ -132,6 +132,7 @@ BEGIN
     unforced := knn._unforce_row_security(relation);
     description := knn._create_from_staged(dataset, knn._stage_table(dataset, relation, options), options);
     PERFORM knn._force_row_security(unforced);
+    PERFORM knn._embedded_dataset(dataset) WHERE options ? 'text';  -- refuses a table that no job could read
     RETURN description;
 END $$;
 
@@ -140,13 +141,13 @@ CREATE OR REPLACE FUNCTION knn.attach(
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
     replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL,
     partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown,
-    ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL
+    ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL, text text[] DEFAULT NULL, text_model text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     description jsonb := knn._attach(dataset, source, jsonb_build_object(
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
         'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
-        'ordinal', ordinal, 'cyclic', cyclic, 'location', location));
+        'ordinal', ordinal, 'cyclic', cyclic, 'location', location, 'text', text, 'text_model', text_model));
 BEGIN
     PERFORM knn._request_learning(description);
     RETURN knn._report_created(description);

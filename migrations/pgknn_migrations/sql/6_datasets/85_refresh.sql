@@ -13,7 +13,7 @@ BEGIN
     END IF;
     RETURN (description -> 'options') || (
         SELECT coalesce(jsonb_object_agg(key, to_jsonb(knn._names(value)) - gone), '{}')
-        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical'))
+        FROM jsonb_each(description -> 'options') WHERE key IN ('features', 'exclude', 'categorical', 'text'))
         || jsonb_strip_nulls(jsonb_build_object(
             'ordinal', (description #> '{options,ordinal}') - gone, 'cyclic', (description #> '{options,cyclic}') - gone,
             'location', (description #> '{options,location}') - ARRAY(

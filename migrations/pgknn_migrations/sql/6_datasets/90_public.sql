@@ -39,19 +39,19 @@ CREATE OR REPLACE FUNCTION knn.create(
     exclude text[] DEFAULT NULL, categorical text[] DEFAULT NULL, task text DEFAULT NULL,
     replace boolean DEFAULT false, index boolean DEFAULT true, settings jsonb DEFAULT NULL,
     partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown,
-    ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL
+    ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL, text text[] DEFAULT NULL, text_model text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     description jsonb := knn._create_from_query(dataset, knn._source_query(dataset, source), jsonb_build_object(
         'target', target, 'id', id, 'features', features, 'exclude', exclude, 'categorical', categorical, 'task', task,
         'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
-        'ordinal', ordinal, 'cyclic', cyclic, 'location', location));
+        'ordinal', ordinal, 'cyclic', cyclic, 'location', location, 'text', text, 'text_model', text_model));
 BEGIN
     PERFORM knn._check_weighted_labels(description, knn._table_of(description)), knn._request_learning(description);
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
-'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column. time names the column in whose order rows arrive; by default it is looked for, and false turns it off. ordinal maps columns to their values in order, cyclic maps columns to their periods, and location names a latitude and a longitude. Times of day and locations are also found by themselves, which an empty cyclic or location turns off.';
+'Copies a table, view or SELECT into the new dataset knn_data.<dataset>, and says what it was taken for. Without a target it is a similarity search. Every other column but the id is a feature unless features or exclude says otherwise. replace keeps grants, policies and views. settings is as in knn.configure. With partition_by, a row''s neighbours come only from rows with the same value in that column. time names the column in whose order rows arrive; by default it is looked for, and false turns it off. ordinal maps columns to their values in order, cyclic maps columns to their periods, and location names a latitude and a longitude. Times of day and locations are also found by themselves, which an empty cyclic or location turns off. text names columns to compare by meaning: a job embeds them with text_model, a sentence model on Hugging Face or a folder.';
 
 CREATE OR REPLACE FUNCTION knn.configure(
     dataset text, changes jsonb DEFAULT '{}', k int DEFAULT NULL, metric text DEFAULT NULL, p float8 DEFAULT NULL,

@@ -60,6 +60,9 @@ CREATE OR REPLACE FUNCTION knn._query_cast(wanted jsonb, given jsonb, OUT expres
 BEGIN
     expression := knn._field(given);
     type := given ->> 'type';
+    IF wanted ? 'embedding' AND knn._can_cast_to_vector(given) THEN  -- in place of a text
+        wanted := jsonb_build_object('type', 'vector', 'dims', knn._feature_width(wanted));
+    END IF;
     IF wanted ->> 'type' = 'vector' THEN
         -- Where a stored row may hold a list that is no vector, a query may too. Otherwise the cast refuses it.
         expression := CASE WHEN knn._can_cast_to_vector(given) THEN format(knn._vector_format(

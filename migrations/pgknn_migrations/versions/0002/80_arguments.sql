@@ -14,7 +14,8 @@ BEGIN
             ('predict', 'features text[] DEFAULT NULL'),
             ('predict_value', 'features text[] DEFAULT NULL'),
             ('create', 'partition_by text DEFAULT NULL, "time" anycompatible DEFAULT NULL::unknown, '
-                       'ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL'),
+                       'ordinal jsonb DEFAULT NULL, cyclic jsonb DEFAULT NULL, location text[] DEFAULT NULL, '
+                       'text text[] DEFAULT NULL, text_model text DEFAULT NULL'),
             ('configure', '"time" anycompatible DEFAULT NULL::unknown'),
             ('tune', 'filter jsonb DEFAULT NULL, gap text DEFAULT NULL')
         ) AS gains (name, added) JOIN pg_proc p ON p.proname = name AND p.pronamespace = 'knn'::regnamespace

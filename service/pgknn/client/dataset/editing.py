@@ -61,7 +61,8 @@ class EditingMethods(DatasetBase):
         1
         """
         load_pandas()
-        return editing.upsert(self._cache, editing.UpsertRequest(rows, target, id, header, blanks))
+        request = editing.UpsertRequest(rows, target, id, header, blanks)
+        return editing.upsert(self._cache, request, self._jobs.embedder(self.name))
 
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete rows by id or by filter.
@@ -165,7 +166,7 @@ class EditingMethods(DatasetBase):
         columns = {name: column_names(given[name]) for name in ("features", "exclude") if name in given}
         if "time" in given:
             given["time"] = time_option(given["time"])
-        creation.configure(self._cache.server, self.name, given | columns)
+        creation.configure(self._cache.server, self.name, given | columns, self._jobs.embedder(self.name))
         self._jobs.ensure_worker(self.name)
 
     def refit(self) -> None:
@@ -199,6 +200,8 @@ class EditingMethods(DatasetBase):
         344
         >>> db.drop("example_bills")
         """
-        notes = maintenance.refresh(self._cache.server, self.name, discard=discard)
+        notes = maintenance.refresh(
+            self._cache.server, self.name, self._jobs.embedder(self.name), discard=discard
+        )
         self._jobs.ensure_worker(self.name)
         warn(notes)

@@ -67,8 +67,8 @@ class InspectionMethods(DatasetBase):
         with self._session(options) as session:
             if id is not None:
                 return explanation.explain(session, *stored_queries(session, id))
-            query = query_input(row, options, by_id="explain(id={})").respelled(session).table
-            return explanation.explain(session, query)
+            query = query_input(row, options, by_id="explain(id={})").respelled(session)
+            return explanation.explain(session, query.table, texts=query.texts)
 
     def feature_curves(self, **options: Unpack[PlotOptions]) -> FeatureCurves:
         """Show what the learned metric makes of each feature's values, the most important feature first.

@@ -13,6 +13,7 @@ from pgknn.engine.filters import plain_filter
 from pgknn.engine.sql_sources import Query, Statement
 from pgknn.imports import load_pandas
 from pgknn.results.audit import AuditResult
+from pgknn.results.embedding import EmbedResult
 from pgknn.results.index import IndexResult
 from pgknn.results.predict_into import PredictIntoResult
 from pgknn.results.tuning import TuneResult
@@ -141,6 +142,24 @@ class JobMethods(DatasetBase):
         {'outlier': 0, 'suspect_label': 3, 'conflicting_duplicate': 2}
         """
         return self._jobs.submit(self.name, "audit", {"min_score": min_score, "limit": limit})
+
+    def embed(self) -> Job[EmbedResult]:
+        """Queue the embedding of the texts that are not embedded yet, such as those written by plain SQL.
+
+        Workers queue this by themselves. Call it to wait for them, or to `run` it where there is none.
+
+        Returns
+        -------
+        Job[EmbedResult]
+
+        Examples
+        --------
+        >>> notes = db.create("example_notes", {"body": ["a lost card", "a late parcel"]}, text="body")
+        >>> notes.embed().wait()
+        Embedded 0 new texts for 0 rows of example_notes.
+        >>> db.drop("example_notes")
+        """
+        return self._jobs.submit(self.name, "embed", {})
 
     def predict_into(
         self,

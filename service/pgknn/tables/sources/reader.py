@@ -32,6 +32,9 @@ from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.text_table import drop_totals_row, to_raw_table
 
 _FORMATS = "CSV, TSV, Parquet, Arrow, JSON Lines, xlsx or .npy"
+_LIKE_A_PATH = re.compile(
+    r"\S*[/\\]\S*|.*\.(csv|tsv|txt|parquet|arrow|jsonl?|ndjson|xlsx?|npy|gz)", re.IGNORECASE
+)
 
 
 def read_source(source: object, hints: Hints) -> RawTable:
@@ -65,7 +68,7 @@ def _from_path(source: str | os.PathLike[str], hints: Hints) -> RawTable:
     try:
         file = Path(source).expanduser().open("rb")
     except (OSError, ValueError) as error:
-        if schema and _is_one_value(source, schema):
+        if schema and _is_one_value(source, schema, writing=hints.writing):
             return read_in_memory([source], schema)
         reason = error.strerror if isinstance(error, OSError) else error
         raise InputError(
@@ -76,11 +79,13 @@ def _from_path(source: str | os.PathLike[str], hints: Hints) -> RawTable:
         return read(file, repr(os.fspath(source)), hints)
 
 
-def _is_one_value(source: object, schema: Schema) -> bool:
+def _is_one_value(source: object, schema: Schema, *, writing: bool) -> bool:
     """Whether text that names no file spells a value of the dataset's only feature."""
     if not isinstance(source, str) or len(schema.features) != 1:
         return False
     (feature,) = schema.feature_columns
+    if feature.embedding:
+        return not writing and not _LIKE_A_PATH.fullmatch(source)
     pattern = DATE if feature.is_temporal else f"{VECTOR}|{POSTGRES_VECTOR}" if feature.dims else None
     if feature.kind == "cyclic" and feature.type == "text":
         pattern = TIME_OF_DAY_PATTERN
