@@ -170,6 +170,22 @@ def test_being_missing_can_be_what_matters(random):
     assert Fitted({"x": np.where(targets, np.nan, 7.0), "y": random.normal(size=ROWS)}, targets).error() == 0
 
 
+def test_categories_that_are_nearly_ids_do_little_harm(random):
+    columns, targets = mixed(random)
+    columns |= {"pair": (np.arange(ROWS) % 200).astype(str), "id": np.arange(ROWS).astype(str)}
+    fitted = Fitted(columns, targets)
+    assert "id" not in fitted.metric.terms
+    assert fitted.error() < 0.17
+
+
+def test_outliers_in_a_feature_and_in_the_target_do_not_hide_the_rest(random):
+    columns, targets = mixed(random)
+    columns["x"][:3], targets[3] = [1e100, -1e30, 1e9], 1e4
+    fitted = Fitted(columns, targets)
+    targets[3] = 0  # or it would spoil its neighbours' answers under any metric
+    assert fitted.error() < targets.std() / 3
+
+
 def test_a_vector_keeps_the_directions_that_tell_many_classes_apart(random):
     targets = random.integers(20, size=ROWS)
     parts = [

@@ -99,6 +99,14 @@ class Basis:
         """How many of the inputs are those of vectors."""
         return int(self._dense.shape[1])
 
+    @property
+    def level_rows(self) -> Floats:
+        """For each input that is a level, how many rows have it, and for the others infinity."""
+        rows = np.full(len(self.gains), np.inf)
+        for levels in self._levels:
+            rows[levels.inputs] = levels.shares * len(self._slots)
+        return rows
+
     def map(self, coefficients: Singles, rows: Integers) -> Singles:
         """The outputs of `rows`. A row has a whole number of SIMD vectors of them."""
         sums = np.empty((len(rows), coefficients.shape[1]), np.float32)

@@ -8,6 +8,7 @@ from pgknn.search.points import Integers
 
 RATE, FEATURE_RATE = 0.02, 0.04
 DECAY, G_DECAY = 0.05, 0.3
+LEVEL_DECAY = 50.0  # more for a level, over its rows: or a rare one would only remember their targets
 SHRINKAGE = 0.04  # a group lasso on each input's coefficients, in units of the rate
 MOMENTUM, MEMORY = 0.8, 0.99
 AVERAGED_SHARE = 0.15  # of the steps so far, about: those that the average spans
@@ -35,6 +36,7 @@ class Fit:
         self._rates[:], self._decays[:-1] = RATE, DECAY
         self._split(self._rates)[2][:] = FEATURE_RATE
         self._split(self._decays)[0][:, self._dims :] = G_DECAY
+        self._split(self._decays)[0][:] += (LEVEL_DECAY / basis.level_rows)[:, None]
         self._split(self._parameters)[0][:, : self._dims] = self._start(outputs)
         self._steps = 0
         self.average = self._split(self._parameters)[0] * self._scales()
