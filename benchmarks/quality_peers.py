@@ -1,17 +1,18 @@
-"""scikit-learn at its ordinary best: tuned k-NN, and default gradient boosting."""
+"""The peers at their ordinary best: scikit-learn's tuned k-NN, and its boosting and CatBoost by default."""
 
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 LARGEST_K = 50
 
@@ -46,6 +47,16 @@ def boosting(features: pd.DataFrame, targets: pd.Series, has_classes: bool) -> A
     model = HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
     trees = model(categorical_features=list(range(len(categories))) or None, random_state=0)
     return make_pipeline(encoder, trees).fit(features, targets)
+
+
+def catboost(features: pd.DataFrame, targets: pd.Series, has_classes: bool) -> Any:
+    categories = list(features.select_dtypes(exclude="number"))
+    as_text = FunctionTransformer(
+        lambda rows: rows.assign(**{name: rows[name].map(str) for name in categories})
+    )
+    model = CatBoostClassifier if has_classes else CatBoostRegressor
+    trees = model(cat_features=categories, verbose=False, allow_writing_files=False)
+    return make_pipeline(as_text, trees).fit(features, targets)
 
 
 def _encoder() -> Any:

@@ -59,6 +59,18 @@ OTHERS = {
     "beijing_pm25": PublicTable("beijing_pm25.csv.gz", "pm2.5", False, unused=("No",), in_time_order=True),
 }
 TABLES = HEADLINE | OTHERS
+SMALL = ("sonar", "ionosphere", "german_credit", "titanic", "auto_mpg")
+DEVELOPMENT = (
+    "letter",
+    "adult",
+    "california_housing",
+    "concrete",
+    "ames",
+    "sonar",
+    "german_credit",
+    "auto_mpg",
+)
+"""The tables on which the learned metric's constants were settled."""
 
 
 def split(
