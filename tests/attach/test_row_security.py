@@ -110,6 +110,20 @@ def test_a_calls_own_settings_keep_the_datasets_scaling(db, tenant_db):
         )
 
 
+def test_a_tenant_gets_the_owners_reasons_and_comparables_but_no_learned_term(db, app, tenant_db):
+    app("UPDATE app.tickets SET hours = NULL WHERE tenant = 2 AND id % 2 = 0")  # so a null is a value there
+    owned, query = attach(db, "cost", task="regression", metric="learned", k=9), QUERIES[3:4]
+    expected, found = owned.explain(query), tenant_db["d"].explain(query)
+    assert found.left_out == expected.left_out == []
+    assert found.reasons == pytest.approx(expected.reasons)
+    pd.testing.assert_frame_equal(found.comparables, expected.comparables[list(found.comparables)])
+    assert (found.feature_shares, found.neighbors[0].adjustments) == ({}, {})
+    assert not HIDDEN.search(str(found))
+    assert "Comparables" in str(found)
+    with pytest.raises(pgknn.RightsError, match="row-level security"):
+        tenant_db["d"].feature_curves()
+
+
 def test_a_hidden_partition_answers_as_an_empty_one(db, tenant, tenant_db):
     attach(db)
     hidden, empty = (tenant_db["d"].predict_details(QUERIES.assign(tenant=key), proba=True) for key in (2, 3))

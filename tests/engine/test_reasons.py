@@ -73,8 +73,8 @@ def test_the_feature_that_decides_comes_first_though_it_adds_no_distance(db, alg
 @pytest.mark.parametrize("seed", range(300, 305))
 def test_reasons_are_the_answers_of_partial_queries(db, seed):
     rows, features, _, queries = random_table(seed)
-    rows = [row | {"y": row["y"] and ("a" if row["y"] in ("a", 2.0) else "b")} for row in rows]
-    settings = random_settings(random.Random(seed), features, "classification")
+    task = "classification" if any(isinstance(row["y"], str) for row in rows) else "regression"
+    settings = random_settings(random.Random(seed), features, task) | {"task": task}
     ds = db.create("d", rows, target="y", features=list(features), **settings)
     for query in queries[:2]:
         if len((why := ds.explain(query)).reasons) > 1:
@@ -172,3 +172,20 @@ def test_each_kind_is_shown_in_the_users_values_and_what_is_left_out_is_named(db
     place = ds.explain({"lat": 50.5, "lon": 0, "agent": 0}, features=["lat", "lon"])
     assert "Compared only on lat, lon; 5 features are left out." in str(place)
     assert place.feature_shares == {"lat": 1}
+
+
+@pytest.mark.parametrize("options", [{}, {"algorithm": "scan"}, {"k": 3}], ids=str)
+def test_a_partial_query_is_far_by_the_distances_of_its_own_features(db, options):
+    points = np.random.default_rng(0).normal(size=(80, 6))
+    rows = pd.DataFrame(points, columns=[*"abcdef"]).assign(y=points[:, 0] > 0)
+    ds, usual = db.create("d", rows, target="y"), dict.fromkeys("abcdef", 0.1)
+
+    def is_far(query, **more):
+        return any("far from" in note for note in ds.explain(query, **options, **more).notes)
+
+    beyond = points[:, 0].max() + 1.5
+    assert is_far({"a": beyond}, features="a")
+    assert is_far(dict.fromkeys(usual) | {"a": beyond})
+    assert not is_far(usual, features=[*"abcde"])
+    assert not is_far(usual)
+    assert ds.outlier_score(usual)[0] < 0.5

@@ -6,9 +6,10 @@ from dataclasses import replace
 from numbers import Real
 
 from pgknn.engine.cache import CachedVersion, DatasetCache
-from pgknn.engine.calibrating import measure
+from pgknn.engine.calibrating import measure, measure_on
 from pgknn.engine.routing import IN_POSTGRES
 from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.engine.validation import held_out
 from pgknn.errors import Error, InputError
 from pgknn.features.settings import check, k_or_default
 from pgknn.predict.calibration import Calibration
@@ -72,11 +73,17 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
 
 def rough_calibration_for(session: Session) -> Calibration:
     """For a mere note: as `calibration_for`, unless that would be slow and not kept for long."""
+    size = ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS
+    if (comparison := session.comparison).is_narrowed:
+        key = own_key(session.options, size), comparison.features
+        return session.memo.compute(
+            "rough partial calibration", key, lambda: measure_on(session, held_out(session, size))
+        )
     if found := at_hand(session.version, session.options, DEFAULT_CONFIDENCE):
         return found
     if takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
         return calibration_for(session)
-    return _own(session, "rough calibration", ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS)
+    return _own(session, "rough calibration", size)
 
 
 def renew_if_quick(cache: DatasetCache) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.calibration import rough_calibration_for
+from pgknn.engine.calibration import DEFAULT_CONFIDENCE, is_quick, rough_calibration_for, takes_stored
 from pgknn.engine.counts import class_places
 from pgknn.engine.filters import plain_filter
 from pgknn.engine.outliers import outlier_notes
+from pgknn.engine.partial_calibration import calibrations_for
 from pgknn.engine.reasons import answers_without
 from pgknn.engine.routing import in_postgres, searcher_for
 from pgknn.engine.searcher import BlockVotes, Searcher
@@ -22,6 +23,7 @@ from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.features.differences import differences, mean_shares, project_to_plane
 from pgknn.features.settings import LEARNED
+from pgknn.predict.calibration import Calibration
 from pgknn.predict.voting import voter_weights
 from pgknn.report.neighborhood import NeighborRow
 from pgknn.results.explanation import Explanation
@@ -53,7 +55,7 @@ def explain(
     weights[:listed] = (
         _vote_weights(searcher, voted, k, table[:listed], lists.distances[:listed]) if voted else 1 / k
     )
-    compared = session.comparison.compared(query)
+    compared = _compared(session, query)
     codebook, space = Codebook(), session.space()
     query_point, points = (space.encode(each, codebook, learn=True) for each in (query, table))
     offsets, shares, adjustments = differences(space, codebook, query_point, points, compared)
@@ -78,9 +80,8 @@ def explain(
         else []
     )
     if nearest:
-        notes += outlier_notes(
-            searcher, query, leave_out, nearest[0].distance, rough_calibration_for(session)
-        )
+        calibration = _calibration(session, query, compared)
+        notes += outlier_notes(searcher, query, leave_out, nearest[0].distance, calibration)
     shown = with_columns(query, texts) if leave_out is None else _with_texts(session, query, leave_out)
     values = shown.select(schema.features).to_pylist()[0]
     if leave_out is None:  # those that the call does not compare were never read
@@ -113,6 +114,24 @@ def explain(
         _class_places=_class_places(session, voted, table),
         _without=answers_without(session, query, leave_out, compared) if nearest and compared else {},
     )
+
+
+def _compared(session: Session, query: pa.Table) -> tuple[str, ...]:
+    """The features that the search compared. A restricted role's own rows do not tell which nulls count."""
+    comparison = session.comparison
+    if session.info.has_private_fit and (gaps := comparison.names(comparison.gaps(query)[0])):
+        seldom = partitions.seldom_missing(session.connection, session.info, gaps)
+        comparison = replace(comparison, seldom_missing=frozenset(seldom))
+    return comparison.compared(query)
+
+
+def _calibration(session: Session, query: pa.Table, compared: Sequence[str]) -> Calibration:
+    """That of the features which were compared, as for the outlier score, unless that would be slow."""
+    if len(compared) == len(session.info.layout.features):
+        return rough_calibration_for(session)
+    if takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
+        return calibrations_for(session, query, DEFAULT_CONFIDENCE)[0].calibration
+    return rough_calibration_for(session.comparing(compared, fills_gaps=True))
 
 
 def _vote_weights(
@@ -163,7 +182,7 @@ def _nearest_other_class(
     if not len(lists.ids):
         return None
     table = stored_rows(session, lists.ids, session.info.searched_columns)
-    return _neighbor_rows(session, table, lists.distances, session.comparison.compared(query))[0]
+    return _neighbor_rows(session, table, lists.distances, _compared(session, query))[0]
 
 
 def _neighbor_rows(

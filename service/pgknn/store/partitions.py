@@ -42,3 +42,10 @@ def sizes(connection: Connection, info: DatasetInfo, where: Predicate = EVERY_RO
 def read(connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate) -> pa.Table:
     """The rows that match. Unlike `rows.batches` it is one query, which an index can serve."""
     return rows.aggregate(connection, rows_of(info), columns, where)
+
+
+def seldom_missing(connection: Connection, info: DatasetInfo, features: Sequence[str]) -> list[str]:
+    """Those that a null leaves out, for a role that may not read the statistics which tell."""
+    ((function,),) = connection.execute("SELECT knn._owner_function(%s::uuid)::text", [info.uuid]).fetchall()
+    query = sql.SQL("SELECT unnest({}(%s::text[]))").format(sql.SQL(function))
+    return [name for (name,) in connection.execute(query, [list(features)]).fetchall()]
