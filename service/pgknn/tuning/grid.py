@@ -122,12 +122,14 @@ def default_grid(
     if layout.vectors:
         is_embedding = layout.vector_axes > learning.MAX_COMPONENT_WEIGHTS
         metrics = ["euclidean", "cosine"] if is_embedding else [*metrics, "cosine"]
-    axes: Axes = {"metric": metrics, "scaling": _scalings(layout), "weights": list(CHOICES["weights"])}
+    axes: Axes = {"weights": list(CHOICES["weights"])}
     if macro and settings.class_weight is None:
         axes["class_weight"] = [None, "balanced"]
 
     fixed = settings.changed({"feature_weights": None}) if settings.feature_weights == LEARNED else settings
-    spaces = ([] if settings.metric == LEARNED else _spaces({}, settings)) + _spaces(axes, fixed)
+    spaces = [] if settings.metric == LEARNED else _spaces({}, settings)
+    for metric in metrics:
+        spaces += _spaces({"metric": [metric], "scaling": _scalings(layout, metric)}, fixed)
     own = fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None
     timeless = (own or {}) | dict.fromkeys(trending, 0.0)
     if trending and any(np.any(timeless.get(column.name, 1)) for column in layout.features):
@@ -165,12 +167,12 @@ def _spaces(axes: Axes, settings: Settings) -> list[Combination]:
     return _distinct(spaces)
 
 
-def _scalings(layout: Layout) -> list[str]:
+def _scalings(layout: Layout, metric: str) -> list[str]:
     if layout.is_lone_vector and layout.vector_axes <= learning.MAX_COMPONENT_WEIGHTS:
         return ["auto", "standard", "minmax"]
     if layout.vectors or not layout.numbers or layout.width == 1:
         return ["auto"]
-    return ["auto", "minmax", "none"]
+    return ["auto", "none" if metric == "euclidean" else "minmax"]  # the other two pairs gain nothing more
 
 
 def _combinations(names: tuple[str, ...], axes: Axes, settings: Settings) -> list[Combination]:
