@@ -36,13 +36,15 @@ def test_a_bare_tune_keeps_the_learned_metric_and_sql_applies_and_restores_it(db
     assert in_sql == approx(dataset.predict(new)[0])
     assert dataset.score(new) < result.best_score
     on_all_rows = create(db, "all", curved(300), **result.best)
-    learned = on_all_rows.predict(new)
-    assert (dataset.predict(new), dataset.score()) == (approx(learned), approx(on_all_rows.score()))
+    learned, judged = dataset.predict(new), dataset.score()
+    # Training sums in float32, and the two number the categories in other orders.
+    assert learned == approx(on_all_rows.predict(new), abs=1e-3)
+    assert judged == approx(on_all_rows.score(), abs=1e-3)
 
     plain = dataset.tune(metric="manhattan", cv=2).run()
     assert plain.apply()["weights"] == "uniform"
     plain.restore()
-    assert (dataset.predict(new), dataset.score()) == (approx(learned), approx(on_all_rows.score()))
+    assert (dataset.predict(new), dataset.score()) == (approx(learned), approx(judged))
     result.restore()
     assert dataset.predict(new) == approx(before)
 
@@ -57,7 +59,7 @@ def test_a_fold_scores_as_a_dataset_of_its_training_rows_would(db, sql):
         *[["euclidean", "uniform", 5]] * 2,
     ]
     alone = create(db, "known", frame[frame["fold"].isna()], exclude="fold", metric="learned")
-    assert result.best_score == approx(alone.score(frame.dropna()))
+    assert result.best_score == approx(alone.score(frame.dropna()), abs=1e-3)
     result.apply()
     assert dataset.tune(k=100, folds="fold").run().best_score == result.best_score
 

@@ -23,9 +23,12 @@ RETURN (SELECT coalesce(array_agg(fit) FILTER (WHERE fit #> '{unseen,columns}' =
 CREATE OR REPLACE FUNCTION knn._judging_by(plan knn._search_plan, cross_fit jsonb) RETURNS knn._search_plan LANGUAGE plpgsql STABLE AS $$
 DECLARE
     options knn._search_options := plan.options;
+    named jsonb;
 BEGIN
-    plan.space := knn._space_of(CASE WHEN cross_fit -> 'id' = 'null' THEN plan.description - 'learned_metric'
-                                     ELSE jsonb_set(plan.description, '{learned_metric,id}', cross_fit -> 'id') END);
+    -- The features are the metric's own, under their present names.
+    SELECT (plan.description -> 'learned_metric') || jsonb_build_object('id', id, 'dims', document -> 'dims') INTO named
+    FROM knn._metrics WHERE dataset = (plan.description ->> 'uuid')::uuid AND id = cross_fit ->> 'id';
+    plan.space := knn._space_of(coalesce(jsonb_set(plan.description, '{learned_metric}', named), plan.description - 'learned_metric'));
     options.encoding := NULL;
     options.tail := NULL;
     options.is_stored := false;
