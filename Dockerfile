@@ -1,6 +1,6 @@
 FROM python:3.11-slim
 
-RUN --mount=type=bind,target=/source pip install --no-cache-dir /source \
+RUN --mount=type=bind,target=/source pip install --no-cache-dir '/source[text]' \
     && useradd --create-home pgknn
 
 USER pgknn

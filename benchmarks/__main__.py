@@ -31,6 +31,7 @@ SUITES = (
     "partial",
     "time_order",
     "partitions",
+    "text",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

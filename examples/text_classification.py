@@ -1,19 +1,11 @@
-"""Text classification: embed each text, store the vectors, and let similar texts vote.
+"""Text classification: messages that mean the same vote for an intent. It needs the extra `pgknn[text]`.
 
-The messages are made up and model-labelled. `embed` counts character n-grams, so that the example needs
-no download. A sentence embedding model does far better, and only that function changes.
+The messages are made up and model-labelled. The first run downloads a sentence model of 90 MB.
 """
 
 import pandas as pd
-from sklearn.feature_extraction.text import HashingVectorizer
 
 import pgknn
-
-
-def embed(texts):
-    vectorizer = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 5), n_features=1024)
-    return list(vectorizer.transform(texts).toarray())
-
 
 messages = pd.DataFrame(
     [
@@ -29,26 +21,15 @@ messages = pd.DataFrame(
     ],
     columns=["text", "intent"],
 )
-messages["embedding"] = embed(messages["text"])
 
 db = pgknn.connect()
-intents = db.create(
-    "example_intents",
-    messages,
-    target="intent",
-    features=["embedding"],
-    metric="cosine",
-    k=3,
-    weights="distance",
-    replace=True,
-)
+intents = db.create("example_intents", messages, target="intent", text="text", k=1, replace=True)
 
-asked = pd.DataFrame({"embedding": embed(["someone has stolen my card", "can you close my savings plan"])})
+asked = ["someone took my purse", "can you shut down my savings plan"]
 before = intents.predict(asked)
-print(intents.neighbors(asked).to_frame()[["query", "distance", "text", "intent"]])
+print(intents.neighbors(asked, k=3).to_frame()[["query", "distance", "text", "intent"]])
 
 # A new intent needs a row, not a training run.
-text = "I want to close my savings"
-intents.upsert({"text": text, "intent": "closing", "embedding": embed([text])[0]})
+intents.upsert({"text": "I want to close my savings account", "intent": "closing"})
 after = intents.predict(asked)
 print(before, after)

@@ -36,6 +36,7 @@ CHECKS_BY_PAGE = {
     "python.md": lambda names: len(names["penguins"]) > 300,
     "features.md": lambda names: names["kilometres"].round().tolist() == [296, 906],
     "partial.md": lambda names: names["named"].equals(names["by_nulls"]),
+    "text.md": lambda names: names["teams"].tolist() == ["cards", "accounts"],
     "attach.md": lambda names: (names["teams"].tolist(), names["waiting"]) == (["fraud"], 1),
     "predict_into.md": lambda names: (names["result"].rows, names["result"].unanswered) == (11, 0),
     "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],
@@ -68,6 +69,7 @@ def test_the_credit_example_ends_up_finding_most_bad_loans(example_folder):
 
 def test_the_text_example_learns_a_new_intent_from_one_row(example_folder):
     found = example("text_classification.py")
+    assert "closing" not in found["before"]
     assert found["after"].tolist() == ["lost card", "closing"]
 
 

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 import pgknn
 from pgknn.text import model
+from tests.module_database import *  # noqa: F403
 
 ASKED = ["someone took my purse", "my payment never reached my landlord", "I cannot sign in"]
 
