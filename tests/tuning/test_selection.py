@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pgknn
+from pgknn.tuning import selection
 from tests.tuning.in_memory import FEATURES, InMemory, notes_of, table, trials_of
 
 
@@ -76,3 +77,19 @@ def test_the_brier_score_chooses_among_candidates_near_the_best_accuracy():
     assert "the Brier score chose" in notes_of(result)
     with pytest.raises(pgknn.InputError, match="goes with scoring='accuracy'"):
         dataset.tune(select="brier", scoring="log_loss")
+
+
+@pytest.mark.parametrize(("rows", "is_chosen"), [(150, True), (15_000, False)])
+def test_a_learned_metrics_own_vote_has_a_head_start_that_fades_with_the_rows(rows, is_chosen):
+    def candidate(brier, **settings):
+        trial = pgknn.Trial(dict(pgknn.Settings(**settings)), 0.9, 0, 1)
+        return selection.Candidate(trial, 0, 0.9, np.zeros(5), np.zeros(2), brier)
+
+    candidates = [
+        candidate(0.22, k=100, metric="learned", weights="softmax"),
+        candidate(0.21, k=5, metric="learned", weights="softmax"),
+        candidate(0.21, k=100, metric="learned"),
+        candidate(0.20, k=100, weights="softmax"),
+    ]
+    ranked = [selection.by_brier(selection.with_head_start(each, rows, rows)) for each in candidates]
+    assert selection.choose(ranked, 2, "brier").trial is candidates[0 if is_chosen else 3].trial

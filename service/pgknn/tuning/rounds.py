@@ -33,7 +33,10 @@ def next_round(
     candidates = score_candidates(plan, scored)
     if larger_ks := _larger_ks(plan, candidates):
         return _score_spaces(plan, learned, larger_ks, workers)
-    chosen = _choose(plan, candidates)
+    split = plan.split
+    chosen = _choose(
+        plan, [selection.with_head_start(each, split.validated, split.max_k) for each in candidates]
+    )
     final = [LearnPart(chosen.space, None)] if chosen.learning else []
     if chosen.trial.settings["metric"] == LEARNED:
         final += [LearnPart(chosen.space, None, number) for number in range(len(plan.cross_fits))]

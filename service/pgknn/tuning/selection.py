@@ -7,12 +7,14 @@ from typing import get_args
 import numpy as np
 
 from pgknn.choices import Selection
+from pgknn.features.settings import LEARNED, LEARNED_K
 from pgknn.search.points import Floats
 from pgknn.search.ties import TIE
 from pgknn.tuning.grid import learning_of
 from pgknn.tuning.trials import Trial
 
 RULES = get_args(Selection)
+HEAD_START_ROWS = 40
 STANDARD_ERRORS = 2  # within so many of the best accuracy, a candidate may well be the better one
 
 
@@ -67,6 +69,20 @@ def choose(candidates: Sequence[Candidate], classes: int, rule: str) -> Candidat
 def by_brier(candidate: Candidate) -> Candidate:
     """With the Brier score in the place of its own."""
     return replace(candidate, signed_score=-candidate.brier)
+
+
+def with_head_start(candidate: Candidate, rows: int, max_k: int) -> Candidate:
+    """With a lower Brier score if it is the vote that a learned metric was trained for.
+
+    That vote is one try against the luckiest of a thousand, and its metric learned from only part of the
+    rows. On small tables it predicts new rows better than candidates that validate a little above it.
+    """
+    settings = candidate.trial.settings
+    if (settings["metric"], settings["weights"]) != (LEARNED, "softmax") or candidate.k < min(
+        LEARNED_K, max_k
+    ):
+        return candidate
+    return replace(candidate, brier=candidate.brier * rows / (rows + HEAD_START_ROWS))
 
 
 def near_best_accuracy(candidates: Sequence[Candidate], rows: int) -> list[Candidate]:
