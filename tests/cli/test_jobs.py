@@ -32,6 +32,13 @@ def test_tune_passes_on_splits_and_applies(cli, line):
     assert line.settings.k == result["best"]["k"]
 
 
+def test_tune_takes_the_learned_metric_and_softmax_weights(cli, line):
+    grid = ["--metric", "learned", "--weights", "softmax,uniform", "-k", 9, "--select", "brier", "--cv", 2]
+    assert len(cli("tune", "line", *grid, "--run", "--apply", "--json").json["trials"]) == 2
+    assert line.settings.metric == "learned"
+    assert list(line.predict([{"x": 20}, {"x": 50}])) == ["a", "b"]
+
+
 def test_a_detached_job_is_listed_run_applied_and_restored(cli, line):
     id = int(cli("tune", "line", "-k", 3, "--detach").out)
     assert [(job["id"], job["status"]) for job in cli("jobs", "--json").json] == [(id, "queued")]

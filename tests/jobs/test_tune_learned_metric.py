@@ -93,3 +93,17 @@ def test_too_few_rows_are_named_and_a_bare_tune_goes_on_without_the_learned_metr
         dataset.tune(metric="learned").run()
     dataset.tune(metric="learned", cv=7).run().apply()
     assert dataset.score() == approx(dataset.score(metric="euclidean", weights="softmax", k=30))
+
+
+def test_an_attached_table_keeps_a_tunes_metric_and_cross_fits_through_a_rename(db, sql):
+    sql.execute("""
+        CREATE TABLE public.sales (shop text, number int, x float8, y float8, PRIMARY KEY (shop, number));
+        INSERT INTO public.sales SELECT 's' || n % 3, n, sin(n), sin(n) ^ 2 + cos(7 * n) / 9
+        FROM generate_series(1, 90) n
+    """)
+    dataset = db.attach("t", "public.sales", target="y", features=["x"], k=9)
+    dataset.tune(metric="learned", cv=2).run().apply()
+    judged, (low, high) = dataset.score(), dataset.predict_interval({"x": 0.5})
+    sql.execute("ALTER TABLE public.sales RENAME x TO size; SELECT knn.calibrate('t')")
+    assert dataset.score() == approx(judged)
+    assert dataset.predict_interval({"size": 0.5}) == (approx(low), approx(high))
