@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import pgknn
-from pgknn.cli import answers, datasets, demo, jobs, output, rows, servers
+from pgknn.cli import answers, cleaning, datasets, demo, jobs, output, rows, servers
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
@@ -37,6 +37,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.smooth,
         answers.plot,
         answers.feature_curves,
+        cleaning.duplicates,
     ],
     "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.embed, jobs.predict_into],
     "Servers": [

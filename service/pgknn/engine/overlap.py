@@ -21,6 +21,7 @@ from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
 from pgknn.store.ids import stored_ids as stored_spellings
+from pgknn.store.predicates import Predicate
 from pgknn.tables import arrow_type, as_array, row_slices, try_cast, with_columns
 
 ROWS_AT_ONCE = 20_000
@@ -36,7 +37,7 @@ def stored_ids(session: Session, given: pa.Table, ids: pa.Array | None, classes:
     """
     found = None
     if ids is not None:
-        found = _by_id(session, given, ids)
+        found = ids_by_id(session, given, ids, session.voting)
     elif len(given) == _count_voting(session):
         found = _by_values(session, given, classes)
     return pa.nulls(len(given), arrow_type(session.schema.id_column)) if found is None else found
@@ -87,15 +88,14 @@ def _count_voting(session: Session) -> int:
     return rows.count(session.connection, session.info, session.voting)
 
 
-def _by_id(session: Session, given: pa.Table, ids: pa.Array) -> pa.Array | None:
+def ids_by_id(session: Session, given: pa.Table, ids: pa.Array, among: Predicate) -> pa.Array | None:
+    """For each row, the id of the stored row `among` these that has its id and the features that it gives."""
     # Compared as text, since a test file's ids need not be of the dataset's type.
     if (texts := try_cast(ids, pa.string())) is None:
         return None
     if session.schema.id_parts:  # only Postgres knows how it prints a key
         texts = pa.array(stored_spellings(session.connection, session.info, texts.to_pylist()), pa.string())
-    stored = rows.ids(
-        session.connection, session.info, session.voting, among=session.counts.rows
-    ).combine_chunks()
+    stored = rows.ids(session.connection, session.info, among, among=session.counts.rows).combine_chunks()
     found = stored.take(pc.index_in(texts, value_set=stored.cast(pa.string())))
     same = found.is_valid().to_numpy(zero_copy_only=False, writable=True)
     for run in row_slices(given, ROWS_AT_ONCE):

@@ -167,22 +167,27 @@ def _filtered(session: Session, where: dict[str, Any]) -> list[Segment]:
 def _streamed(session: Session, counts: RowCounts, among: Predicate = EVERY_ROW) -> ArrayPath:
     """A path over the rows `among`, which have these `counts`."""
     info, settings, codebook = session.info, session.settings, Codebook()
-    # The segment before is still held, and so are the tables that this one is made from.
-    room = min(STREAMED_BYTES, settings.memory_limit) / 3
-    most_rows = counts.rows * room / max(memory_needed(info, counts.rows, counts.id_bytes), 1)
-
-    def segment(tables: list[pa.Table]) -> Segment:
-        encoded = encode_rows(info, pa.concat_tables(tables), codebook, counts.classes)
-        return Segment(encoded.by_id(), counts.classes is not None)
 
     def segments() -> Iterator[Segment]:
-        waiting: list[pa.Table] = []
-        for table in session.batches(info.searched_columns, among):
-            if sum(map(len, waiting)) > most_rows:
-                yield segment(waiting)
-                waiting = []
-            waiting.append(table)
-        yield segment(waiting)
+        for table in streamed_tables(session, counts, among):
+            encoded = encode_rows(info, table, codebook, counts.classes)
+            del table
+            yield Segment(encoded.by_id(), counts.classes is not None)
 
     space, comparison, progress = session.space(), session.comparison, session.options.advance
     return ArrayPath(segments, counts.rows, codebook, counts.classes, space, settings, comparison, progress)
+
+
+def streamed_tables(session: Session, counts: RowCounts, among: Predicate = EVERY_ROW) -> Iterator[pa.Table]:
+    """The searched columns of the rows that match, as many at a time as `memory_limit` lets one search."""
+    info = session.info
+    # The segment before is still held, and so are the tables that this one is made from.
+    room = min(STREAMED_BYTES, session.settings.memory_limit) / 3
+    most_rows = counts.rows * room / max(memory_needed(info, counts.rows, counts.id_bytes), 1)
+    waiting: list[pa.Table] = []
+    for table in session.batches(info.searched_columns, among):
+        if sum(map(len, waiting)) > most_rows:
+            yield pa.concat_tables(waiting)
+            waiting = []
+        waiting.append(table)
+    yield pa.concat_tables(waiting)

@@ -46,6 +46,10 @@ class Comparison:
         """Under which no null leaves its feature out."""
         return replace(self, seldom_missing=frozenset())
 
+    def omitting_gaps(self) -> "Comparison":
+        """Under which every null leaves its feature out."""
+        return replace(self, seldom_missing=frozenset(self.features))
+
     @property
     def columns(self) -> tuple[str, ...]:
         """Those of `features`."""

@@ -32,6 +32,7 @@ from pgknn.tables.categories.labels import match_labels
 from pgknn.tables.declared_kinds import DeclaredKinds
 from pgknn.tables.export.files import write_csv, write_file
 from pgknn.tables.export.frames import to_frame
+from pgknn.tables.gaps import RowsWithGaps, read_with_gaps
 from pgknn.tables.keys import shown_id, shown_ids
 from pgknn.tables.messages import preview
 from pgknn.tables.names import resolve_name, resolve_names
@@ -53,6 +54,7 @@ __all__ = [
     "JsonValues",
     "QueryRows",
     "RawTable",
+    "RowsWithGaps",
     "Training",
     "Writes",
     "arrow_type",
@@ -78,6 +80,7 @@ __all__ = [
     "read_ids",
     "read_queries",
     "read_training",
+    "read_with_gaps",
     "read_writes",
     "resolve_name",
     "resolve_names",

@@ -4,21 +4,25 @@
 -- as text. JIT is off because every call plans anew, and floats print in full because they travel as text.
 
 CREATE OR REPLACE FUNCTION knn.neighbors(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                              exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)
+                              exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL,
+                              radius float8 DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
     plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => false);
 BEGIN
-    IF num_nonnulls(query) = 1 THEN
+    IF num_nonnulls(query) = 1 AND radius IS NULL THEN
         RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._query_point(plan.space, query));
+    ELSIF num_nonnulls(query) = 1 THEN
+        RETURN QUERY SELECT * FROM knn._neighbor_rows_within(plan, knn._query_point(plan.space, query), k, radius);
     END IF;
 END $$;
 COMMENT ON FUNCTION knn.neighbors IS
-    'The k stored rows nearest to a query (jsonb, vector, array or literal), by distance and then id.';
+    'The k stored rows nearest to a query (jsonb, vector, array or literal), or all within a radius, by distance and then id.';
 
 CREATE OR REPLACE FUNCTION knn.neighbors_of(dataset text, id anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
-                                 exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)
+                                 exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL,
+                                 radius float8 DEFAULT NULL)
 RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
@@ -26,10 +30,14 @@ DECLARE
 BEGIN
     IF id IS NOT NULL THEN
         plan.options := knn._leaving_out(plan.space, plan.options, id::text);
-        RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._stored_point(plan.space, id::text));
+        IF radius IS NULL THEN
+            RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._stored_point(plan.space, id::text));
+        ELSE
+            RETURN QUERY SELECT * FROM knn._neighbor_rows_within(plan, knn._stored_point(plan.space, id::text), k, radius);
+        END IF;
     END IF;
 END $$;
-COMMENT ON FUNCTION knn.neighbors_of IS 'The k rows nearest to the stored row with this id, itself left out.';
+COMMENT ON FUNCTION knn.neighbors_of IS 'The k rows nearest to the stored row with this id, or all within a radius, itself left out.';
 
 CREATE OR REPLACE FUNCTION knn.votes(dataset text, query anycompatible, k int DEFAULT NULL, filter jsonb DEFAULT NULL,
                           exact boolean DEFAULT false, settings jsonb DEFAULT NULL, features text[] DEFAULT NULL)

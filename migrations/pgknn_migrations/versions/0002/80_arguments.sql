@@ -8,8 +8,8 @@ DECLARE
 BEGIN
     FOR changed IN
         SELECT p.oid, p.proname, p.proacl, p.proowner, p.proargtypes[0] AS first_type, p.provolatile = 's' AS reads, added FROM (VALUES
-            ('neighbors', 'features text[] DEFAULT NULL'),
-            ('neighbors_of', 'features text[] DEFAULT NULL'),
+            ('neighbors', 'features text[] DEFAULT NULL, radius float8 DEFAULT NULL'),
+            ('neighbors_of', 'features text[] DEFAULT NULL, radius float8 DEFAULT NULL'),
             ('votes', 'features text[] DEFAULT NULL'),
             ('predict', 'features text[] DEFAULT NULL'),
             ('predict_value', 'features text[] DEFAULT NULL'),

@@ -1,5 +1,6 @@
 """`Dataset`, whose methods are grouped by topic, a base class and a module for each."""
 
+from pgknn.client.dataset.cleaning import CleaningMethods
 from pgknn.client.dataset.editing import EditingMethods
 from pgknn.client.dataset.inspection import InspectionMethods
 from pgknn.client.dataset.jobs import JobMethods
@@ -7,7 +8,9 @@ from pgknn.client.dataset.prediction import PredictionMethods
 from pgknn.client.dataset.search import SearchMethods
 
 
-class Dataset(PredictionMethods, SearchMethods, InspectionMethods, EditingMethods, JobMethods):
+class Dataset(
+    PredictionMethods, SearchMethods, CleaningMethods, InspectionMethods, EditingMethods, JobMethods
+):
     """Rows in Postgres, with the settings by which their nearest neighbours are found.
 
     Get one from `Database.create` or `db[name]`. Every call sees all committed writes, from any client.

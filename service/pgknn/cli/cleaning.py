@@ -1,0 +1,33 @@
+"""Verbs that fill gaps and find duplicates."""
+
+from typing import Annotated, Any
+
+import typer
+
+from pgknn.cli import output
+from pgknn.cli.options import (
+    Json,
+    Name,
+    WhereOption,
+    open_dataset,
+    parse_where,
+)
+from pgknn.cli.settings import with_settings
+
+
+@with_settings(features=True, without=["k", "weights", "ties", "class_weight"])
+def duplicates(
+    name: Name,
+    *,
+    radius: Annotated[
+        float, typer.Option(metavar="N", min=0, help="The greatest distance. 0 finds equal rows.")
+    ] = 0,
+    where: WhereOption = None,
+    as_json: Json = False,
+    settings: dict[str, Any],
+) -> None:
+    """List the pairs of stored rows that are equal or near."""
+    row_filter = parse_where(where)
+    with open_dataset(name) as dataset:
+        pairs = dataset.duplicates(radius, where=row_filter, **settings)
+    output.frame(pairs, as_json)

@@ -1,0 +1,162 @@
+"""The stored rows that lie within a radius of each other."""
+
+import pickle
+import tempfile
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgknn.engine.partition_rows import positions_by_key
+from pgknn.engine.routing import IN_POSTGRES, in_postgres, streamed_tables
+from pgknn.engine.session import Session
+from pgknn.errors import InputError, warn
+from pgknn.features.arrays import as_labels
+from pgknn.features.codebook import Codebook
+from pgknn.features.layout import Layout
+from pgknn.features.settings import number
+from pgknn.features.space import Space
+from pgknn.predict.duplicates import LARGEST_LISTED_SET, NearRows, Pairs, Within, first_equal, near_sets
+from pgknn.search.index import Index
+from pgknn.search.partitions import NO_PARTITION, positions_by_partition
+from pgknn.search.points import Floats, Integers, Points
+from pgknn.store.partitions import Key
+from pgknn.tables import arrow_type, shown_ids
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PAIR_BYTES = 128  # at the peak, as the pairs are sorted
+LEAST_ROOM = 1_000_000  # pairs, however low `memory_limit` is
+
+Searches = Generator[tuple[Integers, Within], None, None]
+"""Sets to search from, and the search. Together they find every pair."""
+
+
+class _Run(NamedTuple):
+    """The distinct points among rows that were read together."""
+
+    points: Points
+    partitions: Integers
+    sets: Integers  # the number of each
+
+
+def duplicates(session: Session, radius: float) -> "pd.DataFrame":
+    """Missing values are filled on both sides, since a pair has one distance."""
+    import pandas as pd
+
+    radius = number("radius", radius, least=0)
+    session = session.comparing(session.comparison.columns, fills_gaps=True)
+    sets, room = _Sets(session), max(session.settings.memory_limit // PAIR_BYTES, LEAST_ROOM)
+    searches = (_in_postgres if session.info.has_private_fit else _in_arrays)(session, sets, radius)
+    found: list[Pairs] = []
+    total = 0
+    with closing(searches):
+        for own, within in searches:
+            for pairs, queries in near_sets(own, within):
+                found += [pairs] if len(pairs.first) else []
+                if (total := total + len(pairs.first)) > room:
+                    raise InputError(
+                        f"More than {room:,} pairs of distinct rows of dataset {session.info.name!r} are "
+                        f"within {radius:g} of each other, and memory_limit holds no more. Lower the radius, "
+                        "pick rows with where=, or raise memory_limit."
+                    )
+                session.options.advance(queries)
+    ids, set_of_row = sets.by_id()
+    near, largest = NearRows.of(set_of_row, Pairs.joined(found)), LARGEST_LISTED_SET
+    del found
+    if near.count(largest) > max(room, near.count(1)):
+        largest = 1
+        warn([
+            f"The pairs among equal rows of dataset {session.info.name!r} are more than memory_limit holds, "
+            "so each set of equal rows is listed through its lowest id. The groups are complete."
+        ])  # fmt: skip
+    pairs, groups = near.listed(largest)
+    first, second = (shown_ids(as_labels(ids.take(rows)), session.schema) for rows in pairs[:2])
+    return pd.DataFrame({"id": first, "other_id": second, "distance": pairs.distances, "group": groups})
+
+
+class _Sets:
+    """Numbers the sets of equal rows, as the rows are read."""
+
+    def __init__(self, session: Session) -> None:
+        self._schema = session.schema
+        self._ids: list[pa.Array] = []
+        self._set_of_row = [np.empty(0, np.int64)]
+        self._partitions: dict[Key, int] = {}
+        self._count = 0
+
+    def add(self, table: pa.Table, points: Points, space: Space | None) -> tuple[_Run, Integers]:
+        """The rows' distinct points, and the first row of each. With no `space`, every axis counts."""
+        partitions = np.zeros(len(table), np.int64)
+        if self._schema.partition_by:
+            for key, own in positions_by_key(table[self._schema.partition_by]).items():
+                partitions[own] = self._partitions.setdefault(key, len(self._partitions))
+        first, rows = first_equal(points, partitions, space.metric if space else None), np.arange(len(table))
+        if None in self._partitions:  # such a row has no neighbours
+            alone = np.flatnonzero(partitions == self._partitions[None])
+            first[alone], partitions[alone] = alone, NO_PARTITION
+        is_first = first == rows
+        numbers = self._count + is_first.cumsum() - 1
+        self._ids += table[self._schema.id].chunks
+        self._set_of_row.append(numbers[first])
+        self._count += int(is_first.sum())
+        return _Run(points[is_first], partitions[is_first], numbers[is_first]), rows[is_first]
+
+    def by_id(self) -> tuple[pa.ChunkedArray, Integers]:
+        """The ids in order, and each one's set."""
+        ids = pa.chunked_array(self._ids, arrow_type(self._schema.id_column))
+        order = pc.sort_indices(ids)
+        return ids.take(order), np.concatenate(self._set_of_row)[order.to_numpy()]
+
+
+def _in_arrays(session: Session, sets: _Sets, radius: float) -> Searches:
+    """Each run is searched from itself and from every earlier one, which wait in a temporary file."""
+    space, codebook = session.space().only(session.comparison.features), Codebook()
+    algorithm = "auto" if session.settings.algorithm in IN_POSTGRES else session.settings.algorithm
+
+    def within(
+        index: Index, others: Integers, queries: Points, positions: Integers
+    ) -> tuple[Integers, Integers, Floats]:
+        found = space.measured(index.within(queries[positions], space.searched(radius)))
+        return found.stops - found.starts, others[found.rows], found.distances
+
+    with tempfile.TemporaryFile() as file:
+        for earlier, table in enumerate(streamed_tables(session, session.counts)):
+            points = space.place(space.encode(table, codebook, learn=True), codebook).points
+            run = sets.add(table, points, space)[0]
+            del table, points
+            pickle.dump(run, file)
+            indexes = {
+                partition: (Index(run.points[own], space.metric, algorithm=algorithm), run.sets[own])
+                for partition, own in positions_by_partition(run.partitions)
+            }
+            file.seek(0)
+            for place in range(earlier + 1):
+                run = pickle.load(file)
+                session.options.expect(len(run.sets))
+                for partition, own in positions_by_partition(run.partitions):
+                    if partition in indexes and (place < earlier or len(own) > 1):
+                        yield run.sets[own], partial(within, *indexes[partition], run.points[own])
+            del indexes, run
+
+
+def _in_postgres(session: Session, sets: _Sets, radius: float) -> Searches:
+    """For a role that may have its rows measured in the dataset's space, but may not read that space."""
+    schema, path = session.schema, in_postgres(session, session.where, exact=True)
+    table = pa.concat_tables(session.batches(session.info.searched_columns))
+    compared = Layout(tuple(schema.by_name[name] for name in session.comparison.features))
+    run, firsts = sets.add(table, compared.encode(table, Codebook(), learn=True), None)
+    table = table.take(firsts)
+
+    def within(positions: Integers) -> tuple[Integers, Integers, Floats]:
+        found = path.within(table.select(schema.query_columns).take(positions), radius)
+        others = pc.index_in(pa.array(found.ids, table[schema.id].type), value_set=table[schema.id])
+        return found.sizes, others.fill_null(-1).to_numpy().astype(np.int64), found.distances
+
+    session.options.expect(2 * len(table))  # the path tells of its queries too
+    yield run.sets, within
