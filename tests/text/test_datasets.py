@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import psycopg
 import pytest
+from psycopg.types.json import Jsonb
 from scipy.spatial.distance import cdist
 
 import pgknn
@@ -105,14 +106,35 @@ def test_unchanged_text_is_not_embedded_again_by_a_copy_a_refresh_or_a_replace(d
     assert embeddings(sql) == []
 
 
-def test_blank_rows_cannot_be_measured_and_a_long_text_counts_by_its_beginning(db, messages):
+def test_blank_rows_cannot_be_measured_and_a_long_text_counts_by_its_beginning(db, sql, messages):
     long = "the payment to my sister " * 200
     odd = pd.DataFrame({"body": [None, "", " \n", "NA", long + "went missing"], "intent": "odd"})
     ds = db.create("d", pd.concat([messages, odd], ignore_index=True), target="intent", text="body", k=1)
     assert (ds.describe().unmeasurable, ds.describe().unembedded) == (3, 0)
-    found = ds.neighbors(["NA", long + "arrived", None, ""])
+    found = ds.neighbors(["NA", long + "arrived"])
     assert (found.ids[:2, 0].tolist(), found.distances[:2, 0].tolist()) == ([12, 13], [0, 0])
-    assert found.distances[2] == found.distances[3] > 0
+    blank = ds.predict_details([None, " "])
+    assert blank["prediction"].nunique() == 1
+    assert (blank["outlier_score"] > 0.5).all()
+    assert value(sql, "SELECT knn.outlier_score('d', ' ')") == pytest.approx(blank["outlier_score"][0])
+
+
+@pytest.mark.parametrize("lacking", [0, 3])
+def test_a_blank_query_leaves_its_text_out_unless_stored_rows_lack_it_too(db, sql, messages, lacking):
+    rows = messages.assign(amount=np.arange(9.0) ** 2, body=messages["body"].mask(messages.index < lacking))
+    ds = db.create("d", rows, target="intent", text="body", k=1)
+    asked = {"body": None, "amount": 15}
+    by_amount = ds.neighbors(asked, k=9, features=["amount"]).distances[0]
+    in_sql = value(sql, "SELECT ARRAY(SELECT distance FROM knn.neighbors('d', %s, 9))", Jsonb(asked))
+    for algorithm in ("auto", "scan"):
+        found = ds.neighbors(asked, k=9, algorithm=algorithm)
+        np.testing.assert_allclose(found.distances[0], in_sql, rtol=1e-6)
+        assert (found.ids[0][0], np.allclose(found.distances[0], by_amount)) == (
+            (2, False) if lacking else (4, True)
+        )
+    details = ds.predict_details(asked).iloc[0]
+    in_sql = sql.execute("SELECT prediction, probability FROM knn.predict_details('d', %s)", [Jsonb(asked)])
+    assert in_sql.fetchone() == (details["prediction"], pytest.approx(details["probability"]))
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "scan"])

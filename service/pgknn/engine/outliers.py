@@ -48,7 +48,9 @@ def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None 
     """
     layout, features = searcher.info.layout, searcher.info.schema.features
     unseen = np.zeros((len(queries), len(features)), np.bool_)
-    is_filled = np.full(len(queries), bool(layout.vectors))
+    is_filled = np.full(len(queries), len(layout.vectors) > len(layout.texts))
+    if layout.texts:
+        is_filled |= ~layout.missing_texts(queries).all(axis=1)
     for block in (
         row_slices(queries, NEIGHBORS_AT_ONCE // max(layout.number_axes, 1)) if layout.numbers else ()
     ):

@@ -341,6 +341,22 @@ class VectorEncoder(NumericEncoder):
         return np.zeros(self.width), np.full(self.width, shared)
 
 
+class TextEncoder(VectorEncoder):
+    """A text's embedding, which is its `Column.measured`. A missing text has the zero vector."""
+
+    def encode(self, table: pa.Table) -> NDArray[np.float32]:
+        values = table[self.name]
+        if not values.null_count:
+            return super().encode(table)
+        vectors = np.zeros((len(values), self.width), np.float32)
+        vectors[values.is_valid().to_numpy()] = super().encode(pa.table({self.name: values.drop_null()}))
+        return vectors
+
+    def missing(self, table: pa.Table) -> NDArray[np.bool_] | None:
+        is_zero = np.asarray(~self.encode(table).any(axis=1))
+        return is_zero if is_zero.any() else None
+
+
 class CategoryEncoder(Encoder):
     """A category is a code, which is equal to another or not. A missing one is a category like any other."""
 
@@ -383,7 +399,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     "cyclic": CyclicEncoder,
     "location": LocationEncoder,
     "vector": VectorEncoder,
-    "text": VectorEncoder,  # of `Column.measured`
+    "text": TextEncoder,
     "category": CategoryEncoder,
 }
 """By `Column.kind`. A column of any other kind cannot be a feature."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.features.codebook import Codebook
-from pgknn.features.encoders import ENCODERS, CategoryEncoder, Encoder, NumericEncoder
+from pgknn.features.encoders import ENCODERS, CategoryEncoder, Encoder, NumericEncoder, TextEncoder
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column
 from pgknn.features.settings import Scaling
@@ -59,6 +59,14 @@ class Layout:
             first = self.axes[encoder.name].start - self.number_axes
             yield encoder, points.vectors[:, first : first + encoder.width]
 
+    def missing_texts(self, rows: pa.Table | Points) -> NDArray[np.bool_]:
+        """As (rows, texts). There must be a text."""
+        if isinstance(rows, Points):
+            vectors = [values for encoder, values in self.numeric_values(rows) if encoder in self.texts]
+        else:
+            vectors = [encoder.encode(rows) for encoder in self.texts]
+        return np.column_stack([~each.any(axis=1) for each in vectors])
+
     def needed_statistics(self, scaling: Scaling) -> dict[str, tuple[str, ...]]:
         """The names of the statistics that `scaling` takes, for each feature that needs any."""
         is_only_feature = len(self.features) == 1
@@ -94,6 +102,11 @@ class Layout:
     @cached_property
     def vectors(self) -> tuple[NumericEncoder, ...]:
         return tuple(each for each in self.numeric if each.block == "vectors")
+
+    @cached_property
+    def texts(self) -> tuple[TextEncoder, ...]:
+        """Those of the vectors that may be missing."""
+        return tuple(each for each in self.vectors if isinstance(each, TextEncoder))
 
     @cached_property
     def categories(self) -> tuple[CategoryEncoder, ...]:

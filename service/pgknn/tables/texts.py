@@ -22,7 +22,7 @@ def read_texts(raw: RawColumn) -> ArrowColumn:
 
 
 def embed_texts(texts: ArrowColumn, column: Column, progress: EmbeddingProgress | None) -> ArrowColumn:
-    """A null is embedded as the empty text, as it is in a stored row."""
+    """A null counts as blank, as it does in a stored row."""
     sentences = model.recorded(column.parameters)
     embed = partial(sentences.embed, progress=progress(len(texts))) if progress else sentences.embed
 

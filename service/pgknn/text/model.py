@@ -1,6 +1,7 @@
 """A sentence model on ONNX Runtime: texts in, unit vectors out."""
 
 import json
+import string
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -19,7 +20,7 @@ Vectors = NDArray[np.float32]
 Progress = Callable[[float], object]
 
 MAX_TOKENS = 512  # attention's cost grows with their square
-TOKENS_PER_BATCH = 256  # a layer's values then stay in the processor's cache
+TOKENS_PER_BATCH = 256  # more gain nothing, and are harder to share among threads
 POOLINGS: dict[str, Callable[[Vectors], Vectors]] = {
     "mean": lambda tokens: tokens.mean(axis=1),
     "cls": lambda tokens: tokens[:, 0],
@@ -60,10 +61,14 @@ class SentenceModel:
             ) from None
 
     def embed(self, texts: Sequence[str], progress: Progress = lambda _: None) -> Vectors:
-        """A vector for each text, of its first tokens if it is long. `progress` is told of texts done."""
+        """A vector for each text: of its first tokens if it is long, and zero if it is blank.
+
+        `progress` is told of texts done.
+        """
         places: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, text in enumerate(texts):
-            places[self._tokenize(text)].append(place)
+            places[self._tokenize(text) if text.strip(string.whitespace) else ()].append(place)
+        progress(len(places.pop((), ())))
         by_length = defaultdict(list)
         for tokens in places:
             by_length[len(tokens)].append(tokens)
@@ -72,7 +77,7 @@ class SentenceModel:
             for length, alike in sorted(by_length.items(), reverse=True)
             for part in threads.spans(len(alike), max(1, TOKENS_PER_BATCH // length))
         ]
-        vectors = np.empty((len(texts), self.dims), np.float32)
+        vectors = np.zeros((len(texts), self.dims), np.float32)
         done = threads.stream(self._run, batches) if len(batches) > 1 else map(self._run, batches)
         for batch, found in zip(batches, done, strict=True):
             for tokens, vector in zip(batch, found, strict=True):

@@ -7,7 +7,7 @@
 CREATE OR REPLACE FUNCTION knn._embedding_table(store uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name('embeddings', store);
 
--- A null is embedded as the empty text.
+-- A null counts as the empty text.
 CREATE OR REPLACE FUNCTION knn._text_digest(value text) RETURNS bytea LANGUAGE sql STABLE PARALLEL SAFE
 RETURN sha256(convert_to(coalesce(value, ''), 'UTF8'));
 
@@ -36,10 +36,19 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._without_texts(description jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN jsonb_set(description, '{features}', (description -> 'features') - knn._text_features(description));
 
+-- A text that fails this is missing, and has the zero vector.
+CREATE OR REPLACE FUNCTION knn._is_text_given(value text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (value COLLATE "C" ~ '[^[:space:]]') IS TRUE;
+
+CREATE OR REPLACE FUNCTION knn._has_zero_vector(vectors @vector@.vector[]) RETURNS boolean LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM unnest(vectors) vector WHERE @vector@.vector_norm(vector) = 0);
+END $$;
+
 -- SQL for whether a row has anything to compare, if all features are text. Otherwise null.
 CREATE OR REPLACE FUNCTION knn._has_text_test(description jsonb, prefix text) RETURNS text LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN (SELECT format('concat(%s) COLLATE "C" ~ ''[^[:space:]]''', string_agg(prefix || quote_ident(col ->> 'stored'), ', '))
+    RETURN (SELECT '(' || string_agg(format('knn._is_text_given(%s%I::text)', prefix, col ->> 'stored'), ' OR ') || ')'
             FROM knn._feature_columns(description) col HAVING every(col ->> 'kind' = 'text'));
 END $$;
 
@@ -58,6 +67,9 @@ CREATE OR REPLACE FUNCTION knn._stored_embedding(dataset text, col jsonb, value 
 DECLARE
     stored @vector@.vector;
 BEGIN
+    IF NOT knn._is_text_given(value) THEN
+        RETURN array_fill(0::real, ARRAY[knn._feature_width(col)]);
+    END IF;
     EXECUTE format('SELECT _knn_vector FROM %s WHERE _knn_digest = $1 LIMIT 1', knn._embedding_table((col #>> '{embedding,store}')::uuid))
     INTO stored USING knn._text_digest(value);
     IF stored IS NULL AND (value ~ '^[[{][-+0-9.eE, ]+[]}]$') IS NOT TRUE THEN

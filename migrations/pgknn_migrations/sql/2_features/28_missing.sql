@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION knn._lacking_shares(description jsonb, statistics jsonb) RETURNS jsonb[] LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT col FROM knn._feature_columns(description) col
-                 WHERE knn._feature_block(col) <> 'vectors' AND NOT col ? 'companion_of' AND statistics -> (col ->> 'name') -> 'missing' IS NULL);
+                 WHERE col ->> 'kind' <> 'vector' AND NOT col ? 'companion_of' AND statistics -> (col ->> 'name') -> 'missing' IS NULL);
 END $$;
 
 -- The statistics with those shares added. Like the others, they are of the rows with a target, or of all if none has one.
@@ -20,7 +20,8 @@ BEGIN
     END IF;
     SELECT format('SELECT ARRAY[%s] FROM %s r WHERE ', string_agg(format(
                'count(*) FILTER (WHERE (%s) IS NULL)::float8 / nullif(count(*), 0)',
-               CASE knn._feature_block(col) WHEN 'numbers' THEN knn._axis_sql(col, 0) ELSE knn._category_sql(col) END), ', '),
+               CASE knn._feature_block(col) WHEN 'numbers' THEN knn._axis_sql(col, 0) WHEN 'categories' THEN knn._category_sql(col)
+                                            ELSE format('nullif(knn._is_text_given(%I::text), false)', col ->> 'stored') END), ', '),
            knn._measurable_rows(description, source))
     INTO query FROM unnest(lacking) col;
     EXECUTE query || knn._has_target(description) INTO shares;

@@ -34,14 +34,18 @@ CREATE OR REPLACE FUNCTION knn._gaps(space knn._space, point knn._point) RETURNS
 DECLARE
     gaps text[] := '{}';
     number int := 0;
+    vector int := 0;
     category int := 0;
     col jsonb;
 BEGIN
     FOREACH col IN ARRAY space.features LOOP
-        CONTINUE WHEN col ? 'companion_of' OR knn._feature_block(col) = 'vectors';
+        CONTINUE WHEN col ? 'companion_of';
         IF knn._feature_block(col) = 'numbers' THEN
             number := number + knn._feature_width(col);
             CONTINUE WHEN point.numbers[number] IS NOT NULL;
+        ELSIF knn._feature_block(col) = 'vectors' THEN
+            vector := vector + 1;
+            CONTINUE WHEN NOT (col ? 'embedding' AND knn._has_zero_vector(point.vectors[vector:vector]));
         ELSE
             category := category + 1;
             CONTINUE WHEN point.categories[category] IS NOT NULL;
@@ -88,7 +92,8 @@ CREATE OR REPLACE FUNCTION knn._narrowed_point(space knn._space, point knn._poin
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     SELECT coalesce(array_agg(CASE WHEN NOT blank ? name THEN point.numbers[axis] END ORDER BY axis) FILTER (WHERE block = 'numbers'), '{}'),
-           coalesce(array_agg(point.vectors[axis] ORDER BY axis) FILTER (WHERE block = 'vectors'), '{}'),
+           coalesce(array_agg(CASE WHEN blank ? name THEN point.vectors[axis] OPERATOR(@vector@.-) point.vectors[axis] ELSE point.vectors[axis] END
+                              ORDER BY axis) FILTER (WHERE block = 'vectors'), '{}'),
            coalesce(array_agg(CASE WHEN NOT blank ? name THEN point.categories[axis] END ORDER BY axis) FILTER (WHERE block = 'categories'), '{}')
     INTO point.numbers, point.vectors, point.categories
     FROM (SELECT col ->> 'name' AS name, block, (row_number() OVER (PARTITION BY block ORDER BY place))::int AS axis

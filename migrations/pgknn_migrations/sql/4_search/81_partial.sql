@@ -2,7 +2,7 @@
 
 -- Whether knn._for_query may have anything to do. Callers test this first, which spares a complete query that call.
 CREATE OR REPLACE FUNCTION knn._may_be_partial(description jsonb, point knn._point) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN knn._has_gaps(point) OR description ? 'compared';
+RETURN knn._has_gaps(point) OR description ? 'compared' OR description @? '$.options.text' AND knn._has_zero_vector(point.vectors);
 
 -- The plan and the point without the features that its nulls leave out.
 CREATE OR REPLACE FUNCTION knn._for_query(INOUT plan knn._search_plan, INOUT point knn._point) LANGUAGE plpgsql STABLE AS $$

@@ -173,5 +173,8 @@ BEGIN
     raw.nearest := nearby[1].distance;
     raw.unseen := knn._unseen_features(plan, point);
     raw.is_empty := point.vectors = '{}' AND array_remove(point.numbers, NULL) = '{}' AND array_remove(point.categories, NULL) = '{}';
+    IF plan.description @? '$.options.text' THEN  -- a missing text has a vector too
+        raw.is_empty := knn._gaps(plan.space, point) @> ARRAY(SELECT col ->> 'name' FROM unnest((plan.space).features) col WHERE NOT col ? 'companion_of');
+    END IF;
     RETURN raw;
 END $$;
