@@ -35,7 +35,7 @@ SUBFOLDS = 5  # a lone fold is also scored in this many interleaved subsets, whi
 ALL_ROWS = slice(None)
 MAX_EXACT_TRAIN_ROWS = 2_000  # with more training rows, `train_score` is taken on a sample
 TRAIN_SAMPLE_ROWS = 2_000  # over all folds, and at least 100 in each
-BARE_TRAIN_ROWS = 500  # both of those in a bare tune, whose many spaces would spend most of its time on them
+BARE_TRAIN_ROWS = 500  # a bare tune always samples, or its many spaces would spend most of its time here
 
 Learned = Weights | str | None
 """Feature weights, or a metric as JSON text, which rounds pass on unread. None if rows were too few."""
@@ -170,6 +170,6 @@ def score_parts(
 
 def _train_score_rows(plan: TunePlan, training: Integers, fold: int) -> Integers:
     size = max((TRAIN_SAMPLE_ROWS if plan.request.axes else BARE_TRAIN_ROWS) // plan.split.count, 100)
-    if len(training) <= (MAX_EXACT_TRAIN_ROWS if plan.request.axes else BARE_TRAIN_ROWS):
+    if len(training) <= (MAX_EXACT_TRAIN_ROWS if plan.request.axes else size):
         return training
     return np.sort(np.random.default_rng([plan.request.seed, fold]).choice(training, size, replace=False))
