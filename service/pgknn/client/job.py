@@ -1,7 +1,6 @@
 """Work that is queued in Postgres, and so outlives the client that asked for it."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from pgknn.choices import JobStatus
@@ -31,7 +30,13 @@ class JobQueue:
 
     def embedder(self, dataset: str) -> Callable[[], None]:
         """The call that embeds a dataset's new texts in this process, with the help of any workers."""
-        return partial(queue.embed_now, self.server, dataset)
+
+        def embed() -> None:
+            queue.embed_now(self.server, dataset)
+            if self.stack is not None:
+                self.stack.start_worker()  # for the rows that SQL may write
+
+        return embed
 
     def ensure_worker(self, dataset: str) -> None:
         """Call this after a change for which SQL may have queued a job, such as rebuilding the index."""

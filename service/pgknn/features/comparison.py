@@ -71,6 +71,8 @@ class Comparison:
             if layout.categories:
                 codes = [codebook.code(each.name, None) for each in layout.categories]
                 gaps[:, self._places[1]] = queries.codes == np.array(codes, np.float64)
+            if layout.texts:
+                gaps[:, [each in layout.texts for each in layout.encoders]] = layout.missing_texts(queries)
             return gaps & self._is_chosen
         for place, encoder in enumerate(layout.encoders):
             if self._is_chosen[place] and (missing := encoder.missing(queries)) is not None:
@@ -93,7 +95,9 @@ class Comparison:
             assert isinstance(queries, pa.Table)
             return np.array(queries[LEFT_OUT].to_pylist(), np.bool_)
         if not self.is_narrowed:
-            if isinstance(queries, Points) and not self.layout.categories:  # which is quick to tell
+            if isinstance(queries, Points) and not (
+                self.layout.categories or self.layout.texts
+            ):  # quick to tell
                 if not np.isnan(queries.numbers).any():
                     return None
             elif not self.seldom_missing:

@@ -204,12 +204,14 @@ BEGIN
 END $$;
 
 -- Does all that needs no model, and lists the rows that need one. Equal texts come together, and so do those of one length.
+-- `mark` is the text features followed by a knn._log_mark.
 CREATE OR REPLACE FUNCTION knn._survey_texts(dataset text, OUT mark text, OUT ids text[]) LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     ds knn._datasets := knn._embedded_dataset(dataset);
     written text[];
 BEGIN
     mark := knn._text_features(ds.description)::text || knn._log_mark(ds.uuid);
+    DELETE FROM knn._embedded e WHERE e.dataset = ds.uuid AND features <> knn._text_features(ds.description);
     written := knn._ids_to_survey(ds);
     PERFORM knn._add_embeddings(ds, written, '{}', '{}');
     PERFORM knn._forget_embeddings(ds, written);
@@ -218,12 +220,14 @@ BEGIN
     INTO ids USING written;
 END $$;
 
+-- The texts of these rows that need the model.
 CREATE OR REPLACE FUNCTION knn._new_texts(dataset text, ids text[]) RETURNS TABLE (digest bytea, beginning text) LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     ds knn._datasets := knn._embedded_dataset(dataset);
 BEGIN
-    RETURN QUERY EXECUTE format('SELECT DISTINCT ON (digest) digest, left(coalesce(text, ''''), @max_embedded_characters@) FROM (%s) texts
-                                 WHERE NOT EXISTS (SELECT FROM %s WHERE _knn_digest = digest)', knn._row_texts_sql(ds, false), knn._embedding_table(ds.uuid))
+    PERFORM knn._add_embeddings(ds, ids, '{}', '{}');  -- now, since an equal text may be gone by the time that the model has run
+    RETURN QUERY EXECUTE format('SELECT DISTINCT ON (digest) digest, left(coalesce(text, ''''), @max_embedded_characters@) FROM (%s) lacking',
+                                knn._unembedded_sql(ds, is_all => false))
     USING ids;
 END $$;
 

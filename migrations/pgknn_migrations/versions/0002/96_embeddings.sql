@@ -8,7 +8,7 @@ CREATE TABLE knn._embedded (
 );
 ALTER TABLE knn._embedded ENABLE ROW LEVEL SECURITY;
 CREATE POLICY owners ON knn._embedded USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
-GRANT SELECT, INSERT, UPDATE ON knn._embedded TO PUBLIC;
+GRANT SELECT, INSERT, UPDATE, DELETE ON knn._embedded TO PUBLIC;
 
 CREATE FUNCTION knn._drop_embeddings() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER drop_embeddings AFTER DELETE ON knn._datasets FOR EACH ROW EXECUTE FUNCTION knn._drop_embeddings();
