@@ -49,6 +49,7 @@ from pgknn.features.settings import Weighting as Weighting
 from pgknn.report.neighborhood import NeighborRow as NeighborRow
 from pgknn.report.reasons import AnswerWithout as AnswerWithout
 from pgknn.results.audit import AuditResult as AuditResult
+from pgknn.results.backtest import Backtest as Backtest
 from pgknn.results.description import Description as Description
 from pgknn.results.embedding import EmbedResult as EmbedResult
 from pgknn.results.evaluation import Evaluation as Evaluation

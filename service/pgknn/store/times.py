@@ -32,6 +32,13 @@ def time_order(connection: Connection, info: DatasetInfo) -> TimeOrder:
     return TimeOrder(tuple(found.get("columns", ())), found.get("evidence"), note)
 
 
+def candidates(connection: Connection, info: DatasetInfo) -> list[tuple[str, ...]]:
+    """The lists of columns that could give a time, likeliest first, even if they are the only features."""
+    description = {**to_json(info), "features": [TIME.name]}
+    found = connection.execute("SELECT knn._time_candidates(%s)", [Jsonb(description)])
+    return [tuple(names) for (names,) in found]
+
+
 def read(
     connection: Connection,
     info: DatasetInfo,

@@ -2,6 +2,7 @@
 
 from pgknn.client.dataset.cleaning import CleaningMethods
 from pgknn.client.dataset.editing import EditingMethods
+from pgknn.client.dataset.forecasting import ForecastingMethods
 from pgknn.client.dataset.inspection import InspectionMethods
 from pgknn.client.dataset.jobs import JobMethods
 from pgknn.client.dataset.prediction import PredictionMethods
@@ -9,7 +10,13 @@ from pgknn.client.dataset.search import SearchMethods
 
 
 class Dataset(
-    PredictionMethods, SearchMethods, CleaningMethods, InspectionMethods, EditingMethods, JobMethods
+    PredictionMethods,
+    SearchMethods,
+    CleaningMethods,
+    ForecastingMethods,
+    InspectionMethods,
+    EditingMethods,
+    JobMethods,
 ):
     """Rows in Postgres, with the settings by which their nearest neighbours are found.
 
