@@ -29,6 +29,7 @@ SUITES = (
     "trust",
     "details",
     "partial",
+    "cleaning",
     "time_order",
     "partitions",
     "text",

@@ -37,6 +37,7 @@ CHECKS_BY_PAGE = {
     "features.md": lambda names: names["kilometres"].round().tolist() == [296, 906],
     "partial.md": lambda names: names["named"].equals(names["by_nulls"]),
     "text.md": lambda names: names["teams"].tolist() == ["cards", "accounts"],
+    "cleaning.md": lambda names: names["filled"].notna().all(axis=None) and len(names["extra"]) > 0,
     "attach.md": lambda names: (names["teams"].tolist(), names["waiting"]) == (["fraud"], 1),
     "predict_into.md": lambda names: (names["result"].rows, names["result"].unanswered) == (11, 0),
     "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],

@@ -37,6 +37,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.smooth,
         answers.plot,
         answers.feature_curves,
+        cleaning.impute,
         cleaning.duplicates,
     ],
     "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.embed, jobs.predict_into],

@@ -13,6 +13,8 @@ from pgknn.predict.neighbor_lists import NeighborLists
 from pgknn.predict.voting import REGRESSION, vote
 from pgknn.search.points import Floats
 
+MONTHS = 12
+
 Extremes = Callable[[], tuple[float, float]]
 """Gives the least and greatest stored value of a column."""
 
@@ -55,6 +57,8 @@ def imputed(
 
 def _start_of_turn(least: float, most: float, period: float) -> float:
     """Where a cycle's values begin, going by those stored: hours at 0, months at 1 and bearings at -180."""
+    if period == MONTHS and least >= 1:  # though no row may be in December
+        return 1
     if least >= 0 and most < period:
         return 0
     return -period / 2 if -period / 2 <= least < 0 and most <= period / 2 else least
