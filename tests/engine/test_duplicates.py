@@ -101,6 +101,13 @@ def test_a_huge_set_of_equal_rows_is_listed_through_its_lowest_id(db, monkeypatc
     assert ds.duplicates(1, memory_limit=0).equals(found)
 
 
+def test_equal_rows_in_many_runs_take_no_room_from_the_pairs(db, monkeypatch):
+    ds = db.create("spread", pd.DataFrame({"x": np.arange(9090.0) % 90}))
+    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 1)
+    monkeypatch.setattr(duplicates, "LEAST_ROOM", 10)
+    assert set(pairs_of(ds.duplicates(0, memory_limit=0))) == {(id % 90, id) for id in range(90, 9090)}
+
+
 def test_up_to_100_equal_rows_give_every_pair_if_those_fit(db, monkeypatch):
     ds = db.create("hundred", pd.DataFrame({"x": [1.0] * 100 + [2.0] * 101}))
     assert ds.duplicates(0)["group"].value_counts().to_dict() == {0: 4950, 1: 100}

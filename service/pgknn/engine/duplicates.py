@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,11 +19,10 @@ from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.features.settings import number
-from pgknn.features.space import Space
 from pgknn.predict.duplicates import LARGEST_LISTED_SET, NearRows, Pairs, Within, first_equal, near_sets
 from pgknn.search.index import Index
 from pgknn.search.partitions import NO_PARTITION, positions_by_partition
-from pgknn.search.points import Floats, Integers, Points
+from pgknn.search.points import Floats, Integers, Metric, Points
 from pgknn.store.partitions import Key
 from pgknn.tables import arrow_type, shown_ids
 
@@ -38,7 +37,7 @@ Searches = Generator[tuple[Integers, Within], None, None]
 
 
 class _Run(NamedTuple):
-    """The distinct points among rows that were read together."""
+    """Among rows that were read together, the distinct points that no earlier run has."""
 
     points: Points
     partitions: Integers
@@ -90,22 +89,31 @@ class _Sets:
         self._partitions: dict[Key, int] = {}
         self._count = 0
 
-    def add(self, table: pa.Table, points: Points, space: Space | None) -> tuple[_Run, Integers]:
-        """The rows' distinct points, and the first row of each. With no `space`, every axis counts."""
+    def add(
+        self, table: pa.Table, points: Points, metric: Metric | None, earlier: Iterable[_Run] = ()
+    ) -> tuple[_Run, Integers]:
+        """The points that no earlier row has, and the first row of each. With no `metric` all axes count."""
         partitions = np.zeros(len(table), np.int64)
         if self._schema.partition_by:
             for key, own in positions_by_key(table[self._schema.partition_by]).items():
                 partitions[own] = self._partitions.setdefault(key, len(self._partitions))
-        first, rows = first_equal(points, partitions, space.metric if space else None), np.arange(len(table))
+        first, rows = first_equal(points, partitions, metric), np.arange(len(table))
         if None in self._partitions:  # such a row has no neighbours
             alone = np.flatnonzero(partitions == self._partitions[None])
             first[alone], partitions[alone] = alone, NO_PARTITION
-        is_first = first == rows
-        numbers = self._count + is_first.cumsum() - 1
+        numbers, new = np.empty(len(table), np.int64), rows[first == rows]
+        for run in earlier:
+            both = Points(
+                *map(np.concatenate, zip(vars(run.points).values(), vars(points[new]).values(), strict=True))
+            )
+            equal = first_equal(both, np.append(run.partitions, partitions[new]), metric)[len(run.sets) :]
+            is_met = (equal < len(run.sets)) & (partitions[new] != NO_PARTITION)
+            numbers[new[is_met]], new = run.sets[equal[is_met]], new[~is_met]
+        numbers[new] = self._count + np.arange(len(new))
         self._ids += table[self._schema.id].chunks
         self._set_of_row.append(numbers[first])
-        self._count += int(is_first.sum())
-        return _Run(points[is_first], partitions[is_first], numbers[is_first]), rows[is_first]
+        self._count += len(new)
+        return _Run(points[new], partitions[new], numbers[new]), new
 
     def by_id(self) -> tuple[pa.ChunkedArray, Integers]:
         """The ids in order, and each one's set."""
@@ -126,18 +134,21 @@ def _in_arrays(session: Session, sets: _Sets, radius: float) -> Searches:
         return found.stops - found.starts, others[found.rows], found.distances
 
     with tempfile.TemporaryFile() as file:
+
+        def runs(count: int) -> Iterator[_Run]:
+            file.seek(0)
+            return (pickle.load(file) for _ in range(count))
+
         for earlier, table in enumerate(streamed_tables(session, session.counts)):
             points = space.place(space.encode(table, codebook, learn=True), codebook).points
-            run = sets.add(table, points, space)[0]
+            run = sets.add(table, points, space.metric, runs(earlier))[0]
             del table, points
             pickle.dump(run, file)
             indexes = {
                 partition: (Index(run.points[own], space.metric, algorithm=algorithm), run.sets[own])
                 for partition, own in positions_by_partition(run.partitions)
             }
-            file.seek(0)
-            for place in range(earlier + 1):
-                run = pickle.load(file)
+            for place, run in enumerate(runs(earlier + 1)):
                 session.options.expect(len(run.sets))
                 for partition, own in positions_by_partition(run.partitions):
                     if partition in indexes and (place < earlier or len(own) > 1):

@@ -88,7 +88,7 @@ class NearRows:
 
     @classmethod
     def of(cls, set_of_row: Integers, pairs: Pairs) -> "NearRows":
-        """Sets that turn out to be 0 apart, such as those of rows that were read apart, become one."""
+        """Sets that turn out to be 0 apart, as parallel vectors are under cosine, become one."""
         if (is_zero := pairs.distances == 0).any():
             merged = _components(int(set_of_row.max()) + 1, pairs.take(is_zero))
             set_of_row, pairs = merged[set_of_row], pairs.take(~is_zero)
