@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -69,15 +69,15 @@ def find_again(name: str, revision: str | None, sha256: str) -> ModelFiles:
 
 
 def _download(repository: str, revision: str | None, *, cached: bool = False) -> Path:
-    hub = library("huggingface_hub")
-    is_watched = sys.stderr is not None and sys.stderr.isatty()
+    hub, bars = library("huggingface_hub"), library("huggingface_hub.utils")
     try:
-        with nullcontext() if is_watched else library("huggingface_hub.utils").disable_progress_bars():
-            return Path(
-                hub.snapshot_download(
-                    repository, revision=revision, allow_patterns=list(FILES), local_files_only=cached
-                )
-            )
+        with ExitStack() as restoring:
+            is_watched = not cached and sys.stderr is not None and sys.stderr.isatty()
+            if not (is_watched or bars.are_progress_bars_disabled()):
+                bars.disable_progress_bars()
+                restoring.callback(bars.enable_progress_bars)
+            options = {"revision": revision, "allow_patterns": list(FILES), "local_files_only": cached}
+            return Path(hub.snapshot_download(repository, **options))
     except Exception as error:  # those of its HTTP client, which differs by version, have no common root
         cause = " ".join(str(error).split())[:200]
         raise InputError(
