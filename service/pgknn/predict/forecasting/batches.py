@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgknn.predict.forecasting.averages import carried_forward
+from pgknn.predict.forecasting.averages import carried_forward, known_mean
 from pgknn.predict.forecasting.model import KS, Forecasts, Model
 from pgknn.predict.forecasting.periods import own_periods
 from pgknn.predict.forecasting.seasons import LEAST_CYCLES
@@ -67,9 +67,11 @@ def backtest(series: Sequence[Series], horizon: int, confidence: float, progress
             low=np.vstack([part.low for part in parts]),
             high=np.vstack([part.high for part in parts]),
         )
-        period = next((round(found) for found in joined.choice.periods if found < own[0]), 1)
         actual = outcomes(each.values[None], own, steps)[0]
-        replays.append(Replay(own, joined, actual, _seasonal_naive(each.values, own, steps, period), period))
+        periods = [round(found) for found in joined.choice.periods if found < own[0]] or [1]
+        naive = np.array([_seasonal_naive(each.values, own, steps, period) for period in periods])
+        best = known_mean((naive - actual) ** 2, (1, 2)).argmin()  # the hardest to beat
+        replays.append(Replay(own, joined, actual, naive[best], periods[best]))
     return replays
 
 

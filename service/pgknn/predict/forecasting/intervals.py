@@ -11,7 +11,8 @@ VOLATILITY_RATE = 0.03
 RECENT_SHARE = 0.6  # of the volatility, the rest being that of the whole history
 OPTIMISM = 0.5  # in independent errors: the choices were made on the errors that calibrate them
 TRUSTED_ERRORS = 15  # with so many, their quantile counts as much as the normal distribution's
-BASE = 1.03
+LEAST_WIDENING = 1.03
+GROWTH = 0.7  # the power of the step, between a random walk's and a wrong trend's
 
 
 def volatility(values: Floats, level: Floats, seen: int) -> Floats:
@@ -36,11 +37,11 @@ def margins(errors: Floats, independent: Floats, steps: Integers, horizon: int, 
     parametric = normal * np.sqrt(known_mean(errors**2, 1, np.nan))
     quantile = np.where(ranks > counts, np.maximum(quantile, parametric), quantile)
     trust = independent / (independent + TRUSTED_ERRORS)
-    widening = BASE + ratio(np.array((normal**2 + 1) / 4 + OPTIMISM), independent + 1)
+    widening = LEAST_WIDENING + ratio(np.array((normal**2 + 1) / 4 + OPTIMISM), independent + 1)
     judged = (trust * quantile + (1 - trust) * parametric) * widening
     # Where gaps leave a step no error, those of a random walk stand in.
     judged = np.maximum.accumulate(np.where(counts > 0, judged, 1.25 * normal * np.sqrt(steps)), axis=1)
 
     every = np.arange(1, horizon + 1)
     shares = np.array([np.interp(every, steps, each) for each in np.eye(len(steps))])
-    return np.asarray((judged[..., None] * shares).sum(1) * np.maximum(every / steps[-1], 1) ** 0.7)
+    return np.asarray((judged[..., None] * shares).sum(1) * np.maximum(every / steps[-1], 1) ** GROWTH)

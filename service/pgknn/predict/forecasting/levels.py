@@ -9,10 +9,10 @@ import numpy as np
 from pgknn.predict.forecasting.averages import decayed_sums, ratio, smoothed
 from pgknn.search.points import Floats, Integers
 
-RATES = (0.01, 0.1, 0.25, 0.5, 1.0)  # of exponential smoothing
+RATES = (0.02, 0.15, 0.4, 0.7, 1.0)  # of exponential smoothing
 TRENDS = ("flat", "linear", "recent", "growth")
 LEVEL_CHOICES = tuple(product(RATES, TRENDS))
-RECENT_RATE = 0.12
+RECENT_RATE = 0.25
 DAMPING = 0.95
 
 

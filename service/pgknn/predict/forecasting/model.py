@@ -9,7 +9,7 @@ import numpy as np
 from pgknn.predict.forecasting import intervals, validation
 from pgknn.predict.forecasting.averages import known_mean, smoothed
 from pgknn.predict.forecasting.levels import LEVEL_CHOICES, blended_level, levels
-from pgknn.predict.forecasting.seasons import Decomposition, Season, SeasonChoice, season_choices
+from pgknn.predict.forecasting.seasons import HALF_LIVES, Decomposition, Season, SeasonChoice, season_choices
 from pgknn.predict.forecasting.validation import Fold, independent_errors, loss, outcomes, weights_of
 from pgknn.predict.forecasting.windows import Neighbors, WindowChoice, Windows
 from pgknn.search.points import Floats, Integers
@@ -22,12 +22,16 @@ SHOWN_WINDOWS = 5
 
 # How far each independent error moves the weights toward the best choice.
 SEASON_EVIDENCE = 1.0
-LEVEL_EVIDENCE = 0.5
-WINDOW_EVIDENCE = 0.5
+LEVEL_EVIDENCE = 1.0
+WINDOW_EVIDENCE = 1.5
+WINDOW_DOUBT = 10  # with so many independent errors, each counts half: few windows mostly win by luck
+
+# The weights before any evidence. A choice that is not named has 1, and K counts in proportion to its size.
 NO_SEASON_PRIOR = 0.3
-LEVEL_ALONE_PRIOR = 1.0  # beside all the windows together
-ABSOLUTE_PRIOR = 0.2
-TREND_PRIOR = {"flat": 1.0, "linear": 1.0, "recent": 1.0, "growth": 0.5}
+MULTIPLICATIVE_PRIOR = 2.0
+LEVEL_ALONE_PRIOR = 4.0  # beside all the windows together
+ABSOLUTE_PRIOR = 0.2  # of a window that keeps its level
+TREND_PRIOR = {"flat": 1.5, "linear": 1.0, "recent": 1.0, "growth": 0.5}
 
 
 class Choice(NamedTuple):
@@ -43,7 +47,7 @@ class Choice(NamedTuple):
 
 
 class Similar(NamedTuple):
-    """The windows nearest to the one before the last origin."""
+    """The windows nearest to the one before the last origin, without those that overlap a nearer one."""
 
     ends: Integers  # the place of each one's last value
     paths: Floats  # each window and what followed it, moved to that origin's level and season
@@ -128,7 +132,7 @@ class Model:
             )  # a trend's part is removed
         is_positive = ~(self._history <= 0).any(1)
         allowed = np.array([is_positive | (not each.is_multiplicative) for each in self._season_choices])
-        priors = np.ones((len(losses), 1))
+        priors = np.array([[MULTIPLICATIVE_PRIOR**each.is_multiplicative] for each in self._season_choices])
         priors[0] = NO_SEASON_PRIOR
         evidence = SEASON_EVIDENCE * self._independent.mean(1)
         return weights_of(np.where(allowed, losses, np.max(losses, 0)), evidence, priors * allowed)
@@ -169,7 +173,8 @@ class Model:
             ]
         )
         priors = np.append(priors / priors.sum(), LEVEL_ALONE_PRIOR)[:, None]
-        weights = weights_of(loss(errors), WINDOW_EVIDENCE * self._independent.mean(1), priors)
+        count = self._independent.mean(1)
+        weights = weights_of(loss(errors), WINDOW_EVIDENCE * count**2 / (count + WINDOW_DOUBT), priors)
         return weights, (errors * weights[..., None, None]).sum(0) / np.concatenate(units, axis=1)
 
     def _windows(self, cut: int) -> Windows:
@@ -199,9 +204,12 @@ class Model:
         noise = known_mean(np.diff(self._seasons[self._seen].removed(self._values)[:, : self._seen]) ** 2) / 2
         strengths = {}
         for period in choices[min(1, len(choices) - 1)].periods:
-            cycle = decomposition.season(choices[1]._replace(periods=(period,))).offsets[:, : self._seen]
+            cycle = decomposition.season(SeasonChoice((period,), False, HALF_LIVES[-1])).offsets[
+                :, : self._seen
+            ]
             weight = self._season_weights[[period in each.periods for each in choices]].sum(0)
-            strengths[period] = np.where((weight > 0.5) & (cycle.var(1) > noise / 5), cycle.var(1), 0)
+            is_clear = cycle.var(1) > noise * np.clip(2 * period / self._seen, 0.05, 0.3)
+            strengths[period] = np.where((weight > 0.5) & is_clear, cycle.var(1), 0)
         multiplicative = self._season_weights[[each.is_multiplicative for each in choices]].sum(0) > 0.5
         found = []
         best = zip(self._level_weights.argmax(0).tolist(), self._weights[:-1].argmax(0).tolist(), strict=True)
@@ -225,8 +233,13 @@ class Model:
         self, series: int, choice: Choice, windows: Windows, found: Sequence[Neighbors], origin: int
     ) -> Similar:
         nearest = found[self._window_choices.index(WindowChoice(choice.window, choice.is_relative))]
-        shown = min(choice.k, SHOWN_WINDOWS)
-        ends = nearest.ends[series, -1, :shown][np.isfinite(nearest.distances[series, -1, :shown])]
+        shown: list[int] = []
+        for end in nearest.ends[series, -1, : choice.k][
+            np.isfinite(nearest.distances[series, -1, : choice.k])
+        ].tolist():
+            if len(shown) < SHOWN_WINDOWS and all(abs(end - other) >= choice.window for other in shown):
+                shown.append(end)
+        ends = np.array(shown, np.int64)
         offsets = np.arange(1 - choice.window, self._horizon + 1)
         places = ends[:, None] + offsets
         paths = np.where((places >= 0) & (places < self._seen), windows.values[series, places], np.nan)

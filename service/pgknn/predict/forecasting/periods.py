@@ -29,9 +29,20 @@ def own_periods(values: Floats, calendar: Sequence[float]) -> list[float | None]
     lags = 1 + (heights >= 0.85 * highest[:, None]).argmax(1)  # and not a multiple, which is as high
     for series in np.flatnonzero(highest > 0.1).tolist():
         lag = int(lags[series])
-        if not any(abs(lag / each - 1) < 0.05 or each % lag == 0 for each in calendar):
-            found[series] = _confirmed(rest[series], lag)
+        period = None if _is_covered(lag, calendar, length) else _confirmed(rest[series], lag)
+        if period and not _is_covered(period, calendar, length):
+            found[series] = period
     return found
+
+
+def _is_covered(period: float, calendar: Sequence[float], length: int) -> bool:
+    """Whether it is a harmonic of a calendar's cycle, or so near one that this history cannot tell."""
+    return any(
+        each % period == 0
+        or abs(period / each - 1) < 0.02
+        or any(abs(length / period - harmonic * length / each) < 0.6 for harmonic in (1, 2))
+        for each in calendar
+    )
 
 
 def _detrended(values: Floats) -> Floats:

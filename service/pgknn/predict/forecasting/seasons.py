@@ -12,8 +12,6 @@ from pgknn.search.points import Floats, Integers
 LEAST_CYCLES = 1.5
 HALF_LIVES = (3.0, 30.0)  # in cycles, for a season that changes and one that does not
 LEAST_FACTOR = 0.01
-SHRINK = 1.0
-END = 0.5
 
 
 class SeasonChoice(NamedTuple):
@@ -134,8 +132,6 @@ def _profile(deviations: Floats, bins: Integers, size: int, half_life: float) ->
     """The mean deviation at each place in the cycle, through a Wiener filter for AR(1) noise."""
     known = ~np.isnan(deviations)
     weights = np.maximum(0.5 ** (np.arange(len(bins))[::-1] / (size * half_life)), 1e-12)
-    weights[: size // 2] *= END  # where the trend is a guess
-    weights[-(size // 2) :] *= END
     means = _bin_means(deviations, bins, size, weights)
     errors = np.where(known, deviations - means[:, bins], 0)
     total = (known * weights).sum(1)
@@ -154,5 +150,5 @@ def _profile(deviations: Floats, bins: Integers, size: int, half_life: float) ->
     sums = running_sums(strength)
     strength = (sums[:, stop] - sums[:, first]) / (stop - first)
     spectrum[:, 0] = 0
-    spectrum[:, 1:] *= 1 - SHRINK / np.maximum(strength, SHRINK)
+    spectrum[:, 1:] *= 1 - 1 / np.maximum(strength, 1)
     return np.fft.irfft(spectrum, size)
