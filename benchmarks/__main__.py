@@ -32,6 +32,7 @@ SUITES = (
     "cleaning",
     "time_order",
     "partitions",
+    "forecasts",
     "text",
 )
 

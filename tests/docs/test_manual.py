@@ -35,6 +35,7 @@ CHECKS_BY_PAGE = {
     "README.md": lambda names: len(names["penguins"]) == 344,
     "python.md": lambda names: len(names["penguins"]) > 300,
     "features.md": lambda names: names["kilometres"].round().tolist() == [296, 906],
+    "forecasts.md": lambda names: names["result"].scores["rmse"] < names["result"].scores["naive_rmse"],
     "partial.md": lambda names: names["named"].equals(names["by_nulls"]),
     "text.md": lambda names: names["teams"].tolist() == ["cards", "accounts"],
     "cleaning.md": lambda names: names["filled"].notna().all(axis=None) and len(names["extra"]) > 0,
@@ -93,8 +94,10 @@ def test_the_ticket_example_delivers_what_it_promises(example_folder, monkeypatc
 
 def test_the_smoothing_example_recovers_the_seasons(example_folder):
     found = example("smoothing.py")
-    error = found["weekly"]["prediction"] - np.asarray(found["seasons"])[::7]
-    assert np.sqrt(np.mean(error**2)) < 1
+    for curve in (found["weekly"], found["fortnight"]):
+        error = curve["prediction"] - found["seasons"][curve["day"]].to_numpy()
+        assert np.sqrt(np.mean(error**2)) < 1
+    assert found["backtest"].scores["coverage"] > 0.85
     assert Path("smoothing.png").stat().st_size > 10_000
 
 

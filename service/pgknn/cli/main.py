@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import pgknn
-from pgknn.cli import answers, cleaning, datasets, demo, jobs, output, rows, servers
+from pgknn.cli import answers, cleaning, datasets, demo, forecasts, jobs, output, rows, servers
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
@@ -35,6 +35,8 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         answers.score,
         answers.evaluate,
         answers.smooth,
+        forecasts.forecast,
+        forecasts.backtest,
         answers.plot,
         answers.feature_curves,
         cleaning.impute,

@@ -1,10 +1,12 @@
 """The curve that a regression draws over its one feature."""
 
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgknn.engine.last_date import point_to_forecast
 from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
@@ -51,9 +53,9 @@ def smooth(session: Session, start: Any, stop: Any, step: Any) -> "pd.DataFrame"
     start, stop = ends
     grid = _dates(feature, start, stop, step) if feature.is_temporal else _numbers(start, stop, step)
     curve = pd.DataFrame({feature.name: grid})
-    predictions = searcher_for(session, len(curve), voting=True).predict(
-        read_queries(curve.assign(**key), schema).table
-    )
+    queries = read_queries(curve.assign(**key), schema).table
+    predictions = searcher_for(session, len(curve), voting=True).predict(queries)
+    point_to_forecast(session.info, queries, lambda: nullcontext(session))
     curve.insert(1, "prediction", predictions, allow_duplicates=True)
     return curve
 

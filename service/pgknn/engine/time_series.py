@@ -140,7 +140,9 @@ def _time_columns(session: Session) -> TimeColumns:
     if not names:
         found = times.candidates(session.connection, session.info)
         lone = [
-            each for each in schema.feature_columns if each.kind == "number" and len(schema.features) == 1
+            each
+            for each in schema.feature_columns
+            if each.kind in ("number", "date") and len(schema.features) == 1
         ]
         found = [(each.name,) for each in lone if each.is_temporal or not found] or found
         found = [each for each in found if len(each) == 1] or found

@@ -1,6 +1,7 @@
 """The methods of a dataset that predict its target."""
 
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
@@ -11,7 +12,10 @@ from numpy.typing import NDArray
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Options, Rows
 from pgknn.engine import answer_tables, details, series
+from pgknn.engine.last_date import lone_date, point_to_forecast
+from pgknn.engine.queries import QueryInput
 from pgknn.engine.searcher import Searcher
+from pgknn.engine.session import Session
 from pgknn.search.points import Floats
 
 if TYPE_CHECKING:
@@ -43,7 +47,10 @@ class PredictionMethods(DatasetBase):
         >>> penguins.predict({"flipper_length_mm": 220}, features=["flipper_length_mm"])
         array(['Gentoo'], dtype=object)
         """
-        return self._search(Searcher.predict, query_input(rows, options), options, voting=True)
+        given = query_input(rows, options)
+        predictions = self._search(Searcher.predict, given, options, voting=True)
+        self._point_to_forecast(given)
+        return predictions
 
     def predict_proba(self, rows: Rows, **options: Unpack[Options]) -> Floats:
         """Give each class's share of the vote.
@@ -224,13 +231,12 @@ class PredictionMethods(DatasetBase):
         344 {'island': 'Torgersen', 'prediction': 'Adelie', 'set': ['Adelie']}
         """
         with self._session(options) as session:
-            yield from answer_tables.predictions(
-                session,
-                query_input(rows, options, keep=keep),
-                proba=proba,
-                confidence=confidence,
-                details=details,
+            given = query_input(rows, options, keep=keep)
+            tables = answer_tables.predictions(
+                session, given, proba=proba, confidence=confidence, details=details
             )
+            self._point_to_forecast(given, session)
+            yield from tables
 
     def iter_outlier_scores(
         self, rows: Rows, *, keep: Sequence[str] = (), **options: Unpack[Options]
@@ -304,6 +310,14 @@ class PredictionMethods(DatasetBase):
             return answer_tables.curve(session, series.smooth(session, start, stop, step))
 
     def _details(self, rows: Rows, request: details.Request, options: Options) -> details.Details:
-        return self._call(
-            partial(details.details, given=query_input(rows, options), request=request), options
-        )
+        given = query_input(rows, options)
+        found = self._call(partial(details.details, given=given, request=request), options)
+        self._point_to_forecast(given)
+        return found
+
+    def _point_to_forecast(self, given: QueryInput, session: Session | None = None) -> None:
+        if (version := self._cache.version) and lone_date(version.info):
+            queries = given.read(version.info.schema).table
+            point_to_forecast(
+                version.info, queries, lambda: nullcontext(session) if session else self._session()
+            )
