@@ -180,6 +180,15 @@ def test_tuning_learning_details_and_predict_into(db, sql, messages):
     assert ds.tune(k=[1, 3], metric=["euclidean", "learned"], cv=6).run().best_score > 0.9
 
 
+def test_a_text_helps_to_fill_gaps_and_to_find_duplicates_and_is_never_filled(db, messages):
+    ds = db.create("d", messages, text="body", features="intent", categorical="intent", k=1)
+    filled = ds.impute(pd.DataFrame({"body": [ASKED[2], None], "intent": [None, "card"]}))
+    assert filled["intent"].tolist() == ["login", "card"]
+    assert (filled["body"][0], filled["body"].isna()[1]) == (ASKED[2], True)
+    ds.upsert({"body": "I FORGOT my password", "intent": "login"})
+    assert ds.duplicates(0.01)[["id", "other_id"]].to_numpy().tolist() == [[6, 9]]
+
+
 def test_first_rows_may_come_later(db, messages):
     ds = db.create("d", target="intent", text="body", k=1)
     ds.upsert(messages)

@@ -44,7 +44,10 @@ def impute(session: Session, given: QueryInput) -> tuple[RowsWithGaps, dict[str,
     whole = read_with_gaps(source, schema, **given.options)
     queries = replace(given, rows=whole.aligned).respelled(session)
     session = _OnKnownFeatures(**{each.name: getattr(session, each.name) for each in fields(session)})
-    gaps, own = session.comparison.gaps(queries.table), None
+    is_fillable = np.array(
+        [each not in session.info.layout.texts for each in session.info.layout.encoders], np.bool_
+    )
+    gaps, own = session.comparison.gaps(queries.table) & is_fillable, None  # no text has the mean embedding
     if gaps.any() and queries.kept.num_columns:
         own = overlap.ids_by_id(session, queries.table, as_array(queries.kept[0]), session.matching)
     own = pa.nulls(len(gaps), arrow_type(schema.id_column)) if own is None else own
