@@ -34,3 +34,14 @@ def test_a_tenant_gets_the_owners_forecast_of_its_own_series_at_local_midnights(
     with pgknn.connect(make_conninfo(url, options=f"-c role={role}")) as tenant:
         pd.testing.assert_frame_equal(tenant["d"].forecast(7), found[:7])
         assert tenant["d"].backtest(7).by_series["shop"].tolist() == [1]
+
+
+def test_a_row_counts_whatever_its_features_but_not_with_an_infinite_time_or_value(db, app):
+    app("""CREATE TABLE app.levels (id int PRIMARY KEY, day date, embedding vector(2), depth float8);
+           INSERT INTO app.levels
+           SELECT i, date '2025-01-01' + i, CASE WHEN i < 15 THEN ARRAY[i, 1]::vector END, i / 2.0
+           FROM generate_series(0, 19) i;
+           INSERT INTO app.levels
+           VALUES (20, 'infinity', '[1, 1]', 3), (21, '2025-01-21', '[1, 1]', 'inf')""")
+    found = db.attach("d", "app.levels", target="depth", features=["embedding"]).forecast(1)
+    assert (found["day"][0].day, found["prediction"][0]) == (21, pytest.approx(10))

@@ -185,6 +185,8 @@ def test_what_is_no_series_is_refused(db):
         series(db, days.append(days[3:4]), [*values, 1]).forecast(3)
     with pytest.raises(pgknn.InputError, match=r"no regular step.*1 day apart.*2024-01-04 12:00"):
         series(db, days.append(days[3:4] + pd.Timedelta("12h")), [*values, 1]).forecast(3)
+    with pytest.raises(pgknn.InputError, match="dates written as numbers, such as at 202508"):
+        series(db, [202401 + n // 12 * 100 + n % 12 for n in range(20)], values, time="at").forecast(3)
     with pytest.raises(pgknn.InputError, match="target of numbers"):
         series(db, days, ["a", "b"] * 10).forecast(3)
     with pytest.raises(pgknn.InputError, match="no column of dates"):

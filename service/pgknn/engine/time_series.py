@@ -89,7 +89,7 @@ def read_series(session: Session, horizon: int, needed: int, skip_short: bool) -
     key = schema.partition_by
     order = TimeOrder(tuple(each.name for each in time.columns))
     beside = [target, *([schema.by_name[key]] if key else [])]
-    table = times.read(session.connection, session.info, order, session.voting, beside)
+    table = times.read(session.connection, session.info, order, session.voting, beside, unmeasurable=True)
     seconds, values = (
         table[name].cast(pa.float64(), safe=False).to_numpy() for name in (times.TIME.name, target.name)
     )
@@ -123,9 +123,7 @@ def _numeric_target(session: Session) -> Column:
     require_target(session.info)
     schema = session.schema
     target = schema.by_name[str(schema.target)]
-    # Small counts are taken for classes unless the user says otherwise, and asking for a forecast says so.
-    is_declared = session.info.document.get("options", {}).get("task") == "classification"
-    if target.type not in ("integer", "float") or is_declared:
+    if schema.task != "regression":
         raise InputError(
             f"A forecast needs a target of numbers, but dataset {schema.name!r} is a classification of "
             f"{target.name!r}. Create it with a numeric target=, and task='regression'."
@@ -174,6 +172,11 @@ def _on_grid(
     key: Any, subject: str, time: TimeColumns, seconds: Floats, values: Floats, horizon: int
 ) -> StoredSeries:
     seconds, values = seconds[-LONGEST_HISTORY:], values[-LONGEST_HISTORY:]
+    if not time.is_calendar and steps.are_digits_of_dates(seconds):
+        raise InputError(
+            f"{subject} has dates written as numbers, such as {time.text(seconds[-1])}, which are not evenly "
+            "spaced. Store them as dates."
+        )
     try:
         grid, places = time.grid(seconds)
     except IrregularTimeError as error:

@@ -45,11 +45,16 @@ def read(
     order: TimeOrder,
     where: Predicate,
     beside: Sequence[Column] = (),
+    *,
+    unmeasurable: bool = False,
 ) -> pa.Table:
     """The columns `beside`, and TIME, of the rows that match."""
     source = sql.SQL("(SELECT *, {} AS _knn_time FROM {}) AS timed")
     return rows.aggregate(
-        connection, source.format(_time(connection, info, order), rows_of(info)), [*beside, TIME], where
+        connection,
+        source.format(_time(connection, info, order), rows_of(info, unmeasurable=unmeasurable)),
+        [*beside, TIME],
+        where,
     )
 
 

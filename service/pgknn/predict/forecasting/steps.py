@@ -95,6 +95,13 @@ def number_grid(times: Floats, *, whole: bool) -> tuple[Grid, Integers]:
     return _checked(grid, times, places)
 
 
+def are_digits_of_dates(numbers: Floats) -> bool:
+    """Whether they read as 202412 or 20241231, and jump as those do at the end of a year or month."""
+    months = numbers // 100 if numbers[0] > 1e7 else numbers
+    is_month = (months > 180_000) & (months < 220_000) & np.isin(months % 100, np.arange(1, 13))
+    return bool(is_month.all() and np.ptp(np.diff(numbers)) > 60)
+
+
 def time_grid(times: Floats, *, instants: bool = False, zone: str | None = None) -> tuple[Grid, Integers]:
     """The grid of dates or times, and each one's place on it. `instants` may keep a time of day in a zone."""
     for each in dict.fromkeys([zone, None]):
