@@ -97,10 +97,10 @@ ROUTE = text("""
 """)
 first, backlog = later[:40], later[40:]
 for values in first.to_dict("records"):
-    with Session(engine) as app, app.begin():
-        app.add(ticket := Ticket(**values))
-        app.flush()
-        app.execute(ROUTE, {"id": ticket.id, "sure": SURE})
+    with Session(engine) as session, session.begin():
+        session.add(ticket := Ticket(**values))
+        session.flush()
+        session.execute(ROUTE, {"id": ticket.id, "sure": SURE})
 
 # A job suggests teams for all that wait, a backlog included.
 with engine.begin() as app:

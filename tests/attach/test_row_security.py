@@ -75,6 +75,7 @@ def answers(session):
         {"target": "cost", "task": "regression", "weights": "distance"},
         {"feature_weights": "learned", "scaling": "robust"},
         {"class_weight": "balanced", "metric": "manhattan"},
+        {"class_weight": {"a": 3, "secret_b": 2}},
         {"features": ["embedding"], "metric": "cosine"},
     ],
     ids=str,
@@ -142,6 +143,16 @@ def test_a_new_owner_takes_over_with_refit(url, sessions, db, app, tenant):
     assert answers(tenant) == before
 
 
+def test_debugging_output_does_not_show_the_fit(db, tenant):
+    attach(db)
+    messages = []
+    tenant.connection.add_notice_handler(lambda notice: messages.append(notice.context or ""))
+    tenant("SET client_min_messages = log; SET debug_print_plan = on")
+    tenant("SELECT knn.predict('d', %s::jsonb)", QUERIES.iloc[0].to_json())
+    assert any("_private_search" in each for each in messages)
+    assert not any("_scan_visible_rows" in each for each in messages)
+
+
 def test_drop_leaves_no_function(db, app, tenant):
     attach(db)
     db.drop("d")
@@ -163,7 +174,7 @@ def readable_text(session):
 
 
 def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenant_db):
-    owned = attach(db, feature_weights="learned")
+    owned = attach(db, feature_weights="learned", class_weight={"a": 2, "secret_a": 3})
     with running_worker(url, stack.start_broker()):
         owned.tune(k=[1, 3]).wait().apply()
         owned.audit().wait()
@@ -192,5 +203,6 @@ def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenan
         restricted.explain(QUERIES[:1]).to_dict(),
     ]
     for each in map(str, seen):
-        assert HIDDEN.findall(re.sub(r"\d\.\d+|\b[0-9a-f_-]{12,}", "", each)) == []
+        lines = re.sub(r"\d\.\d+|\b[0-9a-f_-]{12,}", "", each).splitlines()
+        assert list(filter(HIDDEN.search, lines)) == []
         assert not weight.search(each)

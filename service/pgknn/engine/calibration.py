@@ -74,16 +74,19 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
 def rough_calibration_for(session: Session) -> Calibration:
     """For a mere note: as `calibration_for`, unless that would be slow and not kept for long."""
     size = ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS
+    quick = session
+    if "learned_metric" not in session.info.document:  # one learned for the call is not worth cross-fitting
+        quick = replace(session, stand_in=session.learned_metric())
     if (comparison := session.comparison).is_narrowed:
         key = own_key(session.options, size), comparison.features
         return session.memo.compute(
-            "rough partial calibration", key, lambda: measure_on(session, held_out(session, size))
+            "rough partial calibration", key, lambda: measure_on(quick, held_out(quick, size))
         )
     if found := at_hand(session.version, session.options, DEFAULT_CONFIDENCE):
         return found
     if takes_stored(session.version, session.options, DEFAULT_CONFIDENCE) and is_quick(session):
         return calibration_for(session)
-    return _own(session, "rough calibration", size)
+    return _own(quick, "rough calibration", size)
 
 
 def renew_if_quick(cache: DatasetCache) -> None:

@@ -255,7 +255,7 @@ class Session:
 
     def cross_fits(self) -> list[CrossFit]:
         """Those of `learned_metric`, if there is one."""
-        if self.settings.metric != LEARNED:
+        if self.settings.metric != LEARNED or self.stand_in:
             return []
         if "learned_metric" in self.info.document:
             return self.memo.compute("cross-fits", None, lambda: cross_fits.load(self.connection, self.info))
@@ -293,11 +293,12 @@ class Session:
             self.options.fills_gaps or not self.info.has_private_fit
         ):  # else only Postgres knows which they are
             document["seldom_missing"] = sorted(comparison.seldom_missing)
+        is_private = self.info.has_private_fit and self.settings.scaling == self.info.settings.scaling
         return replace(
             self.info,
             document=document,
             settings=self.settings,
-            statistics=self._statistics(),
+            statistics=self.info.statistics if is_private else self._statistics(),
             learned_metric=self.learned_metric(),
         )
 

@@ -43,12 +43,22 @@ BEGIN
           AND p.oid = to_regprocedure(knn._owner_function(dataset_id) || '(knn._point, knn._search_options, knn._visible_row[])'));
 END $$;
 
+-- A description for a role that policies restrict: with no labels in its class weights, and no learned weights if its fit is private.
+CREATE OR REPLACE FUNCTION knn._redacted(description jsonb, dataset_id uuid, relation oid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    description := description #- '{options,settings}';
+    IF jsonb_typeof(description #> '{settings,class_weight}') = 'object' THEN
+        description := jsonb_set(description, '{settings,class_weight}', '{}');
+    END IF;
+    RETURN CASE WHEN description -> 'options' ? 'learned' AND knn._has_private_fit(dataset_id, relation)
+                THEN jsonb_set(description, '{settings,feature_weights}', 'null') ELSE description END;
+END $$;
+
 -- The datasets that the caller may read, each with its current fit. Counts, statistics and notes are null where row-level
--- security hides rows, and so are the learned weights of a private fit.
+-- security hides rows.
 CREATE OR REPLACE VIEW knn._readable WITH (security_barrier) AS
 SELECT d.uuid, d.name, d.relation, d.stored_columns, d.key_name,
-    CASE WHEN d.description -> 'options' ? 'learned' AND knn._has_private_fit(d.uuid, d.relation)
-         THEN jsonb_set(d.description, '{settings,feature_weights}', 'null') ELSE d.description END AS description,
+    CASE WHEN row_security_active(d.relation) THEN knn._redacted(d.description, d.uuid, d.relation) ELSE d.description END AS description,
     row_security_active(d.relation) AS secured,
     (d.revision << 32) + f.id AS revision, f.id AS fit,
     CASE WHEN NOT row_security_active(d.relation) THEN f.rows END AS rows,

@@ -101,12 +101,30 @@ BEGIN
     END IF;
 END $$;
 
+-- The stored weights of these classes. It takes their names, so that it lists none to a role that cannot see their rows.
+CREATE OR REPLACE FUNCTION knn._weights_of_classes(dataset_id uuid, classes text[]) RETURNS jsonb
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}')
+        FROM knn._datasets, jsonb_each(knn._current_description(description - 'attached', relation) #> '{settings,class_weight}')
+        WHERE uuid = dataset_id AND has_table_privilege(knn._session_role(), relation, 'SELECT') AND key = ANY (classes));
+
+CREATE OR REPLACE FUNCTION knn._visible_class_weights(seen knn._readable) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    target jsonb := knn._column_in_role(seen.description, 'target');
+    classes text[];
+BEGIN
+    EXECUTE format('SELECT array_agg(knn._class_name($1, label)) FROM (SELECT DISTINCT %s COLLATE "C" FROM %s) AS stored (label)',
+                   knn._label_sql(target), knn._qualified_name(seen.relation)) INTO classes USING target;
+    RETURN knn._weights_of_classes(seen.uuid, classes);
+END $$;
+
 -- The JSON description that both SQL and Python work from. With `hold`, it also locks the table and checks that its
 -- columns are still those described. Without, as clients ask, it has knn._reading.
 CREATE OR REPLACE FUNCTION knn._describe(name text, hold boolean DEFAULT false) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     seen knn._readable;
     table_name text;
+    is_private boolean;
     unstored jsonb := '{}';
 BEGIN
     SELECT * INTO seen FROM knn._readable r WHERE r.name = _describe.name;
@@ -141,9 +159,14 @@ BEGIN
         seen.description := seen.description || jsonb_build_object('reading', knn._reading(seen.description, seen.relation));
     END IF;
     IF seen.rows IS NULL THEN  -- the stored statistics would tell of hidden rows
-        SELECT rows, statistics INTO seen.rows, seen.statistics
-        FROM knn._statistics_of(seen.description, seen.description #>> '{settings,scaling}', knn._qualified_name(seen.relation), '{}');
-        IF knn._has_private_fit(seen.uuid, seen.relation) THEN
+        is_private := knn._has_private_fit(seen.uuid, seen.relation);
+        SELECT rows, statistics INTO seen.rows, seen.statistics FROM knn._statistics_of(  -- a vector's are costly
+            seen.description, CASE WHEN is_private THEN 'none' ELSE seen.description #>> '{settings,scaling}' END,
+            knn._qualified_name(seen.relation), '{}');
+        IF seen.description #> '{settings,class_weight}' = '{}' THEN
+            seen.description := jsonb_set(seen.description, '{settings,class_weight}', knn._visible_class_weights(seen));
+        END IF;
+        IF is_private THEN
             unstored := jsonb_build_object('private_scaling', seen.description #> '{settings,scaling}');
         ELSIF seen.description #>> '{settings,metric}' = 'learned' THEN  -- so would that metric, and nobody can apply it for this role
             seen.description := jsonb_set(seen.description - 'learned_metric', '{settings,metric}', '"euclidean"');

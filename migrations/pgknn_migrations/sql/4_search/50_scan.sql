@@ -13,7 +13,7 @@ BEGIN
         'ORDER BY distance) FROM (%s) AS candidate (row_ctid, id, target, distance, lower_bound, data, count)',
         CASE space.id ->> 'type' WHEN 'integer' THEN 'id::bigint' ELSE 'NULL' END,
         query)
-    INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors;
+    INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, space.factors, space.given_rows;
     RETURN coalesce(candidates, '{}');
 END $$;
 

@@ -4,10 +4,12 @@
 -- It reads its own rows under its own policies, and hands them to the dataset's *owner function*, which measures them in the
 -- dataset's space. That function is SECURITY DEFINER, and of the table it returns nothing that it was not given.
 
--- The description with those of the caller's settings that need no other statistics. It sees null for learned weights.
+-- The description with those of the caller's settings that need no other statistics. The caller sees null for learned weights,
+-- and only some of the class weights.
 CREATE OR REPLACE FUNCTION knn._change_for_restricted(description jsonb, settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
-RETURN knn._change_settings(
-    description, settings - 'scaling' - CASE settings -> 'feature_weights' WHEN 'null' THEN 'feature_weights' ELSE '' END);
+RETURN knn._change_settings(description, settings - ARRAY[
+    'scaling', CASE settings -> 'feature_weights' WHEN 'null' THEN 'feature_weights' END,
+    CASE WHEN description #> '{settings,class_weight}' @> (settings -> 'class_weight') THEN 'class_weight' END]);
 
 -- In the owner function: the description, for a session whose role may read the table.
 CREATE OR REPLACE FUNCTION knn._describe_for_restricted(dataset_id uuid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
@@ -45,8 +47,9 @@ BEGIN
     INTO options.k, options.radius, options.shares_ties, options.averages, options.predicate, options.target_sql;
     point := knn._filled_point(space, point);
     space.id := jsonb_build_object('stored', 'id', 'type', CASE space.id ->> 'type' WHEN 'integer' THEN 'integer' ELSE 'text' END);
-    space.relation := format('(SELECT row_ctid AS ctid, id::%s, target, numbers, vectors, categories FROM unnest(%L::knn._visible_row[])) AS visible',
-                             knn._value_type(space.id), rows);
+    space.given_rows := rows;
+    space.relation := format('(SELECT row_ctid AS ctid, id::%s, target, numbers, vectors, categories FROM unnest($7)) AS visible',
+                             knn._value_type(space.id));
     space.rows := least(cardinality(rows), 1000);  -- more would have the scan sample a table
     space.numbers := ARRAY(SELECT format('coalesce(numbers[%s], %L)', axis, fill) FROM unnest(space.fills) WITH ORDINALITY _ (fill, axis));
     space.vectors := ARRAY(SELECT format('vectors[%s]', i) FROM generate_series(1, cardinality(space.vectors)) i);

@@ -61,7 +61,9 @@ BEGIN
         ALTER FUNCTION %1$s(%3$s) OWNER TO %6$s;
     $create$, knn._owner_function(NEW.uuid),
     'knn._point, knn._search_options, knn._visible_row[]', 'jsonb, int, knn._point[], knn._raw_scores[], float8',
-    'LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off', NEW.uuid, knn._owner_of(NEW.relation));
+    'LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off '
+    'SET client_min_messages = error',  -- or debug_print_plan would send the caller the fit
+    NEW.uuid, knn._owner_of(NEW.relation));
     RETURN NULL;
 END $$;
 
