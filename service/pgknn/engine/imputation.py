@@ -5,8 +5,8 @@ has too few donors, or ends in the middle of a tie, is searched again among the 
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,8 @@ from pgknn.engine.routing import searcher_for
 from pgknn.engine.session import Session
 from pgknn.engine.sql_sources import Query, fetch_rows
 from pgknn.errors import warn
-from pgknn.features.comparison import Comparison, Flags
+from pgknn.features.comparison import Flags
 from pgknn.features.encoders import Encoder
-from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import NA_WORDS
 from pgknn.features.settings import MAX_K, k_or_default
 from pgknn.predict.imputation import imputed
@@ -43,7 +42,7 @@ def impute(session: Session, given: QueryInput) -> tuple[RowsWithGaps, dict[str,
     source = fetch_rows(session.connection, schema, source) if isinstance(source, Query) else source
     whole = read_with_gaps(source, schema, **given.options)
     queries = replace(given, rows=whole.aligned).respelled(session)
-    session = _OnKnownFeatures(**{each.name: getattr(session, each.name) for each in fields(session)})
+    session = replace(session, options=replace(session.options, omits_gaps=True))
     is_fillable = np.array(
         [each not in session.info.layout.texts for each in session.info.layout.encoders], np.bool_
     )
@@ -54,20 +53,6 @@ def impute(session: Session, given: QueryInput) -> tuple[RowsWithGaps, dict[str,
     imputer = _Imputer(session, queries.table, own)
     imputer.fill(gaps)
     return whole, imputer.fills(gaps)
-
-
-class _OnKnownFeatures(Session):
-    """The same call, in which every null of a query leaves its feature out."""
-
-    @cached_property
-    def comparison(self) -> Comparison:
-        return self.options.comparison(self.info).omitting_gaps()
-
-    def info_for_call(self) -> DatasetInfo:
-        info = super().info_for_call()
-        return replace(
-            info, document={**info.document, "seldom_missing": sorted(self.comparison.seldom_missing)}
-        )
 
 
 @dataclass

@@ -48,6 +48,7 @@ class CallOptions:
     advance: Callable[[float], None] = _ignore  # is told of queries done
     features: Sequence[str] | None = None  # the only ones to compare
     fills_gaps: bool = False  # no null leaves its feature out
+    omits_gaps: bool = False  # every null does
 
     def comparison(self, info: DatasetInfo) -> Comparison:
         """Refuses a name that is no feature's."""
@@ -56,6 +57,8 @@ class CallOptions:
             comparison = comparison.only(
                 resolve_names(self.features, info.schema.features, "feature in features=")
             )
+        if self.omits_gaps:
+            return comparison.omitting_gaps()
         return comparison.filling_gaps() if self.fills_gaps else comparison
 
 
@@ -289,9 +292,8 @@ class Session:
             document.pop("learned_metric", None)
         if comparison.is_narrowed:
             document["compared"] = comparison.columns
-        if (
-            self.options.fills_gaps or not self.info.has_private_fit
-        ):  # else only Postgres knows which they are
+        # Under a private fit, only Postgres knows which they are.
+        if self.options.fills_gaps or self.options.omits_gaps or not self.info.has_private_fit:
             document["seldom_missing"] = sorted(comparison.seldom_missing)
         is_private = self.info.has_private_fit and self.settings.scaling == self.info.settings.scaling
         return replace(
