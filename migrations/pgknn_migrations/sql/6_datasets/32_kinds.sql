@@ -149,7 +149,9 @@ BEGIN
     FOR col IN SELECT jsonb_path_query(columns, '$[*] ? (@.type == "text")') WHERE options -> 'cyclic' IS DISTINCT FROM '{}' LOOP
         is_found := col ->> 'base_type' = 'time';
         IF col ->> 'kind' = 'category' AND col ->> 'base_type' NOT IN ('enum', 'uuid') THEN
-            EXECUTE format('SELECT avg((%2$s)::int) <= 0.2 FROM (SELECT %3$s FROM %1$s r WHERE %3$s::text <> ALL ($1) LIMIT 20) r',
+            -- Long text is told by its size, so that it need not be fetched.
+            EXECUTE format('SELECT avg((pg_column_size(%3$s) > 40 OR %2$s)::int) <= 0.2
+                            FROM (SELECT %3$s FROM %1$s r WHERE pg_column_size(%3$s) > 40 OR %3$s::text <> ALL ($1) LIMIT 20) r',
                            staged.table_name, knn._broken_rule_test(col || '{"kind": "cyclic"}', knn._field(col)), knn._field(col))
             INTO is_found USING knn._na_words();
             CONTINUE WHEN is_found IS NOT TRUE;
