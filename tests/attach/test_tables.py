@@ -187,3 +187,12 @@ def test_an_empty_table_with_text_needs_its_features_named(db, app):
     with pytest.raises(pgknn.InputError, match=r'no rows that tell whether .* "subject"'):
         db.attach("d", "app.new", target="team")
     assert db.attach("d", "app.new", target="team", exclude=["subject"]).features == ["e"]
+
+
+def test_a_row_with_no_vector_yet_gets_null_answers_in_sql(app, ds):
+    app("INSERT INTO app.tickets (id, mood, hours) VALUES (99, 'calm', 1)")
+    answers = """SELECT knn.predict('d', t), (knn.predict_details('d', t)).prediction,
+                     knn.outlier_score('d', t) > 1,
+                     EXISTS (SELECT FROM knn.neighbors('d', t)), EXISTS (SELECT FROM knn.votes('d', t))
+                 FROM app.tickets t WHERE id IN (1, 99) ORDER BY id"""
+    assert app.rows(answers) == [("10", "10", False, True, True), (None, None, None, False, False)]

@@ -98,21 +98,30 @@ BEGIN
     RETURN ROW(numbers, vectors, categories, key);
 END $$;
 
--- The point of a query in any form that the public functions take.
+-- The point of a query in any form that the public functions take. It is null for a null query, and for a table's row whose vector is null.
 CREATE OR REPLACE FUNCTION knn._query_point(space knn._space, query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     is_lone_vector boolean := cardinality(space.features) = 1 AND cardinality(space.vectors) = 1;
     given jsonb;
+    col jsonb;
     vector @vector@.vector;
     key text;
 BEGIN
-    IF pg_typeof(query) = 'jsonb'::regtype THEN
+    IF num_nonnulls(query) = 0 THEN
+        RETURN NULL;
+    ELSIF pg_typeof(query) = 'jsonb'::regtype THEN
         given := query;
     ELSIF is_lone_vector AND space.partition_column IS NULL AND pg_typeof(query) IN ('@vector@.vector'::regtype, 'real[]', 'float8[]') THEN
         vector := knn._query_vector(space.dataset, space.features[1], query);  -- spare it the trip through JSON
     ELSE
         given := knn._as_json(query);
+        FOREACH col IN ARRAY CASE WHEN space.vectors = '{}' THEN '{}' ELSE space.features END LOOP
+            CONTINUE WHEN (given -> (col ->> 'name') = 'null' AND knn._feature_block(col) = 'vectors') IS NOT TRUE;
+            IF (SELECT typtype IN ('c', 'p') FROM pg_catalog.pg_type WHERE oid = pg_typeof(query)) THEN
+                RETURN NULL;
+            END IF;
+        END LOOP;
     END IF;
     IF is_lone_vector AND given -> (space.features[1] ->> 'name') IS NOT NULL THEN  -- and this the loop over the features
         key := CASE WHEN space.partition_column IS NOT NULL THEN knn._partition_key(space.dataset, space.partition_column, given) END;

@@ -203,14 +203,12 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    point knn._point;
+    point knn._point := knn._query_point(plan.space, query);
     partial record;
 BEGIN
-    IF num_nonnulls(query) = 0 THEN
+    IF point IS NULL THEN
         RETURN NULL;
-    END IF;
-    point := knn._query_point(plan.space, query);
-    IF knn._may_be_partial(plan.description, point) THEN
+    ELSIF knn._may_be_partial(plan.description, point) THEN
         partial := knn._for_query(plan, point);
         plan := partial.plan;
         point := partial.point;

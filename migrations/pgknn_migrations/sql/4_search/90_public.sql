@@ -10,11 +10,14 @@ RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE ROWS 10 COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
     plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => false);
+    point knn._point := knn._query_point(plan.space, query);
 BEGIN
-    IF num_nonnulls(query) = 1 AND radius IS NULL THEN
-        RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, knn._query_point(plan.space, query));
-    ELSIF num_nonnulls(query) = 1 THEN
-        RETURN QUERY SELECT * FROM knn._neighbor_rows_within(plan, knn._query_point(plan.space, query), k, radius);
+    IF point IS NULL THEN
+        RETURN;
+    ELSIF radius IS NULL THEN
+        RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, point);
+    ELSE
+        RETURN QUERY SELECT * FROM knn._neighbor_rows_within(plan, point, k, radius);
     END IF;
 END $$;
 COMMENT ON FUNCTION knn.neighbors IS
@@ -52,8 +55,9 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset %L is a regression, which has no labels to vote for', dataset),
             HINT = 'Use knn.predict_value.';
-    ELSIF num_nonnulls(query) = 1 THEN
-        point := knn._query_point(plan.space, query);
+    END IF;
+    point := knn._query_point(plan.space, query);
+    IF NOT point IS NULL THEN
         IF knn._may_be_partial(plan.description, point) THEN
             partial := knn._for_query(plan, point);
             plan := partial.plan;

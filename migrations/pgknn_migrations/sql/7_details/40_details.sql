@@ -97,6 +97,7 @@ CREATE OR REPLACE FUNCTION knn.predict_details(dataset text, query anycompatible
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
     plan knn._search_plan := knn._plan_call(dataset, k, filter, exact, knn._call_settings(settings, features), voting => true);
+    point knn._point;
     details knn.details;
 BEGIN
     PERFORM knn._confidence_level(confidence);
@@ -104,8 +105,10 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset %L is a regression, which has no classes to give shares of', dataset),
             HINT = 'Leave proba out.';
-    ELSIF num_nonnulls(query) = 1 THEN
-        details := knn._details(plan, knn._query_point(plan.space, query), k, confidence);
+    END IF;
+    point := knn._query_point(plan.space, query);
+    IF NOT point IS NULL THEN
+        details := knn._details(plan, point, k, confidence);
     END IF;
     details.proba := CASE WHEN proba THEN details.proba END;
     RETURN details;
@@ -119,7 +122,8 @@ LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $
 DECLARE
     description jsonb := knn._describe_with(dataset, knn._call_settings(settings, features));
     plan knn._search_plan := knn._plan_search(description, NULL, filter, exact, voting => description ->> 'target' IS NOT NULL);
+    point knn._point := knn._query_point(plan.space, query);
 BEGIN
-    RETURN CASE WHEN num_nonnulls(query) = 1 THEN (knn._details(plan, knn._query_point(plan.space, query), 0, NULL)).outlier_score END;
+    RETURN CASE WHEN NOT point IS NULL THEN (knn._details(plan, point, 0, NULL)).outlier_score END;
 END $$;
 COMMENT ON FUNCTION knn.outlier_score IS 'From 0 to 1. Over 0.5, the query is unlike any stored row.';
