@@ -16,7 +16,7 @@ from benchmarks.timing import duration, print_table
 
 DATASET = "pgknn_benchmark_quality"
 SPLITS, LARGE_TABLE = 3, 4_000  # a table with more rows is split only once
-NOISE_COLUMNS, NOISE_SEEDS = 20, 3
+NOISE_COLUMNS, NOISE_SEEDS = 20, 5
 CONTENDERS = ("pgknn", "boosting", "CatBoost", "k-NN")
 GROUPS = {
     "headline": list(HEADLINE),

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import huber, softmax
 
 from pgknn import InputError
-from pgknn.features import metric_objective
+from pgknn.features import metric_basis, metric_objective
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
@@ -184,6 +184,13 @@ def test_outliers_in_a_feature_and_in_the_target_do_not_hide_the_rest(random):
     fitted = Fitted(columns, targets)
     targets[3] = 0  # or it would spoil its neighbours' answers under any metric
     assert fitted.error() < targets.std() / 3
+
+
+def test_a_wild_vector_leaves_the_numbers_finite(random, monkeypatch):
+    monkeypatch.setattr(metric_basis, "COMPONENT_ROWS", 5)  # as if most rows played no part in the scale
+    vectors = random.normal(size=(100, 3))
+    vectors[0] = 1e30
+    json.dumps(Fitted({"v": vectors}, random.normal(size=100)).metric.to_json(), allow_nan=False)
 
 
 def test_a_vector_keeps_the_directions_that_tell_many_classes_apart(random):

@@ -35,6 +35,7 @@ RARE_LEVEL_ROWS = 5  # a level with this many rows counts half
 MAX_COMPONENTS = 192
 COMPONENT_ROWS = 4_000
 VECTOR_VARIANCE = 16.0  # at the start, a vector counts as much as this many numbers at most
+LARGEST = 1e3  # of a component: a wild row beyond those that set the scale would overflow float32
 DIGITS = 5
 
 
@@ -195,7 +196,9 @@ class Basis:
         inputs = self._add_inputs(feature, np.ones(axes.shape[1]), axes.shape[1])
         self._components.append(_Components(feature, mean, axes, inputs))
         blocks = np.array_split(values, len(values) // COMPONENT_ROWS + 1)
-        return np.vstack([((block - mean) @ axes).astype(np.float32) for block in blocks])
+        return np.vstack(
+            [((each - mean) @ axes).clip(-LARGEST, LARGEST).astype(np.float32) for each in blocks]
+        )
 
 
 def _curves(layout: Layout, points: Points, features: Collection[str]) -> list[_Curve]:

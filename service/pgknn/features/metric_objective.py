@@ -94,6 +94,7 @@ def _nearest(
     """Each query's NEIGHBORS, nearest first, and their distances to two digits. Other partitions are FAR.
 
     A squared distance gives its lower half to the row's number, so that one vectorised selection finds both.
+    A sample's rows are few enough for that.
     """
     count, numbers = min(NEIGHBORS, len(vectors)), np.arange(len(vectors), dtype=np.int32)
     rows = np.vstack([-2 * vectors.T, np.ones_like(vectors[:, 0]), (vectors**2).sum(axis=1)])
