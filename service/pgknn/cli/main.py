@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import pgknn
-from pgknn.cli import answers, cleaning, datasets, demo, forecasts, jobs, output, rows, servers
+from pgknn.cli import answers, cleaning, datasets, demo, estimators, forecasts, jobs, output, rows, servers
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
@@ -26,7 +26,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         datasets.refresh,
         datasets.drop,
     ],
-    "Rows": [rows.upsert, rows.get, rows.delete, rows.export],
+    "Rows": [rows.upsert, rows.get, rows.delete, rows.export, estimators.to_estimator],
     "Answers": [
         answers.predict,
         answers.outlier_score,

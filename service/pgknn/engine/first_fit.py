@@ -56,9 +56,14 @@ def _statistics(training: Training, scaling: Scaling) -> Statistics:
     chosen = [each for each in training.columns if each.name in (training.features or ())]
     columns = chosen or [each for each in training.columns if each.name not in others]
     layout = Layout(tuple(each for each in columns if each.kind in ENCODERS))
-    table, labelled = training.table, None
-    if training.target and 0 < table[training.target].null_count < len(table):
-        labelled = as_array(table[training.target]).is_valid()
+    return statistics_of(layout, training.table, training.target, scaling)
+
+
+def statistics_of(layout: Layout, table: pa.Table, target: str | None, scaling: Scaling) -> Statistics:
+    """Of the rows that have a target, or of all if none has."""
+    labelled = None
+    if target and 0 < table[target].null_count < len(table):
+        labelled = as_array(table[target]).is_valid()
     needed, statistics = layout.needed_statistics(scaling), {}
     for encoder in layout.numeric:
         if names := needed.get(encoder.name):

@@ -49,11 +49,16 @@ def learn_feature_weights(
     connection: Connection, info: DatasetInfo, settings: Settings
 ) -> dict[str, float | list[float]]:
     """A weight for each feature. Beside a learned metric, which needs none, they are for euclidean."""
-    from pgknn.features.learning import learn_weights
-
     if info.schema.target is None:
         raise InputError(f"Feature weights are learned from a target, and dataset {info.name!r} has none.")
-    sample = _sample(connection, info)
+    return fit_feature_weights(info, _sample(connection, info), settings)
+
+
+def fit_feature_weights(
+    info: DatasetInfo, sample: _Training, settings: Settings
+) -> dict[str, float | list[float]]:
+    from pgknn.features.learning import learn_weights
+
     return learn_weights(
         info.layout,
         sample.rows,
@@ -78,7 +83,7 @@ class MetricTrainer:
         self._planned = plan_cross_fits(connection, info, self._sample.rows)
 
     def metric(self) -> LearnedMetric:
-        return self._fit(self._sample, self._progress)
+        return fit_metric(self._info, self._sample, self._progress)
 
     def with_cross_fits(self) -> CrossFitted:
         done = np.zeros(1 + len(self._planned))
@@ -89,7 +94,9 @@ class MetricTrainer:
                 self._progress(float(done.mean()))
 
             sample = self._sample.without(self._planned[number - 1][1]) if number else self._sample
-            return self._fit(sample, report) if not number or len(sample.rows) >= MIN_ROWS else None
+            return (
+                fit_metric(self._info, sample, report) if not number or len(sample.rows) >= MIN_ROWS else None
+            )
 
         metric, *others = threads.map(fit, range(len(done)))
         assert metric
@@ -97,24 +104,25 @@ class MetricTrainer:
             metric, [CrossFit(unseen, each) for (unseen, _), each in zip(self._planned, others, strict=True)]
         )
 
-    def _fit(self, sample: _Training, progress: Callable[[float], None]) -> LearnedMetric:
-        from pgknn.features.metric_learning import learn_metric
 
-        info, class_weights = self._info, None
-        if sample.classes is not None and info.settings.class_weight is not None:
-            counts = np.bincount(sample.rows.targets.astype(np.int64), minlength=len(sample.classes))
-            class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
-        return learn_metric(
-            info.layout,
-            sample.rows,
-            sample.classes is not None,
-            info.settings,
-            codebook=sample.codebook,
-            times=sample.times,
-            partitions=sample.partitions,
-            class_weights=class_weights,
-            progress=progress,
-        )
+def fit_metric(info: DatasetInfo, sample: _Training, progress: Callable[[float], None]) -> LearnedMetric:
+    from pgknn.features.metric_learning import learn_metric
+
+    class_weights = None
+    if sample.classes is not None and info.settings.class_weight is not None:
+        counts = np.bincount(sample.rows.targets.astype(np.int64), minlength=len(sample.classes))
+        class_weights = weigh_classes(info.settings, as_labels(sample.classes), counts)
+    return learn_metric(
+        info.layout,
+        sample.rows,
+        sample.classes is not None,
+        info.settings,
+        codebook=sample.codebook,
+        times=sample.times,
+        partitions=sample.partitions,
+        class_weights=class_weights,
+        progress=progress,
+    )
 
 
 def store_metric(connection: Connection, info: DatasetInfo) -> None:
@@ -150,16 +158,20 @@ def store_if_wanted(connection: Connection, info: DatasetInfo, fitted: CrossFitt
     return is_wanted
 
 
-def _sample(connection: Connection, info: DatasetInfo) -> _Training:
+def training_rows(info: DatasetInfo, table: pa.Table) -> _Training:
+    """Of rows that all have a target. They are in id order, and have no times."""
     schema, codebook = info.schema, Codebook()
-    table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     classes = classes_in(table[schema.target]) if schema.task == "classification" else None
     table = table.take(pc.sort_indices(table[schema.id]))
-    training = encode_rows(info, table, codebook, classes)
     partitions = partition_numbers(table[schema.partition_by]) if schema.partition_by else None
-    moments = None
+    return _Training(encode_rows(info, table, codebook, classes), codebook, classes, None, partitions)
+
+
+def _sample(connection: Connection, info: DatasetInfo) -> _Training:
+    table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
+    sample, moments = training_rows(info, table), None
     if order := times.time_order(connection, info):
-        timed = times.read(connection, info, order, has_target(info), [schema.id_column])
-        places, moments = training.find(as_labels(timed.column(0))), np.empty(len(training))
+        timed = times.read(connection, info, order, has_target(info), [info.schema.id_column])
+        places, moments = sample.rows.find(as_labels(timed.column(0))), np.empty(len(sample.rows))
         moments[places[places >= 0]] = as_numbers(timed.column(1))[places >= 0]
-    return _Training(training, codebook, classes, moments, partitions)
+    return sample._replace(times=moments)

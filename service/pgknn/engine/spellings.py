@@ -71,19 +71,13 @@ class Spellings:
         for_queries: bool,
     ) -> pa.Table:
         """`lookalikes` gives a column's stored categories, or none if all those asked about are stored."""
-        if info.schema.partition_by:
-            return table
-        for encoder in _text_categories(info.layout, table):
-            column, values, given = encoder.column, table[encoder.name], _distinct(encoder, table)
-            if given and _is_large(info):
-                common = self._common(connection, info, column)
-                given = [each for each in given if is_unusual(each) or similar_categories(each, common)]
-            if given:
-                stored = lookalikes(column, given)
-                text, notes = match_categories(column, values, given, stored, querying=for_queries)
-                warn(notes)
-                table = table if text is values else with_columns(table, {column.name: text})
-        return table
+
+        def doubtful(column: Column, given: list[Category]) -> list[Category]:
+            common = self._common(connection, info, column)
+            return [each for each in given if is_unusual(each) or similar_categories(each, common)]
+
+        narrow = doubtful if _is_large(info) else None
+        return respell(info, table, lookalikes, for_queries=for_queries, doubtful=narrow)
 
     def _stored(
         self, connection: Connection, info: DatasetInfo, column: Column, given: list[Category]
@@ -104,6 +98,29 @@ class Spellings:
             values = samples.sample_values(connection, info, column, min(1, ROWS_SAMPLED / info.fitted_rows))
             kept = self._sampled[column.name] = info.fit_id, group_categories(values)
         return kept[1]
+
+
+def respell(
+    info: DatasetInfo,
+    table: pa.Table,
+    lookalikes: Callable[[Column, list[Category]], Lookalikes],
+    *,
+    for_queries: bool,
+    doubtful: Callable[[Column, list[Category]], list[Category]] | None = None,
+) -> pa.Table:
+    """As `Spellings.respell_categories`. `doubtful` picks the values that are worth looking up."""
+    if info.schema.partition_by:
+        return table
+    for encoder in _text_categories(info.layout, table):
+        column, values, given = encoder.column, table[encoder.name], _distinct(encoder, table)
+        if given and doubtful:
+            given = doubtful(column, given)
+        if given:
+            stored = lookalikes(column, given)
+            text, notes = match_categories(column, values, given, stored, querying=for_queries)
+            warn(notes)
+            table = table if text is values else with_columns(table, {column.name: text})
+    return table
 
 
 def has_only_known_categories(table: pa.Table, layout: Layout, codebook: Codebook) -> bool:

@@ -1,48 +1,45 @@
 """scikit-learn estimators on pgknn's search and voting. They need no database."""
 
-from collections.abc import Callable, Iterator
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pgknn.errors import InputError, unknown
+from pgknn.errors import InputError
 from pgknn.estimators.learned import LearnedMap
 from pgknn.estimators.matrix import MatrixIndex, check_magnitude, parse_metric
-from pgknn.features.learned_metric import Embedded
 from pgknn.features.settings import LEARNED, Settings, Weighting
-from pgknn.imports import importing
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.predict.weighted_voting import weighted_vote
 from pgknn.search.points import Floats
-from pgknn.search.results import Ranking
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+    from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+    from sklearn.utils.validation import column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
         "pgknn.estimators needs scikit-learn 1.6 or later. Install it with: pip install 'pgknn[sklearn]'"
     ) from error
 
-__all__ = ["KNNClassifier", "KNNRegressor"]
+# They import scikit-learn too, so they come after the message for its absence.
+from pgknn.estimators.base import FLOAT_DTYPES, NeighborsBase
+from pgknn.estimators.neighbors import KNeighborsTransformer, NearestNeighbors
 
-ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+__all__ = ["KNNClassifier", "KNNRegressor", "KNeighborsTransformer", "NearestNeighbors"]
+
 WEIGHTINGS: tuple[Weighting, ...] = ("uniform", "distance", "softmax")
-FLOAT_DTYPES = [np.float64, np.float32]
 
 
-class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
-    """The parameters and search that both estimators share.
+class _KNNBase(MultiOutputMixin, NeighborsBase):  # type: ignore[misc]
+    """The parameters and vote that the classifier and regressor share.
 
     Users keep pickles of the fitted attributes, so their names must stay. Besides `_matrix`, `fit` sets
     `_outputs`: for each column of `y`, its targets and its class weights. Under a learned metric, `_matrix`
     has the rows in the learned space, and a regression's targets are y - g.
     """
 
-    _learned: LearnedMap | None = None
     _g: Floats | None = None  # of the training rows
 
     def __init__(
@@ -66,56 +63,9 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def kneighbors(
-        self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> tuple[Floats, NDArray[np.int64]] | NDArray[np.int64]:
-        """Distances and training row numbers, each (queries, n_neighbors), by distance and then by row.
-
-        With no `X`, the neighbours of each training row, itself left out.
-        """
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        blocks = list(self._nearest(self._queries(X), k))
-        rows = np.concatenate([block.rows for block in blocks]).reshape(-1, k)
-        if not return_distance:
-            return rows
-        return np.concatenate([block.distances for block in blocks]).reshape(-1, k), rows
-
-    def kneighbors_graph(
-        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """A sparse (queries, training rows) matrix with 1, or the distance, for each neighbour."""
-        with importing():
-            from scipy.sparse import csr_matrix
-
-        if mode not in (modes := ("connectivity", "distance")):
-            raise unknown("mode", mode, modes)
-        distances, rows = self.kneighbors(X, n_neighbors)
-        values = distances.ravel() if mode == "distance" else np.ones(rows.size)
-        starts = np.arange(0, rows.size + 1, rows.shape[1])
-        return csr_matrix((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Only plain values and arrays, so that a pickle names no internal class."""
-        state = dict(super().__getstate__())
-        if "_matrix" in state:
-            state["_matrix"] = self._matrix.to_state()
-        if self._learned:
-            state["_learned"] = self._learned.to_state()
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if isinstance(stored := state.get("_matrix"), dict):  # release 0.1 stored the object itself
-            self._matrix = MatrixIndex.from_state(stored)
-        if learned := state.get("_learned"):
-            self._learned = LearnedMap.from_state(learned)
-
     def _validate(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """Check the parameters, and return a copy of `X` and `y`, both validated."""
-        _check_count("n_neighbors", self.n_neighbors)
-        _check_count("leaf_size", self.leaf_size)
-        if self.algorithm not in ALGORITHMS:
-            raise unknown("algorithm", self.algorithm, ALGORITHMS)
+        self._check_parameters()
         self._vote_settings()
         rows, targets = validate_data(
             self, X, y, dtype=FLOAT_DTYPES, order="C", copy=True, multi_output=True, **checks
@@ -148,23 +98,6 @@ class _KNNBase(MultiOutputMixin, BaseEstimator):  # type: ignore[misc]
             )
         named = (each for each in WEIGHTINGS if each == self.weights)
         return Settings(weights=next(named, WEIGHTINGS[0]), ties="first")
-
-    def _queries(self, X: ArrayLike | None) -> Embedded | None:
-        """As `_matrix` takes them."""
-        check_is_fitted(self, "n_samples_fit_")
-        if X is None:
-            return None
-        rows = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", reset=False))
-        return self._learned(rows) if self._learned else Embedded(rows, None)
-
-    def _nearest(self, queries: Embedded | None, k: int) -> Iterator[Ranking]:
-        _check_count("n_neighbors", k)
-        if k > self.n_samples_fit_ - (queries is None):
-            raise InputError(
-                f"Expected n_neighbors {'<=' if queries else '<'} n_samples_fit, but n_neighbors = {k} and "
-                f"n_samples_fit = {self.n_samples_fit_}. Lower n_neighbors or fit on more rows."
-            )
-        return self._matrix.nearest(queries.vectors if queries else None, k)
 
     def _votes(self, X: ArrayLike | None, *, shares: bool = False) -> list[Votes]:
         """The votes for each output, from one search."""
@@ -260,8 +193,3 @@ def _custom_weights(function: Callable[[Floats], ArrayLike], distances: Floats) 
             "The weights function must return finite weights of 0 or more, and not all 0 for any row."
         )
     return np.asarray(weights / largest).ravel()
-
-
-def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError
 from pgknn.features.schema import MAX_MAGNITUDE
-from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE
+from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, starts_and_stops
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
 from pgknn.search.results import Ranking
@@ -43,13 +43,27 @@ class MatrixIndex:
         leave_one_out = queries is None
         queries = self.rows if queries is None else queries
         dtype = np.result_type(self.rows, queries)
-        if dtype not in self._indexes:
-            points = _as_points(self.rows, dtype)
-            self._indexes[dtype] = Index(points, self.metric, algorithm=self.algorithm)
         for span in spans(len(queries), NEIGHBORS_AT_ONCE // k):
             leave_out = np.arange(span.start, span.stop) if leave_one_out else None
-            found = self._indexes[dtype].nearest(_as_points(queries[span], dtype), k, leave_out=leave_out)
+            found = self._index(dtype).nearest(_as_points(queries[span], dtype), k, leave_out=leave_out)
             yield replace(found, distances=found.distances**2) if self.squared else found
+
+    def within(self, queries: NDArray[Any] | None, radius: float) -> Ranking:
+        """The rows no farther than `radius`. With no queries, from each row and other than itself."""
+        asked = self.rows if queries is None else queries
+        dtype = np.result_type(self.rows, asked)
+        found = self._index(dtype).within(_as_points(asked, dtype), radius**0.5 if self.squared else radius)
+        if queries is None:
+            owners = np.arange(len(asked)).repeat(found.stops - found.starts)
+            kept = found.rows != owners
+            bounds = starts_and_stops(np.bincount(owners[kept], minlength=len(asked)))
+            found = Ranking(*bounds, found.distances[kept], found.rows[kept])
+        return replace(found, distances=found.distances**2) if self.squared else found
+
+    def _index(self, dtype: np.dtype[Any]) -> Index:
+        if dtype not in self._indexes:
+            self._indexes[dtype] = Index(_as_points(self.rows, dtype), self.metric, algorithm=self.algorithm)
+        return self._indexes[dtype]
 
     def to_state(self) -> dict[str, Any]:
         """Plain values and arrays, with no search structure. Users store these, so the keys must stay."""

@@ -1,6 +1,7 @@
 """`Dataset`, whose methods are grouped by topic, a base class and a module for each."""
 
 from pgknn.client.dataset.cleaning import CleaningMethods
+from pgknn.client.dataset.conversion import ConversionMethods
 from pgknn.client.dataset.editing import EditingMethods
 from pgknn.client.dataset.forecasting import ForecastingMethods
 from pgknn.client.dataset.inspection import InspectionMethods
@@ -17,6 +18,7 @@ class Dataset(
     InspectionMethods,
     EditingMethods,
     JobMethods,
+    ConversionMethods,
 ):
     """Rows in Postgres, with the settings by which their nearest neighbours are found.
 
