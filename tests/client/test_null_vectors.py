@@ -61,3 +61,12 @@ def test_every_call_refuses_it_among_other_features(db, algorithm):
     for call in ["predict", "predict_proba", "predict_set", "neighbors", "score", "evaluate"]:
         with pytest.raises(pgknn.InputError, match=r"'f', row 1"):
             getattr(dataset, call)(rows)
+
+
+def test_the_refusal_names_features_only_where_there_are_others(db, dataset):
+    mixed = db.create("mixed", {"e": VECTORS, "x": [1.5, 2.5, 3.5], "y": list("abc")}, target="y", k=1)
+    with pytest.raises(pgknn.InputError, match=r"is no vector.* name them in features="):
+        mixed.predict({"e": None, "x": 2.4})
+    assert mixed.predict({"e": None, "x": 2.4}, features=["x"]).tolist() == ["b"]
+    with pytest.raises(pgknn.InputError, match=r"leave the row out\.$"):
+        dataset.predict({"e": None})

@@ -27,6 +27,7 @@ from pgknn.tables.partition_keys import query_keys
 from pgknn.tables.raw_column import RawColumn
 from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.reader import read_source
+from pgknn.tables.sources.text_table import restore_empty_rows
 from pgknn.tables.texts import EmbeddingProgress, embed_texts, read_texts
 
 PLACEHOLDER_VALUES = 1 << 20
@@ -68,6 +69,8 @@ def read_queries(
             )
             asked = replace(schema, features=(*named, *companions))
         table = read_source(source, Hints(header, schema=asked))
+        if not labeled:  # answers are matched to queries by position
+            table = restore_empty_rows(table)
         if not table.num_rows and not table.width:
             table = RawTable.empty(list(schema.by_name))
         is_whole = table.positional and table.width == len(schema.features) > len(asked.features)
@@ -84,7 +87,9 @@ def read_queries(
             if column.embedding and not is_list(raw.values.type):
                 arrays[column.name] = texts[column.name] = table.spill(read_texts(raw))
                 continue
-            arrays[column.name] = table.spill(_cast(raw, column.measured, as_float=as_float))
+            arrays[column.name] = values = table.spill(_cast(raw, column.measured, as_float=as_float))
+            if column.measured.type == "vector" and values.null_count:
+                _refuse_null_vector(raw, values, has_others=len(asked.features) > 1)
             if column.parameters and (encoder := ENCODERS[column.kind](column)).rule:
                 broken = as_array(map_blocks(encoder.breaks_rule, arrays[column.name]))
                 raw.refuse(broken, f"is not {encoder.rule}. Correct it, or leave it missing.")
@@ -107,9 +112,12 @@ def _cast(raw: RawColumn, column: Column, *, as_float: bool, label: bool = False
         values = as_array(raw.values)
     else:
         values = cast_exactly(raw, new_column(column.name, pa.float64()) if as_float else column, label=label)
-    if column.type == "vector" and values.null_count:
-        raw.refuse(is_null(values), "is no vector, and has no distance. Give one, or leave the row out.")
     return check_finite(raw, values, bounded=True)
+
+
+def _refuse_null_vector(raw: RawColumn, values: ArrowColumn, *, has_others: bool) -> None:
+    others = " To compare only the other features, name them in features= (--features)." * has_others
+    raw.refuse(is_null(values), f"is no vector, and has no distance. Give one, or leave the row out.{others}")
 
 
 def _placeholders(column: Column, rows: int, *, as_float: bool) -> pa.ChunkedArray:

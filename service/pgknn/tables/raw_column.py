@@ -31,6 +31,7 @@ class Origin:
     lines: NDArray[np.int64] | None = None  # each row's line number, in a file that has lines
     decimal_mark: str = ""  # the one that the file's numbers use, if they show it
     delimiter: str = ""
+    empty_rows: tuple[int, ...] = ()  # the lines of rows with only empty cells, which were passed over
 
     def describe_row(self, position: int) -> str:
         if self.lines is not None:

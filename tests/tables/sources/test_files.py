@@ -293,3 +293,31 @@ def test_a_row_that_spells_the_column_numbers_is_not_silently_a_header():
 
 def test_a_quoted_blank_is_a_row_of_a_file_with_one_column():
     assert values(query('x\n1\n""\n\n3\n""\n', schema_of("x\n5\n")), "x") == [1, None, 3, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes", "lines"),
+    [
+        ("size,town\n1,a\n,\n2,b\n", [1, None, 2], "line 3"),
+        (
+            'size;town\r\n;\r\n1;a\r\n\r\n"";""\r\n;;\r\n2;b\r\n;\r\n',
+            [None, 1, None, None, 2],
+            "lines 2, 5, 6",
+        ),
+        (',\nsize,town\n1,"a\n,\nb"\n , \n2,b\n', [1, None, 2], "line 6"),
+        (",\n1,a\n2,b\n", [None, 1, 2], "line 1"),
+        (",\nsize,town\n1,a\n\n2,b\n,\n,\n", [1, 2], None),
+    ],
+)
+def test_a_row_of_empty_cells_keeps_its_place_among_queries(text, sizes, lines):
+    read = query(text, schema_of("size,town\n1.5,a\n2.5,a\n"))
+    assert values(read, "size") == sizes
+    named = [note.partition(": ")[2].partition(".")[0] for note in read.notes if "empty cells" in note]
+    assert named == ([lines] if lines else [])
+
+
+def test_an_empty_row_of_a_workbook_is_a_query_and_has_no_id(tmp_path):
+    frame = pd.DataFrame({"id": ["p", None, "q"], "size": [1, None, 2], "town": ["a", None, "b"]})
+    frame.to_excel(tmp_path / "q.xlsx", index=False)
+    read = query(tmp_path / "q.xlsx", schema_of("size,town\n1.5,a\n2.5,a\n"))
+    assert (values(read, "size"), read.kept["id"].to_pylist()) == ([1, None, 2], ["p", None, "q"])

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO
 
@@ -19,7 +19,7 @@ from pgknn.errors import InputError
 from pgknn.features.limits import MAX_DIMS
 from pgknn.tables.arrow import blocks
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, collect_blocks, is_spilled
-from pgknn.tables.arrow.compute import count_valid
+from pgknn.tables.arrow.compute import count_valid, is_null
 from pgknn.tables.messages import preview
 from pgknn.tables.names import check_column_count, numbered_names
 from pgknn.tables.parsing.text import trim_cells
@@ -63,11 +63,19 @@ def read_delimited(file: IO[bytes]) -> TextTable:
 
     start = next(number for number, record in enumerate(records) if len(record.cells) == width)
     line = records[start].line
-    file.seek(offset + (sum(map(len, top.splitlines(keepends=True)[: line - 1])) if line > 1 else 0))
+    above = top.splitlines(keepends=True)[: line - 1] if line > 1 else []
+    file.seek(offset + sum(map(len, above)))
     parser = _BlockParser(delimiter, width, line, padded)
     columns = collect_blocks(parser.parse_blocks(file))
     table = TextTable(columns, np.concatenate(parser.lines), delimiter, null_lines=parser.null_lines)
-    return _with_lines_above(records[:start], table, width)
+    empty_rows = [number for number, text in enumerate(above, 1) if _is_empty_row(text, delimiter)]
+    table = _with_lines_above(records[:start], table, width)
+    return replace(table, empty_rows=empty_rows + parser.empty_rows)
+
+
+def _is_empty_row(line: bytes, delimiter: str) -> bool:
+    """Whether a line has separators and nothing else. A blank line has none, and is no row."""
+    return delimiter.encode() in line and not line.strip(delimiter.encode() + b' \t"\r\n')
 
 
 def _head_records(head: str, delimiter: str, at_end: bool, *, padded: bool = True) -> list[_Record]:
@@ -117,6 +125,7 @@ class _BlockParser:
         self._unfinished = b""
         self.lines: list[NDArray[np.int64]] = []
         self.null_lines: list[int] = []
+        self.empty_rows: list[int] = []
 
     def parse_blocks(self, file: IO[bytes]) -> Iterator[list[pa.Array]]:
         data = file.read(blocks.BLOCK_BYTES)
@@ -151,9 +160,23 @@ class _BlockParser:
         if len(columns) == 1 and b'""' in data:
             nulls = (number for number, line in enumerate(data.splitlines(), self._line) if line == b'""')
             self.null_lines += [line for line in nulls if line > self._first_line]
+        columns = list(map(trim_cells, columns))
+        if ragged or all(column.null_count for column in columns):
+            is_blank = np.ones(len(lines), np.bool_)
+            for column in columns:
+                is_blank[kept] &= np.asarray(is_null(column))
+            self._note_empty_rows(data, lines[is_blank].tolist())
         self.lines.append(lines[kept])
         self._line += int(line_counts.sum())
-        return list(map(trim_cells, columns))
+        return columns
+
+    def _note_empty_rows(self, data: bytes, blank_lines: list[int]) -> None:
+        """Arrow reads a blank line as it does a row of empty cells, so the text must tell them apart."""
+        if blank_lines:
+            texts = dict(enumerate(data.split(b"\n" if b"\n" in data else b"\r"), self._line))
+            self.empty_rows += [
+                at for at in blank_lines if _is_empty_row(texts.get(at, b""), self._delimiter)
+            ]
 
     def _read(self, data: bytes) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
         """The rows of the usual width, and the ragged ones."""

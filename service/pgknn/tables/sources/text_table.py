@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.tables.arrow.blocks import ArrowColumn, as_array, filter_values
+from pgknn.tables.arrow.blocks import ArrowColumn, as_array, filter_values, map_blocks_with_start
 from pgknn.tables.arrow.compute import count_valid, fullmatch, is_null
 from pgknn.tables.messages import preview
 from pgknn.tables.names import name_key, numbered_names
@@ -38,6 +38,7 @@ class TextTable:
     delimiter: str = ""
     has_title: bool = False  # lines above these rows were passed over
     null_lines: Collection[int] = ()  # that look blank, but are rows: "" in a file of one column
+    empty_rows: Collection[int] | None = None  # lines of only separators; None if every blank row is one
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,9 @@ def to_raw_table(table: TextTable, hints: Hints) -> RawTable:
         units = preview(", ".join(filter(None, sample.text[1])))
         notes.append(f"Line {lines[start]} was taken for units and skipped: {units}.")
         start += 1
+    above = lines[start - 1] if start else lines[0] if table.has_title else 0
+    empty = table.empty_rows if table.empty_rows is not None else np.setdiff1d(table.lines, lines).tolist()
+    empty_rows = tuple(line for line in empty if line > above)
     columns, lines = [column[start:] for column in columns], lines[start:]
     if header:
         given = unescape(pa.array(sample.text[0], pa.string())).to_pylist()
@@ -121,8 +125,37 @@ def to_raw_table(table: TextTable, hints: Hints) -> RawTable:
         while len(columns) > 1 and hints.schema is None and not count_valid(columns[-1]):
             columns.pop()  # a separator ends each line
         names = numbered_names(len(columns))
-    origin = Origin(notes, True, lines, detect_decimal_mark(cells), table.delimiter)
+    origin = Origin(notes, True, lines, detect_decimal_mark(cells), table.delimiter, empty_rows)
     return RawTable(names, columns, len(lines), "untyped", origin, positional=not header)
+
+
+def restore_empty_rows(table: RawTable) -> RawTable:
+    """Put a file's rows of empty cells back, so that no later row moves up. Those at the end stay out."""
+    origin = table.origin
+    if not origin.empty_rows or origin.lines is None or not table.num_rows:
+        return table
+    filled = origin.lines[: table.num_rows]
+    if not (empty := [line for line in origin.empty_rows if line < filled[-1]]):
+        return table
+    lines = np.union1d(filled, empty)
+    following, is_empty = np.searchsorted(filled, lines), np.isin(lines, empty)
+
+    def with_empty_rows(start: int, block: pa.Array) -> pa.Array:
+        """An empty row joins the block of the row that follows it."""
+        own = slice(*np.searchsorted(following, [start, start + len(block)]))
+        return block.take(pa.array(following[own] - start, mask=is_empty[own]))
+
+    listed = ", ".join(map(str, empty[:5])) + f" and {len(empty) - 5:,} more" * (len(empty) > 5)
+    origin.notes.append(
+        "A row of empty cells is a query with nothing known, and gets an answer: "
+        f"line{'s' * (len(empty) > 1)} {listed}. Remove any that is only a spacer."
+    )
+    return replace(
+        table,
+        columns=[map_blocks_with_start(with_empty_rows, column) for column in table.columns],
+        num_rows=len(lines),
+        origin=replace(origin, lines=lines, empty_rows=()),
+    )
 
 
 def _drop_blank_rows(table: TextTable) -> tuple[list[ArrowColumn], NDArray[np.int64]]:
