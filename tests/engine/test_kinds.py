@@ -287,3 +287,13 @@ def test_a_location_is_one_feature_in_weights_explanations_and_pictures(db):
     )
     ds.configure(features=["lat", "lon"], k=3)
     assert ds.plot().axes[0].get_xlim() == approx((173, 186), abs=1)  # across the date line
+
+
+def test_a_bare_tune_keeps_a_lone_location_in_kilometres(db):
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(-40, 40, (150, 2)), columns=["lat", "lon"])
+    ds, query = db.create("d", rows.assign(y=3 * rows["lat"]), target="y"), {"lat": 0, "lon": 0}
+    before = ds.neighbors(query, k=3).distances
+    result = ds.tune().run()
+    result.apply()
+    assert set(result.trials["metric"]) == {"euclidean"}
+    assert ds.neighbors(query, k=3).distances == approx(before)

@@ -140,6 +140,8 @@ def default_grid(
         spaces += _spaces({"metric": [metric], "scaling": ["auto"], "feature_weights": [LEARNED]}, settings)
     if learns_metric:
         spaces += _spaces({"metric": [LEARNED], "feature_weights": [own]}, settings)
+    if len(layout.features) == len(layout.spheres) == 1 and (learns_metric or settings.metric != LEARNED):
+        spaces = _spaces({}, fixed)  # another could change the unit, such as a location's kilometres
     spaces = _distinct(spaces)
     ks = sorted({k for k in (*DEFAULT_KS, k_or_default(settings)) if k <= max_k})
     plain_ks = [k for k in ks if k <= FIRST_ROUND_MAX_K]
