@@ -229,3 +229,17 @@ def test_both_zeros_are_one_label_in_scores_explanations_and_jobs(db):
     assert ds.explain({"x": -0.3}).votes == {0: 1}
     assert ds.tune(k=[1, 3]).run().trials["score"].min() > 0.99
     assert all(abs(x[id] - 0.5) < 0.02 for id in ds.audit().run().findings["id"])
+
+
+@pytest.mark.parametrize("settings", [{"metric": "learned"}, {"feature_weights": {"area": 0}}], ids=str)
+def test_rows_are_equal_by_their_values_and_not_by_a_distance_that_ignores_some(db, settings):
+    def sales(count, least, seed):
+        area = np.random.default_rng(seed).uniform(least, least + 160, count)
+        return pd.DataFrame({"area": area, "ward": np.arange(count) % 2 == 0, "price": 2.5 * area})
+
+    stored = sales(200, 40, 0)
+    ds = db.create("sales", stored, target="price", **settings)
+    ds.upsert(sales(50, 300, 1))
+    assert not any("equal stored" in note for note in ds.evaluate(sales(50, 300, 2)).notes)
+    with pytest.warns(pgknn.DataWarning, match="30 of the rows equal stored rows"):
+        ds.score(pd.concat([stored[:30], sales(20, 300, 3)]))

@@ -185,7 +185,9 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
         for voted in block.searcher.vote(block.queries, ks, shares=shares, leave_out=block.leave_out):
             votes, truth = voted.renumbered(classes), block.truth[voted.queries]
             if given is not None and block.leave_out is None and len(voted.voters.distances):
-                duplicates += overlap.count_equal(voted, truth, classes)
+                near = overlap.at_no_distance(voted, truth, classes)
+                alike = block.queries[voted.queries].take(near) if len(near) else block.queries[:0]
+                duplicates += overlap.count_equal(session, alike, truth[near], classes)
             answered = np.flatnonzero(~np.isnan(votes.answers[0]))
             votes, truth = votes[answered], truth[answered]
             kept_shares += len(votes.sparse.labels) if votes.sparse else 0

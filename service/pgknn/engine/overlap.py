@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from pgknn.engine.loading import partition_numbers
 from pgknn.engine.outliers import nearest_distances
+from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import BlockVotes, require_target
 from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import look_up
@@ -17,6 +19,7 @@ from pgknn.engine.validation import left_out
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
+from pgknn.features.settings import LEARNED
 from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.search.points import Floats, Integers, Points
 from pgknn.store import rows
@@ -43,24 +46,43 @@ def stored_ids(session: Session, given: pa.Table, ids: pa.Array | None, classes:
     return pa.nulls(len(given), arrow_type(session.schema.id_column)) if found is None else found
 
 
-def count_equal(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> int:
+def count_equal(session: Session, queries: pa.Table, truth: Floats, classes: pa.Array | None) -> int:
+    """How many of these queries, all of them `at_no_distance`, have a stored row's values."""
+    if not len(queries) or (plain := _telling_values_apart(session)) is session:
+        return len(queries)
+    searcher = searcher_for(plain, len(queries), voting=True)
+    return sum(len(at_no_distance(voted, truth[voted.queries], classes)) for voted in searcher.vote(queries))
+
+
+def _telling_values_apart(session: Session) -> Session:
+    """A learned metric, or a weight of 0, puts rows that differ at distance 0. This call's has neither."""
+    settings = session.settings
+    weights = settings.feature_weights if isinstance(settings.feature_weights, dict) else {}
+    if settings.metric != LEARNED and all(np.all(each) for each in weights.values()):
+        return session
+    changes: dict[str, Any] = {"metric": "euclidean", "feature_weights": None, "algorithm": "auto"}
+    options = replace(session.options, settings={**session.options.settings, **changes})
+    return replace(session, options=options, settings=settings.changed(changes))
+
+
+def at_no_distance(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> Integers:
     """The queries that have a voter at distance 0, and in a classification with their own label."""
     voters = voted.voters
     answered = np.flatnonzero(voters.starts < voters.stops)
     near = answered[voters.distances[voters.starts[answered]] == 0]
-    if voted.classes is None:
-        return len(near)
+    if voted.classes is None or not len(near):
+        return np.asarray(near)
     sizes = (voters.stops - voters.starts)[near]
     queries, entries = near.repeat(sizes), entry_positions(voters.starts[near], sizes)
     labels = as_targets(voted.classes, classes)[voters.targets[entries].astype(np.int64)]
-    return len(np.unique(queries[(voters.distances[entries] == 0) & (labels == truth[queries])]))
+    return np.unique(queries[(voters.distances[entries] == 0) & (labels == truth[queries])])
 
 
 def notes(session: Session, equal: int, queries: int) -> list[str]:
     """A note if, of the rows `queries` and not left out, suspiciously many equal a stored row."""
 
     def count_duplicates() -> tuple[int, int]:
-        for block in left_out(session, SAMPLED_ROWS):
+        for block in left_out(_telling_values_apart(session), SAMPLED_ROWS):
             distances = nearest_distances(block.searcher, block.queries, block.leave_out)
             return int(np.count_nonzero(distances == 0)), len(block)
         return 0, 0
