@@ -189,3 +189,35 @@ def test_a_partial_query_is_far_by_the_distances_of_its_own_features(db, options
     assert not is_far(usual, features=[*"abcde"])
     assert not is_far(usual)
     assert ds.outlier_score(usual)[0] < 0.5
+
+
+def test_a_narrow_grid_is_one_piece_that_ends_in_the_prediction(db, monkeypatch):
+    why = create_houses(db, metric="learned", weights="softmax", k=100).explain(id=7)
+    for width in (60, 80, 120):
+        monkeypatch.setenv("COLUMNS", str(width))
+        grid, _, voting = str(why).partition("Comparables\n")[2].partition("\n\nVoting rows")
+        lines = grid.splitlines()
+        assert "" not in lines
+        assert re.search(r"\d+ +\d+ +\d+ more +all$", lines[0])
+        assert lines[-2].endswith(f" {why.prediction:,.0f}")
+        assert f" {why.neighbors[0].target:,.0f} " in voting
+        assert not re.search(r"\.\d{11}", voting)
+
+
+def test_class_weights_are_shown_for_the_querys_partition_only(db):
+    rows = {"x": [1.5, 2.5, 3.5, 4.5], "team": [1, 1, 2, 2], "y": ["ours", "both", "both", "theirs"]}
+    weights = {"ours": 2, "both": 3, "theirs": 4}
+    ds = db.create("d", rows, target="y", partition_by="team", class_weight=weights)
+    why = ds.explain({"x": 1, "team": 1})
+    assert why.settings["class_weight"] == {"ours": 2, "both": 3}
+    assert "theirs" not in str(why)
+    assert ds.explain({"x": 1, "team": 3}).settings["class_weight"] is None
+
+
+def test_a_narrow_map_has_its_label_beside_its_axis(db):
+    rows = houses()[["lat", "lon", "price"]].assign(lon=lambda rows: rows["lon"] / 4)
+    picture = db.create("d", rows, target="price").plot()
+    picture.draw_without_rendering()
+    axes = picture.axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("lon", "lat")
+    assert 0 < axes.get_window_extent().x0 - axes.yaxis.label.get_window_extent().x1 < picture.dpi

@@ -15,14 +15,14 @@ from pgknn.engine.outliers import outlier_notes
 from pgknn.engine.partial_calibration import calibrations_for
 from pgknn.engine.reasons import answers_without
 from pgknn.engine.routing import in_postgres, searcher_for
-from pgknn.engine.searcher import BlockVotes, Searcher
+from pgknn.engine.searcher import BlockVotes, Searcher, require_target
 from pgknn.engine.session import Session
 from pgknn.engine.stored_rows import stored_rows
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_targets
 from pgknn.features.codebook import Codebook
 from pgknn.features.differences import differences, mean_shares, project_to_plane
-from pgknn.features.settings import LEARNED
+from pgknn.features.settings import LEARNED, label_text
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.voting import voter_weights
 from pgknn.report.neighborhood import NeighborRow
@@ -92,7 +92,7 @@ def explain(
         dataset=schema.name,
         task=schema.task,
         target=schema.target,
-        settings={**session.settings, "k": k},
+        settings={**session.settings, "k": k, "class_weight": _own_class_weight(session, query)},
         id=None if leave_out is None else shown_id(leave_out[0].as_py(), schema.id_parts),
         query=values,
         filled=_filled(session, query, compared)[0],
@@ -164,6 +164,24 @@ def _class_places(session: Session, voted: BlockVotes | None, nearest: pa.Table)
     }
 
 
+def _eligible_labels(session: Session, query: pa.Table) -> list[Any]:
+    """Those of the rows that match the filter, in the query's partition."""
+    among, target = session.matching, session.schema.by_name[require_target(session.info)]
+    if key := session.schema.partition_by:
+        among = partitions.has_key(session.connection, session.info, query[key].to_pylist(), among)
+    labels, _ = rows.count_by(session.connection, session.info, target, among)
+    return list(labels.drop_null().to_pylist())
+
+
+def _own_class_weight(session: Session, query: pa.Table) -> Any:
+    """The setting, without the labels that only other partitions have."""
+    weights = session.settings.class_weight
+    if not session.schema.partition_by or not isinstance(weights, dict):
+        return weights
+    own = set(map(label_text, _eligible_labels(session, query)))
+    return {label: weight for label, weight in weights.items() if label in own} or None
+
+
 def _nearest_other_class(
     session: Session, query: pa.Table, leave_out: pa.Array | None, prediction: Any, nearest: list[NeighborRow]
 ) -> NeighborRow | None:
@@ -172,11 +190,7 @@ def _nearest_other_class(
         return None
     if near := next((row for row in nearest if row.target != prediction), None):
         return near
-    among = session.matching
-    if key := session.schema.partition_by:
-        among = partitions.has_key(session.connection, session.info, query[key].to_pylist(), among)
-    labels, _ = rows.count_by(session.connection, session.info, session.schema.by_name[target], among)
-    others = [label for label in labels.drop_null().to_pylist() if label != prediction]
+    others = [label for label in _eligible_labels(session, query) if label != prediction]
     where = plain_filter({**(session.where or {}), target: others})
     lists = in_postgres(session, where, exact=True).nearest(query, 1, leave_out, voting=True)
     if not len(lists.ids):

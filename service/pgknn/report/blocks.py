@@ -57,6 +57,7 @@ class Table:
     title: str = ""
     total_rows: int = 0  # if `rows` holds only the first
     key_columns: int = 1  # the leading columns, which are repeated when a wide table is split
+    narrower: Sequence["Table"] = ()  # ever shorter forms, for a terminal in which it would have to be split
 
     def is_numeric(self, column: int) -> bool:
         cells = (row[column] for row in self.rows)

@@ -12,6 +12,7 @@ from pgknn.report.neighborhood import Neighborhood, NeighborRow
 from pgknn.search.ties import TIE
 
 MAX_COMPARABLES = 5
+FEWEST_WITH_VALUES = 3
 MAX_FEATURES = 10
 DIGITS = 5
 
@@ -61,12 +62,32 @@ def mean_adjustments(voters: Sequence[NeighborRow]) -> dict[str, float]:
     return {name: means[name] for name in sorted(means, key=lambda name: -abs(means[name])) if means[name]}
 
 
+def amount_decimals(near: Neighborhood) -> int:
+    amounts = [near.prediction, *(row.adjusted or 0 for row in near.voters[:MAX_COMPARABLES])]
+    return decimals(max(map(abs, amounts)), DIGITS)
+
+
 def grid(
     near: Neighborhood, shown: int, query: Mapping[str, Any], columns: Mapping[str, Sequence[str]]
 ) -> Table:
-    """A column for each of the first `shown` voters, one for the others, and one for all of them."""
+    """A column for each of the first `shown` voters, one for the others, and one for all of them.
+
+    To stay in one piece it gives up voters' columns, and the features' values, which the voting rows repeat.
+    """
+    shown = len(near.voters) if len(near.voters) <= MAX_COMPARABLES + 1 else min(shown, MAX_COMPARABLES)
+    fewer = [count for count in range(shown - 1, 0, -1) if count != len(near.voters) - 1]
+    narrower = [
+        *(_grid(near, count, query, columns) for count in fewer if count >= FEWEST_WITH_VALUES),
+        *(_grid(near, count, None, columns) for count in (shown, *fewer)),
+    ]
+    return replace(_grid(near, shown, query, columns), narrower=narrower)
+
+
+def _grid(
+    near: Neighborhood, shown: int, query: Mapping[str, Any] | None, columns: Mapping[str, Sequence[str]]
+) -> Table:
+    """With no `query`, it has only the amounts."""
     voters = near.voters
-    shown = len(voters) if len(voters) <= MAX_COMPARABLES + 1 else min(shown, MAX_COMPARABLES)
     comparables = [Comparable.mean(row.id, [row]) for row in voters[:shown]]
     if rest := voters[shown:]:
         comparables.append(Comparable.mean(f"{len(rest):,} more", rest))
@@ -83,17 +104,20 @@ def grid(
     if not ranked:  # the role may not read the metric's terms
         others = ["adjustment"]
 
-    digits = decimals(max(abs(each.adjusted) for each in comparables), DIGITS)
-    values = [[_value(row.values, columns[name]) for name in features] for row in voters[:shown]]
+    digits, valued = amount_decimals(near), [] if query is None else features
+    values = [[_value(row.values, columns[name]) for name in valued] for row in voters[:shown]]
     cells = [
         _cells(each, features, bool(others), digits, own)
         for each, own in zip(comparables, [*values, [], [], []], strict=False)
     ]
     cells[-1][-2] = replace(cells[-1][-2], is_result=True)
     names = [near.target, *(", ".join(columns[name]) for name in features), *others, "adjusted", "weight"]
+    headings = [each.name for each in comparables]
+    if query is None:
+        return Table(["", *headings], list(zip(names, *cells, strict=True)), "Comparables")
     asked = ["", *(_value(query, columns[name]) for name in features), *[""] * (len(others) + 2)]
     rows = list(zip(names, asked, *cells, strict=True))
-    return Table(["", "query", *(each.name for each in comparables)], rows, "Comparables", key_columns=2)
+    return Table(["", "query", *headings], rows, "Comparables", key_columns=2)
 
 
 def _cells(

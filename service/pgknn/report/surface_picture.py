@@ -47,8 +47,15 @@ def draw(surface: Surface) -> Picture:
 
     names = [axis.name for axis in surface.axes]
     y_name = surface.target if surface.classes is None else "share of the vote"
-    picture.supxlabel(plain_text(names[0]), fontsize="medium")
-    picture.supylabel(plain_text([*names, y_name][1], 40), fontsize="medium")
+    across, up = plain_text(names[0]), plain_text([*names, y_name][1], 40)
+    if surface.is_map:  # its true proportions leave margins, so the figure's edge may be far from it
+        picture.set_layout_engine("compressed")
+        for axes in panels:
+            axes.set_xlabel(across if axes.get_xticklabels() else "")
+            axes.set_ylabel(up if axes.get_yticklabels() else "")
+    else:
+        picture.supxlabel(across, fontsize="medium")
+        picture.supylabel(up, fontsize="medium")
     drawn = len(surface.targets)
     extent = f"{drawn:,} of {surface.rows:,} rows drawn" if drawn < surface.rows else pluralize(drawn, "row")
     if surface.left_out:

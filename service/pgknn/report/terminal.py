@@ -93,14 +93,10 @@ class _FittedTable:
     table: Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        table, limit = self.table, options.max_width + GAP
-        columns = self._columns(max(options.max_width, MAX_CELL_WIDTH))
-        if sum(column.width(False) for column in columns) > limit:
-            columns = self._columns(MAX_CELL_WIDTH)
-        wrapped = sum(column.width(False) for column in columns) > limit
-        pieces = list(
-            _split_columns(columns[: table.key_columns], columns[table.key_columns :], wrapped, limit)
-        )
+        for table in (self.table, *self.table.narrower):
+            pieces, wrapped = _FittedTable(table)._pieces(options.max_width)
+            if len(pieces) == 1:
+                break
         if table.title:
             yield Text(printable(table.title), "bold")
         for number, piece in enumerate(pieces[:MAX_PIECES]):
@@ -109,6 +105,15 @@ class _FittedTable:
             yield _rich_table(piece, wrapped)
         if footer := table.footer(sum(len(piece) - table.key_columns for piece in pieces[MAX_PIECES:])):
             yield Text(footer, "dim")
+
+    def _pieces(self, width: int) -> tuple[list[list[_Column]], bool]:
+        """The columns of each piece, and whether headings are wrapped."""
+        keys, limit = self.table.key_columns, width + GAP
+        columns = self._columns(max(width, MAX_CELL_WIDTH))
+        if sum(column.width(False) for column in columns) > limit:
+            columns = self._columns(MAX_CELL_WIDTH)
+        wrapped = sum(column.width(False) for column in columns) > limit
+        return list(_split_columns(columns[:keys], columns[keys:], wrapped, limit)), wrapped
 
     def _columns(self, max_width: int) -> list[_Column]:
         columns = []

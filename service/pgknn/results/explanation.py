@@ -35,6 +35,7 @@ HEAVY_SHARE = 0.95
 MAX_FEATURES = 12
 MAX_REASONS = 8
 MAX_LABELS = 10
+VALUE_DIGITS = 7
 DISPLAYED_SETTINGS = ("k", "metric", "p", "weights", "scaling", "class_weight")
 
 
@@ -334,8 +335,13 @@ class Explanation(Result):
         listed = self.neighbors[: self._shown()]
         appended = [self.rival] if self.rival and self.rival not in listed else []
 
+        def target(row: NeighborRow) -> object:
+            if row.adjusted is not None:  # as in the grid
+                return Amount(f"{row.target:,.{comparables.amount_decimals(self._neighborhood())}f}")
+            return _short(row.target) if self.task == "regression" else row.target
+
         def cells(row: NeighborRow) -> list[object]:
-            vote = [row.target, round(rounded(row.weight, 3), 5)] if voting else []
+            vote = [target(row), round(rounded(row.weight, 3), 5)] if voting else []
             return [row.id, rounded(row.distance), *vote, *_feature_cells(features, row.values, row.filled)]
 
         header = ["id", "distance", *((self.target, "vote") if voting else ()), *features]
@@ -364,10 +370,11 @@ class Explanation(Result):
 
 
 def _feature_cells(features: list[str], values: Mapping[str, Any], filled: Mapping[str, Any]) -> list[object]:
-    def imputed(value: object) -> Imputed:
-        return Imputed(rounded(value, 8) if isinstance(value, float) else value)
+    return [Imputed(_short(filled[name])) if name in filled else _short(values[name]) for name in features]
 
-    return [imputed(filled[name]) if name in filled else values[name] for name in features]
+
+def _short(value: object) -> object:
+    return rounded(value, VALUE_DIGITS) if isinstance(value, float) else value
 
 
 def _share_table(title: str, heading: str | None, shares: Mapping[Any, float], limit: int) -> Table:
