@@ -174,6 +174,7 @@ def test_a_warm_client_reads_a_query_as_a_cold_one_does(db, form):
 
 
 def test_a_warm_client_fills_a_missing_number_with_the_median(db):
-    ds = db.create("d", {"x": [1, 5, 30]}, k=1, algorithm="brute")
+    ds = db.create("d", pd.DataFrame({"x": [1, 5, 30, np.nan]}), k=2, algorithm="brute")  # often missing
     for _ in ("cold", "warm"):
-        assert ds.neighbors(pd.DataFrame({"x": [np.nan]})).ids.tolist() == [[1]]
+        found = ds.neighbors(pd.DataFrame({"x": [np.nan]}))
+        assert (found.ids.tolist(), found.distances.tolist()) == ([[1, 3]], [[0, 0]])

@@ -76,7 +76,9 @@ def test_nearly_unique_text_is_stored_but_not_used_unless_asked_for(owner):
     source = "SELECT i AS x, 'name ' || i AS who, (i % 20)::text AS town FROM generate_series(1, {}) i"
     made = owner.create(source.format(50))
     assert made["features"] == ["x", "town"]
-    assert '"who". Name a column in features' in made["notes"][0]
+    assert (
+        '"who". Name a column in text= (--text) to compare it by meaning, or in features' in made["notes"][0]
+    )
     assert "who" in owner.create(source.format(4), name="few")["features"]
     assert "who" in owner.create(source.format(50), name="told", categorical=["who"])["features"]
     asked = owner("SELECT * FROM knn._configure('d', %s)", {"features": ["who"]})

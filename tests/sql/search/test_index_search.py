@@ -130,8 +130,8 @@ def test_an_index_refuses_no_write(db, server, sql, in_sql):
         "(5e-324, NULL, '[1e-45, 0]'), (NULL, 'a', '[0, 0]')"
     )
     with in_sql.scanning_the_index(times=1):
-        assert in_sql.ids({"x": None, "c": "a", "v": [0, 0]}, k=1) == [1102]
-    with in_sql.scanning_the_index(times=0):  # it has no axis for these categories
+        assert in_sql.ids({"x": frame["x"].median(), "c": "a", "v": [0, 0]}, k=1) == [1102]
+    with in_sql.scanning_the_index(times=0):  # a partial query, and a category that it has no axis for
         assert in_sql.ids({"x": 0, "c": None, "v": [0, 0]}, k=1) == [1101]
         assert in_sql.ids({"x": 1e100, "c": "new", "v": [3e38, -3e38]}, k=1) == [1100]
 

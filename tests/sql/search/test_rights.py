@@ -193,10 +193,10 @@ def test_rows_from_a_role_that_may_not_read_them_are_found_on_the_index(urls, ow
         f"REVOKE ALL ON knn_data.d FROM {writer}; GRANT INSERT ON knn_data.d TO {writer}"
     )
     with psycopg.connect(urls["reader"], autocommit=True) as connection:  # with no target, so no refit
-        connection.execute("INSERT INTO knn_data.d (id, team, v) VALUES (99, 'red', '[9, 9]')")
+        connection.execute("INSERT INTO knn_data.d (id, x, team, v) VALUES (99, 1, 'red', '[9, 9]')")
     with closing(Server(urls["owner"])) as server:
         for _ in ("in the tail", "folded in"):
-            (found,) = owner.neighbors({"x": None, "team": "red", "v": [9, 9]}, k=1)
+            (found,) = owner.neighbors({"x": 1, "team": "red", "v": [9, 9]}, k=1)
             assert (found["id"], found["exact"]) == ("99", False)
             owner.upkeep(server)
 
