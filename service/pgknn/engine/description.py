@@ -8,16 +8,18 @@ from pgknn.engine.routing import uses_index
 from pgknn.engine.session import Session
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
+from pgknn.features.sampling import MAX_ROWS
 from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, k_or_default
 from pgknn.features.space import axis_weights
 from pgknn.results.description import Description
 from pgknn.store import embeddings, indexes, rows, samples
-from pgknn.store.predicates import EVERY_ROW
+from pgknn.store.predicates import EVERY_ROW, has_target
 from pgknn.store.server import Connection
 
 SAMPLED_ROWS = 200
 IMPORTANCE_ROWS = 1_000
+STALE_SHARE = 0.1  # of the rows: with so many beyond what a metric saw, it is time to learn again
 
 
 def describe(session: Session) -> Description:
@@ -47,7 +49,7 @@ def describe(session: Session) -> Description:
             *info.notes,
             *filter(None, [order.note]),
             *tie_notes(session.connection, info),
-            *_metric_notes(info),
+            *_metric_notes(session),
         ],
     )
 
@@ -71,17 +73,39 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
     return []
 
 
-def _metric_notes(info: DatasetInfo) -> list[str]:
+def _metric_notes(session: Session) -> list[str]:
+    info = session.info
     if info.settings.metric == LEARNED and "learned_metric" not in info.document:
         return ["The metric is yet to be learned. configure(metric='learned') does that now."]
+    if session.settings.metric == LEARNED and (reason := _why_stale(session)):
+        return [f"{reason} configure(metric='learned') learns it again."]
     return []
+
+
+def _why_stale(session: Session) -> str | None:
+    """How the rows that have a target have outgrown the stored metric, if they have."""
+    info, metric, labelled = session.info, session.info.learned_metric, session.counts.labelled
+    if metric is None or not labelled:
+        return None
+    if 0 < 2 * metric.rows <= min(labelled, MAX_ROWS):
+        return f"The metric was learned from {metric.rows:,} rows, and there are now {labelled:,}."
+    space, codebook = session.space(), Codebook()
+    sample = samples.sample_rows(
+        session.connection, info, info.layout.columns, has_target(info), IMPORTANCE_ROWS
+    )
+    embedding = space.embedding(codebook)
+    points = space.encode(sample, codebook)
+    for name in info.layout.axes:
+        if (new := embedding.are_new(name, points)).any() and new.mean() >= STALE_SHARE:
+            return f"About {new.mean():.0%} of the rows have values of {name!r} beyond what the metric saw."
+    return None
 
 
 def _learned_weights(session: Session) -> dict[str, float]:
     """How far each feature moves rows in the learned space: the root mean square of its term."""
     info, space, codebook = session.info, session.space(), Codebook()
     sample = samples.sample_rows(session.connection, info, info.layout.columns, EVERY_ROW, IMPORTANCE_ROWS)
-    points, embedding = space.encode(sample, codebook), space.embedding(codebook)
+    points, embedding = space.encode(sample, codebook), space.embedding(codebook).as_fitted()
     terms = {name: embedding.term(name, points)[:, : embedding.metric.dims] for name in info.layout.axes}
     return {
         name: float(np.sqrt(term.var(axis=0).sum())) if len(term) else 0.0 for name, term in terms.items()

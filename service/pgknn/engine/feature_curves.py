@@ -55,7 +55,7 @@ def feature_curves(session: Session) -> FeatureCurves:
         raise InputError(
             f"Dataset {info.name!r} has no row with {target!r} to read curves at. Check `where`."
         )
-    points, embedding = space.encode(table, codebook, learn=True), space.embedding(codebook)
+    points, embedding = space.encode(table, codebook, learn=True), space.embedding(codebook).as_fitted()
     metric = embedding.metric
     importance, curves = {}, {}
     for encoder in (each for each in info.layout.encoders if each.name in session.comparison.features):

@@ -43,8 +43,8 @@ def nearest_distances(searcher: Searcher, queries: Queries, leave_out: pa.Array 
 def new_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None) -> NewValues:
     """A category that no row has, or a constant's other value. A missing value is never unseen.
 
-    A learned metric is flat beyond a curve's ends and along a feature that tells nothing of the target. So
-    under it, a number far outside the rows' range is unseen too.
+    A learned metric is flat along a feature that tells nothing of the target. So under it, a number far
+    outside the rows' range is unseen too.
     """
     layout, features = searcher.info.layout, searcher.info.schema.features
     unseen = np.zeros((len(queries), len(features)), np.bool_)

@@ -2,13 +2,13 @@
 
 Neighbours are the euclidean nearest among those vectors, and weigh exp(-distance). Each term has `dims`
 outputs, and for regression one more: its part of g, in the target's units, by which a neighbour's target is
-adjusted. Terms are centred and depend on no stored statistic, so leaving a feature out is dropping its term.
+adjusted. Terms depend on no stored statistic, so leaving a feature out is dropping its term on both sides.
 """
 
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,6 +44,7 @@ class Curve:
     values: Floats  # (knots, outputs)
     missing: Floats  # (outputs,)
     period: float | None = None  # x is first replaced by x - period * floor(x / period); knots span 0 to it
+    far_knots: int = 0  # so many at each end lie beyond the values that it was fitted on
 
     def __call__(self, x: Floats) -> Floats:
         """As (rows, outputs)."""
@@ -51,6 +52,11 @@ class Curve:
         found: Floats = self.values[below] + share[:, None] * self._rises[below]
         found[np.isnan(x)] = self.missing
         return found
+
+    def as_fitted(self) -> "Curve":
+        """Without its far knots."""
+        fitted = slice(self.far_knots, len(self.knots) - self.far_knots)
+        return replace(self, knots=self.knots[fitted], values=self.values[fitted], far_knots=0)
 
     @cached_property
     def _rises(self) -> Floats:
@@ -73,9 +79,8 @@ class NumberTerm:
     curves: tuple[Curve, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "curves": [_listed(each, "axis", "knots", "values", "missing", "period") for each in self.curves]
-        }
+        names = "axis", "knots", "values", "missing", "period"
+        return {"curves": [_listed(each, *names) | _if_set(each, "far_knots") for each in self.curves]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +89,12 @@ class CategoryTerm:
 
     categories: tuple[Category, ...]
     values: Floats  # (categories, outputs)
+    is_apart: bool = False  # the values are not centred, but offset from the zeros of a new category
 
     def to_json(self) -> dict[str, Any]:
-        return {"categories": list(self.categories), "values": self.values.tolist()}
+        return {"categories": list(self.categories), "values": self.values.tolist()} | _if_set(
+            self, "is_apart"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +118,7 @@ class LearnedMetric:
     dims: int
     adjusts: bool  # each term has a last output beyond `dims`, which is its part of g
     terms: Mapping[str, Term]  # by feature; a feature that has none adds nothing
+    rows: int = 0  # that it was learned from, if that is known
 
     @property
     def outputs(self) -> int:
@@ -132,13 +141,13 @@ class LearnedMetric:
 
     def to_json(self) -> dict[str, Any]:
         terms = {name: term.to_json() for name, term in self.terms.items()}
-        return {"dims": self.dims, "adjusts": self.adjusts, "terms": terms}
+        return {"dims": self.dims, "adjusts": self.adjusts, "terms": terms} | _if_set(self, "rows")
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "LearnedMetric":
         dims, adjusts = document["dims"], document["adjusts"]
         terms = {name: _term(term, dims + adjusts) for name, term in document["terms"].items()}
-        return cls(dims, adjusts, terms)
+        return cls(dims, adjusts, terms, document.get("rows", 0))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, LearnedMetric) and self._text == other._text)
@@ -204,6 +213,30 @@ class Embedding:
             total += curve(points.numbers[:, first + curve.axis])
         return total
 
+    def as_fitted(self) -> "Embedding":
+        """With curves that are flat beyond what was learned, so that one wild row cannot dwarf the rest."""
+        terms = {
+            name: NumberTerm(tuple(map(Curve.as_fitted, term.curves)))
+            if isinstance(term, NumberTerm)
+            else term
+            for name, term in self.metric.terms.items()
+        }
+        return replace(self, metric=replace(self.metric, terms=terms))
+
+    def are_new(self, feature: str, points: Points) -> NDArray[np.bool_]:
+        """Which points have a value that the fit never saw, if the metric was extended for the feature."""
+        term, found = self.metric.terms.get(feature), np.zeros(len(points), np.bool_)
+        if isinstance(term, CategoryTerm) and term.is_apart:
+            found |= ~self.term(feature, points).any(axis=1)
+        for curve in term.curves if isinstance(term, NumberTerm) else ():
+            if curve.far_knots:
+                x, knots = (
+                    points.numbers[:, self.layout.axes[feature].start + curve.axis],
+                    curve.as_fitted().knots,
+                )
+                found |= (x < knots[0]) | (x > knots[-1])
+        return found
+
 
 def stored_category(value: Any) -> Category:
     """A category of a `Codebook`, as a `CategoryTerm` holds it."""
@@ -225,16 +258,24 @@ def _listed(source: object, *names: str) -> dict[str, Any]:
     return {name: np.asarray(getattr(source, name)).tolist() for name in names}
 
 
+def _if_set(source: object, name: str) -> dict[str, Any]:
+    """An optional key, which describes the fit and plays no part in a row's vector."""
+    return _listed(source, name) if getattr(source, name) else {}
+
+
 def _term(document: Mapping[str, Any], outputs: int) -> Term:
     def floats(values: object) -> Floats:
         return np.array(values, np.float64)
 
     def curve(each: Mapping[str, Any]) -> Curve:
         arrays = floats(each["knots"]), floats(each["values"]), floats(each["missing"])
-        return Curve(each["axis"], *arrays, each["period"] and float(each["period"]))
+        return Curve(
+            each["axis"], *arrays, each["period"] and float(each["period"]), each.get("far_knots", 0)
+        )
 
     if "curves" in document:
         return NumberTerm(tuple(map(curve, document["curves"])))
     if "matrix" in document:
         return VectorTerm(floats(document["matrix"]), floats(document["offset"]))
-    return CategoryTerm(tuple(document["categories"]), floats(document["values"]).reshape(-1, outputs))
+    values = floats(document["values"]).reshape(-1, outputs)
+    return CategoryTerm(tuple(document["categories"]), values, document.get("is_apart", False))

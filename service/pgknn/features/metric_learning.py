@@ -19,6 +19,7 @@ from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.metric_basis import Basis
+from pgknn.features.metric_extension import extended
 from pgknn.features.metric_fit import Fit
 from pgknn.features.metric_kernels import Singles
 from pgknn.features.metric_objective import FACTORS, Objective
@@ -38,6 +39,7 @@ PATIENCE = 1  # checks
 TOLERANCE = 1.0  # in standard errors: a later check is kept unless it is worse than the best by more
 LAST_STEPS = 0.3  # as a share of those before
 MEASURED_ROWS = 2_000
+RESIDUAL_ROWS, MIN_RESIDUAL = 300, 0.02  # the latter in standard deviations of the target
 MIN_SPREAD = 0.01  # of a dimension that is kept; a distance of 1 changes a vote by a factor of e
 
 
@@ -91,7 +93,7 @@ def learn_metric(
         check_cancelled()
         progress(share)
 
-    metric = LearnedMetric(1, not has_classes, {})
+    metric = LearnedMetric(1, not has_classes, {}, len(sample))
     with threads.serial_blas():
         basis = Basis(by_name, sample.points, used)
         if len(basis.gains):
@@ -105,9 +107,15 @@ def learn_metric(
                 else np.unique(partitions[sample.ids], return_inverse=True)[1],
                 None if times is None else time_periods(times),
             )
-            vectors, g = _merged(objective, _train(objective, times, seed, report))
+            fits = _train(objective, times, seed, report)
+            vectors, g = _merged(objective, fits)
             terms = basis.terms(np.hstack([vectors, g * spread]), codebook)
-            metric = LearnedMetric(vectors.shape[1], not has_classes, terms)
+            metric = extended(
+                replace(metric, dims=vectors.shape[1], terms=terms).bind(by_name, codebook),
+                sample.points[:MEASURED_ROWS],
+                1.0 if has_classes else spread * _residual(objective, fits[0]),
+                fits[0].shape[1] - metric.adjusts,
+            )
     report(1.0)
     return metric
 
@@ -164,6 +172,14 @@ def _splits(rows: int, times: NDArray[Any] | None) -> list[tuple[Integers, Integ
         return [(order[:-held_out], order[-held_out:])] * fits
     orders = (np.roll(np.arange(rows), fit * held_out) for fit in range(fits))
     return [(order[held_out:], order[:held_out]) for order in orders]
+
+
+def _residual(objective: Objective, coefficients: Singles) -> float:
+    """A regression's RMSE on some of its rows, predicted from the rest."""
+    every = np.arange(len(objective.targets))
+    asked = min(int(HELD_OUT_SHARE * len(every)), RESIDUAL_ROWS)
+    errors = objective.errors(coefficients, every[asked:], every[:asked])
+    return max(float(np.sqrt(errors.mean(axis=1).min())), MIN_RESIDUAL)
 
 
 def _vectors(objective: Objective, coefficients: Singles, dims: int) -> Singles:
