@@ -38,7 +38,12 @@ CHECKS_BY_PAGE = {
     "forecasts.md": lambda names: names["result"].scores["rmse"] < names["result"].scores["naive_rmse"],
     "partial.md": lambda names: names["named"].equals(names["by_nulls"]),
     "text.md": lambda names: names["teams"].tolist() == ["cards", "accounts"],
-    "cleaning.md": lambda names: names["filled"].notna().all(axis=None) and len(names["extra"]) > 0,
+    "cleaning.md": lambda names: (
+        names["filled"].notna().all(axis=None)
+        and len(names["extra"]) > 0
+        and (len(names["ds"]), len(names["ids"])) == (344, 11)
+        and names["ds"].get(range(344)).notna().all(axis=None)
+    ),
     "attach.md": lambda names: (names["teams"].tolist(), names["waiting"]) == (["fraud"], 1),
     "predict_into.md": lambda names: (names["result"].rows, names["result"].unanswered) == (11, 0),
     "partitions.md": lambda names: names["teams"].tolist() == ["legal", "back office", None],
