@@ -134,6 +134,8 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> RawTable:
             component = next(iter(values), None)
             if isinstance(component, int | float | np.number):
                 return _from_records([source])
+    if schema and all(_is_embedding(str(key), values, schema) for key, values in source.items()):
+        return _from_records([source])
     (first, rows), *others = ((key, len(values)) for key, values in source.items())
     for key, length in others:
         if length != rows:
@@ -142,6 +144,20 @@ def _from_mapping(source: Mapping[Any, Any], schema: Schema | None) -> RawTable:
                 "length, or put the dict in a list if it is one row."
             )
     return RawTable([str(key) for key in source], list(source.values()), rows)
+
+
+def is_lone_text(schema: Schema | None) -> bool:
+    """Whether the only feature is a text."""
+    return schema is not None and len(schema.features) == 1 and bool(schema.feature_columns[0].embedding)
+
+
+def _is_embedding(key: str, values: Any, schema: Schema) -> bool:
+    """Whether a text feature is given one vector, of whatever length, and not a text for each row."""
+    name = find_name(key, schema.by_name)
+    if not (name and schema.by_name[name].embedding) or len(values) < 2:
+        return False
+    are_numbers = (isinstance(value, int | float | np.number) for value in values)
+    return all(are_numbers) and not all(map(is_missing, values))
 
 
 def _from_records(records: Sequence[Mapping[Any, Any]]) -> RawTable:
@@ -154,6 +170,8 @@ def _from_records(records: Sequence[Mapping[Any, Any]]) -> RawTable:
 
 
 def _from_sequence(items: list[Any] | NDArray[Any], schema: Schema | None) -> RawTable:
+    if schema and is_lone_text(schema) and _is_embedding(schema.features[0], items, schema):
+        return _from_records([{schema.features[0]: items}])
     if isinstance(items, np.ndarray):
         if items.dtype.names:
             return RawTable(items.dtype.names, [items[name] for name in items.dtype.names], len(items))

@@ -25,7 +25,7 @@ from pgknn.tables.parsing.vectors import POSTGRES_VECTOR, VECTOR
 from pgknn.tables.raw_column import Origin
 from pgknn.tables.sources.binary import read_arrow_file, read_npy, read_parquet
 from pgknn.tables.sources.delimited import read_delimited
-from pgknn.tables.sources.in_memory import read_in_memory
+from pgknn.tables.sources.in_memory import is_lone_text, read_in_memory
 from pgknn.tables.sources.json_files import is_json, read_json
 from pgknn.tables.sources.json_layouts import records_in
 from pgknn.tables.sources.raw_table import Hints, RawTable
@@ -71,8 +71,10 @@ def _from_path(source: str | os.PathLike[str], hints: Hints) -> RawTable:
         if schema and _is_one_value(source, schema, writing=hints.writing):
             return read_in_memory([source], schema)
         reason = error.strerror if isinstance(error, OSError) else error
+        may_be_text = isinstance(source, str) and not hints.writing and is_lone_text(schema)
         raise InputError(
             f"Cannot read {os.fspath(source)[:200]!r}: {reason}. Give the path of a {_FORMATS} file."
+            + f" If it is the text to ask about, pass it in a list: [{str(source)[:200]!r}]." * may_be_text
         ) from None
     with file:
         read = _from_file if file.seekable() else _from_stream
