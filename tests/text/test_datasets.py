@@ -44,6 +44,34 @@ def test_a_query_is_a_text_a_row_or_a_vector_and_a_path_is_never_text(ds):
         ds.predict("my new queries.csv")
 
 
+@pytest.mark.parametrize(
+    "form", [list, np.array, lambda each: {"body": list(each)}, lambda each: {"body": each}]
+)
+def test_a_flat_list_of_numbers_is_one_vector(ds, form):
+    vector = embed(ASKED)[2]
+    assert ds.predict(form(vector)).tolist() == ["login"]
+    with pytest.raises(pgknn.InputError, match=r"768.*384"):
+        ds.predict(form(np.tile(vector, 2)))
+
+
+def test_missing_texts_are_no_vector(ds):
+    assert len(ds.predict({"body": [np.nan, np.nan]})) == len(ds.predict([np.nan, ASKED[0]])) == 2
+
+
+def test_a_text_that_looks_like_a_path_is_to_be_passed_in_a_list(ds):
+    with pytest.raises(pgknn.InputError, match=r"pass it in a list: \['yes/no'\]"):
+        ds.predict("yes/no")
+    assert len(ds.predict(["yes/no"])) == 1
+
+
+def test_a_blank_text_gets_the_share_of_the_commonest_label(ds, sql):
+    ds.predict_details(ASKED, confidence=0.8)
+    found = ds.predict_details([""], confidence=0.8).iloc[0]
+    assert (found["probability"], len(found["set"])) == (pytest.approx(1 / 3, abs=0.03), 3)
+    in_sql = value(sql, "SELECT probability FROM knn.predict_details('d', %s, 0.8)", Jsonb({"body": ""}))
+    assert in_sql == pytest.approx(found["probability"])
+
+
 def test_the_dataset_records_its_model_and_shows_texts(ds, messages):
     about = ds.describe()
     assert (about.text_model["name"], about.text_model["dims"]) == ("Xenova/all-MiniLM-L6-v2", 384)

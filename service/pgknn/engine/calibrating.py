@@ -17,11 +17,11 @@ from pgknn.predict import conformal
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.constants import LEAST_OPEN_ROWS, OPEN_SHARE, PREDICTION_SCORE
 from pgknn.predict.outliers import outlier_threshold
-from pgknn.predict.probability import fit_knots
+from pgknn.predict.probability import fit_knots, rightness
 from pgknn.search.points import Floats
 from pgknn.store import predicates, rows
 
-SCORES = 4  # that `_score` gives for each row
+SCORES = 5  # that `_score` gives for each row
 
 
 def measure(session: Session, size: int) -> Calibration:
@@ -53,8 +53,9 @@ def measure_on(session: Session, blocks: Iterable[HeldOut]) -> Calibration:
     open_features = sorted(name for name, flag in zip(schema.features, is_open, strict=True) if flag)
     shared = len(nearest), None if threshold == np.inf else threshold, open_features
     if schema.task == "classification":
-        own, supports, is_right = others
-        return Calibration(*shared, conformal.set_cutoffs(own), fit_knots(supports, is_right > 0))
+        own, supports, is_right, tied_rows = others
+        knots = fit_knots(supports, rightness(is_right > 0, supports, tied_rows))
+        return Calibration(*shared, conformal.set_cutoffs(own), knots)
     if schema.task == "regression":
         scales, floor = conformal.interval_scales(others[0], others[1])
         negative = predicates.negative_target(session.info, session.matching)
@@ -79,11 +80,12 @@ def _score(block: HeldOut) -> Sequence[Floats]:
     if searcher.info.schema.task == "regression":
         values = score_values(searcher, queries, leave_out)
         errors = abs(as_numbers(block.targets) - values.predictions)
-        return [np.stack([values.nearest, errors, values.spreads, values.least_targets])]
+        return [np.stack([values.nearest, errors, values.spreads, *np.zeros((SCORES - 3, len(block)))])]
     every, scored = classes_in(block.targets), []
     truth = as_targets(block.targets, every)
     for each in score_classes(searcher, queries, leave_out):
         is_true = as_targets(each.classes, every)[each.labels] == truth[each.queries][each.owners]
         own = np.bincount(each.owners[is_true], each.conformity[is_true], len(each.answers))
-        scored.append(np.stack([each.nearest, own, each.support, own == PREDICTION_SCORE]))
+        tied_rows = each.tied_rows * (leave_out is not None)  # a later row tips no vote of earlier ones
+        scored.append(np.stack([each.nearest, own, each.support, own == PREDICTION_SCORE, tied_rows]))
     return scored

@@ -31,6 +31,7 @@ class ClassScores:
     nearest: Floats  # NaN where no row voted, like the next two
     answers: Floats  # class numbers
     support: Floats
+    tied_rows: Floats  # how many share the whole vote by being equally near; 0 for any other vote
     owners: Integers  # of the entries, counted within the block
     labels: Integers  # class numbers
     shares: Floats
@@ -63,7 +64,7 @@ def score_classes(
             ones = np.ones(len(voted.class_weights))
             polls.append(replace(voted, votes=vote(voted.voters, ks, settings, ones, shares=True)))
         votes = [each.votes if each.classes is classes else each.renumbered(classes) for each in polls]
-        soft, nearest, rows = _soft_vote(wide, classes, settings.metric)
+        soft, nearest, rows, tied = _soft_vote(wide, classes, settings.metric)
         owners, labels, (soft_shares, shares, *unweighted) = conformal.side_by_side(
             [soft, *(each.sparse for each in votes if each.sparse)]
         )
@@ -73,7 +74,8 @@ def score_classes(
         own = (unweighted[0] if unweighted else shares)[is_answer]
         supports[answered] = support(own, soft_shares[is_answer], rows[answered])
         scores = conformal.conformity(shares, soft_shares, is_answer)
-        yield ClassScores(block, classes, nearest, answers, supports, owners, labels, shares, scores)
+        tied *= ((tied > ks[0]) | (tied == rows)) & (settings.ties == "share")
+        yield ClassScores(block, classes, nearest, answers, supports, tied, owners, labels, shares, scores)
 
 
 def score_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | None = None) -> ValueScores:
@@ -101,8 +103,10 @@ def score_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | Non
     return ValueScores(*scores)
 
 
-def _soft_vote(wide: BlockVotes, classes: pa.Array, metric: str) -> tuple[SparseShares, Floats, Floats]:
-    """Each voter's share of it; and each query's least distance, and how many rows it found."""
+def _soft_vote(
+    wide: BlockVotes, classes: pa.Array, metric: str
+) -> tuple[SparseShares, Floats, Floats, Floats]:
+    """Each voter's share of it; each query's least distance; its rows, and how many of them are that near."""
     voters, queries = wide.voters, len(wide.voters.starts)
     owners, entries, weights = soft_voters(voters, metric)
     labels = voters.targets[entries].astype(np.int64)
@@ -112,7 +116,9 @@ def _soft_vote(wide: BlockVotes, classes: pa.Array, metric: str) -> tuple[Sparse
     nearest = np.full(queries, np.nan)
     nearest[owners] = voters.distances[voters.starts[owners]]
     rows = np.bincount(owners, voters.counts[entries], queries).astype(np.float64, copy=False)
-    return SparseShares(len(classes), owners, labels, shares[None]), nearest, rows
+    is_tied = within_lookahead(nearest[owners], voters.distances[entries])
+    tied = np.bincount(owners, voters.counts[entries] * is_tied, queries).astype(np.float64, copy=False)
+    return SparseShares(len(classes), owners, labels, shares[None]), nearest, rows, tied
 
 
 def _is_cut_short(lists: NeighborLists, k: int, search_k: int) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.predict.constants import LEAST_KNOT_ROWS, SET_NEIGHBORS, SUPPORT_BINS
+from pgknn.predict.constants import CROWD_SHARE, LEAST_KNOT_ROWS, SET_NEIGHBORS, SUPPORT_BINS
 from pgknn.search.points import Floats
 
 
@@ -13,7 +13,17 @@ def support(share: Floats, soft_share: Floats, rows: Floats) -> Floats:
     return np.asarray((share + soft_share) / 2 * rows / (rows + 1))
 
 
-def fit_knots(supports: Floats, is_right: NDArray[np.bool_]) -> list[list[float]]:
+def rightness(is_right: NDArray[np.bool_], supports: Floats, tied_rows: Floats) -> Floats:
+    """How far each left-out row counts as right, from 0 to 1. `tied_rows` are those of `ClassScores`.
+
+    A crowd of rows that tie all get one vote, less their own. If it is close, each tips it against itself and
+    all are wrong, and a few crowds do not average that out. There each counts as the label's share.
+    """
+    shares = np.minimum(supports * (SET_NEIGHBORS + 1) / SET_NEIGHBORS, 1)
+    return np.where(tied_rows >= CROWD_SHARE * len(supports), shares, is_right)
+
+
+def fit_knots(supports: Floats, is_right: Floats | NDArray[np.bool_]) -> list[list[float]]:
     """Ascending pairs of a support and a probability, by pooling adjacent violators.
 
     Below the least support that was seen they fall to 0, since nothing is known of such votes.

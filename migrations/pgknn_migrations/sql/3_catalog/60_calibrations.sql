@@ -1,11 +1,11 @@
 -- The stored calibration: which settings it holds for, how it ages, and who may read and write it.
 
--- Equal for descriptions whose queries get the same scores.
+-- Equal for descriptions whose queries get the same scores. The pattern goes in as text, since the hash does not see a pair of empty lists.
 CREATE OR REPLACE FUNCTION knn._calibration_key(description jsonb, k int DEFAULT NULL) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN jsonb_hash_extended(jsonb_build_array(
     (description -> 'settings') - '{k,algorithm,memory_limit}'::text[], coalesce(k, knn._k_or_default(description -> 'settings')),
     description -> 'features', description -> 'target', description -> 'task', description -> 'partition_by', description #> '{time,columns}',
-    description #> '{learned_metric,id}') || coalesce(knn._pattern(description), '[]'), 0);
+    description #> '{learned_metric,id}') || coalesce(to_jsonb(knn._pattern(description)::text), '[]'), 0);
 
 -- A count of changed rows that only grows. Null for a role that may not read every row.
 CREATE OR REPLACE FUNCTION knn._changes_so_far(dataset_id uuid) RETURNS bigint LANGUAGE plpgsql STABLE AS $$

@@ -122,6 +122,8 @@ BEGIN
         own_share := (SELECT share FROM knn._vote_shares(space, settings - 'class_weight', voters, k) WHERE label = raw.prediction);
     END IF;
     raw.support := (own_share + own_soft_share) / 2 * rows_found / (rows_found + 1);
+    SELECT CASE WHEN settings ->> 'ties' = 'share' AND (tied > k OR tied = rows) THEN tied ELSE 0 END INTO raw.tied_rows
+    FROM (SELECT sum(count) FILTER (WHERE distance <= knn._lookahead(nearby[1].distance)), sum(count) FROM unnest(nearby)) AS found (tied, rows);
     RETURN raw;
 END $$;
 

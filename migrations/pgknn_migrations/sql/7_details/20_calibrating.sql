@@ -23,7 +23,7 @@ END $$;
 
 -- The raw scores of about `size` stored rows, each left out of its own search, or searched for among earlier rows.
 CREATE OR REPLACE FUNCTION knn._held_out_scores(plan knn._search_plan, size int)
-RETURNS TABLE (id text, target text, raw knn._raw_scores) LANGUAGE plpgsql STABLE AS $$
+RETURNS TABLE (id text, target text, raw knn._raw_scores, is_left_out boolean) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     columns jsonb := knn._with_time_order(plan.description, (plan.space).relation) #> '{time,columns}';
     starts float8[] := knn._span_starts(plan, columns);
@@ -59,7 +59,7 @@ BEGIN
             points := ARRAY(SELECT CASE WHEN blank IS NULL THEN knn._stored_point(plan.space, each)
                                         ELSE knn._narrowed_point(plan.space, knn._stored_point(plan.space, each), plan.description -> 'compared', blank) END
                             FROM unnest(ids) AS each);
-            RETURN QUERY SELECT ids[place], targets[place], raws[place]
+            RETURN QUERY SELECT ids[place], targets[place], raws[place], starts IS NULL
             FROM (SELECT knn._cross_fitted_scores(known, cross_fit, ids, points) OFFSET 0) AS _ (raws), generate_subscripts(ids, 1) AS place;
         END LOOP;
     END LOOP;
@@ -74,8 +74,14 @@ BEGIN
                  WHERE rank <= cardinality(sorted) ORDER BY level);
 END $$;
 
+-- As predict/probability.py: how far each left-out row counts as right. In a crowd of tied rows that is the label's share.
+CREATE OR REPLACE FUNCTION knn._rightness(are_right boolean[], supports float8[], tied_rows float8[]) RETURNS float8[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT CASE WHEN tied >= @crowd_share@::float8 * cardinality(supports) THEN least(support * (@set_neighbors@ + 1) / @set_neighbors@, 1)
+                         ELSE is_right::int END
+             FROM unnest(are_right, supports, tied_rows) WITH ORDINALITY AS scored (is_right, support, tied, place) ORDER BY place);
+
 -- As predict/probability.py: pairs of a support and a probability, by pooling adjacent violators.
-CREATE OR REPLACE FUNCTION knn._probability_knots(supports float8[], are_right boolean[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION knn._probability_knots(supports float8[], rightness float8[]) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     pool record;
     pools int := 0;
@@ -85,8 +91,8 @@ DECLARE
     knots jsonb;
 BEGIN
     FOR pool IN
-        SELECT count(*)::float8 AS size, sum(support), sum(is_right::int)::float8 AS hit, bin = max(bin) OVER () AS is_last
-        FROM unnest(supports, are_right) AS scored (support, is_right), floor(support * @support_bins@ + 1e-6) AS bin GROUP BY bin ORDER BY bin
+        SELECT count(*)::float8 AS size, sum(support), sum(is_right) AS hit, bin = max(bin) OVER () AS is_last
+        FROM unnest(supports, rightness) AS scored (support, is_right), floor(support * @support_bins@ + 1e-6) AS bin GROUP BY bin ORDER BY bin
     LOOP
         WHILE pools > 0 AND (sizes[pools] < @least_knot_rows@ OR hits[pools] * pool.size >= pool.hit * sizes[pools]
                              OR pool.is_last AND pool.size < @least_knot_rows@) LOOP
@@ -167,6 +173,7 @@ DECLARE
     spreads float8[] := '{}';
     supports float8[] := '{}';
     are_right boolean[] := '{}';
+    tied_rows float8[] := '{}';
     non_negative boolean;
     document jsonb;
 BEGIN
@@ -185,6 +192,7 @@ BEGIN
             scores := scores || -coalesce(raw.conformity[place], 0);
             supports := supports || raw.support;
             are_right := are_right || (place IS NOT DISTINCT FROM 1);
+            tied_rows := tied_rows || raw.tied_rows * held.is_left_out::int;
         END IF;
     END LOOP;
 
@@ -198,7 +206,7 @@ BEGIN
                        (plan.options).target_sql) INTO non_negative;
         RETURN document || knn._interval_scales(scores, spreads) || jsonb_build_object('non_negative', non_negative);
     ELSIF target_column IS NOT NULL THEN
-        RETURN document || jsonb_build_object('knots', knn._probability_knots(supports, are_right),
+        RETURN document || jsonb_build_object('knots', knn._probability_knots(supports, knn._rightness(are_right, supports, tied_rows)),
                                               'cutoffs', ARRAY(SELECT -unnest(knn._conformal_quantiles(scores))));
     END IF;
     RETURN document;

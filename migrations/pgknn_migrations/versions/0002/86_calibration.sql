@@ -40,6 +40,7 @@ CREATE TYPE knn._raw_scores AS (
     is_empty boolean,     -- no feature is filled in
     prediction text,
     support float8,       -- for classes
+    tied_rows float8,     -- how many share the whole vote by being equally near; 0 for any other vote
     labels text[],        -- those among the neighbours, by falling conformity
     conformity float8[],
     shares jsonb,
