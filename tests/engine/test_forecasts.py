@@ -171,6 +171,58 @@ def test_a_series_that_was_never_negative_stays_so(db, values):
         assert (np.diff(found.assign(zero=0)[["zero", "low", "prediction", "high"]], axis=1) >= 0).all()
 
 
+def weekends(days):
+    return 50 + 20 * (days.day_of_week.to_numpy() >= 5)
+
+
+@pytest.mark.parametrize("is_seasonal", [False, True])
+@pytest.mark.parametrize(("gap", "after"), [(120, 1), (425, 1), (425, 5)])
+def test_a_long_gap_leaves_the_noise_and_the_season_as_they_were(db, gap, after, is_seasonal):
+    days = pd.date_range("2025-01-01", periods=200 + gap + after + 7)
+    truth = weekends(days) if is_seasonal else np.full(len(days), 50)
+    values = truth + np.pad(np.random.default_rng(0).normal(size=200), (0, len(days) - 200))
+    kept = np.r_[:200, 200 + gap : 200 + gap + after]
+    found = series(db, days[kept], values[kept]).forecast(7)
+    assert found["prediction"].tolist() == pytest.approx(truth[-7:], abs=1)
+    assert (found["high"] - found["low"]).mean() == pytest.approx(3.3, abs=0.6)
+
+
+@pytest.mark.parametrize("spikes", [{150: 500}, {150: 5000}, {0: -999, 90: 120, 197: 5000}])
+def test_isolated_wild_values_do_not_bear_on_a_forecast(db, spikes):
+    days = pd.date_range("2025-01-01", periods=207)
+    values = np.random.default_rng(0).normal(weekends(days[:200]))
+    clean = series(db, days[:200], values).forecast(7)
+    values[list(spikes)] = list(spikes.values())
+    found = series(db, days[:200], values).forecast(7)
+    assert found["prediction"].tolist() == pytest.approx(weekends(days[200:]), abs=1)
+    assert found[NUMBERS].to_numpy() == pytest.approx(clean[NUMBERS].to_numpy(), abs=0.2)
+
+
+def test_a_new_level_and_a_peak_that_recurs_are_not_wild(db):
+    days, noise = pd.date_range("2022-01-01", "2025-12-20"), np.random.default_rng(0).normal(size=1450)
+    shifted = series(db, days[:200], 50 + noise[:200] + 450 * (np.arange(200) >= 198)).forecast(1)
+    assert shifted["prediction"][0] > 250
+    peaks = series(db, days, 50 + noise + 450 * (days.strftime("%m-%d") == "12-24")).forecast(7)
+    assert peaks["prediction"].argmax() == 3
+    assert peaks["prediction"].max() > 200
+
+
+def test_a_stray_date_is_named(db):
+    days = [*pd.date_range("2025-01-01", periods=200), pd.Timestamp("2052-03-02")]
+    ds = series(db, pd.DatetimeIndex(days).date, np.arange(201) / 2)
+    with pytest.raises(pgknn.InputError, match=r"at 2025-07-19 and at 2052-03-02.*only 1 value.*where="):
+        ds.forecast(2)
+    assert ds.forecast(1, where={"at": {"<": "2052-03-02"}})["prediction"][0] == pytest.approx(100, abs=0.02)
+
+
+def test_counts_are_forecast_whatever_the_task(db):
+    days, counts = pd.date_range("2025-01-01", periods=120), np.random.default_rng(0).poisson(1, 120)
+    ds = series(db, days, counts, task="classification")
+    found = ds.forecast(3)
+    assert found["prediction"].tolist() == pytest.approx([1] * 3, abs=0.5)
+    pd.testing.assert_frame_equal(found, series(db, days, counts, task="regression").forecast(3))
+
+
 def test_what_is_no_series_is_refused(db):
     days, values = pd.date_range("2024-01-01", periods=20), np.arange(20) / 2
     ds = series(db, days, values)

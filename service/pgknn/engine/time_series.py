@@ -101,6 +101,7 @@ def read_series(session: Session, horizon: int, needed: int, skip_short: bool) -
 
     members: list[StoredSeries] = []
     short: dict[Any, int] = {}
+    cut_off: InputError | None = None
     names = distinct.to_pylist()
     for number, positions in positions_by_partition(numbers[rows]):
         name, own = names[number] if key else None, rows[positions]
@@ -110,12 +111,14 @@ def read_series(session: Session, horizon: int, needed: int, skip_short: bool) -
         if count >= needed:
             stored = _on_grid(name, subject, time, seconds[own], values[own], horizon)
             count = int(np.count_nonzero(~np.isnan(stored.series.values)))
+            if count < min(needed, LEAST_DENSITY * LONGEST_HISTORY):
+                cut_off = cut_off or _cut_off(subject, time, seconds[own][-count - 1 :], needed)
         if count >= needed:
             members.append(stored)
         else:
             short[name] = count
     if not members or (short and not skip_short):
-        raise _too_short(session, short, bool(members), horizon, needed)
+        raise cut_off or _too_short(session, short, bool(members), horizon, needed)
     return StoredSeriesSet(schema.name, target.name, time, key, keys.type, members)
 
 
@@ -123,9 +126,9 @@ def _numeric_target(session: Session) -> Column:
     require_target(session.info)
     schema = session.schema
     target = schema.by_name[str(schema.target)]
-    if schema.task != "regression":
+    if schema.task != "regression" and target.type not in ("integer", "float"):
         raise InputError(
-            f"A forecast needs a target of numbers, but dataset {schema.name!r} is a classification of "
+            f"A forecast needs a target of numbers, but dataset {schema.name!r} has labels in "
             f"{target.name!r}. Create it with a numeric target=, and task='regression'."
         )
     return target
@@ -195,6 +198,17 @@ def _on_grid(
     if time.is_calendar and seconds[-1] + horizon * np.diff(seconds).min() > LATEST_TIME:
         raise InputError(f"{subject} would run past the year 9999. Leave such times out with where=.")
     return StoredSeries(key, grid, first, Series(regular, grid.clock(ahead), grid.periods))
+
+
+def _cut_off(subject: str, time: TimeColumns, seconds: Floats, needed: int) -> InputError:
+    """`seconds` are the times that the history kept, after the last that it did not."""
+    before = int(np.diff(seconds).argmax())
+    return InputError(
+        f"{subject} has no value between {time.text(seconds[before])} and {time.text(seconds[before + 1])}, "
+        f"and only {pluralize(len(seconds) - 1 - before, 'value')} from then on, where {needed:,} are "
+        "needed. If that time is a mistake, correct or delete its row. Or forecast from before the gap, by "
+        "leaving the later rows out with where=."
+    )
 
 
 def _too_short(

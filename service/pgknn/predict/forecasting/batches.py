@@ -9,8 +9,9 @@ import numpy as np
 from pgknn.predict.forecasting.averages import carried_forward, known_mean
 from pgknn.predict.forecasting.model import KS, Forecasts, Model
 from pgknn.predict.forecasting.periods import own_periods
-from pgknn.predict.forecasting.seasons import LEAST_CYCLES
-from pgknn.predict.forecasting.validation import folds_of, outcomes, spread_origins
+from pgknn.predict.forecasting.seasons import LEAST_CYCLES, is_repeated
+from pgknn.predict.forecasting.spikes import without_spikes
+from pgknn.predict.forecasting.validation import folds_of, judged_places, outcomes, spread_origins
 from pgknn.search.points import Floats, Integers
 
 LEAST_VALUES = 8
@@ -119,9 +120,12 @@ def _fit_and_forecast(
 ) -> Iterator[tuple[int, Forecasts]]:
     seen, last = int(origins[0]), int(origins[-1])
     calendar = [each for each in shape.periods if seen >= LEAST_CYCLES * each]
-    found = own_periods(values[:, :seen], calendar)
-    for rows in _groups(found):
+    history = np.array([without_spikes(each, shape.periods) for each in values[:, :seen]])
+    values, found = np.hstack([history, values[:, seen:]]), own_periods(history, calendar)
+    places = [judged_places(each) for each in history]
+    for rows in _groups([(own, each.tobytes()) for own, each in zip(found, places, strict=True)]):
         periods = sorted([*calendar, own] if (own := found[rows[0]]) else calendar)
+        periods = [each for each in periods if is_repeated(places[rows[0]], each)]
         model = Model(values[rows, :last], shape.clock[: last + horizon], periods, seen, horizon)
         yield from zip(rows, model.forecast(origins, confidence), strict=True)
 

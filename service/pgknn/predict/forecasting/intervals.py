@@ -19,7 +19,11 @@ def volatility(values: Floats, level: Floats, seen: int) -> Floats:
     """The usual size of a surprise at each place. Errors are measured in it, so that widths follow it."""
     surprises = abs(values[:, 1:] - level[:, :-1])
     usual = known_mean(surprises[:, : seen - 1])[:, None]
-    recent = smoothed(np.hstack([usual, surprises]), VOLATILITY_RATE)
+    surprises = np.hstack([usual, surprises])
+    # Gaps are closed up, or the first surprise after a long one would be the only one remembered.
+    gaps = np.isnan(surprises)
+    closed = np.take_along_axis(surprises, gaps.argsort(axis=1, kind="stable"), 1)
+    recent = np.take_along_axis(smoothed(closed, VOLATILITY_RATE), (~gaps).cumsum(1) - 1, 1)
     return np.asarray(RECENT_SHARE * recent + (1 - RECENT_SHARE) * usual + TINY**0.5)
 
 

@@ -68,6 +68,7 @@ class Model:
     """Fitted to the first `seen` values of some series. Later ones serve only as a later origin's past.
 
     `values` start with a known one, and `clock` has the time in steps of each, and of `horizon` more.
+    The series have the same `judged_places`.
     """
 
     def __init__(
@@ -77,9 +78,10 @@ class Model:
         self._unit = np.where(size > 0, size, 1)[:, None, None]
         self._values = np.pad(values / self._unit[:, 0], ((0, 0), (0, horizon)), constant_values=np.nan)
         self._history, self._seen, self._horizon = self._values[:, :seen], seen, horizon
-        self._folds = validation.validation_folds(seen, horizon)
+        self._places = validation.judged_places(self._history[0])
+        self._folds = validation.validation_folds(self._places, horizon)
         self._origins = np.concatenate([fold.origins for fold in self._folds])
-        self._steps = validation.judged_steps(seen, horizon)
+        self._steps = validation.judged_steps(len(self._places), horizon)
         self._truth = outcomes(self._history, self._origins, self._steps)
         self._independent = independent_errors(self._truth, self._origins, self._steps)
         angles = 2 * np.pi * clock[:, None] / np.array(periods)
@@ -150,8 +152,9 @@ class Model:
         """A level needs nothing fitted, so it is judged on nearly the whole history."""
         seen, steps = self._seen, self._steps
         adjusted = self._seasons[seen].removed(self._values)[:, :seen]
-        start = max(seen // 5, 3, 2 * self._folds[0].cut - seen)
-        origins = validation.spread_origins(start, seen, LEVEL_ORIGINS)
+        count, first_fold = len(self._places), int(self._places.searchsorted(self._folds[0].cut))
+        start = max(count // 5, 3, 2 * first_fold - count)
+        origins = self._places[validation.spread_origins(start, count, LEVEL_ORIGINS)]
         truth = outcomes(adjusted, origins, steps)
         losses = np.array([loss(each.ahead(origins - 1, steps) - truth) for each in levels(adjusted, seen)])
         evidence = LEVEL_EVIDENCE * independent_errors(truth, origins, steps).mean(1)

@@ -46,6 +46,12 @@ def season_choices(periods: Sequence[float]) -> list[SeasonChoice]:
     ]
 
 
+def is_repeated(places: Integers, period: float) -> bool:
+    """Whether these places see their part of a cycle often enough to tell it from noise."""
+    covered = int(np.count_nonzero(np.bincount(places % round(period))))
+    return len(places) >= LEAST_CYCLES * min(covered, period)
+
+
 class Decomposition:
     """The cycles of `history`, carried on over all of `clock`, which has each place's time in steps."""
 
@@ -98,6 +104,9 @@ def _deviations(values: Floats, bins: Integers, size: int, is_multiplicative: bo
         usual = _bin_means(deviations, bins, size, np.ones(len(bins)))[:, bins]
         expected = trend * (1 + usual) if is_multiplicative else trend + usual
         deviations = from_trend(np.where(gaps, expected, values))[1]
+        counts = running_sums(np.pad(~gaps, ((0, 0), (size // 2, size // 2))))
+        width = size // 2 * 2 + 1
+        deviations[counts[:, width:] - counts[:, :-width] == 1] = np.nan  # a lone value is its own trend
     return deviations
 
 
@@ -131,7 +140,8 @@ def _bin_means(values: Floats, bins: Integers, size: int, weights: Floats) -> Fl
 def _profile(deviations: Floats, bins: Integers, size: int, half_life: float) -> Floats:
     """The mean deviation at each place in the cycle, through a Wiener filter for AR(1) noise."""
     known = ~np.isnan(deviations)
-    weights = np.maximum(0.5 ** (np.arange(len(bins))[::-1] / (size * half_life)), 1e-12)
+    ages = known.sum(1, keepdims=True) - known.cumsum(1)  # in values, so that a gap forgets nothing
+    weights = np.maximum(0.5 ** (ages / (size * half_life)), 1e-12)
     means = _bin_means(deviations, bins, size, weights)
     errors = np.where(known, deviations - means[:, bins], 0)
     total = (known * weights).sum(1)

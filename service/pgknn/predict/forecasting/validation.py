@@ -10,6 +10,8 @@ from pgknn.search.points import Floats, Integers
 FOLDS = 3
 ORIGINS_A_FOLD = 80
 JUDGED_STEPS = 6
+LONG_GAP = 0.05  # of a history
+LEAST_PLACES = 6
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -35,10 +37,19 @@ def folds_of(origins: Integers, count: int) -> list[Fold]:
     return [Fold(each) for each in np.array_split(origins, min(count, len(origins)))]
 
 
-def validation_folds(length: int, horizon: int) -> list[Fold]:
-    """In the later half of a history, or less of a long one."""
+def judged_places(history: Floats) -> Integers:
+    """Those of one series that may be origins: all but a long gap, and the value that ends it."""
+    length = len(history)
+    runs = np.diff(np.flatnonzero(~np.isnan(history)), prepend=-1, append=length)  # a gap and a value each
+    places = np.flatnonzero((runs <= max(LONG_GAP * length, 3) + 1).repeat(runs)[:length])
+    return places if len(places) >= LEAST_PLACES else np.arange(length)
+
+
+def validation_folds(places: Integers, horizon: int) -> list[Fold]:
+    """In the later half of a history's `judged_places`, or less of a long one."""
+    length = len(places)
     start = length - min(length // 2, max(200 * horizon, 1000))
-    return folds_of(spread_origins(start, length, FOLDS * ORIGINS_A_FOLD), FOLDS)
+    return folds_of(places[spread_origins(start, length, FOLDS * ORIGINS_A_FOLD)], FOLDS)
 
 
 def judged_steps(length: int, horizon: int) -> Integers:
@@ -56,7 +67,9 @@ def outcomes(values: Floats, origins: Integers, steps: Integers) -> Floats:
 
 def independent_errors(errors: Floats, origins: Integers, steps: Integers) -> Floats:
     """About how many each series has at each step, given that those of nearby origins overlap."""
-    spacing = (origins[-1] + 1 - origins[0]) / len(origins)
+    # Origins that are further apart than this have a long gap between them.
+    strides = np.diff(origins, prepend=origins[0] - 1)
+    spacing = strides.clip(max=3 * np.median(strides)).mean()
     return np.asarray((~np.isnan(errors)).sum(-2) / np.maximum(steps / spacing, 1))
 
 
