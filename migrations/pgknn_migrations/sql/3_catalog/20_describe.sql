@@ -179,7 +179,10 @@ BEGIN
     END IF;
     RETURN seen.description || jsonb_build_object(
         'uuid', seen.uuid, 'revision', seen.revision, 'source', seen.provenance -> 'source',
-        'relation', seen.relation::oid, 'table', knn._name_parts(seen.relation), 'owns_table', seen.owns_table,
+        'relation', seen.relation::oid, 'owns_table', seen.owns_table,
+        'table', coalesce(knn._name_parts(seen.relation), (  -- without `hold` it may have been replaced just now
+            SELECT ARRAY[nspname, relname]::text[] FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+            WHERE c.oid = seen.relation)),
         'notes', coalesce((seen.provenance -> 'notes') || (seen.provenance -> 'feature_notes'), '[]'),
         'fit', jsonb_build_object('id', seen.fit, 'rows', seen.rows, 'statistics', seen.statistics) || unstored);
 END $$;
