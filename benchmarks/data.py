@@ -37,4 +37,6 @@ def as_columns(points: np.ndarray) -> pd.DataFrame:
 
 def adult(folder: Path, part: str) -> tuple[pd.DataFrame, np.ndarray]:
     table = pd.read_csv(folder / f"adult_{part}.csv.gz", header=None, skipinitialspace=True).add_prefix("x")
+    # A category, as it is for the peers. A rare null would leave its feature out of the query.
+    table = table.replace("?", "not stated")
     return table.iloc[:, :-1], table.iloc[:, -1].str.rstrip(".").to_numpy(object)
