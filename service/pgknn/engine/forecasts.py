@@ -1,12 +1,13 @@
 """`forecast` and `backtest`, on the series that `time_series` has read."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from pgknn.engine.calibration import check_confidence
 from pgknn.engine.time_series import StoredSeries, StoredSeriesSet
 from pgknn.errors import InputError
 from pgknn.predict.forecasting import batches
@@ -16,15 +17,12 @@ from pgknn.report.replayed_series import ReplayedSeries
 from pgknn.results.backtest import Backtest
 from pgknn.search.points import Floats
 
-MOST_CONFIDENCE = 0.9999
-
 
 def values_needed(horizon: Any, confidence: Any, *, backtesting: bool = False) -> int:
     """The fewest that a series must have. Refuses a bad horizon or confidence."""
     if isinstance(horizon, bool) or not isinstance(horizon, Integral) or int(horizon) < 1:
         raise InputError(f"The horizon is a whole number of steps from 1, such as 14, not {horizon!r}.")
-    if not isinstance(confidence, Real) or not 0 < float(confidence) <= MOST_CONFIDENCE:
-        raise InputError(f"confidence must be above 0 and at most {MOST_CONFIDENCE}, not {confidence!r}.")
+    check_confidence(confidence)
     return batches.values_needed(int(horizon)) + backtesting * int(horizon)
 
 
