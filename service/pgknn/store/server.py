@@ -34,6 +34,9 @@ DEFAULT_OPTIONS = {
 FORMATS = """SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL array_nulls = on;
     SET LOCAL quote_all_identifiers = off"""
 
+# For a transaction that holds an application's table: if its client freezes, the server ends it.
+UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+
 READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
 MOST_TRIES = 10
