@@ -25,6 +25,7 @@ SUITES = (
     "workers",
     "predict_into",
     "scale",
+    "large",
     "quality",
     "trust",
     "details",

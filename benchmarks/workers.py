@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import psycopg
 
 import pgknn
 from benchmarks import data
@@ -17,18 +19,40 @@ from pgknn.embedded.stack import Stack
 SWEEP = {"k": range(1, 51), "weights": ["uniform", "distance"], "cv": 5}
 
 
+def own_servers() -> str:
+    """The database's URL, with which no worker is started for us. The stack's own would join in."""
+    stack = Stack()
+    stack.down()
+    stack.start_broker()
+    return stack.start_database()
+
+
+def await_upkeep(connection: psycopg.Connection) -> None:
+    """Until the workers have nothing left to do."""
+    busy = """
+        SELECT FROM knn._datasets d WHERE knn._due_upkeep(d) <> '{}'
+        UNION ALL SELECT FROM knn._jobs WHERE finished_at IS NULL
+    """
+    while connection.execute(busy).rowcount:
+        if failed := connection.execute("SELECT error FROM knn._jobs WHERE status = 'failed'").fetchall():
+            raise AssertionError(failed[0][0])
+        time.sleep(0.05)
+
+
 @contextmanager
-def single_core_workers(stack: Stack, count: int) -> Iterator[list[psutil.Process]]:
-    variables = {
-        "PGKNN_DATABASE_URL": stack.database_url,
-        "PGKNN_BROKER_URL": stack.broker_url,
-        "PGKNN_THREADS": "1",
-    }
+def single_core_workers(url: str, count: int) -> Iterator[list[psutil.Process]]:
+    variables = {"PGKNN_DATABASE_URL": url, "PGKNN_BROKER_URL": Stack().broker_url, "PGKNN_THREADS": "1"}
     command = [sys.executable, "-m", "pgknn_workers", "--concurrency", "1"]
     workers = [
         psutil.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL) for _ in range(count)
     ]
     try:
+        with psycopg.connect(url, autocommit=True) as connection:
+            alive = "SELECT FROM knn.workers WHERE pid = ANY(%s)", [[worker.pid for worker in workers]]
+            while connection.execute(*alive).rowcount < count:
+                if any(worker.poll() is not None for worker in workers):
+                    raise AssertionError("A worker did not start.")
+                time.sleep(0.05)
         yield workers
     finally:
         for worker in workers:
@@ -36,23 +60,23 @@ def single_core_workers(stack: Stack, count: int) -> Iterator[list[psutil.Proces
         psutil.wait_procs(workers)
 
 
-def peak_bytes(workers: list[psutil.Process]) -> int:
+def peak_bytes(processes: list[psutil.Process]) -> int:
     """Of the largest process."""
-    processes = [child for worker in workers for child in worker.children(recursive=True)]
     lines = [line for each in processes for line in Path(f"/proc/{each.pid}/status").read_text().splitlines()]
     return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
 
 
-def measure(stack: Stack, name: str, ds: pgknn.Dataset, warm_up: pgknn.Dataset) -> list[str]:
+def measure(url: str, name: str, ds: pgknn.Dataset, warm_up: pgknn.Dataset) -> list[str]:
     seconds, trials, peaks = [], [], []
     for count in (1, 2):
-        with single_core_workers(stack, count) as workers:
+        with single_core_workers(url, count) as workers, psycopg.connect(url, autocommit=True) as connection:
             for _ in range(5):
                 warm_up.tune(**SWEEP).wait()
+            await_upkeep(connection)  # which would take a worker's time
             took, result = timed(lambda: ds.tune(**SWEEP).wait())
             seconds.append(took)
             trials.append(result.trials)
-            peaks.append(peak_bytes(workers))
+            peaks.append(peak_bytes([child for worker in workers for child in worker.children()]))
     if not trials[0].equals(trials[1]):
         raise AssertionError(f"{name}: one worker and two give different trials")
     speed_up = f"**{seconds[0] / seconds[1]:.2f}x**"
@@ -60,11 +84,9 @@ def measure(stack: Stack, name: str, ds: pgknn.Dataset, warm_up: pgknn.Dataset) 
 
 
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
-    stack = Stack()
-    stack.down()  # its own worker would join in
-    stack.start_broker()
+    url = own_servers()
     images, garments = data.fashion(folder, "train")
-    with pgknn.connect(stack.start_database()) as remote:  # with a URL, no worker is started for us
+    with pgknn.connect(url) as remote:
         warm_up = fresh(remote, "warm_up", images[:6000], target=garments[:6000])
         jobs = {
             "Fashion-MNIST 60,000 x 784": {"rows": images, "target": garments},
@@ -73,7 +95,7 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
         print_table(
             ["K 1..50, 2 weightings, 5 folds", "one worker", "two", "speed-up", "peak memory"],
             (
-                measure(stack, name, fresh(remote, "swept", **source), warm_up)
+                measure(url, name, fresh(remote, "swept", **source), warm_up)
                 for name, source in jobs.items()
                 if matching in name
             ),

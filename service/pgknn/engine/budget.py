@@ -8,6 +8,7 @@ from pgknn.features.info import DatasetInfo
 AXIS_BYTES = 4.3  # in the largest search structure: a float32, and a share of the nodes above it
 BOOKKEEPING_BYTES = 48  # a row's id, target and place in that structure
 TEXT_ID_BYTES = 72  # a str object, beside its characters
+USUAL_ID_BYTES = 40  # of a text id, until the rows are read
 TEXT_ID_COPIES = 3  # it also passes through Arrow, to be sorted or filtered
 MASK_BYTES = 16  # a row's share of a filter that hides rows instead of copying them
 
@@ -33,6 +34,11 @@ def memory_needed(info: DatasetInfo, rows: int, id_bytes: int) -> float:
     if schema.id_column.type == "text":
         each += TEXT_ID_BYTES + TEXT_ID_COPIES * id_bytes / max(rows, 1)
     return each * (rows * (1 + 2 * SMALL_SHARE) + most_patched(rows))
+
+
+def estimated_memory(info: DatasetInfo, rows: int) -> float:
+    """As `memory_needed`, for rows whose ids are not yet known."""
+    return memory_needed(info, rows, USUAL_ID_BYTES * rows)
 
 
 @dataclass(frozen=True)

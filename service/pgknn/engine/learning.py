@@ -26,7 +26,7 @@ from pgknn.report.progress import ProgressBar
 from pgknn.search import threads
 from pgknn.search.points import Floats, Integers
 from pgknn.store import catalog, cross_fits, embeddings, metrics, samples, times
-from pgknn.store.predicates import has_target
+from pgknn.store.predicates import Predicate, has_id, has_target
 from pgknn.store.server import Connection, Server
 
 
@@ -80,7 +80,7 @@ class MetricTrainer:
     def __init__(self, connection: Connection, info: DatasetInfo, progress: Callable[[float], None]) -> None:
         check_learnable(connection, info)
         self._info, self._sample, self._progress = info, _sample(connection, info), progress
-        self._planned = plan_cross_fits(connection, info, self._sample.rows)
+        self._planned = plan_cross_fits(connection, info, self._sample.rows, _is_sampled(info, self._sample))
 
     def metric(self) -> LearnedMetric:
         return fit_metric(self._info, self._sample, self._progress)
@@ -171,7 +171,11 @@ def _sample(connection: Connection, info: DatasetInfo) -> _Training:
     table = samples.sample_rows(connection, info, info.searched_columns, has_target(info), MAX_ROWS)
     sample, moments = training_rows(info, table), None
     if order := times.time_order(connection, info):
-        timed = times.read(connection, info, order, has_target(info), [info.schema.id_column])
-        places, moments = sample.rows.find(as_labels(timed.column(0))), np.empty(len(sample.rows))
-        moments[places[places >= 0]] = as_numbers(timed.column(1))[places >= 0]
+        timed = times.read(connection, info, order, _is_sampled(info, sample), [info.schema.id_column])
+        moments = np.empty(len(sample.rows))
+        moments[sample.rows.find(as_labels(timed.column(0)))] = as_numbers(timed.column(1))
     return sample._replace(times=moments)
+
+
+def _is_sampled(info: DatasetInfo, sample: _Training) -> Predicate:
+    return has_target(info) if len(sample.rows) < MAX_ROWS else has_id(info, sample.rows.ids.tolist())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from pgknn.engine.budget import USUAL_ID_BYTES
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import count_rows
 from pgknn.engine.partition_cache import COPIED_SHARE, PartitionCache, bytes_held
@@ -17,7 +18,6 @@ from pgknn.store import changes, partitions, rows
 from pgknn.store.partitions import Key
 
 MOST_LOADED_UNASKED = 10_000  # partitions
-TEXT_ID_BYTES = 40  # a guess, until the rows are read
 
 Loaded = dict[Key, CachedRows | None]
 """None for a partition that is over `memory_limit` by itself."""
@@ -115,4 +115,4 @@ def _load(session: Session, kept: PartitionCache, keys: list[Key], size: float) 
 
 
 def _estimate(info: DatasetInfo, rows: int) -> float:
-    return bytes_held(info, rows, TEXT_ID_BYTES * rows)
+    return bytes_held(info, rows, USUAL_ID_BYTES * rows)

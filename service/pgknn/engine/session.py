@@ -23,7 +23,7 @@ from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column, Schema
-from pgknn.features.settings import LEARNED, Settings, k_or_default
+from pgknn.features.settings import LEARNED, Scaling, Settings, k_or_default
 from pgknn.features.space import Space, axis_weights, fit_space, space_key
 from pgknn.features.time_order import TimeOrder
 from pgknn.predict.voting import weigh_classes
@@ -234,7 +234,7 @@ class Session:
             settings, learned = self.settings, self.learned_metric()
             if settings.metric == LEARNED and learned is None:  # only Postgres can search for this role
                 settings = replace(settings, metric="euclidean")
-            return fit_space(self.info.layout, self._statistics(), settings, learned)
+            return fit_space(self.info.layout, self.statistics(self.settings.scaling), settings, learned)
 
         return fit() if self.stand_in else self.memo.compute("space", space_key(self._requested), fit)
 
@@ -300,7 +300,7 @@ class Session:
             self.info,
             document=document,
             settings=self.settings,
-            statistics=self.info.statistics if is_private else self._statistics(),
+            statistics=self.info.statistics if is_private else self.statistics(self.settings.scaling),
             learned_metric=self.learned_metric(),
         )
 
@@ -331,9 +331,9 @@ class Session:
         """The settings before they were resolved, which is how the fast path looks results up."""
         return self.info.settings.changed(self.options.settings)
 
-    def _statistics(self) -> Statistics:
-        """Those stored, and any more that this call's scaling needs."""
-        stored, layout, scaling = self.info.statistics, self.info.layout, self.settings.scaling
+    def statistics(self, scaling: Scaling) -> Statistics:
+        """Those stored, and any more that `scaling` needs."""
+        stored, layout = self.info.statistics, self.info.layout
         needed = layout.needed_statistics(scaling)
         if all(set(names) <= set(stored.get(feature, ())) for feature, names in needed.items()):
             return stored

@@ -13,14 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.engine.cross_fitting import latest_starts
 from pgknn.engine.routing import IN_POSTGRES, searcher_for
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import Session
-from pgknn.features.arrays import as_numbers
 from pgknn.features.cross_fits import CrossFit, for_span
 from pgknn.search.points import Integers
 from pgknn.store import cross_fits, predicates, rows, samples, times
-from pgknn.tuning import splits
 
 MOST_LISTED_IDS = 20_000
 
@@ -111,8 +110,7 @@ def span_starts(session: Session) -> list[float]:
 
     def find() -> list[float]:
         among = session.voting if session.schema.target else session.matching
-        found = as_numbers(times.read(session.connection, session.info, order, among).column(0))
-        return splits.latest_starts(found, is_partitioned=session.schema.partition_by is not None)
+        return latest_starts(session.connection, session.info, order, among)
 
     return session.memo.compute("spans of time", json.dumps(session.where), find)
 

@@ -29,6 +29,8 @@ POSITION = "\0position"  # a name that no column has
 MOST_ROWS_PER_PART = 8_000
 LEAST_ROWS_PER_PART = 1_000  # a part may have to read every stored row
 VALUES_PER_PART = 2_000_000  # of its queries and answers, which bounds its memory
+LEAST_ROWS_PER_PARTITIONED_PART = 200
+READ_VALUES_PER_PART = 10_000_000  # of stored rows, were the queries spread evenly over the partitions
 COMPARISONS_PER_PART = 4_000_000_000  # of one value with another, were every stored row measured
 
 
@@ -60,7 +62,8 @@ def run_part(job: JobContext, spec: PartSpec) -> Payload:
         try:
             queries = QueryInput(rows, {"features": request.get("features")}).respelled(session).table
         except InputError as error:
-            raise InputError(f"In the source's rows from row {wanted.start:,} on: {error}") from None
+            order = f", in the order of {key!r}" if (key := session.schema.partition_by) else ""
+            raise InputError(f"In the source's rows from row {wanted.start:,} on{order}: {error}") from None
         answers = detail_table(session, queries, request["confidence"], proba=request["proba"])
     positions = as_array(rows.columns[0])
     unmeasurable = np.setdiff1d(np.arange(wanted.start, wanted.stop), positions, assume_unique=True).tolist()
@@ -75,10 +78,15 @@ def result(server: Server, job: JobState) -> PredictIntoResult:
 def _plan(job: JobContext) -> list[PartSpec]:
     """At least one part, since even with no rows the table needs its columns."""
     with _open_session(job) as session:
-        rows = predictions.count_queries(session.connection, job.id)
-        width, counts = session.info.layout.width, session.counts
-    size = max(LEAST_ROWS_PER_PART, COMPARISONS_PER_PART // max(1, counts.rows * width))
-    size = max(1, min(size, MOST_ROWS_PER_PART, VALUES_PER_PART // (1 + width + 2 * len(counts.by_class))))
+        rows, info = predictions.count_queries(session.connection, job.id), session.info
+        has_shares = job.request["proba"] or not info.schema.partition_by  # or else a partition's classes do
+        classes = len(session.counts.by_class) if has_shares else 0
+    width, stored = info.layout.width, max(1, info.fitted_rows)
+    if info.schema.partition_by:  # a part reads only the partitions of its own queries
+        size = max(LEAST_ROWS_PER_PARTITIONED_PART, rows * READ_VALUES_PER_PART // (stored * width))
+    else:
+        size = max(LEAST_ROWS_PER_PART, COMPARISONS_PER_PART // (stored * width))
+    size = max(1, min(size, MOST_ROWS_PER_PART, VALUES_PER_PART // (1 + width + 2 * classes)))
     return [
         {"start": part.start + 1, "stop": part.stop + 1} for part in list(spans(rows, size)) or [slice(0, 0)]
     ]

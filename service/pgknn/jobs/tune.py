@@ -2,46 +2,42 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from pgknn.engine.cache import DatasetCache
 from pgknn.engine.calibration import renew_if_quick
-from pgknn.engine.cross_fitting import plan_cross_fits
 from pgknn.engine.leakage import leakage_notes
-from pgknn.engine.loading import load_rows
-from pgknn.engine.partition_keys import partitions_of
-from pgknn.engine.session import Session, open_session
+from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.errors import InputError
-from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
-from pgknn.features.codebook import Codebook
-from pgknn.features.encoded import EncodedRows
-from pgknn.features.info import DatasetInfo
-from pgknn.features.time_order import TimeOrder
+from pgknn.features.arrays import as_labels
+from pgknn.features.scaling import Statistics
+from pgknn.features.settings import Scaling
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.payloads import Payload
+from pgknn.jobs.tune_rows import narrowed, read_rows
 from pgknn.results.tuning import TuneResult
-from pgknn.search.points import Integers, Points
-from pgknn.store import catalog, cross_fits, jobs, rows, times
+from pgknn.search.points import Points
+from pgknn.store import catalog, cross_fits, jobs, rows
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
 from pgknn.tables import resolve_name
-from pgknn.tuning.grid import Grid
+from pgknn.tuning.grid import MAX_K, Grid
 from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart, ScorePart
-from pgknn.tuning.plan import RowKeys, TunePlan, make_plan
-from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request, is_calendar_time
+from pgknn.tuning.plan import TunePlan, make_plan
+from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request
 from pgknn.tuning.rounds import next_round
-from pgknn.tuning.splits import NO_FOLD, Split
+from pgknn.tuning.splits import MAX_FOLDS, Split
 from pgknn.tuning.trials import Trial
 
 PLAN_PARTS = {"request": TuneRequest, "grid": Grid, "split": Split}  # saved field by field
+LEAKAGE_PART: PartSpec = {"leakage": True}
+ENOUGH_ROWS = max(MAX_FOLDS, MAX_K + 1)  # for any request
 STORED_APART = ("trials", "metric")  # from the rest of the outcome
 
 
@@ -57,22 +53,26 @@ def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
 def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | JobOutput:
     if not finished:
         _save_plan(job)
-    results = [(_part(spec), payload["result"]) for spec, payload in finished]
+    results = [(_part(spec), payload["result"]) for spec, payload in finished if spec != LEAKAGE_PART]
     learned = {part: found for part, found in results if isinstance(part, LearnPart)}
     scored = [(part, tallies) for part, tallies in results if isinstance(part, ScorePart)]
     plan = _load_plan(job)
     step = next_round(plan, learned, scored, job.workers)
     if isinstance(step, TuneOutcome):
         summary = {name: value for name, value in vars(step).items() if name not in STORED_APART}
+        leakage = next(payload["notes"] for spec, payload in finished if spec == LEAKAGE_PART)
+        summary["notes"] = [*leakage, *step.notes]
         if metric := step.metric:
-            info = _narrowed(plan.info, plan.request)
+            info = narrowed(plan.info, plan.request)
             saved = job.server.write(lambda connection: cross_fits.save(connection, info, metric))
             summary["apply"] = step.apply | {"learned_metric": saved}
         return JobOutput(summary, trials=[vars(trial) for trial in step.trials])
-    return [vars(part) for part in step]
+    return [*([] if finished else [LEAKAGE_PART]), *map(vars, step)]
 
 
 def run_part(job: JobContext, spec: PartSpec) -> Payload:
+    if spec == LEAKAGE_PART:
+        return {"notes": _leakage_notes(job)}
     plan = _load_plan(job)
     return {"result": _part(spec).run(plan, plan.rows(Points(**job.load("points"))), job.check_cancelled)}
 
@@ -111,9 +111,8 @@ def _calibrated_after(
 def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:
     """Class weights come back with their labels spelled as the stored ones are."""
     request = check_request(session.info, session.time_order, options, resolve_name)
-    labelled = session.counts.labelled
-    if request.where is not None:
-        labelled = rows.count(session.connection, session.info, session.with_filter(request.where).voting)
+    voting = session.with_filter(request.where).voting
+    labelled = rows.count(session.connection, session.info, voting, most=ENOUGH_ROWS)
     check_enough_rows(request, session.info.name, labelled)
     if "class_weight" not in request.axes:
         return request
@@ -126,18 +125,22 @@ def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneReques
 
 def _save_plan(job: JobContext) -> None:
     with job.open_session() as session:
-        info, request, counts = session.info, _checked_request(session, job.request), session.counts
-        narrowed, codebook = _narrowed(info, request), Codebook()
-        encoded = load_rows(session.connection, narrowed, counts, codebook)
-        keys = _row_keys(session, request, encoded)
-        notes = leakage_notes(session.with_filter(request.where), narrowed.schema.features)
+        info, request = session.info, _checked_request(session, job.request)
+        encoded, codebook, classes, keys, is_every_row, notes = read_rows(session, request)
         if session.time_order and not request.order_by:
             notes.append(
                 f"Rows arrive in the order of {session.time_order}, which this split ignores, so the score "
                 "may be better than later rows will get."
             )
-    classes = None if counts.classes is None else as_labels(counts.classes)
-    plan, points = make_plan(info, request, encoded, codebook, classes, keys, notes)
+
+    def summarise(scaling: Scaling) -> Statistics:
+        with job.open_session() as session:
+            return session.statistics(scaling)
+
+    labels = None if classes is None else as_labels(classes)
+    plan, points = make_plan(
+        info, request, encoded, codebook, labels, keys, notes, None if is_every_row else summarise
+    )
     del encoded  # `points` may be a copy, and saving makes another
     saved = _fields(plan)
     saved |= {name: _fields(saved[name]) for name in PLAN_PARTS}
@@ -145,14 +148,17 @@ def _save_plan(job: JobContext) -> None:
     job.save("plan", saved | {"info": catalog.to_json(replace(info, statistics={}, learned_metric=None))})
 
 
+def _leakage_notes(job: JobContext) -> list[str]:
+    """They take several passes over the table, which is why they are a part of their own."""
+    plan = _load_plan(job)
+    with suppress(InputError), job.open_session(CallOptions(where=plan.request.where)) as session:
+        if session.schema == plan.info.schema:  # the copied rows can be scored whatever became of the dataset
+            return leakage_notes(session, narrowed(plan.info, plan.request).schema.features)
+    return []
+
+
 def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in fields(instance)}
-
-
-def _narrowed(info: DatasetInfo, request: TuneRequest) -> DatasetInfo:
-    """With the features that it has in the job, and after `apply`."""
-    features = tuple(each for each in info.schema.features if each != request.dropped_feature)
-    return replace(info, schema=replace(info.schema, features=features))
 
 
 def _load_plan(job: JobContext) -> TunePlan:
@@ -160,46 +166,6 @@ def _load_plan(job: JobContext) -> TunePlan:
     loaded = saved | {name: kind(**saved[name]) for name, kind in PLAN_PARTS.items()}
     loaded["info"] = catalog.from_json(saved["info"])
     return TunePlan(**loaded)
-
-
-def _row_keys(session: Session, request: TuneRequest, encoded: EncodedRows) -> RowKeys:
-    connection, info, schema = session.connection, session.info, session.schema
-
-    def read(name: str) -> pa.Table:
-        columns = [schema.by_name[each] for each in dict.fromkeys([schema.id, name])]
-        return pa.concat_tables(rows.batches(connection, info, columns, session.voting))
-
-    def ranks(table: pa.Table, name: str) -> tuple[Integers, pa.Array]:
-        """Each row's rank in a column, and the distinct values."""
-        found, distinct = np.full(len(encoded), NO_FOLD), classes_in(table[name])
-        places = encoded.find(as_labels(table[schema.id]))
-        found[places] = np.nan_to_num(as_targets(table[name], distinct), nan=NO_FOLD)
-        return found, distinct
-
-    keys = RowKeys(partitions=partitions_of(session, encoded))
-    if request.may_learn_metric(info.settings):
-        keys = replace(keys, cross_fits=plan_cross_fits(connection, info, encoded))
-    if request.where is not None:
-        ids = rows.ids(connection, info, session.with_filter(request.where).matching, among=len(encoded))
-        keys = replace(keys, matches=np.isin(np.arange(len(encoded)), encoded.find(as_labels(ids))))
-    if name := request.split_column:
-        keys = replace(keys, split=ranks(read(name), name)[0])
-    if request.order_by and is_calendar_time(schema, request.order_by):
-        table = times.read(
-            connection, info, TimeOrder(tuple(request.order_by)), session.voting, [schema.id_column]
-        )
-        found, moments = ranks(table, times.TIME.name)
-        keys = replace(keys, times=found, moments=as_numbers(moments))
-    elif request.order_by:
-        found, distinct = ranks(read(name := request.order_by[0]), name)
-        texts = distinct.to_pylist() if schema.by_name[name].type == "text" else []
-        if odd := [each for each in texts if not each[:4].isdecimal() or len(each) != len(texts[0])]:
-            raise InputError(
-                f"order_by column {name!r} of dataset {schema.name!r} holds text such as {odd[0]!r}, which "
-                "may not sort by time. Use numbers, dates, or text of one length that starts with the year."
-            )
-        keys = replace(keys, times=found)
-    return keys
 
 
 def _part(spec: PartSpec) -> LearnPart | ScorePart:

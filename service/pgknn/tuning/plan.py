@@ -1,5 +1,6 @@
 """What a tune decides before it scores anything: which rows take part, their folds, and the grid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import Category, parsed_category, stored_category
 from pgknn.features.sampling import MIN_ROWS
 from pgknn.features.scaling import Statistics
-from pgknn.features.settings import LEARNED, Settings, label_text
+from pgknn.features.settings import LEARNED, Scaling, Settings, label_text
 from pgknn.predict.partitions import LocalClasses
 from pgknn.predict.scores import MACRO_SCORINGS, Scoring
 from pgknn.predict.voting import weigh_classes
@@ -113,10 +114,12 @@ def make_plan(
     classes: NDArray[Any] | None,
     keys: RowKeys,
     notes: list[str],
+    summarise: Callable[[Scaling], Statistics] | None = None,
 ) -> tuple[TunePlan, Points]:
     """The plan, and the points of the rows that take part.
 
-    `rows` are all the dataset's, as `request.layout` encoded them with `codebook`.
+    `rows` are as `request.layout` encoded them with `codebook`. If they are only some of the dataset's
+    partitions, `summarise` gives the statistics of all.
     """
     every_row, labelled = rows, ~np.isnan(rows.targets)
     matches = np.ones(len(rows), np.bool_) if keys.matches is None else keys.matches
@@ -164,7 +167,8 @@ def make_plan(
     scalings: set[Any] = (
         set() if request.where is None else {"auto", *(each["scaling"] for each in grid.spaces)}
     )
-    statistics = {scaling: layout.summarise(every_row.labelled().points, scaling) for scaling in scalings}
+    summarise = summarise or (lambda scaling: layout.summarise(every_row.labelled().points, scaling))
+    statistics = {scaling: summarise(scaling) for scaling in scalings}
     coded, cross_fits = (layout.categories, keys.cross_fits) if grid.learns_metric else ((), [])
     plan = TunePlan(
         info,

@@ -147,19 +147,24 @@ def latest(times: Integers, *, is_partitioned: bool) -> Integers:
     Earlier rows have too few rows before them to tell how the whole dataset predicts. A partition has fewer
     still, so there it is the last sixth. There must be two distinct times.
     """
-    rows, ends = len(times), np.cumsum(np.bincount(times))[:-1]
-    held = min(rows / 2, max(rows / 6, LEAST_LATEST_ROWS)) if is_partitioned else rows / 2
-    starts = rows - held * np.arange(DEFAULT_FOLDS, 0, -1) / DEFAULT_FOLDS
-    return _spans(times, ends, np.unique([ends[_nearest(ends, start)] for start in starts]))
+    starts = latest_starts(times.astype(np.float64), is_partitioned=is_partitioned)
+    return np.searchsorted(starts, times, "right") - 1
 
 
 def latest_starts(moments: Floats, *, is_partitioned: bool) -> list[float]:
-    """The first time in each span of `latest`, for times that may be NaN. Empty unless two differ."""
-    distinct, ranks = np.unique(moments[~np.isnan(moments)], return_inverse=True)
-    if len(distinct) < 2:
-        return []
-    folds = latest(ranks, is_partitioned=is_partitioned)
-    return [float(distinct[ranks[folds == fold].min()]) for fold in range(folds.max() + 1)]
+    """The first time in each span of `latest`. Empty unless two differ.
+
+    Times may be NaN. They are sorted in place, since there may be one for each row of a huge table.
+    """
+    moments.sort()
+    rows, starts = int(moments.searchsorted(np.nan)), set()
+    held = min(rows / 2, max(rows / 6, LEAST_LATEST_ROWS)) if is_partitioned else rows / 2
+    for start in rows - held * np.arange(DEFAULT_FOLDS, 0, -1) / DEFAULT_FOLDS if rows else ():
+        # Rows of one time stay together, so the span starts at the nearer end of those.
+        ends = np.array([moments.searchsorted(moments[int(start)], side) for side in ("left", "right")])
+        if len(ends := ends[(ends > 0) & (ends < rows)]):
+            starts.add(float(moments[ends[_nearest(ends, start)]]))
+    return sorted(starts)
 
 
 def _spans(times: Integers, ends: Integers, starts: NDArray[Any]) -> Integers:

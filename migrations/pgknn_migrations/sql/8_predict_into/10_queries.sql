@@ -104,8 +104,9 @@ BEGIN
                 wanted - 'base_type', 'value_' || place || CASE wanted ->> 'base_type' WHEN 'float4' THEN '::real' ELSE '' END) || ') IS NOT TRUE');
         END IF;
     END LOOP;
-    RETURN format('SELECT row_number() OVER () AS position, *, %s AS measurable FROM (SELECT %s FROM %s r OFFSET 0) given',
-                  tests, array_to_string(selected, ', '), view);
+    -- A partition's queries are numbered together, so that only one part has to read its rows.
+    RETURN format('SELECT row_number() OVER (%s) AS position, *, %s AS measurable FROM (SELECT %s FROM %s r OFFSET 0) given',
+                  'ORDER BY value_' || array_position(names, description ->> 'partition_by'), tests, array_to_string(selected, ', '), view);
 END $$;
 
 -- Makes the job's table of queries. The source is read by one statement, in a function of the caller's own, where it can
