@@ -2,13 +2,16 @@ PYTHON ?= python3
 TEST_PROCESSES ?= 2
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest test-newest faults lint wheel-check
+.PHONY: demo docs test test-lowest test-newest faults lint wheel-check
 
 demo: .venv/installed
 	$(BIN)/pgknn demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -m "not faults" --numprocesses $(TEST_PROCESSES) --dist loadfile
+
+docs: .venv/installed-dev
+	REWRITE_DOCS=1 $(BIN)/pytest tests/docs/test_pages.py
 
 test-lowest: .venv/installed-dev
 	.ci/versions lowest-direct 3.11 -W ignore::DeprecationWarning

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from pgknn.cli import demo
@@ -79,14 +80,15 @@ def test_the_demo_runs_twice_and_spares_a_dataset_with_its_name(cli, db):
     own = db.create(demo.NAME, [{"x": 1}])
     for _ in range(2):
         shown = cli("demo").out
-        assert all(part in shown for part in ("error rate by K", "accuracy", "knn.neighbors", "Try next"))
+        assert all(part in shown for part in ("error rate by K", "probability", "female", "Try next"))
     assert list(db.datasets()["name"]) == [demo.NAME, f"{demo.NAME}_2"]
     assert own.get([0])["x"].tolist() == [1]
 
 
-def test_the_demo_spares_its_own_dataset_once_a_user_has_written_to_it(command, shared_db, monkeypatch):
+def test_the_demo_spares_its_table_once_a_user_has_written_to_it(command, shared_db, monkeypatch):
     monkeypatch.setenv("PGKNN_DATABASE_URL", shared_db.url)
     assert "on a Celery worker" in command("demo").out
-    shared_db[demo.NAME].upsert({"bird": 1, "sex": "unknown"})
-    command("demo")
+    with psycopg.connect(shared_db.url) as connection:
+        connection.execute(f"UPDATE {demo.NAME} SET sex = 'unknown' WHERE bird = 1")
+    assert f"Attach {demo.NAME}_2" in command("demo").out
     assert shared_db[demo.NAME].get([1])["sex"].tolist() == ["unknown"]

@@ -1,77 +1,103 @@
-"""`pgknn demo`: the main job from end to end, on the Palmer penguins."""
+"""`pgknn demo`: attach a table of the Palmer penguins, tune, and predict with a confidence in SQL."""
 
+import csv
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pgknn
 from pgknn.cli import output
 from pgknn.cli.options import Plot, check_plot_path
 from pgknn.report.blocks import Block, Line, Table
-from pgknn.report.formatting import format_list
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    import psycopg
 
-
-NAME = "demo_penguins"
+NAME = "demo_penguins"  # of both the table and its dataset
 CREDIT = "Data: Dr. Kristen Gorman and the Palmer Station LTER Program (CC0)."
-FEATURES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
-HELD_OUT_EVERY = 4
+COLUMNS = {
+    "bird": "int PRIMARY KEY",
+    "species": "text",
+    "bill_length_mm": "float8",
+    "bill_depth_mm": "float8",
+    "flipper_length_mm": "int",
+    "body_mass_g": "int",
+    "sex": "text",
+}
 MAX_NAMES = 100
+
+Row = tuple[Any, ...]
 
 
 def demo(plot: Plot = None) -> None:
-    """Store penguins, tune K, predict, and look up neighbours in SQL."""
+    """Attach a table of penguins, tune K, and predict with a confidence in SQL."""
+    import psycopg
+    from psycopg.conninfo import make_conninfo
+
     check_plot_path(plot)
-    stored, held_out = _split_penguins()
     with pgknn.connect() as database:
-        dataset = _store(database, stored)
-        _print_step(
-            f"1. Store {len(stored)} penguins in Postgres as {dataset.name}, and hold {len(held_out)} out",
-            Line(f"Their species is to be told from {format_list(FEATURES)}."),
-            Line(CREDIT, "muted"),
-        )
-        result = _tune(dataset)
-        output.view(result)
-        if plot:
-            result.plot(plot)
-        result.apply()
-        _print_step(f"3. Apply K = {result.best['k']}, and predict the birds held out")
-        output.view(dataset.evaluate(held_out))
-        _query_in_sql(database, dataset, held_out.to_pylist()[0])
-        _print_next_steps(dataset.name, stored["bird"][0].as_py())
+        url, secrets = pgknn.redact_url(database.url)
+        with psycopg.connect(make_conninfo(url, **secrets), autocommit=True) as application:
+            try:
+                name = _make_table(database, application)
+            except psycopg.Error as error:
+                raise pgknn.ServerError(f"The demo could not make its table: {error}") from error
+            dataset = database.attach(name, name, target="sex", replace=name in database)
+            _print_step(
+                f"1. Attach {name}, an ordinary table of {len(dataset)} penguins",
+                Line("Nothing is copied. A bird's sex is to be told from its species and size."),
+                Line(CREDIT, "muted"),
+            )
+            result = _tune(dataset)
+            output.view(result)
+            if plot:
+                result.plot(plot)
+            result.apply()
+            _predict_in_sql(application, name, result.best["k"])
+    _print_next_steps(name)
 
 
 def _print_step(step: str, *blocks: Block) -> None:
     output.view_blocks(Line(""), Line(f"── {step}", "title"), *(blocks or [Line("")]))
 
 
-def _split_penguins() -> tuple["pa.Table", "pa.Table"]:
-    import numpy as np
-    from pyarrow import csv
+def _birds() -> list[Row]:
+    """The measured birds, with a value for each of `COLUMNS`."""
+    with Path(pgknn.PENGUINS_CSV).open(newline="") as file:
+        return [
+            (
+                number,
+                bird["species"],
+                *(float(bird[name]) for name in ("bill_length_mm", "bill_depth_mm")),
+                *(int(bird[name]) for name in ("flipper_length_mm", "body_mass_g")),
+                None if bird["sex"] == "NA" else bird["sex"],
+            )
+            for number, bird in enumerate(csv.DictReader(file), start=1)
+            if bird["body_mass_g"] != "NA"
+        ]
 
-    birds = csv.read_csv(pgknn.PENGUINS_CSV, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-    birds = birds.add_column(0, "bird", [np.arange(len(birds)) + 1])
-    birds = birds.filter(birds[FEATURES[0]].is_valid())  # two were never measured
-    held_out = birds["bird"].to_numpy() % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
-    return birds.filter(~held_out), birds.filter(held_out)
 
+def _make_table(database: "pgknn.Database", application: "psycopg.Connection[Row]") -> str:
+    """Under the first name that is free, or whose table and dataset are an earlier demo's, unchanged."""
+    import psycopg
 
-def _store(database: "pgknn.Database", birds: "pa.Table") -> "pgknn.Dataset":
-    """Under the first name that is free, or that holds exactly these rows and so is an earlier demo's."""
+    birds = _birds()
     for number in range(1, MAX_NAMES + 1):
         name = NAME if number == 1 else f"{NAME}_{number}"
-        with suppress(pgknn.InputError, pgknn.RightsError):  # it has other ids, or is another role's
-            taken = name in database
-            if not taken or _has_same_rows(database[name], birds):
-                break
-    else:
-        raise pgknn.InputError(f"The demo found no name that it may use, from {NAME} to {name}.")
-    return database.create(name, birds, target="species", id="bird", features=FEATURES, replace=taken)
-
-
-def _has_same_rows(dataset: "pgknn.Dataset", birds: "pa.Table") -> bool:
-    return len(dataset) == len(birds) and dataset.get_arrow(birds["bird"]).to_pylist() == birds.to_pylist()
+        if application.execute("SELECT WHERE to_regclass(%s) IS NOT NULL", [name]).rowcount:
+            with suppress(psycopg.ProgrammingError, pgknn.InputError, pgknn.RightsError):  # not the demo's
+                stored = application.execute(f"SELECT * FROM {name} ORDER BY bird LIMIT 1000").fetchall()
+                attached = database[name].describe().attached if name in database else name
+                if stored == birds and str(attached).rpartition(".")[2] == name:
+                    return name
+        elif name not in database:
+            with application.transaction(), application.cursor() as cursor:
+                cursor.execute(f"CREATE TABLE {name} ({', '.join(map(' '.join, COLUMNS.items()))})")
+                with cursor.copy(f"COPY {name} FROM STDIN") as copy:
+                    for bird in birds:
+                        copy.write_row(bird)
+            return name
+    raise pgknn.InputError(f"The demo found no name that it may use, from {NAME} to {name}.")
 
 
 def _tune(dataset: "pgknn.Dataset") -> "pgknn.TuneResult":
@@ -83,33 +109,26 @@ def _tune(dataset: "pgknn.Dataset") -> "pgknn.TuneResult":
     return job.run()
 
 
-def _query_in_sql(database: "pgknn.Database", dataset: "pgknn.Dataset", bird: dict[str, Any]) -> None:
-    """Print a statement and run it, as any other client of the database would."""
-    import psycopg
-    from psycopg.conninfo import make_conninfo
-
-    members = [f'"{name}": {bird[name]}' for name in FEATURES]
+def _predict_in_sql(application: "psycopg.Connection[Row]", name: str, k: int) -> None:
     statement = [
-        "SELECT rank, id, target, round(distance::numeric, 3) AS distance",
-        f"FROM knn.neighbors('{dataset.name}',",
-        f"  '{{{', '.join(members[:2])},",
-        f"    {', '.join(members[2:])}}}', k => 5);",
+        "SELECT bird, species, prediction, round(probability::numeric, 2) AS probability",
+        f"FROM {name} AS p, knn.predict_details('{name}', p)",
+        "WHERE sex IS NULL ORDER BY bird;",
     ]
-    url, secrets = pgknn.redact_url(database.url)
-    with psycopg.connect(make_conninfo(url, **secrets)) as connection:
-        cursor = connection.execute("\n".join(statement))
-        rows = [(*row[:-1], float(row[-1])) for row in cursor]
-        header = [column.name for column in cursor.description or ()]
-    step = f"4. Ask in plain SQL for the neighbours of one held-out {bird['species']}"
+    cursor = application.execute("\n".join(statement))
+    rows = [(*row[:-1], float(row[-1])) for row in cursor]
+    header = [column.name for column in cursor.description or ()]
+    step = f"3. Apply K = {k}, and ask in plain SQL about the birds whose sex is unknown"
     _print_step(step, *map(Line, statement), Table(header, rows))
 
 
-def _print_next_steps(name: str, bird: int) -> None:
+def _print_next_steps(name: str) -> None:
     commands = {
-        f"pgknn explain {name} --id {bird}": "why one bird gets its answer",
-        f"pgknn audit {name}": "birds whose label looks wrong",
-        "pgknn create NAME FILE --target COL": "your own table",
-        "pgknn sql": "psql on this database",
+        f"pgknn explain {name} --id 9": "why one bird gets its answer",
+        f"pgknn evaluate {name}": "how often the answers are right",
+        "pgknn sql": "psql; any write counts at once",
+        "pgknn attach NAME TABLE --target COL": "your own table",
+        "pgknn create NAME FILE --target COL": "your own file",
         "pgknn down": "stop the servers; the data stays",
     }
     _print_step("Try next", Table(("command", "for"), list(commands.items())))
