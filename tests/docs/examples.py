@@ -36,6 +36,7 @@ COMMAND = re.compile(
     r"(?:(?P<feed>(?:echo|printf) .*) \| )?(?:(?P<variable>\w+)=\$\()?pgknn (?P<words>.*?)(?(variable)\))"
     r"(?: > (?P<file>\S+))?(?: +#.*)?"
 )
+MARK_IT = "only pgknn's verbs that leave the servers alone can run, so mark the block <!-- not run: why -->"
 NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
 JOB_IDS_AND_TIMINGS = re.compile(r"\b[Jj]ob \d+|\b\d[\d.]* m?s\b")
 
@@ -114,16 +115,14 @@ class Reader:
     def sh(self, example):
         lines = example.code.replace("\\\n", "").splitlines()
         commands = {line: COMMAND.fullmatch(line) for line in lines if line}
-        others = [line for line, command in commands.items() if not command]
-        assert not others, (
-            f"only pgknn is run: mark the block at line {example.line} with <!-- not run: why -->"
-        )
+        for line, command in commands.items():
+            assert command, f"{line}: {MARK_IT}"
         return "".join(self._command(commands[line]) for line in lines if line)
 
     def _command(self, command):
         """Run in this process, since a start-up for each command would take most of the time."""
         words = shlex.split(re.sub(r"\$(\w+)", lambda name: self.variables[name[1]], command["words"]))
-        assert words[0] != "worker", "a worker never ends: mark its block with <!-- not run: why -->"
+        assert words[0] not in ("worker", "up", "down", "uninstall"), f"{command[0]}: {MARK_IT}"
         if words[0] == "sql":  # it becomes psql
             return _output_of([*PGKNN, *words])
         fed = _output_of(command["feed"], shell=True) if command["feed"] else ""
