@@ -14,7 +14,6 @@ import pytest
 
 import pgknn
 from pgknn.embedded.stack import Stack
-from pgknn.predict import voting
 from pgknn.search import jit_policy, partitions, planner
 from pgknn.search.kernel_cache import is_compiled
 from pgknn.store.migrate import migrate
@@ -30,8 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes():
     """Fill the kernel cache before the test processes start, or each would compile for itself."""
-    modules = jit_policy.SEARCH_KERNELS, voting.__name__, partitions.__name__
-    missing = [module for module in modules if not is_compiled(module)]
+    missing = [module for module in jit_policy.ALL_KERNELS if not is_compiled(module)]
     for process in [subprocess.Popen([sys.executable, "-m", jit_policy.__name__, each]) for each in missing]:
         process.wait()
 
@@ -147,6 +145,7 @@ def in_sql(sql):
 def compiled(monkeypatch):
     """Left alone, problems this small would be answered in plain numpy whatever the algorithm."""
     monkeypatch.setattr(planner.jit_policy, "budget", 0)
+    monkeypatch.setattr(planner, "SMALL_SEARCH", 0)
     monkeypatch.setattr(partitions.jit_policy, "budget", 0)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pgknn.search import partitions, threads
+from pgknn.search import partitions, planner, threads
 from pgknn.search.index import warm
 from pgknn.search.planner import jit_policy
 
@@ -9,6 +9,7 @@ from pgknn.search.planner import jit_policy
 def compiled(monkeypatch):
     """Small problems go through the kernels too, unless a test says otherwise."""
     monkeypatch.setattr(jit_policy, "budget", 0)
+    monkeypatch.setattr(planner, "SMALL_SEARCH", 0)
     monkeypatch.setattr(partitions.jit_policy, "budget", 0)
 
 

@@ -11,6 +11,7 @@ from celery import signals
 from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
 from pgknn.search import threads
+from pgknn.search.jit_policy import load_or_compile_all
 from pgknn.store.server import Server
 from pgknn_workers.app import FixedRetryConsumer, app
 from pgknn_workers.dispatcher import Dispatcher
@@ -35,6 +36,7 @@ def serve(concurrency: int | None) -> int:
     threads.limit(threads_each)
     for kind in kinds.KINDS:
         kinds.find(kind)  # imported once, before the pool forks
+    load_or_compile_all()
     gc.freeze()
 
     name = str(uuid.uuid4())

@@ -34,7 +34,7 @@ def install(prefix: Path) -> None:
         return
     from filelock import FileLock
 
-    from pgknn.search.jit_policy import SEARCH_KERNELS, compile_in_subprocess
+    from pgknn.search.jit_policy import ALL_KERNELS, compile_in_subprocess
 
     make_folder(prefix.parent)
     with FileLock(prefix.with_suffix(".lock")):
@@ -45,7 +45,7 @@ def install(prefix: Path) -> None:
             f"Downloading Postgres {prefix.name}, pgvector and Redis from conda-forge into {prefix} (once).",
             file=sys.stderr,
         )
-        compile_in_subprocess(SEARCH_KERNELS)  # the other wait of a first use, so let them overlap
+        compile_in_subprocess(*ALL_KERNELS)  # the other wait of a first use, so let them overlap
         shutil.rmtree(prefix, ignore_errors=True)
         # A process of its own has its own umask and event loop, and leaves no threads in the caller's.
         command = [sys.executable, "-P", "-m", __name__, str(prefix), *wanted]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgknn.errors import InputError
 from pgknn.estimators.learned import LearnedMap
-from pgknn.estimators.matrix import MatrixIndex, check_magnitude, parse_metric
+from pgknn.estimators.matrix import MatrixIndex, parse_metric
 from pgknn.features.settings import LEARNED, Settings, Weighting
 from pgknn.predict.voting import REGRESSION, Votes, vote
 from pgknn.predict.weighted_voting import weighted_vote
@@ -16,16 +16,16 @@ from pgknn.search.points import Floats
 
 try:
     from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-    from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import column_or_1d, validate_data
+    from sklearn.utils.validation import column_or_1d
 except ImportError as error:
     raise ImportError(
         "pgknn.estimators needs scikit-learn 1.6 or later. Install it with: pip install 'pgknn[sklearn]'"
     ) from error
 
 # They import scikit-learn too, so they come after the message for its absence.
-from pgknn.estimators.base import FLOAT_DTYPES, NeighborsBase
+from pgknn.estimators.base import NeighborsBase
 from pgknn.estimators.neighbors import KNeighborsTransformer, NearestNeighbors
+from pgknn.estimators.validation import checked_training, coded_labels
 
 __all__ = ["KNNClassifier", "KNNRegressor", "KNeighborsTransformer", "NearestNeighbors"]
 
@@ -63,16 +63,11 @@ class _KNNBase(MultiOutputMixin, NeighborsBase):  # type: ignore[misc]
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def _validate(self, X: ArrayLike, y: ArrayLike, **checks: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _validate(self, X: ArrayLike, y: ArrayLike, *, numeric: bool) -> tuple[NDArray[Any], NDArray[Any]]:
         """Check the parameters, and return a copy of `X` and `y`, both validated."""
         self._check_parameters()
         self._vote_settings()
-        rows, targets = validate_data(
-            self, X, y, dtype=FLOAT_DTYPES, order="C", copy=True, multi_output=True, **checks
-        )
-        if not isinstance(targets, np.ndarray):
-            raise InputError("A sparse y is not supported. Pass y.toarray().")
-        return check_magnitude(rows), targets
+        return checked_training(self, X, y, numeric=numeric)
 
     def _fit(self, rows: NDArray[Any], outputs: list[tuple[Floats, Floats]]) -> None:
         metric = parse_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
@@ -134,12 +129,11 @@ class KNNClassifier(ClassifierMixin, _KNNBase):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        rows, labels = self._validate(X, y)
+        rows, labels = self._validate(X, y, numeric=False)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
-        if not self.outputs_2d_:
+        if labels.ndim == 2 and not self.outputs_2d_:
             labels = column_or_1d(labels, warn=True)
-        check_classification_targets(labels)
-        coded = [np.unique(column, return_inverse=True) for column in labels.reshape(len(labels), -1).T]
+        coded = coded_labels(labels)
         self._fit(rows, [(numbers.astype(np.float64), np.ones(len(classes))) for classes, numbers in coded])
         self.classes_: Any = [classes for classes, _ in coded] if self.outputs_2d_ else coded[0][0]
         return self
@@ -171,7 +165,7 @@ class KNNRegressor(RegressorMixin, _KNNBase):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """`X` is (rows, features), and `y` is (rows,) or (rows, outputs)."""
-        rows, values = self._validate(X, y, y_numeric=True)
+        rows, values = self._validate(X, y, numeric=True)
         self._flat = values.ndim == 1
         self._fit(
             rows, [(column.astype(np.float64), REGRESSION) for column in values.reshape(len(values), -1).T]

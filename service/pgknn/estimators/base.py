@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from pgknn.errors import InputError, unknown
 from pgknn.estimators.learned import LearnedMap
-from pgknn.estimators.matrix import MatrixIndex, check_magnitude
+from pgknn.estimators.matrix import MatrixIndex
+from pgknn.estimators.validation import checked_rows
 from pgknn.features.learned_metric import Embedded
 from pgknn.imports import importing
 from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Ranking
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
-FLOAT_DTYPES = [np.float64, np.float32]
 
 
 class NeighborsBase(BaseEstimator):  # type: ignore[misc]
@@ -81,7 +81,7 @@ class NeighborsBase(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "n_samples_fit_")
         if X is None:
             return None
-        rows = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", reset=False))
+        rows = checked_rows(self, X, fitting=False)
         return self._learned(rows) if self._learned else Embedded(rows, None)
 
     def _nearest(self, queries: Embedded | None, k: int) -> Iterator[Ranking]:

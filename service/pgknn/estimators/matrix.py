@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.errors import InputError
-from pgknn.features.schema import MAX_MAGNITUDE
 from pgknn.predict.neighbor_lists import NEIGHBORS_AT_ONCE, starts_and_stops
 from pgknn.search.index import Index
 from pgknn.search.points import Floats, Metric, Points
@@ -111,12 +110,6 @@ def parse_metric(name: object, p: object, params: dict[str, Any], width: int) ->
         weights = _feature_param("w", params["w"], width)
         factors = np.where(weights > 0, weights ** (1 / float(p)), 0)
     return _numeric_metric(kind, float(p), factors)
-
-
-def check_magnitude(rows: NDArray[Any]) -> NDArray[Any]:
-    if rows.dtype == np.float64 and max(rows.max(), -rows.min()) > MAX_MAGNITUDE:
-        raise InputError(f"X holds a value beyond ±{MAX_MAGNITUDE:g}. Scale it down.")
-    return rows
 
 
 def _numeric_metric(name: str, p: float, factors: Floats) -> Metric:

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
 
 from pgknn.errors import InputError
-from pgknn.estimators.base import FLOAT_DTYPES, NeighborsBase, check_mode
-from pgknn.estimators.matrix import MatrixIndex, check_magnitude, parse_metric
+from pgknn.estimators.base import NeighborsBase, check_mode
+from pgknn.estimators.matrix import MatrixIndex, parse_metric
+from pgknn.estimators.validation import checked_rows
 from pgknn.features.settings import LEARNED
 from pgknn.search.points import Floats
 from pgknn.search.results import Ranking
@@ -25,7 +25,7 @@ class _Unsupervised(NeighborsBase):
                 f"A metric is learned from a target, and {type(self).__name__} has none. "
                 "Use the kneighbors of KNNClassifier or KNNRegressor."
             )
-        rows = check_magnitude(validate_data(self, X, dtype=FLOAT_DTYPES, order="C", copy=True))
+        rows = checked_rows(self, X, fitting=True)
         metric = parse_metric(self.metric, self.p, self.metric_params or {}, rows.shape[1])
         self._matrix = MatrixIndex(rows, metric, self.algorithm, squared=self.metric == "sqeuclidean")
         self.n_samples_fit_ = len(rows)

@@ -21,6 +21,14 @@ SMOOTHING = F(1e-2)  # added to a squared distance, whose root has no slope at 0
 MIN_PROBABILITY = F(1e-3)
 
 
+def warm() -> None:
+    """Compile the kernels now, or load them from the cache."""
+    table, none, keys = np.zeros((0, BLOCK), F), np.zeros(0, F), np.zeros(0, np.int32)
+    for each in (look_up, scatter):
+        each(table, keys[:, None], table, np.zeros(0, np.int64), table)
+    vote_gradient(table, none, keys, none, none, False, 1.0, none, none)
+
+
 def _vectorised(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function, fastmath=True)
 

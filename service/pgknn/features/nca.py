@@ -78,6 +78,12 @@ def objective(neighborhoods: Neighborhoods, parameters: Floats) -> tuple[float, 
     return np.log(error / queries) + strength * penalty, summed[:-1] / error + strength * gradient
 
 
+def warm() -> None:
+    """Compile the kernel now, or load it from the cache."""
+    pair = Neighborhoods(np.ones((1, 1, 2), np.float32), np.zeros((1, 2)), np.zeros(1), 0, 1)
+    improve(pair, initial_parameters(1), lambda: None)
+
+
 @kernel
 def _error_and_gradient(
     terms: NDArray[np.float32],

@@ -1,6 +1,6 @@
 """The k-NN vote. This one routine serves prediction, tuning and everything built on them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pgknn.features.settings import CHOICES, Settings, label_text
 from pgknn.predict.neighbor_lists import entry_positions
+from pgknn.predict.plain_votes import count_whole_votes
 from pgknn.search import threads
 from pgknn.search.jit import inline, kernel
 from pgknn.search.jit_policy import JitPolicy
@@ -19,10 +20,11 @@ from pgknn.search.ties import TIE
 
 DISTANCE, GAUSSIAN, SOFTMAX = map(CHOICES["weights"].index, ("distance", "gaussian", "softmax"))
 QUERIES_PER_THREAD = 8192
+MIN_NUMPY_ENTRIES = 32
 REGRESSION = np.empty(0)
 """The class weights of a vote that has no classes, and so averages."""
 
-_jit_policy = JitPolicy(__name__, budget=1.5e8)
+_jit_policy = JitPolicy(__name__, budget=1.5e8, compile_cost=3e9)
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,15 @@ def vote(
         capacity = np.minimum(voters.stops - voters.starts, len(class_weights), dtype=np.int64)
         share_starts, labels = capacity.cumsum() - capacity, np.full(capacity.sum(), -1)
     answers, values = np.empty(shape), np.zeros((len(ks), len(labels)))
+    queries, entries = np.arange(shape[1]), len(voters.distances)
+    if len(ks) == 1 and entries > MIN_NUMPY_ENTRIES and _jit_policy.use_python(1e5 + 100 * entries):
+        outputs = answers[0], share_starts, labels, values[0]
+        queries = count_whole_votes(voters, ks[0], settings, class_weights, *outputs)
+        entries = int((voters.stops - voters.starts)[queries].sum())
+    # The kernel runs as plain Python until that has cost about as much as loading its compiled form would.
+    in_python = not len(queries) or _jit_policy.use_python(2500 * (entries * (1 + len(ks)) + 100))
     count = partial(
-        _vote_function(len(voters.distances) * len(ks)),
+        _count_votes.py_func if in_python else _count_votes,
         voters.starts,
         voters.stops,
         voters.distances,
@@ -123,11 +132,11 @@ def vote(
         labels,
         values,
     )
-    if shape[1] <= QUERIES_PER_THREAD:
-        count(np.arange(shape[1]))
+    if len(queries) <= QUERIES_PER_THREAD:
+        count(queries)
     else:  # read entries in the order in which they lie, unless there are more answers to write
-        order = np.argsort(voters.starts) if len(ks) < 4 else np.arange(shape[1])
-        threads.map(lambda span: count(order[span]), threads.spans(shape[1], QUERIES_PER_THREAD))
+        order = queries[np.argsort(voters.starts[queries])] if len(ks) < 4 else queries
+        threads.map(lambda span: count(order[span]), threads.spans(len(order), QUERIES_PER_THREAD))
     if not shares:
         return Votes(answers)
     sparse = SparseShares(len(class_weights), np.arange(shape[1]).repeat(capacity), labels, values)
@@ -166,11 +175,6 @@ def warm() -> None:
     _jit_policy.budget = 0
     one = Voters(np.array([0]), np.array([1]), np.zeros(1), np.zeros(1), np.ones(1))
     vote(one, [1], Settings(), REGRESSION)
-
-
-def _vote_function(entries: int) -> Callable[..., None]:
-    """The kernel as plain Python, until that has cost about as much as loading its compiled form would."""
-    return _count_votes.py_func if _jit_policy.use_python(7500 * (entries + 100)) else _count_votes
 
 
 @kernel

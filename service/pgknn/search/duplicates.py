@@ -43,6 +43,21 @@ class DuplicateGroups(NamedTuple):
     bucket_sums: Floats  # the sum of their targets
 
 
+_NO_ROWS, _NO_POSITIONS = np.zeros(0, np.int64), np.zeros(0, np.int32)
+NO_GROUPS = DuplicateGroups(
+    deleted=np.zeros(0, np.bool_),
+    bucket_of_row=_NO_POSITIONS,
+    members=_NO_POSITIONS,
+    member_starts=np.zeros(1, np.int64),
+    bucket_starts=np.zeros(1, np.int64),
+    sizes=_NO_ROWS,
+    group_of_bucket=_NO_ROWS,
+    bucket_counts=_NO_ROWS,
+    bucket_sums=np.zeros(0),
+)
+"""Every row is live, and a point of its own. Answers are the same, though many equal rows are slow."""
+
+
 @inline
 def is_deleted(groups: DuplicateGroups, row: int) -> bool:
     return len(groups.deleted) > 0 and groups.deleted[row]

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from pgknn.imports import load
@@ -14,6 +14,7 @@ R = TypeVar("R")
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _unregistered: list[Callable[..., Any]] = []  # `inline` functions that numba has yet to be told of
+_compiles: list[object] = []  # those under way, which nest
 
 # A fork in the middle of a compile would leave the child with numba's locks held for ever.
 _compiling = threading.RLock()
@@ -41,7 +42,9 @@ class Kernel(Generic[P, R]):
 
     def _load(self, args: tuple[Any, ...]) -> None:
         with _compiling:
-            self.dispatcher.compile(tuple(map(self.dispatcher.typeof_pyval, args)))
+            dispatcher = self.dispatcher
+            with load("numba.core.event").install_listener("numba:compile", _announcer()):
+                dispatcher.compile(tuple(map(dispatcher.typeof_pyval, args)))
             self.loaded = True
 
     @property
@@ -59,6 +62,26 @@ class Kernel(Generic[P, R]):
     def _numba_type_(self) -> Any:
         """Lets one kernel call another."""
         return self.dispatcher._numba_type_
+
+
+def is_compiling() -> bool:
+    """Whether some thread is compiling a kernel that the cache lacked."""
+    return bool(_compiles)
+
+
+@cache
+def _announcer() -> Any:
+    """Listens for numba's compiles. Loading from the cache is not one."""
+
+    class Announcer(load("numba.core.event").Listener):  # type: ignore[misc]
+        def on_start(self, event: object) -> None:
+            _compiles.append(event)
+            kernel_cache.announce_compiling()
+
+        def on_end(self, event: object) -> None:
+            _compiles.pop()
+
+    return Announcer()
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

@@ -1,4 +1,4 @@
-"""When to run plain Python and when compiled kernels, such that no small call waits for the compiler."""
+"""When to run plain Python and when compiled kernels, such that hardly a call waits for the compiler."""
 
 import os
 import subprocess
@@ -12,8 +12,17 @@ from pgknn.search.kernel_cache import cache_folder, is_compiled, manifest, mark_
 SEARCH_KERNELS = "pgknn.search.index"
 """The module whose `warm` compiles the kernels of this package."""
 
-SMALL_CALL = 1e9
-"""Nanoseconds of Python up to which a call does not wait for the compiler."""
+ALL_KERNELS = (
+    "pgknn.predict.voting",
+    SEARCH_KERNELS,
+    "pgknn.features.nca",
+    "pgknn.features.metric_kernels",
+    "pgknn.search.partitions",
+)
+"""Every module that has a `warm`, the most needed first."""
+
+SMALL_CALL = 8e9
+"""Nanoseconds that a few kernels take to compile."""
 
 COMPILE_HERE_AFTER = 3e10
 """Nanoseconds of small calls after which a process stops waiting for the cache, and compiles on a thread."""
@@ -23,27 +32,32 @@ class JitPolicy:
     """Decides for the kernels that `module.warm()` compiles. Costs are rough nanoseconds of Python.
 
     Calls run in Python until they have used up `budget`, which is about what loading cached kernels takes.
-    If the cache is then empty, a large call compiles, and small ones stay in Python while another process
-    fills it. A `budget` of 0 means that the kernels are in use.
+    If the cache is then empty, they stay in Python while another process fills it. Only a call that would
+    take over `compile_cost` there compiles, and says so. A `budget` of 0 means that the kernels are in use.
     """
 
-    def __init__(self, module: str, budget: float) -> None:
-        self._module = module
+    def __init__(self, module: str, budget: float, compile_cost: float = SMALL_CALL) -> None:
+        self._module, self._compile_cost = module, compile_cost
         self.budget = budget
         self._spent_waiting = 0.0
         self._compiling_threads: set[int] = set()
 
+    @property
+    def uses_kernels(self) -> bool:
+        """Whether every call is to use the kernels, so that none need be priced."""
+        return not self.budget and not self._compiling_threads
+
     def use_python(self, cost: float) -> bool:
         """Whether a call that would take `cost` in Python should run there."""
         if self._compiling_threads:
-            return cost < SMALL_CALL and threading.get_ident() not in self._compiling_threads
+            return cost < self._compile_cost and threading.get_ident() not in self._compiling_threads
         if cost < self.budget:
             self.budget -= cost
             return True
         if not self.budget or is_compiled(self._module):
             self.budget = 0
             return False
-        if cost >= SMALL_CALL:
+        if cost >= self._compile_cost:
             self._compile_here()
             return False
         before, self._spent_waiting = self._spent_waiting, self._spent_waiting + max(cost, 1)
@@ -57,7 +71,7 @@ class JitPolicy:
         """Compile all the kernels, since a small call that follows may need any."""
         self._compiling_threads.add(threading.get_ident())
         try:
-            _compile(self._module)
+            compile_now(self._module)
             self.budget = 0
         except BaseException:
             self.budget = 1  # `warm` has set it to 0
@@ -70,29 +84,44 @@ class JitPolicy:
             self._compile_here()
 
 
-def compile_in_subprocess(module: str) -> None:
-    """Fill the cache from a detached process, which outlives a short command."""
+def load_or_compile_all() -> None:
+    """Load the kernels that are cached, and have another process compile the rest."""
+    missing = [module for module in ALL_KERNELS if not is_compiled(module)]
+    if missing and cache_folder():
+        compile_in_subprocess(*missing)
+    for module in ALL_KERNELS:
+        if module not in missing:
+            import_module(module).warm()
+
+
+def compile_in_subprocess(*modules: str) -> None:
+    """Fill the cache from a process that outlives a short command, and that Ctrl-C does not reach."""
     with suppress(OSError):  # no process could be started
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, module],
+            [sys.executable, "-P", "-m", __name__, *modules],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,  # in a session of its own, Linux would ignore its niceness
         )
         threading.Thread(target=process.wait, daemon=True).start()
 
 
-def _compile(module: str) -> None:
+def compile_now(module: str) -> None:
+    """Compile or load the kernels of `module`, and note that the cache has them."""
     import_module(module).warm()
     mark_compiled(module)
 
 
 if __name__ == "__main__":
-    from filelock import FileLock
-
     os.nice(10)
-    if cache_folder():
-        with FileLock(manifest(sys.argv[1]).with_suffix(".lock"), blocking=False):  # one at a time is enough
-            _compile(sys.argv[1])
+    from filelock import FileLock, Timeout
+
+    for name in sys.argv[1:] if cache_folder() else ():
+        with (
+            suppress(Timeout),
+            FileLock(manifest(name).with_suffix(".lock"), blocking=False),
+        ):  # one is enough
+            if not is_compiled(name):
+                compile_now(name)

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import logging
 import os
 import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,9 @@ from pgknn.imports import importing
 
 PACKAGE = Path(__file__).parent
 CACHE_BYTES = 4 << 20  # enough for all kernels
+CPU_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
+
+log = logging.getLogger("pgknn")
 
 _unsaved: list[object] = []  # the kernels that this process failed to store
 
@@ -25,15 +30,18 @@ def cache_folder() -> str:
     Its name hashes the whole package, because numba notices edits to a kernel's own file only, and kernels
     inline functions from other files.
     """
-    with importing():
-        import numba
-        from numba.core.registry import cpu_target
+    with importing():  # not numba itself, which takes longer than many a search
+        from llvmlite import binding
         from platformdirs import user_cache_path
 
-        cpu = cpu_target.target_context.codegen().magic_tuple()
-
-    source = [path.read_bytes() for path in sorted(PACKAGE.glob("*.py"))]
-    identity = repr((PACKAGE, source, sys.implementation.cache_tag, numba.__version__, cpu))
+    cpu = [binding.get_process_triple(), binding.get_host_cpu_name(), *map(os.environ.get, CPU_VARIABLES)]
+    with suppress(RuntimeError):  # LLVM cannot list those of every processor
+        cpu.append(binding.get_host_cpu_features().flatten())
+    numba = find_spec("numba")
+    assert numba
+    version = Path(str(numba.origin)).with_name("_version.py")
+    source = [path.read_bytes() for path in [*sorted(PACKAGE.glob("*.py")), version] if path.exists()]
+    identity = repr((PACKAGE, source, sys.implementation.cache_tag, binding.llvm_version_info, cpu))
     name = f"kernels-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     for parent in (Path(chosen) if chosen else PACKAGE / "__pycache__", user_cache_path("pgknn")):
@@ -82,6 +90,17 @@ class _TolerantCache:
             self._inner.save_overload(*entry)
         except Exception:
             _unsaved.append(self)
+
+
+@cache
+def announce_compiling() -> None:
+    """Tell the user, once, what the process is waiting for."""
+    outlook = (
+        "They are cached, so this happens once."
+        if cache_folder()
+        else "No folder can hold them, so each process does this. Set NUMBA_CACHE_DIR to a writable one."
+    )
+    log.warning("Compiling pgknn's kernels, which can take half a minute. %s", outlook)
 
 
 def manifest(module: str) -> Path:

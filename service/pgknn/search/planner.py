@@ -25,7 +25,7 @@ from pgknn.search.distances import (
 )
 from pgknn.search.duplicates import DuplicateGroups, Targets, group_duplicates
 from pgknn.search.jit_policy import SEARCH_KERNELS, JitPolicy
-from pgknn.search.numpy_search import numpy_search
+from pgknn.search.numpy_search import numpy_cost, numpy_search
 from pgknn.search.points import Metric, Points
 from pgknn.search.projection import FLOAT_AXES
 from pgknn.search.results import PartialResult
@@ -37,7 +37,10 @@ if TYPE_CHECKING:
 
 TREE_KINDS = {"brute": FLAT, "kd_tree": KD_TREE, "ball_tree": BALL_TREE, "auto": None}
 
-jit_policy = JitPolicy(SEARCH_KERNELS, budget=3e8)
+SMALL_SEARCH = 2e6
+"""The cost in numpy up to which a first search is quicker there than with anything built."""
+
+jit_policy = JitPolicy(SEARCH_KERNELS, budget=3e8, compile_cost=2e10)
 
 
 class Stage(IntEnum):
@@ -59,7 +62,7 @@ class Planner:
         self._rows_and_groups: tuple[KernelPoints, DuplicateGroups] | None = None
         self._sketch_index: SketchIndex | None = None
         self._stage = Stage.EXACT_SCAN
-        self._queries_so_far = 0
+        self._queries_so_far, self._was_searched = 0, False
         self._pruned_share: float | None = None
         self._locks: dict[int, threading.RLock] = {}
 
@@ -72,16 +75,25 @@ class Planner:
                     self._rows_and_groups = rows, group_duplicates(rows, self.metric, self._targets)
         return self._rows_and_groups
 
+    def search_if_small(self, request: SearchRequest) -> Generator[PartialResult, None, None] | None:
+        """Ranked rows for a first and small batch, without even looking for equal rows. Otherwise None."""
+        if self._was_searched or self._rows_and_groups or self._tree_kind in (KD_TREE, BALL_TREE):
+            return None
+        self._was_searched = True
+        cost = numpy_cost(self.metric, len(self._points), request, voting=False)
+        if len(request.left_out) < 16 or request.radius < np.inf or cost > SMALL_SEARCH:
+            return None
+        return numpy_search(self.metric, kernel_points(self._points, self.metric), request, None)
+
     def search(self, request: SearchRequest, targets: Targets | None) -> Generator[PartialResult, None, None]:
         """Voters if there are `targets`, and otherwise ranked rows."""
         if self._stage == Stage.FULL and self._sketch_index:
             return self._sketch_index.search(request, targets)
-        n_queries = len(request.left_out)
-        scan_cost = self._count_points() * (30 + 6 * self._points.width * self._term_cost)
-        n_results = request.k if request.radius == np.inf else request.k // 10
-        if jit_policy.use_python(n_queries * (scan_cost + 5000 * (n_results + 4))):
+        if not jit_policy.uses_kernels and jit_policy.use_python(
+            numpy_cost(self.metric, self._count_points(), request, voting=targets is not None)
+        ):
             return numpy_search(self.metric, self.rows_and_groups()[0], request, targets)
-        return self.sketch_index_for(n_queries).search(request, targets)
+        return self.sketch_index_for(len(request.left_out)).search(request, targets)
 
     def sketch_index_for(self, n_queries: int) -> "SketchIndex":
         """Count these queries, and return the sketch index, rebuilt if they make a later stage pay."""
