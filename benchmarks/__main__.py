@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pgknn
 from pgknn.embedded.stack import Stack
-from pgknn.predict import voting
-from pgknn.search import index, partitions
+from pgknn.search import jit_policy
 
 SUITES = (
     "published",
     "search",
     "algorithms",
+    "estimators",
     "sweep",
     "loading",
     "inserts",
@@ -45,9 +45,8 @@ parser.add_argument("--matching", default="", help="only the workloads whose nam
 options = parser.parse_args()
 
 warnings.simplefilter("ignore", pgknn.DataWarning)
-voting.warm()
-partitions.warm()
-index.warm()  # the startup suite times compiling
+for module in jit_policy.ALL_KERNELS:  # the startup suite times the calls that find none compiled
+    jit_policy.compile_now(module)
 with tempfile.TemporaryDirectory(prefix="pgknn-benchmarks-") as home:
     os.environ["PGKNN_HOME"] = home
     os.environ.pop("PGKNN_DATABASE_URL", None)

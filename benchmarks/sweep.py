@@ -1,4 +1,4 @@
-"""A K sweep on a Celery worker, from submit to result, beside two ways of doing it with scikit-learn."""
+"""Tunes on a Celery worker, from submit to result: a bare one, and a K sweep beside scikit-learn."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pgknn
-from benchmarks.timing import duration, fresh, print_table, side_by_side, timed
+from benchmarks.timing import duration, fresh, median_seconds, print_table, side_by_side, timed
 
 KS = range(1, 51)
 WEIGHTS = ["uniform", "distance"]
@@ -46,7 +46,19 @@ def one_search_a_fold(points: np.ndarray, labels: np.ndarray, folds: np.ndarray)
     return scores.max() / len(np.unique(folds))
 
 
+def bare_tune(db: pgknn.Database, folder: Path, repeats: int) -> None:
+    ds = fresh(db, "penguins", folder / "penguins.csv", target="species")
+    result = ds.tune().wait()  # starts the worker
+    ds.tune().wait()
+    seconds = median_seconds(lambda: ds.tune().wait(), repeats)
+    print_table(
+        ["a bare `tune`, the worker up", "time", "candidates", "best accuracy"],
+        [["penguins", duration(seconds), f"{len(result.candidates):,}", f"{result.best_score:.4f}"]],
+    )
+
+
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
+    bare_tune(db, folder, repeats)
     table = pd.read_csv(folder / "letter.csv")
     folds = np.random.default_rng(0).permutation(len(table)) % 5
     arrays = table.drop(columns="lettr").to_numpy(float), pd.factorize(table["lettr"])[0], folds
