@@ -56,6 +56,39 @@ def test_a_small_write_goes_to_the_tail_and_reloads_nothing(cache, line):
     assert len(cache.version.rows.tail) == 1
 
 
+def test_small_writes_need_no_session(cache, line):
+    for x, town in (0.2, "Oslo"), (0.4, "Oslo"), (0.3, None):
+        line.upsert({"id": 5000, "x": x, "town": town, "y": "b"})
+        assert predict(cache, x, town) == "b"
+        assert predict(cache, 0) == "a"
+    line.delete([0, 5000])
+    assert predict(cache, 1, "Bergen") == "b"
+    assert cache.version.rows.counts.rows == 999
+    assert cache.sessions == 2  # the last leaves fewer than 1,000 rows, which takes a new fit
+
+
+def test_a_client_that_follows_writes_sees_the_one_that_outdates_the_fit(db, server):
+    ds = db.create("d", {"x": np.arange(1150.0), "z": np.arange(1150.0) ** 2}, k=2, algorithm="brute")
+    cache, given = DatasetCache(server, "d"), {"x": 0.5, "z": 3}
+    with server.connection() as connection:
+        for first in range(1140, 980, -10):
+            connection.execute("DELETE FROM knn_data.d WHERE id >= %s", [first])
+            found = fast_path.search(
+                cache, CallOptions(), QueryInput(given), Searcher.neighbors, voting=False
+            )
+            np.testing.assert_allclose(found[0], ds.neighbors(given, algorithm="scan").distances)
+    assert 2 <= cache.sessions <= 4
+
+
+def test_a_table_that_is_renamed_between_writes_is_followed(cache, line, server):
+    line.upsert({"x": 0.2, "town": "Oslo", "y": "b"})
+    assert predict(cache, 0.2) == "b"
+    with server.connection() as connection:
+        connection.execute("ALTER TABLE knn_data.line RENAME TO moved")
+        connection.execute("UPDATE knn_data.moved SET y = 'a' WHERE x = 0.2")
+    assert predict(cache, 0.2) == "a"
+
+
 def test_rows_that_outgrow_the_memory_limit_are_let_go(cache, line):
     assert predict(cache, 4, memory_limit=0) == "a"
     assert cache.version.rows is not None

@@ -12,14 +12,16 @@ import numpy as np
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_rows, id_bytes
 from pgknn.engine.filter_cache import FilterCache
-from pgknn.engine.partition_cache import PartitionCache, Written
+from pgknn.engine.partition_cache import PartitionCache
 from pgknn.engine.spellings import Spellings
+from pgknn.engine.written_rows import Written
 from pgknn.errors import Error
 from pgknn.features.info import DatasetInfo, Relation
+from pgknn.features.settings import LEARNED
 from pgknn.features.space import space_key
 from pgknn.store import catalog, rows, upkeep
 from pgknn.store.calibrations import CalibrationState
-from pgknn.store.changes import Changes, read_changes
+from pgknn.store.changes import Changes, SentRows, read_changes, written_rows_query
 from pgknn.store.server import Connection, Server
 
 T = TypeVar("T")
@@ -57,6 +59,7 @@ class CachedVersion:
     counts: RowCounts | None = None
     rows: CachedRows | None = None
     partitions: PartitionCache | None = None  # what searches of a partitioned dataset use, in place of `rows`
+    written_query: bytes = b""  # asks for written rows, while either of those is kept
     least_size: tuple[int, int] = (0, 0)  # in rows and id bytes: spares counting what is too large to load
     filtered: FilterCache = field(default_factory=FilterCache)
     calibration: CalibrationState | None = None  # None under row-level security
@@ -95,12 +98,18 @@ class DatasetCache:
             self.version = new
             return new
 
-    def after_writes(self, old: CachedVersion, changes: Changes, written: Written) -> CachedVersion:
-        """The version of a partitioned dataset that follows `old`, if only rows have changed."""
+    def follow(
+        self, old: CachedVersion, since: Changes, changes: Changes, written: SentRows | None
+    ) -> CachedVersion | None:
+        """The version as of `changes`, the reply to `since`. None if it takes a transaction to catch up."""
+        if changes.leave_searches_alone(since):
+            return self.confirm(old, changes)
+        if written is None or not changes.are_only_writes_since(since):
+            return None
         new = CachedVersion(old.info, changes)
         new.calibration = _next_calibration(old, new)
         with self.lock():
-            _take_over_partitions(old, new, written)
+            _take_over(old, new, written)
             if self.version is old:
                 self.version = new
         return new
@@ -110,7 +119,7 @@ class DatasetCache:
         if not changes.edited:
             version.checked = changes
             return version
-        memo = version.memo.only("space", "statistics", "class weights")
+        memo = version.memo.only("space", "statistics")
         edited = replace(version, checked=changes, filtered=FilterCache(), memo=memo)
         if self.version is version:
             self.version = edited
@@ -133,6 +142,7 @@ class DatasetCache:
     def load_rows(self, connection: Connection, version: CachedVersion) -> CachedRows:
         with self.lock():  # or every thread would load its own copy
             if version.rows is None:
+                version.written_query = written_rows_query(connection, version.info)
                 version.rows = CachedRows.load(connection, version.info, self.counts(connection, version))
             return version.rows
 
@@ -153,24 +163,10 @@ class DatasetCache:
             return CachedVersion(catalog.describe(connection, self.name), changes)
         is_revised = changes.refit or changes.revision != old.checked.revision
         info = catalog.describe(connection, self.name) if is_revised else old.info
-        new, ids = CachedVersion(info, changes), changes.ids or []
-        if info.schema != old.info.schema:
-            return new
-        if not is_revised:
-            new.least_size = old.least_size[0] - len(ids), old.least_size[1] - id_bytes(ids)
-        if old.partitions:
-            _take_over_partitions(
-                old, new, rows.with_ids(connection, info, info.searched_columns, sorted(set(ids)))
-            )
-        if not ids:
-            new.counts, new.rows = old.counts, old.rows
-        elif old.rows:
-            old.filtered.clear()  # before folding the tail in takes their room
-            written = rows.with_ids(connection, info, info.searched_columns, sorted(set(ids)))
-            new.rows = old.rows.patched(info, np.array(ids, dtype=old.rows.tail.rows.ids.dtype), written)
-            new.counts = new.rows.counts if new.rows else None
-        if new.rows and not new.rows.fits(info):
-            new.rows = None
+        new = CachedVersion(info, changes)
+        if info.schema == old.info.schema:
+            ids = sorted(set(changes.ids or ())) if old.rows or old.partitions else []
+            _take_over(old, new, rows.with_ids(connection, info, info.searched_columns, ids) if ids else None)
         return new
 
     def lock(self) -> threading.RLock:
@@ -186,12 +182,23 @@ def _next_calibration(old: CachedVersion | None, new: CachedVersion) -> Calibrat
     return state and state.keeping(old.calibration if old else None)
 
 
-def _take_over_partitions(old: CachedVersion, new: CachedVersion, written: Written) -> None:
-    """The feature space comes too where it can, since each partition's index is tied to it."""
-    assert old.partitions is not None
-    kept, key = old.partitions, space_key(new.info.settings)
-    if new.info is not old.info:
-        kept = kept.revised(new.info)
-    elif space := old.memo.get("space", key):
-        new.memo.compute("space", key, lambda: space)
-    new.partitions = kept.after(new.checked.ids, written) if new.checked.ids else kept
+def _take_over(old: CachedVersion, new: CachedVersion, written: Written | None) -> None:
+    """Give `new` what `old` keeps, with the written rows applied. They are None if it needs none."""
+    info, ids, key = new.info, new.checked.ids or [], space_key(new.info.settings)
+    new.written_query = old.written_query
+    if info is old.info:
+        new.least_size = old.least_size[0] - len(ids), old.least_size[1] - id_bytes(ids)
+        is_fitted_to_rows = info.settings.metric == LEARNED and info.learned_metric is None
+        if not is_fitted_to_rows and (space := old.memo.get("space", key)):
+            new.memo.compute("space", key, lambda: space)
+    if old.partitions and (written is not None or not ids):
+        kept = old.partitions if info is old.info else old.partitions.revised(info)
+        new.partitions = kept if written is None else kept.after(ids, written)
+    if not ids:
+        new.counts, new.rows = old.counts, old.rows
+    elif old.rows and written is not None:
+        old.filtered.clear()  # before folding the tail in takes their room
+        new.rows = old.rows.patched(info, np.array(ids, dtype=old.rows.tail.rows.ids.dtype), written)
+        new.counts = new.rows.counts if new.rows else None
+    if new.rows and not new.rows.fits(info):
+        new.rows = None

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from pgknn.engine.budget import Budget, most_patched
 from pgknn.engine.counts import RowCounts, id_bytes
-from pgknn.engine.loading import encode_rows, load_rows
+from pgknn.engine.loading import load_rows
 from pgknn.engine.paths import ArrayPath
 from pgknn.engine.segment import Segment
+from pgknn.engine.written_rows import Written, encode_written
 from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
 from pgknn.features.comparison import Comparison
@@ -87,15 +88,13 @@ class CachedRows:
         """The live rows as one set."""
         return (self.main.live().joined(self.tail.rows) if len(self.tail) else self.main.live()).unpacked()
 
-    def patched(self, info: DatasetInfo, ids: NDArray[Any], written: pa.Table) -> "CachedRows | None":
+    def patched(self, info: DatasetInfo, ids: NDArray[Any], written: Written) -> "CachedRows | None":
         """The cached rows once the rows with `ids` are as in `written`, or gone if they are not in it.
 
         None when a class came or went, because every class number would change, and when the tail is
         due to be folded in but there is no room for a copy.
         """
-        added = encode_rows(info, written, self.codebook, self.counts.classes)
-        target = info.schema.target
-        if target and np.isnan(added.targets).sum() > written[target].null_count:
+        if (added := encode_written(info, written, self.codebook, self.counts.classes)) is None:
             return None
         in_main, in_tail = self.main.find(ids), self.tail.find(ids)
         removed = np.concatenate([self.main.rows.targets[in_main], self.tail.rows.targets[in_tail]])
@@ -104,7 +103,7 @@ class CachedRows:
         if counts.classes is not None and not counts.by_class.all():
             return None
         main = self.main.without(in_main)
-        tail = Segment(self.tail.without(in_tail).live().joined(added), main.has_classes)
+        tail = Segment(self.tail.without(in_tail).live().joined(added), main.has_classes, is_tail=True)
         patched = replace(self, counts=counts, main=main, tail=tail)
         if len(main.hidden) + len(tail) <= most_patched(len(main)):
             return patched

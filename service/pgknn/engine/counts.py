@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgknn.features.arrays import classes_in
+from pgknn.features.arrays import as_labels, classes_in
 from pgknn.features.info import DatasetInfo
+from pgknn.features.settings import Settings
+from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers
 from pgknn.store import rows
 from pgknn.store.predicates import EVERY_ROW, Predicate
@@ -27,6 +29,23 @@ class RowCounts:
     def labelled(self) -> int:
         """The rows that have a target."""
         return int(self.by_class.sum())
+
+    def usable(self, *, voting: bool) -> int:
+        """The rows that may be neighbours."""
+        return self.labelled if voting else self.rows
+
+    def class_weights(self, settings: Settings) -> Floats:
+        """A weight for each of `classes`. The latest are kept."""
+        given, weights = self._weighed[0]
+        if weights is None or given != settings.class_weight:
+            assert self.classes is not None
+            weights = weigh_classes(settings, as_labels(self.classes), self.by_class)
+            self._weighed[0] = settings.class_weight, weights
+        return weights
+
+    @cached_property
+    def _weighed(self) -> list[tuple[object, Floats | None]]:
+        return [(None, None)]
 
     def after(self, removed: Floats, added: Floats, id_growth: int) -> "RowCounts":
         """The counts once rows with these targets have gone and come."""

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.imports import load
@@ -24,7 +25,7 @@ def frame_of(columns: Mapping[str, NDArray[Any]], index: "pd.Index[Any] | None")
     blocks = [(np.array([arrays[place] for place in floats]), np.array(floats))] if floats else []
     for place, values in enumerate(arrays):
         if values.dtype != np.float64:
-            block: Any = pd.array(values, "str") if isinstance(values[0], str) else values[None]
+            block: Any = _strings(values) if isinstance(values[0], str) else values[None]
             blocks.append((block, np.array([place])))
     index = pd.RangeIndex.from_range(range(len(arrays[0]))) if index is None else index.view()
     return from_blocks(blocks, index, _names(tuple(columns)).view())
@@ -33,6 +34,17 @@ def frame_of(columns: Mapping[str, NDArray[Any]], index: "pd.Index[Any] | None")
 def _is_plain(values: NDArray[Any]) -> bool:
     """Whether its type in a frame is clear from its first value."""
     return values.dtype.kind in "fib" or (values.dtype.hasobject and isinstance(values[0], str | list))
+
+
+def _strings(values: NDArray[Any]) -> Any:
+    return _string_type().__from_arrow__(pa.array(values, pa.large_string()))
+
+
+@cache
+def _string_type() -> Any:
+    import pandas as pd
+
+    return pd.StringDtype(na_value=np.nan)
 
 
 @lru_cache(maxsize=16)

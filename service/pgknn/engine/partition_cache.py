@@ -8,20 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.engine.budget import memory_needed
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_rows import patch, total_counts
+from pgknn.engine.written_rows import Written, concatenate, values_of
 from pgknn.features.info import DatasetInfo
-from pgknn.features.schema import Column
 from pgknn.search.points import Integers
-from pgknn.store.changes import SentRows
 from pgknn.store.partitions import Key, key_column
 
 PARTITION_BYTES = 6_000  # the Python objects of one partition
@@ -31,8 +29,6 @@ COPIED_SHARE = 1 / 4
 
 MIN_NOTED_ROWS = 20_000  # before all notes are applied and the directory is sorted again
 NOTE_ROWS = 4  # each catch-up's notes take the memory of so many more
-
-Written: TypeAlias = pa.Table | SentRows
 
 _clock = itertools.count()
 
@@ -77,8 +73,8 @@ class _Directory:
 
     def look_up(self, ids: NDArray[Any]) -> Iterator[tuple[Any, Key]]:
         hashes = _hashes(ids)
-        starts, stops = (self._hashes.searchsorted(hashes, side).tolist() for side in ("left", "right"))
-        for id, start, stop in zip(ids.tolist(), starts, stops, strict=True):
+        starts, stops = self._hashes.searchsorted(hashes), self._hashes.searchsorted(hashes, "right")
+        for id, start, stop in zip(ids.tolist(), starts.tolist(), stops.tolist(), strict=True):
             yield from ((id, self._keys[self._numbers[place]]) for place in range(start, stop))
             yield from ((id, key) for key in self._added.get(id, ()))
 
@@ -93,7 +89,7 @@ class PartitionCache:
 
     info: DatasetInfo
     empty: CachedRows  # a partition with no rows, whose codebook all share
-    written_query: bytes  # for `store.changes.request_changes_with_rows`
+    written_query: bytes  # for `store.changes.ChangesRequest`
     lock: Callable[[], AbstractContextManager[object]]
     is_complete: bool = False  # a partition with no entry has no rows; cleared before any entry is dropped
     _entries: dict[Key, _Entry] = field(default_factory=dict)
@@ -144,7 +140,7 @@ class PartitionCache:
         places: defaultdict[Key, dict[Any, int | None]] = defaultdict(dict)
         for id, key in directory.look_up(np.array(ids, self.empty.main.rows.ids.dtype)):
             places[key][id] = None
-        columns = _values(written, schema.id_column), _values(written, key_column(self.info))
+        columns = values_of(written, schema.id_column), values_of(written, key_column(self.info))
         for place, (id, key) in enumerate(zip(*columns, strict=True)):
             places[key][id] = place
         entries = self._entries.copy()
@@ -179,8 +175,9 @@ class PartitionCache:
         for number, place in latest.values():
             if place is not None:
                 kept[number].append(place)
-        tables = [notes[number].written.take(places) for number, places in kept.items()]
-        written = pa.concat_tables(tables) if tables else SentRows(self.info.searched_columns, []).take([])
+        written = concatenate(
+            self.info, [notes[number].written.take(places) for number, places in kept.items()]
+        )
         ids = np.array(list(latest), self.empty.main.rows.ids.dtype)
         may_copy = entry.size <= COPIED_SHARE * self.info.settings.memory_limit
         rows = patch(self.info, rows, ids, written, self.empty, may_copy)
@@ -196,7 +193,3 @@ class PartitionCache:
 
     def size(self, rows: CachedRows) -> float:
         return bytes_held(self.info, rows.counts.rows, rows.counts.id_bytes)
-
-
-def _values(written: Written, column: Column) -> list[Any]:
-    return written.values(column) if isinstance(written, SentRows) else written[column.name].to_pylist()

@@ -1,6 +1,6 @@
 """The search path of a partitioned dataset: it sends each query down the path of its own partition."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_rows import positions_by_key
 from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.engine.segment import IndexedRows
 from pgknn.features.arrays import as_labels, as_targets
+from pgknn.features.comparison import Comparison
 from pgknn.features.info import DatasetInfo
+from pgknn.features.settings import Settings
 from pgknn.features.space import Placed, Space
 from pgknn.predict.neighbor_lists import NeighborLists, entry_positions
 from pgknn.predict.voting import adjusted
@@ -196,6 +199,27 @@ class PartitionedPath:
         places = np.full(queries, len(order))
         places[order] = np.arange(len(order))
         return whole.take_queries(places)
+
+
+def path_over(
+    info: DatasetInfo,
+    parts: Mapping[Key, CachedRows],
+    space: Space,
+    settings: Settings,
+    comparison: Comparison,
+    progress: Progress,
+) -> SearchPath:
+    """The path over rows that are at hand: each partition's by its key, or else all of them under None."""
+
+    def path(rows: CachedRows) -> ArrayPath:
+        return rows.path(rows.segments, space, settings, comparison, progress)
+
+    def open(keys: list[Key]) -> list[list[Partition]]:
+        return [[Partition(key, rows.counts, path(rows)) for key in keys if (rows := parts.get(key))]]
+
+    if info.schema.partition_by is None:
+        return path(parts[None])
+    return PartitionedPath(info, settings.ties, open, progress)
 
 
 def _is_partial(path: ArrayPath, queries: Queries) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, id_bytes
 from pgknn.engine.loading import encode_rows
 from pgknn.engine.segment import Segment
+from pgknn.engine.written_rows import Written, as_table, encode_written
 from pgknn.features.arrays import as_targets, classes_in
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
@@ -57,7 +58,7 @@ def patch(
     info: DatasetInfo,
     old: CachedRows,
     ids: NDArray[Any],
-    written: pa.Table,
+    written: Written,
     empty: CachedRows,
     may_copy: bool,
 ) -> CachedRows | None:
@@ -70,12 +71,11 @@ def patch(
     rows, classes = old.all(), old.counts.classes
     if len(gone := (places := rows.find(ids))[places >= 0]):
         rows = rows[np.delete(np.arange(len(rows)), gone)]
-    added = encode_rows(info, written, old.codebook, classes)
-    target = info.schema.target
-    if classes is not None and np.count_nonzero(np.isnan(added.targets)) > written[target].null_count:
-        more = classes_in(pa.chunked_array([classes, *written[target].chunks]))
+    if (added := encode_written(info, written, old.codebook, classes)) is None:
+        table = as_table(written)
+        more = classes_in(pa.chunked_array([classes, *table[info.schema.target].chunks]))
         rows, classes = _renumbered(rows, as_targets(classes, more)), more
-        added = encode_rows(info, written, old.codebook, classes)
+        added = encode_rows(info, table, old.codebook, classes)
     return _partition(rows.joined(added), classes, empty)
 
 

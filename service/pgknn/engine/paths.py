@@ -73,12 +73,10 @@ class ArrayPath:
             return self._partial_lists(partly, Request(k, voting, leave_out))
         merges, (points, g) = self._merges, self.placed(queries)
 
-        def search(part: IndexedRows, progress: Progress) -> NeighborLists:
-            own = _positions(part, leave_out)
-            found = part.index.nearest(points, k, leave_out=own, mergeable=merges, progress=progress)
-            return _with_ids(part, found, voting)
-
-        lists = (search(*each) for each in self._parts(voting))
+        lists = (
+            _with_ids(part, part.nearest(points, k, _positions(part, leave_out), merges, progress), voting)
+            for part, progress in self._parts(voting)
+        )
         return self.space.measured(merge_lists(lists, k) if merges else next(lists)).adjusted(g)
 
     def within(self, queries: Queries, radius: float) -> NeighborLists:
@@ -100,9 +98,7 @@ class ArrayPath:
             return FoundVoters(merge_voters(parts, k) if partly.merges else next(parts), self.classes)
         merges, (points, g) = self._merges, self.placed(queries)
         found = (
-            part.index.voters(
-                points, k, leave_out=_positions(part, leave_out), mergeable=merges, progress=progress
-            )
+            part.voters(points, k, _positions(part, leave_out), merges, progress)
             for part, progress in self._parts(voting=True)
         )
         voters = self.space.measured(merge_voters(found, k) if merges else next(found))

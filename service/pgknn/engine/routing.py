@@ -34,30 +34,16 @@ def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
         require_target(session.info)
     is_first_search, session.cache.has_searched = not session.cache.has_searched, True
     session.options.expect(queries)
-    if session.schema.partition_by:
-        path = _choose_for_partitions(session, queries, is_first_search)
-        return Searcher(
-            session.info,
-            session.settings,
-            session.comparison,
-            path,
-            voting,
-            None,
-            True,
-            None,
-            lambda: session.counts,
-        )
-    path = _choose(session, queries, is_first_search)
+    is_partitioned = session.schema.partition_by is not None
     return Searcher(
-        session.info,
-        session.settings,
-        session.comparison,
-        path,
-        voting,
-        session.usable_rows(voting=voting),
-        session.where is not None,
-        session.class_weights() if voting else None,
-        lambda: session.counts,
+        info=session.info,
+        settings=session.settings,
+        comparison=session.comparison,
+        path=(_choose_for_partitions if is_partitioned else _choose)(session, queries, is_first_search),
+        voting=voting,
+        counts=lambda: session.counts,
+        usable_rows=None if is_partitioned else session.usable_rows(voting=voting),
+        is_filtered=session.where is not None,
     )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgknn.engine.counts import RowCounts
+from pgknn.engine.counts import RowCounts, class_places
 from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels
@@ -62,7 +62,7 @@ class BlockVotes:
         return self.votes.renumbered(numbers, len(classes))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Searcher:
     """A search path with one call's settings. Get one from `routing.searcher_for`.
 
@@ -74,16 +74,16 @@ class Searcher:
     comparison: Comparison
     path: SearchPath
     voting: bool  # only rows with a target are neighbours
-    usable_rows: int | None  # how many those are, filter aside, or any number past k; None with partitions
-    is_filtered: bool  # or partitioned, so that a query may well have no neighbour
-    class_weights: ClassWeights | None  # None if all classes weigh the same, or with partitions
     counts: Callable[[], RowCounts]  # may take a scan, so it is called only on need
+    usable_rows: int | None = None  # spares `counts`: how many may be neighbours, or any number past k
+    is_filtered: bool = False  # so that a query may well have no neighbour
 
     def k(self, *, leaving_out: bool = False) -> int:
         """The call's k, checked against the dataset's size. A partition answers from the rows that it has."""
-        if self.usable_rows is None:
+        if self.info.schema.partition_by:
             return k_or_default(self.settings)
-        return self.settings.k_among(max(self.usable_rows - leaving_out, 0), self.info.name)
+        rows = self.counts().usable(voting=self.voting) if self.usable_rows is None else self.usable_rows
+        return self.settings.k_among(max(rows - leaving_out, 0), self.info.name)
 
     def predict(self, queries: Queries) -> NDArray[Any]:
         return np.concatenate([block.predictions() for block in self.vote(queries)])
@@ -110,9 +110,10 @@ class Searcher:
         A larger `search_k` puts that many rows in each block's `voters`, though no more than k vote.
         """
         ks = ks or [self.k(leaving_out=leave_out is not None)]
+        expects_voters = len(queries) and not (self.is_filtered or self.info.schema.partition_by)
         for block, found in self._voters(queries, max(ks[-1], search_k), leave_out):
             voters, weights = found.voters, self._weights(found)
-            if len(queries) and not len(voters.distances) and not self.is_filtered:
+            if expects_voters and not len(voters.distances):
                 warn([f"Dataset {self.info.name!r} has no row that could vote, so every answer is null."])
             votes = vote(voters, ks, self.settings, weights, shares=shares)
             yield BlockVotes(block, voters, found.classes, votes, weights)
@@ -121,14 +122,14 @@ class Searcher:
         """The class weights as `vote` takes them."""
         if (classes := found.classes) is None:
             return REGRESSION
-        if self.info.schema.partition_by and self.settings.class_weight is not None:
+        if self.settings.class_weight is None:
+            return np.ones(len(classes))
+        if self.info.schema.partition_by:
             by_class = np.ones(len(classes)) if found.by_class is None else found.by_class
             return weigh_classes(self.settings, as_labels(classes), by_class)
-        if (every := self.class_weights) is None:
-            return np.ones(len(classes))
-        if classes is every.classes:
-            return every.weights
-        return np.asarray(every.weights[pc.index_in(classes, value_set=every.classes).to_numpy()])
+        counts = self.counts()
+        weights = counts.class_weights(self.settings)
+        return weights if classes is counts.classes else weights[class_places(counts, classes)]
 
     def nearest(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> NeighborLists:
         """Each query's k nearest rows, all in one block."""

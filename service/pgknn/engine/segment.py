@@ -11,8 +11,10 @@ from pgknn.engine.budget import SMALL_SHARE
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.space import Space
-from pgknn.search.index import Index
-from pgknn.search.points import Integers
+from pgknn.search.index import Index, Progress
+from pgknn.search.partitions import Asked, nearest_in, voters_in
+from pgknn.search.points import Integers, Points
+from pgknn.search.results import Ranking, Voters
 
 KEPT_PARTIAL_SPACES = 2  # beside that of all features, where memory is ample
 COMMON_QUERIES = 16  # so many that leave out the same features are worth an index
@@ -26,6 +28,24 @@ class IndexedRows:
     rows: EncodedRows
     index: Index
     targets: NDArray[Any]  # as they are indexed: see `Placed.residuals`
+    is_tail: bool = False  # the next write replaces it, so a scan is quicker than building anything
+
+    def nearest(
+        self, points: Points, k: int, leave_out: Integers | None, mergeable: bool, progress: Progress
+    ) -> Ranking:
+        if self.is_tail:
+            return nearest_in(self._asked(points), points, k, leave_out, progress, mergeable=mergeable)
+        return self.index.nearest(points, k, leave_out=leave_out, mergeable=mergeable, progress=progress)
+
+    def voters(
+        self, points: Points, k: int, leave_out: Integers | None, mergeable: bool, progress: Progress
+    ) -> Voters:
+        if self.is_tail:
+            return voters_in(self._asked(points), points, k, leave_out, progress, mergeable=mergeable)
+        return self.index.voters(points, k, leave_out=leave_out, mergeable=mergeable, progress=progress)
+
+    def _asked(self, points: Points) -> list[Asked]:
+        return [Asked(self.index, np.arange(len(points)))]
 
 
 @dataclass
@@ -47,9 +67,9 @@ class Segment:
     rows: EncodedRows
     has_classes: bool
     copied_share: float = SMALL_SHARE  # rows with a target get a copy of their own if they are this few
-    hidden: Integers = field(
-        default_factory=lambda: np.empty(0, np.int64)
-    )  # deleted, changed or filtered out
+    is_tail: bool = False  # it holds the rows written since another was built
+    # The positions of rows that were deleted, changed or filtered out.
+    hidden: Integers = field(default_factory=lambda: np.empty(0, np.int64))
     # Shared with all that `without` derives, so that they keep one space between them.
     _latest: list[_Structures] = field(default_factory=list, repr=False)
     _partial: list[_Structures] = field(default_factory=list, repr=False)  # of spaces of some features
@@ -60,8 +80,9 @@ class Segment:
 
     def find(self, ids: NDArray[Any]) -> Integers:
         """The ascending positions of those `ids`, all distinct, that are here and live."""
-        found = np.sort(self.rows.find(ids))
-        return found[(found >= 0) & ~np.isin(found, self.hidden)]
+        found = self.rows.find(ids)
+        found = np.sort(found[found >= 0])
+        return found[~np.isin(found, self.hidden)] if len(found) and len(self.hidden) else found
 
     def without(self, positions: Integers) -> "Segment":
         return replace(self, hidden=np.concatenate([self.hidden, positions])) if len(positions) else self
@@ -110,7 +131,7 @@ class Segment:
             placed, classes = rows.placed(space, codebook), self.has_classes
             targets = None if targets is None else placed.residuals(targets)
             index = Index(placed.points, space.metric, targets=targets, classes=classes, algorithm=algorithm)
-            return IndexedRows(rows, index, rows.targets if targets is None else targets)
+            return IndexedRows(rows, index, rows.targets if targets is None else targets, self.is_tail)
 
         targets = self.rows.targets
         unlabelled = np.flatnonzero(np.isnan(targets))

@@ -15,9 +15,6 @@ from pgknn.tables import few_records, float32_damages, is_pgvector, to_dense
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 FEW_CELLS = 1_000
-# A search within both runs while Postgres looks for writes.
-BRIEF_QUERIES = 8
-BRIEF_VALUES = 10_000_000  # in the rows searched
 NUMBERS = {int, float, np.int64, np.float64, type(None)}
 CATEGORIES = {"text": str, "integer": int, "boolean": bool}
 
@@ -28,10 +25,9 @@ def encode_directly(layout: Layout, codebook: Codebook, rows: Any) -> Points | N
         return _from_array(layout, rows[None] if rows.ndim == 1 else rows)
     if is_pgvector(rows):
         return _from_array(layout, to_dense(rows)[None])
-    if not layout.width or not (layout.takes_scalars or layout.is_lone_vector):
-        return None
-    records = few_records(rows, layout.axes.keys(), max(1, FEW_CELLS // layout.width))
-    if not records:
+    if not takes_records(layout, 1) or not (
+        records := few_records(rows, layout.axes.keys(), _most_records(layout))
+    ):
         return None
     if layout.takes_scalars:
         return _from_scalars(layout, codebook, records)
@@ -42,6 +38,16 @@ def encode_directly(layout: Layout, codebook: Codebook, rows: Any) -> Points | N
         if all(_is_vector(cell, vector.width) for cell in cells)
         else None
     )
+
+
+def takes_records(layout: Layout, count: int) -> bool:
+    """Whether `encode_directly` may take so many dicts."""
+    is_plain = layout.width > 0 and (layout.takes_scalars or layout.is_lone_vector)
+    return is_plain and count <= _most_records(layout)
+
+
+def _most_records(layout: Layout) -> int:
+    return max(1, FEW_CELLS // layout.width)
 
 
 def _is_vector(cell: Any, dims: int) -> bool:
@@ -81,7 +87,11 @@ def _from_array(layout: Layout, matrix: NDArray[Any]) -> Points | None:
         return None
     rows, largest = len(matrix), max(float(matrix.max()), -float(matrix.min()))
     no_codes = np.empty((rows, 0), np.int32)
-    if layout.is_lone_vector and largest <= LARGEST_FLOAT32 and not float32_damages(matrix):
+    if (
+        layout.is_lone_vector
+        and largest <= LARGEST_FLOAT32
+        and (matrix.dtype == np.float32 or not float32_damages(matrix))
+    ):
         return Points(np.empty((rows, 0)), np.ascontiguousarray(matrix, np.float32), no_codes)
     if layout.takes_scalars and largest <= MAX_MAGNITUDE:
         return Points(np.ascontiguousarray(matrix, np.float64), np.empty((rows, 0), np.float32), no_codes)

@@ -1,6 +1,6 @@
 """A copy of a dataset that searches with no database, on the same paths as cached rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,24 +13,22 @@ from pgknn.engine.counts import RowCounts
 from pgknn.engine.first_fit import statistics_of
 from pgknn.engine.learning import fit_feature_weights, fit_metric, training_rows
 from pgknn.engine.loading import encode_rows
-from pgknn.engine.partition_path import Partition, PartitionedPath
+from pgknn.engine.partition_path import path_over
 from pgknn.engine.partition_rows import empty_partition, split_rows
-from pgknn.engine.paths import SearchPath
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import IN_POSTGRES
-from pgknn.engine.searcher import ClassWeights, Searcher
+from pgknn.engine.searcher import Searcher
 from pgknn.engine.segment import Segment
 from pgknn.engine.session import Session
 from pgknn.engine.spellings import Lookalikes, respell
 from pgknn.errors import InputError, warn
-from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.arrays import as_targets, classes_in
 from pgknn.features.info import DatasetInfo
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
 from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.features.space import Space, fit_space
-from pgknn.predict.voting import weigh_classes
 from pgknn.store import catalog
 from pgknn.store.partitions import Key
 from pgknn.tables import Category, distinct, group_categories, match_labels, with_columns
@@ -135,36 +133,29 @@ class Snapshot:
 
     def searcher(self, settings: Settings, *, voting: bool) -> Searcher:
         """`settings` say how to search and vote. The space stays as it was fitted."""
-        info, counts, space, parts = self.info, self.counts, self._space, self._parts
+        info = self.info
         if settings.algorithm in IN_POSTGRES:
             settings = replace(settings, algorithm="auto")
-        weights = self._class_weights(settings)
-
-        def path(rows: CachedRows) -> SearchPath:
-            return rows.path(rows.segments, space, settings, info.comparison, _ignore)
-
-        def open(keys: list[Key]) -> Iterator[list[Partition]]:
-            yield [Partition(key, parts[key].counts, path(parts[key])) for key in keys if key in parts]
-
-        if info.schema.partition_by:
-            by_key = PartitionedPath(info, settings.ties, open, _ignore)
-            return Searcher(info, settings, info.comparison, by_key, voting, None, True, None, lambda: counts)
-        usable = counts.labelled if voting else counts.rows
+        self._check_class_weight(settings)
         return Searcher(
-            info, settings, info.comparison, path(parts[None]), voting, usable, False, weights, lambda: counts
+            info=info,
+            settings=settings,
+            comparison=info.comparison,
+            path=path_over(info, self._parts, self._space, settings, info.comparison, _ignore),
+            voting=voting,
+            counts=lambda: self.counts,
         )
 
-    def _class_weights(self, settings: Settings) -> ClassWeights | None:
+    def _check_class_weight(self, settings: Settings) -> None:
         if (given := settings.class_weight) is None:
-            return None
-        if (classes := self.counts.classes) is None:
+            return
+        if self.counts.classes is None:
             raise InputError(f"Dataset {self.info.name!r} has no classes. Leave class_weight out.")
-        weights = weigh_classes(settings, as_labels(classes), self.counts.by_class)
+        weights = self.counts.class_weights(settings)
         # A fold may lack a class. But labels that were renumbered would lose all their weights unnoticed.
         is_lost = isinstance(given, dict) and set(given.values()) - {1} and (weights == 1).all()
         if is_lost and self.template.get("relabelled"):
             raise InputError(f"class_weight names {sorted(given)}, and y has none of them. Rename them.")
-        return ClassWeights(classes, weights)
 
     @cached_property
     def _space(self) -> Space:

@@ -120,11 +120,18 @@ class Index:
             return join_voters(parts, len(queries), min(max(k, 0), self._n_live))
 
     def parts(
-        self, queries: Points, k: int, leave_out: Integers, *, voting: bool, progress: Progress | None
+        self,
+        queries: Points,
+        k: int,
+        leave_out: Integers,
+        *,
+        voting: bool,
+        mergeable: bool,
+        progress: Progress | None,
     ) -> Generator[PartialResult, None, None]:
         """What `voters` or `nearest` would join, for a caller that joins it with other indexes' parts."""
-        left_out = self._live_left_out(queries, leave_out)
-        return self._search(queries, k, np.inf, left_out, self._targets if voting else None, False, progress)
+        left_out, targets = self._live_left_out(queries, leave_out), self._targets if voting else None
+        return self._search(queries, k, np.inf, left_out, targets, mergeable, progress)
 
     def without(self, rows: Integers) -> "Index":
         """An index in which `rows` are deleted too. It shares this one's structures, and both stay valid."""

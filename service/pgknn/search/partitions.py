@@ -64,18 +64,31 @@ def positions_by_partition(partitions: NDArray[Any]) -> Iterator[tuple[int, Inte
 
 
 def nearest_in(
-    asked: Sequence[Asked], queries: Points, k: int, leave_out: Integers | None, progress: Progress | None
+    asked: Sequence[Asked],
+    queries: Points,
+    k: int,
+    leave_out: Integers | None,
+    progress: Progress | None,
+    *,
+    mergeable: bool = False,
 ) -> Ranking:
     """As `Index.nearest`. Rows, in `leave_out` too, are numbered within their partition."""
-    return join_rankings(_search(asked, queries, k, leave_out, False, progress), len(queries))
+    return join_rankings(_search(asked, queries, k, leave_out, False, mergeable, progress), len(queries))
 
 
 def voters_in(
-    asked: Sequence[Asked], queries: Points, k: int, leave_out: Integers | None, progress: Progress | None
+    asked: Sequence[Asked],
+    queries: Points,
+    k: int,
+    leave_out: Integers | None,
+    progress: Progress | None,
+    *,
+    mergeable: bool = False,
 ) -> Voters:
     """As `Index.voters` with shared ties."""
     most = max((len(each.rows) for each in asked), default=0)
-    return join_voters(_search(asked, queries, k, leave_out, True, progress), len(queries), min(k, most))
+    parts = _search(asked, queries, k, leave_out, True, mergeable, progress)
+    return join_voters(parts, len(queries), min(k, most))
 
 
 class PartitionedIndex:
@@ -175,6 +188,7 @@ def _search(
     k: int,
     leave_out: Integers | None,
     voting: bool,
+    mergeable: bool,
     progress: Progress | None,
 ) -> Iterator[PartialResult]:
     left_out = np.full(len(queries), -1) if leave_out is None else leave_out.astype(np.int64, copy=False)
@@ -183,7 +197,7 @@ def _search(
 
     def scan(task: list[Asked]) -> tuple[PartialResult, list[Asked]]:
         assert prepared is not None
-        return _scan(task, prepared, k, left_out, voting)
+        return _scan(task, prepared, k, left_out, voting, mergeable)
 
     for part, overflowed in map(scan, tasks) if len(tasks) == 1 else threads.stream(scan, tasks):
         indexed += overflowed
@@ -191,7 +205,8 @@ def _search(
         if progress:
             progress(len(part.queries))
     for index, positions in indexed:
-        for part in index.parts(queries[positions], k, left_out[positions], voting=voting, progress=progress):
+        own, own_left_out = queries[positions], left_out[positions]
+        for part in index.parts(own, k, own_left_out, voting=voting, mergeable=mergeable, progress=progress):
             yield part._replace(queries=positions[part.queries].astype(np.int32))
 
 
@@ -214,7 +229,7 @@ def _plan_scans(asked: Sequence[Asked], row_cost: float) -> tuple[list[list[Aske
 
 
 def _scan(
-    task: list[Asked], queries: KernelPoints, k: int, left_out: Integers, voting: bool
+    task: list[Asked], queries: KernelPoints, k: int, left_out: Integers, voting: bool, mergeable: bool
 ) -> tuple[PartialResult, list[Asked]]:
     """The results of some small partitions, and the queries for which more rows tie than a list holds."""
     load("pgknn.search.partition_scan")  # it imports numba
@@ -241,7 +256,7 @@ def _scan(
         scan_partition(metric, factors, rows, deleted, first_point, queries, asking, first_list, k, *lists)
         first_point, first_list = first_point + size, first_list + len(asking)
 
-    request = SearchRequest(queries, found.left_out, k, np.inf, _NO_GROUPS, False)
+    request = SearchRequest(queries, found.left_out, k, np.inf, _NO_GROUPS, mergeable)
     part = finalize(request, _joined_targets(task) if voting else None, positions.astype(np.int32), found)
     if not voting and len(task) > 1:
         part.columns[1][:] -= np.repeat(first_points, part.lengths)

@@ -1,21 +1,24 @@
 """The change log: what has happened to a dataset since a client last looked."""
 
 import json
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import psycopg
 import pyarrow as pa
-from psycopg import generators, sql
+from psycopg import sql
+from psycopg.abc import Loader
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
-from pgknn.store import aggregates
+from pgknn.store import aggregates, prepared
 from pgknn.store.catalog import rows_of, table_of, to_json
 from pgknn.store.server import Connection
 from pgknn.store.wire import decode, with_nulls
@@ -23,10 +26,25 @@ from pgknn.store.wire import decode, with_nulls
 MOST_SENT = 500
 """Written rows that come with the changes. More are read in a transaction."""
 
-REPLY = b"version, snapshot, reload, to_json(ids), secured, edited, refit"
+REPLY = "version, snapshot, reload, to_json(ids), secured, edited, refit"
 REPLY_COLUMNS = 7
-QUERY = b"SELECT %s FROM knn._changes($1, $2)" % REPLY
-WITH_ROWS = b"SELECT %s, written FROM knn._changes_with_rows($1, $2, $3, $4, %d)" % (REPLY, MOST_SENT)
+QUERY = f"SELECT {REPLY} FROM knn._changes($1, $2)".encode()
+WITH_ROWS = f"""
+    SELECT {REPLY},
+        CASE WHEN cardinality(ids) <= {MOST_SENT} THEN ARRAY(SELECT ARRAY[{{}}] FROM {{}} WHERE {{}}) END
+    FROM knn._changes($1, $2) _knn_changes
+"""
+
+# What a query of the rows raises once their table has been changed, or taken from this role.
+ALTERED = (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError)
+
+# One value as Python's own, for the types where that is quicker than `decode`.
+READERS: dict[str, Callable[[bytes], Any]] = {
+    "integer": partial(int.from_bytes, signed=True),
+    "float": lambda sent: struct.unpack(">d", sent)[0],
+    "text": bytes.decode,
+    "vector": lambda sent: np.frombuffer(sent, ">f4", offset=4).astype(np.float32),
+}
 
 
 @dataclass(frozen=True)
@@ -60,86 +78,105 @@ class Changes:
 
 @dataclass(frozen=True)
 class SentRows:
-    """A few rows as Postgres sent them. They are decoded only if their partition is asked for."""
+    """A few rows as Postgres sent them. They are decoded only when they are searched."""
 
     columns: Sequence[Column]
     rows: list[list[bytes | None]]
 
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, places: Sequence[int]) -> "SentRows":
+        return SentRows(self.columns, [self.rows[place] for place in places])
+
     def values(self, column: Column) -> list[Any]:
-        place = self.columns.index(column)
-        sent = [row[place] for row in self.rows]
-        if column.type == "integer":
-            return [each and int.from_bytes(each, signed=True) for each in sent]
-        if column.type == "text":
-            return [None if each is None else each.decode() for each in sent]
-        return list(_decode(column, sent).to_pylist())
+        """As Python values, and a vector as an array."""
+        if (read := READERS.get(column.type)) is None:
+            return list(self.array(column).to_pylist())
+        return [None if each is None else read(each) for each in self._sent(column)]
 
-    def take(self, places: list[int]) -> pa.Table:
-        arrays = [
-            _decode(column, [self.rows[place][number] for place in places])
-            for number, column in enumerate(self.columns)
-        ]
-        return pa.table(arrays, names=[column.name for column in self.columns])
+    def array(self, column: Column) -> pa.Array:
+        sent = self._sent(column)
+        values = decode(column, [each for each in sent if each is not None])
+        if len(values) == len(sent):
+            return values
+        return with_nulls(values, np.array([each is not None for each in sent]))
+
+    def as_table(self) -> pa.Table:
+        return pa.table({column.name: self.array(column) for column in self.columns})
+
+    def _sent(self, column: Column) -> list[bytes | None]:
+        place = self._places[column.name]
+        return [row[place] for row in self.rows]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {column.name: place for place, column in enumerate(self.columns)}
 
 
-def _decode(column: Column, sent: list[bytes | None]) -> pa.Array:
-    values = decode(column, [each for each in sent if each is not None])
-    return (
-        values
-        if len(values) == len(sent)
-        else with_nulls(values, np.array([each is not None for each in sent]))
-    )
+class Reply(NamedTuple):
+    changes: Changes
+    written: SentRows | None  # None if no rows were written, or too many
 
 
 def read_changes(connection: Connection, name: str, since: Changes | None) -> Changes:
-    request_changes(connection, name, since)
-    return receive_changes(connection)
-
-
-def request_changes(connection: Connection, name: str, since: Changes | None) -> None:
-    """Send the query without waiting. It goes straight to libpq, since a cursor would double its cost."""
-    values = [name.encode(), since.pg_snapshot.encode() if since else None]
-    connection.pgconn.send_query_params(QUERY, values, result_format=psycopg.pq.Format.BINARY)
-
-
-def request_changes_with_rows(connection: Connection, name: str, since: Changes, rows_query: bytes) -> None:
-    """The same, for a reply that also has the written rows. `written_rows_query` gives `rows_query`."""
-    texts = name, since.pg_snapshot, f"{since.identity}:{since.revision}"
-    values = [*(each.encode() for each in texts), rows_query]
-    connection.pgconn.send_query_params(WITH_ROWS, values, result_format=psycopg.pq.Format.BINARY)
+    with psycopg.RawCursor(connection) as cursor:
+        cursor.execute(QUERY, [name, since.pg_snapshot if since else None], binary=True)
+        assert cursor.pgresult is not None
+        return _parse(cursor.pgresult)
 
 
 def written_rows_query(connection: Connection, info: DatasetInfo) -> bytes:
-    """It goes row by row, since for so few the aggregates would take longer to plan than to run."""
-    test = "SELECT knn._id_test(%s::regclass, knn._column_in_role(%s, 'id'), '$1')"
+    """For `ChangesRequest`. It goes row by row, since for so few the aggregates would cost more."""
+    test = "SELECT knn._id_test(%s::regclass, knn._column_in_role(%s, 'id'), '_knn_changes.ids')"
     ((has_id,),) = connection.execute(test, [table_of(info).as_string(), Jsonb(to_json(info))])
     values = sql.SQL(", ").join(
         sql.SQL(aggregates.send(each)).format(sql.Identifier(each.stored)) for each in info.searched_columns
     )
-    query = sql.SQL("SELECT ARRAY(SELECT ARRAY[{}] FROM {} WHERE {})")
-    return query.format(values, rows_of(info), sql.SQL(has_id)).as_bytes(connection)
+    return sql.SQL(WITH_ROWS).format(values, rows_of(info), sql.SQL(has_id)).as_bytes(connection)
 
 
-def receive_changes_with_rows(
-    connection: Connection, columns: Sequence[Column]
-) -> tuple[Changes, SentRows | None]:
-    """No rows come if none were written, or too many, or if more than rows have changed."""
-    result = _receive(connection)
-    if (written := result.get_value(0, REPLY_COLUMNS)) is None:
-        return _parse(result), None
-    loader = Transformer(connection).get_loader(result.ftype(REPLY_COLUMNS), psycopg.pq.Format.BINARY)
-    return _parse(result), SentRows(columns, loader.load(written))
+class ChangesRequest:
+    """Asks for the changes and any few written rows, with no transaction. The caller may work meanwhile.
+
+    Asking for rows locks the table. So unless the last reply told of a write, they take a second round trip.
+    """
+
+    def __init__(self, connection: Connection, info: DatasetInfo, since: Changes, rows_query: bytes) -> None:
+        self._connection, self._columns, self._rows_query = connection, info.searched_columns, rows_query
+        self._values = [info.name.encode(), since.pg_snapshot.encode()]
+        self._since = since
+        self._is_sent = self._send(rows_query if since.ids else QUERY)
+
+    def reply(self) -> Reply | None:
+        """None if the table is not as it was when `rows_query` was made."""
+        if self._is_sent and not self._since.ids:
+            changes = _parse(prepared.receive(self._connection))
+            if not (0 < len(changes.ids or ()) <= MOST_SENT and changes.are_only_writes_since(self._since)):
+                return Reply(changes, None)
+            self._is_sent = self._send(self._rows_query)
+        if not self._is_sent:
+            return None
+        try:
+            result = prepared.receive(self._connection)
+        except ALTERED:
+            return None
+        if (written := result.get_value(0, REPLY_COLUMNS)) is None:
+            return Reply(_parse(result), None)
+        rows = _loader(result.ftype(REPLY_COLUMNS)).load(written)
+        return Reply(_parse(result), SentRows(self._columns, rows))
+
+    def _send(self, query: bytes) -> bool:
+        try:
+            prepared.send(self._connection, query, self._values)
+        except ALTERED:
+            return False
+        return True
 
 
-def receive_changes(connection: Connection) -> Changes:
-    return _parse(_receive(connection))
-
-
-def _receive(connection: Connection) -> PGresult:
-    result: PGresult = connection.wait(generators.execute(connection.pgconn))[0]
-    if result.status != psycopg.pq.ExecStatus.TUPLES_OK:
-        raise psycopg.errors.error_from_result(result)
-    return result
+@cache
+def _loader(type_oid: int) -> Loader:
+    return Transformer().get_loader(type_oid, psycopg.pq.Format.BINARY)
 
 
 def _parse(result: PGresult) -> Changes:

@@ -74,42 +74,60 @@ BEGIN
         HAVING count(*) FILTER (WHERE tgenabled = 'A') = 4 * (SELECT count(*) FROM knn._job_datasets d WHERE d.relation = $1));
 END $$;
 
--- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given, which
--- is Postgres's snapshot and the table's DDL fingerprint. `version` ends in ":" and the revision. What comes before differs
--- for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be kept. `edited` tells
--- of writes to columns that no search reads, and `refit` that the written rows need other statistics than the stored ones.
+-- Differs after a restart. Recovery from a backend's crash keeps the postmaster and may use transaction ids again, but it
+-- resets the statistics.
+CREATE OR REPLACE FUNCTION knn._server_run() RETURNS text LANGUAGE sql STABLE
+RETURN concat(date_part('epoch', pg_postmaster_start_time()), '+', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()));
+
+-- A client's one round trip: its rights, and what has happened since the `snapshot` that its last call was given. That reads
+-- "Postgres's snapshot/the table's DDL fingerprint/the fit's headroom|version". `version` ends in ":" and the revision. What
+-- comes before differs for a replaced dataset, a renamed enum value, and a restored or restarted server, where no row may be
+-- kept. `edited` tells of writes to columns that no search reads, and `refit` that the written rows need other statistics than
+-- the stored ones.
 CREATE OR REPLACE FUNCTION knn._changes(name text, last_snapshot text, OUT version text, OUT snapshot text,
                                         OUT reload boolean, OUT ids text[], OUT secured boolean, OUT edited boolean, OUT refit boolean)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     now pg_snapshot := pg_current_snapshot();
-    since pg_snapshot := split_part(last_snapshot, '/', 1);
+    seen text[] := string_to_array(split_part(last_snapshot, '|', 1), '/');
+    since pg_snapshot := seen[1];
+    last_version text := split_part(last_snapshot, '|', 2);
     dataset_id uuid;
-    relation regclass;
+    relation regclass := nullif(split_part(last_version, '/', 2), '')::oid;
+    revision bigint;
     fingerprint text;
+    enums text;
     written bigint;
+    headroom bigint;
 BEGIN
-    -- Recovery from a backend's crash keeps the postmaster and may use transaction ids again. It resets the statistics.
-    SELECT r.uuid, r.relation, r.secured,
-           concat(r.uuid, '/', r.relation::oid, '/', date_part('epoch', pg_postmaster_start_time()),
-                  '/', date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()), '/', (
-                      -- Renaming an enum's value changes rows without writing them.
-                      SELECT sum(hashtextextended(e.enumlabel || e.enumtypid::regtype, e.oid::bigint)) FROM pg_catalog.pg_enum e
-                      WHERE e.enumtypid = ANY (ARRAY(
-                          SELECT (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_catalog.pg_type WHERE oid = refobjid)
-                          FROM pg_catalog.pg_depend WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.relation AND objsubid > 0))
-                  ), ':', r.revision)
-    INTO dataset_id, relation, secured, version FROM knn._readable r WHERE r.name = _changes.name;
+    -- Nothing has changed if no transaction has ended. Rights are asked for anyway, since a backend learns of them a moment late.
+    IF seen[1] = now::text AND split_part(last_version, '/', 3) = knn._server_run() AND NOT pg_is_in_recovery()
+        AND has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation) THEN
+        IF has_schema_privilege((knn._name_parts(relation))[1], 'USAGE') THEN
+            version := last_version;
+            snapshot := last_snapshot;
+            reload := false;
+            secured := false;
+            RETURN;
+        END IF;
+    END IF;
+    SELECT r.uuid, r.relation, r.secured, r.revision INTO dataset_id, relation, secured, revision
+    FROM knn._readable r WHERE r.name = _changes.name;
     IF NOT FOUND THEN
         PERFORM knn._raise_not_found(name);
-    ELSIF since::text = now::text AND NOT pg_is_in_recovery() THEN
-        snapshot := last_snapshot;
-        reload := secured;
-        RETURN;
     END IF;
     fingerprint := knn._ddl_fingerprint(relation);
-    snapshot := concat(now, '/', fingerprint);
-    reload := (secured OR fingerprint <> split_part(last_snapshot, '/', 2) OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
+    -- Renaming an enum's value changes rows without writing them. A table that had no enum gains one only by DDL.
+    IF (fingerprint = seen[2] AND starts_with(split_part(last_version, '/', 4), ':')) IS NOT TRUE THEN
+        SELECT coalesce(sum((SELECT coalesce(sum(hashtextextended(e.enumlabel || e.enumtypid::regtype, e.oid::bigint)), 0)
+                             FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid))::text, '') INTO enums
+        FROM pg_catalog.pg_type t WHERE t.typtype = 'e' AND t.oid = ANY (ARRAY(
+            SELECT (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_catalog.pg_type WHERE oid = refobjid)
+            FROM pg_catalog.pg_depend WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = relation AND objsubid > 0));
+    END IF;
+    version := concat(dataset_id, '/', relation::oid, '/', knn._server_run(), '/', enums, ':', revision);
+    snapshot := concat(now, '/', fingerprint, '/0|', version);
+    reload := (secured OR fingerprint <> seen[2] OR pg_snapshot_xmax(since) > pg_snapshot_xmax(now)) IS NOT FALSE;
     IF reload THEN
         RETURN;
     ELSIF pg_is_in_recovery() THEN  -- a standby's snapshots do not list the transactions under way
@@ -121,10 +139,15 @@ BEGIN
     FROM knn._readable_log l
     WHERE l.dataset = dataset_id AND l.is_searched IN (false, true) AND l.xid >= pg_snapshot_xmin(since)
         AND (knn._committed_between(l.xid, since, now) OR (l.pruned AND l.xid < pg_snapshot_xmin(now)));
-    IF written > 0 AND NOT reload THEN
+    headroom := CASE WHEN version = last_version THEN seen[3]::bigint ELSE 0 END - coalesce(written, 0);
+    IF reload THEN
+        RETURN;
+    ELSIF written > 0 THEN
         ids := ARRAY(SELECT DISTINCT unnest(l.ids) FROM knn._readable_log l
                      WHERE l.dataset = dataset_id AND l.is_searched AND l.xid >= pg_snapshot_xmin(since)
                          AND knn._committed_between(l.xid, since, now));
-        refit := knn._is_fit_outdated(dataset_id);
+        headroom := CASE WHEN headroom < 0 THEN knn._fit_headroom(dataset_id) ELSE headroom END;
+        refit := headroom < 0;
     END IF;
+    snapshot := concat(now, '/', fingerprint, '/', headroom, '|', version);
 END $$;

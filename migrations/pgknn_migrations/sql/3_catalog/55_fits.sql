@@ -27,21 +27,29 @@ BEGIN
     RETURN fit;
 END $$;
 
--- Whether the stored statistics no longer hold, so that readers must take them from the rows. That a table has been written
--- to is public in pg_stat_user_tables.
-CREATE OR REPLACE FUNCTION knn._is_fit_outdated(dataset_id uuid) RETURNS boolean
+-- How many more rows, up to 100, can surely be written before the stored statistics no longer hold. It is -1 once they do not.
+-- That a table has been written to is public in pg_stat_user_tables.
+CREATE OR REPLACE FUNCTION knn._fit_headroom(dataset_id uuid) RETURNS int
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     now knn._write_counts := knn._write_totals(dataset_id);
     fit record;
     changed bigint;
+    total bigint;
 BEGIN
     SELECT (f.counted).*, f.rows, f.small, f.total, f.constants <> '{}' AS has_constants INTO fit
     FROM knn._fits f WHERE f.dataset = dataset_id ORDER BY f.fit_epoch DESC, f.id DESC LIMIT 1;
     changed := now.changed - fit.changed;
-    RETURN (changed > 0 AND (fit.small OR changed > fit.rows OR fit.has_constants AND now.varied > fit.varied
-                             OR knn._is_small(fit.total + (now.added - fit.added) - (now.removed - fit.removed)))) IS TRUE;
+    total := fit.total + (now.added - fit.added) - (now.removed - fit.removed);
+    RETURN CASE
+        WHEN changed > 0 AND (fit.small OR changed > fit.rows OR fit.has_constants AND now.varied > fit.varied OR knn._is_small(total)) THEN -1
+        WHEN NOT (fit.small OR changed + 100 > fit.rows OR fit.has_constants OR knn._is_small(total - 100)) THEN 100
+        ELSE 0 END;
 END $$;
+
+-- Whether the stored statistics no longer hold, so that readers must take them from the rows.
+CREATE OR REPLACE FUNCTION knn._is_fit_outdated(dataset_id uuid) RETURNS boolean LANGUAGE sql STABLE
+RETURN knn._fit_headroom(dataset_id) < 0;
 
 -- The `fit` of a description, in place of a stored one that is out of date. An owner can store it as it is. A dataset that needs
 -- no statistics keeps the old one, since nothing but estimates depend on its count.
