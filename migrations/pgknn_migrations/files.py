@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 FUNCTIONS = Path(__file__).with_name("sql")
+UPGRADE_LOCKS = Path(__file__).with_name("upgrade_locks.sql")
 PLACEHOLDER = re.compile(r"@([a-z][a-z0-9_]*(?::,)?)@")
 
 
-def script(folder: Path, constants: Mapping[str, str]) -> str:
-    """Every file under `folder`, in path order, with each `@name@` replaced by that constant."""
-    text = "\n".join(path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.sql")))
+def script(path: Path, constants: Mapping[str, str]) -> str:
+    """A file, or all under a folder in path order, with each `@name@` replaced by that constant."""
+    files = sorted(path.rglob("*.sql")) if path.is_dir() else [path]
+    text = "\n".join(file.read_text(encoding="utf-8") for file in files)
     return PLACEHOLDER.sub(lambda match: constants[match[1]], text)
 
 

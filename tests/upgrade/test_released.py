@@ -1,83 +1,17 @@
 """What a released pgknn stored is all there after an upgrade, in a schema like a new one."""
 
-import re
 import subprocess
 import sys
-import uuid
 from contextlib import closing
-from types import SimpleNamespace
 
-import psycopg
 import pytest
 
 import pgknn
 from pgknn.store.migrate import migrate, migration_sql
 from pgknn.store.server import Server
 from tests.plants import QUERIES, plants, sql_answers
-from tests.services import database
 from tests.sql_dataset import SqlDataset
-
-STORED = [
-    *(
-        f"SELECT r::text FROM knn_data.{name} r ORDER BY id"
-        for name in ("plants", "leaves", "prices", "edited")
-    ),
-    "SELECT * FROM knn.datasets ORDER BY 1",
-    "SELECT id, dataset, kind, request, result, applied_at FROM knn.jobs "
-    "WHERE (kind, status) <> ('index', 'queued') ORDER BY id",
-    "SELECT job, trial, score, settings FROM knn.trials ORDER BY 1, 2",
-    "SELECT job, rank, id, kind, score FROM knn.findings ORDER BY 1, 2",
-    "SELECT dataset, status, recall, ef_search, index::text FROM knn.indexes WHERE dataset = 'leaves'",
-    "SELECT * FROM priced ORDER BY id",
-    "SELECT id, distance, exact FROM knn.neighbors('leaves', '[1, 2, 0, 1]')",
-    "SELECT relname, relowner, relacl::text FROM pg_class "
-    "WHERE relnamespace IN ('knn_data'::regnamespace, 'public'::regnamespace) AND relam <> "
-    "(SELECT oid FROM pg_am WHERE amname = 'hnsw') ORDER BY 1",
-]
-
-
-@pytest.fixture(scope="module")
-def released(stack, released_environment):
-    """A template database that the release's own client filled, with the roles that use it."""
-    owner, reader = (f"{role}_{uuid.uuid4().hex[:8]}" for role in ("owner", "reader"))
-    with database(stack, "template0", name="released") as url:
-        with psycopg.connect(url, autocommit=True) as sql:
-            sql.execute(f"CREATE ROLE {owner}; CREATE ROLE {reader}")
-        fill = [sys.executable, "-m", "tests.upgrade.released", url, owner, reader]
-        subprocess.run(fill, env=released_environment, check=True)
-        yield SimpleNamespace(owner=owner, reader=reader, environment=released_environment)
-
-
-@pytest.fixture
-def old_url(stack, released):
-    with database(stack, "released") as url:
-        yield url
-
-
-@pytest.fixture
-def old(old_url):
-    with psycopg.connect(old_url, autocommit=True, prepare_threshold=None) as sql:
-        assert sql.execute("SELECT version_num FROM knn._version").fetchall() == [("0001",)]
-        yield sql
-
-
-def upgrade(url):
-    with closing(Server(url)) as server:
-        assert migrate(server)
-
-
-def stored(sql):
-    found = [sql.execute(query).fetchall() for query in STORED]
-    assert all(found)
-    return found, sql_answers(sql)
-
-
-def catalog(stack, url):
-    """The definition, owner, grants and comment of every object in the schema."""
-    dump = subprocess.check_output(
-        [stack.program("pg_dump"), "--schema-only", "--schema=knn", url], text=True
-    )
-    return sorted(re.sub(r"\n(--|\\(un)?restrict).*", "", each).strip() for each in dump.split("\n-- Name: "))
+from tests.upgrade.databases import catalog, stored, upgrade
 
 
 def test_rows_answers_indexes_jobs_and_grants_are_as_they_were(old_url, old, released):

@@ -13,13 +13,11 @@ from psycopg import sql
 
 from pgknn.errors import RightsError, ServerError
 from pgknn.store.constants import sql_constants
-from pgknn.store.server import Connection, Server
+from pgknn.store.server import UNLOCK_IF_IDLE, Connection, Server
 from pgknn_migrations import OLDEST_CLIENT, REVISION, files
 
-# Every query on a table or view queues behind a migration that waits for it, so it gives up soon.
 PREAMBLE = """SET LOCAL search_path = pg_catalog, pg_temp;
 SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0));
-SET LOCAL lock_timeout = '300ms';
 """
 # An upgrade runs as the schema's owner. A superuser's would otherwise leave functions that run as a
 # superuser, and that the owner could not replace.
@@ -174,15 +172,20 @@ def _script(stored: Version | None, vector: str | None) -> str:
     if vector is None:
         vector = DEFAULT_VECTOR_SCHEMA
         script.write(f"CREATE EXTENSION IF NOT EXISTS vector SCHEMA {vector};\n")
-    script.write(AS_OWNER if stored else "CREATE SCHEMA knn;\n\n")
+    script.write(_upgrade_locks(stored) + AS_OWNER if stored else "CREATE SCHEMA knn;\n\n")
     config = Config(output_buffer=script, attributes={"vector_schema": vector})
     config.set_main_option("script_location", "pgknn_migrations:")
     command.upgrade(config, f"{stored.revision}:head" if stored else "head", sql=True)
     script.write(_functions(vector))
     record = sql.SQL("UPDATE knn._version SET oldest_client = {}, release = {}, digest = {};\n")
     script.write(record.format(OLDEST_CLIENT, _release(), functions_digest()).as_string())
-    script.write(RENEW_DESCRIPTIONS)
+    script.write(f"{RENEW_DESCRIPTIONS}{UNLOCK_IF_IDLE};\n")
     return script.getvalue()
+
+
+def _upgrade_locks(stored: Version) -> str:
+    constants = {"seconds": str(RETRY_SECONDS), "is_revision": str(stored.revision != REVISION)}
+    return files.script(files.UPGRADE_LOCKS, constants)
 
 
 def _stored_version(connection: Connection) -> Version | None:
