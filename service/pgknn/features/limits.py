@@ -4,7 +4,8 @@ MAX_COLUMNS = 1_000  # besides the id
 MAX_DIMS = 16_000
 MAX_NAME_LENGTH = 1_000
 MAX_CELL_BYTES = 1_000_000
-MAX_ID_BYTES = 2_000  # a Postgres index entry holds about 2,700
+MAX_ID_BYTES = 2_000  # of an id or a partition key: a Postgres index entry holds about 2,700
+MAX_PROBA_COLUMNS = 900  # in a table of predictions, whose rows must fit a Postgres page
 
 MAX_ORDER_LENGTH = 1_000  # values of an ordinal column
 

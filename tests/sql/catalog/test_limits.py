@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.sql_dataset import raises_sqlstate
+import pgknn
+from tests.sql_dataset import SqlDataset, raises_sqlstate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
@@ -29,6 +30,39 @@ def test_a_text_id_holds_two_thousand_bytes(sql):
     sql.execute("SELECT knn.create('d', $$SELECT repeat('é', 1000) AS id, 1.5 AS x$$)")
     with raises_sqlstate("54000", "2,000"):
         sql.execute("INSERT INTO knn_data.d VALUES (repeat('é', 1000) || 'e', 1)")
+
+
+# So many characters that do not compress.
+NOISE = "(SELECT left(string_agg(md5(n::text), ''), {}) FROM generate_series(1, 200) n)"
+
+
+def test_a_partition_key_holds_two_thousand_bytes(db, sql):
+    full, over = (sql.execute(NOISE.format(length)).fetchone()[0] for length in (2000, 2001))
+    with pytest.raises(pgknn.InputError, match="2,000 for an id or a partition key"):
+        db.create("d", {"tenant": [over], "x": [1.5]}, partition_by="tenant")
+    ds = db.create("d", {"tenant": [full], "x": [1.5]}, partition_by="tenant")
+    with pytest.raises(pgknn.InputError, match="2,000 for an id or a partition key"):
+        ds.upsert({"tenant": over, "x": 2.5})
+    with raises_sqlstate("54000", '"tenant"', "2,000"):
+        sql.execute("UPDATE knn_data.d SET tenant = %s", [over])
+
+
+def test_an_attached_row_with_a_longer_key_is_written_counted_and_stops_no_upkeep(db, sql, server):
+    sql.execute("""CREATE TABLE t (id int PRIMARY KEY, tenant text, x float8, z float8);
+                   INSERT INTO t SELECT i, i % 3, sin(i), cos(i) FROM generate_series(1, 12000) i""")
+    ds = db.attach("d", "t", partition_by="tenant", features=["x", "z"], k=1)
+    query = {"tenant": "1", "x": 0.84147, "z": 0.5403}
+    assert ds.neighbors([query] * 3).ids.ravel().tolist() == [1] * 3
+    sql.execute(f"UPDATE t SET tenant = {NOISE.format(5000)} WHERE id = 1")
+    assert "encode" in SqlDataset(sql, "d").upkeep(server)
+    assert (len(ds), ds.describe().unmeasurable) == (12000, 1)
+    assert ds.neighbors(query).ids.tolist() != [[1]]
+
+
+def test_a_table_of_predictions_has_no_key_if_no_index_could_hold_its_ids(db, sql):
+    ds = db.create("d", {"x": [1.5, 2.5], "y": ["a", "b"]}, target="y", k=1)
+    ds.predict_into("p", pgknn.Query(f"SELECT {NOISE.format(5000)} AS id, 1.0 AS x")).run()
+    assert sql.execute("SELECT length(id), prediction FROM p").fetchall() == [(5000, "a")]
 
 
 def test_the_widest_table_is_read_back_from_its_export(db, sql, tmp_path):

@@ -22,14 +22,14 @@ RETURN format(CASE WHEN col ->> 'base_type' IN ('text', 'varchar') THEN 'octet_l
 CREATE OR REPLACE FUNCTION knn._bad_value_sql(description jsonb, OUT tests text, OUT bad_values text) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     used jsonb := (description -> 'features') || (description -> 'target');
-    id jsonb := knn._column_in_role(description, 'id');
+    keys jsonb := jsonb_build_array(description -> 'id', description -> 'partition_by');
 BEGIN
     SELECT string_agg(test, ' OR '),
            string_agg(format('WHEN %s THEN ARRAY[%L, %s, %L, %L]', test, col ->> 'name', knn._exported_text(col), most, rule), ' ')
     INTO tests, bad_values
     FROM jsonb_array_elements(description -> 'columns') col,
         CAST(CASE WHEN col ? 'parameters' AND used ? (col ->> 'name') AND col ->> 'base_type' <> 'time' THEN knn._value_rule(col) END AS text) rule,
-        CAST(CASE WHEN col ->> 'type' = 'text' AND rule IS NULL THEN CASE col WHEN id THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
+        CAST(CASE WHEN col ->> 'type' = 'text' AND rule IS NULL THEN CASE WHEN keys ? (col ->> 'name') THEN @max_id_bytes@ ELSE @max_cell_bytes@ END END AS int) most,
         coalesce(CASE WHEN most IS NOT NULL THEN knn._length_test(col, most)
                       WHEN rule IS NOT NULL THEN concat_ws(' OR ', knn._unusable_test(col), knn._broken_rule_test(col, knn._field(col)))
                       WHEN used ? (col ->> 'name') THEN knn._unusable_test(col) END) test
@@ -50,7 +50,7 @@ BEGIN
         RAISE program_limit_exceeded USING
             MESSAGE = format('Column "%s" of dataset "%s" has %s bytes in the row with id %s, and the limit is %s.',
                              bad_value[2], dataset, octet_length(bad_value[3]), left(bad_value[1], 80),
-                             CASE bad_value[4] WHEN '@max_id_bytes@' THEN '@max_id_bytes:,@ for an id' ELSE '1 MB' END),
+                             CASE bad_value[4] WHEN '@max_id_bytes@' THEN '@max_id_bytes:,@ for an id or a partition key' ELSE '1 MB' END),
             HINT = 'Shorten the value, or leave the row or the column out of the source.';
     END IF;
     RAISE check_violation USING

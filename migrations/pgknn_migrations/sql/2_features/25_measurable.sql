@@ -20,12 +20,19 @@ LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     columns jsonb := jsonb_path_query_array(description, '$.columns[*] ? (@.type == "vector" || @.kind == "text" || @.unchecked == true)');
     tests text := CASE WHEN description -> 'options' ? 'text' THEN knn._has_text_test(description, prefix) END;
+    key jsonb;
 BEGIN
     FOR i IN 0 .. jsonb_array_length(columns) - 1 LOOP
         IF description -> 'features' ? (columns -> i ->> 'name') OR description -> 'target' = columns -> i -> 'name' THEN
             tests := concat_ws(' AND ', tests, knn._measurable_test(columns -> i, prefix));
         END IF;
     END LOOP;
+    IF description ? 'attached' AND description ? 'partition_by' THEN  -- no index could hold a longer key
+        key := knn._column_in_role(description, 'partition_by');
+        IF key ->> 'base_type' IN ('text', 'varchar', 'bpchar', 'citext') THEN
+            tests := concat_ws(' AND ', tests, format('(octet_length(%s%I) > @max_id_bytes@) IS NOT TRUE', prefix, key ->> 'stored'));
+        END IF;
+    END IF;
     RETURN coalesce(tests, 'true');
 END $$;
 

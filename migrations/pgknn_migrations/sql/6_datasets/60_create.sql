@@ -120,10 +120,12 @@ BEGIN
     IF new.owns_table THEN
         notes := notes || knn._names(knn._unify_spellings(description, source));
         PERFORM knn._check_values(description, source) WHERE summary.is_checked IS NOT TRUE;
-        -- A client knows nothing of the rules of a declared kind.
+        -- A client knows nothing of the rules of a declared kind, or of a partition key.
         PERFORM knn._check_values(description || jsonb_build_object('columns', jsonb_path_query_array(
-            description, '$.columns[*] ? (exists(@.parameters) || @.name == $id)', jsonb_build_object('id', staged.id))), source)
-        WHERE summary.is_checked AND EXISTS (SELECT FROM knn._named_kinds(options));
+            description, '$.columns[*] ? (exists(@.parameters) || @.name == $id || @.name == $.partition_by)',
+            jsonb_build_object('id', staged.id))), source)
+        WHERE summary.is_checked AND (EXISTS (SELECT FROM knn._named_kinds(options))
+                                      OR knn._column_in_role(description, 'partition_by') ->> 'type' = 'text');
     END IF;
     targets := knn._measurable_rows(knn._without_texts(description), source);
     IF summary.targets IS NOT NULL THEN

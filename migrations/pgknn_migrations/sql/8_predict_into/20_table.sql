@@ -129,7 +129,7 @@ DECLARE
     types text[];
     definitions text[];
     written record;
-    is_repeated boolean;
+    is_key boolean;
     result json;
 BEGIN
     PERFORM knn._hold_lease(job, part, lease), knn._check_job_owner(job, current_user);
@@ -141,9 +141,10 @@ BEGIN
     old := knn._replaced_predictions(table_name, request -> 'replace' = 'true');
     SELECT * INTO names, types FROM knn._predictions_columns(job, request, attempts);
     definitions := ARRAY(SELECT format('%I %s', name, type) FROM unnest(names, types) listed (name, type));
-    EXECUTE format('SELECT EXISTS (SELECT FROM %1$s GROUP BY %2$s HAVING count(*) > 1 OR num_nulls(%2$s) > 0)', queries, id_list)
-    INTO is_repeated;
-    key := CASE WHEN is_repeated THEN '{}' ELSE key END;
+    EXECUTE format('SELECT NOT EXISTS (SELECT FROM %1$s GROUP BY %2$s
+                                       HAVING count(*) > 1 OR num_nulls(%2$s) > 0 OR pg_column_size(ROW(%2$s)) > @max_id_bytes@ + 100)', queries, id_list)
+    INTO is_key;
+    key := CASE WHEN is_key THEN key ELSE '{}' END;
     IF old IS NULL THEN
         EXECUTE format('CREATE TABLE %1$s (%2$s); COMMENT ON TABLE %1$s IS %3$L',
                        table_name, array_to_string(definitions, ', '), knn._predictions_comment());
