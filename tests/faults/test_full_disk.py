@@ -6,9 +6,11 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 import pgknn
+from tests.faults.breaking import database_objects
 from tests.plants import answers, plants
 from tests.services import PGKNN, client_process
 
@@ -53,6 +55,27 @@ def test_a_load_that_does_not_fit_changes_nothing_and_works_once_there_is_room(o
         for load in loads:
             load()
         assert len(ds) == len(db["other"]) == len(more)
+
+
+def test_predictions_that_do_not_fit_leave_the_old_table_and_nothing_else(own_stack):
+    source = "SELECT n AS id, sin(n) AS x, n % 2 = 0 AS y FROM generate_series(1, {}) n"
+    few, many = (pgknn.Query(source.format(rows)) for rows in (100, 30_000))
+    with (
+        pgknn.connect(own_stack.start_database()) as db,  # which starts no worker
+        psycopg.connect(db.url, autocommit=True) as sql,
+    ):
+        ds = db.create("d", few, target="y")
+        ds.predict_into("p", few).run()
+        before = database_objects(sql)
+        with filled(own_stack.home, leaving=1 << 19), pytest.raises(pgknn.ServerError, match="No space left"):
+            ds.predict_into("p", many, replace=True)
+        assert database_objects(sql) == before
+        job = ds.predict_into("p", many, replace=True)
+        with filled(own_stack.home, leaving=1 << 19), pytest.raises(pgknn.Error, match="No space left"):
+            job.run()
+        left = "SELECT (SELECT count(*) FROM p), count(*) FROM pg_tables WHERE tablename ~ '^_knn_job_'"
+        assert (job.status, sql.execute(left).fetchone()) == ("failed", (100, 0))
+        assert ds.predict_into("p", many, replace=True).run().rows == 30_000
 
 
 def test_postgres_stopped_by_a_full_log_comes_back_with_every_acknowledged_write(own_stack):

@@ -1,7 +1,7 @@
 """Clients and Postgres, killed at the worst moments."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count
 from threading import Event
 
@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 import pgknn
+from tests.faults.breaking import database_objects, kill_postgres
 from tests.faults.proxy import Proxy
 from tests.plants import answers, plants
 from tests.services import PGKNN, backends, client_process, configure, eventually, stopped, stopped_idle
@@ -23,16 +24,6 @@ LOADS = {
     "replace": ["create", "plants", "--target", "kind", "--replace"],
     "upsert": ["upsert", "plants"],
 }
-
-
-def database_objects(sql):
-    """Every relation, function and catalog row."""
-    return sql.execute(
-        """
-        SELECT relname::text FROM pg_class UNION ALL SELECT proname FROM pg_proc
-        UNION ALL SELECT d::text FROM knn._datasets d UNION ALL SELECT j::text FROM knn.jobs j ORDER BY 1
-        """
-    ).fetchall()
 
 
 @pytest.mark.parametrize("moment", ["mid-copy", "at the last step"])
@@ -54,15 +45,6 @@ def test_a_client_killed_mid_load_leaves_nothing_behind(url, sql, ds, tmp_path, 
     eventually(lambda: not backends(sql, "xact_start IS NOT NULL"))
     assert (database_objects(sql), answers(ds)) == before
     assert not list(scratch.iterdir())
-
-
-def kill_postgres(stack):
-    """Every process of it at once, as when its machine's memory runs out."""
-    postmaster = psutil.Process(stack.postgres.daemon.pid())
-    postmaster.suspend()
-    for process in [*postmaster.children(), postmaster]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 def test_killing_postgres_loses_no_acknowledged_write_and_splits_none(own_stack):
