@@ -148,3 +148,18 @@ def test_a_learned_metric_gives_the_pairs_that_a_radius_search_does(db):
     assert set(pairs_of(ds.duplicates(radius, metric="learned"))) == {
         (own, other) for own, (_, ids) in enumerate(lists) for other in ids if own < other
     }
+
+
+@pytest.mark.parametrize("memory_limit", ["1 GB", "100 kB"])
+def test_small_partitions_that_are_searched_together_have_only_their_own_pairs(db, monkeypatch, memory_limit):
+    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 1)  # so that the rows come in several runs
+    random = np.random.default_rng(0)
+    shops = random.permutation(np.append(np.zeros(1200, np.int64), random.integers(1, 400, 2800)))
+    rows = pd.DataFrame({"id": range(4000), "shop": shops, "x": random.uniform(0, 100, 4000)})
+    ds = db.create("shops", rows, partition_by="shop", scaling="none", replace=True)
+    both = rows.merge(rows, on="shop")
+    near = both[(both["id_x"] < both["id_y"]) & (abs(both["x_x"] - both["x_y"]) <= 0.5)]
+
+    found = ds.duplicates(0.5, memory_limit=memory_limit)
+
+    assert sorted(pairs_of(found)) == sorted(zip(near["id_x"], near["id_y"], strict=True))

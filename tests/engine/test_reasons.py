@@ -128,6 +128,18 @@ def test_comparables_add_up_to_the_prediction_on_every_path(db):
     assert json.loads(json.dumps(why.to_dict()))["neighbors"][0]["adjusted"] == grid["adjusted"][0]
 
 
+@pytest.mark.parametrize("gaps", [{}, {"noise": None, "area": 1e4}], ids=str)
+def test_among_many_rows_learned_reasons_are_still_partial_queries(db, gaps):
+    rows = houses(1500)
+    rows.loc[::9, "price"] = None
+    ds = create_houses(db, rows, metric="learned", k=4)
+    ds.predict(rows[:3])
+    ds.delete(range(20))  # which hides cached rows
+    for place in (7, 500, 1001):
+        query = rows.iloc[place].to_dict() | gaps
+        assert_reasons_are_partial_queries(ds, query, ds.explain(query), algorithm="brute")
+
+
 def test_the_printed_grid_adds_up_in_every_column(db, monkeypatch):
     monkeypatch.setenv("COLUMNS", "300")
     why = create_houses(db, metric="learned", weights="softmax", k=100).explain(id=7)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 PAIR_BYTES = 128  # at the peak, as the pairs are sorted
 LEAST_ROOM = 1_000_000  # pairs, however low `memory_limit` is
+GROUP_ROWS = 1_000  # of small partitions that are searched together
 
 Searches = Generator[tuple[Integers, Within], None, None]
 """Sets to search from, and the search. Together they find every pair."""
@@ -128,10 +129,13 @@ def _in_arrays(session: Session, sets: _Sets, radius: float) -> Searches:
     algorithm = "auto" if session.settings.algorithm in IN_POSTGRES else session.settings.algorithm
 
     def within(
-        index: Index, others: Integers, queries: Points, positions: Integers
+        index: Index, stored: _Run, asking: _Run, positions: Integers
     ) -> tuple[Integers, Integers, Floats]:
-        found = space.measured(index.within(queries[positions], space.searched(radius)))
-        return found.stops - found.starts, others[found.rows], found.distances
+        found = space.measured(index.within(asking.points[positions], space.searched(radius)))
+        queries = np.arange(len(positions)).repeat(found.stops - found.starts)
+        kept = stored.partitions[found.rows] == asking.partitions[positions][queries]
+        sizes = np.bincount(queries[kept], minlength=len(positions))
+        return sizes, stored.sets[found.rows[kept]], found.distances[kept]
 
     with tempfile.TemporaryFile() as file:
 
@@ -144,16 +148,34 @@ def _in_arrays(session: Session, sets: _Sets, radius: float) -> Searches:
             run = sets.add(table, points, space.metric, runs(earlier))[0]
             del table, points
             pickle.dump(run, file)
+            groups = _groups(run.partitions)
             indexes = {
-                partition: (Index(run.points[own], space.metric, algorithm=algorithm), run.sets[own])
-                for partition, own in positions_by_partition(run.partitions)
+                group: (Index(stored.points, space.metric, algorithm=algorithm), stored)
+                for group, stored in _by_group(run, groups)
             }
             for place, run in enumerate(runs(earlier + 1)):
                 session.options.expect(len(run.sets))
-                for partition, own in positions_by_partition(run.partitions):
-                    if partition in indexes and (place < earlier or len(own) > 1):
-                        yield run.sets[own], partial(within, *indexes[partition], run.points[own])
+                for group, asking in _by_group(run, groups):
+                    if place < earlier or len(asking.sets) > 1:
+                        yield asking.sets, partial(within, *indexes[group], asking)
             del indexes, run
+
+
+def _groups(partitions: Integers) -> Integers:
+    """For each partition number, the group that it is searched in. A last NO_PARTITION is for all others.
+
+    Small partitions share an index, and pairs across them are dropped: that costs less than a search of each.
+    """
+    sizes = np.bincount(partitions[partitions != NO_PARTITION])
+    is_large = sizes > GROUP_ROWS
+    shared = np.where(is_large, 0, sizes).cumsum() // GROUP_ROWS
+    groups = np.where(is_large, np.arange(len(sizes)), len(sizes) + shared)
+    return np.append(np.where(sizes > 0, groups, NO_PARTITION), NO_PARTITION)
+
+
+def _by_group(run: _Run, groups: Integers) -> Iterator[tuple[int, _Run]]:
+    for group, own in positions_by_partition(groups[np.minimum(run.partitions, len(groups) - 1)]):
+        yield group, _Run(run.points[own], run.partitions[own], run.sets[own])
 
 
 def _in_postgres(session: Session, sets: _Sets, radius: float) -> Searches:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.engine.segment import IndexedRows, Segment
-from pgknn.features import spheres, term_sums
+from pgknn.features import left_out_terms, spheres, term_sums
 from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
 from pgknn.features.comparison import Flags, by_pattern
@@ -30,6 +30,8 @@ from pgknn.search.partitions import INDEX_CALL_COST, jit_policy
 from pgknn.search.points import Integers, Metric, Points
 from pgknn.search.results import PartialResult, Voters, join_voters
 from pgknn.search.threads import spans
+
+FEW_ROWS = 500  # are all scanned sooner than narrowed down
 
 
 class Request(NamedTuple):
@@ -53,13 +55,14 @@ class PartialSearch:
     left_out: Flags
     rows: int  # in the largest segment
     has_segments: bool  # there may be several
-    recurs: bool  # later calls may well have these patterns, so they count toward an index
+    recurs: bool  # the patterns count toward an index; if not, the queries are copies of one
 
     @cached_property
     def merges(self) -> bool:
         return self.has_segments or self.rows > self._block_rows
 
     def lists(self, segment: Segment, request: Request, progress: Progress) -> Iterator[NeighborLists]:
+        segment = self._narrowed(segment, request)
         for found in self._search(segment, request, progress):
             sizes = found.stops - found.starts
             entries = entry_positions(found.starts, sizes)
@@ -68,7 +71,22 @@ class PartialSearch:
             yield NeighborLists(sizes, found.distances[entries], ids, targets)
 
     def voters(self, segment: Segment, request: Request, progress: Progress) -> Iterator[Voters]:
-        return self._search(segment, request._replace(in_groups=True), progress)
+        return self._search(self._narrowed(segment, request), request._replace(in_groups=True), progress)
+
+    def _narrowed(self, segment: Segment, request: Request) -> Segment:
+        """For copies of one query under a learned metric, only the rows that any of them may find."""
+        if self.recurs or not self.space.learned or request.radius is not None or len(segment) < FEW_ROWS:
+            return segment
+        part = segment.indexed(self.space, self.codebook, self.algorithm, voting=request.voting)
+        _, placed, deleted, _ = part.index.scanned
+        if not len(live := np.flatnonzero(~deleted) if len(deleted) else np.arange(len(part.rows))):
+            return segment
+        rows, k = part.rows[live], request.k + (request.leave_out is not None)
+        embedding, query = self.space.embedding(self.codebook), self.queries[:1]
+        kept = left_out_terms.candidates(
+            embedding, rows.points, placed.numbers[live], query, self.left_out, k
+        )
+        return Segment(rows[kept], segment.has_classes)
 
     def _search(self, segment: Segment, request: Request, progress: Progress) -> Iterator[Voters]:
         """Unless the rows come in groups, `counts` holds their positions in the segment."""

@@ -33,8 +33,9 @@ def load_partitions(session: Session, keys: list[Key]) -> Iterator[Loaded]:
     if not missing:
         return
     del found
-    sizes = partitions.sizes(session.connection, info, partitions.has_key(session.connection, info, missing))
-    run: list[Key] = []
+    among = partitions.has_key(session.connection, info, missing)
+    sizes = partitions.sizes(session.connection, info, among, unmeasurable=True)
+    run: dict[Key, int] = {}
     run_bytes = 0.0
     for key in missing:
         size = _estimate(info, sizes.get(key, 0))
@@ -43,8 +44,8 @@ def load_partitions(session: Session, keys: list[Key]) -> Iterator[Loaded]:
             continue
         if run and run_bytes + size > COPIED_SHARE * limit:
             yield _load(session, kept, run, run_bytes)
-            run, run_bytes = [], 0
-        run.append(key)
+            run, run_bytes = {}, 0
+        run[key] = sizes.get(key, 0)
         run_bytes += size
     if run:
         yield _load(session, kept, run, run_bytes)
@@ -60,7 +61,8 @@ def matching_segments(session: Session, loaded: dict[Key, CachedRows]) -> dict[K
     if missing := [key for key in loaded if key not in ids]:
         columns = [info.schema.id_column, partitions.key_column(info)]
         among = partitions.has_key(connection, info, missing, session.matching)
-        found, keys = partitions.read(connection, info, columns, among).combine_chunks().columns
+        most = sum(loaded[key].counts.rows for key in missing)
+        found, keys = partitions.read(connection, info, columns, among, most).combine_chunks().columns
         positions = positions_by_key(keys)
         ids |= {key: found.take(positions[key]) if key in positions else found[:0] for key in missing}
     return {key: each.only(ids[key], copy=False) for key, each in loaded.items()}
@@ -92,11 +94,12 @@ def _is_small(session: Session) -> bool:
     info, room = session.info, COPIED_SHARE * session.settings.memory_limit
     if _estimate(info, info.fitted_rows) > room:
         return False
-    sizes = partitions.sizes(session.connection, info).values()
+    sizes = partitions.sizes(session.connection, info, unmeasurable=True).values()
     return len(sizes) <= MOST_LOADED_UNASKED and sum(_estimate(info, size) for size in sizes) <= room
 
 
-def _load(session: Session, kept: PartitionCache, keys: list[Key], size: float) -> Loaded:
+def _load(session: Session, kept: PartitionCache, keys: dict[Key, int], size: float) -> Loaded:
+    """`keys` give the most rows that each has, which take `size` bytes in all."""
     connection, info, limit = session.connection, session.info, session.settings.memory_limit
     among, is_large = partitions.has_key(connection, info, keys), size > COPIED_SHARE * limit
     with session.cache.lock():
@@ -104,10 +107,12 @@ def _load(session: Session, kept: PartitionCache, keys: list[Key], size: float) 
         kept.shrink_to(max(limit, info.settings.memory_limit) - size * (1 if is_large else 2))
         if is_large:
             counts = count_rows(connection, info, among)
-            loaded = {keys[0]: CachedRows.load(connection, info, counts, among, kept.empty.codebook)}
+            loaded = {next(iter(keys)): CachedRows.load(connection, info, counts, among, kept.empty.codebook)}
         else:
             split = split_rows(
-                info, partitions.read(connection, info, info.searched_columns, among), kept.empty
+                info,
+                partitions.read(connection, info, info.searched_columns, among, sum(keys.values())),
+                kept.empty,
             )
             loaded = dict.fromkeys(keys, kept.empty) | dict(split)
         kept.add(loaded)

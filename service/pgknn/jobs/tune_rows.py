@@ -78,7 +78,7 @@ def _chosen_partitions(session: Session, seed: int) -> tuple[Predicate, list[str
     among = EVERY_ROW
     if session.where is not None:
         among = partitions.has_key(connection, info, partitions.sizes(connection, info, session.voting))
-    sizes = partitions.sizes(connection, info, among)
+    sizes = partitions.sizes(connection, info, among, unmeasurable=True)
     if not (keys := sorted((key for key in sizes if key is not None), key=str)):
         return among, []
     room, chosen = limit / COPIES, []

@@ -33,15 +33,19 @@ def has_key(
     return both(sql.SQL(found.fetchall()[0][0]), among)
 
 
-def sizes(connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW) -> dict[Key, int]:
-    """How many of the rows that match each partition has."""
-    keys, counts = rows.count_by(connection, info, key_column(info), where)
+def sizes(
+    connection: Connection, info: DatasetInfo, where: Predicate = EVERY_ROW, *, unmeasurable: bool = False
+) -> dict[Key, int]:
+    """How many of the rows that match each partition has. With `unmeasurable`, an index alone may tell."""
+    keys, counts = rows.count_by(connection, info, key_column(info), where, unmeasurable=unmeasurable)
     return dict(zip(keys.to_pylist(), counts, strict=True))
 
 
-def read(connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate) -> pa.Table:
-    """The rows that match. Unlike `rows.batches` it is one query, which an index can serve."""
-    return rows.aggregate(connection, rows_of(info), columns, where)
+def read(
+    connection: Connection, info: DatasetInfo, columns: Sequence[Column], where: Predicate, most: int
+) -> pa.Table:
+    """The rows that match, at `most` so many. Unlike `rows.batches` an index can serve it."""
+    return rows.aggregate(connection, rows_of(info), columns, where, rows.fit_one_reply(info, columns, most))
 
 
 def seldom_missing(connection: Connection, info: DatasetInfo, features: Sequence[str]) -> list[str]:

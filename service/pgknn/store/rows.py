@@ -145,17 +145,22 @@ def with_ids(
     unmeasurable: bool = False,
 ) -> pa.Table:
     """The rows that have these ids, in no promised order."""
-    longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
-    # Nothing limits the length of an attached table's text.
-    is_bounded = info.owns_table or all(
-        each.type != "text" or each.name == info.schema.id for each in columns
-    )
-    is_small = is_bounded and min(len(ids), IDS_AT_ONCE) * longest < LONGEST_VALUE // 2
+    is_small = fit_one_reply(info, columns, min(len(ids), IDS_AT_ONCE))
     source = rows_of(info, unmeasurable=unmeasurable)
     return pa.concat_tables(
         aggregate(connection, source, columns, has_id(info, ids[start : start + IDS_AT_ONCE]), is_small)
         for start in range(0, max(len(ids), 1), IDS_AT_ONCE)
     )
+
+
+def fit_one_reply(info: DatasetInfo, columns: Sequence[Column], rows: int) -> bool:
+    """Whether so many rows are surely small enough for `aggregate` to send as one run, which is quicker."""
+    longest = sum(MAX_CELL_BYTES if column.type == "text" else 8 + 4 * column.dims for column in columns)
+    # Nothing limits the length of an attached table's text.
+    is_bounded = info.owns_table or all(
+        each.type != "text" or each.name == info.schema.id for each in columns
+    )
+    return is_bounded and rows * longest < LONGEST_VALUE // 2
 
 
 def ids(connection: Connection, info: DatasetInfo, where: Predicate, among: int) -> pa.ChunkedArray:
@@ -216,7 +221,12 @@ def count_labelled(
 
 
 def count_by(
-    connection: Connection, info: DatasetInfo, column: Column, where: Predicate = EVERY_ROW
+    connection: Connection,
+    info: DatasetInfo,
+    column: Column,
+    where: Predicate = EVERY_ROW,
+    *,
+    unmeasurable: bool = False,
 ) -> tuple[pa.Array, list[int]]:
     """The distinct values of a column, null included, and how many rows have each."""
     value = GROUPING_VALUE.get(column.type, "{0}")
@@ -224,7 +234,7 @@ def count_by(
         f"(SELECT {value} AS {{0}}, count(*) AS _knn_rows FROM {{1}} WHERE {{2}} GROUP BY 1) AS groups"
     )
     counted = Column("", "integer", "number", stored="_knn_rows")
-    source = groups.format(sql.Identifier(column.stored), rows_of(info), where)
+    source = groups.format(sql.Identifier(column.stored), rows_of(info, unmeasurable=unmeasurable), where)
     table = aggregate(connection, source, [column, counted], EVERY_ROW, is_small=column.type != "text")
     return table.column(0).combine_chunks(), table.column(1).to_pylist()
 

@@ -59,7 +59,7 @@ class Split:
         """The largest k that every fold can serve."""
         return len(self.folds) - 1 if self.leaves_one_out else self.least_outside
 
-    @property
+    @cached_property
     def least_outside(self) -> int:
         """The fewest rows that any fold may learn from."""
         if self.first_trained is not None:
