@@ -17,7 +17,7 @@ from pgknn.store.parts import Claimant, Lease
 
 log = logging.getLogger(__name__)
 
-app = Celery("pgknn")
+app = Celery("pgknn", loader="app")  # whatever CELERY_LOADER says
 app.conf.update(
     accept_content=["json"],
     task_ignore_result=True,

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,17 +63,23 @@ def sql(
     ] = None,
 ) -> None:
     """Open psql on the database, or run one statement."""
-    stack, given = _stack(), arguments or []
+    given = arguments or []
     if not (configured := _configured_url()):
-        stack.start_worker()
-    address, secrets = pgknn.redact_url(configured or stack.database_url)
-    psql = (configured and shutil.which("psql")) or stack.program("psql")
+        _stack().start_worker()
+    address, secrets = pgknn.redact_url(configured or _stack().database_url)
+    if not (psql := configured and shutil.which("psql")):
+        if not hasattr(os, "fork"):
+            raise pgknn.ServerError("This needs psql on the PATH. Postgres's installer for Windows has it.")
+        psql = str(_stack().program("psql"))
     command = ["--command"] if given and not given[0].startswith("-") else []
     environment = {"PGCONNECT_TIMEOUT": "4", **os.environ}
     if "password" in secrets:  # a process list shows arguments, but not the environment
         environment["PGPASSWORD"] = secrets["password"]
+    words = ["--dbname", address, *command, *given]
+    if not hasattr(os, "fork"):  # on Windows, exec would return to the shell at once
+        raise typer.Exit(subprocess.call([psql, *words], env=environment))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which psql would inherit
-    os.execve(psql, ["psql", "--dbname", address, *command, *given], environment)
+    os.execve(psql, ["psql", *words], environment)
 
 
 def migrate(
@@ -95,6 +102,8 @@ def worker(
     ] = None,
 ) -> None:
     """Run jobs until stopped. Needs PGKNN_BROKER_URL."""
+    if not hasattr(os, "fork"):
+        raise pgknn.ServerError("Workers do not run on Windows. Start one elsewhere, or give jobs --run.")
     environment = dict(os.environ)
     if not _configured_url():
         environment |= _stack().start_servers()

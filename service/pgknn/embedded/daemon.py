@@ -1,6 +1,5 @@
 """A background process that outlives its starter, and that any process can later find and stop."""
 
-import fcntl
 import json
 import os
 import signal
@@ -39,6 +38,8 @@ class Daemon:
 
     def is_running(self) -> bool:
         """Whether the process, or any child that it left behind, is alive."""
+        import fcntl  # which Windows lacks
+
         try:
             with self._pid_file.open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -62,6 +63,8 @@ class Daemon:
         return None
 
     def start(self, command: Sequence[str | Path], **options: Any) -> None:
+        import fcntl
+
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".log.old"))
         self._pid_file.unlink(missing_ok=True)

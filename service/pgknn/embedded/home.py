@@ -2,15 +2,18 @@
 
 import hashlib
 import os
-import pwd
 import re
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 
 from pgknn.errors import ServerError
+
+if TYPE_CHECKING:
+    import pwd
 
 MAX_SOCKET_FOLDER_LENGTH = 85  # a socket's whole path is limited to 103 bytes on macOS, 107 on Linux
 
@@ -20,8 +23,10 @@ def default_home() -> Path:
     return Path("/var/lib/pgknn") if os.geteuid() == 0 else platformdirs.user_data_path("pgknn")
 
 
-def postgres_account(data: Path) -> pwd.struct_passwd | None:
+def postgres_account(data: Path) -> "pwd.struct_passwd | None":
     """Who runs Postgres in place of root, which it refuses. None for an ordinary user."""
+    import pwd  # which Windows lacks
+
     if os.geteuid() != 0:
         return None
     if data.exists():

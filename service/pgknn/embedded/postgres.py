@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 from psycopg import pq
 
+from pgknn import machine
 from pgknn.embedded import programs
 from pgknn.embedded.daemon import Daemon
 from pgknn.embedded.home import postgres_account, socket_folder
@@ -98,7 +99,7 @@ class Postgres:
 
 def _settings() -> dict[str, object]:
     """For bulk loads and index builds on a machine that has other work. Commits stay durable."""
-    memory = psutil.virtual_memory().total // MEGABYTE
+    memory = int(min(psutil.virtual_memory().total, machine.memory_limit())) // MEGABYTE
     build_memory = min(memory // 8, 4096)
     settings = {
         "listen_addresses": "",
@@ -107,7 +108,7 @@ def _settings() -> dict[str, object]:
         "shared_buffers": f"{min(memory // 8, 2048)}MB",
         "maintenance_work_mem": f"{build_memory}MB",
         "work_mem": "32MB",
-        "max_parallel_maintenance_workers": min(os.cpu_count() or 1, 8) - 1,
+        "max_parallel_maintenance_workers": min(machine.cores(), 8) - 1,
         "wal_level": "minimal",  # a table filled by the transaction that made it is written once
         "max_wal_senders": 0,
         "max_wal_size": "4GB",

@@ -34,6 +34,11 @@ class Stack:
     """Every method may be called again, and by several processes at once."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        if not hasattr(os, "fork"):
+            raise ServerError(
+                "The embedded servers do not run on Windows. Set PGKNN_DATABASE_URL to a Postgres with "
+                "pgvector, or use WSL."
+            )
         self.home = Path(home or os.environ.get("PGKNN_HOME") or default_home()).expanduser().resolve()
         self.postgres = Postgres(self.home)
         self.redis = Daemon(self.home, "redis")

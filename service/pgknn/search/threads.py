@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from pgknn import machine
 from pgknn.errors import InputError
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ def count() -> int:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise InputError(f"PGKNN_THREADS is {chosen!r}. Set it to a whole number, 1 or more.")
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return machine.cores()
 
 
 def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -93,7 +94,8 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "pgknn", initializer=lambda: setattr(_local, "in_pool", True))
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
-os.register_at_fork(
-    before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
-)
+if hasattr(os, "register_at_fork"):  # not on Windows
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )

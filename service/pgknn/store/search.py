@@ -1,7 +1,6 @@
 """Batches of queries searched inside Postgres, by the scan or on an index."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from pgvector import Vector
 from pgvector.psycopg.vector import VectorBinaryDumper
 
+from pgknn import machine
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column, Type
 from pgknn.store import parallel
@@ -83,7 +83,7 @@ def search(
         return _run_batch(connection, info, queries.slice(first, size), SEARCH, shared | own, schema)
 
     firsts = range(0, len(queries), size)
-    count = min(len(firsts), MAX_CONNECTIONS, max(2, os.cpu_count() or 1))
+    count = min(len(firsts), MAX_CONNECTIONS, max(2, machine.cores()))
     sources, found = [server.connection] * (count - 1), [schema.empty_table()]
     with closing(parallel.read_all(connection, info, search_batch, firsts, sources)) as tables:
         for first, table in zip(firsts, tables, strict=True):
