@@ -5,13 +5,13 @@ import io
 
 import numpy as np
 import pandas as pd
+import psycopg
 import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
 from pgknn.engine import spellings
 from pgknn.store import rows
-from pgknn.store.connection import Connection
 
 BIRDS = [
     {"id": 3, "mass": 10, "isle": "Dream", "kind": "small"},
@@ -93,13 +93,13 @@ def test_a_blank_cell_erases_a_stored_value_only_when_told_to(birds):
 
 
 def test_a_row_committed_during_an_upsert_is_updated_by_it(birds, sql, monkeypatch):
-    def execute(connection, query, *values, **options):
+    def execute(cursor, query, *values, **options):
         if "INSERT INTO" in str(query):
             sql.execute("INSERT INTO knn_data.birds VALUES (11, 0, 'Dream', 'small')")
-        return usual(connection, query, *values, **options)
+        return usual(cursor, query, *values, **options)
 
-    usual = Connection.execute
-    monkeypatch.setattr(Connection, "execute", execute)
+    usual = psycopg.RawCursor.execute
+    monkeypatch.setattr(psycopg.RawCursor, "execute", execute)
     birds.upsert([{"id": 3, "mass": 1, "isle": "Dream"}, {"id": 11, "mass": 2}])
     assert stored(birds, 11) == [{"id": 11, "mass": 2, "isle": "Dream", "kind": "small"}]
 

@@ -5,6 +5,7 @@ from psycopg import sql
 from pgknn.errors import InputError
 from pgknn.features.info import DatasetInfo
 from pgknn.store.catalog import rows_of, table_of
+from pgknn.store.incoming import Incoming
 from pgknn.store.predicates import has_id, has_key, stored
 from pgknn.store.server import Connection
 
@@ -33,20 +34,18 @@ def stored_ids(connection: Connection, info: DatasetInfo, ids: list[str]) -> lis
     return [found.get(place + 1) for place in range(len(ids))]
 
 
-def refuse_repeated_ids(
-    connection: Connection, info: DatasetInfo, incoming: sql.Composable, key: sql.Composable
-) -> None:
+def refuse_repeated_ids(info: DatasetInfo, incoming: Incoming, key: sql.Composable) -> None:
     """`key` is SQL for the id of the row `new` of `incoming`, in the dataset's own type."""
     column = info.schema.id_column
     query = sql.SQL(REPEATED).format(
         id=sql.Identifier(column.stored),
         table=table_of(info),
         key=key,
-        incoming=incoming,
-        relation=table_of(info).as_string(connection),
+        incoming=incoming.source,
+        relation=table_of(info).as_string(),
         stored=column.stored,
     )
-    for ((one, other, *_),) in connection.execute(query):
+    for ((one, other, *_),) in incoming.run(query):
         raise InputError(
             f"To column {column.name!r} of dataset {info.name!r}, {one!r} and {other!r} are one id. "
             "Give each row once."

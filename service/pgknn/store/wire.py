@@ -40,12 +40,21 @@ def copy_stream(tables: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
     yield END
 
 
+def binary_array(column: pa.ChunkedArray, element_oid: int) -> bytes:
+    """The column as a one-dimensional array, in the form that a binary parameter takes."""
+    head = np.array([1, column.null_count > 0, element_oid, len(column), 1], ">u4").tobytes()
+    return b"".join([head, *(_joined(_cells(chunk)) for chunk in column.chunks if len(chunk))])
+
+
 def _encode(batch: pa.RecordBatch) -> memoryview:
     count = np.full((len(batch), 1), batch.num_columns, ">i2").view(np.uint8)
     if not any(column.null_count or pa.types.is_string(column.type) for column in batch.columns):
         return np.hstack([count, *map(_fixed_cells, batch.columns)]).reshape(-1).data
-    rows = pc.binary_join_element_wise(_as_binary(count), *map(_cells, batch.columns), b"")
-    return memoryview(rows.buffers()[2])[: pc.sum(pc.binary_length(rows)).as_py()]
+    return _joined(pc.binary_join_element_wise(_as_binary(count), *map(_cells, batch.columns), b""))
+
+
+def _joined(cells: pa.Array) -> memoryview:
+    return memoryview(cells.buffers()[2])[: pc.sum(pc.binary_length(cells)).as_py()]
 
 
 def _cells(column: pa.Array) -> pa.Array:

@@ -10,19 +10,16 @@ from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
-from pgknn.store import rows
+from pgknn.store import incoming, rows
 from pgknn.store.catalog import StagedTable, columns_from_json, table_of
 from pgknn.store.ids import refuse_repeated_ids
 from pgknn.store.predicates import Predicate, has_id, stored
 from pgknn.store.server import Connection
-from pgknn.store.wire import copy_stream, decode
-from pgknn.tables import Training, map_blocks, row_blocks, with_columns
+from pgknn.store.wire import decode
+from pgknn.tables import Training, map_blocks, with_columns
 
-INCOMING = sql.Identifier("pg_temp", "_knn_incoming")
 COPY_TYPES = {"integer": "int8", "float": "float8", "vector": "{vector}.vector"}
 
-# Without statistics the planner takes a few rows for thousands, and scans the dataset for them.
-ANALYZE = "ANALYZE {incoming} ({id})"
 # In id order, so two upserts wait for each other and never deadlock.
 LOCK = """
     SELECT count(*) FROM (SELECT FROM {table} AS old JOIN {incoming} AS new ON {matches}
@@ -66,7 +63,7 @@ def stage(connection: Connection, training: Training) -> StagedTable:
         if column.is_nested
     }
     table = with_columns(table, nested) if nested else table
-    _copy(connection, sql.SQL(table_name), columns_from_json(described), table)
+    incoming.copy(connection, sql.SQL(table_name), columns_from_json(described), table)
     return StagedTable(table_name, described, training.id, training.generated_id, training.notes)
 
 
@@ -78,18 +75,44 @@ def upsert(
     A null in one of the columns in `keep_on_null` leaves the stored value as it is.
     """
     columns = [info.schema.by_name[name] for name in table.column_names]
-    key = info.schema.id_column
-    values = _copy_incoming(connection, info, columns, table)
+    vector, types, may_use_temporary = _look_up(connection, info)
+    if not may_use_temporary and table.nbytes > incoming.MOST_PARAMETER_BYTES and len(table) > 1:
+        halves = table[: len(table) // 2], table[len(table) // 2 :]
+        return pa.concat_arrays([upsert(connection, info, half, keep_on_null) for half in halves])
+    sent = {
+        column: sql.SQL(
+            "text" if _is_text(table, column) else COPY_TYPES.get(column.type, column.type)
+        ).format(vector=vector)
+        for column in columns
+    }
+    values: dict[Column, sql.Composable] = {
+        column: sql.SQL(_cast_template(column)).format(sql.Identifier(column.stored), types[column.stored])
+        for column in columns
+    }
+    send = incoming.as_table if may_use_temporary else incoming.as_parameters
+    with send(connection, table, sent, info.schema.id_column) as given:
+        return _merge(info, given, values, table, keep_on_null)
+
+
+def _merge(
+    info: DatasetInfo,
+    given: incoming.Incoming,
+    values: Mapping[Column, sql.Composable],
+    table: pa.Table,
+    keep_on_null: Collection[str],
+) -> pa.Array:
+    """`values` has SQL for each column of the row `new` of `given`, in the dataset's own type."""
+    columns, key = list(values), info.schema.id_column
     parts: dict[str, sql.Composable] = {
         "table": table_of(info),
-        "incoming": INCOMING,
+        "incoming": given.source,
         "id": sql.Identifier(key.stored),
-        "names": _names(columns),
+        "names": incoming.names(columns),
         "values": sql.SQL(", ").join(values.values()),
     }
 
     def run(statement: str) -> Any:
-        return connection.execute(sql.SQL(statement).format(**parts), binary=True)
+        return given.run(sql.SQL(statement).format(**parts))
 
     def added(insert: str, beside: str = "") -> pa.Array:
         steps = f"WITH {beside} added AS ({insert} RETURNING {{id}})"
@@ -99,50 +122,23 @@ def upsert(
         return decode(key, [ids for (ids,) in runs if ids is not None])
 
     if key not in values:
-        ids = added(INSERT)
-    else:
-        changed = [column for column in columns if column != key] or [key]
-        parts["key"] = values[key]
-        parts["matches"] = sql.SQL("old.{id} = {key}").format(**parts)
-        parts["updated"] = _assignments({each: values[each] for each in changed}, keep_on_null, table)
-        parts["on_conflict"] = _assignments(
-            {each: sql.Identifier("excluded", each.stored) for each in changed}, keep_on_null, table
-        )
-        if key.type == "text" and len(table) > 1:
-            refuse_repeated_ids(connection, info, INCOMING, values[key])
-        run(ANALYZE)
-        (existing,) = run(LOCK).fetchone()
-        if existing == len(table):
-            run(UPDATE)
-            ids = decode(key, [])
-        elif existing:  # in one statement, or a row committed between the two would be missed by both
-            ids = added(f"{INSERT} {IF_NEW} {OR_UPDATE}", beside=f"updated AS ({UPDATE}),")
-        else:
-            ids = added(f"{INSERT} {OR_UPDATE}")
-    run("DROP TABLE {incoming}")
-    return ids
-
-
-def _copy_incoming(
-    connection: Connection, info: DatasetInfo, columns: Sequence[Column], table: pa.Table
-) -> dict[Column, sql.Composable]:
-    """Copy the rows to the incoming table. Returns SQL for each column of it, in the dataset's own type."""
-    vector, types = _sql_types(connection, info)
-    if any(column.is_nested or column.base_type == "numeric" for column in columns):
-        connection.execute("SET LOCAL extra_float_digits = 1")  # a float prints as its shortest exact form
-    names = {column: sql.Identifier(column.stored) for column in columns}
-    definitions = (
-        sql.SQL(
-            "{} " + ("text" if _is_text(table, column) else COPY_TYPES.get(column.type, column.type))
-        ).format(name, vector=vector)
-        for column, name in names.items()
+        return added(INSERT)
+    changed = [column for column in columns if column != key] or [key]
+    parts["key"] = values[key]
+    parts["matches"] = sql.SQL("old.{id} = {key}").format(**parts)
+    parts["updated"] = _assignments({each: values[each] for each in changed}, keep_on_null, table)
+    parts["on_conflict"] = _assignments(
+        {each: sql.Identifier("excluded", each.stored) for each in changed}, keep_on_null, table
     )
-    connection.execute(sql.SQL("CREATE TABLE {} ({})").format(INCOMING, sql.SQL(", ").join(definitions)))
-    _copy(connection, INCOMING, columns, table)
-    return {
-        column: sql.SQL(_cast_template(column)).format(name, types[column.stored])
-        for column, name in names.items()
-    }
+    if key.type == "text" and len(table) > 1:
+        refuse_repeated_ids(info, given, values[key])
+    (existing,) = run(LOCK).fetchone()
+    if existing == len(table):
+        run(UPDATE)
+        return decode(key, [])
+    if existing:  # in one statement, or a row committed between the two would be missed by both
+        return added(f"{INSERT} {IF_NEW} {OR_UPDATE}", beside=f"updated AS ({UPDATE}),")
+    return added(f"{INSERT} {OR_UPDATE}")
 
 
 def _is_text(table: pa.Table, column: Column) -> bool:
@@ -174,10 +170,6 @@ def _assignments(
     )
 
 
-def _names(columns: Sequence[Column]) -> sql.Composable:
-    return sql.SQL(", ").join(sql.Identifier(column.stored) for column in columns)
-
-
 def set_null(connection: Connection, info: DatasetInfo, name: str, ids: Sequence[Any]) -> None:
     statement = sql.SQL("UPDATE {0} SET {1} = NULL WHERE {1} IS NOT NULL AND {2}")
     connection.execute(statement.format(table_of(info), stored(info, name), has_id(info, ids)))
@@ -202,23 +194,19 @@ def is_all_null(connection: Connection, info: DatasetInfo, name: str) -> bool:
     )
 
 
-def _copy(connection: Connection, into: sql.Composable, columns: Sequence[Column], table: pa.Table) -> None:
-    # FREEZE suits a table that this transaction made, and spares the first reader a second pass of writes.
-    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary, FREEZE)").format(into, _names(columns))
-    with connection.cursor().copy(statement) as copy:
-        for block in copy_stream(row_blocks(table.select([column.name for column in columns]))):
-            copy.write(block)
+def _look_up(connection: Connection, info: DatasetInfo) -> tuple[sql.SQL, dict[str, sql.SQL], bool]:
+    """pgvector's schema, each column's type, and whether this role may make a temporary table.
 
-
-def _sql_types(connection: Connection, info: DatasetInfo) -> tuple[sql.SQL, dict[str, sql.SQL]]:
-    """pgvector's schema, and each column's type without its length: a cast to varchar(3) would cut text."""
-    vector, types = connection.execute(
+    A type comes without its length, since a cast to varchar(3) would cut text.
+    """
+    vector, types, may_use_temporary = connection.execute(
         """
         SELECT (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'),
-               jsonb_object_agg(attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1))
+               jsonb_object_agg(attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1)),
+               has_database_privilege(current_database(), 'TEMPORARY')
         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
         WHERE attrelid = %s::regclass AND attnum > 0
         """,
         (table_of(info).as_string(connection),),
     ).fetchall()[0]
-    return sql.SQL(vector), {name: sql.SQL(type_name) for name, type_name in types.items()}
+    return sql.SQL(vector), {name: sql.SQL(type_name) for name, type_name in types.items()}, may_use_temporary
