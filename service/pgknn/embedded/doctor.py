@@ -99,8 +99,13 @@ def _database(url: str, if_no_worker: Check) -> Iterator[Check]:
             yield (schema := _schema(server))
             if schema.status == "ok":
                 with server.connection() as connection:
-                    faults = catalog.altered_tables(connection)
+                    faults, is_standby = catalog.altered_tables(connection), connection.is_standby()
                 yield from (Check(f"dataset {name}", "fail", fault) for name, fault in faults.items())
+                if is_standby:
+                    yield Check(
+                        "workers", "ok", "Not seen from here: this server is a standby, for reads only."
+                    )
+                    return
                 alive = parts.workers(server)
                 detail = (
                     f"{len(alive)} alive, for {sum(worker.concurrency for worker in alive)} parts at once"

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from pgknn.engine.cache import Memo
 from pgknn.engine.description import tie_notes
 from pgknn.engine.first_fit import summarize_rows, with_kinds
-from pgknn.engine.learning import check_learnable, learn_feature_weights, store_metric
+from pgknn.engine.learning import check_learnable, learn_cross_fitted, learn_feature_weights
 from pgknn.engine.sql_sources import Query
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
 from pgknn.features.limits import DEFAULT_TEXT_MODEL
 from pgknn.features.schema import Column
 from pgknn.features.settings import LEARNED, check
-from pgknn.store import catalog, embeddings, migrate, writes
+from pgknn.store import catalog, cross_fits, embeddings, migrate, writes
 from pgknn.store.server import Connection, Server
 from pgknn.tables import DeclaredKinds, Training, read_training
 from pgknn.text import model
@@ -74,7 +76,7 @@ def create(
         if kinds:  # and so is a bad option
             options = replace(options, **catalog.call(connection, "_checked_kind_options", name, kinds))
     training = None if isinstance(source, Query) else options.read(name, source, header)
-    options = options.with_model()
+    options, learned = options.with_model(), Memo()
 
     def store(connection: Connection) -> DatasetInfo:
         if training is None:
@@ -87,12 +89,12 @@ def create(
         if info.deferred_options is None:
             catalog.check_weighted_labels(connection, info)
             if not info.text_model:
-                _finish_settings(connection, info, settings)
+                _finish_settings(connection, info, settings, learned)
             elif info.settings.metric == LEARNED:
                 _check_learnable_once_embedded(connection, info)
         return info
 
-    if server.write(store).text_model:
+    if server.write(store, computes=True).text_model:
         _embed_and_finish(server, name, settings, embed)
 
 
@@ -125,7 +127,11 @@ def _embed_and_finish(server: Server, name: str, changed: Mapping[str, Any], emb
     """After the commit, so that embedding can be shared and outlives a kill."""
     if embed:
         embed()
-    server.write(lambda connection: _finish_settings(connection, catalog.describe(connection, name), changed))
+    learned = Memo()
+    server.write(
+        lambda connection: _finish_settings(connection, catalog.describe(connection, name), changed, learned),
+        computes=True,
+    )
 
 
 def load(connection: Connection, name: str, training: Training, options: CreateOptions) -> DatasetInfo:
@@ -168,6 +174,7 @@ def _create_placeholder(connection: Connection, name: str, options: CreateOption
 def configure(server: Server, name: str, changes: Mapping[str, Any], embed: Embed) -> None:
     columns = {each: changes[each] for each in ("features", "exclude", "time") if each in changes}
     settings = check({each: value for each, value in changes.items() if each not in columns})
+    learned = Memo()
 
     def change(connection: Connection) -> bool:
         """Returns whether it has made a feature of a text that is yet to be embedded."""
@@ -175,10 +182,10 @@ def configure(server: Server, name: str, changes: Mapping[str, Any], embed: Embe
         warn(notes)
         if columns.keys() - {"time"} and embeddings.are_awaited(connection, name):
             return True
-        _finish_settings(connection, info, columns | settings)
+        _finish_settings(connection, info, columns | settings, learned)
         return False
 
-    if server.write(change):
+    if server.write(change, computes=True):
         _embed_and_finish(server, name, columns | settings, embed)
 
 
@@ -187,11 +194,22 @@ def _without_learned_weights(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"feature_weights": None} if settings.get("feature_weights") == LEARNED else settings
 
 
-def _finish_settings(connection: Connection, info: DatasetInfo, changed: Mapping[str, Any]) -> None:
-    """Do, before the commit, what the changed settings need the rows for."""
+def _finish_settings(
+    connection: Connection, info: DatasetInfo, changed: Mapping[str, Any], learned: Memo
+) -> None:
+    """Do, before the commit, what the changed settings need the rows for. `learned` outlasts a rollback."""
     if changed.get("feature_weights") == LEARNED:
-        weights = learn_feature_weights(connection, info, info.settings)
+        weights = learned.compute(
+            "weights",
+            (info.schema, info.settings),
+            partial(learn_feature_weights, connection, info, info.settings),
+        )
         info, _ = catalog.configure(connection, info.name, {"feature_weights": weights}, learned=True)
     if info.settings.metric == LEARNED and info.deferred_options is None and changed.keys() & RETRAINING:
-        store_metric(connection, info)
+        fitted = learned.compute(
+            "metric", (info.schema, info.settings), partial(learn_cross_fitted, connection, info)
+        )
+        catalog.configure(
+            connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)}
+        )
     warn(tie_notes(connection, info))

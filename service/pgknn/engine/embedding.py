@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.engine.cache import Memo
 from pgknn.features.info import DatasetInfo
 from pgknn.report.progress import ProgressBar
 from pgknn.search.threads import spans
@@ -61,7 +62,8 @@ def write_rows(
     if "sha256" not in record:
         model.identify(record["name"])  # or nothing is written
     elif len(given) <= ROWS_AT_ONCE:
-        return server.write(partial(_write_and_embed, info=info, record=record, write=write))
+        work = partial(_write_and_embed, info=info, record=record, write=write, kept=Memo())
+        return server.write(work, computes=True)
     elif any(each.name in given.column_names for each in info.schema.text_features):
         model.recorded(record)  # or nothing is written
     if (ids := server.write(write)) is not None:
@@ -70,12 +72,13 @@ def write_rows(
 
 
 def _write_and_embed(
-    connection: Connection, info: DatasetInfo, record: Mapping[str, Any], write: Write
+    connection: Connection, info: DatasetInfo, record: Mapping[str, Any], write: Write, kept: Memo
 ) -> NDArray[Any] | None:
     if (written := write(connection)) is not None:
         ids = list(map(str, written))
         texts = embeddings.new_texts(connection, info.name, ids)
-        embeddings.store(connection, info.name, record, ids, _vectors(record, texts, lambda _: None))
+        vectors = kept.compute("vectors", texts, lambda: _vectors(record, texts, lambda _: None))
+        embeddings.store(connection, info.name, record, ids, vectors)
         catalog.call(connection, "_refit_if_outdated", info.uuid)  # as the write would have, had they counted
     return written
 

@@ -125,11 +125,9 @@ def fit_metric(info: DatasetInfo, sample: _Training, progress: Callable[[float],
     )
 
 
-def store_metric(connection: Connection, info: DatasetInfo) -> None:
-    """Learn the dataset's metric and put it in service, within the caller's transaction."""
+def learn_cross_fitted(connection: Connection, info: DatasetInfo) -> CrossFitted:
     with ProgressBar(f"Learning a metric for {info.name}") as bar:
-        fitted = MetricTrainer(connection, info, lambda share: bar.update(share, 1)).with_cross_fits()
-    catalog.configure(connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)})
+        return MetricTrainer(connection, info, lambda share: bar.update(share, 1)).with_cross_fits()
 
 
 def offer_metric(server: Server, info: DatasetInfo, fitted: CrossFitted) -> None:

@@ -1,7 +1,12 @@
 """A connection that waits as long as a query takes, but not for a server that has stopped answering."""
 
+import math
+import select
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cached_property
+from threading import RLock
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -15,6 +20,16 @@ POLL_SECONDS = 0.1
 PROBE_AFTER = 0.75  # of connect_timeout: two silences, or one and a failed connection, are well within 10 s
 CANCEL_SECONDS = 1.0
 PROBE_SECONDS = 1.0  # a pooler with nothing free to lend leaves the probe's question unanswered
+LIMIT_MARGIN_SECONDS = 2.0
+
+# Values travel as text in these forms, whatever the role or the database sets. They end with the transaction.
+FORMATS = """SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL array_nulls = on;
+    SET LOCAL quote_all_identifiers = off"""
+
+LIMITS = """
+    SELECT date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval),
+           date_part('epoch', current_setting('transaction_timeout', true)::interval)
+"""
 
 # A backend that waits for its client, while the client waits for it, has lost touch. One that is found so
 # twice, with no progress between, is ended: it may hold locks that the caller's next try would wait for.
@@ -36,6 +51,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     _options: dict[str, Any]
     _abort_cause: BaseException | None = None
+    began_at = used_at = 0.0
+    resume: Callable[[], None] | None = None  # begins a paused transaction again, at the next use
 
     @classmethod
     def open(cls, options: dict[str, Any]) -> Self:
@@ -43,11 +60,46 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             make_conninfo(**options), autocommit=True, prepare_threshold=None, client_encoding="utf8"
         )
         connection._options = options
+        connection.lock = RLock()  # type: ignore[assignment]  # `resume` runs within a statement's lock
         return connection
 
+    @property
+    def address(self) -> dict[str, Any]:
+        """The options that lead to this very server."""
+        return {"host": self.info.host, "hostaddr": self.pgconn.hostaddr.decode(), "port": self.info.port}
+
+    @cached_property
+    def limits(self) -> tuple[float, ...]:
+        """The seconds for which a transaction may be idle, and open: the server's limits, less a margin."""
+        (found,) = self.execute(LIMITS, binary=True)
+        return tuple(max(each / 2, each - LIMIT_MARGIN_SECONDS) if each else math.inf for each in found)
+
+    def seconds_left(self) -> float:
+        """Until the open transaction reaches one of `limits`, if it is not used meanwhile."""
+        idle, whole = self.limits
+        return min(self.used_at + idle, self.began_at + whole) - time.monotonic()
+
     def another(self) -> Self:
-        """A new connection like this one, which the caller closes."""
-        return self.open(self._options)
+        """A new connection to the same server, which the caller closes."""
+        return self.open(self._options | self.address)
+
+    def begin(self, mode: str, first: str = "") -> None:
+        """`first` is a statement to send along with BEGIN."""
+        self.began_at = time.monotonic()
+        self.execute(f"BEGIN {mode}; {FORMATS}; {first}")
+
+    def is_standby(self) -> bool:
+        """A pooler may go on saying so after a promotion, so Postgres is then asked."""
+        is_said = self.pgconn.parameter_status(b"in_hot_standby") == b"on"
+        return is_said and bool(self.execute("SELECT pg_is_in_recovery()").fetchall()[0][0])
+
+    def has_hung_up(self) -> bool:
+        """An idle connection has something to read only when its server has gone. This saves a ping."""
+        if not hasattr(select, "poll"):  # Windows, whose `select` takes a socket of any number
+            return bool(select.select([self.fileno()], [], [], 0)[0])
+        poller = select.poll()
+        poller.register(self.fileno(), select.POLLIN)
+        return bool(poller.poll(0))
 
     def abandon(self) -> None:
         """From any thread: end the statement under way and the connection, even if the server is frozen."""
@@ -60,12 +112,21 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         if self._abort_cause is not None:  # cleaning up must not hide the cause behind "connection is closed"
             self.close()
             raise self._abort_cause
+        if resume := self.resume:
+            self.resume = None
+            try:
+                resume()
+            except BaseException:
+                self.resume = resume  # or the next statement would read other rows
+                raise
         try:
             return waiting.wait(self._with_probes(gen), self.pgconn.socket, interval)
         except BaseException as error:
             if self._abort_cause is not None or not isinstance(error, psycopg.Error):
                 self._abort(error)
             raise
+        finally:
+            self.used_at = time.monotonic()
 
     def _abort(self, cause: BaseException) -> None:
         self._abort_cause = cause
@@ -101,9 +162,8 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def _probe(self, before: str | None) -> tuple[str | None, bool]:
         """How the backend is stalled, if it is seen to be, and whether this connection is lost."""
-        address = {"host": self.info.host, "hostaddr": self.pgconn.hostaddr.decode(), "port": self.info.port}
         try:
-            with closing(_Probe.open(self._options | address)) as probe:
+            with closing(_Probe.open(self._options | self.address)) as probe:
                 found = probe.execute(FIND_STALL, {"pid": self.info.backend_pid, "before": before}).fetchone()
         except psycopg.Error as error:  # a refusal, such as "too many clients", is a sign of life
             return None, isinstance(error, psycopg.errors.ConnectionTimeout)

@@ -8,7 +8,7 @@ from typing import Any
 from pgknn import errors
 from pgknn.choices import JobStatus
 from pgknn.errors import InputError, JobError
-from pgknn.store.server import Server
+from pgknn.store.server import READ_ONLY, Server
 
 ACTIVE = ("queued", "running")
 
@@ -56,7 +56,7 @@ def submit(server: Server, dataset: str, kind: str, request: dict[str, Any]) -> 
         text = json.dumps(request, default=json_default, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot queue this {kind} job for {dataset!r}: {error}.") from None
-    return int(_value(server, "SELECT knn._queue(%s, %s, %s::jsonb)", dataset, kind, text))
+    return int(_write(server, "SELECT knn._queue(%s, %s, %s::jsonb)", dataset, kind, text))
 
 
 def state(server: Server, id: int) -> JobState:
@@ -117,9 +117,9 @@ def json_default(value: Any) -> Any:
 
 
 def _value(server: Server, query: str, *arguments: object) -> Any:
-    with server.transaction() as connection:
+    with server.transaction(READ_ONLY) as connection:
         return connection.execute(query, arguments).fetchall()[0][0]
 
 
-def _write(server: Server, query: str, id: int) -> Any:
-    return server.write(lambda connection: connection.execute(query, [id]).fetchall()[0][0])
+def _write(server: Server, query: str, *arguments: object) -> Any:
+    return server.write(lambda connection: connection.execute(query, arguments).fetchall()[0][0])

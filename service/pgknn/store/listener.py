@@ -10,16 +10,16 @@ POLL_SECONDS = 0.1
 
 
 class Listener:
-    """Polls instead where it cannot listen: behind a pooler, or while Postgres is away."""
+    """Polls instead where it cannot listen: behind a pooler, on a standby, or while Postgres is away."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._connection: Connection | None = None
-        self._is_pooled = False
+        self._must_poll = False
 
     def sleep(self, seconds: float) -> None:
         try:
-            if self._is_pooled:
+            if self._must_poll:
                 time.sleep(min(seconds, POLL_SECONDS))
             elif self._connection is None:
                 self._listen()  # and return at once: earlier notifications were missed
@@ -38,8 +38,8 @@ class Listener:
         self._connection = connection = self._server.connect()
         # A pooler makes up the pid that it announces. LISTEN would stay on a connection that it lends out.
         backend = connection.execute("SELECT pg_backend_pid()").fetchone()
-        self._is_pooled = backend != (connection.info.backend_pid,)
-        if self._is_pooled:
+        self._must_poll = backend != (connection.info.backend_pid,) or connection.is_standby()
+        if self._must_poll:
             self.close()
         else:
             connection.execute("LISTEN pgknn_jobs")

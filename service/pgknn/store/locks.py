@@ -1,5 +1,6 @@
 """Locks on a dataset's table."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Literal
@@ -8,6 +9,7 @@ from psycopg import errors, sql
 
 from pgknn.features.info import Relation
 from pgknn.store.catalog import relation_of
+from pgknn.store.pauses import pausing
 from pgknn.store.server import READ_ONLY, Connection, Server
 
 # What LOCK TABLE raises for a name that has passed to something else, or to nothing.
@@ -35,6 +37,7 @@ def reading(
     """
     with server.connection() as connection:
         relation = last_known or relation_of(connection, name)
+        may_pause = min(connection.limits) < math.inf  # asked here, since a query would take the snapshot
         while True:
             lock = f"LOCK TABLE {sql.Identifier(*relation).as_string()} IN ACCESS SHARE MODE"
             with ExitStack() as transaction:
@@ -47,6 +50,8 @@ def reading(
                         raise
                     continue
                 if confirm(connection, relation) if confirm else relation_of(connection, name) == relation:
+                    if may_pause:
+                        transaction.enter_context(pausing(connection, name, lock))
                     yield connection
                     return
             relation = relation_of(connection, name)

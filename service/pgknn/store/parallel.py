@@ -1,5 +1,6 @@
 """Further connections that share a long read. Postgres gives each connection one core."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -93,7 +94,7 @@ class _Reader(Thread):
             try:
                 if not self._is_dismissed:
                     self._has_joined = self._try_joining(connection)
-                while self._has_joined and not self._is_dismissed and (task := self._tasks.get()):
+                while self._has_joined and not self._is_dismissed and (task := self._next_task(connection)):
                     try:
                         task[0].set_result(self._read(connection, task[1]))
                     except BaseException as error:
@@ -105,13 +106,20 @@ class _Reader(Thread):
                     if self._is_dismissed:
                         connection.close()
 
+    def _next_task(self, connection: Connection) -> tuple[Future[Any], Any] | None:
+        """None also if its transaction nears a limit of the server's. The other connections then go on."""
+        with suppress(Empty):
+            if (seconds := connection.seconds_left()) > 0:
+                return self._tasks.get(timeout=seconds if seconds < math.inf else None)
+        return None
+
 
 def join(connection: Connection, info: DatasetInfo, seen: Changes) -> bool:
     """Begin a transaction, and tell whether it finds the dataset as the first connection has `seen` it."""
-    connection.execute(f"BEGIN {READ_ONLY}; SET LOCAL jit = off")
+    connection.begin(READ_ONLY, "SET LOCAL jit = off")
     # Waiting would mean queueing behind a writer that itself waits for the first connection.
     connection.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(table_of(info)))
     now = read_changes(connection, info.name, seen)
     if now.row_security:  # policies may read any table. A standby's snapshots hide some commits.
-        return now == seen and connection.info.parameter_status("in_hot_standby") == "off"
+        return now == seen and not connection.is_standby()
     return now.are_none_since(seen)

@@ -57,7 +57,8 @@ def retire_worker(server: Server, worker: str) -> None:
 
 def workers(server: Server) -> list[Worker]:
     """Those that are alive."""
-    return [Worker(*row) for row in _rows(server, "SELECT host, pid, concurrency FROM knn.workers")]
+    with server.connection() as connection:
+        return [Worker(*row) for row in connection.execute("SELECT host, pid, concurrency FROM knn.workers")]
 
 
 def reclaim(server: Server) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import select
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from sqlalchemy.exc import InvalidatePoolError
 from pgknn.errors import Error, InputError, NotFoundError, RightsError, ServerError
 from pgknn.store.connection import Connection as Connection
 from pgknn.store.connection import SilenceError
+from pgknn.store.hosts import Hosts
 
 T = TypeVar("T")
 
@@ -30,9 +30,8 @@ DEFAULT_OPTIONS = {
     "application_name": "pgknn",
 }
 
-# Values travel as text in these forms, whatever the role or the database sets. They end with the transaction.
-FORMATS = """SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL array_nulls = on;
-    SET LOCAL quote_all_identifiers = off"""
+# For a transaction that holds an application's table: if its client freezes, the server ends it.
+UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
 # For a transaction that holds an application's table: if its client freezes, the server ends it.
 UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
@@ -40,14 +39,26 @@ UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
 MOST_TRIES = 10
+MOST_CUT_OFFS = 2
 
 
 class _DeadlockError(ServerError):
     """Postgres undid the transaction, so that another could go on."""
 
 
-# By SQLSTATE, or else by its two-letter class.
+class _CutOffError(ServerError):
+    """Postgres undid the transaction, since it was idle or open for longer than is allowed."""
+
+
+class SharedMemoryError(ServerError):
+    """The server has no room for what the processes of a parallel statement share."""
+
+
+# By the function that raised it, or else by SQLSTATE, or else by its two-letter class.
 ERRORS: dict[str, type[Error]] = {
+    "dsm_impl_posix": SharedMemoryError,
+    "25P03": _CutOffError,
+    "25P04": _CutOffError,
     "42501": RightsError,
     "P0002": NotFoundError,
     "40P01": _DeadlockError,
@@ -59,8 +70,11 @@ ERRORS: dict[str, type[Error]] = {
     "54": InputError,
 }
 
-# By SQLSTATE, or else by the function that raised it: the message is in the server's language.
+# Likewise, since the message is in the server's language.
 ADVICE = {
+    "dsm_impl_posix": "Give the server a larger /dev/shm, as with Docker's --shm-size=1g.",
+    "25P03": "Raise idle_in_transaction_session_timeout for this role, or do less in one call.",
+    "25P04": "Raise transaction_timeout for this role, or do less in one call.",
     "53100": "Free some space on the server's disk, then try again.",
     "RelationGetBufferForTuple": "Keep fewer text columns: each takes up to 24 bytes of a row.",
 }
@@ -74,7 +88,7 @@ class Server:
 
     def __init__(self, url: str, start: Callable[[], object] | None = None) -> None:
         self._options = {**DEFAULT_OPTIONS, **parse_url(url)}
-        self._start = start
+        self._hosts, self._start = Hosts(self._options), start
         self._open_pool()
 
     def __repr__(self) -> str:
@@ -84,11 +98,11 @@ class Server:
 
     def connect(self) -> Connection:
         """A connection outside the pool, which the caller closes."""
-        return Connection.open(self._options)
+        return self._hosts.connect()
 
     def logged_in(self, **login: str) -> Self:
         """The same server, as another role."""
-        return type(self)(make_conninfo(**self._options | login))
+        return type(self)(make_conninfo(**self._hosts.options | login))
 
     def close(self) -> None:
         _close_if_ours(self._pool, self._process)
@@ -115,14 +129,24 @@ class Server:
 
     @contextmanager
     def transaction(self, mode: str = READ_WRITE) -> Iterator[Connection]:
-        """Commits at the end of the block, and rolls back on an error."""
-        with self.connection() as connection, self.transaction_on(connection, mode):
+        """Commits at the end of the block, and rolls back on an error. A write needs the primary."""
+        with self.connection() as connection:
+            if mode == READ_ONLY or not connection.is_standby():
+                with self.transaction_on(connection, mode):
+                    yield connection
+                return
+        if not self._hosts.move_to_primary():
+            raise ServerError(
+                f"Postgres ({self!r}) is a standby, which only reads. Connect to the primary to write or to "
+                "run jobs."
+            )
+        with self.transaction(mode) as connection:
             yield connection
 
     @contextmanager
     def transaction_on(self, connection: Connection, mode: str, first: str = "") -> Iterator[None]:
         """`first` is a statement to send along with BEGIN."""
-        connection.execute(f"BEGIN {mode}; {FORMATS}; {first}")
+        connection.begin(mode, first)
         try:
             yield
         except Exception:  # Ctrl-C waits for no rollback: the connection is closed instead
@@ -132,54 +156,61 @@ class Server:
         try:
             connection.commit()
         except psycopg.Error as error:
-            if not connection.closed or mode == READ_ONLY:
+            if mode == READ_ONLY and connection.closed and not isinstance(error, SilenceError):
+                return  # all that it read holds
+            if not connection.closed or mode == READ_ONLY or error.sqlstate == "25P03":
                 raise
             raise ServerError(
                 f"{self.translate(error)} It was committing, so look whether the change was made."
             ) from None
 
-    def write(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock."""
+    def write(self, work: Callable[[Connection], T], *, computes: bool = False) -> T:
+        """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock.
+
+        Work that `computes` for long keeps its results, and so is run again if Postgres tires of waiting.
+        """
+        patience = MOST_CUT_OFFS if computes else 0
         for _ in range(MOST_TRIES - 1):
-            with suppress(_DeadlockError), self.transaction() as connection:
-                return work(connection)
+            try:
+                with suppress(_DeadlockError), self.transaction() as connection:
+                    return work(connection)
+            except _CutOffError:
+                if (patience := patience - 1) < 0:
+                    raise
         with self.transaction() as connection:
             return work(connection)
 
     def translate(self, error: psycopg.Error) -> Error:
         """The pgknn error for one of psycopg's, with Postgres's detail and hint in its message."""
         state, report = error.sqlstate or "", error.diag
-        hint = ADVICE.get(state) or ADVICE.get(report.source_function or "") or report.message_hint
+        keys = report.source_function or "", state, state[:2]
+        hint = next((ADVICE[key] for key in keys if key in ADVICE), report.message_hint)
         parts = (report.message_primary or str(error), report.message_detail, hint)
         message = " ".join(re.sub(r"(?<![.?])$", ".", part.strip()) for part in parts if part)
-        if kind := ERRORS.get(state) or ERRORS.get(state[:2]):
-            return kind(message)
-        return ServerError(f"Postgres ({self!r}): {message}")
+        kind = next((ERRORS[key] for key in keys if key in ERRORS), ServerError)
+        return kind(f"Postgres ({self!r}): {message}" if issubclass(kind, ServerError) else message)
 
     def _open_pool(self) -> None:
         """A pool with no engine, whose dialect would add questions of its own to every start."""
-        creator: Callable[[], Any] = partial(_connect, self._options, self._start)
+        creator: Callable[[], Any] = partial(_connect, self._hosts, self._start)
         self._pool = QueuePool(creator, max_overflow=-1, use_lifo=True, reset_on_return=None)
         self._process = os.getpid()
-        event.listen(self._pool, "checkout", _discard_if_closed)
+        event.listen(self._pool, "checkout", partial(_discard_if_stale, self._hosts))
         weakref.finalize(self, _close_if_ours, self._pool, self._process)
 
 
-def _connect(options: dict[str, Any], start: Callable[[], object] | None) -> Connection:
+def _connect(hosts: Hosts, start: Callable[[], object] | None) -> Connection:
     try:
-        return Connection.open(options)
+        return hosts.connect()
     except psycopg.OperationalError as error:
         if start is None or isinstance(error, psycopg.errors.ConnectionTimeout):
             raise
     start()
-    return Connection.open(options)
+    return hosts.connect()
 
 
-def _discard_if_closed(connection: Connection, *_: object) -> None:
-    """An idle connection has something to read only when its server has gone. This saves a ping."""
-    poller = select.poll()
-    poller.register(connection.fileno(), select.POLLIN)
-    if poller.poll(0):
+def _discard_if_stale(hosts: Hosts, connection: Connection, *_: object) -> None:
+    if connection.has_hung_up() or hosts.has_left(connection):
         raise InvalidatePoolError
 
 

@@ -2,7 +2,7 @@
 
 from pgknn.features.info import DatasetInfo
 from pgknn.store.catalog import call
-from pgknn.store.server import Server
+from pgknn.store.server import READ_WRITE, Server
 
 
 def queue_due(server: Server) -> None:
@@ -29,7 +29,8 @@ def refit(server: Server, dataset_uuid: str) -> None:
 
 def offer_fit(server: Server, info: DatasetInfo) -> None:
     """Store the statistics that were taken for `info`, if this role owns the dataset and need not wait."""
-    with server.transaction() as connection:
+    # `transaction` would move a reader from its standby to the primary.
+    with server.connection() as connection, server.transaction_on(connection, READ_WRITE):
         connection.execute("SET LOCAL lock_timeout = '20ms'")
         call(connection, "_refit_if_outdated", info.uuid, info)
 

@@ -1,7 +1,15 @@
 -- Worker heartbeats, sent every second.
 
-CREATE OR REPLACE VIEW knn.workers AS
-SELECT id, role, host, pid, concurrency, seen_at FROM knn._workers WHERE seen_at > clock_timestamp() - interval '5 s';
+-- The table is unlogged, so a standby refuses any query that names it.
+CREATE OR REPLACE FUNCTION knn._live_workers() RETURNS SETOF knn._workers
+LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 4 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_is_in_recovery() THEN
+        RETURN QUERY SELECT * FROM knn._workers WHERE seen_at > clock_timestamp() - interval '5 s';
+    END IF;
+END $$;
+
+CREATE OR REPLACE VIEW knn.workers AS SELECT id, role, host, pid, concurrency, seen_at FROM knn._live_workers();
 COMMENT ON VIEW knn.workers IS 'Workers that are alive and reach Redis. knn.jobs.attended says whether one can run a job.';
 GRANT SELECT ON knn.workers TO PUBLIC;
 
@@ -32,11 +40,11 @@ BEGIN
     END IF;
 END $$;
 
--- Whether a process is running the job, or a worker that may run it is alive.
+-- Whether a process is running the job, or a worker that may run it is alive. A standby cannot tell, and assumes so.
 CREATE OR REPLACE FUNCTION knn._is_attended(job bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN EXISTS (
+    RETURN pg_is_in_recovery() OR EXISTS (
         SELECT FROM knn._jobs j JOIN knn._job_datasets d ON d.uuid = j.dataset, knn.workers w
         WHERE j.id = job AND knn._may_serve(w.role, d.owner)
     ) OR EXISTS (

@@ -39,7 +39,8 @@ DECLARE
     answers text := knn._job_object(job, 'answers');
     writer text := knn._job_object(job, 'write(int, uuid, uuid[])');
 BEGIN
-    EXECUTE format('CREATE TABLE %1$s (attempt uuid, columns text[], rows json); ALTER TABLE %1$s ALTER rows SET STORAGE EXTERNAL', answers);
+    EXECUTE format('CREATE TABLE %1$s (attempt uuid, columns text[], rows json); ALTER TABLE %1$s ALTER rows SET STORAGE EXTERNAL, REPLICA IDENTITY FULL',
+                   answers);
     EXECUTE format('CREATE FUNCTION %s RETURNS json LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L',
                    writer, format('SELECT knn._write_predictions(%s, %L, $1, $2, $3)', job, request - '{filter,settings,features}'::text[]));
     PERFORM knn._revoke_defaults('TABLE', queries || ', ' || answers), knn._revoke_defaults('FUNCTION', writer);
