@@ -184,6 +184,19 @@ def evaluate(
     target: TargetColumn = None,
     where: WhereOption = None,
     header: Header = None,
+    period: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Also score each hour, day, week, month, quarter, year, or step of N."
+        ),
+    ] = None,
+    period_column: Annotated[
+        str | None, typer.Option(metavar="COL", help="By default the dataset's time order.")
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Whose calendar the periods follow.")
+    ] = None,
+    plot: Plot = None,
     as_json: Json = False,
     settings: dict[str, Any],
 ) -> None:
@@ -193,8 +206,13 @@ def evaluate(
     """
     rows = given_rows(file, query)
     row_filter = parse_where(where)
+    if plot and period is None:
+        raise typer.BadParameter("--plot draws the periods, so it needs --period.")
+    check_plot_path(plot)
+    by = {"period": _number_or_text(period), "period_column": period_column, "time_zone": time_zone}
     with open_dataset(name) as dataset:
-        output.report(dataset.evaluate(rows, target, where=row_filter, header=header, **settings), as_json)
+        result = dataset.evaluate(rows, target, where=row_filter, header=header, **by, **settings)
+    output.report(result, as_json, plot)
 
 
 @with_settings()

@@ -86,7 +86,7 @@ def tune(
         result = _result(job, run)
         if apply:  # first, so that a reader who closes the pipe early cannot prevent it
             result.apply()
-        _print_result(result, as_json, plot)
+        output.report(result, as_json, plot)
     undo = f"Applied. `pgknn jobs restore {job.id}` brings back the earlier settings."
     return output.message(undo if apply else f"Nothing is changed until `pgknn jobs apply {job.id}`.")
 
@@ -102,7 +102,7 @@ def index(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].create_index(recall=recall)
-        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
 
 
 def embed(name: Name, detach: Detach = False, run: Run = False, as_json: Json = False) -> None:
@@ -110,7 +110,7 @@ def embed(name: Name, detach: Detach = False, run: Run = False, as_json: Json = 
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].embed()
-        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
 
 
 def audit(
@@ -129,7 +129,7 @@ def audit(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].audit(min_score, limit)
-        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
 
 
 @with_settings(features=True)
@@ -159,7 +159,7 @@ def predict_into(
     options = {"replace": replace, "id": parse_list(id), "where": parse_where(where), **settings}
     with _connect(run) as database:
         job = database[name].predict_into(table, source or query or "", confidence, proba, **options)
-        _print_queued(job, as_json) if detach else _print_result(_result(job, run), as_json)
+        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
 
 
 @app.callback()
@@ -247,21 +247,13 @@ def _result(job: "pgknn.Job[Any]", run: bool) -> Any:
         raise
 
 
-def _print_result(result: Any, as_json: bool, plot: str | None = None) -> None:
-    if plot:
-        result.plot(plot)
-    output.report(result, as_json)
-    if plot:
-        output.message(f"Wrote {plot}.")
-
-
 def _resume(id: int, run: bool, plot: str | None, as_json: bool) -> None:
     check_plot_path(plot)
     with _connect(run) as database:
         job = database.job(id)
         if plot:
             _require_tuning(job)
-        _print_result(_result(job, run), as_json, plot)
+        output.report(_result(job, run), as_json, plot)
 
 
 def _change_settings(id: int, done: str, change: Callable[["pgknn.TuneResult"], dict[str, Any]]) -> None:

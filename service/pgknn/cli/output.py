@@ -20,11 +20,11 @@ MAX_ROWS_ON_SCREEN = 200
 
 # Messages are written for Python. These are the same remedies on the command line.
 COMMAND_LINE_FORMS = {
-    r"\b(target|task|id|features|exclude|categorical|where|groups|folds|cv|scoring)=": r"--\1",
+    r"\b(target|task|id|features|exclude|categorical|where|groups|folds|cv|scoring|period)=": r"--\1",
     r"\b(class|feature)_(weights?)=": r"--\1-\2",
     r"\breplace(=True| to true)": "--replace",
     r"\bskip_short=True": "--skip-short",
-    r"\bpartition_by=": "--partition-by",
+    r"\b(partition|period|time)_(by|column|zone)=": r"--\1-\2",
     r"\bconfigure\(time=": "pgknn configure --time",
     r"\bheader=False": "--no-header",
     r"\bheader=True": "--header",
@@ -76,8 +76,10 @@ def json_value(value: Any) -> None:
     line(json.dumps(serialize.to_json_value(value), indent=2))
 
 
-def report(result: Any, as_json: bool) -> None:
+def report(result: Any, as_json: bool, plot: str | None = None) -> None:
     """Print a result. If it has a main table, a pipe gets that as CSV, and standard error the report."""
+    if plot:  # first, so that a reader who closes the pipe early cannot prevent it
+        result.plot(plot)
     if as_json:
         json_value(result.to_dict())
     elif result.main_table is None or sys.stdout.isatty():
@@ -85,6 +87,8 @@ def report(result: Any, as_json: bool) -> None:
     else:
         view(result, sys.stderr)
         frame(getattr(result, result.main_table), as_json=False)
+    if plot:
+        message(f"Wrote {plot}.")
 
 
 def frame(rows: "pd.DataFrame", as_json: bool) -> None:

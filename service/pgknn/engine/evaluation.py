@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pgknn.engine import overlap
 from pgknn.engine.leakage import leakage_notes
 from pgknn.engine.loading import partition_numbers
+from pgknn.engine.periods import NO_PERIOD, PeriodOptions, Periods, given_times, periods_for, stored_times
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import Searcher, require_target
@@ -41,6 +42,7 @@ class _Questions:
     queries: pa.Table
     leave_out: pa.Array | None
     truth: Floats
+    times: Floats  # NaN unless periods are asked for
     places: Integers  # among all the rows that are asked
     of_all: int  # how many those are, as far as is known
 
@@ -51,6 +53,7 @@ class _Predictions:
 
     truth: Floats
     votes: Votes
+    times: Floats
     places: Integers  # in the order given
     keys: list[pa.Array]  # of their partitions, block by block
     left_out: int  # how many are stored rows that were left out of their own vote
@@ -78,17 +81,20 @@ def score(session: Session, source: QueryInput | None, scoring: str | None) -> f
     return float(predictions.scoring(session, name).score(predictions.truth, predictions.votes)[0])
 
 
-def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
+def evaluate(session: Session, source: QueryInput | None, by: PeriodOptions) -> Evaluation:
     """With no `source`, stored rows that match the filter are held out and predicted from others that do."""
     import pandas as pd
 
-    given, target = _read(session, source), require_target(session.info)
+    target, periods = require_target(session.info), periods_for(session, by)
+    if source and periods:
+        source = replace(source, options={**source.options, "time_columns": periods.order.columns})
+    given = _read(session, source)
     task, class_weight = session.schema.task, session.settings.class_weight
     names, counts, mean = list(SCORINGS[task]), None, 0.0
     if task == "classification":
         counts = session.matching_classes()[1]
         names = [name for name in names if name != "cost" or class_weight]
-    predictions = _predict_labeled(session, given, names)
+    predictions = _predict_labeled(session, given, names, periods)
     truth, answers = predictions.truth, predictions.votes.answers[0]
     tables: dict[str, Any] = {}
     recall = {}
@@ -116,6 +122,18 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
     ]
     if 0 < (stored := predictions.left_out) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
+    if periods:
+        numbers = periods.numbers(predictions.times)
+        tables["by_period"] = _period_table(
+            periods, numbers, predictions, scorings, main, guess(scorings[main])
+        )
+        if timeless := np.count_nonzero(numbers == NO_PERIOD):
+            notes.append(f"{timeless:,} of the rows have no time in {periods.order}, and are in no period.")
+        if given is None and not session.time_order:
+            notes.append(
+                "Each row's neighbours came from every period, which can hide drift. To predict later rows "
+                "from earlier ones, configure the dataset's time."
+            )
     return Evaluation(
         session.info.name,
         task,
@@ -125,8 +143,32 @@ def evaluate(session: Session, source: QueryInput | None) -> Evaluation:
         baseline,
         notes,
         in_time_order=bool(in_time),
+        scoring=main,
+        period=str(periods) if periods else None,
         **tables,
     )
+
+
+def _period_table(
+    periods: Periods,
+    numbers: Integers,
+    predictions: _Predictions,
+    scorings: dict[str, Scoring],
+    main: str,
+    baseline: Votes,
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    listed, records = periods.listed(numbers), []
+    for number in listed:
+        own = np.flatnonzero(numbers == number)
+        record: dict[str, float] = {"rows": len(own)}
+        if len(own):
+            truth, votes = predictions.truth[own], predictions.votes[own]
+            record |= {name: each.score(truth, votes)[0] for name, each in scorings.items()}
+            record["baseline"] = scorings[main].score(truth, baseline[own])[0]
+        records.append(record)
+    return pd.DataFrame(records, periods.labels(listed))
 
 
 def _baseline(
@@ -167,18 +209,20 @@ def _class_tables(labels: NDArray[Any], truth: Integers, answers: Integers) -> d
     return {"pairs": pd.DataFrame(pairs), "by_class": pd.DataFrame(by_class)}
 
 
-def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[str]) -> _Predictions:
+def _predict_labeled(
+    session: Session, given: QueryRows | None, scorings: list[str], periods: Periods | None = None
+) -> _Predictions:
     """Vote on labelled rows, keeping of the shares only what `scorings` read."""
     target, name = require_target(session.info), session.info.name
     classes = session.matching_classes()[0] if session.schema.task == "classification" else None
     if given is None:
-        asked = _stored_questions(session, classes)
+        asked = _stored_questions(session, classes, periods)
     else:
         labeled, classes, stored_ids = _labeled_rows(session, given, classes)
-        asked = _given_questions(session, labeled, classes, stored_ids)
+        asked = _given_questions(session, labeled, classes, stored_ids, periods)
     shares = any(Scoring(each).needs_shares for each in scorings)
     blocks, truths, places, seen, left_out, duplicates, kept_shares = [], [], [], 0, 0, 0, 0
-    keys = []
+    keys, times = [], []
     for block in asked:
         seen += len(block.truth)
         ks = [block.searcher.k(leaving_out=given is None and block.leave_out is not None)]
@@ -198,6 +242,7 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
             left_out += 0 if block.leave_out is None else len(truth)
             blocks.append(votes)
             truths.append(truth)
+            times.append(block.times[voted.queries][answered])
             if key := session.schema.partition_by:
                 keys += block.queries[key][voted.queries].take(answered).chunks
             places.append(block.places[voted.queries][answered])
@@ -211,23 +256,44 @@ def _predict_labeled(session: Session, given: QueryRows | None, scorings: list[s
     if unanswered := seen - len(truth):
         notes.append(f"{unanswered:,} of the rows had no neighbour in their partition, and are not scored.")
     return _Predictions(
-        truth, Votes.concatenate(blocks), np.concatenate(places), keys, left_out, classes, notes, scorings
+        truth,
+        Votes.concatenate(blocks),
+        np.concatenate(times),
+        np.concatenate(places),
+        keys,
+        left_out,
+        classes,
+        notes,
+        scorings,
     )
 
 
-def _stored_questions(session: Session, classes: pa.Array | None) -> Iterator[_Questions]:
-    done = 0
-    for block in held_out(session):
+def _stored_questions(
+    session: Session, classes: pa.Array | None, periods: Periods | None
+) -> Iterator[_Questions]:
+    """Periods of the dataset's own time order are each predicted from those before."""
+    done, starts = 0, None
+    if periods:
+        ids, moments = stored_times(session, periods.order)
+        if len(ids) and periods.order.columns == session.time_order.columns:
+            starts = periods.span_starts(moments)
+    for block in held_out(session, starts=starts):
+        times = moments[pc.index_in(block.ids, value_set=ids)] if periods else np.full(len(block), np.nan)
         truth = as_targets(block.targets, classes)
         done += len(block)
-        yield _Questions(block.searcher, block.queries, block.leave_out, truth, block.places, done)
+        yield _Questions(block.searcher, block.queries, block.leave_out, truth, times, block.places, done)
 
 
 def _given_questions(
-    session: Session, labeled: pa.Table, classes: pa.Array | None, stored_ids: pa.Array
+    session: Session,
+    labeled: pa.Table,
+    classes: pa.Array | None,
+    stored_ids: pa.Array,
+    periods: Periods | None,
 ) -> Iterator[_Questions]:
     """The rows that are stored, each to be left out of its own vote, and then the others."""
     truth = as_targets(as_array(labeled[require_target(session.info)]), classes)
+    times = given_times(labeled, periods.order) if periods else np.full(len(truth), np.nan)
     queries = labeled.select(session.schema.query_columns)
     is_stored, ids = stored_ids.is_valid().to_numpy(zero_copy_only=False), stored_ids.drop_null()
 
@@ -235,7 +301,7 @@ def _given_questions(
         chosen = np.isin(np.arange(len(truth)), places)
         asked = queries if chosen.all() else filter_rows(queries, pa.array(chosen))
         searcher = searcher_for(judging, len(places), voting=True)
-        return _Questions(searcher, asked, leave_out, truth[places], places, len(truth))
+        return _Questions(searcher, asked, leave_out, truth[places], times[places], places, len(truth))
 
     for judging, own in by_cross_fit(session, ids):
         yield questions(judging, np.flatnonzero(is_stored)[own], ids.take(own))

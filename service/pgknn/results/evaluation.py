@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgknn.errors import InputError
 from pgknn.features.schema import Task
+from pgknn.imports import importing
 from pgknn.predict.scores import MANY_CLASSES
 from pgknn.report.blocks import Block, Highlight, Line, Share, Table, note_lines
 from pgknn.report.formatting import pluralize, rounded
@@ -14,7 +16,11 @@ from pgknn.results.base import Result
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
+    from pgknn.report.figure import Destination
+
+MAX_PERIODS = 36
 MAX_MATRIX_CLASSES = 12  # with more, the commonest mistakes say more than the confusion matrix
 MAX_CLASSES = 15
 MAX_MISTAKES = 10
@@ -46,6 +52,13 @@ class Evaluation(Result):
         In a regression, a row for each row scored: actual, prediction and residual (actual less prediction).
     in_time_order : bool
         Whether the rows are the later stored ones, each predicted from earlier rows.
+    scoring : str
+        The main one of the `scores`, which `tune` would choose by.
+    by_period : DataFrame or None
+        With a `period`, a row for each: rows, every score, and the baseline's main score. The index holds
+        pandas periods, or the number at which each starts. A period with no rows has no scores.
+    period : str or None
+        Those periods in words.
 
     Examples
     --------
@@ -68,6 +81,9 @@ class Evaluation(Result):
     pairs: "pd.DataFrame | None" = None
     residuals: "pd.DataFrame | None" = None
     in_time_order: bool = False
+    scoring: str = ""
+    by_period: "pd.DataFrame | None" = None
+    period: str | None = None
 
     @cached_property
     def confusion(self) -> "pd.DataFrame | None":
@@ -102,6 +118,30 @@ class Evaluation(Result):
         matrix = pd.DataFrame({number: column(number) for number in range(len(labels))})
         return matrix.set_axis(labels.rename("actual")).set_axis(labels.rename("predicted"), axis=1)
 
+    def plot(self, path: "Destination" = None) -> "Figure":
+        """Draw the main score and the number of rows for each period.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to save the picture: .png, .svg or .pdf.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> penguins.evaluate(period=1, period_column="year").plot().axes[0].get_ylabel()
+        'accuracy'
+        """
+        if self.by_period is None:
+            raise InputError("Only an evaluation by period has a picture. Pass such as period='month'.")
+        with importing():
+            from pgknn.report.periods_picture import draw
+
+        return draw(self.by_period, self.scoring, f"{self.dataset}, by {self.period}").save(path)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values. Residuals are summarised.
 
@@ -121,6 +161,12 @@ class Evaluation(Result):
                 values["confusion"][actual][predicted] = count
         if self.residuals is not None:
             values["residuals"] = self.residuals["residual"].describe().to_dict()
+        if self.by_period is not None:
+            cells = self.by_period.astype(object).where(self.by_period.notna(), None)
+            values["by_period"] = [
+                {"period": period, **row}
+                for period, row in zip(_period_names(cells), cells.to_dict("records"), strict=True)
+            ]
         return {name: value for name, value in values.items() if value is not None}
 
     def _blocks(self) -> list[Block]:
@@ -134,6 +180,8 @@ class Evaluation(Result):
             Table(("score", "k-NN", "baseline"), scores),
             Line(f"The baseline always answers {constant}{cheapest}.", "muted"),
         ]
+        if self.by_period is not None:
+            blocks.append(_period_table(self.by_period, self.scoring, f"By {self.period}"))
         if self.pairs is not None and self.by_class is not None:
             confusion = self.confusion if len(self.by_class) <= MAX_MATRIX_CLASSES else None
             blocks += _mistake_tables(self.pairs) if confusion is None else [_confusion_table(confusion)]
@@ -141,6 +189,22 @@ class Evaluation(Result):
         if self.residuals is not None:
             blocks.append(_residual_table(self.residuals["residual"]))
         return [*blocks, *note_lines(self.notes)]
+
+
+def _period_names(by_period: "pd.DataFrame") -> list[str | float]:
+    return [each if isinstance(each, int | float) else str(each) for each in by_period.index.tolist()]
+
+
+def _period_table(by_period: "pd.DataFrame", scoring: str, title: str) -> Table:
+    latest, shown = by_period.tail(MAX_PERIODS), Share if scoring.endswith("accuracy") else rounded
+    rows = [
+        (str(period), count, *((shown(score), rounded(baseline)) if count else (None, None)))
+        for period, (count, score, baseline) in zip(
+            _period_names(latest), latest[["rows", scoring, "baseline"]].itertuples(index=False), strict=True
+        )
+    ]
+    title += f": the latest {len(latest)} of {len(by_period):,}" * (len(latest) < len(by_period))
+    return Table(("period", "rows", scoring, "baseline"), rows, title)
 
 
 def _confusion_table(confusion: "pd.DataFrame") -> Table:

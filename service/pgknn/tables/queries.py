@@ -1,6 +1,6 @@
 """Reads the rows to search for, in the types of an existing dataset's features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -35,7 +35,9 @@ PLACEHOLDER_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class QueryRows:
-    table: pa.Table  # `Schema.query_columns`, then the target if the rows are labelled
+    table: (
+        pa.Table
+    )  # `Schema.query_columns`, then the target if the rows are labelled, and any `time_columns`
     kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
     notes: tuple[str, ...] = ()
     texts: dict[str, ArrowColumn] = field(default_factory=dict)  # by feature; `table` has their embeddings
@@ -50,6 +52,7 @@ def read_queries(
     target: object = None,
     keep: Iterable[str] = (),
     features: Iterable[str] | None = None,
+    time_columns: Sequence[str] = (),
     progress: EmbeddingProgress | None = None,
 ) -> QueryRows:
     """Numbers that are not categories come as float64, and so does a regression target. Text comes embedded.
@@ -101,6 +104,10 @@ def read_queries(
             raw = from_options.get(name) or table.column(name)
             refuse_list_labels(raw)
             arrays[name] = _cast(raw, schema.by_name[name], as_float=schema.task == "regression", label=True)
+        require_columns(table, time_columns, "time column", schema)
+        for name in time_columns:
+            if name not in arrays or name in set(schema.features) - set(asked.features):
+                arrays[name] = table.spill(cast_exactly(table.column(name), schema.by_name[name]))
         kept = _kept_columns(table, schema, keep)
         # Last, so that no mistake in the rows is found only after a long wait.
         arrays |= {name: embed_texts(each, schema.by_name[name], progress) for name, each in texts.items()}

@@ -7,6 +7,7 @@ from pgknn.choices import ScoringName
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import ColumnOrValues, Id, Options, PlotOptions, Rows
 from pgknn.engine import description, evaluation, explanation, feature_curves, surface
+from pgknn.engine.periods import PeriodOptions
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.stored_rows import stored_queries
 from pgknn.errors import InputError
@@ -126,7 +127,14 @@ class InspectionMethods(DatasetBase):
             return evaluation.score(session, _labeled_input(rows, target, options), scoring)
 
     def evaluate(
-        self, rows: Rows | None = None, target: ColumnOrValues | None = None, **options: Unpack[Options]
+        self,
+        rows: Rows | None = None,
+        target: ColumnOrValues | None = None,
+        *,
+        period: str | float | None = None,
+        period_column: str | None = None,
+        time_zone: str | None = None,
+        **options: Unpack[Options],
     ) -> Evaluation:
         """Report every score beside a baseline, with the confusion matrix or the residuals.
 
@@ -134,6 +142,14 @@ class InspectionMethods(DatasetBase):
         ----------
         rows, target, **options
             As for `score`.
+        period : {"hour", "day", "week", "month", "quarter", "year"} or number, optional
+            Also score each period, in `by_period`, so that drift shows. A number is a period's width on a
+            column of numbers. In a dataset with a time order, each period of stored rows but the first is
+            predicted from those before it.
+        period_column : str, optional
+            The column that has the times. By default it is the dataset's time order.
+        time_zone : str, optional
+            Whose calendar divides times that have a zone. By default it is the column's zone, or else UTC.
 
         Returns
         -------
@@ -146,7 +162,8 @@ class InspectionMethods(DatasetBase):
         (0.953, 0.442)
         """
         with self._session(options) as session:
-            return evaluation.evaluate(session, _labeled_input(rows, target, options))
+            by = PeriodOptions(period, period_column, time_zone)
+            return evaluation.evaluate(session, _labeled_input(rows, target, options), by)
 
     def plot(
         self,
