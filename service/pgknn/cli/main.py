@@ -12,7 +12,19 @@ from typing import Annotated, Any
 import typer
 
 import pgknn
-from pgknn.cli import answers, cleaning, datasets, demo, estimators, forecasts, jobs, output, rows, servers
+from pgknn.cli import (
+    answers,
+    cleaning,
+    datasets,
+    demo,
+    estimators,
+    forecasts,
+    jobs,
+    output,
+    removal,
+    rows,
+    servers,
+)
 
 VERBS: dict[str, list[Callable[..., Any]]] = {
     "Start here": [demo.demo],
@@ -42,7 +54,15 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         cleaning.impute,
         cleaning.duplicates,
     ],
-    "Jobs": [jobs.tune, jobs.index, datasets.drop_index, jobs.audit, jobs.embed, jobs.predict_into],
+    "Jobs": [
+        jobs.tune,
+        jobs.index,
+        datasets.drop_index,
+        jobs.audit,
+        jobs.embed,
+        jobs.predict_into,
+        removal.retention,
+    ],
     "Servers": [
         servers.up,
         servers.down,
@@ -51,6 +71,7 @@ VERBS: dict[str, list[Callable[..., Any]]] = {
         servers.sql,
         servers.migrate,
         servers.worker,
+        removal.uninstall,
     ],
 }
 
@@ -88,11 +109,20 @@ def _pgknn(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    log_level: Annotated[
+        str | None,
+        typer.Option(metavar="LEVEL", help="Log to standard error: debug, info, warning or error."),
+    ] = None,
 ) -> None:
     """k-nearest-neighbour classification, regression and similarity search on rows in Postgres.
 
     It uses the database at PGKNN_DATABASE_URL, or else runs one of its own under PGKNN_HOME.
     """
+    if log_level or os.environ.get("PGKNN_LOG_LEVEL"):
+        from pgknn.report import logs
+
+        level = os.environ[logs.LEVEL_VARIABLE] = str(logs.chosen_level(log_level))  # for a worker too
+        logs.log_to_stderr(level)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -28,6 +28,7 @@ from pgknn.errors import NotFoundError
 from pgknn.features.schema import PredictionTask
 from pgknn.imports import importing, load_pandas
 from pgknn.jobs import queue
+from pgknn.report import logs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +56,8 @@ def connect(url: DatabaseUrl | None = None) -> "Database":
     ...     len(other["example_penguins"])
     344
     """
+    if level := logs.chosen_level():
+        logs.library_log.setLevel(level)
     url = url or os.environ.get("PGKNN_DATABASE_URL")
     if url:
         return Database(url_text(url))
@@ -359,6 +362,50 @@ class Database:
             return pd.DataFrame(columns=["id"])
         states = queue.listing(self._datasets.server, dataset)
         return pd.DataFrame([vars(state) for state in states], columns=JOB_COLUMNS.split())
+
+    def retention(self, days: float | None = None) -> float:
+        """Get or set the days for which this database keeps finished jobs.
+
+        An applied tune and an index's job always stay. Until this is set, so do the jobs of release 0.1.
+
+        Parameters
+        ----------
+        days : float, optional
+            `math.inf` keeps every job. Only the owner of the schema `knn` may set it.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> db.retention()
+        30.0
+        """
+        return self._datasets.retention(days)
+
+    def uninstall(self) -> bool:
+        """Remove everything of pgknn's from the database, in one transaction.
+
+        Attached tables stay as they were, and so do pgvector and the tables that `predict_into` wrote.
+
+        Returns
+        -------
+        bool
+            False if pgknn was not installed.
+
+        Raises
+        ------
+        InputError
+            While a dataset's rows would be lost, or an object of yours needs pgknn. It names them.
+
+        Examples
+        --------
+        >>> db.uninstall()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        pgknn.errors.InputError: Nothing was uninstalled, since the rows of these datasets would be lost: ...
+        """
+        return self._datasets.uninstall()
 
     def close(self) -> None:
         """Close the connections and free the rows in memory. The embedded servers stay up.

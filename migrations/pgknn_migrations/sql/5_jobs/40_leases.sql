@@ -132,14 +132,15 @@ BEGIN
 END $$;
 
 -- Puts back the parts whose leases have expired, and the jobs that another role has abandoned.
-CREATE OR REPLACE FUNCTION knn._reclaim_parts() RETURNS void
+-- Returns the job of each part that had started.
+CREATE OR REPLACE FUNCTION knn._reclaim_parts() RETURNS SETOF bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most_attempts CONSTANT int := 3;
     expired record;
 BEGIN
     FOR expired IN
-        SELECT p.job, p.number, p.attempts, p.error FROM knn._jobs j JOIN knn._parts p ON p.job = j.id
+        SELECT p.job, p.number, p.status, p.attempts, p.error FROM knn._jobs j JOIN knn._parts p ON p.job = j.id
         WHERE p.status IN ('sent', 'running') AND p.lease_until <= clock_timestamp()
             AND j.id IN (SELECT id FROM knn._runnable_jobs)
         FOR NO KEY UPDATE OF j, p SKIP LOCKED
@@ -150,6 +151,7 @@ BEGIN
                 coalesce(expired.error, 'The process running it died: see the worker''s log, and check its memory.')
             ), 'JobError');
         END IF;
+        RETURN QUERY SELECT expired.job WHERE expired.status = 'running';
         NOTIFY pgknn_jobs;
     END LOOP;
     FOR expired IN
