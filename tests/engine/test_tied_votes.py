@@ -42,6 +42,16 @@ def test_a_two_valued_feature_gives_the_share_among_the_rows_with_that_value(db,
     assert in_python(ds, query) == (pytest.approx(unstored[0]), unstored[1])
 
 
+def test_an_even_vote_in_one_of_many_crowds_is_about_as_likely_right_as_wrong(db, sql):
+    columns = {"a": np.arange(315) / 7, "b": np.repeat(list("abcdefghijklmno"), 21)}
+    sizes = np.tile([11, 10], 15)
+    ds = db.create("d", columns | {"y": np.repeat(np.tile(["u", "v"], 15), sizes)}, target="y")
+    query = {"a": None, "b": "c"}
+    (unstored,) = in_sql(sql, query, "probability")
+    assert unstored == pytest.approx(11 / 21, abs=0.05)
+    assert in_python(ds, query)[0] == pytest.approx(unstored, abs=0.01)
+
+
 def test_a_blank_querys_interval_covers_the_targets_after_a_complete_query(db, sql):
     numbers = np.random.default_rng(0).normal(size=150)
     ds = db.create("d", {"a": numbers, "y": 2 * numbers}, target="y")

@@ -16,7 +16,7 @@ CONFIDENCE_LEVELS: list[int] = [*range(50, 9901, 50), *range(9910, 9991, 10), *r
 
 SUPPORT_BINS = 100
 LEAST_KNOT_ROWS = 25
-CROWD_SHARE = 0.2  # of the held-out rows: a vote of so many tied rows is judged by its own shares
+CROWD_SHARE = 0.04  # of the held-out rows: a vote of so many tied rows is judged by its own shares
 
 CALIBRATION_ROWS = 5_000
 PARTIAL_CALIBRATION_ROWS = 1_000  # for each pattern of gaps
