@@ -15,6 +15,7 @@ import psycopg
 import pytest
 
 from pgknn import ServerError
+from pgknn.embedded.daemon import MAX_LOG_BYTES
 from pgknn.embedded.doctor import examine
 from pgknn.embedded.stack import Stack
 from tests.services import eventually, has_ended
@@ -185,3 +186,14 @@ def test_an_upgrade_of_the_schema_replaces_the_worker(own):
     second = pids(own)
     assert [name for name in first if first[name] != second[name]] == ["worker"]
     assert second["worker"]
+
+
+def test_a_running_servers_log_is_rotated(stack):
+    log = stack.postgres.daemon.log
+    with log.open("a") as file:
+        file.write("x" * (MAX_LOG_BYTES + 1))
+    with pytest.raises(psycopg.Error):
+        execute(stack, "SELECT after_the_rotation")
+    assert log.with_suffix(".log.old").stat().st_size > MAX_LOG_BYTES
+    assert "after_the_rotation" in log.read_text()
+    assert log.stat().st_size < 100_000

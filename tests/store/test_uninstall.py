@@ -8,6 +8,7 @@ import pytest
 
 import pgknn
 from tests.command_line import command  # noqa: F401
+from tests.services import eventually, running_worker
 
 TICKETS = """CREATE TABLE tickets AS
     SELECT n AS id, n % 3 AS shop, sin(n) AS x, cos(n) AS z, (sin(n) > 0)::text AS y
@@ -66,3 +67,20 @@ def test_it_names_each_object_of_the_users_that_would_go(db, sql):
         db.uninstall()
     assert f"schemas: {', '.join(sorted(objects))}. Drop" in str(refused.value)
     assert len(ds) == 300
+
+
+def test_running_clients_and_workers_say_so_and_install_nothing(db, url, sql, stack, tmp_path):
+    sql.execute(TICKETS)
+    ds, rows = db.attach("d", "tickets", **OPTIONS), [[0.5, 0.5]] * 3
+    ds.predict(rows)
+    log = tmp_path / "log"
+    with log.open("w") as output, running_worker(url, stack.start_broker(), stderr=output):
+        with pgknn.connect(url) as operator:
+            operator.uninstall()
+        for call in (lambda: ds.predict(rows), ds.tune, db.datasets, db.jobs, lambda: db.create("e", rows)):
+            with pytest.raises(pgknn.ServerError, match=r"uninstalled.*pgknn migrate"):
+                call()
+        eventually(lambda: "pgknn is not set up" in log.read_text())
+        assert sql.execute("SELECT to_regnamespace('knn')").fetchone() == (None,)
+        pgknn.migrate(url)
+        assert db.attach("d", "tickets", **OPTIONS).audit().wait().rows == 300

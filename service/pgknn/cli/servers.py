@@ -100,11 +100,14 @@ def worker(
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Parts to run at once. They share the cores.")
     ] = None,
+    log_level: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="debug, info (the default), warning or error.")
+    ] = None,
 ) -> None:
     """Run jobs until stopped. Needs PGKNN_BROKER_URL."""
     if not hasattr(os, "fork"):
         raise pgknn.ServerError("Workers do not run on Windows. Start one elsewhere, or give jobs --run.")
-    environment = dict(os.environ)
+    environment = dict(os.environ) | ({"PGKNN_LOG_LEVEL": log_level} if log_level else {})
     if not _configured_url():
         environment |= _stack().start_servers()
     elif not environment.get("PGKNN_BROKER_URL"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -65,8 +66,7 @@ class Daemon:
     def start(self, command: Sequence[str | Path], **options: Any) -> None:
         import fcntl
 
-        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
-            self.log.replace(self.log.with_suffix(".log.old"))
+        self.rotate_log()
         self._pid_file.unlink(missing_ok=True)
         with (
             open(self._pid_file, "w", opener=_open_private) as pid_file,
@@ -84,6 +84,19 @@ class Daemon:
             )
             json.dump([process.pid, _start_time(psutil.Process(process.pid))], pid_file)
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+
+    def rotate_log(self) -> None:
+        """Copy a long log aside and empty it. The process appends, so it goes on at the start."""
+        with suppress(OSError):  # there is no log, another process is at it, or the disk is full
+            if self.log.stat().st_size > MAX_LOG_BYTES:
+                import fcntl
+
+                with self.log.open("r+b") as log:
+                    fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.fstat(log.fileno()).st_size > MAX_LOG_BYTES:
+                        with open(self.log.with_suffix(".log.old"), "wb", opener=_open_private) as old:
+                            shutil.copyfileobj(log, old)
+                        log.truncate(0)
 
     def becomes_ready(self, is_ready: Callable[[], bool], timeout: float) -> bool:
         """False if the process ends first, as one does that was killed a moment ago or fails to recover."""

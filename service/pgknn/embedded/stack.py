@@ -15,7 +15,8 @@ from pgknn.embedded.daemon import Daemon
 from pgknn.embedded.home import default_home, make_folder, socket_folder
 from pgknn.embedded.postgres import Postgres
 from pgknn.errors import ServerError
-from pgknn.store.migrate import functions_digest, migrate
+from pgknn.report.logs import chosen_level
+from pgknn.store.migrate import check, functions_digest, migrate
 from pgknn.store.parts import workers
 from pgknn.store.server import Server
 from pgknn_migrations import REVISION
@@ -43,6 +44,7 @@ class Stack:
         self.postgres = Postgres(self.home)
         self.redis = Daemon(self.home, "redis")
         self.worker = Daemon(self.home, "worker")
+        self._daemons = (self.postgres.daemon, self.redis, self.worker)
 
     @property
     def database_url(self) -> str:
@@ -58,6 +60,7 @@ class Stack:
 
     def start_database(self) -> str:
         """The URL of a running, migrated database."""
+        self.rotate_logs()
         had_worker = False
         if not self._is_database_ready():
             with self._locked():
@@ -89,19 +92,28 @@ class Stack:
         return {"PGKNN_DATABASE_URL": self.start_database(), "PGKNN_BROKER_URL": self.start_broker()}
 
     def start_worker(self) -> None:
-        """Start whatever a job needs. A worker of another pgknn version or interpreter is replaced."""
+        """Start whatever a job needs. A worker of another version, interpreter or log level is replaced."""
         urls = self.start_servers()
         stamp, code = self.home / "worker.version", f"{version('pgknn')} {sys.prefix} {sys.version}"
-        with self._locked():
-            if self.worker.pid() and _file_holds(stamp, code):
+        level_stamp, level = self.home / "worker.level", chosen_level()
+        with self._locked(), closing(Server(self.database_url)) as server:
+            if (
+                self.worker.pid()
+                and _file_holds(stamp, code)
+                and (not level or _file_holds(level_stamp, level))
+            ):
                 return
             self._stop_worker()
+            if not check(server):
+                raise ServerError(
+                    f"pgknn was uninstalled from {self.home}. `pgknn migrate` installs it again."
+                )
             command = [sys.executable, "-P", "-m", "pgknn_workers"]
             self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
-            with closing(Server(self.database_url)) as server:
-                self.worker.wait_until(
-                    lambda: self.worker.pid() in [worker.pid for worker in workers(server)], timeout=120
-                )
+            self.worker.wait_until(
+                lambda: self.worker.pid() in [each.pid for each in workers(server)], timeout=120
+            )
+            level_stamp.write_text(level or "INFO")
             stamp.write_text(code)
 
     def down(self) -> None:
@@ -112,10 +124,14 @@ class Stack:
                 self.redis.stop(signal.SIGTERM, timeout=5)
                 self.postgres.stop()
 
+    def rotate_logs(self) -> None:
+        """Each client does this as it connects, and the worker every second."""
+        for daemon in self._daemons:
+            daemon.rotate_log()
+
     def status(self) -> list[Service]:
-        daemons = (self.postgres.daemon, self.redis, self.worker)
         with self._wrap_os_errors():
-            return [Service(daemon.name, daemon.pid(), daemon.log) for daemon in daemons]
+            return [Service(daemon.name, daemon.pid(), daemon.log) for daemon in self._daemons]
 
     def program(self, name: str) -> Path:
         """The path of one of Postgres's or Redis's programs, such as psql, installed if need be."""

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from pgknn.errors import Error
 from pgknn.report.formatting import printable
-from pgknn.report.logs import library_log
 from pgknn.store import jobs
 from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
 
-log = library_log.getChild("jobs")
+log = logging.getLogger("pgknn.jobs")
+log.addHandler(
+    logging.NullHandler()
+)  # or Python would print, for a host with no handler, what is also raised
 
 
 class JobLog(NamedTuple):

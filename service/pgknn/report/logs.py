@@ -19,7 +19,6 @@ LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 MOST_FRAMES = 8
 
 library_log = logging.getLogger("pgknn")
-library_log.addHandler(logging.NullHandler())  # or Python would print warnings for a host that has no handler
 
 
 def chosen_level(given: str | None = None) -> str | None:

@@ -1,5 +1,6 @@
 """Connections to one Postgres database, and the one place where its errors become pgknn's."""
 
+import logging
 import os
 import re
 import weakref
@@ -20,6 +21,8 @@ from pgknn.store.hosts import Hosts
 
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 # A silent server must become an error within seconds; libpq would wait for minutes.
 DEFAULT_OPTIONS = {
     "connect_timeout": 4,
@@ -39,6 +42,7 @@ UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
 MOST_TRIES = 10
+OWN_SCHEMA = r'"knn"|"knn\.(_\w+|jobs|workers|datasets)"'  # as Postgres names what it cannot find
 MOST_CUT_OFFS = 2
 
 
@@ -174,6 +178,7 @@ class Server:
             try:
                 with suppress(_DeadlockError), self.transaction() as connection:
                     return work(connection)
+                log.info("Repeating a write that Postgres undid to end a deadlock.")
             except _CutOffError:
                 if (patience := patience - 1) < 0:
                     raise
@@ -183,6 +188,8 @@ class Server:
     def translate(self, error: psycopg.Error) -> Error:
         """The pgknn error for one of psycopg's, with Postgres's detail and hint in its message."""
         state, report = error.sqlstate or "", error.diag
+        if state in ("3F000", "42P01") and re.search(OWN_SCHEMA, report.message_primary or ""):
+            return ServerError(f"pgknn is not set up in {self!r}, or was uninstalled: run `pgknn migrate`.")
         keys = report.source_function or "", state, state[:2]
         hint = next((ADVICE[key] for key in keys if key in ADVICE), report.message_hint)
         parts = (report.message_primary or str(error), report.message_detail, hint)
@@ -205,12 +212,14 @@ def _connect(hosts: Hosts, start: Callable[[], object] | None) -> Connection:
     except psycopg.OperationalError as error:
         if start is None or isinstance(error, psycopg.errors.ConnectionTimeout):
             raise
+    log.info("Starting the embedded Postgres, which did not answer.")
     start()
     return hosts.connect()
 
 
 def _discard_if_stale(hosts: Hosts, connection: Connection, *_: object) -> None:
     if connection.has_hung_up() or hosts.has_left(connection):
+        log.info("Reconnecting, since Postgres has closed a connection or moved.")
         raise InvalidatePoolError
 
 
