@@ -54,6 +54,16 @@ def test_a_flat_list_of_numbers_is_one_vector(ds, form):
         ds.predict(form(np.tile(vector, 2)))
 
 
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, list])
+def test_a_matrix_is_a_vector_for_each_row_but_no_text_to_store(ds, form):
+    vectors = embed(ASKED)
+    assert ds.predict(form(vectors), algorithm="scan").tolist() == ["card", "transfer", "login"]
+    with pytest.raises(pgknn.InputError, match=r"100.*384"):
+        ds.predict(form(vectors[:, :100]))
+    with pytest.raises(pgknn.InputError, match="unnamed values"):
+        ds.upsert(form(vectors), target=["card"] * 3)
+
+
 def test_missing_texts_are_no_vector(ds):
     assert len(ds.predict({"body": [np.nan, np.nan]})) == len(ds.predict([np.nan, ASKED[0]])) == 2
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.errors import InputError
-from pgknn.features.schema import Schema
+from pgknn.features.schema import Column, Schema
 from pgknn.tables.arrow.blocks import map_blocks
 from pgknn.tables.arrow.compute import count_valid, first_true, starts_with
 from pgknn.tables.arrow.types import is_list, new_column
@@ -16,19 +16,30 @@ from pgknn.tables.column_types.casting import cast_to_column
 from pgknn.tables.names import find_name, resolve_name
 from pgknn.tables.parsing.vectors import matrix_to_lists
 from pgknn.tables.raw_column import RawColumn
+from pgknn.tables.sources.in_memory import is_lone_text
 from pgknn.tables.sources.raw_table import RawTable, is_column_name
 
 
 def align(
-    table: RawTable, schema: Schema, *, labeled: bool, target: object = None, id: object = None
+    table: RawTable,
+    schema: Schema,
+    *,
+    labeled: bool,
+    target: object = None,
+    id: object = None,
+    needs_text: bool = False,
 ) -> tuple[RawTable, dict[str, RawColumn]]:
     """The table under the dataset's column names, and the columns that `target=` and `id=` name or hold.
 
-    `labeled` says that the rows come with a target.
+    `labeled` says that the rows come with a target. Where a text is the only feature, a matrix holds its
+    embeddings, unless the caller `needs_text`.
     """
     options = {"target": (target_name(schema), target)} if target is not None else {}
     options |= {"id": (schema.id, id)} if id is not None else {}
-    table = _rename_columns(table, schema, labeled and (target is None or is_column_name(target)))
+    if not needs_text and is_lone_text(schema) and table.matrix is not None and table.width > 1:
+        table = _matrix_as_vector(table, schema.feature_columns[0].measured)
+    else:
+        table = _rename_columns(table, schema, labeled and (target is None or is_column_name(target)))
     from_options = {}
     for what, (name, option) in options.items():
         # With one row, a lone value that names no column is that row's label or id.
@@ -70,12 +81,7 @@ def _as_vector(table: RawTable, schema: Schema) -> RawTable | None:
     """Columns of numbers as the components of the dataset's only feature, perhaps followed by the target."""
     (vector,) = schema.feature_columns
     if table.matrix is not None:
-        if table.width != vector.dims:
-            raise InputError(
-                f"The rows have {table.width:,} values each, but the vectors in {vector.name!r} have "
-                f"{vector.dims:,}. Give an array of shape (rows, {vector.dims})."
-            )
-        return table.matrix_as_vector(vector.name)
+        return _matrix_as_vector(table, vector)
     names = [vector.name, *([schema.target] if schema.target and table.width > vector.dims else [])]
     if table.width != vector.dims + len(names) - 1 or _starts_with_vectors(table):
         return None
@@ -84,6 +90,15 @@ def _as_vector(table: RawTable, schema: Schema) -> RawTable | None:
     return replace(
         table, names=names, columns=[map_blocks(_stack_components, *parts), *table.columns[vector.dims :]]
     )
+
+
+def _matrix_as_vector(table: RawTable, vector: Column) -> RawTable:
+    if table.width != vector.dims:
+        raise InputError(
+            f"The rows have {table.width:,} values each, but the vectors in {vector.name!r} have "
+            f"{vector.dims:,}. Give an array of shape (rows, {vector.dims})."
+        )
+    return table.matrix_as_vector(vector.name)
 
 
 def _stack_components(*parts: pa.Array) -> pa.Array:

@@ -52,7 +52,7 @@ def read_writes(
     """Read rows to upsert. `target` and `id` each name a column or hold its values."""
     with naming_dataset(schema.name):
         table = read_source(source, Hints(header, schema=schema, writing=True))
-        table, given = align(table, schema, labeled=True, target=target, id=id)
+        table, given = align(table, schema, labeled=True, target=target, id=id, needs_text=True)
         for name in table.names:
             if name not in schema.by_name:
                 raise unknown("column", name, schema.by_name)
