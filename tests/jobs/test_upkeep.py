@@ -1,9 +1,13 @@
 """A fit that writes have outdated is stored by a worker or by the owner's client, and answers never wait."""
 
+from contextlib import closing
+
 import psycopg
 import pytest
 
 import pgknn
+from pgknn.store import readers
+from pgknn.store.server import Server
 from tests.services import eventually
 from tests.sql_dataset import SqlDataset
 
@@ -58,3 +62,28 @@ def test_a_cached_filter_follows_an_update_of_a_column_that_is_not_searched(db, 
     assert nearest(where={"note": "open"}) == 4
     sql.execute("UPDATE t SET note = 'closed' WHERE id = 4")
     assert nearest(where={"note": "open"}) == 2
+
+
+def test_upkeep_waits_for_a_client_that_reads_a_large_table_and_for_nobody_else(db, sql, url, monkeypatch):
+    db.create("d", {"x": [1.5, 2.5]})
+    monkeypatch.setattr(readers, "QUIET_SECONDS", 0.15)
+    monkeypatch.setattr(readers, "POLL_SECONDS", 0.05)
+
+    def polls(reader_ends_after):
+        reading, seen = db["d"].iter_neighbors({"x": 1}), []
+        next(reading)
+
+        def count():
+            seen.append(None)
+            if len(seen) == reader_ends_after:
+                reading.close()
+
+        with closing(Server(url)) as server, closing(reading):
+            readers.wait_for_a_lull(server, "d", count)
+        return len(seen)
+
+    assert polls(reader_ends_after=8) == 0
+    monkeypatch.setattr(readers, "LEAST_BYTES", 0)
+    with sql.transaction():
+        sql.execute("LOCK knn_data.d IN ACCESS SHARE MODE")
+        assert 8 <= polls(reader_ends_after=8) <= 12

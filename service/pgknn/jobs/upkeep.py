@@ -5,6 +5,7 @@ To add a step, list its function in `STEPS` and its test in `knn._due_upkeep`. A
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from pgknn.engine.calibration import calibration_for
@@ -13,7 +14,7 @@ from pgknn.errors import Error, InputError
 from pgknn.jobs import embed, encode, learn
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
-from pgknn.store import encodings, jobs, upkeep
+from pgknn.store import encodings, jobs, readers, upkeep
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
@@ -39,6 +40,7 @@ STEPS: dict[str, Callable[[JobContext], object]] = {
     "index": lambda job: encodings.queue_index_if_needed(job.server, job.dataset),
     "calibrate": _calibrate,
 }
+CAN_WAIT = ("encode", "calibrate")  # they read every row, and only make later calls quicker
 
 
 def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
@@ -49,10 +51,13 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> JobOutput:
     """Run the steps in order. Each is tested when its turn comes, since an earlier one may make it due."""
     done: list[str] = []
     failure: Error | None = None
+    wait = cache(partial(readers.wait_for_a_lull, job.server, job.dataset, job.check_cancelled))  # once
     for name, step in STEPS.items():
         job.check_cancelled()
         if name in upkeep.due_steps(job.server, job.dataset_uuid):
             try:
+                if name in CAN_WAIT:
+                    wait()
                 step(job)
                 done.append(name)
             except Error as error:  # nobody waits for this job, so only the log can tell
