@@ -9,6 +9,7 @@ from pgvector import Vector
 from pgvector.psycopg.vector import VectorBinaryDumper
 
 from pgknn.store.catalog import call
+from pgknn.store.parts import Lease
 from pgknn.store.server import Connection, Server
 
 ByDigest = dict[bytes, NDArray[np.float32]]
@@ -67,6 +68,15 @@ def are_awaited(connection: Connection, dataset: str) -> bool:
     """For an owner: whether the text features have yet to be embedded in full for the first time."""
     query = "SELECT knn._awaits_embeddings(knn._lock_dataset(%s))"
     return bool(connection.execute(query, [dataset]).fetchall()[0][0])
+
+
+def queue_and_claim(connection: Connection, dataset: str) -> tuple[int, Lease | None]:
+    """The id of an unfinished embed job, and the lease on its next part, before any worker can hear of it."""
+    id = queue(connection, dataset, may_be_running=True)
+    claimed = connection.execute(
+        "SELECT job, part, lease::text FROM knn._claim_part(NULL, %s)", [id]
+    ).fetchone()
+    return id, Lease(*claimed) if claimed else None
 
 
 def queue(connection: Connection, dataset: str, *, may_be_running: bool = False) -> int:
