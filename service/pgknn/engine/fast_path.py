@@ -76,8 +76,7 @@ def search_cache(
     since, points, answer = old.checked, None, None
     early: Parts = {}
     with cache.server.connection() as connection:
-        query = old.partitions.written_query if old.partitions else old.written_query
-        request = ChangesRequest(connection, old.info, since, query)
+        request = ChangesRequest(connection, old.info, since, old.written_query)
         with suppress(InputError, _NotCachedError):  # unless the cache is at fault, it comes again below
             points = _points(old, options, given.rows)
             is_in_vain = old.rows and since.ids  # where the last call met a write, this one likely will

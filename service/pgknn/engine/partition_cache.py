@@ -89,7 +89,6 @@ class PartitionCache:
 
     info: DatasetInfo
     empty: CachedRows  # a partition with no rows, whose codebook all share
-    written_query: bytes  # for `store.changes.ChangesRequest`
     lock: Callable[[], AbstractContextManager[object]]
     is_complete: bool = False  # a partition with no entry has no rows; cleared before any entry is dropped
     _entries: dict[Key, _Entry] = field(default_factory=dict)

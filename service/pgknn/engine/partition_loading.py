@@ -74,9 +74,8 @@ def _cache_of(session: Session) -> PartitionCache:
         if version.partitions is None:
             no_rows = rows.with_ids(connection, info, info.searched_columns, [])
             empty = empty_partition(info, no_rows, fill_values(info.layout, info.statistics))
-            kept = PartitionCache(
-                info, empty, changes.written_rows_query(connection, info), session.cache.lock
-            )
+            kept = PartitionCache(info, empty, session.cache.lock)
+            version.written_query = changes.written_rows_query(connection, info)
             if _is_small(session):
                 kept.add(dict(split_rows(info, _read_all(session), empty)))
                 kept.is_complete = True

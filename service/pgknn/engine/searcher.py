@@ -25,12 +25,6 @@ from pgknn.tables import row_blocks, row_slices
 
 
 @dataclass(frozen=True)
-class ClassWeights:
-    classes: pa.Array
-    weights: Floats
-
-
-@dataclass(frozen=True)
 class BlockVotes:
     """The votes on one block of queries, with the rows that cast them."""
 

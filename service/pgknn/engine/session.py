@@ -14,9 +14,8 @@ from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts, count_classes
 from pgknn.engine.learning import MetricTrainer, learn_feature_weights, offer_metric
-from pgknn.engine.searcher import ClassWeights, require_classes, require_target
+from pgknn.engine.searcher import require_classes, require_target
 from pgknn.errors import InputError, warn
-from pgknn.features.arrays import as_labels
 from pgknn.features.comparison import Comparison
 from pgknn.features.cross_fits import CrossFit, CrossFitted
 from pgknn.features.info import DatasetInfo, Relation
@@ -26,7 +25,6 @@ from pgknn.features.schema import Column, Schema
 from pgknn.features.settings import LEARNED, Scaling, Settings, k_or_default
 from pgknn.features.space import Space, axis_weights, fit_space, space_key
 from pgknn.features.time_order import TimeOrder
-from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Integers
 from pgknn.store import catalog, cross_fits, locks, predicates, rows, times
 from pgknn.store.predicates import Predicate
@@ -190,8 +188,8 @@ class Session:
 
     def stored_count(self) -> int:
         """How many rows there are, with those that cannot be measured."""
-        if catalog.measures_all_rows(self.info):
-            return self.counts.rows
+        if self.version.counts and catalog.measures_all_rows(self.info):
+            return self.version.counts.rows
         return self.memo.compute(
             "stored", None, lambda: rows.count(self.connection, self.info, unmeasurable=True)
         )
@@ -199,7 +197,7 @@ class Session:
     def usable_rows(self, *, voting: bool) -> int:
         """How many rows could be neighbours, filter aside. A count that is not at hand stops just past k."""
         if counts := self.version.counts:
-            return counts.labelled if voting else counts.rows
+            return counts.usable(voting=voting)
         among = predicates.has_target(self.info) if voting else predicates.EVERY_ROW
         return rows.count(self.connection, self.info, among, most=k_or_default(self.settings) + 1)
 
@@ -217,17 +215,6 @@ class Session:
             return count_classes(self.connection, self.info, require_target(self.info), self.matching)[1:]
 
         return self.memo.compute("matching classes", json.dumps(self.where), count)
-
-    def class_weights(self) -> ClassWeights | None:
-        """None if all classes weigh the same."""
-        if self.settings.class_weight is None or (classes := self.counts.classes) is None:
-            return None
-
-        def weigh() -> ClassWeights:
-            weights = weigh_classes(self.settings, as_labels(classes), self.counts.by_class)
-            return ClassWeights(classes, weights)
-
-        return self.memo.compute("class weights", self._requested.class_weight, weigh)
 
     def space(self) -> Space:
         def fit() -> Space:

@@ -189,12 +189,11 @@ def count(
     unmeasurable: bool = False,
 ) -> int:
     """The rows that match. Counting stops at `most`."""
-    query = sql.SQL("SELECT count(*) FROM (SELECT FROM {} WHERE {} LIMIT {}) AS found")
-    return int(
-        connection.execute(query.format(rows_of(info, unmeasurable=unmeasurable), where, most)).fetchall()[0][
-            0
-        ]
-    )
+    found = sql.SQL("{} WHERE {}").format(rows_of(info, unmeasurable=unmeasurable), where)
+    if most is not None:
+        found = sql.SQL("(SELECT FROM {} LIMIT {}) AS found").format(found, most)
+    ((total,),) = connection.execute(sql.SQL("SELECT count(*) FROM {}").format(found))
+    return int(total)
 
 
 def has_all(connection: Connection, info: DatasetInfo, name: str, values: Sequence[str | None]) -> bool:
