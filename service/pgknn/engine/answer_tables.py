@@ -1,7 +1,6 @@
 """Predictions and neighbours as Arrow tables, a block of queries at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgknn.engine.calibration import DEFAULT_CONFIDENCE
 from pgknn.engine.details import (
-    Request,
+    DetailOptions,
     detail_table,
     details_in,
     outlier_scores_in,
@@ -20,10 +19,9 @@ from pgknn.engine.details import (
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
-from pgknn.engine.session import CallOptions, Session
+from pgknn.engine.session import Session, ignore
 from pgknn.engine.stored_rows import stored_queries, stored_rows
 from pgknn.features.settings import k_or_default
-from pgknn.predict.neighbor_lists import starts_and_stops
 from pgknn.results.neighbors import neighbor_table
 from pgknn.search.points import Floats
 from pgknn.tables import QueryRows, row_slices
@@ -48,7 +46,7 @@ def predictions(
         if confidence is None:
             return pa.table(_vote_columns(session, queries, proba))
         table = details_in(
-            session, queries, Request(confidence, proba, outlier_score=False, every_label=True)
+            session, queries, DetailOptions(confidence, proba, outlier_score=False, every_label=True)
         ).as_table()
         names = [name for name in table.column_names if name != "probability"]
         return table.select(sorted(names, key=lambda name: name == "set"))
@@ -57,10 +55,7 @@ def predictions(
     if not (proba and session.schema.partition_by):
         return _beside_kept(given, answer)
     # Every block has the same columns, so the labels are those of all the queries' partitions.
-    quiet = replace(
-        session,
-        options=CallOptions(session.options.settings, session.where, features=session.options.features),
-    )
+    quiet = session.with_options(expect=ignore, advance=ignore)
     labels = shown_labels(searcher_for(quiet, len(given.table), voting=True), given.table)
     shown = share_columns(labels, np.empty((len(labels), 0)))
 
@@ -158,9 +153,7 @@ def _neighbor_lists(
     """`(distances, ids)` for each query."""
     searcher = searcher_for(session, len(queries), voting=False)
     if radius is None:
-        found = searcher.nearest(queries, searcher.k(leaving_out=leave_out is not None), leave_out)
-        spans = zip(*starts_and_stops(found.sizes), strict=True)
-        return [(found.distances[start:stop], found.ids[start:stop]) for start, stop in spans]
+        return searcher.nearest(queries, searcher.k(leaving_out=leave_out is not None), leave_out).by_query()
     lists = searcher.neighbors_within(queries, radius)
     if leave_out is None:
         return lists

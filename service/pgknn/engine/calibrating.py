@@ -26,7 +26,7 @@ SCORES = 5  # that `_score` gives for each row
 
 def measure(session: Session, size: int) -> Calibration:
     """On about `size` rows that match the filter, with the call's settings. It is for complete queries."""
-    whole = replace(session, options=replace(session.options, features=None, fills_gaps=True))
+    whole = session.with_options(features=None, fills_gaps=True)
     return measure_on(whole, held_out(whole, size))
 
 
@@ -39,7 +39,7 @@ def measure_on(session: Session, blocks: Iterable[HeldOut]) -> Calibration:
         answered = ~np.isnan(scored[0])
         scores.append(scored[:, answered])
         tables.append(block.queries.filter(answered))
-        if session.cross_fits():
+        if session.metric.cross_fits():
             cross_fitted.append((block, answered))
         unseen += new_values(block.searcher, block.queries, block.leave_out).unseen[answered].sum(axis=0)
     nearest, *others = np.hstack(scores)

@@ -75,8 +75,8 @@ def rough_calibration_for(session: Session) -> Calibration:
     """For a mere note: as `calibration_for`, unless that would be slow and not kept for long."""
     size = ROUGH_ROW_SECURITY_ROWS if session.row_security else ROUGH_ROWS
     quick = session
-    if "learned_metric" not in session.info.document:  # one learned for the call is not worth cross-fitting
-        quick = replace(session, stand_in=session.learned_metric())
+    if not session.metric.is_stored:  # one learned for the call is not worth cross-fitting
+        quick = replace(session, metric_override=session.metric.learned())
     if (comparison := session.comparison).is_narrowed:
         key = own_key(session.options, size), comparison.features
         return session.memo.compute(

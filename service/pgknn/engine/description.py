@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.routing import uses_index
+from pgknn.engine.routing import IN_POSTGRES, uses_index
 from pgknn.engine.session import Session
 from pgknn.features.codebook import Codebook
 from pgknn.features.info import DatasetInfo
@@ -75,7 +75,7 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
 
 def _metric_notes(session: Session) -> list[str]:
     info = session.info
-    if info.settings.metric == LEARNED and "learned_metric" not in info.document:
+    if info.settings.metric == LEARNED and not session.metric.is_stored:
         return ["The metric is yet to be learned. configure(metric='learned') does that now."]
     if session.settings.metric == LEARNED and (reason := _why_stale(session)):
         return [f"{reason} configure(metric='learned') learns it again."]
@@ -157,7 +157,7 @@ def _type_name(column: Column) -> str:
 
 def _search_summary(session: Session) -> str:
     algorithm = session.settings.algorithm
-    if algorithm in ("scan", "hnsw"):
+    if algorithm in IN_POSTGRES:
         return "exact, in Postgres" if algorithm == "scan" else "on the pgvector index when one is built"
     if session.fits_in_memory():
         return "exact, in memory"

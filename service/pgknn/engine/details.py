@@ -43,7 +43,9 @@ Work = Callable[[Searcher, Queries, list[Calibrated]], T]
 
 
 @dataclass(frozen=True)
-class Request:
+class DetailOptions:
+    """Which columns a call wants."""
+
     confidence: float = DEFAULT_CONFIDENCE
     proba: bool = False
     outlier_score: bool = True
@@ -124,10 +126,10 @@ def detail_table(session: Session, queries: pa.Table, confidence: float, *, prob
     For classes they are `prediction`, `probability`, `set`, `outlier_score` and with `proba` a
     `proba_<label>` for each class. For a regression they are `prediction`, `low`, `high` and `outlier_score`.
     """
-    return details_in(session, queries, Request(confidence, proba, every_label=True)).as_table()
+    return details_in(session, queries, DetailOptions(confidence, proba, every_label=True)).as_table()
 
 
-def details_in(session: Session, queries: pa.Table, request: Request) -> Details:
+def details_in(session: Session, queries: pa.Table, request: DetailOptions) -> Details:
     _check(session.info, request)
     if session.info.has_private_fit:
         return _details_in_postgres(session, queries, request)
@@ -149,7 +151,7 @@ def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
     return _all_outlier_scores(searcher, queries, groups)
 
 
-def details(cache: DatasetCache, options: CallOptions, given: QueryInput, request: Request) -> Details:
+def details(cache: DatasetCache, options: CallOptions, given: QueryInput, request: DetailOptions) -> Details:
     """As `details_in`, with no transaction once the rows and the calibration are cached."""
     check_confidence(request.confidence)
 
@@ -203,7 +205,7 @@ def _from_cache(
     return fast_path.search_cache(cache, options, given, calibrated, voting)
 
 
-def _check(info: DatasetInfo, request: Request) -> None:
+def _check(info: DatasetInfo, request: DetailOptions) -> None:
     require_target(info)
     if request.task not in (None, info.schema.task):
         raise InputError(
@@ -231,7 +233,9 @@ def _by_group(
     return found, np.concatenate([np.asarray(own) for own, _ in groups]).argsort()
 
 
-def _details(request: Request, searcher: Searcher, queries: Queries, groups: list[Calibrated]) -> Details:
+def _details(
+    request: DetailOptions, searcher: Searcher, queries: Queries, groups: list[Calibrated]
+) -> Details:
     every = _proba_labels(request, searcher, queries)
     parts, places = _by_group(queries, groups, partial(_calibrated_details, request, searcher, every))
     if places is None:
@@ -251,7 +255,11 @@ def _all_outlier_scores(searcher: Searcher, queries: Queries, groups: list[Calib
 
 
 def _calibrated_details(
-    request: Request, searcher: Searcher, every: pa.Array | None, queries: Queries, calibration: Calibration
+    request: DetailOptions,
+    searcher: Searcher,
+    every: pa.Array | None,
+    queries: Queries,
+    calibration: Calibration,
 ) -> Details:
     shares: dict[str, Floats]
     if searcher.info.schema.task == "regression" and not request.proba:
@@ -267,7 +275,7 @@ def _calibrated_details(
     return Details(numbers | shares, sets)
 
 
-def _details_in_postgres(session: Session, queries: pa.Table, request: Request) -> Details:
+def _details_in_postgres(session: Session, queries: pa.Table, request: DetailOptions) -> Details:
     """For a role that may use the dataset's calibration, but not read it."""
     every = _proba_labels(request, searcher_for(session, len(queries), voting=True), queries)
     found = search.details(
@@ -290,7 +298,7 @@ def _details_in_postgres(session: Session, queries: pa.Table, request: Request) 
     return Details(numbers | share_columns(every, shares), sets)
 
 
-def _proba_labels(request: Request, searcher: Searcher, queries: Queries) -> pa.Array | None:
+def _proba_labels(request: DetailOptions, searcher: Searcher, queries: Queries) -> pa.Array | None:
     """Only `proba` needs the whole dataset's classes, which may take a scan."""
     if not request.proba:
         return None
@@ -300,7 +308,11 @@ def _proba_labels(request: Request, searcher: Searcher, queries: Queries) -> pa.
 
 
 def _class_details(
-    request: Request, searcher: Searcher, every: pa.Array | None, queries: Queries, calibration: Calibration
+    request: DetailOptions,
+    searcher: Searcher,
+    every: pa.Array | None,
+    queries: Queries,
+    calibration: Calibration,
 ) -> tuple[Floats, dict[str, Floats], LabelSets, dict[str, Floats]]:
     nearest, supports = np.empty((2, len(queries)))
     shares, sets = np.zeros((len(every or ()), len(queries))), []

@@ -44,7 +44,7 @@ def feature_curves(session: Session) -> FeatureCurves:
             f"Dataset {info.name!r} has the metric {session.settings.metric!r}, and only a learned one has "
             "curves. Give this call metric='learned', or configure it."
         )
-    if session.learned_metric() is None:
+    if session.metric.learned() is None:
         raise RightsError(
             f"The learned metric of dataset {info.name!r} tells of all its rows, and row-level security "
             "hides some from this role. Ask as a role that may read them all."

@@ -42,7 +42,7 @@ def impute(session: Session, given: QueryInput) -> tuple[RowsWithGaps, dict[str,
     source = fetch_rows(session.connection, schema, source) if isinstance(source, Query) else source
     whole = read_with_gaps(source, schema, **given.options)
     queries = replace(given, rows=whole.aligned).respelled(session)
-    session = replace(session, options=replace(session.options, omits_gaps=True))
+    session = session.with_options(omits_gaps=True)
     is_fillable = np.array(
         [each not in session.info.layout.texts for each in session.info.layout.encoders], np.bool_
     )

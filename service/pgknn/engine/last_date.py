@@ -22,7 +22,7 @@ def lone_date(info: DatasetInfo) -> DateEncoder | None:
     return next((each for each in info.layout.numbers if isinstance(each, DateEncoder)), None)
 
 
-def point_to_forecast(
+def warn_beyond_last_date(
     info: DatasetInfo, queries: pa.Table, open_session: Callable[[], AbstractContextManager[Session]]
 ) -> None:
     """Only queries past the statistics' last date take a session, since later rows may have come."""

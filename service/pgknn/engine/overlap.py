@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -60,9 +59,7 @@ def _telling_values_apart(session: Session) -> Session:
     weights = settings.feature_weights if isinstance(settings.feature_weights, dict) else {}
     if settings.metric != LEARNED and all(np.all(each) for each in weights.values()):
         return session
-    changes: dict[str, Any] = {"metric": "euclidean", "feature_weights": None, "algorithm": "auto"}
-    options = replace(session.options, settings={**session.options.settings, **changes})
-    return replace(session, options=options, settings=settings.changed(changes))
+    return session.with_settings({"metric": "euclidean", "feature_weights": None, "algorithm": "auto"})
 
 
 def at_no_distance(voted: BlockVotes, truth: Floats, classes: pa.Array | None) -> Integers:

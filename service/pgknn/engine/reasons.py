@@ -12,7 +12,6 @@ from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import Session, open_session
 from pgknn.errors import InputError
 from pgknn.features.comparison import with_left_out
-from pgknn.predict.neighbor_lists import starts_and_stops
 from pgknn.report.progress import ProgressBar
 from pgknn.report.reasons import AnswerWithout
 from pgknn.search.ties import TIE
@@ -76,7 +75,7 @@ def _search(
     if session.settings.algorithm == "hnsw" or (session.settings.algorithm == "auto" and uses_index(session)):
         # An approximate index would add changes of its own.
         exact = "scan" if session.settings.algorithm == "hnsw" else "brute"
-        session = replace(session, settings=session.settings.changed({"algorithm": exact}))
+        session = session.with_settings({"algorithm": exact})
     if _is_in_postgres(session) or len(subsets) <= FEW_QUERIES:
         batches = [(session.comparing(each, fills_gaps=True), query) for each in subsets]
     else:
@@ -101,8 +100,7 @@ def _answers(searcher: Searcher, queries: pa.Table, leave_out: pa.Array | None) 
     """Each query's prediction, with its shares by label; or with no target, the ids of its neighbours."""
     if not searcher.voting:
         lists = searcher.nearest(queries, searcher.k(leaving_out=leave_out is not None), leave_out)
-        spans = zip(*starts_and_stops(lists.sizes), strict=True)
-        return [(None, set(lists.ids[start:stop].tolist())) for start, stop in spans]
+        return [(None, set(ids.tolist())) for _, ids in lists.by_query()]
     found = []
     for block in searcher.vote(queries, shares=True, leave_out=leave_out):
         has_voters = ~np.isnan(block.votes.answers[0])

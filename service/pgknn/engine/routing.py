@@ -56,7 +56,7 @@ def uses_index(session: Session) -> bool:
     """Whether `algorithm="auto"` answers from the pgvector index, and so not exactly."""
     if session.schema.partition_by or session.comparison.is_narrowed or session.fits_in_memory():
         return False
-    if session.stand_in or space_key(session.settings) != space_key(session.info.settings):
+    if session.metric_override or space_key(session.settings) != space_key(session.info.settings):
         return False
     status = indexes.status(session.connection, session.info.name)
     return bool(status and status["ready"])

@@ -155,11 +155,7 @@ class Searcher:
     def neighbors_within(self, queries: Queries, radius: float) -> list[tuple[Floats, NDArray[Any]]]:
         """For each query, the distances and ids of all rows no farther than `radius`."""
         radius = number("radius", radius, least=0)
-        return [
-            (lists.distances[start:stop], lists.ids[start:stop])
-            for lists in (self.path.within(block, radius) for block in row_blocks(queries))
-            for start, stop in zip(*starts_and_stops(lists.sizes), strict=True)
-        ]
+        return [pair for block in row_blocks(queries) for pair in self.path.within(block, radius).by_query()]
 
     def _voters(
         self, queries: Queries, k: int, leave_out: pa.Array | None

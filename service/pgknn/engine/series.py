@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgknn.engine.last_date import point_to_forecast
+from pgknn.engine.last_date import warn_beyond_last_date
 from pgknn.engine.partition_keys import only_partition
 from pgknn.engine.routing import searcher_for
 from pgknn.engine.searcher import require_target
@@ -55,7 +55,7 @@ def smooth(session: Session, start: Any, stop: Any, step: Any) -> "pd.DataFrame"
     curve = pd.DataFrame({feature.name: grid})
     queries = read_queries(curve.assign(**key), schema).table
     predictions = searcher_for(session, len(curve), voting=True).predict(queries)
-    point_to_forecast(session.info, queries, lambda: nullcontext(session))
+    warn_beyond_last_date(session.info, queries, lambda: nullcontext(session))
     curve.insert(1, "prediction", predictions, allow_duplicates=True)
     return curve
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 from pgknn.engine.budget import Budget, memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
 from pgknn.engine.cached_rows import CachedRows
+from pgknn.engine.call_metric import CallMetric
 from pgknn.engine.counts import RowCounts, count_classes
-from pgknn.engine.learning import MetricTrainer, learn_feature_weights, offer_metric
+from pgknn.engine.learning import learn_feature_weights, offer_metric
 from pgknn.engine.searcher import require_classes, require_target
 from pgknn.errors import InputError, warn
 from pgknn.features.comparison import Comparison
-from pgknn.features.cross_fits import CrossFit, CrossFitted
+from pgknn.features.cross_fits import CrossFitted
 from pgknn.features.info import DatasetInfo, Relation
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.scaling import Statistics
@@ -26,14 +27,14 @@ from pgknn.features.settings import LEARNED, Scaling, Settings, k_or_default
 from pgknn.features.space import Space, axis_weights, fit_space, space_key
 from pgknn.features.time_order import TimeOrder
 from pgknn.search.points import Integers
-from pgknn.store import catalog, cross_fits, locks, predicates, rows, times
+from pgknn.store import catalog, locks, predicates, rows, times
 from pgknn.store.predicates import Predicate
 from pgknn.store.server import Connection
 from pgknn.tables import resolve_names
 
 
-def _ignore(queries: float) -> None:
-    pass
+def ignore(done: float) -> None:
+    """Takes the reports of progress that nobody watches."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class CallOptions:
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # that differ from the stored ones
     where: dict[str, Any] | None = None
-    expect: Callable[[float], None] = _ignore  # is told of queries to come, for a progress bar
-    advance: Callable[[float], None] = _ignore  # is told of queries done
+    expect: Callable[[float], None] = ignore  # is told of queries to come, for a progress bar
+    advance: Callable[[float], None] = ignore  # is told of queries done
     features: Sequence[str] | None = None  # the only ones to compare
     fills_gaps: bool = False  # no null leaves its feature out
     omits_gaps: bool = False  # every null does
@@ -121,7 +122,7 @@ class Session:
     afterwards: list[Callable[[], None]]  # to run once the transaction has ended, since they write
     _reads: ExitStack  # closes unfinished reads, which an error's traceback would keep open
     _warned: set[str] = field(default_factory=set)
-    stand_in: LearnedMetric | None = None  # a cross-fit, to search with in place of the learned metric
+    metric_override: LearnedMetric | None = None  # such as a cross-fit, in place of the learned metric
 
     @property
     def info(self) -> DatasetInfo:
@@ -162,9 +163,18 @@ class Session:
     def time_order(self) -> TimeOrder:
         return self.memo.compute("time order", None, lambda: times.time_order(self.connection, self.info))
 
+    def with_options(self, **changes: Any) -> "Session":
+        """The same call, with these fields of its options changed."""
+        return replace(self, options=replace(self.options, **changes))
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Session":
+        """The same call, as if it had named these settings too."""
+        session = self.with_options(settings={**self.options.settings, **changes})
+        return replace(session, settings=self.settings.changed(changes))
+
     def with_filter(self, where: dict[str, Any] | None) -> "Session":
         """The same call, with `where` in place of its filter."""
-        return replace(self, options=replace(self.options, where=where))
+        return self.with_options(where=where)
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -172,7 +182,7 @@ class Session:
 
     def comparing(self, features: Sequence[str], *, fills_gaps: bool = False) -> "Session":
         """The same call on just these features, which may be none. Its queries still have every column."""
-        return replace(self, options=replace(self.options, features=features, fills_gaps=fills_gaps))
+        return self.with_options(features=features, fills_gaps=fills_gaps)
 
     def batches(
         self,
@@ -218,64 +228,32 @@ class Session:
 
     def space(self) -> Space:
         def fit() -> Space:
-            settings, learned = self.settings, self.learned_metric()
+            settings, learned = self.settings, self.metric.learned()
             if settings.metric == LEARNED and learned is None:  # only Postgres can search for this role
                 settings = replace(settings, metric="euclidean")
             return fit_space(self.info.layout, self.statistics(self.settings.scaling), settings, learned)
 
-        return fit() if self.stand_in else self.memo.compute("space", space_key(self._requested), fit)
-
-    def learned_metric(self) -> LearnedMetric | None:
-        """None under another metric, and for a role that may use the stored one but not read it.
-
-        Where none is stored, one is learned. If the stored settings wait for it, an owner stores it.
-        """
-        info = self.info
-        if self.settings.metric != LEARNED:
-            return None
-        if self.stand_in:
-            return self.stand_in
-        if "learned_metric" in info.document:
-            return info.learned_metric
-
-        def learn() -> LearnedMetric:
-            return self._cross_fitted().metric if self._stores_metric else self._trainer().metric()
-
-        return self.memo.compute("learned metric", self.settings.feature_weights, learn)
-
-    def cross_fits(self) -> list[CrossFit]:
-        """Those of `learned_metric`, if there is one."""
-        if self.settings.metric != LEARNED or self.stand_in:
-            return []
-        if "learned_metric" in self.info.document:
-            return self.memo.compute("cross-fits", None, lambda: cross_fits.load(self.connection, self.info))
-        return self._cross_fitted().cross_fits
-
-    def _cross_fitted(self) -> CrossFitted:
-        def learn() -> CrossFitted:
-            fitted = self._trainer().with_cross_fits()
-            if self._stores_metric:
-                self.afterwards.append(partial(offer_metric, self.cache.server, self.info, fitted))
-            return fitted
-
-        return self.memo.compute("cross-fitted metric", self.settings.feature_weights, learn)
-
-    def _trainer(self) -> MetricTrainer:
-        settings = replace(self.info.settings, feature_weights=self.settings.feature_weights)
-        return MetricTrainer(
-            self.connection, replace(self.info, settings=settings), lambda _: self.options.advance(0)
-        )
+        return fit() if self.metric_override else self.memo.compute("space", space_key(self._requested), fit)
 
     @property
-    def _stores_metric(self) -> bool:
-        state = self.version.calibration
-        return self.info.settings.metric == LEARNED and bool(state and state.may_store)
+    def metric(self) -> CallMetric:
+        def store(fitted: CrossFitted) -> None:
+            self.afterwards.append(partial(offer_metric, self.cache.server, self.info, fitted))
+
+        return CallMetric(
+            connection=self.connection,
+            version=self.version,
+            settings=self.settings,
+            override=self.metric_override,
+            store=store,
+            progress=lambda _: self.options.advance(0),
+        )
 
     def info_for_call(self) -> DatasetInfo:
         """The dataset with this call's settings, features and statistics, for a search in Postgres."""
         axis_weights(self.info.layout, self.settings)  # refuses bad ones, as a search in memory would
         comparison, document = self.comparison, dict(self.info.document)
-        if self.stand_in:  # it travels whole, as one that was learned for the call
+        if self.metric_override:  # it travels whole, as one that was learned for the call
             document.pop("learned_metric", None)
         if comparison.is_narrowed:
             document["compared"] = comparison.columns
@@ -288,7 +266,7 @@ class Session:
             document=document,
             settings=self.settings,
             statistics=self.info.statistics if is_private else self.statistics(self.settings.scaling),
-            learned_metric=self.learned_metric(),
+            learned_metric=self.metric.learned(),
         )
 
     def budget(self) -> Budget:

@@ -19,7 +19,7 @@ from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import IN_POSTGRES
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.segment import Segment
-from pgknn.engine.session import Session
+from pgknn.engine.session import Session, ignore
 from pgknn.engine.spellings import Lookalikes, respell
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_targets, classes_in
@@ -95,7 +95,7 @@ class Snapshot:
             if settings.feature_weights == LEARNED:
                 settings = replace(settings, feature_weights=fit_feature_weights(info, sample, settings))
             if settings.metric == LEARNED:
-                learned = fit_metric(replace(info, settings=settings), sample, _ignore).to_json()
+                learned = fit_metric(replace(info, settings=settings), sample, ignore).to_json()
         fitted = cls(template, dict(settings), statistics, learned, rows)
         fitted.searcher(settings, voting=False)  # refuses weights that fit no feature or class
         return fitted
@@ -141,7 +141,7 @@ class Snapshot:
             info=info,
             settings=settings,
             comparison=info.comparison,
-            path=path_over(info, self._parts, self._space, settings, info.comparison, _ignore),
+            path=path_over(info, self._parts, self._space, settings, info.comparison, ignore),
             voting=voting,
             counts=lambda: self.counts,
         )
@@ -246,7 +246,3 @@ def _times(template: Template, rows: pa.Table) -> Any:
     if len(names) != 1 or names[0] not in template["features"]:
         return None
     return as_targets(rows[names[0]], classes_in(rows[names[0]]))
-
-
-def _ignore(done: float) -> None:
-    pass

@@ -81,7 +81,7 @@ def by_cross_fit(
     if not len(ids):
         return
     connection, info = session.connection, session.info
-    if not (judges := for_span(session.cross_fits(), list(session.time_order.columns), start)):
+    if not (judges := for_span(session.metric.cross_fits(), list(session.time_order.columns), start)):
         yield session, np.arange(len(ids))
         return
     among = predicates.has_id(info, ids.to_pylist()) if len(ids) <= MOST_LISTED_IDS else session.voting
@@ -98,12 +98,7 @@ def _judging_by(session: Session, cross_fit: CrossFit) -> Session:
         changes["algorithm"] = "auto"
     if cross_fit.metric is None:
         changes |= {"metric": "euclidean", "weights": session.settings.weights}
-    return replace(
-        session,
-        options=replace(session.options, settings={**session.options.settings, **changes}),
-        settings=replace(session.settings, **changes),
-        stand_in=cross_fit.metric,
-    )
+    return replace(session.with_settings(changes), metric_override=cross_fit.metric)
 
 
 def span_starts(session: Session) -> list[float]:

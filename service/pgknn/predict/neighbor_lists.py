@@ -37,6 +37,11 @@ class NeighborLists:
         targets = None if self.targets is None else self.targets[entries]
         return NeighborLists(sizes, self.distances[entries], self.ids[entries], targets)
 
+    def by_query(self) -> list[tuple[Floats, NDArray[Any]]]:
+        """Each query's distances and ids."""
+        spans = zip(*starts_and_stops(self.sizes), strict=True)
+        return [(self.distances[start:stop], self.ids[start:stop]) for start, stop in spans]
+
     def adjusted(self, g: Floats | None) -> "NeighborLists":
         """As `voting.adjusted`."""
         if g is None or self.targets is None:

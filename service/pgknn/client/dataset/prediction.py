@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Options, Rows
 from pgknn.engine import answer_tables, details, series
-from pgknn.engine.last_date import lone_date, point_to_forecast
+from pgknn.engine.last_date import lone_date, warn_beyond_last_date
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.searcher import Searcher
 from pgknn.engine.session import Session
@@ -49,7 +49,7 @@ class PredictionMethods(DatasetBase):
         """
         given = query_input(rows, options)
         predictions = self._search(Searcher.predict, given, options, voting=True)
-        self._point_to_forecast(given)
+        self._warn_beyond_last_date(given)
         return predictions
 
     def predict_proba(self, rows: Rows, **options: Unpack[Options]) -> Floats:
@@ -104,7 +104,7 @@ class PredictionMethods(DatasetBase):
         >>> answers[answers.probability < 0.9].set.tolist()
         [['Chinstrap', 'Adelie', 'Gentoo']]
         """
-        return self._details(rows, details.Request(confidence, proba), options).as_frame(rows)
+        return self._details(rows, details.DetailOptions(confidence, proba), options).as_frame(rows)
 
     def outlier_score(self, rows: Rows, **options: Unpack[Options]) -> Floats:
         """Score how unlike the stored rows each row is. The dataset needs no target.
@@ -152,7 +152,7 @@ class PredictionMethods(DatasetBase):
         [['Chinstrap', 'Adelie', 'Gentoo'], ['Gentoo']]
         """
         sets = self._details(
-            rows, details.Request(confidence, outlier_score=False, task="classification"), options
+            rows, details.DetailOptions(confidence, outlier_score=False, task="classification"), options
         ).sets
         assert sets is not None
         return sets.as_lists()
@@ -185,7 +185,7 @@ class PredictionMethods(DatasetBase):
         >>> db.drop("example_mass")
         """
         found = self._details(
-            rows, details.Request(confidence, outlier_score=False, task="regression"), options
+            rows, details.DetailOptions(confidence, outlier_score=False, task="regression"), options
         )
         return found.numbers["low"], found.numbers["high"]
 
@@ -235,7 +235,7 @@ class PredictionMethods(DatasetBase):
             tables = answer_tables.predictions(
                 session, given, proba=proba, confidence=confidence, details=details
             )
-            self._point_to_forecast(given, session)
+            self._warn_beyond_last_date(given, session)
             yield from tables
 
     def iter_outlier_scores(
@@ -309,15 +309,15 @@ class PredictionMethods(DatasetBase):
         with self._session(options) as session:
             return answer_tables.curve(session, series.smooth(session, start, stop, step))
 
-    def _details(self, rows: Rows, request: details.Request, options: Options) -> details.Details:
+    def _details(self, rows: Rows, request: details.DetailOptions, options: Options) -> details.Details:
         given = query_input(rows, options)
         found = self._call(partial(details.details, given=given, request=request), options)
-        self._point_to_forecast(given)
+        self._warn_beyond_last_date(given)
         return found
 
-    def _point_to_forecast(self, given: QueryInput, session: Session | None = None) -> None:
+    def _warn_beyond_last_date(self, given: QueryInput, session: Session | None = None) -> None:
         if (version := self._cache.version) and lone_date(version.info):
             queries = given.read(version.info.schema).table
-            point_to_forecast(
+            warn_beyond_last_date(
                 version.info, queries, lambda: nullcontext(session) if session else self._session()
             )
