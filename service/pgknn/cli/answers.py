@@ -209,9 +209,9 @@ def evaluate(
     if plot and period is None:
         raise typer.BadParameter("--plot draws the periods, so it needs --period.")
     check_plot_path(plot)
-    by = {"period": _number_or_text(period), "period_column": period_column, "time_zone": time_zone}
+    settings |= {"period": _number_or_text(period), "period_column": period_column, "time_zone": time_zone}
     with open_dataset(name) as dataset:
-        result = dataset.evaluate(rows, target, where=row_filter, header=header, **by, **settings)
+        result = dataset.evaluate(rows, target, where=row_filter, header=header, **settings)
     output.report(result, as_json, plot)
 
 

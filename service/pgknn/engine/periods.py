@@ -67,7 +67,7 @@ class Periods:
         import pandas as pd
 
         if isinstance(self.length, str):
-            days = pd.PeriodIndex.from_ordinals(numbers, freq=FREQUENCIES[self.length])  # type: ignore[attr-defined]
+            days = pd.PeriodIndex.from_ordinals(numbers, freq=FREQUENCIES[self.length])
             return pd.PeriodIndex(days, name="period")
         return pd.Index([float(f"{each:.15g}") for each in numbers * self.length], name="period").astype(
             np.int64 if isinstance(self.length, int) else np.float64
