@@ -1,7 +1,9 @@
 """What one client keeps of one dataset between calls, and how that catches up with Postgres."""
 
+import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +27,8 @@ from pgknn.store.changes import Changes, SentRows, read_changes, written_rows_qu
 from pgknn.store.server import Connection, Server
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Memo:
@@ -95,6 +99,7 @@ class DatasetCache:
                 return self.confirm(old, changes)
             new = self._next_version(connection, old, changes)
             new.calibration = _next_calibration(old, new)
+            _tell_if_dropped(old, new)
             self.version = new
             return new
 
@@ -110,6 +115,7 @@ class DatasetCache:
         new.calibration = _next_calibration(old, new)
         with self.lock():
             _take_over(old, new, written)
+            _tell_if_dropped(old, new)
             if self.version is old:
                 self.version = new
         return new
@@ -143,7 +149,9 @@ class DatasetCache:
         with self.lock():  # or every thread would load its own copy
             if version.rows is None:
                 version.written_query = written_rows_query(connection, version.info)
-                version.rows = CachedRows.load(connection, version.info, self.counts(connection, version))
+                began, counts = time.monotonic(), self.counts(connection, version)
+                version.rows = CachedRows.load(connection, version.info, counts)
+                log.info("Loaded %d rows of %r in %.3f s.", counts.rows, self.name, time.monotonic() - began)
             return version.rows
 
     def evict_rows(self, version: CachedVersion) -> CachedVersion:
@@ -172,6 +180,20 @@ class DatasetCache:
     def lock(self) -> threading.RLock:
         # One for each process: a forked child must not wait for a thread that it does not have.
         return self._locks.setdefault(os.getpid(), threading.RLock())
+
+
+def _tell_if_dropped(old: CachedVersion | None, new: CachedVersion) -> None:
+    if old is None or not (old.rows or old.partitions) or new.rows or new.partitions:
+        return
+    if new.checked.identity != old.checked.identity:
+        why = "the dataset was replaced, or the server restarted or changed"
+    elif not new.checked.follow(old.checked):
+        why = "the write log cannot list what changed, as after a large write, DDL or a long pause"
+    elif new.info.schema != old.info.schema:
+        why = "its columns or features changed"
+    else:
+        why = "its classes, fill values or too many of its rows changed"
+    log.info("The rows of %r will be loaded again: %s.", new.info.name, why)
 
 
 def _next_calibration(old: CachedVersion | None, new: CachedVersion) -> CalibrationState | None:

@@ -1,6 +1,7 @@
 """Loading partitions into the cache: all of a small dataset's at once, and otherwise those asked for."""
 
 import json
+import logging
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from pgknn.store.partitions import Key
 
 MOST_LOADED_UNASKED = 10_000  # partitions
 
+log = logging.getLogger(__name__)
+
 Loaded = dict[Key, CachedRows | None]
 """None for a partition that is over `memory_limit` by itself."""
 
@@ -33,6 +36,7 @@ def load_partitions(session: Session, keys: list[Key]) -> Iterator[Loaded]:
     if not missing:
         return
     del found
+    log.info("Reading %d partitions of %r that are not in memory.", len(missing), info.name)
     among = partitions.has_key(session.connection, info, missing)
     sizes = partitions.sizes(session.connection, info, among, unmeasurable=True)
     run: dict[Key, int] = {}

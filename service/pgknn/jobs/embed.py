@@ -77,5 +77,5 @@ def run_now(server: Server, dataset: str) -> None:
             run_parts(server, lease, Claimant(job=id), after_part=report)
             run_here(server, id, bar.update)
     except InputError as error:  # a worker may lack the model that this process has
-        log.info("%s This process goes on alone.", error)
+        log.info("Job %d failed with %s, so this process embeds alone.", id, type(error).__name__)
     embedding.catch_up(server, dataset)  # a job that was under way knew nothing of the latest rows

@@ -14,6 +14,7 @@ from pgknn.errors import Error, InputError
 from pgknn.jobs import embed, encode, learn
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
+from pgknn.report.logs import cause
 from pgknn.store import encodings, jobs, readers, upkeep
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
@@ -61,7 +62,7 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> JobOutput:
                 step(job)
                 done.append(name)
             except Error as error:  # nobody waits for this job, so only the log can tell
-                log.warning("Upkeep of dataset %r failed at %s. %s", job.dataset, name, error)
+                log.warning("Upkeep of dataset %r failed at %s, with %s.", job.dataset, name, cause(error))
                 failure = failure or error
     if failure:
         raise failure
