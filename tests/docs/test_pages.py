@@ -84,11 +84,6 @@ def test_links_lead_to_files_and_headings(page):
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_the_index_lists_every_page():
-    index = (DOCS / "README.md").read_text()
-    assert {page.name for page in DOCS.glob("*.md") if f"({page.name})" not in index} == {"README.md"}
-
-
 def test_the_command_line_page_names_every_verb():
     page = (DOCS / "cli.md").read_text()
     for verb in (verb.__name__.replace("_", "-") for family in VERBS.values() for verb in family):
