@@ -12,7 +12,6 @@ from pgvector.psycopg import register_vector
 
 import pgknn
 from benchmarks import data
-from benchmarks.loading import copy_row_by_row
 from benchmarks.timing import duration, fresh, print_table, side_by_side, timed
 
 K = 10
@@ -39,17 +38,29 @@ def workloads(folder: Path) -> dict[str, Callable[[], tuple[Any, Any, Any]]]:
 
 
 def recall(found: list[list[tuple[Any, ...]]], exact: np.ndarray) -> float:
-    """Judged by distance, so that rows which tie count alike."""
+    """Judged by distance, so that rows which tie but for float32's rounding count alike."""
     return float(
-        np.mean(np.array([[row[1] for row in rows] for rows in found]) <= exact[:, -1:] * (1 + 1e-6))
+        np.mean(np.array([[row[1] for row in rows] for rows in found]) <= exact[:, -1:] * (1 + 1e-5))
     )
 
 
-def hand_written(
-    connection: psycopg.Connection, rows: Any, labels: Any, queries: Any, exact: Any, wanted: float
-) -> Any:
-    """A plain pgvector query with the smallest ef_search that matches our recall."""
-    copy_row_by_row(connection, rows, labels)
+def hand_written(connection: psycopg.Connection, asked: list[Any], exact: Any, wanted: float) -> Any:
+    """A plain pgvector query with the smallest ef_search that matches our recall.
+
+    Its rows and queries are already scaled and one-hot encoded, as pgknn has them.
+    """
+    plan = "FROM knn._readable_fast_paths WHERE name = 'indexed'"
+    parts = "knn._encoded_table((encoding).id), (space).target ->> 'stored', (encoding).scale"
+    ((vectors, target, scale),) = connection.execute(f"SELECT {parts} {plan}")
+    encode = f"SELECT knn._encode_point(encoding, knn._query_point(space, %s{{}})) {plan}"
+    encode = encode.format("::jsonb" if isinstance(asked[0], str) else "")
+    queries = [vector for each in asked for (vector,) in connection.execute(encode, [each])]
+    exact = exact / scale
+    connection.execute(f"""
+        CREATE TABLE peer AS SELECT stored.id, stored."{target}" AS label, encoded.vector AS embedding
+        FROM knn_data.indexed stored JOIN {vectors} encoded ON encoded.id = stored.id::text ORDER BY 1;
+        SET maintenance_work_mem = '1GB'
+    """)
     connection.execute("CREATE INDEX ON peer USING hnsw (embedding vector_l2_ops)")
     query = f"SELECT id, embedding <-> %(q)b AS distance, label FROM peer ORDER BY distance LIMIT {K}"
 
@@ -82,8 +93,8 @@ def measure(db: pgknn.Database, name: str, rows: Any, target: Any, queries: Any,
             timed(lambda: search(asked[:SCANNED], True))[0] / SCANNED,
         )
         versus = ""
-        if name == "Fashion-MNIST":
-            theirs = hand_written(connection, rows, target, queries, exact, recall(found, exact))
+        if not found[0][0][2]:
+            theirs = hand_written(connection, asked, exact, recall(found, exact))
             _, peer, ratio = side_by_side(search, theirs, repeats)
             versus = f"**{ratio:.2f}x** ({duration(peer / len(asked))})"
             connection.execute("DROP TABLE peer")

@@ -50,13 +50,14 @@ class SqlDataset:
         """Do what a worker would, and return the names of the steps that were due."""
         return run_here(server, upkeep.submit(server, self.dataset, {})).result["steps"]
 
-    def takes_the_fast_path(self, query, k=None, voting=False):
+    def takes_the_fast_path(self, query, k=None, voting=False, filter=None):
         call = """
             SELECT (options).is_stored
-                AND (knn._fast_search(plan, knn._query_point(space, %s))).neighbors IS NOT NULL
-            FROM knn._plan_call(%s, %s, NULL, false, NULL, %s) AS plan
+                AND (knn._run_stored_plan(plan, knn._query_point(space, %s))).neighbors IS NOT NULL
+            FROM knn._plan_call(%s, %s, %s, false, NULL, %s) AS plan
         """
-        return self.connection.execute(call, [Jsonb(query), self.dataset, k, voting]).fetchone()[0]
+        values = [Jsonb(query), self.dataset, k, filter and Jsonb(filter), voting]
+        return self.connection.execute(call, values).fetchone()[0]
 
     def status(self):
         cursor = self.connection.cursor(row_factory=dict_row)

@@ -3,17 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
-from pgknn.engine.session import Session
 from pgknn.errors import Error
-from pgknn.features.codebook import Codebook
 from pgknn.jobs.context import JobContext
-from pgknn.store import encodings, samples
-from pgknn.store.encoding_design import Design, design_encoding
+from pgknn.store import encodings
 from pgknn.store.long_statements import BuildInterruptedError, has_waiting_ddl
-from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection
-
-SAMPLED_ROWS = 500
 
 
 def renew(job: JobContext) -> None:
@@ -22,7 +16,8 @@ def renew(job: JobContext) -> None:
     with suppress(BuildInterruptedError):
         if encodings.renew(server, job.dataset, check):
             with job.open_session() as session:
-                info, design = session.info, choose_design(job, session)
+                info = session.info
+            design = encodings.choose_design(server, info, check)
             try:
                 id = encodings.create(server, info, design, job.id, check)
                 encodings.serve_unless_indexed(server, job.dataset, id)
@@ -31,19 +26,6 @@ def renew(job: JobContext) -> None:
                     encodings.drop_unfinished(server, job.id)
             if info.schema.partition_by is not None:  # only now is it known whether any is large
                 encodings.queue_index_if_needed(server, job.dataset)
-
-
-def choose_design(job: JobContext, session: Session) -> Design:
-    connection, info, space = session.connection, session.info, session.space()
-    if space.learned:
-        return encodings.learned_design(connection, info)
-
-    def common_codes(number: int) -> list[int]:
-        check_or_yield(job, connection)
-        return encodings.common_codes(connection, info, number)
-
-    rows = samples.sample_rows(connection, info, space.layout.columns, EVERY_ROW, SAMPLED_ROWS)
-    return design_encoding(space, space.fill(space.layout.encode(rows, Codebook())), common_codes)
 
 
 def check_or_yield(job: JobContext, connection: Connection | None = None) -> None:

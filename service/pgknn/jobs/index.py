@@ -12,7 +12,7 @@ from pgknn.errors import Error, InputError, JobError, unknown
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
-from pgknn.jobs.encode import check_or_yield, choose_design, has_waiters
+from pgknn.jobs.encode import check_or_yield, has_waiters
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.jobs.learn import learn
 from pgknn.jobs.payloads import Payload
@@ -97,8 +97,9 @@ def _build(job: JobContext, target: float) -> None:
         info, size = _same_dataset(job, session.info), rows.count(session.connection, session.info)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
-        adopted, design = indexes.adoptable(session.connection, info) or (None, choose_design(job, session))
+        adoptable = indexes.adoptable(session.connection, info)
         held_out = indexes.held_out_for(session.connection, info, queries_needed(size, target))
+    adopted, design = adoptable or (None, encodings.choose_design(server, info, check))
 
     # The partitions of an adopted index keep the copy that they have.
     needs_encoding = design.is_copy or info.schema.partition_by is None

@@ -1,30 +1,38 @@
 """The tables of encoded vectors. Their logic is written in SQL, and called from here."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from pgknn.features.info import DatasetInfo
-from pgknn.store.catalog import call, table_of, to_json
-from pgknn.store.encoding_design import CATEGORY_AXES, Design
+from pgknn.store.catalog import call, to_json
 from pgknn.store.long_statements import Check, run_cancellable
 from pgknn.store.server import Connection, Server
 
 
-def common_codes(connection: Connection, info: DatasetInfo, number: int) -> list[int]:
-    """See `encoding_design.CommonCodes`."""
-    value = "SELECT (categories || numbers)[%s], measurable FROM knn._space_of(%s)"
-    ((expression, measurable),) = connection.execute(value, [number, Jsonb(to_json(info))])
-    query = sql.SQL(
-        "SELECT knn._category_code({}, {}) FROM {} WHERE {} GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {}"
-    ).format(sql.SQL(expression), number, table_of(info), sql.SQL(measurable), CATEGORY_AXES + 1)
-    return [code for (code,) in connection.execute(query)]
+@dataclass(frozen=True)
+class Design:
+    """The columns of knn._encodings that `knn._encode_point` and an index go by."""
+
+    type: str
+    width: int
+    operator: str
+    lossy: bool = False
+    scale: float = 0
+    is_copy: bool = True
+    centers: list[float] | None = None
+    factors: list[float] | None = None
+    max_component: float | None = None
+    codes: tuple[int | None, ...] = ()
+    first_spare: tuple[int, ...] = ()
+    spares: tuple[int, ...] = ()
 
 
-def learned_design(connection: Connection, info: DatasetInfo) -> Design:
-    """It is made in SQL, which encodes a small dataset as soon as its metric is stored."""
-    return Design(**call(connection, "_learned_design", info))
+def choose_design(server: Server, info: DatasetInfo, check: Check) -> Design:
+    query = "SELECT knn._as_json(knn._design_encoding(%s))"
+    chosen: Any = run_cancellable(server, query, [Jsonb(to_json(info))], check)
+    return Design(**{field.name: chosen[field.name] for field in fields(Design)})
 
 
 def create(server: Server, info: DatasetInfo, design: Design, job: int, check: Check) -> str:

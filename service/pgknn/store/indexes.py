@@ -10,7 +10,7 @@ from psycopg.types.json import Jsonb
 from pgknn.features.info import DatasetInfo
 from pgknn.store import samples
 from pgknn.store.catalog import call, to_json
-from pgknn.store.encoding_design import Design
+from pgknn.store.encodings import Design
 from pgknn.store.predicates import EVERY_ROW
 from pgknn.store.server import Connection, Server
 

@@ -12,7 +12,8 @@ from tests.sql_dataset import SqlDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 
-ROWS = 2100
+ROWS = 1400
+SCAN = '{"algorithm": "scan"}'
 
 
 def mixed(random):
@@ -50,7 +51,7 @@ SPACES = {  # a table, its options, and whether float32 can show a shortlist to 
     "cosine tenants": (embeddings, {"partition_by": "tenant", "metric": "cosine"}, True),
     "chebyshev tenants": (embeddings, {"partition_by": "tenant", "metric": "chebyshev"}, False),
     "far clusters": (far_clusters, {"scaling": "none"}, False),
-    "ties": (grid, {}, False),
+    "ties": (grid, {}, True),
 }
 
 
@@ -85,7 +86,7 @@ def encoded_objects(sql):
 
 
 @pytest.mark.parametrize("space", SPACES)
-def test_encoded_vectors_give_the_answers_of_the_plain_scan(db, server, sql, in_sql, space):
+def test_encoded_vectors_give_the_answers_of_the_plain_scan(db, in_sql, space):
     draw, options, is_provable = SPACES[space]
     random = np.random.default_rng(0)
     ds = db.create(
@@ -93,8 +94,6 @@ def test_encoded_vectors_give_the_answers_of_the_plain_scan(db, server, sql, in_
     )
     asked = draw(np.random.default_rng(1))[4:10]
     queries = json.loads(asked.to_json(orient="records", double_precision=15))
-    assert "encode" in in_sql.upkeep(server)
-    assert "encode" not in in_sql.upkeep(server)
     assert_as_scanned(in_sql, queries)
     assert any(in_sql.takes_the_fast_path(query, voting=True) for query in queries) == is_provable
     in_postgres, in_memory = (ds.neighbors(asked, algorithm=name) for name in ("scan", "brute"))
@@ -138,13 +137,13 @@ def test_writes_are_seen_before_they_commit_and_before_they_are_folded_in(url, s
         return [row["id"] for row in dataset.neighbors(tickets)]
 
     assert nearest() == ["(north,100)", "(north,102)", "(north,98)"]
-    after = ["(north,-1)", "(north,101)", "(north,2000)"]
+    after = ["(north,-1)", "(north,101)", "(north,1000)"]
     with psycopg.connect(url) as writer:
         writer.execute("""
             INSERT INTO tickets VALUES ('north', -1, NULL, '[100.2, 0]'), ('north', -2, 'new', NULL);
             UPDATE tickets SET region = 'north' WHERE size = 101;
             UPDATE tickets SET region = 'south' WHERE size = 100;
-            UPDATE tickets SET v = '[101.5, 0]' WHERE size = 2000;
+            UPDATE tickets SET v = '[101.5, 0]' WHERE size = 1000;
             UPDATE tickets SET v = '[9999, 0]' WHERE size = 98;
             DELETE FROM tickets WHERE size = 102
         """)
@@ -178,9 +177,10 @@ def test_writes_are_seen_before_they_commit_and_before_they_are_folded_in(url, s
 def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, tickets, change):
     assert in_sql.takes_the_fast_path(tickets)
     sql.execute(change)
-    assert not in_sql.takes_the_fast_path(tickets)
+    is_encoded = "configure" in change  # at once
+    assert in_sql.takes_the_fast_path(tickets | {"v": [1, 1.2]}, k=1) == is_encoded
     assert_as_scanned(in_sql, [tickets])
-    assert "encode" in in_sql.upkeep(server)
+    in_sql.upkeep(server)
     assert in_sql.takes_the_fast_path(tickets | {"v": [1, 1.2]}, k=1) or in_sql.takes_the_fast_path(tickets)
     assert_as_scanned(in_sql, [tickets])
     assert len(encoded_objects(sql)) == 3 + 1  # a table, its two indexes and a function
@@ -189,7 +189,7 @@ def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, 
 def test_the_stored_plan_gives_the_same_details(sql, in_sql, tickets):
     assert in_sql.takes_the_fast_path(tickets, k=50, voting=True)
     call = "SELECT * FROM knn.predict_details('d', %s::jsonb, proba => true, settings => %s)"
-    stored, general = (sql.execute(call, [json.dumps(tickets), each]).fetchone() for each in (None, "{}"))
+    stored, general = (sql.execute(call, [json.dumps(tickets), each]).fetchone() for each in (None, SCAN))
     assert stored == general
 
 
@@ -223,6 +223,88 @@ def test_the_vectors_go_with_the_dataset_or_its_table(sql, tickets, drop):
 
 def test_a_small_dataset_or_one_that_wants_no_index_gets_no_copy(db, server, sql):
     rows = grid(np.random.default_rng(0))
-    for name, source, options in (("small", rows[:500], {}), ("d", rows, {"index": False})):
+    for name, source, options in (("small", rows[:300], {}), ("d", rows, {"index": False})):
         db.create(name, source, **options)
         assert "encode" not in SqlDataset(sql, name).upkeep(server)
+    assert not encoded_objects(sql)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_cells_spare_most_rows_and_change_no_answer(sql, in_sql, metric):
+    """With no worker: `knn.create` encodes the rows, and `knn.refit` those written since."""
+    sql.execute("SELECT setseed(0)")
+    rows = """SELECT round(random() * 300) / 3 AS cell, random()::real AS radius, n % 4 > 0 AS flag,
+                     (ARRAY['p', 'q', 'r', NULL])[1 + (random() * 3)::int] AS y
+              FROM generate_series(1, 5600) n"""
+    sql.execute("SELECT knn.create('d', %s, 'y', settings => %s)", [rows, json.dumps({"metric": metric})])
+    random = np.random.default_rng(0)
+    queries = [
+        {"cell": random.random() * 100, "radius": random.random() * far, "flag": far == 1}
+        for far in (1, 1, 1, 9)
+    ]
+    assert_as_scanned(in_sql, queries)
+    assert_as_scanned(in_sql, queries[:2], k=40, filter={"y": "p"})
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname ~ '^_knn_encoded'"
+    with sql.transaction():
+        ((before,),) = sql.execute(read)
+        in_sql.predict(queries[0])
+        assert 0 < sql.execute(read).fetchone()[0] - before < 600
+
+    insert = "INSERT INTO knn_data.d (cell, radius, flag, y) VALUES (%(cell)s, %(radius)s, %(flag)s, 'new')"
+    sql.execute(insert, queries[3])
+    assert in_sql.predict(queries[3], k=1) == "new"
+    sql.execute(
+        "SELECT knn.refit('d'), knn.calibrate('d', 100)" if metric == "manhattan" else "SELECT knn.refit('d')"
+    )
+    assert in_sql.takes_the_fast_path(queries[3], k=1)
+    assert in_sql.predict(queries[3], k=1) == "new"
+
+
+def test_every_kind_of_call_and_query_gets_the_plain_scans_answer(db, sql, in_sql):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": random.normal(size=500), "b": np.float32(random.normal(size=500))})
+    db.create("d", rows.assign(n=random.integers(9, size=500), y=random.choice(list("pqr"), 500)), target="y")
+    query = {"a": 0.1, "b": 0.1, "n": 0}
+    assert in_sql.takes_the_fast_path(query, filter={"n": [1, 2]})
+    assert not in_sql.takes_the_fast_path(query, filter={"a": {">": 9}})
+    calls = """
+        SELECT knn.predict('d', q, settings => %(s)s), knn.predict('d', ARRAY[a, b, 3], 4, settings => %(s)s),
+            knn.predict('d', to_jsonb(q) || '{"a": "0.5", "n": null}', settings => %(s)s),
+            knn.predict('d', q, filter => '{"n": [1, 2]}', settings => %(s)s),
+            knn.predict('d', q, settings => coalesce(%(s)s::jsonb, '{}') || '{"weights": "distance"}'),
+            ARRAY(SELECT (n.id, round(distance::numeric, 9))
+                  FROM knn.neighbors_of('d', id, settings => %(s)s) n),
+            (SELECT distance FROM knn.neighbors('d', q, 1, settings => %(s)s)),
+            round(knn.outlier_score('d', to_jsonb(q) || '{"a": 3}', settings => %(s)s)::numeric, 9)
+        FROM knn_data.d q WHERE id < 25
+    """
+    sql.execute("SELECT knn.calibrate('d', 100)")
+    assert in_sql.takes_the_fast_path(query)
+    assert sql.execute(calls, {"s": None}).fetchall() == sql.execute(calls, {"s": SCAN}).fetchall()
+
+
+def test_a_partitions_search_reads_no_row_written_to_another(db, sql, in_sql):
+    db.create("d", {"x": np.arange(ROWS) / 7, "shop": np.arange(ROWS) % 4}, partition_by="shop")
+    sql.execute("INSERT INTO knn_data.d (x, shop) SELECT n / 100.0, 1 FROM generate_series(1, 90) n")
+    sql.execute("INSERT INTO knn_data.d (id, x, shop) VALUES (-1, 0.01, 0)")
+    sql.execute("UPDATE knn_data.d SET shop = 0 WHERE id = 1; DELETE FROM knn_data.d WHERE id = 4")
+    sql.execute("UPDATE knn_data.d SET shop = 2 WHERE id = 8")
+    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'd'"
+    with sql.transaction():
+        ((before,),) = sql.execute(read)
+        assert in_sql.ids({"x": 0, "shop": 0}, k=3) == [0, -1, 1]
+        assert sql.execute(read).fetchone()[0] - before < 20
+    for shop in range(3):
+        query = {"x": 0, "shop": shop}
+        assert in_sql.ids(query) == in_sql.ids(query, algorithm="scan")
+
+
+def test_pruning_spares_the_writes_that_are_yet_to_be_folded_in(db, sql, in_sql):
+    db.create("d", {"x": np.arange(ROWS) / 7, "shop": np.arange(ROWS) % 4}, partition_by="shop")
+    sql.execute("UPDATE knn._encodings SET rows = 50000")  # as if comparing them all were slow
+    sql.execute("""
+        DO $$ BEGIN FOR n IN 1 .. 1300 LOOP
+            SET LOCAL synchronous_commit = off; UPDATE knn_data.d SET x = -n WHERE id = 0; COMMIT;
+        END LOOP; END $$
+    """)
+    assert in_sql.takes_the_fast_path({"x": -2000, "shop": 0})

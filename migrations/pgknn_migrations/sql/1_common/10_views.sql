@@ -72,7 +72,7 @@ WHERE has_table_privilege(d.relation, 'SELECT')
 
 -- The change log of the datasets whose rows the caller may all read.
 CREATE OR REPLACE VIEW knn._readable_log WITH (security_barrier) AS
-SELECT l.dataset, l.xid, l.ids, l.written, l.pruned, l.is_searched
+SELECT l.dataset, l.xid, l.ids, l.written, l.pruned, l.is_searched, l.partition
 FROM knn._log l JOIN knn._datasets d ON d.uuid = l.dataset
 WHERE has_table_privilege(d.relation, 'SELECT') AND NOT row_security_active(d.relation);
 

@@ -161,7 +161,7 @@ END $$;
 -- The same, with no PL/pgSQL call for an ordinary number.
 CREATE OR REPLACE FUNCTION knn._json_number(dataset text, col jsonb, value jsonb) RETURNS float8 LANGUAGE sql STABLE
 RETURN CASE WHEN CASE WHEN jsonb_typeof(value) = 'number' AND col ->> 'type' IN ('float', 'integer')
-                      THEN abs(value::numeric) BETWEEN 1e-300 AND @max_magnitude@ END
+                      THEN value = '0' OR abs(value::numeric) BETWEEN 1e-300 AND @max_magnitude@ END
             THEN knn._round_as_stored(col, value::float8) ELSE knn._parse_number(dataset, col, value) END;
 
 -- A vector in JSON as the text that pgvector reads. A string may hold a bit string or a sparsevec, as to_jsonb gives them.

@@ -35,17 +35,20 @@ RETURN hashtextextended('pgknn log ' || dataset_id::text, 0);
 -- Keeps the latest 1,000 entries or 100,000 ids of one sort, and one `pruned` entry with the sums of the rest. It deletes only
 -- transactions before `horizon`, so a client that has just reloaded is already past that entry, and those that a restore has
 -- brought from the future. Returns the oldest xid that may be left: deleted entries stay in the index until a vacuum.
+-- It keeps up to 10,000 entries that a large encoding has yet to fold in, since without them every row would be compared.
 CREATE OR REPLACE FUNCTION knn._prune_entries(dataset_id uuid, searched boolean, oldest xid8, horizon xid8) RETURNS xid8
 LANGUAGE plpgsql AS $$
 DECLARE
     cutoff xid8;
     marker xid8;
+    unfolded xid8 := (SELECT min(xmin) FROM (SELECT pg_snapshot_xmin(split_part(mark, '/', 1)::pg_snapshot) FROM knn._encodings
+                      WHERE dataset = dataset_id AND rows > 20000 AND searched) AS marks (xmin) WHERE xmin > oldest);
 BEGIN
     SELECT xid INTO cutoff FROM (
         SELECT xid, pruned, sum(written) OVER newest AS ids, row_number() OVER newest AS place FROM knn._log
         WHERE dataset = dataset_id AND is_searched = searched AND xid >= oldest AND xid < horizon
         WINDOW newest AS (ORDER BY xid DESC, number DESC ROWS UNBOUNDED PRECEDING)) recent
-    WHERE (ids > 100000 OR place > 1000) AND NOT pruned LIMIT 1;
+    WHERE (ids > 100000 OR place > CASE WHEN xid >= unfolded THEN 10000 ELSE 1000 END) AND NOT pruned LIMIT 1;
     WITH gone AS (
         DELETE FROM knn._log WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM knn._log WHERE dataset = dataset_id AND is_searched = searched AND xid BETWEEN oldest AND cutoff

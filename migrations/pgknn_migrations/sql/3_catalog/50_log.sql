@@ -31,8 +31,8 @@ BEGIN
     IF tick IS NULL THEN
         RETURN false;
     END IF;
-    INSERT INTO knn._log (dataset, number, ids, written, is_searched, added, removed, changed, varied)
-    VALUES (dataset_id, tick, write.ids, coalesce(write.rows, 1::bigint << 32), write.is_searched IS NOT FALSE,
+    INSERT INTO knn._log (dataset, number, ids, partition, written, is_searched, added, removed, changed, varied)
+    VALUES (dataset_id, tick, write.ids, write.partition, coalesce(write.rows, 1::bigint << 32), write.is_searched IS NOT FALSE,
             CASE WHEN operation = 'DELETE' THEN 0 ELSE coalesce(write.moved, 0) END,
             CASE WHEN operation = 'INSERT' THEN 0 ELSE coalesce(write.moved, 1::bigint << 32) END,
             coalesce(write.changed, 1::bigint << 32), CASE WHEN write.varied THEN 1 ELSE 0::bigint END);

@@ -63,6 +63,8 @@ BEGIN
     END IF;
     IF FOUND THEN
         UPDATE knn._datasets SET revision = revision + 1 WHERE uuid = given.dataset;
+        UPDATE knn._fast_paths SET revision = revision + (1::bigint << 32)  -- a stored plan holds as it did
+        WHERE encoding IN (SELECT id FROM knn._encodings WHERE dataset = given.dataset);
     END IF;
 END $$;
 

@@ -5,8 +5,8 @@
 -- SQL for a column of a stored row in an encoded table. It is null for a row in the `tail`, which is SQL.
 CREATE OR REPLACE FUNCTION knn._looked_up_sql(space knn._space, encoding uuid, tail text, column_name text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN format('(SELECT _knn_%s FROM %s AS _knn_encoded (_knn_id, _knn_partition, _knn_has_target, _knn_vector, _knn_learned) '
-                  'WHERE _knn_id = %s::text COLLATE "C" AND _knn_id <> ALL (%s))', column_name, knn._encoded_table(encoding), knn._id_sql(space.id), tail);
+    RETURN format('(SELECT _knn_%s FROM %s AS _knn_encoded (_knn_vector, _knn_has_target, _knn_id, _knn_partition, _knn_learned, '
+                  '_knn_cell, _knn_radius) WHERE _knn_id = %s::text COLLATE "C" AND _knn_id <> ALL (%s))', column_name, knn._encoded_table(encoding), knn._id_sql(space.id), tail);
 END $$;
 
 -- SQL for a stored row's learned vector. With an encoding it is looked up there, unless the row is in the `tail`, which is SQL.

@@ -1,8 +1,8 @@
 -- Encodings: a dataset's rows as float32 vectors, in a table of pgknn's own from which pgvector's operators pick candidates.
--- store/encoding_design.py chooses the constants, and one function here applies them to stored rows and to queries.
+-- knn._design_encoding chooses the constants, and one function here applies them to stored rows and to queries.
 
--- The table has each measurable row's `id` and `partition` as text, `has_target`, `vector` and any `learned` one. It uses
--- none of the application's types and refers to none of its objects, so it blocks no DDL.
+-- The table has each measurable row's `id` and `partition` as text, `has_target`, `vector`, any `learned` one and any cell.
+-- It uses none of the application's types and refers to none of its objects, so it blocks no DDL.
 CREATE OR REPLACE FUNCTION knn._encoded_table(encoding uuid) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 'knn_data.' || knn._internal_name('encoded', encoding);
 
@@ -58,8 +58,12 @@ BEGIN
                      AND knn._renamed_enum(current.enums, space.relation::regclass) IS NULL THEN current END;
 END $$;
 
+-- Whether a search is quicker for measuring these rows than by the plain scan, as under a learned metric it always is.
+CREATE OR REPLACE FUNCTION knn._is_bearable_tail(encoding knn._encodings, ids text[]) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN encoding.is_learned OR cardinality(ids) <= least(greatest(encoding.rows / 20, 1000), 5000);
+
 -- The ids that a search must measure itself, since the encoded table may be wrong about them. Null if they are unknown,
--- or so many that the plain scan is quicker, as under a learned metric it never is. Where there is no copy, only DDL matters.
+-- or too many. Where there is no copy, only DDL matters.
 CREATE OR REPLACE FUNCTION knn._tail(encoding knn._encodings, relation regclass) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     ids text[];
@@ -68,7 +72,7 @@ BEGIN
         RETURN CASE WHEN knn._ddl_fingerprint(relation) = split_part(encoding.mark, '/', 2) THEN '{}'::text[] END;
     END IF;
     ids := knn._ids_written_since(encoding.dataset, encoding.mark);
-    RETURN CASE WHEN encoding.is_learned OR cardinality(ids) <= least(greatest(encoding.rows / 20, 1000), 5000) THEN ids END;
+    RETURN CASE WHEN knn._is_bearable_tail(encoding, ids) THEN ids END;
 END $$;
 
 -- What a value of the n-th coded column is known by. Those are the categories, and under hamming the numbers after them.

@@ -2,15 +2,39 @@
 
 -- SQL for the `ids` of the `size` nearest encoded rows that are not in the `tail`, and their `distances`. `last` is the
 -- distance at which that list was cut, and null if it holds every row. The arguments are SQL. Adding 0 rules out the index.
+--
+-- Sorting a row costs as much as measuring it. So the `size` nearest of a few rows give a `reach` first, beyond which none is sorted.
+-- Those few are the nearest cells' rows, or else the table's first, which are in no order. `margin` allows for rounding.
 CREATE OR REPLACE FUNCTION knn._shortlist_sql(encoding knn._encodings, space knn._space, query text, partition_key text, voting text,
-                                              size text, tail text) RETURNS text LANGUAGE sql STABLE
-RETURN format($f$
-    SELECT array_agg(id) FILTER (WHERE id <> ALL (%7$s)) AS ids, array_agg(distance) FILTER (WHERE id <> ALL (%7$s)) AS distances,
-           CASE WHEN count(*) = %6$s THEN max(distance) END AS last
-    FROM (SELECT id, (vector OPERATOR(@vector@.%2$s) %3$s) + 0 AS distance FROM %1$s
-          WHERE %4$s AND (has_target OR NOT %5$s) ORDER BY 2 LIMIT %6$s) AS shortlist$f$,
-    knn._encoded_table(encoding.id), replace(encoding.operator, '<~>', '<+>'), query,
-    CASE WHEN space.partition_column IS NULL THEN 'true' ELSE 'partition = ' || partition_key END, voting, size, tail);
+                                              size text, tail text, centers text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    distance text := knn._encoded_distance_sql(encoding, 'vector', query);
+    rows text := format('%s WHERE (has_target OR NOT %s)', knn._encoded_table(encoding.id), voting);
+    reach text := format('reach (reach) AS MATERIALIZED (SELECT coalesce((SELECT %s + 0 FROM (%%s) AS few ORDER BY 1 OFFSET %s - 1 LIMIT 1), ''Infinity''))',
+                         distance, size);
+    margin text := format('%L::float8', 1 + 8 * knn._float32_error(encoding.width));
+    first_steps text;
+BEGIN
+    IF space.partition_column IS NOT NULL THEN
+        rows := format('%s AND partition = %s', rows, partition_key);
+    ELSIF encoding.cell_centers IS NOT NULL THEN
+        first_steps := format('WITH cells (number, gap) AS MATERIALIZED (SELECT number::int, %s FROM unnest(%s) WITH ORDINALITY AS _ (center, number) '
+                              'ORDER BY 2), ', knn._encoded_distance_sql(encoding, 'center', query), centers)
+            || format(reach, format('SELECT vector FROM cells, LATERAL (SELECT vector FROM %s AND cell = number OFFSET 0) AS members LIMIT 16 * %s', rows, size));
+        rows := format($f$
+            (SELECT number, gap / %3$s - reach * %3$s - 1e-18, (gap + reach) * %3$s + 1e-18, reach FROM cells, reach
+             WHERE gap <= ((SELECT gap FROM cells LIMIT 1) + 2 * reach) * %3$s + 1e-18 OFFSET 0) AS near (number, low, high, reach),
+            LATERAL (SELECT id, vector FROM %1$s AND cell = number AND radius BETWEEN low AND high AND %2$s <= reach OFFSET 0) AS members$f$,
+            rows, distance, margin);
+    ELSIF encoding.rows >= 256 THEN
+        first_steps := 'WITH ' || format(reach, format('SELECT vector FROM %s LIMIT sqrt(%s * %s::float8)::int', rows, size, 2 ^ floor(log(2, encoding.rows))));
+        rows := format('%s AND %s <= (SELECT reach FROM reach)', rows, distance);
+    END IF;
+    RETURN format($f$%1$s
+        SELECT array_agg(id) FILTER (WHERE id <> ALL (%5$s)) AS ids, array_agg(distance) FILTER (WHERE id <> ALL (%5$s)) AS distances,
+               CASE WHEN count(*) = %4$s THEN max(distance) END AS last
+        FROM (SELECT id, %2$s + 0 AS distance FROM %3$s ORDER BY 2 LIMIT %4$s) AS shortlist$f$, first_steps, distance, rows, size, tail);
+END $$;
 
 -- Rows past the k-th leave room for ties, and for those in the tail.
 CREATE OR REPLACE FUNCTION knn._shortlist_size(k int) RETURNS int LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -41,8 +65,8 @@ DECLARE
 BEGIN
     FOREACH size IN ARRAY array_remove(sizes, NULL) LOOP
         query := knn._encode_point(encoding, point);
-        EXECUTE knn._shortlist_sql(encoding, space, '$1', '$2', '$3', '$4', '$5')
-        INTO shortlist USING query, point.partition_key, options.voting, size, options.tail;
+        EXECUTE knn._shortlist_sql(encoding, space, '$1', '$2', '$3', '$4', '$5', '$6')
+        INTO shortlist USING query, point.partition_key, options.voting, size, options.tail, encoding.cell_centers;
         CONTINUE WHEN shortlist.last IS NOT NULL AND size IS DISTINCT FROM sizes[1];
         neighbors := knn._search_among(space, point, options, shortlist.ids || options.tail);
         IF shortlist.last IS NULL OR (SELECT sum(count) >= options.k AND knn._lookahead(max(distance))

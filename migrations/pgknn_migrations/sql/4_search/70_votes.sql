@@ -99,15 +99,36 @@ BEGIN
              target COLLATE "C";
 END $$;
 
+-- The label that is commoner than any other, or null if two lead.
+CREATE OR REPLACE FUNCTION knn._plurality(labels text[]) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    label text;
+    leader text;
+    lead int := 0;
+    votes int;
+BEGIN
+    WHILE cardinality(labels) >= greatest(lead, 1) LOOP
+        label := labels[1];
+        votes := cardinality(array_positions(labels, label));
+        labels := array_remove(labels, label);
+        leader := CASE WHEN votes > lead THEN label WHEN votes < lead THEN leader END;
+        lead := greatest(lead, votes);
+    END LOOP;
+    RETURN leader;
+END $$;
+
+-- Whether each of k voters has one vote and each label one spelling, so that a plurality wins.
+CREATE OR REPLACE FUNCTION knn._is_head_count(target jsonb, settings jsonb, options knn._search_options) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN NOT options.averages AND options.k <= 100 AND settings @> '{"weights": "uniform", "class_weight": null}' AND target ->> 'type' <> 'float';
+
 -- The winning label, or for regression the weighted mean. Null when no row voted.
 CREATE OR REPLACE FUNCTION knn._vote(space knn._space, settings jsonb, voters knn._candidate_row[], options knn._search_options)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     voter knn._candidate_row;
     labels text[];
-    label text;
     leader text;
-    lead int := 0;
     votes int;
 BEGIN
     IF options.averages THEN
@@ -121,16 +142,8 @@ BEGIN
     IF (labels[1] = ALL (labels)) IS NOT FALSE THEN  -- most votes are unanimous, and need no count
         RETURN labels[1];
     END IF;
-    -- Where each voter has one vote and each label one spelling, a count finds the winner unless two lead.
-    IF votes = 1 AND cardinality(voters) <= least(options.k, 100) AND settings @> '{"weights": "uniform", "class_weight": null}'
-       AND space.target ->> 'type' <> 'float' THEN
-        WHILE cardinality(labels) >= greatest(lead, 1) LOOP
-            label := labels[1];
-            votes := cardinality(array_positions(labels, label));
-            labels := array_remove(labels, label);
-            leader := CASE WHEN votes > lead THEN label WHEN votes < lead THEN leader END;
-            lead := greatest(lead, votes);
-        END LOOP;
+    IF votes = 1 AND cardinality(voters) <= options.k AND knn._is_head_count(space.target, settings, options) THEN
+        leader := knn._plurality(labels);
     END IF;
     IF leader IS NULL THEN
         leader := (SELECT shares.label FROM knn._vote_shares(space, settings, voters, options.k) AS shares LIMIT 1);

@@ -29,60 +29,64 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._target_sql(space knn._space, averages boolean) RETURNS text LANGUAGE sql STABLE
 RETURN CASE WHEN averages THEN knn._value_sql(space.target) ELSE knn._label_sql(space.target) END;
 
--- With `voting`, only rows that have a target are searched. A `trial` index is used in place of a ready one.
+-- SQL for the rows that any search may find: those that can be measured, and with `voting` have a target.
+CREATE OR REPLACE FUNCTION knn._eligible_sql(space knn._space, voting boolean) RETURNS text LANGUAGE sql STABLE
+RETURN space.measurable || CASE WHEN voting THEN ' AND ' || quote_ident(space.target ->> 'stored') || ' IS NOT NULL' ELSE '' END;
+
+-- A call's arguments, checked, as the options of a plain scan.
+CREATE OR REPLACE FUNCTION knn._options_for(description jsonb, space knn._space, k int, filter jsonb, voting boolean)
+RETURNS knn._search_options LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    conditions text := CASE WHEN filter IS NOT NULL THEN nullif(knn._where(description, filter), 'true') END;
+    averages boolean := voting AND description ->> 'task' = 'regression';
+BEGIN
+    k := coalesce(k, knn._k_or_default(description -> 'settings'));
+    IF k NOT BETWEEN 1 AND @max_k@ THEN
+        RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
+            MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
+            HINT = 'Choose k from 1 to @max_k:,@.';
+    ELSIF voting AND space.target IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('Dataset %L has no target, so there is nothing to predict', space.dataset),
+            HINT = 'Use knn.neighbors, or create the dataset with a target.';
+    END IF;
+    RETURN ROW(k, NULL, concat_ws(' AND ', conditions, knn._eligible_sql(space, voting)), knn._target_sql(space, averages), NULL,
+               conditions IS NOT NULL, false, voting AND description #>> '{settings,ties}' = 'share', averages, voting,
+               NULL, NULL, false, NULL)::knn._search_options;
+END $$;
+
+-- The general plan. A `trial` index is used in place of a ready one.
 CREATE OR REPLACE FUNCTION knn._plan_search(description jsonb, k int, filter jsonb, exact boolean, voting boolean,
                                  trial knn._indexes DEFAULT NULL)
 RETURNS knn._search_plan LANGUAGE plpgsql STABLE AS $$
 DECLARE
     settings jsonb := description -> 'settings';
     space knn._space := knn._space_of(description);
-    predicate text := knn._where(description, filter);
-    has_filter boolean := predicate <> 'true';
-    averages boolean := voting AND description ->> 'task' = 'regression';
-    private_fit jsonb := knn._private_fit(description);
+    options knn._search_options := knn._options_for(description, space, k, filter, voting);
     encoding knn._encodings;
-    tail text[];
     index knn._indexes;
 BEGIN
-    k := coalesce(k, knn._k_or_default(settings));
-    IF k NOT BETWEEN 1 AND @max_k@ THEN
-        RAISE USING ERRCODE = CASE WHEN k < 1 THEN '22023' ELSE '54000' END,
-            MESSAGE = format('k is %s in a search of dataset %L', k, space.dataset),
-            HINT = 'Choose k from 1 to @max_k:,@.';
-    END IF;
-    IF space.measurable <> 'true' THEN
-        predicate := format('%s AND %s', predicate, space.measurable);
-    END IF;
-    IF voting THEN
-        IF space.target IS NULL THEN
-            RAISE invalid_parameter_value USING
-                MESSAGE = format('Dataset %L has no target, so there is nothing to predict', space.dataset),
-                HINT = 'Use knn.neighbors, or create the dataset with a target.';
-        END IF;
-        predicate := format('%s AND %I IS NOT NULL', predicate, space.target ->> 'stored');
-    END IF;
     encoding := CASE WHEN description ? 'compared' THEN NULL
                      WHEN trial.encoding IS NULL THEN knn._current_encoding((description ->> 'uuid')::uuid, space)
                      ELSE (SELECT e.encoding FROM knn._readable_encodings e WHERE e.id = trial.encoding) END;
     IF encoding.is_copy THEN
-        tail := knn._tail(encoding, space.relation::regclass);
+        options.tail := knn._tail(encoding, space.relation::regclass);
     END IF;
     IF settings ->> 'algorithm' = 'hnsw' THEN  -- in any partition
         encoding.large_partitions := NULL;
     END IF;
     IF exact IS NOT TRUE AND NOT description ? 'compared' THEN
         index := coalesce(trial, knn._ready_index(description, space));
-        IF index.ef_search::bigint * k > 1000 * index.k  -- this k would need an ef_search above pgvector's limit
-           OR index.encoding IS NOT NULL AND tail IS NULL THEN
+        IF index.ef_search::bigint * options.k > 1000 * index.k  -- this k would need an ef_search above pgvector's limit
+           OR index.encoding IS NOT NULL AND options.tail IS NULL THEN
             index := NULL;
         ELSIF index.held_out IS NOT NULL THEN
-            predicate := format('%s AND %s', predicate, knn._trial_predicate(space, index, knn._id_sql(space.id)));
+            options.predicate := format('%s AND %s', options.predicate, knn._trial_predicate(space, index, knn._id_sql(space.id)));
         END IF;
     END IF;
-    RETURN ROW(description, settings, space,
-               ROW(k, NULL, predicate, knn._target_sql(space, averages), NULL, has_filter, false,
-                   voting AND settings ->> 'ties' = 'share', averages, voting, encoding, tail, false, private_fit)::knn._search_options,
-               index);
+    options.encoding := encoding;
+    options.private_fit := knn._private_fit(description);
+    RETURN ROW(description, settings, space, options, index);
 END $$;
 
 -- The options with the row of this id, if any, left out.
@@ -117,46 +121,57 @@ BEGIN
                   array_to_string(objects || array_to_string(pairs, ', '), ') || jsonb_build_object('));
 END $$;
 
-CREATE OR REPLACE FUNCTION knn._neighbor_rows(plan knn._search_plan, point knn._point) RETURNS SETOF knn.neighbor
+-- Neighbours that came with their data, as knn.neighbors lists them.
+CREATE OR REPLACE FUNCTION knn._listed_neighbors(neighbors knn._candidate_row[], exact boolean) RETURNS SETOF knn.neighbor LANGUAGE sql STABLE
+AS 'SELECT ordinality::int, id, target, distance, data, exact FROM pg_catalog.unnest(neighbors) WITH ORDINALITY';
+
+-- The nearest k rows, or with a `radius` those within it or tied with it: all of them, unless the call gave a `k`.
+CREATE OR REPLACE FUNCTION knn._neighbor_rows(plan knn._search_plan, point knn._point, k int, radius float8) RETURNS SETOF knn.neighbor
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    options knn._search_options := plan.options;
+    asked record;
+    options knn._search_options;
     nearest record;
     data_sql text;
-    neighbor knn._candidate_row;
-    rank int := 0;
-    partial record;
 BEGIN
-    IF knn._may_be_partial(plan.description, point) THEN
-        partial := knn._for_query(plan, point);
-        plan := partial.plan;
-        point := partial.point;
-        options := plan.options;
+    IF NOT (radius >= 0 AND radius < 'Infinity') THEN  -- NaN is above every number
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('radius is %s in a search of dataset %L', radius, (plan.space).dataset),
+            HINT = 'Give a finite number of at least 0.';
+    ELSIF radius > 1e300 THEN
+        radius := 1e300;  -- which leaves room for the tolerance
     END IF;
-    IF options.is_stored THEN
-        nearest := knn._fast_search(plan, point);
-        IF nearest.neighbors IS NULL THEN
-            RETURN QUERY SELECT * FROM knn._neighbor_rows(knn._planned_anew(plan), point);
-            RETURN;
+    IF radius IS NOT NULL AND k IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM knn._neighbor_rows(plan, point, k, NULL) WHERE distance <= knn._with_tolerance(radius);
+        RETURN;
+    END IF;
+    asked := knn._for_query(plan, point);
+    plan := asked.plan;
+    IF (plan.options).is_stored THEN
+        IF radius IS NULL THEN  -- it finds only the k nearest
+            nearest := knn._run_stored_plan(plan, asked.point);
+            IF nearest.neighbors IS NOT NULL THEN
+                RETURN QUERY SELECT * FROM knn._listed_neighbors(nearest.neighbors, nearest.exact);
+                RETURN;
+            END IF;
         END IF;
+        plan := knn._planned_anew(plan);
+    END IF;
+    options := plan.options;
+    options.radius := radius;
+    data_sql := knn._data_sql(plan.description -> 'columns');
+    -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan, as of
+    -- the tail, would read all.
+    options.data_sql := CASE WHEN options.k <= 50 AND (options.tail <> '{}') IS NOT TRUE THEN data_sql END;
+    nearest := knn._nearest(plan.space, asked.point, options, plan.index);
+    IF nearest.exact OR options.data_sql IS NULL THEN
+        RETURN QUERY EXECUTE format(
+            'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = neighbor.row_ctid), $2 '
+            'FROM unnest($1) WITH ORDINALITY AS neighbor', data_sql, (plan.space).relation)
+        USING nearest.neighbors, nearest.exact;
     ELSE
-        data_sql := knn._data_sql(plan.description -> 'columns');
-        -- An index search reads the data of a few rows as it goes. Many would not fit one array, and a scan, as of
-        -- the tail, would read all.
-        options.data_sql := CASE WHEN options.k <= 50 AND (options.tail <> '{}') IS NOT TRUE THEN data_sql END;
-        nearest := knn._nearest(plan.space, point, options, plan.index);
-        IF nearest.exact OR options.data_sql IS NULL THEN
-            RETURN QUERY EXECUTE format(
-                'SELECT ordinality::int, id, target, distance, (SELECT %s FROM %s AS stored WHERE ctid = neighbor.row_ctid), $2 '
-                'FROM unnest($1) WITH ORDINALITY AS neighbor', data_sql, (plan.space).relation)
-            USING nearest.neighbors, nearest.exact;
-            RETURN;
-        END IF;
+        RETURN QUERY SELECT * FROM knn._listed_neighbors(nearest.neighbors, nearest.exact);
     END IF;
-    FOREACH neighbor IN ARRAY nearest.neighbors LOOP
-        rank := rank + 1;
-        RETURN NEXT ROW(rank, neighbor.id, neighbor.target, neighbor.distance, neighbor.data, nearest.exact)::knn.neighbor;
-    END LOOP;
 END $$;
 
 -- The rows that vote. A k that someone chose must not exceed the dataset, though under a filter or in a partition
@@ -168,7 +183,7 @@ DECLARE
     usable bigint;
 BEGIN
     IF (plan.options).is_stored THEN
-        voters := (knn._fast_search(plan, point)).neighbors;
+        voters := (knn._run_stored_plan(plan, point)).neighbors;
         IF voters IS NOT NULL THEN
             RETURN voters;
         END IF;
@@ -199,19 +214,29 @@ BEGIN
     RETURN space;
 END $$;
 
--- Null for a null query.
-CREATE OR REPLACE FUNCTION knn._predict(plan knn._search_plan, query anyelement, k int) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+-- A call of knn.predict, or of knn.predict_value, which `needs_number`. Null for a null query.
+CREATE OR REPLACE FUNCTION knn._predict(dataset text, query anyelement, k int, filter jsonb, exact boolean, changes jsonb, needs_number boolean)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    point knn._point := knn._query_point(plan.space, query);
-    partial record;
+    fast record;
+    has_failed boolean;
+    plan knn._search_plan;
+    asked record;
 BEGIN
-    IF point IS NULL THEN
-        RETURN NULL;
-    ELSIF knn._may_be_partial(plan.description, point) THEN
-        partial := knn._for_query(plan, point);
-        plan := partial.plan;
-        point := partial.point;
+    IF filter IS NULL AND changes IS NULL THEN
+        fast := knn._fast_search(dataset, query, k, true, exact);
+        IF fast.neighbors IS NOT NULL AND (NOT needs_number OR (fast.space).target ->> 'type' IN ('integer', 'float')) THEN
+            RETURN knn._vote(fast.space, fast.settings, fast.neighbors, fast.options);
+        END IF;
+        has_failed := fast.has_searched;
     END IF;
-    RETURN knn._vote(knn._voting_space(plan, point), plan.settings, knn._voters(plan, point, k), plan.options);
+    plan := knn._plan_call(dataset, k, filter, exact, changes, voting => true, is_general => has_failed);
+    IF needs_number AND (plan.space).target ->> 'type' NOT IN ('integer', 'float') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('The target of dataset %L is not a number', dataset),
+            HINT = 'Use knn.predict, which returns the label as text.';
+    END IF;
+    asked := knn._for_query(plan, knn._query_point(plan.space, query));
+    RETURN CASE WHEN (asked.point).numbers IS NOT NULL THEN knn._vote(
+        knn._voting_space(asked.plan, asked.point), plan.settings, knn._voters(asked.plan, asked.point, k), plan.options) END;
 END $$;

@@ -1,17 +1,20 @@
 -- The plan for a partial query: one that is compared on only some features. No encoding or index is for their space, so it scans.
 
--- Whether knn._for_query may have anything to do. Callers test this first, which spares a complete query that call.
+-- False for a query that is plainly complete.
 CREATE OR REPLACE FUNCTION knn._may_be_partial(description jsonb, point knn._point) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._has_gaps(point) OR description ? 'compared' OR description @? '$.options.text' AND knn._has_zero_vector(point.vectors);
 
 -- The plan and the point without the features that its nulls leave out.
 CREATE OR REPLACE FUNCTION knn._for_query(INOUT plan knn._search_plan, INOUT point knn._point) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    gaps text[] := knn._gaps(plan.space, point);
-    options knn._search_options := plan.options;
+    gaps text[];
     seldom_missing text[];
     pattern jsonb;
 BEGIN
+    IF point.numbers IS NULL OR knn._may_be_partial(plan.description, point) IS NOT TRUE THEN
+        RETURN;
+    END IF;
+    gaps := knn._gaps(plan.space, point);
     IF plan.description -> 'fit' ? 'private_scaling' AND NOT plan.description ? 'seldom_missing' AND gaps <> '{}' THEN
         EXECUTE format('SELECT %s($1)', knn._owner_function((plan.description ->> 'uuid')::uuid)) INTO seldom_missing USING gaps;
     ELSE
@@ -26,12 +29,5 @@ BEGIN
         RETURN;
     END IF;
     point := knn._narrowed_point(plan.space, point, pattern -> 'compared', '[]');
-    plan := knn._plan_search(CASE WHEN options.is_stored THEN knn._describe((plan.space).dataset, hold => true) ELSE plan.description END || pattern,
-                             options.k, NULL, true, options.voting);
-    IF NOT options.is_stored THEN  -- the call's own options stay
-        options.encoding := NULL;
-        options.tail := NULL;
-        options.private_fit := (plan.options).private_fit;
-        plan.options := options;
-    END IF;
+    plan := knn._planned_anew(plan, pattern);
 END $$;

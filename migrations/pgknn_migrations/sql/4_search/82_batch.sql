@@ -11,9 +11,8 @@ DECLARE
     plan knn._search_plan;
     options knn._search_options;
     per_query int := cardinality(vectors) / greatest(jsonb_array_length(queries), 1);
-    point knn._point;
+    asked record;
     own knn._search_plan;
-    partial record;
     neighbor knn._candidate_row;
 BEGIN
     IF trial IS NOT NULL THEN
@@ -27,14 +26,9 @@ BEGIN
     plan.options := options;
     FOR n IN 0 .. jsonb_array_length(queries) - 1 LOOP
         query := n;
-        point := knn._encode_query(plan.space, queries -> n, vectors[n * per_query + 1 : (n + 1) * per_query]);
-        own := plan;
-        IF knn._may_be_partial(own.description, point) THEN
-            partial := knn._for_query(own, point);
-            own := partial.plan;
-            point := partial.point;
-        END IF;
-        FOREACH neighbor IN ARRAY (knn._nearest(own.space, point, knn._leaving_out(own.space, own.options, leave_out[n + 1]),
+        asked := knn._for_query(plan, knn._encode_query(plan.space, queries -> n, vectors[n * per_query + 1 : (n + 1) * per_query]));
+        own := asked.plan;
+        FOREACH neighbor IN ARRAY (knn._nearest(own.space, asked.point, knn._leaving_out(own.space, own.options, leave_out[n + 1]),
                                                 own.index)).neighbors LOOP
             id := CASE WHEN NOT options.shares_ties THEN neighbor.id END;
             target := neighbor.target;

@@ -4,19 +4,22 @@
 CREATE OR REPLACE FUNCTION knn._is_worth_indexing(rows bigint, axes int) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN rows >= 25000 OR rows >= 5000 AND rows * axes >= 2000000;
 
--- Whether exact searches would gain by a copy. Without partitions that takes a metric of pgvector's, and features that
--- it cannot scan in place. A learned metric gains at any size.
+-- Whether exact searches would gain by a copy. Without partitions that takes a metric of pgvector's. It can scan a lone vector
+-- in place, so that is copied only while planning would be much of a search. A learned metric gains at any size.
 CREATE OR REPLACE FUNCTION knn._gains_by_encoding(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rows bigint := (SELECT coalesce(total, fit.rows) FROM knn._current_fit(ds.uuid) fit);
 BEGIN
-    IF (((SELECT coalesce(total, rows) FROM knn._current_fit(ds.uuid)) >= 2000 OR ds.description ? 'learned_metric')
+    IF ((rows >= 400 OR ds.description ? 'learned_metric')
         AND ds.description -> 'features' <> '[]' AND has_schema_privilege(knn._owner_of(ds.relation), 'knn_data', 'CREATE')) IS NOT TRUE THEN
         RETURN false;
     END IF;
     RETURN ds.description ?| '{partition_by,learned_metric}'
         OR ds.description #> '{options,index}' IS DISTINCT FROM 'false'
            AND ds.description #>> '{settings,metric}' IN ('euclidean', 'manhattan', 'cosine')
-           AND (SELECT NOT (count(*) = 1 AND every(col ->> 'kind' = 'vector')) AND sum(knn._feature_width(col)) <= 2000
-                FROM knn._feature_columns(ds.description) AS col);
+           AND (SELECT axes <= 2000 AND NOT (is_lone_vector AND knn._is_worth_indexing(rows, axes))
+                FROM (SELECT sum(knn._feature_width(col))::int, count(*) = 1 AND every(col ->> 'kind' = 'vector')
+                      FROM knn._feature_columns(ds.description) AS col) AS features (axes, is_lone_vector));
 END $$;
 
 -- Whether the encoding in service has a use, and a table that the dataset's owner can write.
@@ -73,16 +76,33 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- SQL for the rows of an encoded table, from those of the dataset that pass a test. The encoding is $1.
-CREATE OR REPLACE FUNCTION knn._encoded_rows_sql(space knn._space, test text) RETURNS text LANGUAGE sql STABLE
-RETURN format('SELECT %s::text COLLATE "C" AS id, %s COLLATE "C" AS partition, %s IS NOT NULL AS has_target, '
-              'knn._encode_point($1, ROW(%s, NULL)) AS vector, %s AS learned FROM %s AS stored%s WHERE %s AND %s',
-              knn._id_sql(space.id), knn._partition_key_sql(space.partition_column), coalesce(quote_ident(space.target ->> 'stored'), 'NULL'),
+-- SQL for the rows of an encoded table, from those in `source` that pass a test. The encoding is $1.
+CREATE OR REPLACE FUNCTION knn._encoded_rows_sql(space knn._space, encoding knn._encodings, source text, test text) RETURNS text LANGUAGE sql STABLE
+RETURN format('SELECT * FROM (SELECT knn._encode_point($1, ROW(%s, NULL)) AS vector, %s IS NOT NULL AS has_target, %s::text COLLATE "C" AS id, '
+              '%s COLLATE "C" AS partition, %s AS learned FROM %s AS stored%s WHERE %s AND %s OFFSET 0) AS encoded, LATERAL %s AS nearest (cell, radius)',
               CASE space.metric WHEN 'learned' THEN '_knn_learned, ''{}'', ''{}''' ELSE knn._point_sql(space, space.numbers) END,
-              CASE space.metric WHEN 'learned' THEN '_knn_learned' ELSE 'NULL::float8[]' END, space.relation,
+              coalesce(quote_ident(space.target ->> 'stored'), 'NULL'), knn._id_sql(space.id), knn._partition_key_sql(space.partition_column),
+              CASE space.metric WHEN 'learned' THEN '_knn_learned' ELSE 'NULL::float8[]' END, source,
               CASE space.metric WHEN 'learned' THEN format(', LATERAL (SELECT %s OFFSET 0) AS _knn_row (_knn_learned)',
                                                            knn._learned_vector_sql(space, NULL, NULL)) END,
-              space.measurable, test);
+              space.measurable, test,
+              CASE WHEN encoding.cell_centers IS NULL THEN '(SELECT NULL::int, NULL::float8)' ELSE knn._cell_sql(encoding, 'vector', '($1).cell_centers') END);
+
+-- The centres of its cells, where an exact search could gain by some: about the square root of the rows, and few enough for
+-- every search to read. Cosine distances obey no triangle inequality, and unclamped ones may overflow.
+CREATE OR REPLACE FUNCTION knn._choose_cells(space knn._space, encoding knn._encodings) RETURNS @vector@.vector[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    cells int := least(sqrt(space.rows), 256, 4096 / encoding.width);
+    sample @vector@.vector[];
+BEGIN
+    IF (space.rows >= 4000 AND cells >= 32 AND space.partition_column IS NULL AND encoding.scale > 0 AND encoding.operator <> '<=>'
+        AND encoding.factors IS NOT NULL) IS NOT TRUE THEN
+        RETURN NULL;
+    END IF;
+    EXECUTE format('SELECT ARRAY(SELECT vector FROM (%s) AS sample)',
+                   knn._encoded_rows_sql(space, encoding, knn._sampled_rows_sql(space, 12 * cells), 'true')) INTO sample USING encoding;
+    RETURN knn._cell_centers(encoding, sample, cells);
+END $$;
 
 -- Counts the rows of an encoding's table, and finds its large partitions.
 CREATE OR REPLACE FUNCTION knn._count_encoded_rows(encoding knn._encodings) RETURNS void LANGUAGE plpgsql AS $$
@@ -93,7 +113,7 @@ BEGIN
     USING encoding.id, encoding.width, '{}'::text[];
 END $$;
 
--- Records an encoding of the `design` that is given, not yet in service, and fills its table in the order of the partitions.
+-- Records an encoding of the `design` that is given, not yet in service, and fills its table in the order of the partitions or cells.
 -- It clears away what an earlier attempt of the job, or a job that has ended, left unfinished.
 CREATE OR REPLACE FUNCTION knn._create_encoding(description jsonb, design knn._encodings) RETURNS uuid
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET extra_float_digits = 1 AS $$
@@ -102,6 +122,7 @@ DECLARE
     relation regclass := (description ->> 'relation')::oid;
     dataset_id uuid := description ->> 'uuid';
     encoding knn._encodings;
+    keys text;
 BEGIN
     PERFORM knn._describe(space.dataset, hold => true);
     DELETE FROM knn._encodings e WHERE dataset = dataset_id AND NOT in_service
@@ -116,18 +137,22 @@ BEGIN
     IF NOT encoding.is_copy THEN
         RETURN encoding.id;
     END IF;
-    EXECUTE format($f$CREATE TABLE %s (id text COLLATE "C", partition text COLLATE "C", has_target boolean, vector @vector@.vector(%s), learned float8[])
-                      WITH (toast_tuple_target = 8160)$f$, knn._encoded_table(encoding.id), encoding.width);
-    EXECUTE format('INSERT INTO %s %s %s', knn._encoded_table(encoding.id), knn._encoded_rows_sql(space, 'true'),
-                   CASE WHEN space.partition_column IS NOT NULL THEN 'ORDER BY 2' END) USING encoding;
-    IF space.partition_column IS NOT NULL THEN
-        EXECUTE format('CREATE INDEX ON %s (partition)', knn._encoded_table(encoding.id));
+    encoding.cell_centers := knn._choose_cells(space, encoding);
+    UPDATE knn._encodings SET cell_centers = encoding.cell_centers WHERE id = encoding.id;
+    keys := CASE WHEN space.partition_column IS NOT NULL THEN 'partition' WHEN encoding.cell_centers IS NOT NULL THEN 'cell, radius' END;
+    EXECUTE format($f$CREATE TABLE %s (vector @vector@.vector(%s), has_target boolean, id text COLLATE "C", partition text COLLATE "C",
+                                       learned float8[], cell int, radius float8) WITH (toast_tuple_target = 8160)$f$,
+                   knn._encoded_table(encoding.id), encoding.width);
+    EXECUTE format('INSERT INTO %s %s ORDER BY %s', knn._encoded_table(encoding.id), knn._encoded_rows_sql(space, encoding, space.relation, 'true'),
+                   coalesce(keys, 'hashtext(id)')) USING encoding;
+    IF keys IS NOT NULL THEN
+        EXECUTE format('CREATE INDEX ON %s (%s)', knn._encoded_table(encoding.id), keys);
     END IF;
     EXECUTE format('ALTER TABLE %1$s ADD PRIMARY KEY (id), ENABLE ROW LEVEL SECURITY;
                     CREATE POLICY readers ON %1$s FOR SELECT USING ((SELECT knn._may_read_encoding(%2$L)));
                     GRANT SELECT ON %1$s TO PUBLIC;
                     ALTER TABLE %1$s OWNER TO %3$s;
-                    ANALYZE %1$s (id, partition, has_target)', knn._encoded_table(encoding.id), encoding.id, knn._owner_of(relation));
+                    ANALYZE %1$s (id, partition, has_target, cell)', knn._encoded_table(encoding.id), encoding.id, knn._owner_of(relation));
     PERFORM knn._count_encoded_rows(encoding);
     RETURN encoding.id;
 END $$;
@@ -155,9 +180,10 @@ BEGIN
             INSERT INTO %1$s
             SELECT * FROM current WHERE NOT EXISTS (SELECT FROM %1$s old WHERE old.id = current.id AND record_image_eq(old, ROW(current.*)))
             ON CONFLICT (id) DO UPDATE SET partition = excluded.partition, has_target = excluded.has_target, vector = excluded.vector,
-                                           learned = excluded.learned$f$,
+                                           learned = excluded.learned, cell = excluded.cell, radius = excluded.radius$f$,
             knn._encoded_table(encoding.id),
-            knn._encoded_rows_sql(space, CASE WHEN ids IS NULL THEN 'true' ELSE knn._id_test(space.relation::regclass, space.id, '$2') END),
+            knn._encoded_rows_sql(space, encoding, space.relation,
+                                  CASE WHEN ids IS NULL THEN 'true' ELSE knn._id_test(space.relation::regclass, space.id, '$2') END),
             CASE WHEN ids IS NULL THEN 'true' ELSE 'old.id = ANY ($2)' END)
         USING encoding, ids;
         GET DIAGNOSTICS written = ROW_COUNT;
@@ -176,7 +202,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     current knn._encodings := knn._current_encoding((description ->> 'uuid')::uuid, space);
     index knn._indexes;
-    vote knn._search_options;
 BEGIN
     PERFORM FROM knn._encodings WHERE id = current.id FOR NO KEY UPDATE;
     IF NOT FOUND THEN
@@ -187,11 +212,7 @@ BEGIN
     EXECUTE format('GRANT EXECUTE ON FUNCTION %1$s TO PUBLIC; ALTER FUNCTION %1$s OWNER TO %2$s',
                    knn._search_function(current.id), knn._owner_of(space.relation::regclass));
     DELETE FROM knn._fast_paths WHERE encoding = current.id;
-    IF space.target IS NOT NULL THEN
-        vote := (knn._plan_search(description, 1, NULL, exact => true, voting => true)).options;
-    END IF;
-    INSERT INTO knn._fast_paths
-    VALUES (current.id, (description ->> 'revision')::bigint, description, space, vote.predicate, vote.target_sql, index.id);
+    INSERT INTO knn._fast_paths SELECT * FROM knn._fast_path_for(description, space, current.id, index.id);
 END $$;
 
 -- Puts an encoding in service in place of the one there is. With none, it only takes note of a new index.

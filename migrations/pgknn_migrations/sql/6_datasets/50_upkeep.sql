@@ -39,11 +39,13 @@ BEGIN
 END $$;
 
 -- For a change to the catalog. A live worker would notice by itself, so this serves to start the embedded one, which a
--- dataset of a few thousand rows does not need.
+-- dataset of a few thousand rows does not need: that is encoded at once.
 CREATE OR REPLACE FUNCTION knn._queue_upkeep_if_needed(dataset text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ds knn._datasets := (SELECT d FROM knn._datasets d WHERE name = dataset);
 BEGIN
+    PERFORM knn._encode_now(dataset, only_small => true) WHERE NOT ds.description ? 'learned_metric' AND knn._gains_by_encoding(ds)
+        AND NOT ds.description @? '$.options.text';
     IF (knn._current_fit(ds.uuid)).rows >= 5000 AND NOT (SELECT secured FROM knn._job_datasets WHERE uuid = ds.uuid)
        AND array_remove(knn._due_upkeep(ds), 'learn') <> '{}' THEN  -- the caller sees to that
         PERFORM knn._add_upkeep_job(ds.uuid);

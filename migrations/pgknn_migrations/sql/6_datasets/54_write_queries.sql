@@ -69,6 +69,11 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._varied_sql(varies text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN $f$CASE WHEN _knn_fit -> 'constants' = '{}' THEN (_knn_fit -> 'small')::boolean ELSE $f$ || varies || ' END';
 
+-- SQL for a written row's partition key, so that searches of other partitions can skip the entry. Null for a type whose text may change.
+CREATE OR REPLACE FUNCTION knn._logged_partition_sql(description jsonb) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT knn._partition_key_sql(col) || ' COLLATE "C"' FROM knn._column_in_role(description, 'partition_by') col
+        WHERE col ->> 'type' = 'integer' OR col ->> 'base_type' IN ('uuid', 'text', 'varchar'));
+
 CREATE OR REPLACE FUNCTION knn._write_summary_sql(ds knn._datasets, operation text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     description jsonb := ds.description;
@@ -79,6 +84,8 @@ DECLARE
     changed text := format('count(*) FILTER (WHERE %s)', is_fitted);
     moved text := 'count(*)';
     is_searched text := 'true';
+    key text := knn._logged_partition_sql(description);
+    keys text := 'SELECT ' || key || ' FROM ' || source;
     last_id text;
     bad_value text;
     varies text := 'false';
@@ -92,12 +99,15 @@ BEGIN
     END IF;
     IF operation = 'UPDATE' THEN
         ids := format('%s UNION SELECT %s::text COLLATE "C" FROM old_rows r', ids, id);
+        keys := keys || ' UNION ALL SELECT ' || key || ' FROM old_rows';
         source := knn._updated_rows_sql(description);
         SELECT 'count(*) FILTER (WHERE is_changed)', 'count(*) FILTER (WHERE is_moved)', 'bool_or(is_searched)' INTO changed, moved, is_searched;
     END IF;
     RETURN format('SELECT count(*) AS rows, CASE WHEN count(*) <= 10000 THEN ARRAY(%s) END AS ids, %s::bigint AS last_id, %s AS changed,
-                          %s AS moved, %s AS varied, %s::text[] AS bad_value, %s AS is_searched FROM %s r',
-                  ids, coalesce(last_id, 'NULL'), changed, moved, knn._varied_sql(varies), coalesce(bad_value, 'NULL'), is_searched, source);
+                          %s AS moved, %s AS varied, %s::text[] AS bad_value, %s AS is_searched, %s::text AS partition FROM %s r',
+                  ids, coalesce(last_id, 'NULL'), changed, moved, knn._varied_sql(varies), coalesce(bad_value, 'NULL'), is_searched,
+                  coalesce('CASE WHEN count(*) <= 100 THEN (SELECT min(key) FROM (' || keys || ') AS keys (key) HAVING min(key) = max(key)) END', 'NULL'),
+                  source);
 END $$;
 
 -- The same for an INSERT of one row, which is quicker with no aggregate. It counts no row if a value is bad.
@@ -108,16 +118,17 @@ DECLARE
 BEGIN
     RETURN format('SELECT CASE WHEN %1$s THEN 0 ELSE bigint ''1'' END AS rows, ARRAY[%2$s::text] AS ids, %3$s::bigint AS last_id,
                           CASE WHEN %4$s THEN bigint ''1'' ELSE 0 END AS changed, bigint ''1'' AS moved, %5$s AS varied,
-                          NULL::text[] AS bad_value, true AS is_searched FROM new_rows r',
+                          NULL::text[] AS bad_value, true AS is_searched, %6$s::text AS partition FROM new_rows r',
                   coalesce(CASE WHEN ds.owns_table THEN (knn._bad_value_sql(ds.description)).tests END, 'false'), id,
                   CASE WHEN ds.description -> 'generated_id' = 'true' THEN id ELSE 'NULL' END,
-                  is_fitted, knn._varied_sql(format('CASE WHEN %s THEN %s END', is_fitted, knn._variation_sql(ds.description))));
+                  is_fitted, knn._varied_sql(format('CASE WHEN %s THEN %s END', is_fitted, knn._variation_sql(ds.description))),
+                  coalesce('(' || knn._logged_partition_sql(ds.description) || ')', 'NULL'));
 END $$;
 
 -- The summary where nothing is known of the columns. Clients reload.
 CREATE OR REPLACE FUNCTION knn._blind_write_query(operation text, level text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN 'SELECT rows, NULL::text[] AS ids, NULL::bigint AS last_id, rows AS changed, rows AS moved, true AS varied, NULL::text[] AS bad_value,
-            true AS is_searched FROM (SELECT '
+            true AS is_searched, NULL::text AS partition FROM (SELECT '
     || CASE WHEN operation = 'TRUNCATE' THEN 'NULL::bigint' WHEN level = 'ROW' THEN '1::bigint'
             WHEN operation = 'DELETE' THEN 'count(*) FROM old_rows' ELSE 'count(*) FROM new_rows' END || ') counted (rows)';
 

@@ -129,7 +129,7 @@ BEGIN
         PERFORM knn._force_row_security(unforced);
     END IF;
     IF revised <> ds THEN
-        PERFORM knn._update_catalog(ds, revised), knn._encode_learned_now(name);
+        PERFORM knn._update_catalog(ds, revised), knn._encode_now(name, only_small => true);
     END IF;
     IF knn._names(changes -> 'exclude') <> '{}' AND NOT changes ? 'features' THEN
         note := format('exclude replaces the earlier exclude, so dataset "%s" now compares ', name)

@@ -47,7 +47,8 @@ DECLARE
         'replace', replace, 'index', index, 'settings', settings, 'partition_by', partition_by, 'time', "time",
         'ordinal', ordinal, 'cyclic', cyclic, 'location', location, 'text', text, 'text_model', text_model));
 BEGIN
-    PERFORM knn._check_weighted_labels(description, knn._table_of(description)), knn._request_learning(description);
+    PERFORM knn._check_weighted_labels(description, knn._table_of(description)), knn._request_learning(description),
+            knn._encode_now(dataset, only_small => false);
     RETURN knn._report_created(description);
 END $$;
 COMMENT ON FUNCTION knn.create IS
@@ -98,7 +99,7 @@ BEGIN
     ELSE
         PERFORM knn._refit(ds), knn._renew_write_function(ds);
     END IF;
-    PERFORM knn._force_row_security(unforced), knn._encode_learned_now(dataset),
+    PERFORM knn._force_row_security(unforced), knn._encode_now(dataset, only_small => false),
             knn._queue_index_if_needed(dataset), knn._queue_upkeep_if_needed(dataset);
 END $$;
 COMMENT ON FUNCTION knn.refit IS

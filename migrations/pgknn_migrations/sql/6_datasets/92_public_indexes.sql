@@ -25,7 +25,7 @@ BEGIN
     IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
         revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');
     END IF;
-    PERFORM knn._update_catalog(owned, revised), knn._encode_learned_now(dataset);
+    PERFORM knn._update_catalog(owned, revised), knn._encode_now(dataset, only_small => true);
 END $$;
 COMMENT ON FUNCTION knn.drop_index IS
     'Drops a dataset''s index, unless it is the application''s own, and cancels its index jobs. None is queued again until you ask for one, so algorithm hnsw becomes auto.';

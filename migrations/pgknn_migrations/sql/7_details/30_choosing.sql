@@ -69,7 +69,7 @@ BEGIN
             MESSAGE = format('rows is %s.', coalesce(rows::text, 'null')), HINT = 'Calibrate on 100 to 100,000 rows.';
     END IF;
     measured := ROW(ds.uuid, knn._calibration_key(description), knn._changes_so_far(ds.uuid), (description #>> '{fit,rows}')::bigint,
-                    knn._measure_calibration(knn._plan_search(description, NULL, NULL, false, description ->> 'target' IS NOT NULL), rows));
+                    knn._measure_calibration(knn._plan_call(dataset, NULL, NULL, false, NULL, voting => NULL), rows));
     measured.rows := greatest(measured.rows, (measured.document ->> 'rows')::bigint);
     PERFORM knn._store_calibration(measured);
     RETURN measured.document ->> 'rows';

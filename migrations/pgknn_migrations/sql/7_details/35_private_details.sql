@@ -18,7 +18,8 @@ BEGIN
     IF knn._calibration_key(description) <> knn._calibration_key(knn._change_for_restricted(description, settings - '{compared,blank}'::text[]), k) THEN
         RETURN NULL;
     END IF;
-    plan := knn._plan_search(description, NULL, NULL, false, voting => description ->> 'target' IS NOT NULL);
+    plan := CASE WHEN description ? 'compared' THEN knn._plan_search(description, NULL, NULL, false, voting => description ->> 'target' IS NOT NULL)
+                 ELSE knn._plan_call(description ->> 'name', NULL, NULL, false, NULL, voting => NULL) END;
     calibration := knn._calibration_for(plan);
     FOR n IN 1 .. cardinality(raws) LOOP
         -- The dataset's statistics say which numbers are constant. Categories go by the rows that the caller sees.

@@ -78,14 +78,11 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._details(plan knn._search_plan, point knn._point, k int, confidence float8) RETURNS knn.details
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    asked record := knn._for_query(plan, point);
     raw knn._raw_scores;
-    partial record;
 BEGIN
-    IF knn._may_be_partial(plan.description, point) THEN
-        partial := knn._for_query(plan, point);
-        plan := partial.plan;
-        point := partial.point;
-    END IF;
+    plan := asked.plan;
+    point := asked.point;
     raw := knn._raw_scores_of(plan, point, k);
     RETURN knn._details_from(plan, point, raw, CASE WHEN plan.description -> 'fit' ? 'private_scaling'
         THEN (knn._privately_calibrated(plan, ARRAY[point], ARRAY[raw], confidence))[1] END, confidence);
@@ -120,8 +117,7 @@ CREATE OR REPLACE FUNCTION knn.outlier_score(dataset text, query anycompatible, 
                                              settings jsonb DEFAULT NULL, features text[] DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql STABLE COST 10000 SET jit = off SET extra_float_digits = 1 AS $$
 DECLARE
-    description jsonb := knn._describe_with(dataset, knn._call_settings(settings, features));
-    plan knn._search_plan := knn._plan_search(description, NULL, filter, exact, voting => description ->> 'target' IS NOT NULL);
+    plan knn._search_plan := knn._plan_call(dataset, NULL, filter, exact, knn._call_settings(settings, features), voting => NULL);
     point knn._point := knn._query_point(plan.space, query);
 BEGIN
     RETURN CASE WHEN NOT point IS NULL THEN (knn._details(plan, point, 0, NULL)).outlier_score END;

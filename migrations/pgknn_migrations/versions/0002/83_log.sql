@@ -9,7 +9,7 @@ CREATE TYPE knn._write_counts AS (
     written bigint   -- rows of the statements that changed anything that a search reads
 );
 
-ALTER TYPE knn._write ADD ATTRIBUTE is_searched boolean;
+ALTER TYPE knn._write ADD ATTRIBUTE is_searched boolean, ADD ATTRIBUTE partition text;
 
 -- What counted toward the next refit goes on counting.
 UPDATE knn._log l SET changed = 0
@@ -24,6 +24,7 @@ ALTER TABLE knn._log
     DROP CONSTRAINT _log_dataset_fkey, DROP CONSTRAINT _log_pkey, DROP summed, ALTER written TYPE bigint,
     ADD added bigint NOT NULL DEFAULT 0, ADD removed bigint NOT NULL DEFAULT 0, ADD varied bigint NOT NULL DEFAULT 0,
     ADD is_searched boolean NOT NULL DEFAULT true,  -- false for an UPDATE that changed only columns that no search reads
+    ADD partition text COLLATE "C",                 -- the key, if the rows were and are all in one partition
     ADD PRIMARY KEY (dataset, is_searched, xid, number);
 
 CREATE FUNCTION knn._owns_write_function(dataset_id uuid) RETURNS boolean RETURN false;

@@ -20,6 +20,7 @@ CREATE TABLE knn._encodings (
     codes bigint[],                    -- for each one-hot axis, the knn._category_code that it stands for, or null if spare
     first_spare int[],                 -- for each coded column, the one-hot axes on which its other values are hashed
     spares int[],
+    cell_centers @vector@.vector[],    -- null if it has no cells
     -- The state of the table.
     in_service boolean NOT NULL DEFAULT false,
     mark text,                         -- the knn._log_mark up to which it has every write
@@ -28,29 +29,34 @@ CREATE TABLE knn._encodings (
     large_partitions text[] NOT NULL DEFAULT '{}'  -- those that are quicker to search on an index
 );
 CREATE UNIQUE INDEX ON knn._encodings (dataset) WHERE in_service;
-ALTER TABLE knn._encodings ALTER centers SET STORAGE EXTERNAL, ALTER factors SET STORAGE EXTERNAL;
+ALTER TABLE knn._encodings ALTER centers SET STORAGE EXTERNAL, ALTER factors SET STORAGE EXTERNAL,
+                           ALTER cell_centers SET STORAGE EXTERNAL;
 
 -- What a search would otherwise work out from the description on each call.
 CREATE TABLE knn._fast_paths (
     encoding uuid PRIMARY KEY REFERENCES knn._encodings ON DELETE CASCADE,
     revision bigint NOT NULL,          -- of the description, with its fit
+    index bigint,                      -- the one in use
+    brief_description jsonb NOT NULL,  -- this and the next have only what the generated function's search reads
+    brief_space knn._space NOT NULL,
+    number_names text[],               -- of the features, if all are plain numbers
+    real_numbers int[],                -- the places among them of those that are stored as `real`
     description jsonb NOT NULL,
-    space knn._space NOT NULL,
-    predicate text,                    -- this and the next are those of a vote's plan; null if there is no target
-    target_sql text,
-    index bigint                       -- the one in use
+    space knn._space NOT NULL
 ) WITH (toast_tuple_target = 8160);
+ALTER TABLE knn._fast_paths ALTER description SET STORAGE EXTERNAL, ALTER space SET STORAGE EXTERNAL,
+                            ALTER brief_description SET STORAGE MAIN, ALTER brief_space SET STORAGE MAIN;
 
 ALTER TABLE knn._encodings ENABLE ROW LEVEL SECURITY;
 ALTER TABLE knn._fast_paths ENABLE ROW LEVEL SECURITY;
 CREATE POLICY owners ON knn._encodings USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
 CREATE POLICY owners ON knn._fast_paths USING (EXISTS (SELECT FROM knn._encodings WHERE id = encoding));
 -- Nobody chooses an id, since it names a table and says who may read that.
-GRANT SELECT, DELETE, UPDATE (in_service, mark, rows, folded, large_partitions),
+GRANT SELECT, DELETE, UPDATE (in_service, mark, rows, folded, large_partitions, cell_centers),
       INSERT (dataset, job, signature, enums, is_copy, type, width, operator, lossy, scale, centers, factors, max_component,
               codes, first_spare, spares)
 ON knn._encodings TO PUBLIC;
-GRANT SELECT, INSERT, DELETE ON knn._fast_paths TO PUBLIC;
+GRANT SELECT, INSERT, DELETE, UPDATE (revision) ON knn._fast_paths TO PUBLIC;
 
 CREATE FUNCTION knn._after_encodings_go() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER drop_tables AFTER DELETE ON knn._encodings EXECUTE FUNCTION knn._after_encodings_go();
