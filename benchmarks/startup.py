@@ -4,13 +4,17 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import pgknn
 from benchmarks import data
 from benchmarks.timing import duration, fresh, median_seconds, print_table, timed
+from pgknn.search import jit_policy
 
 PREDICT = """
 import sys, numpy, pgknn
@@ -26,6 +30,17 @@ def python(db: pgknn.Database, *arguments: str | Path, **variables: str) -> str:
     ).stdout
 
 
+def first_call(db: pgknn.Database, arguments: Sequence[str | Path], cache: Path) -> float:
+    """Seconds with no kernel compiled. Any compiler that the call left running is then stopped."""
+    seconds = timed(lambda: python(db, *arguments, NUMBA_CACHE_DIR=str(cache)))[0]
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_compiler = jit_policy.__name__ in process.cmdline()
+            if is_compiler and process.environ().get("NUMBA_CACHE_DIR") == str(cache):
+                process.kill()
+    return seconds
+
+
 def start_up(db: pgknn.Database, folder: Path, scratch: Path, repeats: int) -> list[list[str]]:
     fresh(db, "penguins", folder / "penguins.csv", target="species")
     (scratch / "bird.csv").write_text("".join((folder / "penguins.csv").read_text().splitlines(True)[:2]))
@@ -34,16 +49,22 @@ def start_up(db: pgknn.Database, folder: Path, scratch: Path, repeats: int) -> l
     fresh(db, "fresh", points, target=labels)
     np.save(scratch / "queries.npy", data.noise(10_000, 8, 1)[0])
     batch = ("-c", PREDICT, "fresh", scratch / "queries.npy")
-    uncompiled = {"NUMBA_CACHE_DIR": str(scratch / "kernels")}
+    fresh(db, "manhattan", points, target=labels, metric="manhattan")
+    fresh(db, "wide", data.noise(30_000, 384, 0)[0], target=labels[:30_000], metric="cosine")
+    np.save(scratch / "wide.npy", data.noise(2_000, 384, 1)[0])
+    first_calls = {
+        "one-row `pgknn predict`": one_row,
+        "10,000 queries on 100,000 x 8": batch,
+        "the same, manhattan": ("-c", PREDICT, "manhattan", scratch / "queries.npy"),
+        "2,000 queries on 30,000 x 384, cosine": ("-c", PREDICT, "wide", scratch / "wide.npy"),
+    }
     seconds = {
         "`import pgknn`": median_seconds(lambda: python(db, "-c", "import pgknn"), repeats),
         "one-row `pgknn predict` on the penguins": median_seconds(lambda: python(db, *one_row), repeats),
-        "the same, first call after install": timed(lambda: python(db, *one_row, **uncompiled))[0],
-        "10,000 queries on 100,000 x 8, first call after install": timed(
-            lambda: python(db, *batch, **uncompiled)
-        )[0],
-        "the same, kernels cached": median_seconds(lambda: python(db, *batch, **uncompiled), repeats),
+        "10,000 queries on 100,000 x 8": median_seconds(lambda: python(db, *batch), repeats),
     }
+    for number, (name, call) in enumerate(first_calls.items()):
+        seconds[f"first call after install: {name}"] = first_call(db, call, scratch / f"kernels{number}")
     return [[name, duration(each)] for name, each in seconds.items()]
 
 

@@ -10,5 +10,6 @@ def advance(job, finished):
 
 
 def run_part(job, spec):
-    obey(job, spec["fold"])
+    if spec != tune.LEAKAGE_PART:
+        obey(job, spec["batch"][0]["fold"])
     return tune.run_part(job, spec)

@@ -195,13 +195,13 @@ def test_a_part_delivered_twice_runs_once(stack, run, worker):
     with run.server.connection() as connection:
         query = "SELECT worker::text, job, number, lease::text FROM knn._parts WHERE lease IS NOT NULL"
         messages = connection.execute(query).fetchall()
-    assert len(messages) == 4  # the plan and one part are done, and two parts are running
+    assert len(messages) == 5  # the plan, the notes and one fold are done, and two parts are running
     for name, *lease in messages:
         deliver(stack, name, lease, times=2)
     wait(run.server, jobs.submit(run.server, run.dataset, "scripted", {}))  # queued behind the repeats
     run.ends_undisturbed()
     started = [part for part, _ in run.gate.starts()]
-    assert started == list(range(jobs.state(run.server, run.id).parts_total))
+    assert started == list(range(jobs.state(run.server, run.id).parts_total - 1))
 
 
 def test_a_part_that_always_kills_its_process_fails_after_three_tries(gate, run, worker):

@@ -1,5 +1,6 @@
 """Jobs with no worker: running them here, their leases, and their SQL."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -11,6 +12,7 @@ from pgknn.store import jobs, parts
 from pgknn.store.server import Server
 from tests.faults.deadlocks import lose_a_deadlock, with_short_deadlock_timeout
 from tests.jobs.helpers import SUMS, leftovers, value
+from tests.services import eventually
 
 
 def finished(server, dataset, **request):
@@ -30,6 +32,23 @@ def test_waiting_with_no_worker_points_to_running_here(server, numbers, monkeypa
     assert run_here(server, job, lambda *counts: seen.append(counts)).result == {"sums": SUMS}
     assert {(done, 4) for done in range(5)} <= set(seen)
     assert [(state.id, state.status) for state in jobs.listing(server, numbers)] == [(job, "done")]
+
+
+def test_whoever_waits_hears_once_that_the_job_waits_for_the_compiler(
+    server, numbers, gate, monkeypatch, caplog
+):
+    monkeypatch.setattr("pgknn.search.jit.is_compiling", lambda: True)
+    monkeypatch.setattr("pgknn.jobs.context.HEARTBEAT_SECONDS", 0.01)
+    job = jobs.submit(server, numbers, "scripted", gate.request())
+    with ThreadPoolExecutor() as pool:
+        running, awaited = pool.submit(run_here, server, job), pool.submit(waiting.wait, server, job)
+        try:
+            eventually(lambda: caplog.messages)
+        finally:
+            gate.open()
+        assert running.result().result == awaited.result().result
+    (message,) = caplog.messages
+    assert message.startswith(f"Job {job} waits for its worker to compile")
 
 
 def test_a_job_interrupted_here_can_be_resumed_any_number_of_times(server, numbers, monkeypatch):

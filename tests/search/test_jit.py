@@ -11,10 +11,17 @@ from pathlib import Path
 import numpy as np
 
 import pgknn.search
+from pgknn.estimators import KNNRegressor
+from pgknn.features import metric_kernels, nca
+from pgknn.features.encoded import EncodedRows
+from pgknn.features.layout import Layout
+from pgknn.features.learning import learn_weights
+from pgknn.features.schema import Column
+from pgknn.features.settings import Settings
 from pgknn.search.index import Index, warm
 from pgknn.search.jit import Kernel
 from pgknn.search.partitions import PartitionedIndex
-from tests.search.oracle import ALGORITHMS, metric_for, random_points
+from tests.search.oracle import ALGORITHMS, metric_for, points_of, random_points
 
 
 def python(code, **environment):
@@ -41,6 +48,25 @@ print(index.nearest(points[7:8], 2).rows, index.voters(points[7:8], 1).targets, 
     assert printed(python(code)) == "[7 6] [7.] False"
 
 
+def test_a_first_large_call_compiles_nothing_and_one_that_must_says_so_once(tmp_path):
+    (tmp_path / "file").touch()  # so no cache can be written, and no process is left compiling
+    code = """
+import logging, sys, numpy as np
+from pgknn.estimators import KNNClassifier
+from pgknn.search.jit import kernel
+logging.basicConfig(stream=sys.stdout, format="%(name)s %(levelname)s %(message)s")
+X = np.random.default_rng(0).normal(size=(60_000, 8))
+y = np.arange(len(X)) % 3
+print((KNNClassifier(1).fit(X, y).predict(X[:8000]) == y[:8000]).all(), "numba" in sys.modules)
+kernel(lambda: 1)(), kernel(lambda: 2)()
+"""
+    folders = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(tmp_path / "file"))
+    answer, warning = printed(python(code, **folders)).splitlines()
+    assert answer == "True False"
+    assert warning.startswith("pgknn WARNING Compiling")
+    assert "Set NUMBA_CACHE_DIR" in warning
+
+
 def test_each_kernel_has_one_signature_whatever_the_arrays():
     warm()
     points = random_points(np.random.default_rng(0), 200, (2, 20, 1), 2)
@@ -60,6 +86,19 @@ def test_each_kernel_has_one_signature_whatever_the_arrays():
     ]
     kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Kernel)}
     assert {len(kernel.dispatcher.signatures) for kernel in kernels} == {1}
+
+
+def test_warming_compiles_the_very_kernels_that_learning_calls():
+    nca.warm()
+    metric_kernels.warm()
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    KNNRegressor(metric="learned").fit(X, X[:, 0])
+    layout = Layout(tuple(Column(name, "float", "number") for name in "ab"))
+    learn_weights(layout, EncodedRows(range(60), points_of(X), X[:, 0]), False, Settings())
+    kernels = [
+        each for module in (nca, metric_kernels) for each in vars(module).values() if isinstance(each, Kernel)
+    ]
+    assert [len(kernel.dispatcher.signatures) for kernel in kernels] == [1] * 4
 
 
 def test_the_cache_outlasts_a_race_and_an_unwritable_package_but_not_an_edit_to_a_callee(tmp_path):

@@ -41,14 +41,16 @@ def test_numpy_and_the_kernels_agree_to_the_bit(monkeypatch, name, p, trait):
         deleted = rng.choice(400, rng.choice([0, 150]))
         leave_out = rng.integers(-1, 400, 24) if rng.integers(2) else None
         options, found = {"leave_out": leave_out, "mergeable": bool(rng.integers(2))}, []
-        for budget in (math.inf, 0):
+        for budget, tree_cost in ((0, 0), (math.inf, math.inf), (math.inf, -math.inf)):
+            monkeypatch.setattr(numpy_search, "TREE_COST", tree_cost)
             monkeypatch.setattr(jit_policy, "budget", budget)
             index = Index(points, metric, targets=targets, classes=classes).without(deleted)
             ranking = index.nearest(queries, k, **options)
             within = index.within(queries, ranking.distances[k - 1], mergeable=options["mergeable"])
             found.append(flattened(ranking, index.voters(queries, k, **options)) + flattened(within, None))
-        for ours, theirs in zip(*found, strict=True):
-            np.testing.assert_array_equal(ours, theirs)
+        for right, scanned, by_tree in zip(*found, strict=True):
+            np.testing.assert_array_equal(scanned, right)
+            np.testing.assert_array_equal(by_tree, right)
 
 
 def test_memory_stays_bounded_when_float32_rules_nothing_out(monkeypatch, two_threads):

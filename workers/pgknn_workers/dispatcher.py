@@ -57,12 +57,12 @@ class Dispatcher(threading.Thread):
     def _dispatch(self) -> None:
         if time.monotonic() - self._heartbeat_at >= HEARTBEAT_SECONDS:
             self._heartbeat()
+        while lease := parts.claim(self._server, parts.Claimant(worker=self._worker)):
+            run_part.apply_async((self._worker, *lease), queue=self._worker)
         if (started := time.monotonic()) >= self._next_upkeep_at:
             upkeep.queue_due(self._server)
             pause = (time.monotonic() - started) / UPKEEP_SHARE
             self._next_upkeep_at = started + min(max(pause, POLL_SECONDS), 30)
-        while lease := parts.claim(self._server, parts.Claimant(worker=self._worker)):
-            run_part.apply_async((self._worker, *lease), queue=self._worker)
 
     def _heartbeat(self) -> None:
         """A worker counts as alive only while it reaches Redis too, and knows the database's schema."""

@@ -7,6 +7,7 @@ import uuid
 from contextlib import closing
 
 from celery import signals
+from threadpoolctl import threadpool_limits
 
 from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
@@ -36,6 +37,9 @@ def serve(concurrency: int | None) -> int:
     threads.limit(threads_each)
     for kind in kinds.KINDS:
         kinds.find(kind)  # imported once, before the pool forks
+    # BLAS threads spin while they wait, on the cores of the other processes. SciPy has a BLAS of its own.
+    os.environ["OPENBLAS_NUM_THREADS"] = str(threads_each)
+    threadpool_limits(threads_each, "blas")
     load_or_compile_all()
     gc.freeze()
 

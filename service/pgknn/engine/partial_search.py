@@ -6,7 +6,7 @@ own. For a rare one every row is measured, which needs nothing built.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,12 +22,12 @@ from pgknn.features.space import Placed, Space
 from pgknn.imports import load
 from pgknn.predict.neighbor_lists import NeighborLists, entry_positions
 from pgknn.search.candidates import Candidates, Overflow, SearchRequest
-from pgknn.search.distances import kernel_metric, kernel_points
-from pgknn.search.duplicates import DuplicateGroups, group_duplicates
+from pgknn.search.distances import kernel_points
+from pgknn.search.duplicates import NO_GROUPS
 from pgknn.search.finalize import finalize
 from pgknn.search.index import Index, Progress
 from pgknn.search.partitions import INDEX_CALL_COST, jit_policy
-from pgknn.search.points import Integers, Metric, Points
+from pgknn.search.points import Integers, Points
 from pgknn.search.results import PartialResult, Voters, join_voters
 from pgknn.search.threads import spans
 
@@ -221,7 +221,7 @@ def _scan(
     from pgknn.search.partition_scan import NO_BOUND, scan_partition
 
     metric, rows, deleted, targets = index.scanned
-    count, k, groups = len(queries), min(request.k, len(index)), _no_groups()
+    count, k, groups = len(queries), min(request.k, len(index)), NO_GROUPS
     shape, order = (count, min(2 * k + 32, len(index) + 1)), np.arange(count)
     own = np.full(count, -1) if own is None else own
     found = Candidates(np.empty(shape), np.empty(shape, np.int32), np.zeros(count, np.int64), own)
@@ -231,11 +231,3 @@ def _scan(
         return None
     asked = SearchRequest(prepared, own, k, np.inf, groups, mergeable)
     return finalize(asked, targets if request.in_groups else None, order.astype(np.int32), found)
-
-
-@cache
-def _no_groups() -> DuplicateGroups:
-    """Those of rows that all differ."""
-    metric = kernel_metric(Metric("euclidean", 2, np.zeros(1), np.ones(1), np.empty(0)))
-    row = Points(np.zeros((1, 1)), np.empty((1, 0), np.float32), np.empty((1, 0), np.int32))
-    return group_duplicates(kernel_points(row, metric), metric, None)

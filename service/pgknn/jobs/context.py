@@ -11,6 +11,7 @@ from pgknn.engine.session import CallOptions, Session, open_session
 from pgknn.errors import Error, JobError, RightsError
 from pgknn.jobs import payloads
 from pgknn.jobs.payloads import Payload
+from pgknn.search import jit
 from pgknn.store import deputies, parts
 from pgknn.store.interruptible import InterruptibleServer
 from pgknn.store.parts import Lease, Part
@@ -117,6 +118,8 @@ class JobContext:
     def _renew_lease(self) -> None:
         while not self._finished.wait(HEARTBEAT_SECONDS):
             with suppress(Error):  # the lease outlasts a short outage
+                if jit.is_compiling():  # whoever waits for the job does not see this process's log
+                    parts.announce_compiling(self._queue_server, self.id)
                 if not parts.renew(self._queue_server, self.lease) and not self._finished.is_set():
                     self.lease_lost.set()
                     if isinstance(self._dataset_server, InterruptibleServer):  # a client's is shared

@@ -35,7 +35,7 @@ def run_here(server: Server, id: int, progress: waiting.JobProgress | None = Non
             state = waiting.poll(server, id)
             progress(state.parts_done, state.parts_total)
 
-    for state in waiting.watch(server, id, progress):
+    for state in waiting.watch(server, id, progress, quiet=True):  # this process tells of its own compiling
         if not state.is_active:
             break
         run_parts(server, waiting.retry(claim), claimant, after_part=report_progress)

@@ -31,7 +31,7 @@ from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart, ScorePart
 from pgknn.tuning.plan import TunePlan, make_plan
 from pgknn.tuning.request import TuneRequest, check_enough_rows, check_request
-from pgknn.tuning.rounds import next_round
+from pgknn.tuning.rounds import batched, next_round
 from pgknn.tuning.splits import MAX_FOLDS, Split
 from pgknn.tuning.trials import Trial
 
@@ -53,7 +53,12 @@ def submit(server: Server, dataset: str, options: Mapping[str, Any]) -> int:
 def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | JobOutput:
     if not finished:
         _save_plan(job)
-    results = [(_part(spec), payload["result"]) for spec, payload in finished if spec != LEAKAGE_PART]
+    results = [
+        pair
+        for spec, payload in finished
+        if spec != LEAKAGE_PART
+        for pair in zip(_parts(spec), payload["results"], strict=True)
+    ]
     learned = {part: found for part, found in results if isinstance(part, LearnPart)}
     scored = [(part, tallies) for part, tallies in results if isinstance(part, ScorePart)]
     plan = _load_plan(job)
@@ -67,14 +72,16 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> list[PartSpec] | J
             saved = job.server.write(lambda connection: cross_fits.save(connection, info, metric))
             summary["apply"] = step.apply | {"learned_metric": saved}
         return JobOutput(summary, trials=[vars(trial) for trial in step.trials])
-    return [*([] if finished else [LEAKAGE_PART]), *map(vars, step)]
+    specs = [{"batch": [vars(part) for part in batch]} for batch in batched(plan, step, job.workers)]
+    return specs if finished else [LEAKAGE_PART, *specs]
 
 
 def run_part(job: JobContext, spec: PartSpec) -> Payload:
     if spec == LEAKAGE_PART:
         return {"notes": _leakage_notes(job)}
     plan = _load_plan(job)
-    return {"result": _part(spec).run(plan, plan.rows(Points(**job.load("points"))), job.check_cancelled)}
+    encoded = plan.rows(Points(**job.load("points")))
+    return {"results": [part.run(plan, encoded, job.check_cancelled) for part in _parts(spec)]}
 
 
 def result(server: Server, job: JobState) -> TuneResult:
@@ -168,8 +175,8 @@ def _load_plan(job: JobContext) -> TunePlan:
     return TunePlan(**loaded)
 
 
-def _part(spec: PartSpec) -> LearnPart | ScorePart:
-    return ScorePart(**spec) if "ks" in spec else LearnPart(**spec)
+def _parts(spec: PartSpec) -> list[LearnPart | ScorePart]:
+    return [ScorePart(**each) if "ks" in each else LearnPart(**each) for each in spec["batch"]]
 
 
 def _nan_if_null(score: float | None) -> float:

@@ -1,5 +1,6 @@
 """Waiting for a job to end."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from pgknn.errors import JobError, NotFoundError, ServerError
 from pgknn.features.settings import number
-from pgknn.store import jobs
+from pgknn.store import jobs, parts
 from pgknn.store.jobs import JobState
 from pgknn.store.listener import Listener
 from pgknn.store.server import Server
@@ -18,6 +19,8 @@ JobProgress = Callable[[int, int], object]  # parts done, parts planned so far
 
 GRACE_SECONDS = 8.0  # that a worker, Redis or Postgres may take to come back
 POLL_SECONDS = 1.0  # nothing announces that a lease has expired or a worker has died
+
+log = logging.getLogger("pgknn")
 
 
 def wait(
@@ -44,16 +47,21 @@ def wait(
 
 
 def watch(
-    server: Server, id: int, progress: JobProgress | None, deadline: float = math.inf
+    server: Server, id: int, progress: JobProgress | None, deadline: float = math.inf, *, quiet: bool = False
 ) -> Iterator[JobState]:
-    """The job's state now, then whenever it may have changed, through a restart of Postgres."""
+    """The job's state now, then whenever it may have changed, through a restart of Postgres.
+
+    Unless `quiet`, it warns once if the job waits for the compiler.
+    """
     state = jobs.state(server, id)
     with closing(Listener(server)) as listener:
         while True:
             if progress:
                 progress(state.parts_done, state.parts_total)
             yield state
-            listener.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+            notices = listener.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
+            if not quiet and (quiet := parts.compiling_notice(id) in notices):
+                log.warning("Job %d waits for its worker to compile kernels, for up to half a minute.", id)
             state = poll(server, id)
 
 

@@ -13,7 +13,7 @@ A query passes through:
     partitions      gives each query its own partition's index, and runs `partition_scan` on small ones
     index           checks the call, and joins the results for blocks of queries
     planner         chooses between numpy and kernels, and builds sketches and a tree once they would pay
-    numpy_search    answers small calls by measuring every point, and goes straight to `finalize`
+    numpy_search    answers small calls, and any while kernels compile: filters by `approximations`
     sketch_index    sketches the queries, and runs blocks of them on the thread pool
     traversal       the kernel: descends the tree, prunes by `bounds`, measures by `pair_distance`
     shortlists      a faster mode of that kernel: rank by sketches alone, then re-rank the best few

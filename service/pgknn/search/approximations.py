@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.imports import load
 from pgknn.search.distances import (
     CHEBYSHEV,
     CHUNK,
@@ -24,8 +25,9 @@ from pgknn.search.distances import (
     power,
     take_rows,
 )
-from pgknn.search.points import Floats
+from pgknn.search.points import Floats, Integers
 from pgknn.search.threads import spans
+from pgknn.search.ties import LOOKAHEAD
 
 Tiles = Callable[[slice], NDArray[Any]]
 """Gives the approximations between some rows and a span of the queries, as (rows, queries)."""
@@ -46,6 +48,18 @@ class Exact:
 
     def total(self, distance: float) -> float:
         return distance
+
+    def radius_limits(self, radius: float) -> Floats:
+        """For each query, the most that a row within lookahead of `radius` is approximated as."""
+        return self._widened(self.total(radius), self.slacks)
+
+    def kth_limits(self, queries: Any, kth: NDArray[Any]) -> Floats:
+        """The same for the k-th distance of some queries, if k rows are approximated as at most `kth`."""
+        slacks = self.slacks[queries]
+        return self._widened((kth + slacks) / (1 - self.relative_error), slacks)
+
+    def _widened(self, total: float | Floats, slacks: Floats) -> Floats:
+        return total * (1 + self.relative_error) * (1 + 3 * LOOKAHEAD) + slacks
 
     def tiles(self, rows: KernelPoints) -> Tiles:
         width = len(self._metric.factors) + len(self._metric.penalties)
@@ -76,7 +90,8 @@ class _Rounded(Exact):
         if self.relative_error > 0.1 or (metric.kind != COSINE and metric.penalties.sum() > self._largest):
             raise OutOfRangeError
 
-    def _scaled(self, points: KernelPoints) -> Floats:
+    def scaled(self, points: KernelPoints) -> Floats:
+        """The numbers and vectors, as the approximation compares them."""
         values: Floats = _numeric(points) - self._centers
         values *= self._factors
         if self._metric.kind == COSINE:
@@ -134,7 +149,7 @@ class Products(_Rounded):
         if self._metric.kind == HAMMING and not are_bits(points):
             raise OutOfRangeError
         values: NDArray[Any] = np.zeros((len(points.numbers), width + 3 * is_cosine + 2), self._dtype)
-        values[:, :width] = self._scaled(points)
+        values[:, :width] = self.scaled(points)
         if is_cosine:
             values[:, width + is_query] = points.inverse_norms == 0
             values[:, -3] = self._category_norm * points.inverse_norms
@@ -144,15 +159,15 @@ class Products(_Rounded):
 
 
 class Differences(_Rounded):
-    """Manhattan, chebyshev and minkowski distances, a column at a time.
+    """Minkowski distances of any power, a column at a time.
 
     Rounding moves a row and a query by a share of their lengths, and |row| <= |query| + distance.
     """
 
     def __init__(self, metric: KernelMetric, queries: KernelPoints, dtype: type) -> None:
-        self._p = metric.p if metric.kind == MINKOWSKI else 1
+        self._p = metric.p if metric.kind in (EUCLIDEAN, MINKOWSKI) else 1
         super().__init__(metric, queries, dtype, self._p)
-        values = self._scaled(queries)
+        values = self.scaled(queries)
         self._columns: NDArray[Any] = np.ascontiguousarray(values.T, dtype)
         self.slacks = 4 * float(np.finfo(dtype).eps) * abs(values).sum(axis=1)
         self.slacks += self._underflow ** (1 / self._p)
@@ -160,7 +175,7 @@ class Differences(_Rounded):
             self.relative_error += 1000 * float(np.finfo(dtype).eps)
 
     def tiles(self, rows: KernelPoints) -> Tiles:
-        columns: NDArray[Any] = np.ascontiguousarray(self._scaled(rows).T, self._dtype)
+        columns: NDArray[Any] = np.ascontiguousarray(self.scaled(rows).T, self._dtype)
         combine = np.maximum if self._metric.kind == CHEBYSHEV else np.add
         p, penalties = self._p, self._metric.penalties
 
@@ -195,6 +210,20 @@ class Mismatches(_Rounded):
             return totals.T
 
         return tile
+
+
+class Tree(Differences):
+    """SciPy's KD tree, whose distances are those of `Differences` in float64. It ignores categories."""
+
+    def __init__(self, metric: KernelMetric, queries: KernelPoints, rows: KernelPoints) -> None:
+        super().__init__(metric, queries, np.float64)
+        self._tree = load("scipy.spatial").KDTree(self.scaled(rows), balanced_tree=False)
+
+    def nearest(self, queries: slice, k: int) -> tuple[Floats, Integers]:
+        """The distances and positions of the nearest rows, as (queries, k)."""
+        p = np.inf if self._metric.kind == CHEBYSHEV else self._p
+        distances, rows = self._tree.query(self._columns[:, queries].T, k, p=p)
+        return distances.reshape(-1, k), rows.reshape(-1, k)
 
 
 def kinds_for(metric: KernelMetric, queries: KernelPoints) -> list[type[Products | Differences | Mismatches]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgknn.search.candidates import SearchRequest
 from pgknn.search.distances import KernelMetric, KernelPoints, kernel_points
-from pgknn.search.duplicates import DuplicateGroups, Targets, mark_deleted
+from pgknn.search.duplicates import NO_GROUPS, DuplicateGroups, Targets, mark_deleted
 from pgknn.search.kernel_cache import mark_compiled
 from pgknn.search.planner import Planner, jit_policy
 from pgknn.search.points import Integers, Metric, Points
@@ -153,6 +153,13 @@ class Index:
             left_out[self._deleted[left_out]] = -1
         return left_out
 
+    def _live_groups(self) -> DuplicateGroups:
+        groups = self._groups or self._planner.rows_and_groups()[1]
+        if self._deleted is not None and groups.deleted is not self._deleted:
+            groups = mark_deleted(groups, self._deleted, self._targets)
+        self._groups = groups
+        return groups
+
     def _search(
         self,
         queries: Points,
@@ -168,13 +175,12 @@ class Index:
             if progress:
                 progress(len(queries))
             return
-        groups = self._groups or self._planner.rows_and_groups()[1]
-        if self._deleted is not None and groups.deleted is not self._deleted:
-            groups = mark_deleted(groups, self._deleted, self._targets)
-        self._groups = groups
         prepared = kernel_points(queries, self._planner.metric)
-        request = SearchRequest(prepared, left_out, int(min(k, self._n_rows)), radius, groups, mergeable)
-        with closing(self._planner.search(request, targets)) as parts:
+        request = SearchRequest(prepared, left_out, int(min(k, self._n_rows)), radius, NO_GROUPS, mergeable)
+        small = None if targets or self._deleted is not None else self._planner.search_if_small(request)
+        with closing(
+            small or self._planner.search(request._replace(groups=self._live_groups()), targets)
+        ) as parts:
             for part in parts:
                 yield part
                 if progress:

@@ -14,7 +14,7 @@ from pgknn.imports import load
 from pgknn.search import threads
 from pgknn.search.candidates import Candidates, Overflow, SearchRequest
 from pgknn.search.distances import KernelPoints, kernel_points
-from pgknn.search.duplicates import DuplicateGroups, Targets
+from pgknn.search.duplicates import NO_GROUPS, Targets
 from pgknn.search.finalize import finalize
 from pgknn.search.index import Index, Progress
 from pgknn.search.jit_policy import JitPolicy
@@ -30,18 +30,6 @@ MAX_QUERY_COST = 1.5e5
 TASK_COST = 3e6
 INDEX_CALL_COST = 1e6  # in Python
 
-_NO_ROWS, _NO_POSITIONS = np.zeros(0, np.int64), np.zeros(0, np.int32)
-_NO_GROUPS = DuplicateGroups(
-    deleted=np.zeros(0, np.bool_),
-    bucket_of_row=_NO_POSITIONS,
-    members=_NO_POSITIONS,
-    member_starts=np.zeros(1, np.int64),
-    bucket_starts=np.zeros(1, np.int64),
-    sizes=_NO_ROWS,
-    group_of_bucket=_NO_ROWS,
-    bucket_counts=_NO_ROWS,
-    bucket_sums=np.zeros(0),
-)
 
 jit_policy = JitPolicy(__name__, budget=1e8)
 
@@ -127,7 +115,9 @@ class PartitionedIndex:
         for each, own in zip(asked, rows, strict=True):
             firsts[each.queries], first = first, first + len(own)
         places = found.rows + firsts.repeat(found.stops - found.starts)
-        return Ranking(found.starts, found.stops, found.distances, np.concatenate([_NO_ROWS, *rows])[places])
+        return Ranking(
+            found.starts, found.stops, found.distances, np.concatenate([np.zeros(0, np.int64), *rows])[places]
+        )
 
     def voters(
         self,
@@ -250,13 +240,13 @@ def _scan(
     overflow = Overflow(np.zeros(len(positions), np.int64), np.zeros(len(positions)))
     metric = task[0].rows.scanned.metric
     factors = bound_factors(metric, queries) if len(positions) > 1 else NO_BOUND
-    lists, first_point, first_list = (_NO_GROUPS, found, overflow), 0, 0
+    lists, first_point, first_list = (NO_GROUPS, found, overflow), 0, 0
     for (index, asking), size in zip(task, sizes, strict=True):
         _, rows, deleted, _ = index.scanned
         scan_partition(metric, factors, rows, deleted, first_point, queries, asking, first_list, k, *lists)
         first_point, first_list = first_point + size, first_list + len(asking)
 
-    request = SearchRequest(queries, found.left_out, k, np.inf, _NO_GROUPS, mergeable)
+    request = SearchRequest(queries, found.left_out, k, np.inf, NO_GROUPS, mergeable)
     part = finalize(request, _joined_targets(task) if voting else None, positions.astype(np.int32), found)
     if not voting and len(task) > 1:
         part.columns[1][:] -= np.repeat(first_points, part.lengths)

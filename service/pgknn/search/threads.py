@@ -22,7 +22,10 @@ _blas_limits: list[Any] = []
 
 
 def limit(threads: int | None) -> None:
-    """Use this many threads from now on. None goes back to PGKNN_THREADS, or else every core."""
+    """Use this many threads from now on. None goes back to PGKNN_THREADS, or else every core.
+
+    With 1, there is no pool: a worker's process awaits no Ctrl-C, and is spared the handing over.
+    """
     global _limit
     _limit = threads
 
@@ -46,7 +49,7 @@ def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def stream(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """A lazy `map`. The calling thread only waits, so it can be interrupted at once."""
-    if getattr(_local, "in_pool", False):  # waiting on the pool from inside it could deadlock
+    if _limit == 1 or getattr(_local, "in_pool", False):  # waiting on the pool from inside it could deadlock
         yield from (function(item) for item in items)
         return
     threads = count()

@@ -17,17 +17,19 @@ class Listener:
         self._connection: Connection | None = None
         self._must_poll = False
 
-    def sleep(self, seconds: float) -> None:
+    def sleep(self, seconds: float) -> list[str]:
+        """Returns the payloads of the notifications that ended the sleep."""
         try:
             if self._must_poll:
                 time.sleep(min(seconds, POLL_SECONDS))
             elif self._connection is None:
                 self._listen()  # and return at once: earlier notifications were missed
             else:
-                list(self._connection.notifies(timeout=seconds, stop_after=1))
+                return [each.payload for each in self._connection.notifies(timeout=seconds, stop_after=1)]
         except psycopg.Error:
             self.close()
             time.sleep(min(seconds, POLL_SECONDS))
+        return []
 
     def close(self) -> None:
         if self._connection is not None:

@@ -90,6 +90,15 @@ def renew(server: Server, lease: Lease) -> bool:
     return bool(_rows(server, "SELECT knn._renew_part(%s, %s, %s)", *lease)[0][0])
 
 
+def compiling_notice(job: int) -> str:
+    """The payload of the notification that a part of `job` waits for the compiler."""
+    return f"compiling {job}"
+
+
+def announce_compiling(server: Server, job: int) -> None:
+    _rows(server, "SELECT pg_notify('pgknn_jobs', %s)", compiling_notice(job))
+
+
 def acquire_mutex(server: Server, lease: Lease) -> bool:
     return bool(_rows(server, "SELECT knn._acquire_mutex(%s, %s, %s)", *lease)[0][0])
 

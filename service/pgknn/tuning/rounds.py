@@ -14,6 +14,9 @@ from pgknn.tuning.selection import Candidate
 NEAR_EDGE = 0.75  # a best k above this share of the largest tried may lie on a curve that is still improving
 LEAST_GAIN = 0.003  # of the loss, from the last doubling of k, for the curve to count as that
 
+MAX_BATCHED_VALUES = 50_000  # rows x axes, up to which queueing a part is a good share of its cost
+MAX_BATCH = 16
+
 
 def next_round(
     plan: TunePlan, learned: Mapping[LearnPart, Learned], scored: Sequence[ScoredPart], workers: int
@@ -43,6 +46,16 @@ def next_round(
     if final and final[0] not in learned:
         return final
     return make_outcome(plan, candidates, chosen, [learned[part] for part in final])
+
+
+def batched(
+    plan: TunePlan, parts: Sequence[LearnPart | ScorePart], workers: int
+) -> list[Sequence[LearnPart | ScorePart]]:
+    """The parts to queue together. A small table's many are dealt out, so that batches take about as long."""
+    count = len(parts)
+    if count > 4 * workers and len(plan.targets) * plan.layout.width <= MAX_BATCHED_VALUES:
+        count = max(2 * workers, -(-count // MAX_BATCH))
+    return [parts[first::count] for first in range(count)]
 
 
 def _choose(plan: TunePlan, candidates: Sequence[Candidate]) -> Candidate:
