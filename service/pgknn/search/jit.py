@@ -18,9 +18,10 @@ _compiles: list[object] = []  # those under way, which nest
 
 # A fork in the middle of a compile would leave the child with numba's locks held for ever.
 _compiling = threading.RLock()
-os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-)
+if hasattr(os, "register_at_fork"):  # not on Windows
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 class Kernel(Generic[P, R]):

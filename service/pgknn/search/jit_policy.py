@@ -115,7 +115,8 @@ def compile_now(module: str) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)
+    if hasattr(os, "nice"):  # not on Windows
+        os.nice(10)
     from filelock import FileLock, Timeout
 
     for name in sys.argv[1:] if cache_folder() else ():
