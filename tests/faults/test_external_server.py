@@ -9,38 +9,27 @@ import traceback
 from contextlib import ExitStack
 
 import psutil
-import psycopg
 import pytest
 
 import pgknn
-from tests.faults.external_servers import PASSWORD, pgbouncer, postgres, server_url
+from tests.faults.external_servers import PASSWORD, pgbouncer, postgres, server_url, session, set_up_app
 from tests.plants import QUERIES, answers, plants, sql_answers
 from tests.services import PGKNN, client_process, eventually, free_port, running_worker
 
 pytestmark = pytest.mark.faults
-
-SET_UP = """
-    CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions;
-    GRANT USAGE ON SCHEMA extensions TO PUBLIC
-"""
-
-
-def session(url):
-    return psycopg.connect(url, autocommit=True, prepare_threshold=None)
 
 
 @pytest.fixture(scope="module")
 def port(request, home):
     with ExitStack() as servers:
         port = servers.enter_context(postgres(home, request.param[:2]))
-        with session(server_url(port, "admin", "postgres")) as admin:
-            assert admin.info.server_version // 10_000 == int(request.param[:2])
-            for role in ("owner", "reader"):
-                admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
-            admin.execute("ALTER ROLE reader SET default_transaction_read_only = on")
-            admin.execute("CREATE DATABASE app OWNER owner")
+        set_up_app(
+            port,
+            f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'",
+            "ALTER ROLE reader SET default_transaction_read_only = on",
+        )
         with session(server_url(port, "admin")) as admin:
-            admin.execute(SET_UP)
+            assert admin.info.server_version // 10_000 == int(request.param[:2])
         if request.param.endswith("pgbouncer"):
             port = servers.enter_context(pgbouncer(port, ["owner", "reader"]))
         yield port

@@ -11,12 +11,11 @@ import pytest
 
 import pgknn
 from tests.faults.breaking import database_objects
+from tests.faults.external_servers import AS_ROOT
 from tests.plants import answers, plants
 from tests.services import PGKNN, client_process
 
 pytestmark = pytest.mark.faults
-
-AS_ROOT = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
 
 
 @pytest.fixture

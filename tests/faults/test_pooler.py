@@ -2,11 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 import pgknn
-from tests.faults.external_servers import PASSWORD, pgbouncer, postgres, server_url
+from tests.faults.external_servers import pgbouncer, postgres, server_url, set_up_app
 from tests.plants import plants
 
 pytestmark = pytest.mark.faults
@@ -17,11 +16,7 @@ ROWS, QUERIES = plants(1200), plants(100, seed=1).drop(columns=["id", "kind"])
 @pytest.fixture(scope="module")
 def port(home):
     with postgres(home, "18") as port:
-        with psycopg.connect(server_url(port, "admin", "postgres"), autocommit=True) as admin:
-            admin.execute(f"CREATE ROLE owner LOGIN PASSWORD '{PASSWORD}'")
-            admin.execute("CREATE DATABASE app OWNER owner")
-        with psycopg.connect(server_url(port, "admin")) as admin:
-            admin.execute("CREATE EXTENSION vector")
+        set_up_app(port)
         yield port
 
 

@@ -167,7 +167,9 @@ BEGIN
         answers, array_to_string(definitions[ids + 1:], ', '), queries)
     INTO written USING attempts;
     IF knn._key_columns(table_name::regclass) <> key THEN
-        EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s)', table_name, knn._identifier_list(key));
+        EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s), REPLICA IDENTITY DEFAULT', table_name, knn._identifier_list(key));
+    ELSIF key = '{}' AND (SELECT relreplident = 'd' FROM pg_class WHERE oid = table_name::regclass) THEN
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', table_name);  -- or, once published, it could not be cleared
     END IF;
     result := json_build_object('table', table_name, 'rows', written.rows, 'unanswered', written.unanswered);
     PERFORM knn._commit_output(job, part, lease, NULL, job, result, NULL, NULL);
