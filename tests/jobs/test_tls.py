@@ -72,6 +72,8 @@ def test_doctor_verifies_the_certificate_and_host_name(url, address, monkeypatch
 def test_a_worker_runs_jobs_through_a_trusted_broker_and_no_other(url, server, address, monkeypatch):
     for variable in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
         monkeypatch.setenv(variable, f"redis://127.0.0.1:{free_port()}/0")
+    for variable in ("CELERY_RESULT_BACKEND", "CELERY_CONFIG_MODULE", "CELERY_LOADER"):
+        monkeypatch.setenv(variable, "another_application")
     with scripted_worker(url, "rediss://127.0.0.1:{port}/0?ssl_ca_certs={ca}".format(**address)):
         job = jobs.submit(server, add_numbers(server), "scripted", {})
         assert wait(server, job).result == {"sums": SUMS}

@@ -1,6 +1,7 @@
 """`python -m pgknn_workers`. The URLs come from the environment, which a process list does not show."""
 
 import argparse
+import os
 import sys
 
 from pgknn.errors import Error
@@ -18,6 +19,8 @@ def main() -> None:
     concurrency = parser.parse_args().concurrency
     if concurrency is not None and concurrency < 1:
         parser.error("--concurrency must be at least 1")
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:  # another application's
+        del os.environ[name]
     try:
         sys.exit(serve(concurrency))
     except Error as error:
