@@ -9,9 +9,10 @@ import pytest
 
 import pgknn
 from pgknn.embedded.doctor import examine
+from tests.docs.examples import Reader, examples_of
 from tests.faults.external_servers import PASSWORD, postgres, server_url, session, set_up_app
 from tests.plants import QUERIES, answers, plants, sql_answers
-from tests.services import eventually
+from tests.services import ROOT, eventually
 
 pytestmark = pytest.mark.faults
 
@@ -163,3 +164,14 @@ def test_a_client_that_asks_for_a_standby_stays_there(pair, written):
         with pytest.raises(pgknn.ServerError, match="is a standby"):
             db.drop("plants")
         assert len(db["plants"]) == 300
+
+
+def test_the_manuals_recipe_runs(pair, monkeypatch):
+    monkeypatch.chdir(ROOT / "service/pgknn/cli/penguins")
+    monkeypatch.setenv("PGKNN_DATABASE_URL", pair.primary)
+    monkeypatch.setenv("REPLICA_URL", pair.standby)
+    reader = Reader(page := ROOT / "docs/replica.md", psql=None)
+    (example,) = examples_of(page.read_text())
+    assert reader.run(example) == example.shown
+    with reader.names["primary"], reader.names["replica"] as replica:
+        assert replica.url == pair.standby
