@@ -96,3 +96,14 @@ def test_a_dataset_over_its_memory_limit_is_exact(db, monkeypatch):
         pair[1].tolist() for pair in within
     ]
     assert "memory_limit" in ds.describe().search
+
+
+def test_a_client_keeps_no_more_than_half_of_what_its_container_may_use(db, monkeypatch):
+    frame = table(300, 8)
+    ds = db.create("d", frame, target="y", features=["e", "x"])
+    expected, needed = ds.predict(frame[:8]).tolist(), tightest_limit(ds)
+    ds.configure(memory_limit="2 GB")
+    for container, is_kept in ((2 * needed, True), (1.8 * needed, False)):
+        monkeypatch.setattr("pgknn.machine.memory_limit", lambda container=container: container)
+        assert ("in memory" in ds.describe().search) == is_kept
+        assert ds.predict(frame[:8]).tolist() == expected

@@ -31,16 +31,28 @@ def outlast(sql):
     return waiting
 
 
-@pytest.mark.parametrize("limit", [IDLE, WHOLE])
-def test_a_cold_call_ends_its_transaction_before_the_server_must(ds, url, sql, limit, monkeypatch):
+def test_a_cold_call_searches_its_rows_with_no_transaction_open(ds, sql, monkeypatch):
     def predict(*given, **options):
-        assert set(outlast(sql)) <= set(backends(sql))
+        in_transactions.append(backends(sql, "xact_start IS NOT NULL"))
+        return usual(*given, **options)
+
+    in_transactions, usual = [], Searcher.predict
+    monkeypatch.setattr(Searcher, "predict", predict)
+    ds.predict(QUERIES)
+    assert in_transactions == [[]]
+
+
+@pytest.mark.parametrize("limit", [IDLE, WHOLE])
+def test_a_call_that_streams_ends_its_transaction_before_the_server_must(ds, url, sql, limit, monkeypatch):
+    def predict(*given, **options):
+        (pid,) = outlast(sql)
+        assert pid in backends(sql)
         return usual(*given, **options)
 
     expected, usual = ds.predict(QUERIES).tolist(), Searcher.predict
     monkeypatch.setattr(Searcher, "predict", predict)
     with pgknn.connect(limited(url, limit)) as db:
-        assert db["plants"].predict(QUERIES).tolist() == expected
+        assert db["plants"].predict(QUERIES, memory_limit=1000).tolist() == expected
 
 
 def test_a_call_reads_on_after_a_pause_unless_the_rows_have_changed(ds, url, sql):

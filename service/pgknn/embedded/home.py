@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from pgknn.errors import ServerError
 
 if TYPE_CHECKING:
@@ -19,6 +17,8 @@ MAX_SOCKET_FOLDER_LENGTH = 85  # a socket's whole path is limited to 103 bytes o
 
 
 def default_home() -> Path:
+    import platformdirs
+
     # Root's own data folder is closed to the account that runs Postgres.
     return Path("/var/lib/pgknn") if os.geteuid() == 0 else platformdirs.user_data_path("pgknn")
 

@@ -1,9 +1,11 @@
-"""How `memory_limit` is spent. It goes by counts alone, so every client chooses the same path."""
+"""How `memory_limit` is spent. It goes by counts alone, so clients with room choose the same path."""
 
 from dataclasses import dataclass
 
+from pgknn import machine
 from pgknn.engine.counts import RowCounts
 from pgknn.features.info import DatasetInfo
+from pgknn.features.settings import Settings
 
 AXIS_BYTES = 4.3  # in the largest search structure: a float32, and a share of the nodes above it
 BOOKKEEPING_BYTES = 48  # a row's id, target and place in that structure
@@ -18,6 +20,11 @@ SMALL_SHARE = 1 / 32
 
 COPIES = 6
 """The rows, copies for filters, their labelled rows, and a fold of the tail need this many times as much."""
+
+
+def memory_allowed(settings: Settings) -> int:
+    """`memory_limit`, which all clients share, but at most half of what this one's container may use."""
+    return int(min(settings.memory_limit, machine.memory_limit() / 2))
 
 
 def most_patched(rows: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgknn.engine.budget import Budget, most_patched
+from pgknn.engine.budget import Budget, memory_allowed, most_patched
 from pgknn.engine.counts import RowCounts, id_bytes
 from pgknn.engine.loading import load_rows
 from pgknn.engine.paths import ArrayPath
@@ -132,4 +132,4 @@ def _packed(rows: EncodedRows, counts: RowCounts, fills: Floats) -> EncodedRows:
 
 
 def _budget(info: DatasetInfo, counts: RowCounts) -> Budget:
-    return Budget.of(info, counts, info.settings.memory_limit)
+    return Budget.of(info, counts, memory_allowed(info.settings))

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.engine.budget import memory_allowed
 from pgknn.engine.partition_rows import positions_by_key
 from pgknn.engine.routing import IN_POSTGRES, in_postgres, streamed_tables
 from pgknn.engine.session import Session
@@ -51,7 +52,7 @@ def duplicates(session: Session, radius: float) -> "pd.DataFrame":
 
     radius = number("radius", radius, least=0)
     session = session.comparing(session.comparison.columns, fills_gaps=True)
-    sets, room = _Sets(session), max(session.settings.memory_limit // PAIR_BYTES, LEAST_ROOM)
+    sets, room = _Sets(session), max(memory_allowed(session.settings) // PAIR_BYTES, LEAST_ROOM)
     searches = (_in_postgres if session.info.has_private_fit else _in_arrays)(session, sets, radius)
     found: list[Pairs] = []
     total = 0

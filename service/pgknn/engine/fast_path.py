@@ -17,13 +17,13 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.budget import memory_needed
+from pgknn.engine.budget import memory_allowed, memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_cache import PartitionCache
 from pgknn.engine.partition_path import KeyedPoints, path_over
-from pgknn.engine.paths import Queries
+from pgknn.engine.paths import ArrayPath, Queries
 from pgknn.engine.queries import QueryInput
 from pgknn.engine.routing import IN_POSTGRES, searcher_for
 from pgknn.engine.searcher import Searcher
@@ -61,7 +61,11 @@ def search(cache: DatasetCache, options: CallOptions, given: QueryInput, work: W
         return answer
     with open_session(cache, options) as session:
         queries = given.respelled(session).table
-        return work(searcher_for(session, len(queries), voting=voting), queries)
+        searcher = searcher_for(session, len(queries), voting=voting)
+        is_in_arrays = isinstance(searcher.path, ArrayPath) and not session.schema.partition_by
+        if not (is_in_arrays and session.fits_in_memory()):
+            return work(searcher, queries)
+    return work(searcher, queries)  # with every row at hand, it need hold no transaction open
 
 
 def search_cache(
@@ -168,7 +172,7 @@ def _searcher(
             raise _NotCachedError
         settings = replace(settings, class_weight=checked)
     if rows := parts.get(None):
-        if memory_needed(info, rows.counts.rows, rows.counts.id_bytes) > settings.memory_limit:
+        if memory_needed(info, rows.counts.rows, rows.counts.id_bytes) > memory_allowed(settings):
             raise _NotCachedError
     elif "memory_limit" in options.settings:
         raise _NotCachedError

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.engine.budget import memory_needed
+from pgknn.engine.budget import memory_allowed, memory_needed
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_rows import patch, total_counts
@@ -130,7 +130,7 @@ class PartitionCache:
     def revised(self, info: DatasetInfo) -> "PartitionCache":
         """The same rows under other settings or statistics."""
         new = replace(self, info=info, _entries=self._entries.copy())
-        new.shrink_to(info.settings.memory_limit)
+        new.shrink_to(memory_allowed(info.settings))
         return new
 
     def after(self, ids: list[str], written: Written) -> "PartitionCache":
@@ -153,7 +153,7 @@ class PartitionCache:
         directory.room -= len(ids) + NOTE_ROWS
         if directory.room < 0:
             new._settle()
-            new.shrink_to(self.info.settings.memory_limit)
+            new.shrink_to(memory_allowed(self.info.settings))
         return new
 
     def _rows(self, entry: _Entry) -> CachedRows | None:
@@ -178,7 +178,7 @@ class PartitionCache:
             self.info, [notes[number].written.take(places) for number, places in kept.items()]
         )
         ids = np.array(list(latest), self.empty.main.rows.ids.dtype)
-        may_copy = entry.size <= COPIED_SHARE * self.info.settings.memory_limit
+        may_copy = entry.size <= COPIED_SHARE * memory_allowed(self.info.settings)
         rows = patch(self.info, rows, ids, written, self.empty, may_copy)
         entry.state, entry.size = (rows, ()), self.size(rows) if rows else 0
         return rows

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pgknn.engine.budget import USUAL_ID_BYTES
+from pgknn.engine.budget import USUAL_ID_BYTES, memory_allowed
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import count_rows
 from pgknn.engine.partition_cache import COPIED_SHARE, PartitionCache, bytes_held
@@ -28,7 +28,7 @@ Loaded = dict[Key, CachedRows | None]
 
 def load_partitions(session: Session, keys: list[Key]) -> Iterator[Loaded]:
     """The partitions with these keys, as many at a time as fit. Asking for more may drop the earlier ones."""
-    kept, info, limit = _cache_of(session), session.info, session.settings.memory_limit
+    kept, info, limit = _cache_of(session), session.info, memory_allowed(session.settings)
     found = {key: each for key in keys if (each := kept.get(key))}
     missing = [key for key in keys if key not in found]
     if found:
@@ -94,7 +94,7 @@ def _read_all(session: Session) -> pa.Table:
 
 def _is_small(session: Session) -> bool:
     """Whether to load every partition at once, which is far quicker than one at a time."""
-    info, room = session.info, COPIED_SHARE * session.settings.memory_limit
+    info, room = session.info, COPIED_SHARE * memory_allowed(session.settings)
     if _estimate(info, info.fitted_rows) > room:
         return False
     sizes = partitions.sizes(session.connection, info, unmeasurable=True).values()
@@ -103,11 +103,11 @@ def _is_small(session: Session) -> bool:
 
 def _load(session: Session, kept: PartitionCache, keys: dict[Key, int], size: float) -> Loaded:
     """`keys` give the most rows that each has, which take `size` bytes in all."""
-    connection, info, limit = session.connection, session.info, session.settings.memory_limit
+    connection, info, limit = session.connection, session.info, memory_allowed(session.settings)
     among, is_large = partitions.has_key(connection, info, keys), size > COPIED_SHARE * limit
     with session.cache.lock():
         # Rows that are loaded together are held twice until they are split.
-        kept.shrink_to(max(limit, info.settings.memory_limit) - size * (1 if is_large else 2))
+        kept.shrink_to(max(limit, memory_allowed(info.settings)) - size * (1 if is_large else 2))
         if is_large:
             counts = count_rows(connection, info, among)
             loaded = {next(iter(keys)): CachedRows.load(connection, info, counts, among, kept.empty.codebook)}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgknn.engine.budget import Budget, memory_needed
+from pgknn.engine.budget import Budget, memory_allowed, memory_needed
 from pgknn.engine.cache import CachedVersion, DatasetCache, Memo
 from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.call_metric import CallMetric
@@ -270,11 +270,11 @@ class Session:
         )
 
     def budget(self) -> Budget:
-        return Budget.of(self.info, self.counts, self.settings.memory_limit)
+        return Budget.of(self.info, self.counts, memory_allowed(self.settings))
 
     def fits_in_memory(self) -> bool:
         def fits(rows: int, id_bytes: int) -> bool:
-            return memory_needed(self.info, rows, id_bytes) <= self.settings.memory_limit
+            return memory_needed(self.info, rows, id_bytes) <= memory_allowed(self.settings)
 
         if self.row_security or not fits(*self.version.least_size):
             return False
