@@ -65,6 +65,23 @@ def test_a_table_of_predictions_has_no_key_if_no_index_could_hold_its_ids(db, sq
     assert sql.execute("SELECT length(id), prediction FROM p").fetchall() == [(5000, "a")]
 
 
+def test_a_table_of_predictions_holds_the_probabilities_of_900_classes(db):
+    rows = pgknn.Query("SELECT n AS id, n * 1.5 AS x, 'c' || n % 900 AS y FROM generate_series(1, 1800) n")
+    ds, source = db.create("d", rows, target="y"), pgknn.Query("SELECT 1 AS id, 1.0 AS x")
+    assert ds.predict_into("p", source, proba=True, confidence=0.99).run().rows == 1
+    ds.upsert({"id": 0, "x": 0, "y": "one more"})
+    with pytest.raises(pgknn.InputError, match="over 900 classes"):
+        ds.predict_into("q", source, proba=True)
+
+
+def test_an_attached_table_may_hold_what_a_copy_refuses(db, sql):
+    sql.execute("CREATE TABLE t (id text PRIMARY KEY, x float8, note text); INSERT INTO t VALUES ('a', 1)")
+    ds, id = db.attach("d", "t", features=["x"], k=1), "k" * 9000
+    sql.execute("INSERT INTO t VALUES (%s, 2, repeat('x', 3000000)), ('b', 1e101, '')", [id])
+    assert ds.neighbors({"x": 2}).ids.tolist() == [[id]]
+    assert (len(ds.get([id])["note"].iloc[0]), ds.describe().unmeasurable) == (3_000_000, 1)
+
+
 def test_the_widest_table_is_read_back_from_its_export(db, sql, tmp_path):
     columns = ", ".join(f"n + {place} AS c{place}" for place in range(1000))
     create = "SELECT knn.create('d', 'SELECT {} FROM generate_series(1, 2) n', features => '{{c0}}')"

@@ -6,6 +6,7 @@ CREATE OR REPLACE FUNCTION knn._check_prediction_request(description jsonb, conf
 RETURNS void LANGUAGE plpgsql STABLE AS $$
 DECLARE
     dataset text := description ->> 'name';
+    classes bigint;
 BEGIN
     IF description ->> 'target' IS NULL THEN
         RAISE invalid_parameter_value USING
@@ -13,6 +14,14 @@ BEGIN
     ELSIF proba AND description ->> 'task' = 'regression' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Dataset "%s" is a regression, which has no classes.', dataset), HINT = 'Leave proba out.';
+    ELSIF proba THEN
+        EXECUTE format('SELECT count(label) FROM (SELECT DISTINCT %s FROM %s r) labels (label)',
+                       knn._label_sql(knn._column_in_role(description, 'target')), knn._table_of(description)) INTO classes;
+        IF classes > @max_proba_columns@ THEN
+            RAISE program_limit_exceeded USING
+                MESSAGE = format('Dataset "%s" has over @max_proba_columns@ classes, and a table cannot hold a column for each.', dataset),
+                HINT = 'Leave proba out: the column "set" has the likely classes.';
+        END IF;
     END IF;
     PERFORM knn._confidence_level(confidence);
     -- A worker can learn feature weights, though SQL cannot.
