@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ CALIBRATED = (
 
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
     print_table(
-        ["one row, just after a write", "predict_details", "predict", "ratio"],
+        ["one row, just after a write", "predict_details", "predict", "ratio", "predict with no write"],
         (after_a_write(db, folder, name, repeats) for name in TIMED if matching in f"write {name}"),
     )
     print_table(
@@ -54,14 +55,19 @@ def after_a_write(db: pgknn.Database, folder: Path, name: str, repeats: int) -> 
         for number, query in enumerate(queries):
             for method, seconds in ((ds.predict_details, ours), (ds.predict, theirs)):
                 writer.execute(copy, [number])
-                start = time.perf_counter()
-                method(query)
-                seconds.append(time.perf_counter() - start)
+                seconds.append(_seconds(method, query))
     # A mean may differ in its last digit, since tied rows are summed in another order.
     found, expected = ds.predict_details(queries).prediction, pd.Series(ds.predict(queries))
     pd.testing.assert_series_equal(found, expected, check_names=False, rtol=1e-12, obj=name)
     mine, plain = statistics.median(ours), statistics.median(theirs)
-    return [name, duration(mine), duration(plain), f"{mine / plain:.2f}"]
+    quiet = statistics.median(_seconds(ds.predict, query) for query in queries)
+    return [name, duration(mine), duration(plain), f"{mine / plain:.2f}", duration(quiet)]
+
+
+def _seconds(method: Callable[[Any], object], query: object) -> float:
+    start = time.perf_counter()
+    method(query)
+    return time.perf_counter() - start
 
 
 def probability(db: pgknn.Database, folder: Path, name: str, k: int) -> list[str]:

@@ -11,7 +11,7 @@ from fastembed import TextEmbedding
 from fastembed.common.model_description import ModelSource, PoolingType
 
 import pgknn
-from benchmarks.timing import duration, fresh, print_table, timed
+from benchmarks.timing import duration, fresh, print_table, side_by_side, timed
 from pgknn.features.limits import DEFAULT_TEXT_MODEL
 from pgknn.text import model
 
@@ -30,7 +30,7 @@ def in_two_commands(folder: Path) -> list[str]:
     return ["banking77, default settings", f"**{accuracy:.2%}**", duration(storing), duration(scoring)]
 
 
-def beside_fastembed(db: pgknn.Database, folder: Path) -> list[list[str]]:
+def beside_fastembed(db: pgknn.Database, folder: Path, repeats: int) -> list[list[str]]:
     """Ours are whole calls, which also store or search. The peer only embeds, with its default settings."""
     rows = pd.read_csv(folder / "banking77_train.csv").drop_duplicates("text")
     rows = rows.sample(SAMPLED_TEXTS, random_state=0).reset_index(drop=True)
@@ -39,8 +39,8 @@ def beside_fastembed(db: pgknn.Database, folder: Path) -> list[list[str]]:
         DEFAULT_TEXT_MODEL, PoolingType.MEAN, True, ModelSource(hf=DEFAULT_TEXT_MODEL), record["dims"]
     )
     peer = TextEmbedding(DEFAULT_TEXT_MODEL)
-    theirs, vectors = timed(lambda: list(peer.embed(texts)))
-    np.testing.assert_allclose(model.recorded(record).embed(texts[:64]), vectors[:64], atol=1e-5)
+    vectors = list(peer.embed(texts[:64]))
+    np.testing.assert_allclose(model.recorded(record).embed(texts[:64]), vectors, atol=1e-5)
     fresh(db, "texts", rows[:10], target="category", text="text")  # installs the schema
     calls = {
         "`create`": lambda: fresh(db, "texts", rows, target="category", text="text"),
@@ -48,10 +48,8 @@ def beside_fastembed(db: pgknn.Database, folder: Path) -> list[list[str]]:
     }
     lines = []
     for name, call in calls.items():
-        ours, _ = timed(call)
-        lines.append(
-            [name, f"**{theirs / ours:.1f}x**", *(f"{len(texts) / each:,.0f}" for each in (ours, theirs))]
-        )
+        *seconds, ratio = side_by_side(call, lambda: list(peer.embed(texts)), min(repeats, 3))
+        lines.append([name, f"**{ratio:.1f}x**", *(f"{len(texts) / each:,.0f}" for each in seconds)])
     db.drop("texts")
     return lines
 
@@ -59,7 +57,7 @@ def beside_fastembed(db: pgknn.Database, folder: Path) -> list[list[str]]:
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
     if matching in "fastembed":
         header = [f"{SAMPLED_TEXTS} banking77 texts", "against fastembed", "texts a second", "fastembed's"]
-        print_table(header, beside_fastembed(db, folder))
+        print_table(header, beside_fastembed(db, folder, repeats))
     if matching in "banking77":
         header = ["raw text", "accuracy", "`create`, 10,003 texts", "`evaluate`, 3,080"]
         print_table(header, [in_two_commands(folder)])

@@ -74,6 +74,11 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         (found,) = self.execute(LIMITS, binary=True)
         return tuple(max(each / 2, each - LIMIT_MARGIN_SECONDS) if each else math.inf for each in found)
 
+    @cached_property
+    def is_pooled(self) -> bool:
+        """Whether a pooler stands in between. It makes up the process id that it announces."""
+        return self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
+
     def seconds_left(self) -> float:
         """Until the open transaction reaches one of `limits`, if it is not used meanwhile."""
         idle, whole = self.limits

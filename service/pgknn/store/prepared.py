@@ -14,18 +14,15 @@ from pgknn.store.server import Connection
 
 MOST_PREPARED = 200  # on one connection
 
-_names: WeakKeyDictionary[Connection, dict[bytes, bytes] | None] = WeakKeyDictionary()
+_names: WeakKeyDictionary[Connection, dict[bytes, bytes]] = WeakKeyDictionary()
 
 
 def send(connection: Connection, query: bytes, values: Sequence[bytes | None]) -> None:
     """Outside a transaction. It does not wait for the reply, which `receive` gives."""
-    if connection not in _names:
-        ((process,),) = connection.execute("SELECT pg_backend_pid()")
-        _names[connection] = {} if process == connection.info.backend_pid else None  # a pooler makes one up
-    if (names := _names[connection]) is None:
+    if connection.is_pooled:
         connection.pgconn.send_query_params(query, values, result_format=pq.Format.BINARY)
         return
-    if query not in names:
+    if query not in (names := _names.setdefault(connection, {})):
         if len(names) >= MOST_PREPARED:
             connection.execute("DEALLOCATE ALL")
             names.clear()

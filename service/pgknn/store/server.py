@@ -58,8 +58,9 @@ class SharedMemoryError(ServerError):
     """The server has no room for what the processes of a parallel statement share."""
 
 
-# By the function that raised it, or else by SQLSTATE, or else by its two-letter class.
+# By the function that raised it and the SQLSTATE, or else by either, or else by the state's two-letter class.
 ERRORS: dict[str, type[Error]] = {
+    "exec_stmt_raise 55000": InputError,  # pgknn's own, as for a table that has lost a column
     "dsm_impl_posix": SharedMemoryError,
     "25P03": _CutOffError,
     "25P04": _CutOffError,
@@ -85,7 +86,7 @@ ADVICE = {
 
 
 class Server:
-    """A pool of autocommit connections that keep no session state, so PgBouncer may stand in between.
+    """A pool of autocommit connections that rely on no session state, so PgBouncer may stand in between.
 
     `start` is called when a connection fails, to start a server that is pgknn's own to run.
     """
@@ -190,7 +191,8 @@ class Server:
         state, report = error.sqlstate or "", error.diag
         if state in ("3F000", "42P01") and re.search(OWN_SCHEMA, report.message_primary or ""):
             return ServerError(f"pgknn is not set up in {self!r}, or was uninstalled: run `pgknn migrate`.")
-        keys = report.source_function or "", state, state[:2]
+        source = report.source_function or ""
+        keys = f"{source} {state}", source, state, state[:2]
         hint = next((ADVICE[key] for key in keys if key in ADVICE), report.message_hint)
         parts = (report.message_primary or str(error), report.message_detail, hint)
         message = " ".join(re.sub(r"(?<![.?])$", ".", part.strip()) for part in parts if part)
