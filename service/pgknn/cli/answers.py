@@ -146,10 +146,7 @@ def explain(
         explanation = dataset.explain(rows, id=id, where=row_filter, header=header, **settings)
         if reasons:
             _ = explanation.reasons
-    output.report(explanation, as_json)
-    if plot:
-        explanation.plot(plot)
-        output.message(f"Wrote {plot}.")
+    output.report(explanation, as_json, plot)
 
 
 @with_settings(features=True)
@@ -270,10 +267,7 @@ def feature_curves(
     check_plot_path(plot)
     with open_dataset(name) as dataset:
         curves = dataset.feature_curves(where=row_filter, **settings)
-    output.report(curves, as_json)
-    if plot:
-        curves.plot(plot)
-        output.message(f"Wrote {plot}.")
+    output.report(curves, as_json, plot)
 
 
 def _number_or_text(text: str | None) -> float | str | None:
