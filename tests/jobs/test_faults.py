@@ -22,7 +22,8 @@ from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import wait
 from pgknn.store import jobs
 from pgknn.store.server import Server
-from pgknn_workers.app import app, run_part
+from pgknn_workers.app import app
+from pgknn_workers.tasks import TASK
 from tests.jobs.helpers import add_numbers, leftovers, scripted_worker, value
 from tests.services import client_process, database, eventually, free_port, skip_syncing, stopped
 
@@ -187,7 +188,7 @@ def deliver(stack, worker, lease, times):
         sender.conf.broker_transport_options = app.conf.broker_transport_options
         with sender.connection_for_write() as connection:
             for _ in range(times):
-                sender.send_task(run_part.name, (worker, *lease), queue=worker, connection=connection)
+                sender.send_task(TASK, (worker, *lease), queue=worker, connection=connection)
 
 
 def test_a_part_delivered_twice_runs_once(stack, run, worker):

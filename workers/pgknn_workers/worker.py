@@ -4,18 +4,20 @@ import gc
 import math
 import os
 import uuid
-from contextlib import closing
+from urllib.parse import unquote, urlsplit
 
 from celery import signals
 from threadpoolctl import threadpool_limits
 
+from pgknn.embedded.stack import WORKER_HOME, Stack
+from pgknn.engine.admin import redact_url
 from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
+from pgknn.report import logs
 from pgknn.search import threads
 from pgknn.search.jit_policy import load_or_compile_all
-from pgknn.store.server import Server
 from pgknn_workers.app import FixedRetryConsumer, app
-from pgknn_workers.dispatcher import Dispatcher
+from pgknn_workers.tasks import register
 
 MAX_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
 
@@ -43,24 +45,21 @@ def serve(concurrency: int | None) -> int:
     load_or_compile_all()
     gc.freeze()
 
-    name = str(uuid.uuid4())
-    with closing(Server(os.environ["PGKNN_DATABASE_URL"])) as server:
-        dispatcher = Dispatcher(server, name, processes)
-        signals.worker_ready.connect(lambda **_: dispatcher.start(), weak=False)
-        signals.worker_shutting_down.connect(lambda **_: dispatcher.stopping.set(), weak=False)
-        worker = app.Worker(
-            hostname=f"pgknn@{name}",
-            queues=[name],
-            concurrency=processes + 1,  # the spare lets a new job start while long parts fill the others
-            loglevel="WARNING",
-            quiet=True,
-            consumer_cls=FixedRetryConsumer,
-            without_gossip=True,
-            without_mingle=True,
-            without_heartbeat=True,
-        )
-        worker.start()
-        dispatcher.stopping.set()
-        if dispatcher.is_alive():
-            dispatcher.join(timeout=5)
+    secrets = [*redact_url(os.environ["PGKNN_DATABASE_URL"])[1].values(), os.environ.get("PGPASSWORD", "")]
+    password = urlsplit(os.environ["PGKNN_BROKER_URL"]).password or ""
+    logs.log_everything_to_stderr(logs.chosen_level() or "INFO", [*secrets, password, unquote(password)])
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # which tells Celery to leave logging alone
+    home = os.environ.get(WORKER_HOME)
+    register(app, concurrency=processes, on_heartbeat=Stack(home).rotate_logs if home else lambda: None)
+    worker = app.Worker(
+        hostname=f"pgknn@{uuid.uuid4()}",
+        concurrency=processes + 1,  # the spare lets a new job start while long parts fill the others
+        loglevel="WARNING",
+        quiet=True,
+        consumer_cls=FixedRetryConsumer,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
     return int(worker.exitcode or 0)

@@ -21,6 +21,8 @@ from pgknn.store.parts import workers
 from pgknn.store.server import Server
 from pgknn_migrations import REVISION
 
+WORKER_HOME = "PGKNN_WORKER_HOME"  # tells the embedded worker whose logs to rotate
+
 
 @dataclass(frozen=True)
 class Service:
@@ -109,7 +111,7 @@ class Stack:
                     f"pgknn was uninstalled from {self.home}. `pgknn migrate` installs it again."
                 )
             command = [sys.executable, "-P", "-m", "pgknn_workers"]
-            self.worker.start(command, cwd=self.home, env={**os.environ, **urls})
+            self.worker.start(command, cwd=self.home, env={**os.environ, **urls, WORKER_HOME: str(self.home)})
             self.worker.wait_until(
                 lambda: self.worker.pid() in [each.pid for each in workers(server)], timeout=120
             )

@@ -1,10 +1,12 @@
 """The job queue as a client uses it. The rest of this package is for the processes that run jobs."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from pgknn.jobs import kinds
 from pgknn.jobs.embed import run_now as embed_now
+from pgknn.jobs.events import JobLog
 from pgknn.jobs.runner import run_here
 from pgknn.jobs.waiting import JobProgress, wait
 from pgknn.results.base import Result
@@ -28,7 +30,9 @@ __all__ = [
 
 def submit(server: Server, dataset: str, kind: str, options: Mapping[str, Any]) -> int:
     """Queue a job and return its id. Options that would certainly fail it are refused at once."""
-    return kinds.find(kind).submit(server, dataset, options)
+    id = kinds.find(kind).submit(server, dataset, options)
+    JobLog(id, kind, dataset).tell(logging.INFO, "is queued.")
+    return id
 
 
 def result(server: Server, job: JobState) -> Result:

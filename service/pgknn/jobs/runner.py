@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,13 +10,13 @@ from functools import partial
 from pgknn.errors import Error, ServerError
 from pgknn.jobs import kinds, payloads, waiting
 from pgknn.jobs.context import JobContext, KeptState
+from pgknn.jobs.events import JobLog, tell_if_ended
 from pgknn.jobs.kinds import FinishedPart, JobOutput
-from pgknn.store import parts
+from pgknn.report.logs import cause, origin
+from pgknn.store import parts, retention
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import Claimant, Lease, Part
 from pgknn.store.server import Server
-
-log = logging.getLogger(__name__)
 
 
 def run_here(server: Server, id: int, progress: waiting.JobProgress | None = None) -> JobState:
@@ -38,6 +39,8 @@ def run_here(server: Server, id: int, progress: waiting.JobProgress | None = Non
     for state in waiting.watch(server, id, progress, quiet=True):  # this process tells of its own compiling
         if not state.is_active:
             break
+        with suppress(Error):  # a database may never see a worker
+            retention.prune_jobs(server)
         run_parts(server, waiting.retry(claim), claimant, after_part=report_progress)
     state.raise_unless_done()
     return state
@@ -49,18 +52,29 @@ def run_parts(
     """Run the leased part, then each next one that `claimant` gets as it commits."""
     kept = KeptState()
     while lease and (part := waiting.retry(partial(parts.begin, server, lease, os.getpid()))):
+        log, began = JobLog(lease.job, part.kind, part.dataset), time.monotonic()
+        if lease.part == 0:
+            log.tell(logging.INFO, "started.")
         job = JobContext(server, lease, part, kept)
         try:
             with job:
                 next_lease = waiting.retry(_compute(server, lease, job, part, claimant))
         except Exception as error:
-            if not job.lease_lost.is_set():
+            if job.lease_lost.is_set():
+                log.tell(logging.INFO, "stopped part %d, which is no longer this process's.", lease.part)
+            else:
+                log.tell(logging.WARNING, "met %s in part %d, at %s", cause(error), lease.part, origin(error))
                 _record_failure(server, lease, error)
+            if claimant.worker:
+                tell_if_ended(server, lease.job)
             return
         except BaseException:
             with suppress(Error):
                 parts.release(server, lease)
             raise
+        log.tell(logging.DEBUG, "ran part %d in %.3f s.", lease.part, time.monotonic() - began)
+        if claimant.worker and part.spec is None:  # a client tells of the end as it waits
+            tell_if_ended(server, lease.job)
         if next_lease and next_lease.job != lease.job:
             kept = KeptState()
         lease = next_lease
@@ -88,8 +102,6 @@ def _compute(
 def _record_failure(server: Server, lease: Lease, error: Exception) -> None:
     """Only a fault of the machine is worth another try; anything else would just happen again."""
     name = type(error).__name__
-    if not isinstance(error, Error):
-        log.error("Part %d of job %d failed.", lease.part, lease.job, exc_info=error)
-    cause = str(error) if isinstance(error, Error) else f"{name}: {error}"
+    message = str(error) if isinstance(error, Error) else f"{name}: {error}"
     is_transient = isinstance(error, ServerError | MemoryError)
-    waiting.retry(lambda: parts.fail(server, lease, cause, name, retry=is_transient))
+    waiting.retry(lambda: parts.fail(server, lease, message, name, retry=is_transient))

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from pgknn.errors import JobError, NotFoundError, ServerError
 from pgknn.features.settings import number
+from pgknn.jobs import events
+from pgknn.report.logs import cause
 from pgknn.store import jobs, parts
 from pgknn.store.jobs import JobState
 from pgknn.store.listener import Listener
@@ -58,6 +60,7 @@ def watch(
         while True:
             if progress:
                 progress(state.parts_done, state.parts_total)
+            events.tell_end(state)
             yield state
             notices = listener.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
             if not quiet and (quiet := parts.compiling_notice(id) in notices):
@@ -77,11 +80,13 @@ def poll(server: Server, id: int) -> JobState:
 
 def retry(call: Callable[[], T]) -> T:
     """Repeat an idempotent call for as long as a restart of Postgres may take."""
-    deadline = time.monotonic() + GRACE_SECONDS
+    deadline, level = time.monotonic() + GRACE_SECONDS, logging.WARNING
     while True:
         try:
             return call()
-        except ServerError:
+        except ServerError as error:
             if time.monotonic() > deadline:
                 raise
+            events.log.log(level, "Trying Postgres again after %s.", cause(error))
+            level = logging.DEBUG
             time.sleep(0.2)

@@ -60,6 +60,7 @@ def log_everything_to_stderr(level: str, secrets: Iterable[str]) -> None:
     library_log.setLevel(level)
     threshold = max(logging.WARNING, library_log.level)
     logging.basicConfig(level=threshold, handlers=[_handler(secrets)], force=True)
+    logging.captureWarnings(True)  # first, or Celery's call would undo the next line
     warnings.showwarning = lambda _, category, filename, lineno, *rest: library_log.warning(
         "%s at %s:%d", category.__name__, Path(filename).name, lineno
     )

@@ -61,9 +61,9 @@ def workers(server: Server) -> list[Worker]:
         return [Worker(*row) for row in connection.execute("SELECT host, pid, concurrency FROM knn.workers")]
 
 
-def reclaim(server: Server) -> None:
-    """Requeue the parts whose leases have expired."""
-    _rows(server, "SELECT knn._reclaim_parts()")
+def reclaim(server: Server) -> list[int]:
+    """Requeue the parts whose leases have expired. Returns the job of each that had started."""
+    return [job for (job,) in _rows(server, "SELECT knn._reclaim_parts()")]
 
 
 def take_over(server: Server, job: int) -> None:
