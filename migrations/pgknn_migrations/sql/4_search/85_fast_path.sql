@@ -106,8 +106,8 @@ BEGIN
     RETURN plan;
 END $$;
 
--- The point of a query that has an ordinary number under each of these names, or else null. It is several times quicker
--- than knn._query_point. `reals` are the places of those that are stored as `real`.
+-- The point of a query that has an ordinary number under each of these names, or in each place, or else null. It is several times
+-- quicker than knn._query_point. `reals` are the places of those that are stored as `real`.
 CREATE OR REPLACE FUNCTION knn._point_of_numbers(space knn._space, names text[], reals int[], query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -118,12 +118,20 @@ DECLARE
 BEGIN
     IF pg_typeof(query) = 'jsonb'::regtype THEN
         given := query;
+    ELSIF pg_typeof(query) = 'text'::regtype THEN
+        given := query::jsonb;
     ELSE
         given := CASE WHEN space.partition_column IS NULL THEN to_jsonb(query) ELSE knn._as_json(query) END;
     END IF;
-    FOREACH name IN ARRAY names LOOP
-        numbers := array_append(numbers, (given -> name)::float8);
-    END LOOP;
+    IF jsonb_typeof(given) = 'object' THEN
+        FOREACH name IN ARRAY names LOOP
+            numbers := array_append(numbers, (given -> name)::float8);
+        END LOOP;
+    ELSIF jsonb_array_length(given) = cardinality(names) THEN
+        numbers := ARRAY(SELECT value::float8 FROM jsonb_array_elements(given));
+    ELSE
+        RETURN NULL;
+    END IF;
     FOREACH axis IN ARRAY reals LOOP
         numbers[axis] := knn._round_as_stored('{"base_type": "float4"}', numbers[axis]);
     END LOOP;
@@ -205,11 +213,11 @@ BEGIN
              OR NOT knn._suits_index(encoding, point) AND (point.partition_key IS NULL OR settings ->> 'algorithm' <> 'hnsw');
     has_searched := true;
     IF exact THEN
-        size := (options.k + options.k / 2 + 5) * CASE WHEN options.has_filter THEN knn._rows_per_match(space, options) ELSE 1 END;
+        size := (options.k + options.k / 4 + 3) * CASE WHEN options.has_filter THEN knn._rows_per_match(space, options) ELSE 1 END;
         -- Encoded distances are true ones but for rounding, unless a value is clamped or a category has no axis of its own.
         counts := voting AND NOT options.is_stored AND options.tail = '{}' AND space.metric = 'minkowski' AND NOT encoding.lossy AND slack < 1e6
                   AND knn._is_head_count(space.target, settings, options) AND (point.categories = '{}' OR knn._suits_index(encoding, point));
-        FOREACH size IN ARRAY array_remove(ARRAY[size, 6 * size], NULL) LOOP  -- a short list nearly always does
+        FOREACH size IN ARRAY array_remove(ARRAY[size, 8 * size], NULL) LOOP  -- a short list nearly always does
             candidates := knn._generated_search(space, point, options, predicate, vector, size, slack, false, counts);
             IF candidates[1].count = options.k AND candidates[1].distance IS NULL THEN
                 neighbors := candidates;
