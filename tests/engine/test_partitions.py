@@ -254,3 +254,24 @@ def test_a_refused_filter_quotes_no_row_of_another_partition(db):
     with pytest.raises(pgknn.InputError, match="spells another way") as caught:
         ds.neighbors({"tenant": "b", "x": 1}, where={"code": 7})
     assert "0007" not in str(caught.value)
+
+
+@pytest.mark.parametrize("options", [{}, {"ties": "first"}, {"where": {"c": ["a", "b"]}}], ids=str)
+@pytest.mark.parametrize("target", ["label", "value"])
+def test_partial_queries_over_many_small_partitions_are_answered_as_each_alone(db, target, options):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(400, 3)), columns=["x", "z", "value"])
+    rows = rows.assign(t=random.integers(20, size=400), c=random.choice([*"abc"], 400), label=rows["x"] > 0)
+    rows[["lat", "lon"]] = random.uniform(0, 50, (400, 2))
+    features = ["x", "z", "c", "lat", "lon"]
+    ds = db.create("many", rows, target=target, features=features, partition_by="t", replace=True)
+    queries = rows[:40].assign(x=rows["x"] + 0.1)[["t", *features]]
+    queries[["x", "z", "c"]] = queries[["x", "z", "c"]].mask(random.random((40, 3)) < 0.5)
+    alone = [queries[place : place + 1] for place in range(40)]
+
+    assert ds.predict(queries, **options).tolist() == pytest.approx(
+        [ds.predict(each, **options)[0] for each in alone]
+    )
+    found, expected = ds.neighbors(queries, **options), [ds.neighbors(each, **options) for each in alone]
+    assert found.ids.tolist() == [each.ids[0].tolist() for each in expected]
+    np.testing.assert_allclose(found.distances, [each.distances[0] for each in expected])

@@ -11,7 +11,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
-from pgknn.engine import reasons
+from pgknn.engine import partial_search, reasons
 from tests.random_tables import random_settings, random_table
 
 GRADES = ["poor", "fair", "good"]
@@ -128,15 +128,14 @@ def test_comparables_add_up_to_the_prediction_on_every_path(db):
     assert json.loads(json.dumps(why.to_dict()))["neighbors"][0]["adjusted"] == grid["adjusted"][0]
 
 
-@pytest.mark.parametrize("gaps", [{}, {"noise": None, "area": 1e4}], ids=str)
-def test_among_many_rows_learned_reasons_are_still_partial_queries(db, gaps):
-    rows = houses(1500)
+def test_learned_reasons_from_the_rows_within_reach_are_still_partial_queries(db, monkeypatch):
+    monkeypatch.setattr(partial_search, "FEW_ROWS", 0)
+    rows = houses()
     rows.loc[::9, "price"] = None
     ds = create_houses(db, rows, metric="learned", k=4)
     ds.predict(rows[:3])
-    ds.delete(range(20))  # which hides cached rows
-    for place in (7, 500, 1001):
-        query = rows.iloc[place].to_dict() | gaps
+    for place, changes in ((7, {}), (50, {"grade": "good"}), (101, {"noise": None, "area": 1e4})):
+        query = rows.iloc[place].to_dict() | changes
         assert_reasons_are_partial_queries(ds, query, ds.explain(query), algorithm="brute")
 
 

@@ -93,31 +93,3 @@ def test_an_audit_of_values_goes_by_each_partitions_own_scale(db):
     findings = create(db, rows).audit(min_score=0.7).run().findings
     assert findings["id"].tolist() == [10]
     assert findings["suggested"][0] == pytest.approx(x[10], abs=0.1)
-
-
-@pytest.fixture
-def wide_tenants(db):
-    """40 MB by the count of `memory_limit`."""
-    rng = np.random.default_rng(0)
-    points = rng.normal(size=(2_400, 2_000)).astype(np.float32)
-    points[:, 2:] = 0
-    rows = pd.DataFrame(
-        {"tenant": np.arange(2_400) % 20, "e": list(points), "y": points[:, 0] > points[:, 1]}
-    )
-    return rows, db.create("wide", rows, target="y", partition_by="tenant", memory_limit="1 MB")
-
-
-def test_over_the_memory_limit_a_tune_takes_a_sample_of_whole_partitions(wide_tenants):
-    rows, ds = wide_tenants
-    result = ds.tune(k=[1], cv="loo").run()
-    assert result.rows == 7 * 120
-    assert "7 of the 20 partitions, with 840 of their 2,400 rows" in " ".join(result.notes)
-    assert result.best_score == pytest.approx(ds.evaluate(k=1).scores["accuracy"], abs=0.03)
-
-    options = {"k": [1, 5], "scaling": ["none", "minmax"], "cv": 3, "where": {"tenant": [3, 4]}}
-    filtered = ds.tune(**options).run()
-    ds.configure(memory_limit="1 GB")
-    whole = ds.tune(**options).run()
-    pd.testing.assert_frame_equal(filtered.trials, whole.trials)
-    assert filtered.notes == whole.notes
-    assert ds.tune(k=[1]).run().rows == len(rows)

@@ -1,7 +1,5 @@
 """Stored rows, read into arrays."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pyarrow as pa
 
@@ -34,17 +32,9 @@ def load_rows(
     codebook: Codebook,
     where: Predicate = EVERY_ROW,
 ) -> EncodedRows:
-    """The rows that match, which have these `counts`, in id order."""
-    tables = rows.batches(connection, info, info.searched_columns, where)
-    return encode_batches(info, tables, counts, codebook)
-
-
-def encode_batches(
-    info: DatasetInfo, tables: Iterable[pa.Table], counts: RowCounts, codebook: Codebook
-) -> EncodedRows:
-    """In id order. `counts` size the arrays in advance, so nothing is held twice."""
+    """The rows that match, in id order. `counts` size the arrays in advance, so nothing is held twice."""
     whole, filled = None, 0
-    for table in tables:
+    for table in rows.batches(connection, info, info.searched_columns, where):
         batch = encode_rows(info, table, codebook, counts.classes)
         whole = batch.empty_like(counts.rows) if whole is None else whole
         for into, values in zip(whole.arrays(), batch.arrays(), strict=True):

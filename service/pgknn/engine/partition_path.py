@@ -1,5 +1,6 @@
 """The search path of a partitioned dataset: it sends each query down the path of its own partition."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from pgknn.engine.cached_rows import CachedRows
 from pgknn.engine.counts import RowCounts
 from pgknn.engine.partition_rows import positions_by_key
 from pgknn.engine.paths import ArrayPath, FoundVoters, Queries, SearchPath
-from pgknn.engine.segment import IndexedRows
+from pgknn.engine.segment import IndexedRows, Segment
 from pgknn.features.arrays import as_labels, as_targets
 from pgknn.features.comparison import Comparison
 from pgknn.features.info import DatasetInfo
@@ -26,6 +27,8 @@ from pgknn.search.points import Integers, Points
 from pgknn.search.results import Voters
 from pgknn.store.partitions import Key, key_column
 from pgknn.tables import arrow_type
+
+FEW_PARTITIONS, SMALL_ROWS = 8, 2_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class _Group(NamedTuple):
     partitions: list[Partition]
     positions: list[Integers]
     indexed: list[IndexedRows]  # empty for a lone partition that goes by its own path
+    space: Space | None = None  # of those indexes
+    placed: Placed | None = None  # the queries in that space, in the order of `positions`
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,16 @@ class PartitionedPath:
     ties: str
     open: Callable[[list[Key]], Iterable[list[Partition]]]  # those with these keys, as many at once as fit
     progress: Progress
+    bypass: Callable[[Queries], SearchPath | None] = lambda _: None  # a quicker path for a whole batch
 
     def nearest(
         self, queries: Queries, k: int, leave_out: pa.Array | None = None, *, voting: bool = False
     ) -> NeighborLists:
+        if path := self.bypass(queries):
+            return path.nearest(queries, k, leave_out, voting=voting)
         found = [
             (group.positions, self._nearest(group, queries, k, leave_out, voting))
-            for group in self._groups(queries, voting, together=True)
+            for group in self._groups(queries, voting)
         ]
         lists = self._in_query_order(found, len(queries), voting)
         # Class numbers would mean nothing outside their partition.
@@ -78,10 +86,12 @@ class PartitionedPath:
         return self._in_query_order(found, len(queries), voting=False)
 
     def voters(self, queries: Queries, k: int, leave_out: pa.Array | None = None) -> FoundVoters:
+        if path := self.bypass(queries):
+            return path.voters(queries, k, leave_out)
         counts: list[RowCounts] = []
         positions: list[Integers] = []
         found = []
-        for group in self._groups(queries, voting=True, together=True):
+        for group in self._groups(queries, voting=True):
             found.append(self._voters(group, queries, k, leave_out))
             counts += [each.counts for each in group.partitions]
             positions += group.positions
@@ -103,36 +113,34 @@ class PartitionedPath:
 
     def paths(self, queries: Queries) -> Iterator[tuple[Integers, SearchPath]]:
         """For each partition that has rows, the positions of its queries and its own path."""
-        for group in self._groups(queries, voting=False, together=False):
-            yield group.positions[0], group.partitions[0].path
+        if path := self.bypass(queries):
+            yield np.arange(len(queries)), path
+            return
+        for partitions, positions in self._opened(queries):
+            yield from ((positions[each.key], each.path) for each in partitions)
 
-    def _groups(self, queries: Queries, voting: bool, *, together: bool) -> Iterator[_Group]:
-        """With `together`, partitions that are one segment in memory and have no partial query are one."""
+    def _opened(self, queries: Queries) -> Iterator[tuple[list[Partition], dict[Key, Integers]]]:
+        """The queries' partitions that have rows, as many at once as fit, and each key's positions."""
         if isinstance(queries, Points):
             assert isinstance(queries, KeyedPoints)
             positions = positions_by_key(queries.keys)
         else:
             positions = positions_by_key(queries[key_column(self.info).name])
         positions.pop(None, None)
-        is_partial = None
         for partitions in self.open(list(positions)):
-            simple = _Group([], [], [])
+            yield [each for each in partitions if each.counts.rows], positions
+
+    def _groups(self, queries: Queries, voting: bool) -> Iterator[_Group]:
+        """Partitions that are one segment in memory share a group for each pattern of compared features."""
+        for partitions, positions in self._opened(queries):
+            whole = []
             for each in partitions:
-                if not each.counts.rows:
-                    continue
-                indexed = None
-                if together and isinstance(path := each.path, ArrayPath):
-                    is_partial = _is_partial(path, queries) if is_partial is None else is_partial
-                    if not (len(is_partial) and is_partial[positions[each.key]].any()):
-                        indexed = path.indexed(voting)
-                if indexed:
-                    simple.partitions.append(each)
-                    simple.positions.append(positions[each.key])
-                    simple.indexed.append(indexed)
+                if isinstance(each.path, ArrayPath) and (segment := each.path.only_segment) is not None:
+                    whole.append((each, segment))
                 else:
                     yield _Group([each], [positions[each.key]], [])
-            if simple.partitions:
-                yield simple
+            if whole:
+                yield from _by_pattern(whole, positions, queries, voting)
 
     def _nearest(
         self, group: _Group, queries: Queries, k: int, leave_out: pa.Array | None, voting: bool
@@ -143,11 +151,10 @@ class PartitionedPath:
             return group.partitions[0].path.nearest(
                 _take(queries, own), k, _take(leave_out, own), voting=voting
             )
-        asked, space, (points, g) = _asked(group, queries)
+        asked, space, (points, g) = _asked(group)
         found = space.measured(nearest_in(asked, points, k, _left_out(group, leave_out), self.progress))
-        order = _joined(group.positions)
-        sizes = (found.stops - found.starts)[order]
-        entries = entry_positions(found.starts[order], sizes)
+        sizes = found.stops - found.starts
+        entries = entry_positions(found.starts, sizes)
         stops = sizes.cumsum()[np.cumsum([len(each) for each in group.positions]) - 1].tolist()
         listed = found.rows[entries]
         rows = [
@@ -156,9 +163,7 @@ class PartitionedPath:
         ]
         ids = np.concatenate([part.rows.ids_at(own) for part, own in rows])
         targets = np.concatenate([part.targets[own] for part, own in rows], dtype=float) if voting else None
-        return NeighborLists(sizes, found.distances[entries], ids, targets).adjusted(
-            None if g is None else g[order]
-        )
+        return NeighborLists(sizes, found.distances[entries], ids, targets).adjusted(g)
 
     def _voters(self, group: _Group, queries: Queries, k: int, leave_out: pa.Array | None) -> Voters:
         """In the order of the group's positions, with each partition's own class numbers."""
@@ -170,13 +175,9 @@ class PartitionedPath:
             return replace(voters, targets=as_targets(met, counts.classes)[voters.targets.astype(np.int64)])
         if self.ties == "first":
             return self._nearest(group, queries, k, leave_out, voting=True).as_voters()
-        asked, space, (points, g) = _asked(group, queries)
+        asked, space, (points, g) = _asked(group)
         found = voters_in(asked, points, k, _left_out(group, leave_out), self.progress)
-        voters = adjusted(space.measured(found), g)
-        if len(group.positions) == 1 and len(group.positions[0]) == len(queries):
-            return voters
-        order = _joined(group.positions)
-        return replace(voters, starts=voters.starts[order], stops=voters.stops[order])
+        return adjusted(space.measured(found), g)
 
     def _in_query_order(
         self, found: list[tuple[list[Integers], NeighborLists]], queries: int, voting: bool
@@ -222,27 +223,63 @@ def path_over(
     return PartitionedPath(info, settings.ties, open, progress)
 
 
-def _is_partial(path: ArrayPath, queries: Queries) -> NDArray[np.bool_]:
-    """Whether each query leaves a feature out. Empty if none does."""
-    left_out = path.comparison.patterns(queries, path.codebook)
-    return np.zeros(0, np.bool_) if left_out is None else np.asarray(left_out.any(axis=1))
+def _by_pattern(
+    partitions: list[tuple[Partition, Segment]],
+    positions: dict[Key, Integers],
+    queries: Queries,
+    voting: bool,
+) -> Iterator[_Group]:
+    """A partition with partial queries goes by its own path, unless it is one of many small ones.
 
-
-def _asked(group: _Group, queries: Queries) -> tuple[list[Asked], Space, Placed]:
-    """The queries are encoded only now, since loading the partitions may have added codes."""
-    path = group.partitions[0].path
+    The queries are encoded only now, since loading the partitions may have added codes.
+    """
+    path = partitions[0][0].path
     assert isinstance(path, ArrayPath)
-    asked = [Asked(part.index, own) for part, own in zip(group.indexed, group.positions, strict=True)]
-    return asked, path.space, path.placed(queries)
+    left_out = path.comparison.patterns(queries, path.codebook)
+    members: defaultdict[bytes, list[tuple[Partition, Segment, Integers]]] = defaultdict(list)
+    for each, segment in partitions:
+        own = positions[each.key]
+        if left_out is None or not (flags := left_out[own]).any():
+            members[b""].append((each, segment, own))
+            continue
+        is_small = len(partitions) > FEW_PARTITIONS and len(segment) <= SMALL_ROWS
+        # A learned metric maps the rows anew for each pattern, where the partition's own path shares terms.
+        if not is_small or (path.space.learned and (flags != flags[0]).any()):
+            yield _Group([each], [own], [])
+            continue
+        places = defaultdict(list)
+        for place, row in zip(own.tolist(), flags, strict=True):
+            places[row.tobytes() if row.any() else b""].append(place)
+        for pattern, alike in places.items():
+            members[pattern].append((each, segment, np.array(alike)))
+    if not members:
+        return
+    points, codebook, algorithm = path.encoded(queries), path.codebook, path.settings.algorithm
+    for pattern, listed in members.items():
+        space = path.space.without(np.frombuffer(pattern, np.bool_)) if pattern else path.space
+        owners, segments, asking = zip(*listed, strict=True)
+        indexed = [each.indexed(space, codebook, algorithm, voting=voting) for each in segments]
+        asked = _take(points, asking[0]) if len(asking) == 1 else points[np.concatenate(asking)]
+        yield _Group(list(owners), list(asking), indexed, space, space.place(asked, codebook))
+
+
+def _asked(group: _Group) -> tuple[list[Asked], Space, Placed]:
+    assert group.space is not None
+    assert group.placed is not None
+    asked, first = [], 0
+    for part, own in zip(group.indexed, group.positions, strict=True):
+        asked.append(Asked(part.index, np.arange(first, first + len(own))))
+        first += len(own)
+    return asked, group.space, group.placed
 
 
 def _left_out(group: _Group, leave_out: pa.Array | None) -> Integers | None:
     if leave_out is None:
         return None
-    ids, rows = as_labels(leave_out), np.full(len(leave_out), -1)
-    for part, own in zip(group.indexed, group.positions, strict=True):
-        rows[own] = part.rows.find(ids[own])
-    return rows
+    ids = as_labels(leave_out)
+    return _joined(
+        [part.rows.find(ids[own]) for part, own in zip(group.indexed, group.positions, strict=True)]
+    )
 
 
 def _take(values: Any, positions: Integers) -> Any:

@@ -106,20 +106,19 @@ class ArrayPath:
 
     def placed(self, queries: Queries) -> Placed:
         """The queries as these rows' indexes take them."""
-        return self.space.place(self._encoded(queries), self.codebook)
+        return self.space.place(self.encoded(queries), self.codebook)
 
-    def indexed(self, voting: bool) -> IndexedRows | None:
-        """The index of all the rows, if they are one segment in memory."""
-        if callable(self.segments) or len(self.segments) > 1:
-            return None
-        return self.segments[0].indexed(self.space, self.codebook, self.settings.algorithm, voting=voting)
+    @property
+    def only_segment(self) -> Segment | None:
+        """All the rows, if they are one segment in memory."""
+        return None if callable(self.segments) or len(self.segments) > 1 else self.segments[0]
 
     @property
     def _merges(self) -> bool:
         """Whether the rows may lie in several segments."""
         return callable(self.segments) or len(self.segments) > 1
 
-    def _encoded(self, queries: Queries) -> Points:
+    def encoded(self, queries: Queries) -> Points:
         if isinstance(queries, Points):
             return queries
         # Streamed rows come later, so the queries' categories must get their codes first.
@@ -130,7 +129,7 @@ class ArrayPath:
         if (left_out := self.comparison.patterns(queries, self.codebook)) is None:
             return None
         rows = self.rows if callable(self.segments) else len(self.segments[0].rows)
-        points, algorithm = self._encoded(queries), self.settings.algorithm
+        points, algorithm = self.encoded(queries), self.settings.algorithm
         recurs = not has_own_patterns(queries)
         return PartialSearch(
             self.space, self.codebook, algorithm, points, left_out, rows, self._merges, recurs

@@ -10,10 +10,11 @@ from pgknn.engine.counts import RowCounts, count_rows
 from pgknn.engine.loading import encode_rows
 from pgknn.engine.partition_loading import load_partitions, matching_segments
 from pgknn.engine.partition_path import Partition, PartitionedPath
-from pgknn.engine.paths import ArrayPath, PostgresPath, SearchPath
+from pgknn.engine.paths import ArrayPath, PostgresPath, Queries, SearchPath
 from pgknn.engine.searcher import Searcher, require_target
 from pgknn.engine.segment import Segment
 from pgknn.engine.session import Session
+from pgknn.engine.sparse_batches import is_sparse
 from pgknn.features.codebook import Codebook
 from pgknn.features.space import space_key
 from pgknn.store import indexes, partitions, rows
@@ -116,7 +117,10 @@ def _choose_for_partitions(session: Session, queries: int, is_first_search: bool
             ]
             yield from ([not_kept(key)] for key in loaded if key not in kept)
 
-    return PartitionedPath(info, settings.ties, open, advance)
+    def bypass(queries: Queries) -> SearchPath | None:
+        return in_postgres(session, None, exact=True) if is_sparse(session, queries) else None
+
+    return PartitionedPath(info, settings.ties, open, advance, bypass)
 
 
 def _lacks_index(session: Session) -> bool:

@@ -23,7 +23,7 @@ def candidates(
     `vectors` are the rows' sums of all terms, and each row of `left_out` has a flag for each feature.
     """
     names, dims = [each.name for each in embedding.layout.encoders], embedding.metric.dims
-    is_compared = ~left_out.all(axis=0)
+    is_compared = np.asarray(~left_out.all(axis=0))
     compared = set(compress(names, is_compared))
     if not is_compared.all():
         vectors = embedding(rows, compared).vectors

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from pgknn.engine.budget import estimated_memory
-from pgknn.engine.counts import count_rows
 from pgknn.engine.cross_fitting import plan_cross_fits
-from pgknn.engine.loading import encode_batches, partition_numbers
+from pgknn.engine.loading import encode_rows, load_rows, partition_numbers
 from pgknn.engine.session import Session
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
@@ -20,12 +19,15 @@ from pgknn.features.info import DatasetInfo
 from pgknn.features.time_order import TimeOrder
 from pgknn.search.points import Integers
 from pgknn.store import partitions, predicates, rows, times
+from pgknn.store.partitions import Key
 from pgknn.store.predicates import EVERY_ROW, Predicate
+from pgknn.store.server import Connection
 from pgknn.tuning.plan import RowKeys
 from pgknn.tuning.request import TuneRequest, is_calendar_time
 from pgknn.tuning.splits import NO_FOLD
 
 LEAST_LIMIT = 32 << 20  # a lower one would save little of a process's memory, and leave too few rows
+READS = 4
 COPIES = 2  # a part holds the rows, and a fold's training rows with their search structures
 
 
@@ -40,24 +42,33 @@ class TuneRows(NamedTuple):
 
 def read_rows(session: Session, request: TuneRequest) -> TuneRows:
     connection, info, codebook = session.connection, narrowed(session.info, request), Codebook()
-    among, notes = _chosen_partitions(session.with_filter(request.where), request.seed)
-    counts = session.counts if among is EVERY_ROW else count_rows(connection, info, among)
-    key_columns = [info.schema.id, info.schema.partition_by] if info.schema.partition_by else []
-    keyed: list[pa.Table] = []
+    schema, columns = info.schema, info.searched_columns
+    if schema.partition_by is None:
+        encoded = load_rows(connection, info, session.counts, codebook)
+        keys = _row_keys(session, request, encoded, EVERY_ROW)
+        return TuneRows(encoded, codebook, session.counts.classes, keys, True, [])
+    chosen, notes = _chosen_partitions(session.with_filter(request.where), request.seed)
+    among = EVERY_ROW if chosen is None else partitions.has_key(connection, info, chosen)
+    table = pa.concat_tables(
+        rows.batches(connection, info, columns) if chosen is None else _read(connection, info, chosen)
+    )
+    classes = classes_in(table[schema.target]) if schema.task == "classification" else None
+    ids, numbers = as_labels(table[schema.id]).copy(), partition_numbers(table[schema.partition_by])
+    encoded = encode_rows(info, table, codebook, classes)
+    del table
+    pa.default_memory_pool().release_unused()
+    encoded = encoded.by_id()
+    numbers[encoded.find(ids)] = numbers.copy()
+    keys = replace(_row_keys(session, request, encoded, among), partitions=numbers)
+    return TuneRows(encoded, codebook, classes, keys, chosen is None, notes)
 
-    def batches() -> Iterator[pa.Table]:
-        for table in rows.batches(connection, info, info.searched_columns, among):
-            keyed.append(table.select(key_columns))
-            yield table
 
-    encoded = encode_batches(info, batches(), counts, codebook)
-    keys = _row_keys(session, request, encoded, among)
-    if key_columns:
-        ids, values = pa.concat_tables(keyed).columns
-        numbers = np.empty(len(encoded), np.int64)
-        numbers[encoded.find(as_labels(ids))] = partition_numbers(values)
-        keys = replace(keys, partitions=numbers)
-    return TuneRows(encoded, codebook, counts.classes, keys, among is EVERY_ROW, notes)
+def _read(connection: Connection, info: DatasetInfo, sizes: dict[Key, int]) -> Iterator[pa.Table]:
+    """The partitions that have these sizes, some at a time, since a reply is held several times over."""
+    keys = list(sizes)
+    for run in (keys[first::READS] for first in range(READS)):
+        among, most = partitions.has_key(connection, info, run), sum(sizes[key] for key in run)
+        yield partitions.read(connection, info, info.searched_columns, among, most)
 
 
 def narrowed(info: DatasetInfo, request: TuneRequest) -> DatasetInfo:
@@ -66,21 +77,21 @@ def narrowed(info: DatasetInfo, request: TuneRequest) -> DatasetInfo:
     return replace(info, schema=replace(info.schema, features=features))
 
 
-def _chosen_partitions(session: Session, seed: int) -> tuple[Predicate, list[str]]:
-    """The rows to copy, and a note if some that match the filter are not among them.
+def _chosen_partitions(session: Session, seed: int) -> tuple[dict[Key, int] | None, list[str]]:
+    """The sizes of those to copy, or None for all; and a note if some that match the filter are left out.
 
     A row's neighbours are all in its partition, so a sample of whole partitions changes no row's answer.
     """
     connection, info = session.connection, session.info
     limit = max(session.settings.memory_limit, LEAST_LIMIT)
-    if not info.schema.partition_by or estimated_memory(info, info.fitted_rows) <= limit:
-        return EVERY_ROW, []
+    if estimated_memory(info, info.fitted_rows) <= limit:
+        return None, []
     among = EVERY_ROW
     if session.where is not None:
         among = partitions.has_key(connection, info, partitions.sizes(connection, info, session.voting))
     sizes = partitions.sizes(connection, info, among, unmeasurable=True)
     if not (keys := sorted((key for key in sizes if key is not None), key=str)):
-        return among, []
+        return {}, []
     room, chosen = limit / COPIES, []
     for place in np.random.default_rng(seed).permutation(len(keys)):
         if (size := estimated_memory(info, sizes[keys[place]])) <= room:
@@ -92,7 +103,7 @@ def _chosen_partitions(session: Session, seed: int) -> tuple[Predicate, list[str
         f"{sum(sizes[key] for key in chosen):,} of their {sum(sizes[key] for key in keys):,} rows: "
         "a random sample of those that fit in memory_limit. Raise it to tune on more."
     )
-    return partitions.has_key(connection, info, chosen), [note] if len(chosen) < len(keys) else []
+    return {key: sizes[key] for key in chosen}, [note] if len(chosen) < len(keys) else []
 
 
 def _row_keys(session: Session, request: TuneRequest, encoded: EncodedRows, among: Predicate) -> RowKeys:

@@ -48,6 +48,16 @@ def read(
     return rows.aggregate(connection, rows_of(info), columns, where, rows.fit_one_reply(info, columns, most))
 
 
+def are_encoded(connection: Connection, info: DatasetInfo) -> bool:
+    """Whether a search in Postgres can take a partition's rows from the table of encoded vectors."""
+    query = """
+        SELECT e.is_copy AND knn._tail(e, %s::regclass) IS NOT NULL
+        FROM knn._current_encoding(%s::uuid, knn._space_of(%s)) AS e
+    """
+    found = connection.execute(query, [table_of(info).as_string(), info.uuid, Jsonb(to_json(info))])
+    return bool(found.fetchall()[0][0])
+
+
 def seldom_missing(connection: Connection, info: DatasetInfo, features: Sequence[str]) -> list[str]:
     """Those that a null leaves out, for a role that may not read the statistics which tell."""
     ((function,),) = connection.execute("SELECT knn._owner_function(%s::uuid)::text", [info.uuid]).fetchall()

@@ -23,6 +23,7 @@ from pgknn.tables import arrow_type
 
 MAX_CONNECTIONS = 4
 MAX_BATCH_ROWS_SCANNED = 2_000_000  # keeps a round trip to about a second, for progress and Ctrl-C
+PARTITION_ROWS = 100_000  # that a query is taken to scan, since only a count would tell
 MAX_BATCH_QUERIES = 256
 MAX_BATCH_VECTORS = 60_000  # a statement takes 65,535 parameters
 
@@ -177,7 +178,8 @@ def _batch_size(info: DatasetInfo, queries: int, exact: bool) -> int:
     limit = min(MAX_BATCH_QUERIES, MAX_BATCH_VECTORS // max(len(info.layout.vectors), 1))
     if exact:
         width = sum(column.measured.dims for column in info.schema.columns)
-        limit = min(limit, MAX_BATCH_ROWS_SCANNED // (max(info.fitted_rows, 1) * (1 + width // 50)))
+        scanned = min(info.fitted_rows, PARTITION_ROWS) if info.schema.partition_by else info.fitted_rows
+        limit = min(limit, MAX_BATCH_ROWS_SCANNED // (max(scanned, 1) * (1 + width // 50)))
     return max(1, min(limit, max(32, -(-queries // MAX_CONNECTIONS))))
 
 

@@ -128,13 +128,13 @@ BEGIN
     FROM jsonb_each(known)
     WHERE knn._has_statistics(value, coalesce(needed -> key, CASE WHEN description -> 'features' ? key THEN jsonb '["missing"]' END));
 
-    -- Each axis in a batch has a sort of its own, so together they hold no more than about 100 MB.
+    -- Each axis in a batch has a sort of its own, of 25 bytes a row up to work_mem. Together they hold about 100 MB.
     FOR batch IN
         SELECT array_agg(col)
         FROM (SELECT col, sum(knn._feature_width(col)) OVER (ROWS UNBOUNDED PRECEDING) - 1 AS last_axis
               FROM knn._feature_columns(description) col
               WHERE knn._feature_block(col) = 'numbers' AND needed ? (col ->> 'name') AND NOT statistics ? (col ->> 'name')) lacking
-        GROUP BY last_axis / least(50, 1 + 4000000 / (rows + 1))
+        GROUP BY last_axis / least(50, 1 + 100000000 / least(25 * (rows + 1), pg_size_bytes(current_setting('work_mem'))))
     LOOP
         statistics := statistics || knn._number_summaries(batch, training);
     END LOOP;
