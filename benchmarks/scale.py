@@ -1,4 +1,7 @@
-"""Every feature through Python, the command line and SQL, on tables ten times apart in size."""
+"""Every feature through Python, the command line and SQL, on inputs ten times apart in size.
+
+`--matching` takes "mixed", "dimensions", "orders", or one of the last's "rows", "tenants" and "queries".
+"""
 
 import json
 import tempfile
@@ -11,6 +14,7 @@ import pandas as pd
 import psycopg
 
 import pgknn
+from benchmarks import scale_tenants
 from benchmarks.startup import python
 from benchmarks.timing import Call, duration, fresh, print_table, timed
 
@@ -48,7 +52,11 @@ def actions(
     yield "`neighbors(...).to_frame()`, 1,000 rows", lambda: ds.neighbors(queries).to_frame()
     yield "`evaluate`, 1,000 rows", lambda: ds.evaluate(queries)
     yield "first `predict_set`, 1,000 rows", lambda: ds.predict_set(queries)
-    yield "first `explain`", lambda: ds.explain(row)
+    yield "`predict_details`, 1,000 rows", lambda: ds.predict_details(queries)
+    yield "first `explain`, with `reasons`", lambda: ds.explain(row).reasons
+    if "x0" in features:
+        yield "`predict` on two `features`, 1,000 rows", lambda: ds.predict(queries, features=["x0", "shop"])
+        yield "`impute` one column, 1,000 rows", lambda: ds.impute(features.assign(x1=np.nan))
     yield (
         "`predict` under a new filter, 1,000 rows",
         lambda: ds.predict(queries, where={"y": ["low", "high"]}),
@@ -91,7 +99,7 @@ def actions(
 
 
 def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
-    shapes = {"8 mixed columns": (mixed, 5_000_000), "384 dimensions": (embeddings, 500_000)}
+    shapes = {"8 mixed columns": (mixed, 1_000_000), "384 dimensions": (embeddings, 100_000)}
     for name, (make, most) in shapes.items():
         if matching not in name:
             continue
@@ -105,3 +113,4 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
             [name, *(f"{rows:,} rows" for rows in sizes), "growth"],
             ([action, *map(duration, each), f"{each[2] / each[1]:.1f}x"] for action, each in seconds.items()),
         )
+    scale_tenants.run(db, matching)
