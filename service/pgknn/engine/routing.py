@@ -1,5 +1,6 @@
 """The choice of search path: rows in memory, rows streamed through memory, or Postgres."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,8 @@ FEW_QUERIES = 2
 
 STREAMED_BYTES = 256 << 20
 FILTER_OVERHEAD_ROWS = 100  # a cached filter takes the memory of so many rows, however few match it
+
+log = logging.getLogger(__name__)
 
 
 def searcher_for(session: Session, queries: int, *, voting: bool) -> Searcher:
@@ -70,11 +73,16 @@ def _choose(session: Session, queries: int, is_first_search: bool) -> SearchPath
     few = algorithm == "auto" and queries <= FEW_QUERIES
     if session.fits_in_memory():
         # The first search may be the only one, as on the command line, and then loading would not pay.
-        return in_postgres(session, where, exact=True) if few and is_first_search else _in_memory(session)
+        if not (few and is_first_search):
+            return _in_memory(session)
+        log.debug("Searching %r in Postgres, since this is a first, small call.", session.info.name)
+        return in_postgres(session, where, exact=True)
     if "memory_limit" not in session.options.settings:
         session.evict_rows()
     if algorithm == "auto" and uses_index(session):
         return in_postgres(session, where, exact=False)
+    why = "row-level security applies" if session.row_security else "its rows are over memory_limit"
+    log.info("Scanning %r, since %s and no index serves this call.", session.info.name, why)
     return (
         in_postgres(session, where, exact=True)
         if few or session.row_security
