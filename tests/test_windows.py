@@ -24,6 +24,7 @@ for module, names in {
 USE = """
 import pgknn
 from pgknn.cli.main import main
+from pgknn.estimators import KNNClassifier
 from tests.plants import QUERIES, plants
 
 def command(*words):
@@ -33,7 +34,7 @@ def command(*words):
         print("exit", exited.code or 0)
 
 [getattr(pgknn, name) for name in pgknn.__all__]
-print(*pgknn.KNNClassifier(1).fit([[0], [9]], ["near", "far"]).predict([[1]]))
+print(*KNNClassifier(1).fit([[0], [9]], ["near", "far"]).predict([[1]]))
 with pgknn.connect() as db:
     ds = db.create("plants", plants(100), target="kind")
     ds.upsert(plants(110, seed=1)[90:])
