@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import psycopg
 import pytest
 
 import pgknn
@@ -40,6 +42,17 @@ def test_clients_that_fill_the_pool_scan_and_stream(pooled, clients, monkeypatch
         expected = db.create("plants", ROWS, target="kind", replace=True).predict(QUERIES).tolist()
         for options in ({"algorithm": "scan"}, {"memory_limit": 100_000}):
             assert list(pool.map(predict, [options] * clients)) == [expected] * clients
+
+
+@pytest.mark.parametrize("size", [2])
+def test_warm_clients_follow_writes_and_leave_nothing_prepared(pooled):
+    with pgknn.connect(pooled) as db, pgknn.connect(pooled) as other:
+        ds = db.create("line", {"x": np.arange(2000.0)}, k=1, algorithm="brute", replace=True)
+        for step in range(5):
+            (id,) = ds.upsert({"x": step + 0.5})
+            assert [each["line"].neighbors({"x": step + 0.5}).ids.item() for each in (db, other)] == [id] * 2
+    with psycopg.connect(pooled, autocommit=True) as sql:
+        assert sql.execute("SELECT FROM pg_prepared_statements").fetchall() == []
 
 
 @pytest.mark.parametrize("size", [1])
