@@ -8,7 +8,7 @@ from tests.services import client_process
 
 WITHOUT_UNIX = """
 import asyncio, mmap, os, runpy, select, signal, socket, subprocess, sys
-import filelock, numba, pandas, psutil, psycopg, sklearn.base
+import filelock, numba, pandas, platformdirs, psutil, psycopg, sklearn.base
 
 sys.modules.update(dict.fromkeys(["pwd", "grp", "fcntl", "resource", "termios"]))
 for module, names in {
