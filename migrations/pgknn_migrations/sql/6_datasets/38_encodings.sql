@@ -143,8 +143,10 @@ BEGIN
     EXECUTE format($f$CREATE TABLE %s (vector @vector@.vector(%s), has_target boolean, id text COLLATE "C", partition text COLLATE "C",
                                        learned float8[], cell int, radius float8) WITH (toast_tuple_target = 8160)$f$,
                    knn._encoded_table(encoding.id), encoding.width);
+    -- An index job's rows stay shuffled, since a graph that is built cell by cell needs a far wider search.
     EXECUTE format('INSERT INTO %s %s ORDER BY %s', knn._encoded_table(encoding.id), knn._encoded_rows_sql(space, encoding, space.relation, 'true'),
-                   coalesce(keys, 'hashtext(id)')) USING encoding;
+                   CASE WHEN keys IS NULL OR keys <> 'partition' AND EXISTS (SELECT FROM knn._jobs WHERE id = design.job AND kind = 'index')
+                        THEN 'hashtext(id)' ELSE keys END) USING encoding;
     IF keys IS NOT NULL THEN
         EXECUTE format('CREATE INDEX ON %s (%s)', knn._encoded_table(encoding.id), keys);
     END IF;
