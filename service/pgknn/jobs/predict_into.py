@@ -1,5 +1,6 @@
 """The predict_into job: each part answers a range of the queries, and the last step writes the table."""
 
+import math
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -87,6 +88,8 @@ def _plan(job: JobContext) -> list[PartSpec]:
     else:
         size = max(LEAST_ROWS_PER_PART, COMPARISONS_PER_PART // (stored * width))
     size = max(1, min(size, MOST_ROWS_PER_PART, VALUES_PER_PART // (1 + width + 2 * classes)))
+    if (count := math.ceil(rows / size)) > 1 and (idle := -count % job.workers):
+        size = math.ceil(rows / (count + idle))  # so that the workers end together
     return [
         {"start": part.start + 1, "stop": part.stop + 1} for part in list(spans(rows, size)) or [slice(0, 0)]
     ]
