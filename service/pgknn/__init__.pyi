@@ -26,11 +26,11 @@ from pgknn.client.options import Rows as Rows
 from pgknn.client.options import SettingGrid as SettingGrid
 from pgknn.client.options import SettingOptions as SettingOptions
 from pgknn.client.options import Where as Where
-from pgknn.engine.admin import Migration as Migration
-from pgknn.engine.admin import migrate as migrate
-from pgknn.engine.admin import migration_sql as migration_sql
-from pgknn.engine.admin import redact_url as redact_url
-from pgknn.engine.sql_sources import Query as Query
+from pgknn.engine.calls.sql_sources import Query as Query
+from pgknn.engine.managing.admin import Migration as Migration
+from pgknn.engine.managing.admin import migrate as migrate
+from pgknn.engine.managing.admin import migration_sql as migration_sql
+from pgknn.engine.managing.admin import redact_url as redact_url
 from pgknn.errors import DataWarning as DataWarning
 from pgknn.errors import Error as Error
 from pgknn.errors import InputError as InputError

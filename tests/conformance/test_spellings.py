@@ -5,7 +5,7 @@ import io
 import pytest
 
 import pgknn
-from pgknn.engine import spellings
+from pgknn.engine.memory import spellings
 
 VARIANTS = ["dréam", "DRÉAM", "Dréam.", "Dre\u0301am", "\uff24réam", "Dréam ", "Dré\u200bam", "biscoe"]
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from pgknn.engine import fast_path
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.session import CallOptions, open_session
+from pgknn.engine.calls import fast_path
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.session import CallOptions, open_session
+from pgknn.engine.memory.cache import DatasetCache
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pgknn
-from pgknn.engine import duplicates
+from pgknn.engine.analysis import duplicates
 from pgknn.store import rows as stored_rows
 from tests.module_database import module_db  # noqa: F401
 from tests.reference_kinds import Cyclic, KindsReference, Location, Ordinal

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
-from pgknn.engine import spellings
+from pgknn.engine.memory import spellings
 from pgknn.store import rows
 
 BIRDS = [

@@ -11,7 +11,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import pgknn
-from pgknn.engine import partial_search, reasons
+from pgknn.engine.analysis import reasons
+from pgknn.engine.memory import partial_search
 from tests.random_tables import random_settings, random_table
 
 GRADES = ["poor", "fair", "good"]

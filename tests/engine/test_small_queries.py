@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from pgvector import Bit, HalfVector, SparseVector, Vector
 
-from pgknn.engine.small_queries import encode_directly
+from pgknn.engine.memory.small_queries import encode_directly
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.tables import read_queries

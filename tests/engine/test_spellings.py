@@ -10,7 +10,7 @@ import pytest
 
 import pgknn
 from pgknn import DataWarning
-from pgknn.engine import spellings
+from pgknn.engine.memory import spellings
 from pgknn.features.schema import NA_WORDS
 
 ISLES = ["Dréam", "Dréam", "Biscoe", "Dréam"]

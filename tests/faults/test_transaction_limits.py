@@ -6,10 +6,10 @@ from urllib.parse import quote
 import pytest
 
 import pgknn
-from pgknn.engine import creation
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.session import open_session
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.session import open_session
+from pgknn.engine.managing import creation
+from pgknn.engine.memory.cache import DatasetCache
 from pgknn.store import rows
 from pgknn.store.server import Server
 from tests.plants import QUERIES, plants

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 import pgknn
-from pgknn.engine import sparse_batches
+from pgknn.engine.calls import sparse_batches
 from pgknn.jobs import predict_into, tune_rows, upkeep
 from pgknn.jobs.runner import run_here
 from pgknn.store import aggregates

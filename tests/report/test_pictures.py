@@ -7,9 +7,9 @@ import pytest
 from matplotlib.colors import to_hex
 
 import pgknn
-from pgknn.engine import surface
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.session import CallOptions, open_session
+from pgknn.engine.analysis import surface
+from pgknn.engine.calls.session import CallOptions, open_session
+from pgknn.engine.memory.cache import DatasetCache
 
 
 @pytest.fixture

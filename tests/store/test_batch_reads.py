@@ -8,8 +8,8 @@ import pandas as pd
 import psycopg
 import pytest
 
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.session import open_session
+from pgknn.engine.calls.session import open_session
+from pgknn.engine.memory.cache import DatasetCache
 from pgknn.store import parallel, rows
 from tests.services import eventually
 

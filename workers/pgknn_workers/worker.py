@@ -10,7 +10,7 @@ from celery import signals
 from threadpoolctl import threadpool_limits
 
 from pgknn.embedded.stack import WORKER_HOME, Stack
-from pgknn.engine.admin import redact_url
+from pgknn.engine.managing.admin import redact_url
 from pgknn.errors import InputError
 from pgknn.jobs import broker, kinds
 from pgknn.report import logs

@@ -21,9 +21,9 @@ from pgknn.client.options import (
 )
 from pgknn.client.table_names import Table, table_name
 from pgknn.embedded.stack import Stack
-from pgknn.engine.admin import DatabaseUrl, url_text
-from pgknn.engine.creation import CreateOptions
-from pgknn.engine.datasets import Datasets
+from pgknn.engine.managing.admin import DatabaseUrl, url_text
+from pgknn.engine.managing.creation import CreateOptions
+from pgknn.engine.managing.datasets import Datasets
 from pgknn.errors import NotFoundError
 from pgknn.features.schema import PredictionTask
 from pgknn.imports import importing, load_pandas

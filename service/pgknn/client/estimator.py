@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.session import Session
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.session import Session
 from pgknn.engine.snapshot import Snapshot, Template
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pgknn.choices import JobStatus
 from pgknn.embedded.stack import Stack
-from pgknn.engine.datasets import Datasets
+from pgknn.engine.managing.datasets import Datasets
 from pgknn.errors import InputError
 from pgknn.imports import load_pandas
 from pgknn.jobs import queue

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, Protocol, SupportsIndex, TypedDict
 from uuid import UUID
 
-from pgknn.engine.sql_sources import Query
+from pgknn.engine.calls.sql_sources import Query
 from pgknn.features.settings import Algorithm, MetricName, Scaling, Ties, Weighting
 
 

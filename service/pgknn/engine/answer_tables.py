@@ -7,8 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from pgknn.engine.calibration import DEFAULT_CONFIDENCE
-from pgknn.engine.details import (
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.routing import searcher_for
+from pgknn.engine.calls.searcher import require_target
+from pgknn.engine.calls.session import Session, ignore
+from pgknn.engine.calls.stored_rows import stored_queries, stored_rows
+from pgknn.engine.trust.calibration import DEFAULT_CONFIDENCE
+from pgknn.engine.trust.details import (
     DetailOptions,
     detail_table,
     details_in,
@@ -16,11 +21,6 @@ from pgknn.engine.details import (
     share_columns,
     shown_labels,
 )
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.routing import searcher_for
-from pgknn.engine.searcher import require_target
-from pgknn.engine.session import Session, ignore
-from pgknn.engine.stored_rows import stored_queries, stored_rows
 from pgknn.features.settings import k_or_default
 from pgknn.results.neighbors import neighbor_table
 from pgknn.search.points import Floats
@@ -103,7 +103,7 @@ def neighbors_of(session: Session, ids: object, radius: float | None) -> Iterato
 
 
 def curve(session: Session, smoothed: "pd.DataFrame") -> pa.Table:
-    """The result of `series.smooth`, with a feature of dates as dates again."""
+    """The result of `smoothing.smooth`, with a feature of dates as dates again."""
     feature, predicted = (_column(values) for _, values in smoothed.items())
     is_date = session.schema.feature_columns[0].type == "date"
     return pa.table([feature.cast(pa.date32()) if is_date else feature, predicted], names=list(smoothed))

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.cached_rows import CachedRows
-from pgknn.engine.counts import RowCounts
-from pgknn.engine.first_fit import statistics_of
-from pgknn.engine.learning import fit_feature_weights, fit_metric, training_rows
-from pgknn.engine.loading import encode_rows
-from pgknn.engine.partition_path import path_over
-from pgknn.engine.partition_rows import empty_partition, split_rows
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.routing import IN_POSTGRES
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.segment import Segment
-from pgknn.engine.session import Session, ignore
-from pgknn.engine.spellings import Lookalikes, respell
+from pgknn.engine.calls.partition_path import path_over
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.routing import IN_POSTGRES
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.session import Session, ignore
+from pgknn.engine.fitting.first_fit import statistics_of
+from pgknn.engine.fitting.learning import fit_feature_weights, fit_metric, training_rows
+from pgknn.engine.memory.cached_rows import CachedRows
+from pgknn.engine.memory.counts import RowCounts
+from pgknn.engine.memory.loading import encode_rows
+from pgknn.engine.memory.partition_rows import empty_partition, split_rows
+from pgknn.engine.memory.segment import Segment
+from pgknn.engine.memory.spellings import Lookalikes, respell
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_targets, classes_in
 from pgknn.features.info import DatasetInfo

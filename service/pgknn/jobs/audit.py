@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.partition_keys import partitions_of
+from pgknn.engine.calls.partition_keys import partitions_of
 from pgknn.errors import InputError, JobError, unknown
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Column

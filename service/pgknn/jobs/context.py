@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from threading import Event, Thread
 from typing import Self
 
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.engine.calls.session import CallOptions, Session, open_session
+from pgknn.engine.memory.cache import DatasetCache
 from pgknn.errors import Error, JobError, RightsError
 from pgknn.jobs import payloads
 from pgknn.jobs.payloads import Payload

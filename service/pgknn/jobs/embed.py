@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from pgknn.engine import embedding
+from pgknn.engine.managing import embedding
 from pgknn.errors import InputError
 from pgknn.jobs import waiting
 from pgknn.jobs.context import JobContext

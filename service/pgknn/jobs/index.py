@@ -7,7 +7,7 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from pgknn.engine.recall import measure, queries_needed
+from pgknn.engine.analysis.recall import measure, queries_needed
 from pgknn.errors import Error, InputError, JobError, unknown
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import number

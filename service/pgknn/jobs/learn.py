@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from pgknn.engine.learning import MetricTrainer, store_if_wanted
+from pgknn.engine.fitting.learning import MetricTrainer, store_if_wanted
 from pgknn.errors import InputError
 from pgknn.features.settings import LEARNED
 from pgknn.jobs.context import JobContext

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pgknn.engine.calibration import check_confidence
-from pgknn.engine.details import detail_table
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.session import CallOptions, Session
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.session import CallOptions, Session
+from pgknn.engine.trust.calibration import check_confidence
+from pgknn.engine.trust.details import detail_table
 from pgknn.errors import InputError, JobError
 from pgknn.features.settings import check
 from pgknn.jobs.context import JobContext

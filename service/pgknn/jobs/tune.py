@@ -7,10 +7,10 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.calibration import renew_if_quick
-from pgknn.engine.leakage import leakage_notes
-from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.engine.analysis.leakage import leakage_notes
+from pgknn.engine.calls.session import CallOptions, Session, open_session
+from pgknn.engine.memory.cache import DatasetCache
+from pgknn.engine.trust.calibration import renew_if_quick
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels
 from pgknn.features.scaling import Statistics

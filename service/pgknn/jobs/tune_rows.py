@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pgknn.engine.budget import estimated_memory
-from pgknn.engine.cross_fitting import plan_cross_fits
-from pgknn.engine.loading import encode_rows, load_rows, partition_numbers
-from pgknn.engine.session import Session
+from pgknn.engine.calls.session import Session
+from pgknn.engine.fitting.cross_fitting import plan_cross_fits
+from pgknn.engine.memory.budget import estimated_memory
+from pgknn.engine.memory.loading import encode_rows, load_rows, partition_numbers
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
 from pgknn.features.codebook import Codebook

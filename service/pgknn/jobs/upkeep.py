@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from pgknn.engine.calibration import calibration_for
-from pgknn.engine.session import CallOptions
+from pgknn.engine.calls.session import CallOptions
+from pgknn.engine.trust.calibration import calibration_for
 from pgknn.errors import Error, InputError
 from pgknn.jobs import embed, encode, learn
 from pgknn.jobs.context import JobContext

@@ -40,8 +40,8 @@ def index_objects(sql):
 @pytest.mark.parametrize("is_timed", [False, True])
 def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, in_sql, monkeypatch, is_timed):
     if is_timed:  # as a large one is, against a speed-up that no machine measures
-        monkeypatch.setattr("pgknn.engine.recall.MIN_ROWS", 0)
-        monkeypatch.setattr("pgknn.engine.recall.MIN_SPEED_UP", np.inf)
+        monkeypatch.setattr("pgknn.engine.analysis.recall.MIN_ROWS", 0)
+        monkeypatch.setattr("pgknn.engine.analysis.recall.MIN_SPEED_UP", np.inf)
     ds = db.create("d", table(60), target="y")
     measured = in_sql.index(server)
     assert (measured["status"], measured["recall"], measured["changed"]) == ("unused", 1, 0)

@@ -72,7 +72,7 @@ def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, i
 
 
 def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, in_sql, monkeypatch):
-    monkeypatch.setattr("pgknn.engine.recall.MIN_SPEED_UP", 0)  # whatever this machine measures
+    monkeypatch.setattr("pgknn.engine.analysis.recall.MIN_SPEED_UP", 0)  # whatever this machine measures
     db.create(
         "d",
         pd.DataFrame({"id": np.arange(1, 5001), "x": np.arange(1.0, 5001), "y": 0.5}),

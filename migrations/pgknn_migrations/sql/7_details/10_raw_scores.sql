@@ -1,4 +1,4 @@
--- What one search shows of a query, before any calibration. It mirrors engine/confidence.py and engine/outliers.py.
+-- What one search shows of a query, before any calibration. It mirrors engine/trust/raw_scores.py and engine/trust/outliers.py.
 
 -- SQL for the rows that may be a point's neighbours, to follow FROM.
 CREATE OR REPLACE FUNCTION knn._eligible_rows_sql(plan knn._search_plan, point knn._point) RETURNS text LANGUAGE plpgsql STABLE AS $$

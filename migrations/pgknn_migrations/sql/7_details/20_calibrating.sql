@@ -1,4 +1,4 @@
--- Measuring a calibration on held-out rows. It mirrors engine/validation.py and engine/calibrating.py, so the same sample gives the
+-- Measuring a calibration on held-out rows. It mirrors engine/trust/validation.py and engine/trust/measuring.py, so the same sample gives the
 -- same document.
 
 -- The first time of each span whose rows are judged from earlier ones, as tuning/splits.py chooses them. Null with no time order.

@@ -1,4 +1,4 @@
--- A prediction with how far to trust it. It mirrors predict/calibration.py and engine/details.py.
+-- A prediction with how far to trust it. It mirrors predict/calibration.py and engine/trust/details.py.
 
 -- The place of a confidence among the levels that a calibration has cutoffs for, from 0.
 CREATE OR REPLACE FUNCTION knn._confidence_level(confidence float8) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from pgknn.client.job import JobQueue
 from pgknn.client.options import Options, Rows, column_names
-from pgknn.engine import fast_path
-from pgknn.engine.cache import DatasetCache
-from pgknn.engine.filters import plain_filter
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.session import CallOptions, Session, open_session
+from pgknn.engine.calls import fast_path
+from pgknn.engine.calls.filters import plain_filter
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.session import CallOptions, Session, open_session
+from pgknn.engine.memory.cache import DatasetCache
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Task

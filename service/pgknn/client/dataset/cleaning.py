@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Options, Rows
-from pgknn.engine.duplicates import duplicates
-from pgknn.engine.imputation import impute
+from pgknn.engine.analysis.duplicates import duplicates
+from pgknn.engine.analysis.imputation import impute
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pgknn.choices import Blanks
 from pgknn.client.dataset.base import DatasetBase
 from pgknn.client.options import ColumnOrValues, ConfigureOptions, Ids, Rows, Where, column_names, time_option
-from pgknn.engine import creation, editing, maintenance
-from pgknn.engine.filters import plain_filter
-from pgknn.engine.stored_rows import export_rows, stored_rows
+from pgknn.engine.calls.filters import plain_filter
+from pgknn.engine.calls.stored_rows import export_rows, stored_rows
+from pgknn.engine.managing import creation, editing, maintenance
 from pgknn.errors import warn
 from pgknn.imports import load_pandas
 from pgknn.tables import to_frame

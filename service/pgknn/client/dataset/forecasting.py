@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from pgknn.client.dataset.base import DatasetBase
 from pgknn.client.options import Where
-from pgknn.engine import forecasts
-from pgknn.engine.time_series import StoredSeriesSet, read_series
+from pgknn.engine.series import forecasts
+from pgknn.engine.series.time_series import StoredSeriesSet, read_series
 from pgknn.predict.forecasting.batches import Progress
 from pgknn.report.progress import ProgressBar
 from pgknn.results.backtest import Backtest

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Unpack
 from pgknn.choices import ScoringName
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import ColumnOrValues, Id, Options, PlotOptions, Rows
-from pgknn.engine import description, evaluation, explanation, feature_curves, surface
-from pgknn.engine.periods import PeriodOptions
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.stored_rows import stored_queries
+from pgknn.engine.analysis import description, evaluation, explanation, feature_curves, surface
+from pgknn.engine.analysis.periods import PeriodOptions
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.stored_rows import stored_queries
 from pgknn.errors import InputError
 from pgknn.imports import importing
 from pgknn.results.description import Description

@@ -8,9 +8,9 @@ from pgknn.client.dataset.base import DatasetBase
 from pgknn.client.job import Job
 from pgknn.client.options import Columns, SettingGrid, SettingOptions, Where, column_names
 from pgknn.client.table_names import Table, table_name
-from pgknn.engine import maintenance
-from pgknn.engine.filters import plain_filter
-from pgknn.engine.sql_sources import Query, Statement
+from pgknn.engine.calls.filters import plain_filter
+from pgknn.engine.calls.sql_sources import Query, Statement
+from pgknn.engine.managing import maintenance
 from pgknn.imports import load_pandas
 from pgknn.results.audit import AuditResult
 from pgknn.results.embedding import EmbedResult

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Options, Rows
-from pgknn.engine import answer_tables, details, series
-from pgknn.engine.last_date import lone_date, warn_beyond_last_date
-from pgknn.engine.queries import QueryInput
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.session import Session
+from pgknn.engine import answer_tables
+from pgknn.engine.calls.queries import QueryInput
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.session import Session
+from pgknn.engine.series import smoothing
+from pgknn.engine.series.last_date import lone_date, warn_beyond_last_date
+from pgknn.engine.trust import details
 from pgknn.search.points import Floats
 
 if TYPE_CHECKING:
@@ -286,7 +288,7 @@ class PredictionMethods(DatasetBase):
         >>> db.drop("example_line")
         """
         with self._session(options) as session:
-            return series.smooth(session, start, stop, step)
+            return smoothing.smooth(session, start, stop, step)
 
     def smooth_arrow(
         self,
@@ -307,7 +309,7 @@ class PredictionMethods(DatasetBase):
         >>> db.drop("example_days")
         """
         with self._session(options) as session:
-            return answer_tables.curve(session, series.smooth(session, start, stop, step))
+            return answer_tables.curve(session, smoothing.smooth(session, start, stop, step))
 
     def _details(self, rows: Rows, request: details.DetailOptions, options: Options) -> details.Details:
         given = query_input(rows, options)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from pgknn.client.dataset.base import DatasetBase, query_input
 from pgknn.client.options import Ids, Options, Rows
 from pgknn.engine import answer_tables
-from pgknn.engine.paths import Queries
-from pgknn.engine.routing import searcher_for
-from pgknn.engine.searcher import Searcher
-from pgknn.engine.stored_rows import rows_or_nulls, stored_queries
+from pgknn.engine.calls.routing import searcher_for
+from pgknn.engine.calls.searcher import Searcher
+from pgknn.engine.calls.stored_rows import rows_or_nulls, stored_queries
+from pgknn.engine.memory.paths import Queries
 from pgknn.errors import InputError
 from pgknn.results.neighbors import Neighbors
 from pgknn.search.points import Floats

@@ -1,0 +1,1 @@
+"""What is told about a dataset: descriptions, evaluations, explanations, pictures and cleaning."""

@@ -1,0 +1,1 @@
+"""Statistics, feature weights and metrics, fitted to a dataset's rows."""

@@ -1,0 +1,1 @@
+"""What a client keeps of a dataset, and how that follows writes."""

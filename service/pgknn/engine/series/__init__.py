@@ -1,0 +1,1 @@
+"""A target over one feature or over time."""

@@ -1,0 +1,1 @@
+"""How far to trust a prediction: held-out rows, raw scores, calibrations and details."""
