@@ -9,7 +9,7 @@ import numpy as np
 from pgknn.search.index import Index
 from pgknn.search.planner import Planner, Stage, jit_policy
 from pgknn.search.points import Metric, Points
-from pgknn.search.sketch_index import SketchIndex
+from pgknn.search.sketch_index import Mode, SketchIndex
 from tests.reference import equal, ties
 
 ALGORITHMS = ["auto", "brute", "kd_tree", "ball_tree"]
@@ -139,12 +139,12 @@ def check_every_path(points, metric, queries, k, *, targets=None, classes=False,
     paths = [("brute", stage) for stage in Stage] + [("kd_tree", Stage.FULL), ("ball_tree", Stage.FULL)]
     for algorithm, stage in paths:
         forced = index(algorithm)
-        for shortlists in (False, True):  # even where every shortlist must fail
+        for mode in Mode:  # even where every estimate must fail
             with (
                 patch.object(Planner, "best_stage", return_value=stage),
-                patch.object(SketchIndex, "shortlists_pay", shortlists),
+                patch.object(SketchIndex, "preferred_mode", return_value=mode),
             ):
                 voters = None if targets is None else forced.voters(queries, k, leave_out=leave_out)
                 found = flattened(forced.nearest(queries, k, leave_out=leave_out), voters)
             for ours, theirs in zip(found, right, strict=True):
-                np.testing.assert_array_equal(ours, theirs, f"{algorithm}, {stage.name}, {shortlists=}")
+                np.testing.assert_array_equal(ours, theirs, f"{algorithm}, {stage.name}, {mode.name}")

@@ -26,6 +26,7 @@ from pgknn.features.learned_metric import (
 )
 from pgknn.features.metric_kernels import Singles
 from pgknn.search.points import Floats, Integers, Points
+from pgknn.search.projection import leading_axes
 
 SEGMENTS, SMALL_SEGMENTS, SMALL_DATASET = 24, 16, 4_000
 MAX_SEGMENTS = 1_000  # of all the number axes together, unless that leaves each fewer than 2
@@ -190,7 +191,7 @@ class Basis:
         """The rows' leading principal components, on one scale."""
         mean = values.mean(axis=0, dtype=np.float64)
         some = values[:COMPONENT_ROWS] - mean
-        axes = _principal_axes(some, MAX_COMPONENTS)
+        axes = leading_axes(some, 2 * MAX_COMPONENTS, rounds=2)[:, :MAX_COMPONENTS]
         variance = ((some @ axes) ** 2).sum() / len(some)
         axes *= np.sqrt(min(VECTOR_VARIANCE, axes.shape[1]) / variance) if variance else 0
         inputs = self._add_inputs(feature, np.ones(axes.shape[1]), axes.shape[1])
@@ -216,16 +217,6 @@ def _curves(layout: Layout, points: Points, features: Collection[str]) -> list[_
                     if each.leads or len(ordered) < len(x)
                 ]
     return curves
-
-
-def _principal_axes(centred: Floats, count: int) -> Floats:
-    """As (width, at most `count`). Those of wide rows lie in a random sketch of their span."""
-    span = np.eye(centred.shape[1], 2 * count)[:, : centred.shape[1]]
-    if centred.shape[1] > 2 * count:
-        mixed = np.random.default_rng(0).standard_normal((len(centred), 2 * count))
-        span = np.linalg.qr(centred.T @ (centred @ np.linalg.qr(centred.T @ mixed)[0]))[0]
-    within = centred @ span
-    return np.asarray(span @ np.linalg.eigh(within.T @ within)[1][:, ::-1][:, :count])
 
 
 def _rounded(values: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Exact nearest-neighbour search by filter and refine: arrays in, neighbours out. No I/O.
 
-Each row gets a *sketch*, a short float32 and int16 code. Distances between sketches bound the true distances
-from below, and rule most rows out. Only the rest are measured in float64, so the answers are exact.
+Each row gets a *sketch*, a short code of floats, small integers or bits. Distances between sketches bound the
+true ones from below, and rule most rows out. Only the rest are measured in float64, so the answers are exact.
 
 A *row* is a position in the stored `Points`. Equal rows are searched as one *point*, which is numbered by the
 first of them. A query's *radius* is the distance beyond which it wants nothing: infinite at first in a k-NN
@@ -15,17 +15,18 @@ A query passes through:
     planner         chooses between numpy and kernels, and builds sketches and a tree once they would pay
     numpy_search    answers small calls, and any while kernels compile: filters by `approximations`
     sketch_index    sketches the queries, and runs blocks of them on the thread pool
-    traversal       the kernel: descends the tree, prunes by `bounds`, measures by `pair_distance`
+    traversal       the kernel: prunes by `bounds` and `packed_bounds`, and measures by `pair_distance`
     shortlists      a faster mode of that kernel: rank by sketches alone, then re-rank the best few
+    deferred        a mode for large k or coarse sketches: select against a threshold, and measure last
     candidates      each query's nearest points so far
     finalize        expands the candidates into ranked rows, or into voters
 
 What is built from the rows:
 
     duplicates      groups of equal rows, and which rows are deleted
-    sketcher        fits and encodes `sketches`, on axes that `projection` chooses
+    sketcher        fits and encodes `sketches`, by `projection` and `quantization`, or as `bits`
     trees           the KD tree and the ball tree over the sketches
 
-Support: `distances` (every metric, in numpy), `simd` (vector instructions), `threads` (the pool), and `jit`,
-`jit_policy` and `kernel_cache` (how numba compiles, when, and where the code is kept).
+Support: `distances` (every metric, in numpy), `simd` (vector instructions), `sorting`, `threads` (the pool),
+and `jit`, `jit_policy` and `kernel_cache` (how numba compiles, when, and where the code is kept).
 """

@@ -9,7 +9,6 @@ from pgknn.search.distances import COSINE, COSINE_ZERO
 from pgknn.search.jit import inline
 from pgknn.search.simd import (
     Simd,
-    add_pair_products,
     add_square,
     any_at_most,
     item,
@@ -17,7 +16,6 @@ from pgknn.search.simd import (
     maximum,
     minimum,
     sqrt,
-    to_float32,
     zeros,
 )
 from pgknn.search.sketches import BLOCK, L1, L2, Float32s, SketchLayout, float32_error
@@ -70,30 +68,6 @@ def float_bounds(
         if first >= layout.n_numeric or not any_at_most(total, limit):
             break
     return total
-
-
-@inline
-def quantized_bounds(
-    layout: SketchLayout, leaves: Float32s, leaf: int, sketches: Float32s, query_a: int, query_b: int
-) -> tuple[Simd, Simd]:
-    """Squared distances to a leaf over the int16 coordinates, for two queries so that each load serves both.
-
-    Each is |x|² + |q|² - 2 x·q. The integer dot products are exact, and the stored squared lengths are short
-    by more than float32 can err in the rest, so the result is never too large.
-    """
-    n_floats, start = layout.n_numeric + len(layout.caps), leaf * leaves.shape[1] * BLOCK
-    a, b = query_a * sketches.shape[1] + n_floats, query_b * sketches.shape[1] + n_floats
-    start += n_floats * BLOCK
-    dots_a, dots_b = zeros(np.int32, BLOCK), zeros(np.int32, BLOCK)
-    for column in range(2, 2 + layout.n_pairs):  # words 0 and 1 are the unit and the squared length
-        words = load(leaves, start + column * BLOCK)
-        dots_a = add_pair_products(dots_a, words, item(sketches, a + column))
-        dots_b = add_pair_products(dots_b, words, item(sketches, b + column))
-    units, squares = load(leaves, start) * 2.0, load(leaves, start + BLOCK)
-    return (
-        maximum(squares + item(sketches, a + 1) - to_float32(dots_a) * units * item(sketches, a), 0.0),
-        maximum(squares + item(sketches, b + 1) - to_float32(dots_b) * units * item(sketches, b), 0.0),
-    )
 
 
 @inline

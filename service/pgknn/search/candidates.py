@@ -1,18 +1,18 @@
 """Top-k selection with ties: the nearest points that each query has met so far."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgknn.search.distances import KernelPoints
 from pgknn.search.duplicates import DuplicateGroups, count_live
 from pgknn.search.jit import inline
 from pgknn.search.points import Floats, Integers, Positions
+from pgknn.search.sorting import sort_pairs
 from pgknn.search.ties import within_lookahead
 
 MAX_INSERTION_SORT = 256
-"""A list is kept sorted up to this size. Past it, points are appended, and sorted when it is full."""
+"""A list is kept sorted up to this size, unless k is past it. Otherwise it is sorted when full or done."""
 
 
 class SearchRequest(NamedTuple):
@@ -68,6 +68,11 @@ def add_candidate(
 
 
 @inline
+def is_kept_sorted(k: int, size: int) -> bool:
+    return max(k, size) <= MAX_INSERTION_SORT
+
+
+@inline
 def _insert(
     candidates: Candidates,
     overflow: Overflow,
@@ -82,7 +87,7 @@ def _insert(
     capacity = candidates.distances.shape[1]
     place, one = np.uint64(candidates.sizes[query]), np.uint64(1)  # unsigned, so numba checks no signs
     size, radius = candidates.sizes[query] + 1, np.inf
-    while size <= MAX_INSERTION_SORT and place and distances[place - one] > distance:
+    while is_kept_sorted(k, size) and place and distances[place - one] > distance:
         distances[place], points[place] = distances[place - one], points[place - one]
         place -= one
     distances[place], points[place] = distance, point
@@ -127,20 +132,3 @@ def find_kth(candidates: Candidates, query: int, groups: DuplicateGroups, k: int
                 n_rows, kth_distance = k, candidates.distances[query, size]
         size += 1
     return size, n_rows, kth_distance
-
-
-@inline
-def sort_pairs(keys: NDArray[Any], values: NDArray[Any], size: int) -> None:
-    """Shell sort of the first `size` pairs: in place, quick to compile, and one pass if already in order."""
-    ordered = 1
-    while ordered < size and keys[ordered - 1] <= keys[ordered]:
-        ordered += 1
-    gap = size if ordered < size else 1
-    while gap > 1:
-        gap = gap * 3 // 8 | 1
-        for entry in range(gap, size):
-            key, value, place = keys[entry], values[entry], entry
-            while place >= gap and keys[place - gap] > key:
-                keys[place], values[place] = keys[place - gap], values[place - gap]
-                place -= gap
-            keys[place], values[place] = key, value

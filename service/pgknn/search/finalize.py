@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from pgknn.search.candidates import Candidates, SearchRequest, find_kth, sort_pairs
+from pgknn.search.candidates import Candidates, SearchRequest, find_kth
 from pgknn.search.duplicates import DuplicateGroups, Targets, count_live, group_of, is_deleted
 from pgknn.search.jit import Kernel, inline, no_alloc_kernel
 from pgknn.search.points import Floats, Integers, Positions
 from pgknn.search.results import PartialResult
+from pgknn.search.sorting import sort_pairs
 from pgknn.search.ties import tie_end, within_tie
 
 

@@ -22,7 +22,7 @@ from pgknn.search.distances import (
     power,
 )
 from pgknn.search.jit import inline
-from pgknn.search.simd import item, load_f64, maximum, prefetch, reduce_max, reduce_sum, zeros
+from pgknn.search.simd import item, load_f64, maximum, prefetch, prefetch_range, reduce_max, reduce_sum, zeros
 
 
 @inline
@@ -30,6 +30,12 @@ def prefetch_row(rows: KernelPoints, row: int) -> None:
     """Prefetch a row, or the start of a wide one."""
     prefetch(rows.numbers, row * rows.numbers.shape[1])
     prefetch(rows.vectors, row * rows.vectors.shape[1])
+
+
+@inline
+def prefetch_whole_row(rows: KernelPoints, row: int) -> None:
+    prefetch_range(rows.numbers, row * rows.numbers.shape[1], rows.numbers.shape[1])
+    prefetch_range(rows.vectors, row * rows.vectors.shape[1], rows.vectors.shape[1])
 
 
 @inline

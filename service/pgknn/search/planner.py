@@ -125,7 +125,7 @@ class Planner:
         if exact_cost < 2e5 + n_points * (10 + 3 * (n_numeric + n_categories)):
             return Stage.EXACT_SCAN
         quantized = n_numeric > FLOAT_AXES and sketch_norm(self.metric)[0] == L2
-        numeric_cost = 0.35 + 0.018 * n_numeric if quantized else 0.23 + 0.03 * n_numeric
+        numeric_cost = 0.25 + 0.009 * n_numeric if quantized else 0.23 + 0.03 * n_numeric
         scan_cost = n_queries * (2500 + n_points * (numeric_cost + 0.06 * n_categories))
         build_cost = 3e5 + n_points * (7 * math.log2(n_points) + 3 * min(n_numeric + n_categories, 64))
         if n_numeric > FLOAT_AXES:

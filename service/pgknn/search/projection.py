@@ -4,6 +4,7 @@ Each function takes a sample of centred rows, and returns a (columns, axes) matr
 Costs are in units of comparing one int16 coordinate.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,9 @@ FLOAT_AXES = 16
 N_PROBES = 32
 """How many rows of the sample serve as trial queries."""
 
+MAX_INT8_UNPRUNED = 0.04
+"""Of a sample. The share of all rows is far less, since their nearest is nearer."""
+
 
 def decorrelating_rotation(sample: Floats) -> Floats | None:
     """All principal axes of narrow rows, if they are so correlated that boxes would then fit far better."""
@@ -29,10 +33,22 @@ def decorrelating_rotation(sample: Floats) -> Floats | None:
     return np.ascontiguousarray(axes) if log_ratio < np.log(0.75) else None
 
 
-def principal_axes(sample: Floats) -> Floats | None:
+def leading_axes(rows: NDArray[Any], count: int, rounds: int = 1) -> Floats:
+    """Orthonormal axes by falling variance: all if `rows` are narrow, or `count` by subspace iteration."""
+    if rows.shape[1] <= 1.6 * count:
+        return np.asarray(np.linalg.eigh((rows.T @ rows).astype(np.float64))[1][:, ::-1])
+    axes = rows[:: max(len(rows) // count, 1)][:count].T
+    for _ in range(rounds):
+        axes = np.linalg.qr((rows.T @ (rows @ axes.astype(rows.dtype))).astype(np.float64))[0]
+    projected = rows @ axes.astype(rows.dtype)
+    return np.asarray(axes @ np.linalg.eigh((projected.T @ projected).astype(np.float64))[1][:, ::-1])
+
+
+def principal_axes(sample: Floats, n_points: int, *, or_int8: bool) -> Floats | None:
     """PCA for L2: orthonormal axes by falling variance, as many as make a search cheapest.
 
-    If some are dropped, a column of zeros follows, to make room for the length of the residual.
+    If some are dropped, a column of zeros follows, to make room for the length of the residual. If `or_int8`,
+    a tree on these axes must also beat a scan of `n_points` int8 sketches.
     """
     width = sample.shape[1]
     lengths = np.linalg.norm(sample, axis=1, keepdims=True)
@@ -40,18 +56,12 @@ def principal_axes(sample: Floats) -> Floats | None:
     clipped = clipped[N_PROBES:].astype(np.float32)
     if len(clipped) < 256:
         return None
-    if width <= 400:
-        axes = np.linalg.eigh((clipped.T @ clipped).astype(np.float64))[1][:, ::-1]
-    else:  # one round of subspace iteration
-        start = clipped[:: len(clipped) // 256][:256].T
-        axes = np.linalg.qr((clipped.T @ (clipped @ start)).astype(np.float64))[0]
-        projected = clipped @ axes.astype(np.float32)
-        axes = axes @ np.linalg.eigh((projected.T @ projected).astype(np.float64))[1][:, ::-1]
-
+    axes = leading_axes(clipped, 256)
     projected, squares = sample @ axes, lengths[:, 0] ** 2
-    radii = _nearest_other(squares[:N_PROBES, None] + squares - 2 * sample[:N_PROBES] @ sample.T)
+    distances = squares[:N_PROBES, None] + squares - 2 * sample[:N_PROBES] @ sample.T
+    radii = _nearest_other(distances)
 
-    def unpruned(n_axes: int) -> float:
+    def unpruned(n_axes: int, radii: Floats = radii) -> float:
         kept = projected[:, :n_axes]
         residuals = np.sqrt(np.maximum(squares - (kept * kept).sum(axis=1), 0))
         products = kept[:N_PROBES] @ kept.T + residuals[:N_PROBES, None] * residuals
@@ -66,7 +76,26 @@ def principal_axes(sample: Floats) -> Floats | None:
     best = min(costs, key=costs.__getitem__)
     if costs[best] > width:
         return None
+    if or_int8:  # a tree visits the leaves within about twice the tenth distance, which is extrapolated
+        growth = radii.clip(0) / np.maximum(np.partition(distances, 8, axis=1)[:, 8, None], 1e-300)
+        tenth = radii * growth ** max(math.log(n_points / (10 * len(sample)), 8), 0)
+        past_floats = min(10 * unpruned(FLOAT_AXES, tenth), 1)  # one row takes its whole leaf along
+        visited = max(unpruned(FLOAT_AXES, 4.5 * tenth), past_floats)
+        if 85 * visited + 1.4 * best * past_floats > 16 + width / 2:
+            return None
     return np.column_stack((axes[:, :best], np.zeros((width, int(best < width))))).copy(order="C")
+
+
+def int8_tolerance(sample: Floats, error: float) -> float | None:
+    """For L2: the tolerance that suits int8 with this relative `error`, or None if they are too coarse."""
+    squares = np.einsum("ij,ij->i", sample, sample)
+    both = squares[:N_PROBES, None] + squares
+    distances = np.maximum(both - 2 * sample[:N_PROBES] @ sample.T, 0)
+    radii = _nearest_other(distances)
+    tolerance = float(np.median(error * np.sqrt(squares[:N_PROBES] / np.maximum(radii[:, 0], 1e-300))))
+    tolerance = min(max(tolerance, 1e-3), 0.05)
+    bounds = (distances - both * error**2 / tolerance) * (1 - 2 * tolerance)
+    return tolerance if _unpruned_share(bounds, radii) < MAX_INT8_UNPRUNED else None
 
 
 def column_groups(sample: Floats) -> Floats | None:

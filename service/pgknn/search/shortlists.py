@@ -11,13 +11,14 @@ empty entry is infinite.
 import numpy as np
 
 from pgknn.search.bounds import cutoff
-from pgknn.search.candidates import Candidates, Overflow, SearchRequest, add_candidate, sort_pairs
+from pgknn.search.candidates import Candidates, Overflow, SearchRequest, add_candidate
 from pgknn.search.distances import EUCLIDEAN, F64_LANES, KernelMetric, KernelPoints
 from pgknn.search.jit import inline, no_alloc_kernel, nonnegative
 from pgknn.search.pair_distance import pair_distance, prefetch_row
 from pgknn.search.points import Floats
 from pgknn.search.simd import Simd, insert_sorted, item, load_f64, store, zeros
 from pgknn.search.sketches import QueryBatch, SketchLayout
+from pgknn.search.sorting import sort_pairs
 
 MAX_SHORTLIST_K = 128
 """The largest k for which shortlists pay."""

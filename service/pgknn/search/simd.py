@@ -8,7 +8,8 @@ types of the callers' arguments, and it returns a signature and the function tha
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -41,10 +42,10 @@ class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
 register_model(SimdType)(_SimdModel)
 _FLOAT32S, _INT32S = SimdType(types.float32, BLOCK), SimdType(types.int32, BLOCK)
 _FLOAT64S = SimdType(types.float64, F64_LANES)
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
-def _intrinsic(define: Callable[..., Any]) -> Any:
+def typed_intrinsic(define: Callable[..., Any]) -> Any:
     """numba's decorator, with a type that mypy accepts."""
     return intrinsic(define)
 
@@ -52,16 +53,18 @@ def _intrinsic(define: Callable[..., Any]) -> Any:
 # Pieces of IR
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+def shuffle(builder: Any, vector: Any, lanes: Any, after: Any = None) -> Any:
+    """Pick `lanes` from `vector`, followed by the vector `after`."""
+    picks = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, after or vector, picks)
 
 
-def _splat(builder: Any, value: Any, count: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0))
-    return _shuffle(builder, single, [0] * count)
+def splat(builder: Any, value: Any, count: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
+    return shuffle(builder, single, [0] * count)
 
 
-def _call_llvm(builder: Any, name: str, *args: Any, returns: Any = None) -> Any:
+def call_llvm(builder: Any, name: str, *args: Any, returns: Any = None) -> Any:
     vector = args[0].type
     signature = ir.FunctionType(returns or vector, [arg.type for arg in args])
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
@@ -79,13 +82,38 @@ def _max(builder: Any, a: Any, b: Any) -> Any:
 def _fold(builder: Any, operation: Callable[..., Any], vector: Any, count: int) -> Any:
     """Combine the two halves of `vector` until `count` lanes are left."""
     while (half := vector.type.count // 2) >= count:
-        halves = _shuffle(builder, vector, range(half)), _shuffle(builder, vector, range(half, 2 * half))
+        halves = shuffle(builder, vector, range(half)), shuffle(builder, vector, range(half, 2 * half))
         vector = operation(builder, *halves)
     return vector
 
 
 def _as_mask(builder: Any, booleans: Any) -> Any:
-    return builder.zext(builder.bitcast(booleans, ir.IntType(BLOCK)), _I64)
+    return builder.zext(builder.bitcast(booleans, ir.IntType(BLOCK)), I64)
+
+
+def any_lane_at_most(builder: Any, vector: Any, limit: Any, count: int = 8) -> Any:
+    """It compares once the lanes are folded to `count`."""
+    least = _fold(builder, _min, vector, count)
+    mask = builder.bitcast(builder.fcmp_ordered("<=", least, splat(builder, limit, count)), ir.IntType(count))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
+@contextmanager
+def rolled_loop(builder: Any, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
+    """A loop that LLVM may not unroll, where that would only spill registers or slow the compiler."""
+    with cgutils.for_range_slice(builder, start, stop, I64(step)) as (index, _):
+        yield index
+        latch = builder.basic_block
+    node = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+    node.operands = node, builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    latch.terminator.set_metadata("llvm.loop", node)
+
+
+def _prefetch(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    address = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
+    function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+    builder.call(function, [address, I32(0), I32(3), I32(1)])  # to read, into all levels, as data
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
@@ -98,7 +126,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, count: int) 
 # Memory
 
 
-@_intrinsic
+@typed_intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """Load `BLOCK` elements."""
 
@@ -108,7 +136,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     return SimdType(array.dtype, BLOCK)(array, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def load_f64(_: Any, array: Any, offset: Any) -> Any:
     """Load `F64_LANES` floats, as float64."""
 
@@ -119,17 +147,17 @@ def load_f64(_: Any, array: Any, offset: Any) -> Any:
     return _FLOAT64S(array, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
     """Load one element, as `array.item(offset)` does."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(builder.load(_address(context, builder, signature, args, 1)), _I32(0))
+        return builder.extract_element(builder.load(_address(context, builder, signature, args, 1)), I32(0))
 
     return array.dtype(array, types.int64), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args, vector.count), align=4)
@@ -137,23 +165,27 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.none(array, types.int64, SimdType(array.dtype, vector.count)), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching an element into the cache. Harmless at any offset."""
+    return types.none(array, types.int64), _prefetch
+
+
+@typed_intrinsic
+def prefetch_range(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """The same for `count` elements."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args, 1), cgutils.voidptr_t)
-        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # to read, into all levels, as data
+        with rolled_loop(builder, args[1], builder.add(*args[1:]), 512 // array.dtype.bitwidth) as offset:
+            _prefetch(context, builder, signature, (args[0], offset))
 
-    return types.none(array, types.int64), emit
+    return types.none(array, types.int64, types.int64), emit
 
 
 # Arithmetic
 
 
-@_intrinsic
+@typed_intrinsic
 def zeros(_: Any, dtype: Any, count: Any) -> Any:
     if not isinstance(count, types.IntegerLiteral):
         return None  # numba then tries again with the literal
@@ -171,7 +203,7 @@ def _binary(operation: Callable[..., Any]) -> Any:
             operands = (
                 arg
                 if arg_type == vector
-                else _splat(builder, context.cast(builder, arg, arg_type, vector.dtype), vector.count)
+                else splat(builder, context.cast(builder, arg, arg_type, vector.dtype), vector.count)
                 for arg, arg_type in zip(args, signature.args, strict=True)
             )
             return operation(builder, *operands)
@@ -183,13 +215,13 @@ def _binary(operation: Callable[..., Any]) -> Any:
 
 def _unary(name: str) -> Any:
     return intrinsic(
-        lambda _, a: (a(a), lambda context, builder, signature, args: _call_llvm(builder, name, *args))
+        lambda _, a: (a(a), lambda context, builder, signature, args: call_llvm(builder, name, *args))
     )
 
 
 def _reduction(operation: Callable[..., Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(_fold(builder, operation, args[0], 1), _I32(0))
+        return builder.extract_element(_fold(builder, operation, args[0], 1), I32(0))
 
     return intrinsic(lambda _, vector: (vector.dtype(vector), emit))
 
@@ -204,7 +236,7 @@ def _overload_operator(symbol: Any, operation: Callable[..., Any]) -> None:
 
 
 minimum, maximum = _binary(_min), _binary(_max)
-add_square = _binary(lambda builder, total, value: _call_llvm(builder, "fmuladd", value, value, total))
+add_square = _binary(lambda builder, total, value: call_llvm(builder, "fmuladd", value, value, total))
 sqrt, _fabs = _unary("sqrt"), _unary("fabs")
 reduce_sum, reduce_max = _reduction(ir.IRBuilder.fadd), _reduction(_max)
 
@@ -217,31 +249,6 @@ _overload_operator(
 overload(abs)(lambda a: (lambda a: _fabs(a)) if isinstance(a, SimdType) else None)
 
 
-@_intrinsic
-def add_pair_products(_: Any, total: Any, words: Any, word: Any) -> Any:
-    """Read each 32-bit word as two int16, and add to each lane its dot product with `word` (x86 pmaddwd)."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        narrow, wide = ir.VectorType(ir.IntType(16), 2 * BLOCK), ir.VectorType(_I32, 2 * BLOCK)
-        a, b = (
-            builder.sext(builder.bitcast(each, narrow), wide)
-            for each in (args[1], _splat(builder, args[2], BLOCK))
-        )
-        products = builder.mul(a, b)
-        even, odd = (_shuffle(builder, products, range(first, 2 * BLOCK, 2)) for first in (0, 1))
-        return builder.add(args[0], builder.add(even, odd))
-
-    return _INT32S(_INT32S, _FLOAT32S, types.float32), emit
-
-
-@_intrinsic
-def to_float32(_: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sitofp(args[0], context.get_value_type(_FLOAT32S))
-
-    return _FLOAT32S(_INT32S), emit
-
-
 # Masks
 
 
@@ -251,40 +258,35 @@ def mask_first(count: int) -> int:
     return (1 << min(count, BLOCK)) - 1
 
 
-@_intrinsic
+@typed_intrinsic
 def mask_at_most(_: Any, vector: Any, limit: Any) -> Any:
     """The mask of the lanes that are no greater than `limit`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_mask(builder, builder.fcmp_ordered("<=", args[0], _splat(builder, args[1], BLOCK)))
+        return _as_mask(builder, builder.fcmp_ordered("<=", args[0], splat(builder, args[1], BLOCK)))
 
     return types.int64(_FLOAT32S, types.float32), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def any_at_most(_: Any, vector: Any, limit: Any) -> Any:
     """`mask_at_most(vector, limit) != 0`, in half the time."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        least = _fold(builder, _min, args[0], 8)
-        mask = builder.bitcast(builder.fcmp_ordered("<=", least, _splat(builder, args[1], 8)), ir.IntType(8))
-        return builder.icmp_unsigned("!=", mask, mask.type(0))
-
-    return types.boolean(_FLOAT32S, types.float32), emit
+    signature = types.boolean(_FLOAT32S, types.float32)
+    return signature, lambda context, builder, signature, args: any_lane_at_most(builder, *args)
 
 
-@_intrinsic
+@typed_intrinsic
 def mask_with_bit(_: Any, vector: Any, bit: Any) -> Any:
     """The mask of the integer lanes that have `bit` set."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        signs = builder.shl(args[0], _splat(builder, builder.sub(_I32(31), args[1]), BLOCK))
+        signs = builder.shl(args[0], splat(builder, builder.sub(I32(31), args[1]), BLOCK))
         return _as_mask(builder, builder.icmp_signed("<", signs, signs.type(None)))
 
     return types.int64(_INT32S, types.int32), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """The first lane in a mask that is not empty."""
     return mask(mask), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
@@ -293,7 +295,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 # Sorting
 
 
-@_intrinsic
+@typed_intrinsic
 def next_sort_key(_: Any, vector: Any, start: Any) -> Any:
     """The least sort key from `start` on, or 2**31 or more if there is none. No lane may be negative.
 
@@ -304,34 +306,33 @@ def next_sort_key(_: Any, vector: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         integers = context.get_value_type(_INT32S)
         bits = builder.and_(builder.bitcast(args[0], integers), integers([2**31 - BLOCK] * BLOCK))
-        ahead = builder.sub(builder.or_(bits, integers(list(range(BLOCK)))), _splat(builder, args[1], BLOCK))
-        least = builder.add(_call_llvm(builder, "vector.reduce.umin", ahead, returns=_I32), args[1])
+        ahead = builder.sub(builder.or_(bits, integers(list(range(BLOCK)))), splat(builder, args[1], BLOCK))
+        least = builder.add(call_llvm(builder, "vector.reduce.umin", ahead, returns=I32), args[1])
         wrapped = builder.icmp_unsigned("<", least, args[1])
-        return builder.zext(builder.select(wrapped, _I32(-1), least), _I64)
+        return builder.zext(builder.select(wrapped, I32(-1), least), I64)
 
     return types.int64(_FLOAT32S, types.int32), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def max_sort_key(_: Any, limit: Any) -> Any:
     """The greatest sort key that a lane no greater than `limit` can have."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sext(builder.or_(builder.bitcast(args[0], _I32), _I32(BLOCK - 1)), _I64)
+        return builder.sext(builder.or_(builder.bitcast(args[0], I32), I32(BLOCK - 1)), I64)
 
     return types.int64(types.float32), emit
 
 
-@_intrinsic
+@typed_intrinsic
 def insert_sorted(_: Any, vector: Any, value: Any) -> Any:
     """Insert `value` among ascending lanes. Returns them, and the greatest value, which no longer fits."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         old, count = args[0], vector.count
-        new = _splat(builder, args[1], count)
-        shift_up = ir.Constant(ir.VectorType(_I32, count), [count, *range(count - 1)])
-        shifted = _max(builder, builder.shuffle_vector(old, new, shift_up), new)
-        evicted = _max(builder, builder.extract_element(old, _I32(count - 1)), args[1])
+        new = splat(builder, args[1], count)
+        shifted = _max(builder, shuffle(builder, old, [count, *range(count - 1)], new), new)
+        evicted = _max(builder, builder.extract_element(old, I32(count - 1)), args[1])
         return context.make_tuple(builder, signature.return_type, (_min(builder, old, shifted), evicted))
 
     return types.Tuple((vector, vector.dtype))(vector, vector.dtype), emit

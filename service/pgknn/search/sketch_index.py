@@ -1,13 +1,16 @@
 """Running the search kernel: sketch the queries, order them by locality, and share them among the threads."""
 
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search import threads
 from pgknn.search.candidates import Candidates, Overflow, SearchRequest
+from pgknn.search.deferred import NO_PENDING, new_pending
 from pgknn.search.distances import KernelMetric, KernelPoints
 from pgknn.search.duplicates import DuplicateGroups, Targets, distinct_points
 from pgknn.search.finalize import finalize
@@ -15,7 +18,7 @@ from pgknn.search.points import Positions
 from pgknn.search.results import PartialResult
 from pgknn.search.shortlists import MAX_SHORTLIST_K, new_shortlists, rerank
 from pgknn.search.sketcher import Sketcher
-from pgknn.search.sketches import BLOCK, QueryBatch, empty_blocks, fill_blocks
+from pgknn.search.sketches import BLOCK, INT16, QueryBatch, empty_blocks, fill_blocks
 from pgknn.search.traversal import new_stack, traverse
 from pgknn.search.trees import BALL_TREE, FLAT, KD_TREE, build_tree, spatial_order
 
@@ -29,16 +32,27 @@ MAX_TASK_QUERIES = 2048
 """Queries in one thread's task. Four times as many if they traverse singly, since each is then so quick."""
 
 PACKET = 64
-"""Queries that traverse together, in a flat tree or one of quantized sketches."""
+"""Queries that traverse together, in a flat tree of floats or a tree with packed words."""
 
-NARROW_PACKET = 256
-"""The same in other trees, whose narrow sketches fit the cache better."""
+LARGE_PACKET = 256
+"""The same in other trees, whose sketches are narrow or wholly packed, and so fit the cache better."""
 
 MIN_PACKET_WORK = 350
 """Leaves visited times words of a sketch, below which a query is faster alone, in its own order of leaves."""
 
 PILOT_QUERIES = 12
 """Queries run ahead of a large batch, to count the leaves that they visit."""
+
+MIN_DEFERRED_K = 32
+"""The k from which measuring last pays, whatever the sketches."""
+
+
+class Mode(Enum):
+    """What a traversal does with the points that it cannot rule out. Only the first never has to retry."""
+
+    MEASURE = "at once"
+    SHORTLIST = "see shortlists"
+    DEFER = "see deferred"
 
 
 class SketchIndex:
@@ -61,20 +75,26 @@ class SketchIndex:
             if sketch
             else Sketcher.empty(metric)
         )
+        layout = sketcher.layout
+        shuffled = bool(layout.n_packed) and not layout.n_floats  # then no tree puts them in order
+        if shuffled:
+            points = points[scattered(len(points))]
         leaves, n_points = sketcher.encode_points(rows, points), len(points)
-        del points  # for narrow rows, a good part of the peak memory
+        if not shuffled and not len(groups.members):
+            points = points[:0].copy()  # for narrow rows, a good part of the peak memory
         if tree_kind is None:
-            tree_kind = KD_TREE if sketcher.layout.n_floats else FLAT
+            tree_kind = KD_TREE if layout.n_floats else FLAT
         self.rows, self.sketcher = rows, sketcher
-        self.tree = build_tree(tree_kind, sketcher.layout, leaves, n_points)
-        if len(groups.members):
-            self.tree.points[:] = distinct_points(groups, len(rows.numbers))[self.tree.points]
-        self._shortlist_credit = 16 if sketcher.keeps_all_axes else 0
+        self.tree = build_tree(tree_kind, layout, leaves, n_points)._replace(shuffled=shuffled)
+        if len(points):
+            self.tree.points[:] = points[self.tree.points]
+        self._shortlist_credit = 16 if sketcher.is_precise else 0
 
     def search(self, request: SearchRequest, targets: Targets | None) -> Generator[PartialResult, None, None]:
         """Voters if there are `targets`, and otherwise ranked rows. The parts come in any order."""
         layout = self.sketcher.layout
-        packet = PACKET if self.tree.kind == FLAT or layout.n_pairs else 1
+        packet = PACKET if self.tree.kind == FLAT or layout.n_packed else 1
+        packet = LARGE_PACKET if self.tree.shuffled else packet
         capacity = 64 if request.radius < np.inf else 2 * min(request.k, len(self.tree.points)) + 32
         search = _Search(self, request, targets, packet, capacity, np.zeros(1, np.bool_))
         try:
@@ -82,6 +102,14 @@ class SketchIndex:
                 yield from search.run(span)
         finally:
             search.cancelled[0] = True  # after Ctrl-C, this ends the kernels that are still running
+
+    def preferred_mode(self, k: int, n_queries: int) -> Mode:
+        """The quickest way to find k neighbours, where there are that many points."""
+        layout = self.sketcher.layout
+        if n_queries > 1 and k <= MAX_SHORTLIST_K and self.shortlists_pay:
+            return Mode.SHORTLIST
+        is_coarse = layout.packing != INT16
+        return Mode.DEFER if layout.n_words and (k >= MIN_DEFERRED_K or is_coarse) else Mode.MEASURE
 
     @property
     def shortlists_pay(self) -> bool:
@@ -91,6 +119,12 @@ class SketchIndex:
     def record_reranking(self, passed: int, failed: int) -> None:
         """A shortlist that fails wastes about what five others save."""
         self._shortlist_credit = min(self._shortlist_credit + passed - 5 * failed, MAX_TASK_QUERIES)
+
+
+def scattered(count: int) -> Positions:
+    """A permutation in steps of the golden ratio, of which every beginning is spread evenly."""
+    step = next(each for each in range(int(count * 0.618034), 2 * count + 1) if math.gcd(each, count) == 1)
+    return (np.arange(count) * step % count).astype(np.int32)
 
 
 @dataclass
@@ -104,6 +138,7 @@ class _Search:
     capacity: int  # of each query's list of candidates
     cancelled: NDArray[np.bool_]
     leaf_visits: int = 0
+    estimates_fail: bool = False  # as they do where thousands of rows tie
 
     def run(self, span: slice) -> Iterator[PartialResult]:
         """Search for the queries in `span`."""
@@ -112,21 +147,21 @@ class _Search:
         sketches, slacks = sketcher.encode_queries(self.request.queries, positions)
         batch = QueryBatch(positions, sketches, slacks, np.full(count, self.request.radius))
         if count == 1:
-            yield from self._run_batch(batch, self.capacity, use_shortlists=False)
+            yield from self._run_batch(batch, self.capacity, self._mode(1))
             return
         order, pilot_results = np.arange(count, dtype=np.int32), []
         if self.index.tree.kind != FLAT and count > PACKET:
             layout = sketcher.layout
             blocks = empty_blocks(count, layout.n_floats)
             fill_blocks(blocks, sketches[:, : layout.n_floats])
-            leaf_size = NARROW_PACKET if self.packet == 1 else BLOCK
+            leaf_size = LARGE_PACKET if self.packet == 1 else BLOCK
             order = spatial_order(layout, blocks, count, leaf_size=leaf_size)
             if self.packet == 1:
                 pilots = slice(None, None, count // PILOT_QUERIES)
                 self.leaf_visits = 0
                 pilot_results = list(self._run_on_threads(batch, order[pilots]))
                 if self.leaf_visits * layout.n_words > MIN_PACKET_WORK * PILOT_QUERIES:
-                    self.packet = NARROW_PACKET
+                    self.packet = LARGE_PACKET
                 order = np.delete(order, pilots)
         yield from self._run_on_threads(batch, order)
         yield from pilot_results  # last, or the threads would idle while the result's pages are first touched
@@ -144,19 +179,24 @@ class _Search:
 
         def run_task(task: tuple[Positions, int]) -> list[PartialResult]:
             queries, capacity = task
-            return self._run_batch(batch.take(queries), capacity, use_shortlists=self._may_use_shortlists())
+            return self._run_batch(batch.take(queries), capacity, self._mode(len(batch.positions)))
 
         for parts in threads.stream(run_task, tasks()):
             yield from parts
 
-    def _may_use_shortlists(self) -> bool:
+    def _mode(self, n_queries: int) -> Mode:
         index, request = self.index, self.request
-        small_k = request.k <= min(MAX_SHORTLIST_K, len(index.tree.points))
-        return small_k and request.radius == np.inf and index.shortlists_pay
+        has_kth = request.radius == np.inf and request.k <= len(index.tree.points)
+        return (
+            index.preferred_mode(request.k, n_queries)
+            if has_kth and not self.estimates_fail
+            else Mode.MEASURE
+        )
 
-    def _run_batch(self, batch: QueryBatch, capacity: int, *, use_shortlists: bool) -> list[PartialResult]:
+    def _run_batch(self, batch: QueryBatch, capacity: int, mode: Mode) -> list[PartialResult]:
         """Traverse, re-rank any shortlists and finalize, on this thread."""
         index, request, count = self.index, self.request, len(batch.positions)
+        use_shortlists, packet = mode is Mode.SHORTLIST, min(self.packet, count)
         shortlists = new_shortlists(count * use_shortlists, request.k)
         shape = count, shortlists.shape[1] + 1 if use_shortlists else capacity
         left_out = request.left_out.take(batch.positions)
@@ -164,9 +204,21 @@ class _Search:
         overflow = Overflow(np.empty(count, np.int64), np.empty(count))
         rows, tree = index.rows, index.tree
         metric, layout = index.sketcher.metric, index.sketcher.layout
-        stack = new_stack(tree, min(self.packet, count), count)
+        pending = new_pending(packet, request.k, len(tree.points)) if mode is Mode.DEFER else NO_PENDING
+        stack = new_stack(tree, packet, count)
         n_failed, visits = traverse(
-            metric, rows, layout, tree, request, batch, found, overflow, shortlists, stack, self.cancelled
+            metric,
+            rows,
+            layout,
+            tree,
+            request,
+            batch,
+            found,
+            overflow,
+            shortlists,
+            pending,
+            stack,
+            self.cancelled,
         )
         self.leaf_visits += visits
         if self.cancelled[0]:
@@ -184,6 +236,7 @@ class _Search:
         capacity = min(capacity + int(overflow.counts.max()), len(tree.points) + 1)
         if n_failed > count // 4 and not use_shortlists:
             self.capacity = max(self.capacity, capacity)
+        self.estimates_fail |= mode is Mode.DEFER and n_failed > max(count // 2, 8)
         for span in threads.spans(len(failed), MAX_CANDIDATES // capacity):
-            parts += self._run_batch(batch.take(failed[span]), capacity, use_shortlists=False)
+            parts += self._run_batch(batch.take(failed[span]), capacity, Mode.MEASURE)
         return parts

@@ -17,6 +17,12 @@ BLOCK = 32
 L2, L1, LINF = range(3)
 """The norms in which sketches are compared."""
 
+INT16, INT8, BITS = range(3)
+"""What a packed word holds: 2, 4 or 32 coordinates."""
+
+HEADER = 2
+"""The floats before the packed words: a unit and an offset."""
+
 
 class SketchLayout(NamedTuple):
     """What the 32-bit words of a sketch mean. In order, they are:
@@ -24,8 +30,9 @@ class SketchLayout(NamedTuple):
     - `n_numeric` float coordinates.
     - A float for each category column: its code times twice its cap. A gap there counts only up to the cap,
       so it comes to 0 for equal codes and to the cap for different ones.
-    - If `n_pairs`, further coordinates quantized to int16: their unit, their squared length, and then two
-      coordinates to a word.
+    - If `n_packed`, a header and that many words of further coordinates. Two sketches' words give an integer:
+      their dot product, or for BITS how many differ. Times both units, plus both offsets, it is what those
+      coordinates add to the distance (under L2, to its square).
 
     All pruning rests on one guarantee. If a row is at distance d from a query (for cosine, if d is the chord
     between them), their sketches are at most `d * gain + slack` apart, with the slack of that query.
@@ -34,17 +41,18 @@ class SketchLayout(NamedTuple):
     norm: int
     n_numeric: int
     caps: Float32s
-    n_pairs: int
+    packing: int
+    n_packed: int
     gain: float
 
     @property
     def n_floats(self) -> int:
-        """The leading words, which are not quantized. Trees split and bound only these."""
+        """The leading words, which are not packed. Trees split and bound only these."""
         return self.n_numeric + len(self.caps)
 
     @property
     def n_words(self) -> int:
-        return self.n_floats + (2 + self.n_pairs if self.n_pairs else 0)
+        return self.n_floats + (HEADER + self.n_packed if self.n_packed else 0)
 
 
 class QueryBatch(NamedTuple):

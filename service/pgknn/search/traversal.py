@@ -9,22 +9,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgknn.search.bounds import EARLY_EXIT_COLUMNS, child_bounds, cutoff, float_bounds, quantized_bounds
+from pgknn.search.bounds import EARLY_EXIT_COLUMNS, child_bounds, cutoff, float_bounds
 from pgknn.search.candidates import (
-    MAX_INSERTION_SORT,
     Candidates,
     Overflow,
     SearchRequest,
     add_candidate,
+    is_kept_sorted,
     sort_and_trim,
 )
+from pgknn.search.deferred import MIN_GROWTH, Pending, estimate_cutoff, measure_pending
 from pgknn.search.distances import KernelMetric, KernelPoints
-from pgknn.search.duplicates import count_live
+from pgknn.search.duplicates import DuplicateGroups, count_live
 from pgknn.search.jit import inline, no_alloc_kernel, nonnegative
+from pgknn.search.packed_bounds import tile_bounds
 from pgknn.search.pair_distance import pair_distance, prefetch_row
 from pgknn.search.points import Floats, Integers
 from pgknn.search.shortlists import add_to_shortlist, clear_shortlist, estimated_cutoff
 from pgknn.search.simd import (
+    Simd,
     any_at_most,
     item,
     load,
@@ -34,14 +37,17 @@ from pgknn.search.simd import (
     mask_first,
     mask_with_bit,
     max_sort_key,
+    maximum,
     next_sort_key,
     prefetch,
+    prefetch_range,
     store,
     zeros,
 )
 from pgknn.search.sketches import BLOCK, L2, Float32s, QueryBatch, SketchLayout, empty_blocks
+from pgknn.search.sorting import presort
 from pgknn.search.ties import within_lookahead
-from pgknn.search.trees import Tree
+from pgknn.search.trees import FLAT, Tree
 
 NODE, N_ACTIVE, NEXT_KEY = range(3)
 """The columns of a frame: the node, how many queries entered it, and the sort key of its next child."""
@@ -50,8 +56,8 @@ NODE, N_ACTIVE, NEXT_KEY = range(3)
 class TraversalStack(NamedTuple):
     """The working memory of `traverse`, for each level of the tree.
 
-    At a leaf, `active[1]` has the queries that entered, `bounds[0]` their bounds on its points, and
-    `active[0]` the slots that pass the filter.
+    At a leaf, `active[1]` has the queries that entered, `active[0]` those that pass the filter, and
+    `bounds[0]` their bounds on its points.
     """
 
     active: Integers  # (levels, packet): the query in each slot
@@ -61,18 +67,21 @@ class TraversalStack(NamedTuple):
     cutoffs: Float32s  # for each query of the batch
     points: Integers  # (BLOCK,): the points of a leaf that are being measured
     distances: Floats  # (BLOCK,): their exact distances
+    tile: Float32s  # the bounds from a tile of queries to the packed words of a leaf
 
 
 def new_stack(tree: Tree, packet: int, n_queries: int) -> TraversalStack:
     levels = len(tree.level_sizes)
+    bounds = empty_blocks((levels + 1) * BLOCK, packet + 1)
     return TraversalStack(
         np.empty((levels, packet), np.int64),
-        empty_blocks(levels * BLOCK, packet + 1),
+        bounds[:levels],
         np.empty((levels, packet + BLOCK), np.int32),
         np.empty((levels, 3), np.int64),
         np.empty(n_queries, np.float32),
         np.empty(BLOCK, np.int64),
         np.empty(BLOCK),
+        bounds[levels],
     )
 
 
@@ -87,6 +96,7 @@ def traverse(
     candidates: Candidates,
     overflow: Overflow,
     shortlists: Floats,
+    pending: Pending,
     stack: TraversalStack,
     cancelled: NDArray[np.bool_],
 ) -> tuple[int, int]:
@@ -95,18 +105,22 @@ def traverse(
     A query skips only what is bounded beyond its cutoff, and its radius never falls below its k-th distance.
     So every neighbour and every tied point is measured exactly, whatever the tree and the order of visits.
 
-    If `shortlists` is not empty, it fills those instead, and measures nothing.
+    If `shortlists` is not empty, it fills those instead, and measures nothing. If `pending` is not, it
+    measures last, and counts a query whose estimated cutoff proves too low as having overflowed.
     """
     active, bounds, frames, cutoffs = stack.active, stack.bounds, stack.frames, stack.cutoffs
     packet, root_level, n_overflowed, visits = nonnegative(active.shape[1]), len(tree.level_sizes) - 1, 0, 0
+    n_floats, defers = layout.n_numeric + len(layout.caps), len(pending.sizes) > 0
     for first in range(0, len(batch.positions), packet):
         size = min(packet, len(batch.positions) - first)
         for slot in range(size):
-            query = active[root_level, slot] = nonnegative(first + slot)
+            query = active[root_level, slot] = active[1, slot] = nonnegative(first + slot)
             candidates.sizes[query], overflow.counts[query], overflow.min_distances[query] = 0, 0, np.inf
             cutoffs[query] = cutoff(metric.kind, layout, batch.radii[query], batch.slacks[query])
             if len(shortlists):
                 clear_shortlist(shortlists, query)
+            if defers:
+                pending.sizes[slot], pending.limits[slot] = 0, MIN_GROWTH
 
         level, node, n_entering = root_level, 0, size
         while level <= root_level and not cancelled[0]:
@@ -130,21 +144,35 @@ def traverse(
                 _prefetch_leaf(tree, node - lane + (key & (BLOCK - 1)))
             if node >= tree.level_sizes[child_level]:  # padding
                 continue
-            n_entering = _select_queries(stack, level, n_active, lane)
+            if tree.kind == FLAT and child_level == 1:  # all enter, and are listed already
+                n_entering = size
+            else:
+                n_entering = _select_queries(stack, level, n_active, lane)
             if child_level > 1:
                 level -= n_entering > 0
                 continue
 
             # The child is a leaf.
             visits += n_entering
-            if layout.norm == L2:
-                n_entering = _filter_leaf(L2, layout, tree, batch, stack, node, n_entering)
+            if layout.n_packed and not n_floats:
+                pass
+            elif layout.norm == L2:
+                n_entering = _filter_by_floats(L2, layout, tree, batch, stack, node, n_entering)
             else:
-                n_entering = _filter_leaf(layout.norm, layout, tree, batch, stack, node, n_entering)
-            for i in range(n_entering):
-                slot = nonnegative(item(active, i))
+                n_entering = _filter_by_floats(layout.norm, layout, tree, batch, stack, node, n_entering)
+            if layout.n_packed:
+                n_entering = _filter_by_packed(layout, tree, batch, stack, node, n_entering)
+            for slot in range(n_entering):
                 if len(shortlists):
                     _shortlist_leaf(layout, tree, request, batch, candidates, shortlists, stack, node, slot)
+                elif defers:
+                    query = nonnegative(item(active, slot))
+                    own, left_out = nonnegative(query - first), candidates.left_out[query]
+                    if _defer_leaf(tree, request.groups, left_out, pending, own, stack, node, slot):
+                        seen = (node + 1) / len(tree.leaves) if tree.shuffled else 1.0
+                        cutoffs[query] = estimate_cutoff(
+                            metric, rows, layout, request, batch, pending, query, own, seen, cutoffs[query]
+                        )
                 else:
                     _refine_leaf(
                         metric, rows, layout, tree, request, batch, candidates, overflow, stack, node, slot
@@ -154,9 +182,18 @@ def traverse(
         if cancelled[0]:
             break
         for query in range(first, first + size):
-            if candidates.sizes[query] > MAX_INSERTION_SORT:
-                sort_and_trim(candidates, query, request.groups, request.k)
+            if defers:
+                measure_pending(
+                    metric, rows, layout, request, batch, candidates, overflow, pending, query, query - first
+                )
+            if not is_kept_sorted(request.k, candidates.sizes[query]):
+                presort(candidates.distances[query], candidates.points[query], candidates.sizes[query])
+                kth_distance = sort_and_trim(candidates, query, request.groups, request.k)
+                batch.radii[query] = min(batch.radii[query], kth_distance)
             overflow.counts[query] *= within_lookahead(batch.radii[query], overflow.min_distances[query])
+            if defers:
+                needed = cutoff(metric.kind, layout, batch.radii[query], batch.slacks[query])
+                overflow.counts[query] += np.float32(needed) > cutoffs[query]
             n_overflowed += overflow.counts[query] > 0
     return n_overflowed, visits
 
@@ -218,7 +255,7 @@ def _prefetch_leaf(tree: Tree, leaf: int) -> None:
 
 
 @inline
-def _filter_leaf(
+def _filter_by_floats(
     norm: int,
     layout: SketchLayout,
     tree: Tree,
@@ -227,33 +264,50 @@ def _filter_leaf(
     leaf: int,
     count: int,
 ) -> int:
-    """Bound a leaf's points for the `count` queries that enter it: by the floats, then by the int16 too.
+    """Bound a leaf's points for the `count` queries that enter it.
 
-    Lists the slots that have any point within their cutoff, and returns how many.
+    Lists those that have any point within their cutoff, and returns how many.
     """
-    queries, passed, bounds, n_passed = stack.active[1], stack.active[0], stack.bounds, 0
+    n_passed = 0
     for slot in range(count):
-        limit = item(stack.cutoffs, queries[slot])
-        lanes = float_bounds(norm, layout, tree.leaves, leaf, batch.sketches, queries[slot], limit)
-        store(bounds, slot * BLOCK, lanes)
-        passed[nonnegative(n_passed)] = slot
-        n_passed += any_at_most(lanes, limit)
-    if norm != L2 or not layout.n_pairs:
-        return n_passed
-    count, n_passed = n_passed, 0
-    for i in range(0, count, 2):
-        a, b = item(passed, i), item(passed, min(i + 1, count - 1))
-        lanes_a, lanes_b = quantized_bounds(
-            layout, tree.leaves, leaf, batch.sketches, item(queries, a), item(queries, b)
-        )
-        lanes_a, lanes_b = lanes_a + load(bounds, a * BLOCK), lanes_b + load(bounds, b * BLOCK)
-        if any_at_most(lanes_a, item(stack.cutoffs, item(queries, a))):
-            store(bounds, a * BLOCK, lanes_a)
-            passed[n_passed], n_passed = a, n_passed + 1
-        if b != a and any_at_most(lanes_b, item(stack.cutoffs, item(queries, b))):
-            store(bounds, b * BLOCK, lanes_b)
-            passed[n_passed], n_passed = b, n_passed + 1
+        query = item(stack.active[1], slot)
+        limit = item(stack.cutoffs, query)
+        lanes = float_bounds(norm, layout, tree.leaves, leaf, batch.sketches, query, limit)
+        n_passed = _list_if_within(stack, n_passed, query, lanes, limit)
     return n_passed
+
+
+@inline
+def _filter_by_packed(
+    layout: SketchLayout, tree: Tree, batch: QueryBatch, stack: TraversalStack, leaf: int, count: int
+) -> int:
+    """The same for the packed words. After floats, it adds to their bounds and shortens their list."""
+    words, column = tree.leaves[nonnegative(leaf)], layout.n_numeric + len(layout.caps)
+    queries, slot, n_passed = stack.active[0 if column else 1], 0, 0
+    # A flat tree's next leaf is fetched meanwhile, a share with each query.
+    share = words.size // count + 1 if tree.kind == FLAT and count > 1 else 0
+    while slot < count:
+        tile = queries[nonnegative(slot) : nonnegative(count)]
+        size, within = tile_bounds(
+            layout.packing, layout.n_packed, column, words, batch.sketches, stack.cutoffs, tile, stack.tile
+        )
+        prefetch_range(words, words.size + slot * share, size * share)
+        while within:
+            place, within = lowest_bit(within), within & (within - 1)
+            query, lanes = item(tile, place), maximum(load(stack.tile, place * BLOCK), 0.0)
+            if column:
+                lanes = lanes + load(stack.bounds, (slot + place) * BLOCK)
+            n_passed = _list_if_within(stack, n_passed, query, lanes, item(stack.cutoffs, query))
+        slot += size
+    return n_passed
+
+
+@inline
+def _list_if_within(stack: TraversalStack, count: int, query: int, bounds: Simd, limit: np.float32) -> int:
+    """Append to the `count` queries that passed, with no branch. Returns the new count."""
+    store(stack.bounds, count * BLOCK, bounds)
+    stack.active[0, nonnegative(count)] = query
+    return int(count + any_at_most(bounds, limit))
 
 
 @inline
@@ -274,7 +328,7 @@ def _refine_leaf(
 
     Each step is a loop of its own, so that the processor overlaps the fetches and the roots of several rows.
     """
-    query, bounds = nonnegative(stack.active[1, slot]), load(stack.bounds, slot * BLOCK)
+    query, bounds = nonnegative(stack.active[0, slot]), load(stack.bounds, slot * BLOCK)
     unmeasured = mask_first(len(tree.points) - leaf * BLOCK)
     groups, k, key, radius = request.groups, request.k, 0, batch.radii[query]
     while unmeasured & mask_at_most(bounds, stack.cutoffs[query]):
@@ -317,7 +371,7 @@ def _shortlist_leaf(
     slot: int,
 ) -> None:
     """Add to one query's shortlist the live points of a leaf within its cutoff, and lower that cutoff."""
-    query = nonnegative(stack.active[1, slot])
+    query = nonnegative(stack.active[0, slot])
     wanted = mask_at_most(load(stack.bounds, slot * BLOCK), stack.cutoffs[query])
     wanted &= mask_first(len(tree.points) - leaf * BLOCK)
     head, left_out = load_f64(shortlists, query * shortlists.shape[1]), candidates.left_out[query]
@@ -329,3 +383,28 @@ def _shortlist_leaf(
             head = add_to_shortlist(shortlists, query, head, item(stack.bounds, slot * BLOCK + lane), point)
     store(shortlists, query * shortlists.shape[1], head)
     stack.cutoffs[query] = estimated_cutoff(layout, shortlists, query, request.k, batch.slacks[query])
+
+
+@inline
+def _defer_leaf(
+    tree: Tree,
+    groups: DuplicateGroups,
+    left_out: int,
+    pending: Pending,
+    own: int,
+    stack: TraversalStack,
+    leaf: int,
+    slot: int,
+) -> bool:
+    """Add to list `own` the live points of a leaf within the cutoff. Returns whether an estimate is due."""
+    limit, size = item(stack.cutoffs, stack.active[0, slot]), pending.sizes[own]
+    wanted = mask_at_most(load(stack.bounds, slot * BLOCK), limit)
+    wanted &= mask_first(len(tree.points) - leaf * BLOCK)
+    all_live = left_out < 0 and not len(groups.deleted)
+    while wanted:
+        lane, wanted = lowest_bit(wanted), wanted & (wanted - 1)
+        point = pending.points[own, nonnegative(size)] = nonnegative(item(tree.points, leaf * BLOCK + lane))
+        pending.bounds[own, nonnegative(size)] = item(stack.bounds, slot * BLOCK + lane)
+        size += all_live or count_live(groups, point, left_out) > 0
+    pending.sizes[own] = size
+    return bool(size >= pending.limits[own])

@@ -23,6 +23,7 @@ from pgknn.search.sketches import (
     fill_blocks,
     float32_error,
 )
+from pgknn.search.sorting import quickselect
 
 FLAT, KD_TREE, BALL_TREE = range(3)
 
@@ -43,6 +44,7 @@ class Tree(NamedTuple):
     nodes: Float32s  # (nodes, columns, BLOCK), lowest level first
     level_sizes: Integers
     level_starts: Integers  # where each level of nodes starts in `nodes`
+    shuffled: bool = False  # whether the first leaves, however many, are a fair sample of the points
 
 
 def build_tree(kind: int, layout: SketchLayout, leaves: Float32s, n_points: int) -> Tree:
@@ -183,7 +185,7 @@ def _split(
             for place in range(start, stop):
                 keys[np.uint64(place)] = _word(blocks, order[np.uint64(place)], column)
         middle = _split_point(start, stop)
-        _quickselect(keys, order, start, stop, middle)
+        quickselect(keys, order, start, stop, middle)
         if not recurse:
             return
         stack[depth], stop = stop, middle
@@ -229,32 +231,9 @@ def _widest_column(
     return widest
 
 
-@inline
-def _quickselect(keys: Float32s, order: Positions, start: int, stop: int, middle: int) -> None:
-    """Partition so that no key before `middle` exceeds one from it on, with no branch on the data."""
-    random = start
-    while start < middle < stop:
-        random = (random * 1103515245 + 12345) & 0x7FFFFFFF
-        third = (stop - start) // 3
-        first = start + (random * third >> 31)
-        a, b, c = keys[first], keys[first + third], keys[first + 2 * third]
-        pivot = max(min(a, b), min(max(a, b), c))
-        boundary = start
-        for or_equal in range(2):  # the second round only when the pivot is the least key
-            for place in range(start, stop):
-                i, j = np.uint64(place), np.uint64(boundary)
-                key, sketch = keys[i], order[i]
-                keys[i], order[i] = keys[j], order[j]
-                keys[j], order[j] = key, sketch
-                boundary += not key > pivot if or_equal else key < pivot
-            if boundary > start:
-                start, stop = (boundary, stop) if boundary <= middle or or_equal else (start, boundary)
-                break
-
-
 @no_alloc_kernel
 def _permute_column(blocks: NDArray[np.int32], column: int, order: Positions, buffer: Positions) -> None:
-    """Put one column in `order`. It moves words as integers, so int16 pairs keep their bits."""
+    """Put one column in `order`. It moves words as integers, so packed ones keep their bits."""
     for place in range(len(order)):
         buffer[place] = _word(blocks, order[place], column)
     for place in range(len(order)):
