@@ -31,6 +31,19 @@ def noise(rows: int, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return random.standard_normal((rows, width), np.float32), random.integers(10, size=rows)
 
 
+def embeddings(rows: int, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors whose spectrum falls slowly, as those of recent text models do, on random axes."""
+    points, labels = noise(rows, width, seed)
+    axes = np.linalg.qr(np.random.default_rng(width).standard_normal((width, width), np.float32))[0]
+    points = points @ (axes * np.arange(1, width + 1, dtype=np.float32)[:, None] ** -0.3)
+    return points / np.linalg.norm(points, axis=1, keepdims=True), labels
+
+
+def bits(rows: int, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    points, labels = noise(rows, width, seed)
+    return (points > 0).astype(np.float32), labels
+
+
 def as_columns(points: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(points.astype(np.float64)).add_prefix("x")
 
