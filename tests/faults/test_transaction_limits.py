@@ -10,7 +10,7 @@ from pgknn.engine.calls.searcher import Searcher
 from pgknn.engine.calls.session import open_session
 from pgknn.engine.managing import creation
 from pgknn.engine.memory.cache import DatasetCache
-from pgknn.store import rows
+from pgknn.store import prepared, rows
 from pgknn.store.server import Server
 from tests.plants import QUERIES, plants
 from tests.services import backends, eventually
@@ -70,6 +70,21 @@ def test_a_call_reads_on_after_a_pause_unless_the_rows_have_changed(ds, url, sql
         for _ in range(2):
             with pytest.raises(pgknn.ServerError, match=f"changed during this call.*{IDLE}"):
                 rows.count(session.connection, session.info)
+
+
+def test_a_connection_that_was_lost_in_a_pause_prepares_its_statements_again(ds, url, sql):
+    def ask():
+        with server.connection() as connection:
+            prepared.send(connection, b"SELECT text 'answer'", [])
+            return prepared.receive(connection).get_value(0, 0)
+
+    with closing(Server(limited(url, IDLE, "idle_session_timeout"))) as server:
+        assert ask() == b"answer"
+        with open_session(DatasetCache(server, "plants")) as session:
+            (pid,) = outlast(sql)
+            eventually(lambda: pid not in backends(sql))
+            assert rows.count(session.connection, session.info) == 300
+        assert ask() == b"answer"
 
 
 def test_rows_that_two_connections_stream_all_arrive_after_a_pause(db, url, sql, monkeypatch):

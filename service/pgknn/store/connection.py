@@ -79,6 +79,16 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         """Whether a pooler stands in between. It makes up the process id that it announces."""
         return self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)
 
+    @cached_property
+    def statement_names(self) -> dict[bytes, bytes]:
+        """By their text, the statements that `prepared.send` has prepared in this session."""
+        return {}
+
+    def reconnect(self) -> None:
+        """Start a new session on the same server."""
+        self.pgconn.reset()
+        self.statement_names.clear()
+
     def seconds_left(self) -> float:
         """Until the open transaction reaches one of `limits`, if it is not used meanwhile."""
         idle, whole = self.limits

@@ -60,7 +60,7 @@ def _pause(connection: Connection, name: str, lock: str) -> bool:
 
 def _resume(connection: Connection, name: str, lock: str, settings: str, seen: Changes) -> None:
     if connection.has_hung_up():  # idle_session_timeout
-        connection.pgconn.reset()
+        connection.reconnect()
     connection.begin(READ_ONLY, lock)
     connection.execute(RESTORE, [settings])
     now = read_changes(connection, name, seen)

@@ -5,7 +5,6 @@ in between, which might run the next statement in another session.
 """
 
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from psycopg import errors, generators, pq
 from psycopg.pq.abc import PGresult
@@ -14,15 +13,13 @@ from pgknn.store.server import Connection
 
 MOST_PREPARED = 200  # on one connection
 
-_names: WeakKeyDictionary[Connection, dict[bytes, bytes]] = WeakKeyDictionary()
-
 
 def send(connection: Connection, query: bytes, values: Sequence[bytes | None]) -> None:
     """Outside a transaction. It does not wait for the reply, which `receive` gives."""
     if connection.is_pooled:
         connection.pgconn.send_query_params(query, values, result_format=pq.Format.BINARY)
         return
-    if query not in (names := _names.setdefault(connection, {})):
+    if query not in (names := connection.statement_names):
         if len(names) >= MOST_PREPARED:
             connection.execute("DEALLOCATE ALL")
             names.clear()
