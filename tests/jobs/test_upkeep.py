@@ -79,7 +79,7 @@ def test_upkeep_waits_for_a_client_that_reads_a_large_table_and_for_nobody_else(
                 reading.close()
 
         with closing(Server(url)) as server, closing(reading):
-            readers.wait_for_a_lull(server, "d", count)
+            readers.wait_for_readers(server, "d", count)
         return len(seen)
 
     assert polls(reader_ends_after=8) == 0

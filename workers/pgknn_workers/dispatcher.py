@@ -13,7 +13,7 @@ import psutil
 
 from pgknn.errors import Error, ServerError
 from pgknn.jobs.broker import redis_client
-from pgknn.jobs.events import tell_if_ended
+from pgknn.jobs.events import log_if_ended
 from pgknn.report.formatting import printable
 from pgknn.store import deputies, migrate, parts, retention, upkeep
 from pgknn.store.listener import Listener
@@ -98,7 +98,7 @@ class Dispatcher(threading.Thread):
         parts.report_worker(self._server, self._worker, worker, [os.getpid(), *_living_children()])
         for job in parts.reclaim(self._server):
             log.warning("A part of job %d was given up: it failed, or its process died or stalled.", job)
-            tell_if_ended(self._server, job)
+            log_if_ended(self._server, job)
         deputies.drop_idle(self._server)
         self._heartbeat_at = time.monotonic()
 

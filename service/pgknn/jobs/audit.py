@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgknn.engine.calls.partition_keys import partitions_of
-from pgknn.errors import InputError, JobError, unknown
+from pgknn.errors import InputError, unknown
 from pgknn.features.arrays import as_labels
 from pgknn.features.schema import Column
 from pgknn.features.space import Placed, fit_space
@@ -94,10 +94,6 @@ def _checked_request(options: Mapping[str, Any]) -> AuditRequest:
 def _save_rows(job: JobContext) -> int:
     """Save what every part searches under "rows", and what only the last step needs under "report"."""
     with job.open_session() as session:
-        if session.info.uuid != job.dataset_uuid:
-            raise JobError(
-                f"Dataset {job.dataset!r} was replaced after this audit was queued. Audit it again."
-            )
         cached, space, task = session.load_rows(), session.space(), session.schema.task
         rows, plain = cached.all(), space
         if space.learned:

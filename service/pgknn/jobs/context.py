@@ -9,6 +9,7 @@ from typing import Self
 from pgknn.engine.calls.session import CallOptions, Session, open_session
 from pgknn.engine.memory.cache import DatasetCache
 from pgknn.errors import Error, JobError, RightsError
+from pgknn.features.info import DatasetInfo
 from pgknn.jobs import payloads
 from pgknn.jobs.payloads import Payload
 from pgknn.search import jit
@@ -79,12 +80,20 @@ class JobContext:
         if keep_rows:
             self._kept.cache = cache
         with open_session(cache, options) as session:
+            self.check_dataset(session.info)
             if session.row_security:
                 raise RightsError(
                     f"Forced row-level security hides rows of dataset {self.dataset!r} from the role that "
                     "ran this job. Run the worker, or job.run(), as an owner that has BYPASSRLS."
                 )
             yield session
+
+    def check_dataset(self, info: DatasetInfo) -> None:
+        """Raise if another dataset has taken the name of this job's."""
+        if info.uuid != self.dataset_uuid:
+            raise JobError(
+                f"Dataset {self.dataset!r} was replaced after this job was queued. Queue it again."
+            )
 
     def save(self, key: str, payload: Payload) -> None:
         """Store `payload` in Postgres for later parts, on any machine, until the job ends."""

@@ -5,7 +5,7 @@ from functools import partial
 
 from pgknn.errors import Error
 from pgknn.jobs.context import JobContext
-from pgknn.store import encodings
+from pgknn.store import encodings, indexes
 from pgknn.store.long_statements import BuildInterruptedError, has_waiting_ddl
 from pgknn.store.server import Connection
 
@@ -25,7 +25,7 @@ def renew(job: JobContext) -> None:
                 with suppress(Error):  # the next one to be made clears it away
                     encodings.drop_unfinished(server, job.id)
             if info.schema.partition_by is not None:  # only now is it known whether any is large
-                encodings.queue_index_if_needed(server, job.dataset)
+                indexes.queue_if_needed(server, job.dataset)
 
 
 def check_or_yield(job: JobContext, connection: Connection | None = None) -> None:

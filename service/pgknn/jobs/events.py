@@ -11,9 +11,8 @@ from pgknn.store.jobs import JobState
 from pgknn.store.server import Server
 
 log = logging.getLogger("pgknn.jobs")
-log.addHandler(
-    logging.NullHandler()
-)  # or Python would print, for a host with no handler, what is also raised
+# Or Python would print, for a host with no handler, what is also raised.
+log.addHandler(logging.NullHandler())
 
 
 class JobLog(NamedTuple):
@@ -23,14 +22,14 @@ class JobLog(NamedTuple):
     kind: str
     dataset: str
 
-    def tell(self, level: int, message: str, *values: object) -> None:
+    def write(self, level: int, message: str, *values: object) -> None:
         if self.kind == "upkeep" and level == logging.INFO:
             level = logging.DEBUG
         named = self.job, printable(self.kind), self.dataset
         log.log(level, f"Job %d (%s of %r) {message}", *named, *values, extra=self._asdict(), stacklevel=2)
 
 
-def tell_end(state: JobState) -> None:
+def log_end(state: JobState) -> None:
     if state.finished_at is None:
         return
     job = JobLog(state.id, state.kind, state.dataset)
@@ -38,13 +37,13 @@ def tell_end(state: JobState) -> None:
     times = (state.finished_at - began).total_seconds(), (began - state.created_at).total_seconds()
     if state.status == "failed":
         message = "failed after %.2f s, and %.2f s in the queue, with %s. Its row has the whole error."
-        job.tell(logging.ERROR, message, *times, printable(str(state.error_class)))
+        job.write(logging.ERROR, message, *times, printable(str(state.error_class)))
     else:
         ending = "finished in" if state.status == "done" else "was cancelled after"
-        job.tell(logging.INFO, "%s %.2f s, and %.2f s in the queue.", ending, *times)
+        job.write(logging.INFO, "%s %.2f s, and %.2f s in the queue.", ending, *times)
 
 
-def tell_if_ended(server: Server, id: int) -> None:
-    """Only Postgres knows: a commit does nothing once its lease is lost."""
+def log_if_ended(server: Server, id: int) -> None:
+    """Asks Postgres, since a commit does nothing once its lease is lost."""
     with suppress(Error):
-        tell_end(jobs.state(server, id))
+        log_end(jobs.state(server, id))

@@ -9,7 +9,6 @@ from typing import Any
 
 from pgknn.engine.analysis.recall import measure, queries_needed
 from pgknn.errors import Error, InputError, JobError, unknown
-from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import number
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.encode import check_or_yield, has_waiters
@@ -94,7 +93,7 @@ def _build(job: JobContext, target: float) -> None:
         indexes.drop(server, earlier.id, forget=False)
     check()
     with job.open_session() as session:
-        info, size = _same_dataset(job, session.info), rows.count(session.connection, session.info)
+        info, size = session.info, rows.count(session.connection, session.info)
         if size < 2:
             raise InputError(f"Dataset {job.dataset!r} has {size} rows, too few to index. Add rows first.")
         adoptable = indexes.adoptable(session.connection, info)
@@ -148,10 +147,6 @@ def _drop_unmeasured(job: JobContext) -> None:
 
 def _records(job: JobContext) -> list[indexes.IndexRecord]:
     with job.server.transaction() as connection:
-        return indexes.records(connection, _same_dataset(job, catalog.describe(connection, job.dataset)))
-
-
-def _same_dataset(job: JobContext, info: DatasetInfo) -> DatasetInfo:
-    if info.uuid != job.dataset_uuid:
-        raise JobError(f"Dataset {job.dataset!r} was replaced while its index was being built.")
-    return info
+        info = catalog.describe(connection, job.dataset)
+        job.check_dataset(info)
+        return indexes.records(connection, info)

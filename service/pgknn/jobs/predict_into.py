@@ -2,8 +2,8 @@
 
 import math
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pgknn.engine.calls.queries import QueryInput
 from pgknn.engine.calls.session import CallOptions, Session
 from pgknn.engine.trust.calibration import check_confidence
 from pgknn.engine.trust.details import detail_table
-from pgknn.errors import InputError, JobError
+from pgknn.errors import InputError
 from pgknn.features.settings import check
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
@@ -95,8 +95,7 @@ def _plan(job: JobContext) -> list[PartSpec]:
     ]
 
 
-@contextmanager
-def _open_session(job: JobContext) -> Iterator[Session]:
+def _open_session(job: JobContext) -> AbstractContextManager[Session]:
     request = job.request
     options = CallOptions(
         request["settings"],
@@ -104,7 +103,4 @@ def _open_session(job: JobContext) -> Iterator[Session]:
         advance=lambda _: job.check_cancelled(),
         features=request.get("features"),
     )
-    with job.open_session(options, keep_rows=True) as session:
-        if session.info.uuid != job.dataset_uuid:
-            raise JobError(f"Dataset {job.dataset!r} was replaced after this job was queued. Queue it again.")
-        yield session
+    return job.open_session(options, keep_rows=True)

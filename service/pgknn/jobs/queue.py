@@ -31,7 +31,7 @@ __all__ = [
 def submit(server: Server, dataset: str, kind: str, options: Mapping[str, Any]) -> int:
     """Queue a job and return its id. Options that would certainly fail it are refused at once."""
     id = kinds.find(kind).submit(server, dataset, options)
-    JobLog(id, kind, dataset).tell(logging.INFO, "is queued.")
+    JobLog(id, kind, dataset).write(logging.INFO, "is queued.")
     return id
 
 

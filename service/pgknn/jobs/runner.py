@@ -10,7 +10,7 @@ from functools import partial
 from pgknn.errors import Error, ServerError
 from pgknn.jobs import kinds, payloads, waiting
 from pgknn.jobs.context import JobContext, KeptState
-from pgknn.jobs.events import JobLog, tell_if_ended
+from pgknn.jobs.events import JobLog, log_if_ended
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.report.logs import cause, origin
 from pgknn.store import parts, retention
@@ -54,27 +54,29 @@ def run_parts(
     while lease and (part := waiting.retry(partial(parts.begin, server, lease, os.getpid()))):
         log, began = JobLog(lease.job, part.kind, part.dataset), time.monotonic()
         if lease.part == 0:
-            log.tell(logging.INFO, "started.")
+            log.write(logging.INFO, "started.")
         job = JobContext(server, lease, part, kept)
         try:
             with job:
                 next_lease = waiting.retry(_compute(server, lease, job, part, claimant))
         except Exception as error:
             if job.lease_lost.is_set():
-                log.tell(logging.INFO, "stopped part %d, which is no longer this process's.", lease.part)
+                log.write(logging.INFO, "stopped part %d, which is no longer this process's.", lease.part)
             else:
-                log.tell(logging.WARNING, "met %s in part %d, at %s", cause(error), lease.part, origin(error))
+                log.write(
+                    logging.WARNING, "met %s in part %d, at %s", cause(error), lease.part, origin(error)
+                )
                 _record_failure(server, lease, error)
             if claimant.worker:
-                tell_if_ended(server, lease.job)
+                log_if_ended(server, lease.job)
             return
         except BaseException:
             with suppress(Error):
                 parts.release(server, lease)
             raise
-        log.tell(logging.DEBUG, "ran part %d in %.3f s.", lease.part, time.monotonic() - began)
-        if claimant.worker and part.spec is None:  # a client tells of the end as it waits
-            tell_if_ended(server, lease.job)
+        log.write(logging.DEBUG, "ran part %d in %.3f s.", lease.part, time.monotonic() - began)
+        if claimant.worker and part.spec is None:  # a client logs the end as it waits
+            log_if_ended(server, lease.job)
         if next_lease and next_lease.job != lease.job:
             kept = KeptState()
         lease = next_lease

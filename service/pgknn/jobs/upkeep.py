@@ -15,7 +15,7 @@ from pgknn.jobs import embed, encode, learn
 from pgknn.jobs.context import JobContext
 from pgknn.jobs.kinds import FinishedPart, JobOutput
 from pgknn.report.logs import cause
-from pgknn.store import encodings, jobs, readers, upkeep
+from pgknn.store import indexes, jobs, readers, upkeep
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
 from pgknn.store.server import Server
@@ -27,8 +27,6 @@ def _calibrate(job: JobContext) -> None:
     """The algorithm changes no answer, and a stored "scan" would take one scan for each held-out row."""
     with job.open_session(CallOptions({"algorithm": "auto"})) as session:
         calibration_for(session)
-    if "encode" in upkeep.due_steps(job.server, job.dataset_uuid):  # the stored plan is now a revision behind
-        encode.renew(job)
 
 
 STEPS: dict[str, Callable[[JobContext], object]] = {
@@ -38,7 +36,7 @@ STEPS: dict[str, Callable[[JobContext], object]] = {
     "refit": lambda job: upkeep.refit(job.server, job.dataset_uuid),
     "prune": lambda job: upkeep.prune_log(job.server, job.dataset_uuid),
     "encode": encode.renew,
-    "index": lambda job: encodings.queue_index_if_needed(job.server, job.dataset),
+    "index": lambda job: indexes.queue_if_needed(job.server, job.dataset),
     "calibrate": _calibrate,
 }
 CAN_WAIT = ("encode", "calibrate")  # they read every row, and only make later calls quicker
@@ -52,7 +50,7 @@ def advance(job: JobContext, finished: list[FinishedPart]) -> JobOutput:
     """Run the steps in order. Each is tested when its turn comes, since an earlier one may make it due."""
     done: list[str] = []
     failure: Error | None = None
-    wait = cache(partial(readers.wait_for_a_lull, job.server, job.dataset, job.check_cancelled))  # once
+    wait = cache(partial(readers.wait_for_readers, job.server, job.dataset, job.check_cancelled))  # once
     for name, step in STEPS.items():
         job.check_cancelled()
         if name in upkeep.due_steps(job.server, job.dataset_uuid):

@@ -60,7 +60,7 @@ def watch(
         while True:
             if progress:
                 progress(state.parts_done, state.parts_total)
-            events.tell_end(state)
+            events.log_end(state)
             yield state
             notices = listener.sleep(max(0, min(POLL_SECONDS, deadline - time.monotonic())))
             if not quiet and (quiet := parts.compiling_notice(id) in notices):

@@ -50,8 +50,8 @@ class CalibrationState:
             return None
         changed = self.changes - stored.changes
         is_due = changed > stored.rows * RENEWAL_SHARE
-        is_spent = is_due and (self.may_store or stored.rows < FEW_ROWS or changed >= stored.rows)
-        return None if is_spent else stored.document
+        is_unusable = is_due and (self.may_store or stored.rows < FEW_ROWS or changed >= stored.rows)
+        return None if is_unusable else stored.document
 
     def keeping(self, earlier: "CalibrationState | None") -> "CalibrationState":
         """With the one that this client measured and could not store, unless Postgres has one to use."""
@@ -82,7 +82,7 @@ def read_partial_state(
 
 
 def store_partial(server: Server, measured: Sequence[StoredCalibration]) -> None:
-    """Likewise raises rather than wait."""
+    """As `store`, for partial queries."""
     with server.transaction() as connection:
         connection.execute("SET LOCAL lock_timeout = '100ms'")
         call(connection, "_store_partial_calibrations", list(map(asdict, measured)))

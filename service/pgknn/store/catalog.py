@@ -51,7 +51,7 @@ def describe(connection: Connection, name: str) -> DatasetInfo:
 
 
 def check_readable(connection: Connection, name: str) -> None:
-    """As `describe`, but it passes a dataset whose table needs mending, which takes a handle on it."""
+    """Raise as `describe` does, but not for a table that DDL has broken: mending that takes a `Dataset`."""
     with suppress(psycopg.errors.ObjectNotInPrerequisiteState):
         describe(connection, name)
 

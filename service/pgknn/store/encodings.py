@@ -74,7 +74,3 @@ def drop_unfinished(server: Server, job: int) -> None:
     """Drop what a job has made and not put in service."""
     with server.transaction() as connection:
         connection.execute("DELETE FROM knn._encodings WHERE job = %s AND NOT in_service", [job])
-
-
-def queue_index_if_needed(server: Server, dataset: str) -> None:
-    server.write(lambda connection: call(connection, "_queue_index_if_needed", dataset))

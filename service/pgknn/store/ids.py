@@ -6,7 +6,7 @@ from pgknn.errors import InputError
 from pgknn.features.info import DatasetInfo
 from pgknn.store.catalog import rows_of, table_of
 from pgknn.store.incoming import Incoming
-from pgknn.store.predicates import has_id, has_key, stored
+from pgknn.store.predicates import has_composite_id, has_id, stored
 from pgknn.store.server import Connection
 
 # The empty half of the union lends the id column's collation.
@@ -25,7 +25,7 @@ def stored_ids(connection: Connection, info: DatasetInfo, ids: list[str]) -> lis
     """For each text, the stored id that equals it."""
     id, rows = stored(info, info.schema.id), rows_of(info, unmeasurable=True)
     if info.schema.id_column.parts:
-        query = sql.SQL(BY_KEY).format(ids, id, rows, has_key(info, sql.SQL("ARRAY[_knn_text]")))
+        query = sql.SQL(BY_KEY).format(ids, id, rows, has_composite_id(info, sql.SQL("ARRAY[_knn_text]")))
     else:
         query = sql.SQL("SELECT unnest(array_positions({0}, {1})), {1}::text FROM {2} WHERE {3}").format(
             ids, id, rows, has_id(info, ids)

@@ -61,6 +61,11 @@ def request(connection: Connection, name: str, recall: float) -> int:
     return int(call(connection, "create_index", name, recall))
 
 
+def queue_if_needed(server: Server, name: str) -> None:
+    """Queue an index job if a large dataset has no index, or a stale one."""
+    server.write(lambda connection: call(connection, "_queue_index_if_needed", name))
+
+
 def discard(connection: Connection, name: str) -> None:
     """Drop the dataset's index and cancel its jobs."""
     call(connection, "drop_index", name)

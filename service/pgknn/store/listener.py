@@ -38,9 +38,8 @@ class Listener:
 
     def _listen(self) -> None:
         self._connection = connection = self._server.connect()
-        # A pooler makes up the pid that it announces. LISTEN would stay on a connection that it lends out.
-        backend = connection.execute("SELECT pg_backend_pid()").fetchone()
-        self._must_poll = backend != (connection.info.backend_pid,) or connection.is_standby()
+        # LISTEN would stay on a connection that a pooler lends to others.
+        self._must_poll = connection.is_pooled or connection.is_standby()
         if self._must_poll:
             self.close()
         else:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -29,6 +30,10 @@ RENEW_DESCRIPTIONS = "UPDATE knn._datasets SET revision = revision + 1;\n"
 DEFAULT_VECTOR_SCHEMA = "public"
 RETRY_SECONDS = 60
 PAUSE_SECONDS = 0.5
+
+
+class InUseError(ServerError):
+    """An open transaction holds a table or view that is to be changed."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +94,15 @@ def ensure(server: Server) -> None:
 
 def migrate(server: Server) -> bool:
     """Set up or upgrade the database, all or nothing. Returns whether there was anything to do."""
+    return retry_while_in_use(lambda: _install(server, upgrade=True))
+
+
+def retry_while_in_use(change: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + RETRY_SECONDS
     while True:
         try:
-            return _install(server, upgrade=True)
-        except _InUseError:
+            return change()
+        except InUseError:
             if time.monotonic() > deadline:
                 raise
         time.sleep(PAUSE_SECONDS)
@@ -126,10 +135,6 @@ def _functions(vector: str) -> str:
     return files.script(files.FUNCTIONS, {**sql_constants(), "vector": vector})
 
 
-class _InUseError(ServerError):
-    """An open transaction holds a table or view that the migration changes."""
-
-
 def _install(server: Server, *, upgrade: bool) -> bool:
     try:
         # Read committed, so that whoever waited for the lock sees what its holder did.
@@ -145,7 +150,7 @@ def _install(server: Server, *, upgrade: bool) -> bool:
             try:
                 connection.execute(_script(stored, vector).encode())
             except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                raise _InUseError(
+                raise InUseError(
                     f"The pgknn schema in {server!r} was not upgraded, since open transactions kept using "
                     "it. End them (see pg_stat_activity), then run `pgknn migrate` again."
                 ) from None

@@ -25,15 +25,15 @@ def both(first: Predicate, second: Predicate) -> Predicate:
 def has_id(info: DatasetInfo, ids: Sequence[Any]) -> Predicate:
     texts = list(map(str, ids))
     if info.schema.id_column.parts:
-        return has_key(info, sql.Literal(texts))
+        return has_composite_id(info, sql.Literal(texts))
     # psycopg would look at each element for what to quote, and numbers need none.
     array = f"{{{','.join(texts)}}}" if info.schema.id_column.type == "integer" else texts
     # An untyped literal takes the column's own type, so the primary key serves.
     return sql.SQL("{} = ANY({})").format(stored(info, info.schema.id), array)
 
 
-def has_key(info: DatasetInfo, ids: sql.Composable) -> Predicate:
-    """For an id with parts. `ids` is SQL for an array of text."""
+def has_composite_id(info: DatasetInfo, ids: sql.Composable) -> Predicate:
+    """`has_id` for an id with parts. `ids` is SQL for an array of text."""
     return sql.Composed([sql.SQL(part) for part in info.document["reading"]["id_test"]]).join(
         sql.SQL(ids.as_string())
     )

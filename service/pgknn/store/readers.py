@@ -20,7 +20,7 @@ IS_BEING_READ = """
 """
 
 
-def wait_for_a_lull(server: Server, name: str, check_cancelled: Callable[[], None]) -> None:
+def wait_for_readers(server: Server, name: str, check_cancelled: Callable[[], None]) -> None:
     """Return once no client has read a large dataset's table for a moment, or `MOST_SECONDS` have passed."""
     began = read_at = time.monotonic()
     while True:

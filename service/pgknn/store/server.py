@@ -36,9 +36,6 @@ DEFAULT_OPTIONS = {
 # For a transaction that holds an application's table: if its client freezes, the server ends it.
 UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
-# For a transaction that holds an application's table: if its client freezes, the server ends it.
-UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
-
 READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
 MOST_TRIES = 10
@@ -172,16 +169,16 @@ class Server:
     def write(self, work: Callable[[Connection], T], *, computes: bool = False) -> T:
         """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock.
 
-        Work that `computes` for long keeps its results, and so is run again if Postgres tires of waiting.
+        Work that `computes` for long must keep its results: it is also run again after a transaction timeout.
         """
-        patience = MOST_CUT_OFFS if computes else 0
+        retries_left = MOST_CUT_OFFS if computes else 0
         for _ in range(MOST_TRIES - 1):
             try:
                 with suppress(_DeadlockError), self.transaction() as connection:
                     return work(connection)
                 log.info("Repeating a write that Postgres undid to end a deadlock.")
             except _CutOffError:
-                if (patience := patience - 1) < 0:
+                if (retries_left := retries_left - 1) < 0:
                     raise
         with self.transaction() as connection:
             return work(connection)

@@ -1,20 +1,16 @@
 """Removing pgknn from a database, and nothing of anyone else's."""
 
 import re
-import time
 
 import psycopg
 from psycopg import sql
 
-from pgknn.errors import InputError, RightsError, ServerError
+from pgknn.errors import InputError, RightsError
 from pgknn.store import migrate
 from pgknn.store.server import Connection, Server
 
-# As in a migration. Below deadlock_timeout, so that in a deadlock it is never the application that loses.
-PREAMBLE = """SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off;
-    SELECT pg_advisory_xact_lock(hashtextextended('pgknn migration', 0)); SET LOCAL lock_timeout = '300ms'"""
-RETRY_SECONDS = 60
-PAUSE_SECONDS = 0.5
+# The timeout is below deadlock_timeout, so that in a deadlock it is never the application that loses.
+PREAMBLE = migrate.PREAMBLE + "SET LOCAL jit = off; SET LOCAL lock_timeout = '300ms'"
 MOST_NAMED = 20
 
 # What DROP SCHEMA ... CASCADE would take that is not pgknn's. A part of an object, such as its index, trigger
@@ -50,21 +46,22 @@ DEPENDENTS = """
 
 def uninstall(server: Server) -> bool:
     """All or nothing. Returns whether pgknn was there."""
-    deadline = time.monotonic() + RETRY_SECONDS
-    while migrate.check(server):
-        with server.connection() as connection:
-            try:
-                with server.transaction_on(connection, "ISOLATION LEVEL READ COMMITTED", PREAMBLE):
-                    _remove(connection)
-                return True
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                if time.monotonic() > deadline:
-                    raise ServerError(
-                        "Nothing was uninstalled, since open transactions kept using pgknn or its tables. "
-                        "Stop the workers, end the others (see pg_stat_activity), and try again."
-                    ) from None
-        time.sleep(PAUSE_SECONDS)
-    return False
+    return migrate.retry_while_in_use(lambda: _try_uninstall(server))
+
+
+def _try_uninstall(server: Server) -> bool:
+    if not migrate.check(server):
+        return False
+    with server.transaction() as connection:
+        try:
+            connection.execute(PREAMBLE)
+            _remove(connection)
+        except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+            raise migrate.InUseError(
+                "Nothing was uninstalled, since open transactions kept using pgknn or its tables. "
+                "Stop the workers, end the others (see pg_stat_activity), and try again."
+            ) from None
+    return True
 
 
 def _remove(connection: Connection) -> None:
