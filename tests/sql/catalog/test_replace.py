@@ -157,3 +157,18 @@ def test_a_writer_with_an_older_snapshot_is_told_to_try_again(owner, connect, so
     writer("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     owner.create(rows, target="y", replace=True)
     writer.error("40001", "INSERT INTO knn_data.d (id, x) VALUES (9, 9)")
+
+
+def test_tables_that_have_no_key_for_a_moment_are_written_where_all_tables_are_published(admin, owner):
+    owner(
+        "CREATE TABLE source AS SELECT i AS id, i * 1.0 AS x, 'a'::char(2) AS y FROM generate_series(1, 4) i"
+    )
+    admin("CREATE PUBLICATION everything FOR ALL TABLES")
+    try:
+        owner("SELECT knn.create('d', 'source', target => 'y')")  # which unifies the spellings of y
+        owner("ALTER TABLE source ALTER id TYPE text")
+        owner("SELECT knn.refresh('d')")
+    finally:
+        admin("DROP PUBLICATION everything")
+    assert owner("SELECT string_agg(id, '' ORDER BY id) FROM knn_data.d") == "1234"
+    assert owner("SELECT relreplident::text FROM pg_class WHERE oid = 'knn_data.d'::regclass") == "d"

@@ -8,6 +8,14 @@ RETURN (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
 CREATE OR REPLACE FUNCTION knn._name_parts(relation oid) RETURNS text[] LANGUAGE sql STABLE PARALLEL SAFE
 RETURN (pg_identify_object_as_address('pg_class'::regclass, relation, 0)).object_names;
 
+-- The relation that a user has named, or null. to_regclass raises for text that is no name.
+CREATE OR REPLACE FUNCTION knn._relation_named(given text) RETURNS regclass LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_regclass(given);
+EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
+    RETURN NULL;
+END $$;
+
 -- The relation of this name in a table's schema, which is where Postgres keeps the table's indexes.
 CREATE OR REPLACE FUNCTION knn._in_schema_of(relation oid, name text) RETURNS regclass LANGUAGE sql STABLE PARALLEL SAFE
 RETURN to_regclass((pg_identify_object('pg_class'::regclass, relation, 0)).schema || '.' || quote_ident(name));

@@ -46,6 +46,11 @@ RETURN jsonb_path_query_first(description, '$.columns[*] ? (@.name == $name)', j
 CREATE OR REPLACE FUNCTION knn._column_in_role(description jsonb, role text) RETURNS jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN knn._named_column(description, description ->> role);
 
+-- In words, the role that keeps a column from being a feature. Null if it has none.
+CREATE OR REPLACE FUNCTION knn._role_of(description jsonb, col jsonb) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE col -> 'name' WHEN description -> 'id' THEN 'id' WHEN description -> 'target' THEN 'target'
+                          WHEN description -> 'partition_by' THEN 'partition column' END;
+
 CREATE OR REPLACE FUNCTION knn._feature_columns(description jsonb) RETURNS SETOF jsonb LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT col FROM jsonb_array_elements(description -> 'columns') col
     WHERE col ->> 'name' IN (SELECT jsonb_array_elements_text(description -> 'features'))

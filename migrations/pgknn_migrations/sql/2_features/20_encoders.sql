@@ -45,7 +45,7 @@ CREATE OR REPLACE FUNCTION knn._query_axis(dataset text, col jsonb, value jsonb,
 RETURN CASE WHEN col ? 'parameters' THEN knn._declared_query_axis(dataset, col, value, axis) ELSE knn._json_number(dataset, col, value) END;
 
 -- Its centre and scale, from the feature's summary statistics. Only cosine reads the centre.
-CREATE OR REPLACE FUNCTION knn._axis_center(col jsonb, summary jsonb, scaling text, axis int) RETURNS float8
+CREATE OR REPLACE FUNCTION knn._axis_center(summary jsonb, scaling text, axis int) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN coalesce(knn._statistic(summary, knn._center_statistic(scaling), axis), 0);
 

@@ -136,7 +136,7 @@ BEGIN
                 fills := fills || fill;
                 unfilled := unfilled || knn._axis_sql(col, axis);
                 numbers := numbers || format('coalesce(%s, %L)', unfilled[cardinality(unfilled)], fill);
-                centers := centers || CASE WHEN is_scaled THEN knn._axis_center(col, summary, scaling, axis) ELSE 0 END;
+                centers := centers || CASE WHEN is_scaled THEN knn._axis_center(summary, scaling, axis) ELSE 0 END;
                 scale := CASE WHEN is_scaled THEN knn._axis_scale(col, summary, scaling, axis) ELSE 1 END;
                 axis_weight := coalesce(coalesce(weight ->> axis, weight ->> 0)::float8, 1);
                 factors := factors || knn._factor(metric, axis_weight, scale);
@@ -163,7 +163,7 @@ BEGIN
         centers || vector_centers || array_fill(0::float8, ARRAY[2 * cardinality(penalties)]),
         factors || vector_factors || penalties || penalties, unfilled,
         CASE WHEN description ? 'partition_by' THEN knn._column_in_role(description, 'partition_by') END,
-        knn._measurable(description), NULL::float8, NULL::jsonb);
+        knn._measurable(description), NULL::knn._visible_row[], NULL::float8, NULL::jsonb);
     IF metric = 'learned' THEN
         space.learned := knn._learned_reference(description, features);
     END IF;

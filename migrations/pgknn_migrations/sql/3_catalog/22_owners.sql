@@ -31,6 +31,16 @@ BEGIN
     RETURN ds;
 END $$;
 
+-- Raises if the caller, who owns the dataset, does not see all its rows. `consequence` ends the message.
+CREATE OR REPLACE FUNCTION knn._require_all_rows(ds knn._datasets, consequence text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF row_security_active(ds.relation) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('Forced row-level security hides rows of dataset "%s" from role "%s", %s.', ds.name, current_user, consequence),
+            HINT = 'Give the table''s owner BYPASSRLS, or use ALTER TABLE ... NO FORCE ROW LEVEL SECURITY.';
+    END IF;
+END $$;
+
 -- Turns FORCE ROW LEVEL SECURITY off, so that the owner sees every row. Returns the table if it did, to be passed to
 -- knn._force_row_security before the commit.
 CREATE OR REPLACE FUNCTION knn._unforce_row_security(relation regclass) RETURNS regclass LANGUAGE plpgsql AS $$

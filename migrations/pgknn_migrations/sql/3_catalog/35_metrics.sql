@@ -15,12 +15,8 @@ DECLARE
     columns jsonb[] := ARRAY(SELECT knn._feature_columns(description));
     metric knn._metrics;
 BEGIN
-    IF row_security_active(ds.relation) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('Forced row-level security hides rows of dataset "%s" from role "%s", so it cannot learn a metric.',
-                             ds.name, current_user),
-            HINT = 'Give the table''s owner BYPASSRLS, or use ALTER TABLE ... NO FORCE ROW LEVEL SECURITY.';
-    ELSIF ds.uuid <> (description ->> 'uuid')::uuid THEN
+    PERFORM knn._require_all_rows(ds, 'so it cannot learn a metric');
+    IF ds.uuid <> (description ->> 'uuid')::uuid THEN
         PERFORM knn._raise_replaced(ds.name);
     END IF;
     metric.map := knn._compiled_metric(ds.name, columns, document);

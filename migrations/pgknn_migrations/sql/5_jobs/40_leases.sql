@@ -43,7 +43,7 @@ END $$;
 -- Starts a part that was sent. A message that comes late or twice finds nothing here.
 CREATE OR REPLACE FUNCTION knn._begin_part(job bigint, part int, lease uuid, pid int)
 RETURNS TABLE (kind text, dataset text, uuid text, request jsonb, workers int, owner name, deputy name, spec text)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET synchronous_commit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     locked knn._jobs;

@@ -12,18 +12,11 @@ REVOKE EXECUTE ON FUNCTION knn._add_first_part FROM PUBLIC;
 CREATE OR REPLACE FUNCTION knn._queue(dataset text, kind text, request jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    source knn._job_datasets;
+    ds knn._datasets := knn._require_owner(dataset);
     job bigint;
 BEGIN
-    PERFORM knn._require_owner(dataset);
-    SELECT * INTO source FROM knn._job_datasets WHERE name = dataset;
-    IF row_security_active(source.relation) THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('Forced row-level security hides rows of dataset "%s" from role "%s", and a job needs them all.',
-                             dataset, current_user),
-            HINT = 'Give the table''s owner BYPASSRLS, or use ALTER TABLE ... NO FORCE ROW LEVEL SECURITY.';
-    END IF;
-    INSERT INTO knn._jobs (dataset, kind, request) VALUES (source.uuid, kind, request) RETURNING id INTO job;
+    PERFORM knn._require_all_rows(ds, 'and a job needs them all');
+    INSERT INTO knn._jobs (dataset, kind, request) VALUES (ds.uuid, kind, request) RETURNING id INTO job;
     RETURN job;
 END $$;
 

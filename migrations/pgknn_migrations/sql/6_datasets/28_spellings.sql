@@ -21,14 +21,13 @@ BEGIN
             AND NOT description ? 'partition_by'  -- the commonest could be another partition's
             AND each ->> 'base_type' <> 'enum' AND knn._has_loose_equality(source::regclass, each ->> 'stored')
     LOOP
-        EXECUTE format($f$
+        changed := knn._write_without_key(source::regclass, format($f$
             WITH usual AS (
                 SELECT mode() WITHIN GROUP (ORDER BY %3$s) AS commonest, unnest(array_agg(DISTINCT %3$s)) AS spelling
                 FROM %1$s r GROUP BY r.%2$I HAVING count(DISTINCT %3$s) > 1)
             UPDATE %1$s r SET %2$I = usual.commonest::%4$s FROM usual
             WHERE %3$s = usual.spelling AND usual.spelling <> usual.commonest$f$,
-            source, col ->> 'stored', knn._field(col) || '::text COLLATE "C"', col ->> 'sql_type');
-        GET DIAGNOSTICS changed = ROW_COUNT;
+            source, col ->> 'stored', knn._field(col) || '::text COLLATE "C"', col ->> 'sql_type'));
         IF changed > 0 THEN
             notes := notes || to_jsonb(format(
                 'Column "%s" has values that its type takes for equal, so %s of its rows got the commonest spelling.',

@@ -1,11 +1,11 @@
--- Checking the options `ordinal`, `cyclic` and `location`, and finding times of day and locations without them.
+-- Checking the options `ordinal`, `cyclic`, `location` and `text`, and finding times of day and locations without them.
 
 CREATE OR REPLACE FUNCTION knn._raise_bad_kind(dataset text, problem text, hint text) RETURNS void LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RAISE invalid_parameter_value USING MESSAGE = format('In dataset "%s", %s.', dataset, problem), HINT = hint;
 END $$;
 
--- The options with each of the three in its one form. False is the empty one, which also turns off finding that kind.
+-- The options with `ordinal`, `cyclic` and `location` each in its one form. False is the empty one, which also turns off finding that kind.
 CREATE OR REPLACE FUNCTION knn._checked_kind_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     kind text;
@@ -51,6 +51,29 @@ BEGIN
     RETURN options;
 END $$;
 
+-- The options with `text` as a list, among any `features`, and with `text_model` as an object that has at least a name.
+CREATE OR REPLACE FUNCTION knn._checked_text_options(dataset text, options jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    names text[] := coalesce(knn._names(options -> 'text'), '{}');
+    model jsonb := coalesce(options -> 'text_model', to_jsonb(@default_text_model@::text));
+BEGIN
+    IF names = '{}' AND options ? 'text_model' THEN
+        PERFORM knn._raise_bad_kind(dataset, 'text_model is given, and text names no column', 'Name the columns to embed in text.');
+    ELSIF names = '{}' THEN
+        RETURN options - 'text';
+    END IF;
+    model := CASE jsonb_typeof(model) WHEN 'string' THEN jsonb_build_object('name', model) ELSE model END;
+    IF (model @@ '$.name.type() == "string" && $.name != ""') IS NOT TRUE OR array_position(names, NULL) IS NOT NULL THEN
+        PERFORM knn._raise_bad_kind(dataset, format('text is %s, and text_model %s', left(options ->> 'text', 80), left(options ->> 'text_model', 80)),
+                                    'Name columns in text, and a model on Hugging Face or a folder in text_model.');
+    END IF;
+    IF options ? 'features' THEN
+        options := jsonb_set(options, '{features}', to_jsonb(knn._names(options -> 'features') || knn._names(
+            to_jsonb(names) - knn._names(options -> 'features') - coalesce(knn._names(options -> 'exclude'), '{}'))));
+    END IF;
+    RETURN options || jsonb_build_object('text', names, 'text_model', model);
+END $$;
+
 -- An order in the type of its column's values.
 CREATE OR REPLACE FUNCTION knn._typed_order(dataset text, col jsonb, given jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -78,8 +101,7 @@ BEGIN
         col := knn._named_column(description, named.name);
         CONTINUE WHEN col IS NULL AND description -> 'inferred' -> named.kind ? named.name;  -- a refreshed source has lost it
         PERFORM knn._require_known(dataset, named.kind || ' column', ARRAY[named.name], knn._column_names(description -> 'columns'));
-        role := CASE col -> 'name' WHEN description -> 'id' THEN 'id' WHEN description -> 'target' THEN 'target'
-                                   WHEN description -> 'partition_by' THEN 'partition column' END;
+        role := knn._role_of(description, col);
         IF role IS NOT NULL THEN
             PERFORM knn._raise_bad_kind(dataset, format('column "%s" is the %s, so it is no %s feature', named.name, role, named.kind),
                                         format('Take it out of %s.', named.kind));

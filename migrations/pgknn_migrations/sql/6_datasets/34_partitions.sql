@@ -8,10 +8,10 @@ DECLARE
 BEGIN
     PERFORM knn._require_known(dataset, 'partition column', array_remove(ARRAY[description ->> 'partition_by'], NULL),
                                knn._column_names(description -> 'columns'));
-    IF col -> 'name' IN (description -> 'id', description -> 'target') THEN
+    IF knn._role_of(description, col) IN ('id', 'target') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Column "%s" is the %s of dataset "%s", so the rows cannot be partitioned by it.', col ->> 'name',
-                             CASE col -> 'name' WHEN description -> 'id' THEN 'id' ELSE 'target' END, dataset),
+                             knn._role_of(description, col), dataset),
             HINT = 'Give partition_by a column that groups the rows, such as their tenant.';
     ELSIF col ->> 'type' NOT IN ('integer', 'text', 'date', 'boolean') OR col ->> 'kind' = 'other' THEN
         RAISE invalid_parameter_value USING

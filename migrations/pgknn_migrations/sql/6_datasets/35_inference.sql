@@ -106,11 +106,10 @@ DECLARE
 BEGIN
     PERFORM knn._require_known(dataset, 'feature column', features, knn._column_names(description -> 'columns'));
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') each WHERE each ->> 'name' = ANY (features) LOOP
-        IF col -> 'name' IN (description -> 'id', description -> 'target', description -> 'partition_by') THEN
+        IF knn._role_of(description, col) IS NOT NULL THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" is the %s of dataset "%s", so it cannot be a feature.', col ->> 'name',
-                                 CASE col -> 'name' WHEN description -> 'id' THEN 'id' WHEN description -> 'target' THEN 'target'
-                                                    ELSE 'partition column' END, dataset),
+                                 knn._role_of(description, col), dataset),
                 HINT = 'Take it out of features.';
         ELSIF col ? 'too_precise' THEN
             RAISE invalid_parameter_value USING
@@ -165,7 +164,7 @@ BEGIN
     FOR col IN SELECT * FROM jsonb_array_elements(description -> 'columns') LOOP
         name := col ->> 'name';
         CONTINUE WHEN name = ANY (excluded) OR name <> ALL (requested)
-            OR col -> 'name' IN (description -> 'id', description -> 'target', description -> 'partition_by');
+            OR knn._role_of(description, col) IS NOT NULL;
         IF name = ANY (kept) THEN
             features := features || name;
             CONTINUE;

@@ -64,7 +64,7 @@ BEGIN
         knn._id_sql(id, 'n.'), knn._id_sql(id, 'o.'));
 END $$;
 
--- SQL for a summary's `varied`, given that for whether any row varies. A small fit is soon replaced, by one whose constants are
+-- SQL for a summary's `varied`, from SQL for whether any row `varies`. A small fit is soon replaced, by one whose constants are
 -- unknown, so any write counts then.
 CREATE OR REPLACE FUNCTION knn._varied_sql(varies text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN $f$CASE WHEN _knn_fit -> 'constants' = '{}' THEN (_knn_fit -> 'small')::boolean ELSE $f$ || varies || ' END';
@@ -125,8 +125,8 @@ BEGIN
                   coalesce('(' || knn._logged_partition_sql(ds.description) || ')', 'NULL'));
 END $$;
 
--- The summary where nothing is known of the columns. Clients reload.
-CREATE OR REPLACE FUNCTION knn._blind_write_query(operation text, level text) RETURNS text LANGUAGE sql IMMUTABLE
+-- The summary that reads no column, and so only counts the rows and has clients reload.
+CREATE OR REPLACE FUNCTION knn._reload_write_query(operation text, level text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN 'SELECT rows, NULL::text[] AS ids, NULL::bigint AS last_id, rows AS changed, rows AS moved, true AS varied, NULL::text[] AS bad_value,
             true AS is_searched, NULL::text AS partition FROM (SELECT '
     || CASE WHEN operation = 'TRUNCATE' THEN 'NULL::bigint' WHEN level = 'ROW' THEN '1::bigint'
@@ -137,7 +137,7 @@ RETURN 'SELECT rows, NULL::text[] AS ids, NULL::bigint AS last_id, rows AS chang
 CREATE OR REPLACE FUNCTION knn._write_query(ds knn._datasets, operation text, level text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF operation = 'TRUNCATE' THEN
-        RETURN knn._blind_write_query(operation, level);
+        RETURN knn._reload_write_query(operation, level);
     END IF;
     RETURN CASE level WHEN 'ROW' THEN 'WITH new_rows AS (SELECT ($1).*), old_rows AS (SELECT ($2).*) ' ELSE '' END
         || format('SELECT summary.* FROM CAST(%L AS jsonb) _knn_fit, LATERAL (%s) summary',

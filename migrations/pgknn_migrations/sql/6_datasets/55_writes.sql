@@ -209,7 +209,7 @@ BEGIN
             EXECUTE knn._write_query(knn._written_dataset(TG_RELID, %1$L), TG_OP, TG_LEVEL) INTO _knn_write USING NEW, OLD;
         EXCEPTION WHEN OTHERS THEN
             IF _knn_may_log THEN
-                EXECUTE knn._blind_write_query(TG_OP, TG_LEVEL) INTO _knn_write;
+                EXECUTE knn._reload_write_query(TG_OP, TG_LEVEL) INTO _knn_write;
             END IF;
         END;
         IF _knn_may_log IS NOT TRUE THEN

@@ -43,6 +43,24 @@ BEGIN
     RETURN key;
 END $$;
 
+-- Runs an UPDATE or DELETE on a table that has no primary key just now, and counts its rows. Where all tables are published,
+-- Postgres refuses that unless the table has a replica identity.
+CREATE OR REPLACE FUNCTION knn._write_without_key(relation regclass, statement text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    lacks_identity boolean := (SELECT relreplident = 'd' FROM pg_catalog.pg_class WHERE oid = relation);
+    written bigint;
+BEGIN
+    IF lacks_identity THEN
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', relation);
+    END IF;
+    EXECUTE statement;
+    GET DIAGNOSTICS written = ROW_COUNT;
+    IF lacks_identity THEN
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY DEFAULT', relation);
+    END IF;
+    RETURN written;
+END $$;
+
 -- Alters the old table until it has the new one's columns, and returns its key's name. Columns that users added stay.
 CREATE OR REPLACE FUNCTION knn._alter_columns(old knn._datasets, new knn._datasets) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -65,7 +83,7 @@ BEGIN
             EXECUTE format('ALTER TABLE %1$s DROP CONSTRAINT %2$I; ALTER TABLE %1$s ALTER %3$I DROP NOT NULL',
                            old.relation, old_key.conname, old_key.attname);
         END IF;
-        EXECUTE format('DELETE FROM %s', old.relation);
+        PERFORM knn._write_without_key(old.relation, format('DELETE FROM %s', old.relation));
     END IF;
 
     SELECT string_agg(CASE WHEN col IS NULL THEN format('DROP %I', attname)

@@ -26,11 +26,16 @@ BEGIN
     RETURN damaged IS TRUE;
 END $$;
 
+-- Whether a column holds arrays, bits or other pgvector values, and the options let it be a feature.
+CREATE OR REPLACE FUNCTION knn._may_become_vector(col jsonb, options jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN col ->> 'kind' = 'other' AND knn._can_cast_to_vector(col) AND (col ->> 'name' = ANY (knn._names(options -> 'features'))) IS NOT FALSE
+    AND (col ->> 'name' = ANY (knn._names(options -> 'exclude') || knn._names(options -> 'target'))) IS NOT TRUE;
+
 -- SQL that makes a vector(n) of a column of arrays, bits or other pgvector values, or the reason why there is none.
-CREATE OR REPLACE FUNCTION knn._vector_cast(col jsonb, type name, source text, OUT expression text, OUT obstacle text,
-                                            OUT too_precise boolean)
+CREATE OR REPLACE FUNCTION knn._vector_cast(col jsonb, source text, OUT expression text, OUT obstacle text, OUT too_precise boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    type text := col ->> 'base_type';
     components text := format(CASE WHEN type IN ('bit', 'varbit') THEN 'string_to_array(%s::text, NULL)::real[]'
                                    WHEN type = 'sparsevec' THEN $f$%s::@vector@.vector::real[]$f$
                                    WHEN type IN ('vector', 'halfvec') THEN '%s::real[]'
@@ -64,9 +69,8 @@ DECLARE
     is_vector boolean;
     is_whole boolean;
 BEGIN
-    SELECT t.typname AS name, t.typtype = 'e' AS is_enum, t.oid <> a.atttypid AS is_domain, base INTO type
-    FROM pg_attribute a, knn._base_type(a.atttypid, a.atttypmod) JOIN pg_type t ON t.oid = base
-    WHERE a.attrelid = source AND a.attname = col ->> 'stored';
+    SELECT col ->> 'base_type' = 'enum' AS is_enum, base <> a.atttypid AS is_domain, base INTO type
+    FROM pg_attribute a, knn._base_type(a.atttypid, a.atttypmod) WHERE a.attrelid = source AND a.attname = col ->> 'stored';
     expression := knn._field(col);
     IF name = id THEN
         IF col ->> 'type' = 'float' THEN
@@ -80,13 +84,10 @@ BEGIN
         expression := format('nullif(%s, ''NaN'')::%s', expression, col ->> 'sql_type');  -- missing, as in a file
     ELSIF col ->> 'type' = 'vector' THEN
         expression := expression || '::' || knn._sql_type('vector', (col ->> 'dims')::int);
-    ELSIF col ->> 'kind' = 'other' AND name <> ALL (knn._names(options -> 'exclude') || knn._names(options -> 'target') || '{}')
-        AND coalesce(name = ANY (asked), true)
-        AND type.name IN ('vector', 'halfvec', 'sparsevec', 'bit', 'varbit', '_float4', '_float8', '_numeric', '_int2', '_int4', '_int8')
-    THEN
+    ELSIF knn._may_become_vector(col, options) THEN
         -- Lists of integers are as often tags or keys. Unasked, they are vectors if every row has one, of one length,
         -- and the name does not say otherwise. A refresh lists those that were in `integer_vectors`.
-        IF type.name LIKE E'\\_int_' AND asked IS NULL THEN
+        IF col ->> 'base_type' LIKE E'\\_int_' AND asked IS NULL THEN
             is_vector := name = ANY (integer_vectors);
             IF integer_vectors IS NULL AND name !~* @list_name_pattern@ THEN
                 EXECUTE format('SELECT min(coalesce(cardinality(%1$s), 0)) = max(cardinality(%1$s)) AND max(cardinality(%1$s)) > 1 FROM %2$s r',
@@ -96,7 +97,7 @@ BEGIN
                 RETURN;
             END IF;
         END IF;
-        vector := knn._vector_cast(col, type.name, coalesce(rows, source::text));
+        vector := knn._vector_cast(col, coalesce(rows, source::text));
         IF vector.obstacle IS NOT NULL AND asked IS NOT NULL THEN
             RAISE invalid_parameter_value USING
                 MESSAGE = format('Column "%s" of dataset "%s" %s, so it cannot be a vector.', name, dataset, vector.obstacle),

@@ -3,15 +3,10 @@
 -- The table of this name. Raises unless the caller may attach it, and every write to it can be seen.
 CREATE OR REPLACE FUNCTION knn._attachable_table(dataset text, table_name text) RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
-    relation regclass;
+    relation regclass := knn._relation_named(table_name);
     class record;
     problem text[];
 BEGIN
-    BEGIN
-        relation := to_regclass(table_name);
-    EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
-        NULL;  -- reported below
-    END;
     SELECT relkind, relpersistence, relowner::regrole AS owner, relnamespace::regnamespace::text AS schema INTO class
     FROM pg_catalog.pg_class WHERE oid = relation;
     IF NOT FOUND THEN
@@ -49,15 +44,13 @@ END $$;
 CREATE OR REPLACE FUNCTION knn._attached_vector(dataset text, relation regclass, INOUT col jsonb, options jsonb, OUT note text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    name text := col ->> 'name';
     asked text[] := knn._names(options -> 'features');
     vector jsonb;
     dims int;
     share float8;
     converted record;
 BEGIN
-    IF NOT (col ->> 'kind' = 'other' AND knn._can_cast_to_vector(col)) OR name <> ALL (asked)
-       OR name = ANY (knn._names(options -> 'exclude') || knn._names(options -> 'target')) THEN
+    IF NOT knn._may_become_vector(col, options) THEN
         RETURN;
     END IF;
     EXECUTE format('SELECT dims, count(*) / sum(count(*)) OVER () FROM (SELECT %s AS dims FROM %s r) given
@@ -118,7 +111,7 @@ BEGIN
     END IF;
 END $$;
 
--- Returns the description. Writers wait only from when the triggers are made, which is after every pass over the rows.
+-- Attaches a table and returns the description. Writers wait only from when the triggers are made, which is after every pass over the rows.
 CREATE OR REPLACE FUNCTION knn._attach(dataset text, table_name text, options jsonb) RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     relation regclass;
@@ -167,21 +160,6 @@ BEGIN
     END IF;
 END $$;
 
--- Drops the table of a dataset that has left the catalog, unless another is attached to it.
-CREATE OR REPLACE FUNCTION knn._drop_own_table(ds knn._datasets) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    attached text[] := ARRAY(SELECT name FROM knn._job_datasets WHERE relation = ds.relation ORDER BY name);
-    detail text;
-BEGIN
-    IF attached <> '{}' THEN
-        RAISE dependent_objects_still_exist USING DETAIL = 'the attached dataset ' || knn._quoted_list(attached);
-    END IF;
-    EXECUTE format('DROP TABLE %s', ds.relation);
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    PERFORM knn._raise_dependents(ds.name, 'be dropped', detail);
-END $$;
-
 -- The description of an attached dataset whose features are to be chosen again: with the arrays that `options` names read as
 -- vectors, and without what was wrong with the old features.
 CREATE OR REPLACE FUNCTION knn._before_choosing_again(ds knn._datasets, options jsonb) RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -196,7 +174,7 @@ BEGIN
     RETURN CASE WHEN NOT ds.owns_table THEN knn._current_description(ds.description, ds.relation) -> 'problems' = '{}' END IS TRUE;
 END $$;
 
--- Spares readers working them out. It holds the table, so that they are still those when the rows are read. It waits
+-- Stores the description for those columns, so that readers need not work it out. The lock keeps DDL out meanwhile. It waits
 -- for nobody, since a migration that then waited for it would deadlock.
 CREATE OR REPLACE FUNCTION knn._store_columns(dataset text) RETURNS void LANGUAGE plpgsql SET jit = off SET lock_timeout = '20ms' AS $$
 DECLARE

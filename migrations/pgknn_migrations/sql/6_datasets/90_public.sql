@@ -21,17 +21,13 @@ BEGIN
     IF source ~* E'^\\s*(\\(|--|/\\*|(select|with|values|table)\\M\\s*\\S)' THEN
         RETURN source;
     END IF;
-    BEGIN
-        relation := to_regclass(source);
-    EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
-        NULL;  -- reported below
-    END;
+    relation := knn._relation_named(source);
     IF relation IS NULL THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('The source of dataset "%s" is "%s", and there is no such table or view.', dataset, source),
             HINT = 'Name one as you would after FROM, with its schema and any quotes, or give a SELECT.';
     END IF;
-    RETURN 'SELECT * FROM ' || (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+    RETURN 'SELECT * FROM ' || knn._qualified_name(relation);
 END $$;
 
 CREATE OR REPLACE FUNCTION knn.create(

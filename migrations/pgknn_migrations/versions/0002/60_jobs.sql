@@ -15,4 +15,4 @@ WHERE jsonb_typeof(d.description #> '{settings,feature_weights}') = 'object' AND
 
 DROP FUNCTION IF EXISTS knn._take_part, knn._finish_part, knn._plan_parts, knn._conclude_job, knn._done_parts,
     knn._close_part, knn._freeze, knn._thaw, knn._lease_end, knn._dismiss_deputies, knn._outranks, knn._secured_refusal,
-    knn._words, knn._hold_job;
+    knn._words, knn._hold_job, knn._reclaim_parts;

@@ -77,5 +77,5 @@ DROP FUNCTION IF EXISTS knn._settle_on_commit, knn._settle, knn._changed_rows, k
 -- An index's drift is now told from the log too.
 ALTER TABLE knn._indexes ADD drift_mark bigint NOT NULL DEFAULT 0;  -- knn._total_drift when it was declared
 GRANT INSERT (drift_mark) ON knn._indexes TO PUBLIC;
-UPDATE knn._indexes i SET drift_mark = -coalesce((SELECT sum(amount) FROM knn._drift WHERE index = i.id), 0);
-DROP TABLE knn._drift;
+UPDATE knn._indexes i SET drift_mark = -coalesce((SELECT sum(amount) FROM knn._wear WHERE index = i.id), 0);
+DROP TABLE knn._wear;

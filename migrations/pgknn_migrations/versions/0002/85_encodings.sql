@@ -20,6 +20,7 @@ CREATE TABLE knn._encodings (
     codes bigint[],                    -- for each one-hot axis, the knn._category_code that it stands for, or null if spare
     first_spare int[],                 -- for each coded column, the one-hot axes on which its other values are hashed
     spares int[],
+    is_learned boolean NOT NULL DEFAULT false,  -- the table also has each row's learned vector and g in float64, which settle distances
     cell_centers @vector@.vector[],    -- null if it has no cells
     -- The state of the table.
     in_service boolean NOT NULL DEFAULT false,
@@ -54,18 +55,12 @@ CREATE POLICY owners ON knn._fast_paths USING (EXISTS (SELECT FROM knn._encoding
 -- Nobody chooses an id, since it names a table and says who may read that.
 GRANT SELECT, DELETE, UPDATE (in_service, mark, rows, folded, large_partitions, cell_centers),
       INSERT (dataset, job, signature, enums, is_copy, type, width, operator, lossy, scale, centers, factors, max_component,
-              codes, first_spare, spares)
+              codes, first_spare, spares, is_learned)
 ON knn._encodings TO PUBLIC;
 GRANT SELECT, INSERT, DELETE, UPDATE (revision) ON knn._fast_paths TO PUBLIC;
 
 CREATE FUNCTION knn._after_encodings_go() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER drop_tables AFTER DELETE ON knn._encodings EXECUTE FUNCTION knn._after_encodings_go();
-
-ALTER TYPE knn._search_options
-    ADD ATTRIBUTE voting boolean,          -- only rows with a target are searched
-    ADD ATTRIBUTE encoding knn._encodings, -- that picks candidates; null for the plain scan
-    ADD ATTRIBUTE tail text[],             -- the ids of the rows that were written after its mark
-    ADD ATTRIBUTE is_stored boolean;       -- the plan came from knn._fast_paths, so the generated function can run it
 
 -- An index is on an encoding's table, or else on the dataset's vector column.
 ALTER TABLE knn._indexes ADD encoding uuid, ADD adopted oid;  -- `adopted` is an index that the application made
@@ -85,9 +80,9 @@ BEGIN
         EXECUTE format('DROP FUNCTION %s', key);
     END LOOP;
 END $$;
-DELETE FROM knn._indexes WHERE key_source IN ('arrays', 'row') AND rows IS NULL;
+DELETE FROM knn._indexes WHERE form IN ('arrays', 'row') AND rows IS NULL;
 WITH dropped AS (
-    UPDATE knn._indexes SET encoding = gen_random_uuid() WHERE key_source IN ('arrays', 'row') RETURNING dataset, target_recall
+    UPDATE knn._indexes SET encoding = gen_random_uuid() WHERE form IN ('arrays', 'row') RETURNING dataset, target_recall
 )
 INSERT INTO knn._jobs (dataset, kind, request)
 SELECT dataset, 'index', jsonb_build_object('recall', target_recall, 'automatic', true) FROM dropped
@@ -102,4 +97,4 @@ DROP FUNCTION IF EXISTS
     knn._key_constants_in_restore, knn._key_constants_or_note, knn._key_folded, knn._key_hashed, knn._key_numbers,
     knn._key_one_hot, knn._key_vector, knn._stop_index_build;
 DROP TABLE knn._keys, knn._incomplete;
-ALTER TABLE knn._indexes DROP key_source, DROP raw_signature, DROP known_codes, DROP enums;
+ALTER TABLE knn._indexes DROP form, DROP plain, DROP known, DROP enums;

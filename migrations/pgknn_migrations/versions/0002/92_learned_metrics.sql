@@ -34,10 +34,3 @@ CREATE POLICY readers ON knn._metrics FOR SELECT USING (EXISTS (
 CREATE POLICY owners_add ON knn._metrics FOR INSERT WITH CHECK (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
 CREATE POLICY owners_drop ON knn._metrics FOR DELETE USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
 GRANT SELECT, INSERT, DELETE ON knn._metrics TO PUBLIC;
-
--- Null under any other metric. See knn._learned_reference.
-ALTER TYPE knn._space ADD ATTRIBUTE learned jsonb;
-
--- The table of such an encoding also has each row's learned vector and g in float64, which settle distances.
-ALTER TABLE knn._encodings ADD is_learned boolean NOT NULL DEFAULT false;
-GRANT INSERT (is_learned) ON knn._encodings TO PUBLIC;

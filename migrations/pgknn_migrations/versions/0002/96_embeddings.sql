@@ -1,4 +1,4 @@
--- Text features. Their embeddings are in a table for each dataset, which sql/6_datasets/46_embeddings.sql makes.
+-- Text features. Their embeddings are in a table for each dataset, which sql/6_datasets/43_embedding_tables.sql makes.
 
 -- How far a dataset's rows are known to be embedded.
 CREATE TABLE knn._embedded (

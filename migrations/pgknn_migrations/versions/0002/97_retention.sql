@@ -5,5 +5,3 @@ CREATE TABLE knn._retention (
 );
 ALTER TABLE knn._retention REPLICA IDENTITY FULL;  -- or, once published, it could not be updated
 INSERT INTO knn._retention SELECT 30, coalesce(max(id), 0) FROM knn._jobs;
-
-DROP FUNCTION IF EXISTS knn._reclaim_parts;
