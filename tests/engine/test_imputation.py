@@ -225,6 +225,18 @@ def test_a_word_for_a_missing_value_is_a_gap_and_never_a_fill(db, tmp_path):
     )
 
 
+def test_a_files_row_of_empty_cells_keeps_its_place(db, tmp_path):
+    ds = db.create("spaced", {"x": [1.5, 9.5], "y": [10.5, 90.5]}, k=1)
+    path = tmp_path / "spaced.csv"
+    path.write_text("x,y\n1.5,\n,\n9.5,\n")
+
+    with pytest.warns(pgknn.DataWarning, match="A row of empty cells.*line 3"):
+        filled = ds.impute(path)
+
+    assert len(filled) == 3
+    assert filled.iloc[[0, 2]].to_numpy().tolist() == [[1.5, 10.5], [9.5, 90.5]]
+
+
 def test_a_gap_with_no_donor_stays_open_and_half_a_location_stays(db):
     rows = pd.DataFrame({"shop": ["a", "b"], "x": [1.0, None], "lat": [10.0, 20], "lon": [30.0, 40]})
     ds = db.create("open", rows, partition_by="shop")

@@ -13,7 +13,7 @@ from pgknn.features.schema import Column, Schema
 from pgknn.imports import if_imported
 from pgknn.tables.alignment import align
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array
-from pgknn.tables.arrow.types import is_number
+from pgknn.tables.arrow.types import UNITS_PER_SECOND, is_number
 from pgknn.tables.column_types.casting import cast_to_column
 from pgknn.tables.column_types.inference import infer_values
 from pgknn.tables.export.frames import to_frame
@@ -21,6 +21,7 @@ from pgknn.tables.messages import naming_dataset
 from pgknn.tables.names import resolve_names
 from pgknn.tables.sources.raw_table import Hints, RawTable
 from pgknn.tables.sources.reader import read_source
+from pgknn.tables.sources.text_table import restore_empty_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +30,6 @@ Fills = Mapping[str, pa.Array]
 """By the dataset's name for a column: a value for each gap that is filled, and null elsewhere."""
 
 CAST_ERRORS = (pa.ArrowException, TypeError, ValueError)
-PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class RowsWithGaps:
                 is_float = pa.types.is_floating(values.type)
                 arrays.append(_filled_array(given.cast(values.type) if is_float else given, values, column))
             else:
-                is_text = not raw.is_text or (column is not None and column.type == "text")
-                arrays.append(raw.values if is_text else infer_values(raw, "category"))
+                stays = not raw.is_text or (column is not None and column.type == "text")
+                arrays.append(raw.values if stays else infer_values(raw, "category"))
         return pa.table(arrays, names=self.names)
 
 
@@ -93,7 +93,7 @@ def read_with_gaps(
     with naming_dataset(schema.name):
         named = resolve_names(features or schema.features, schema.features, "feature in features=")
         asked = replace(schema, features=tuple(named))
-        table = read_source(source, Hints(header, schema=asked))
+        table = restore_empty_rows(read_source(source, Hints(header, schema=asked)))
         if not table.num_rows and not table.width:
             table = RawTable.empty(named)
         aligned = align(table, asked if table.width == len(named) else schema, labeled=False)[0]
@@ -176,7 +176,7 @@ def _converted(values: pa.Array, to: pa.DataType, column: Column) -> pa.Array | 
     is_float = pa.types.is_floating(values.type)
     try:
         if pa.types.is_duration(to):  # which is stored in seconds
-            return pc.round(pc.multiply(values, PER_SECOND[to.unit])).cast(pa.int64()).cast(to)
+            return pc.round(pc.multiply(values, UNITS_PER_SECOND[to.unit])).cast(pa.int64()).cast(to)
         if pa.types.is_time(to):
             return pa.array([each and time.fromisoformat(each) for each in values.to_pylist()], to)
         if is_float and (pa.types.is_integer(to) or pa.types.is_decimal(to)):

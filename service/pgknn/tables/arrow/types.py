@@ -9,6 +9,7 @@ from pgknn.tables.arrow.python_values import from_json
 
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
+UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 # With the kind that a new column of the type has, unless it is declared categorical.
 _SCALARS: dict[Type, tuple[pa.DataType, str]] = {

@@ -16,7 +16,14 @@ from pgknn.imports import if_imported
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, is_spilled, map_blocks, spill_like
 from pgknn.tables.arrow.compute import try_cast
 from pgknn.tables.arrow.python_values import PgVector, is_missing, is_pgvector, to_json
-from pgknn.tables.arrow.types import TIMESTAMP, TIMESTAMPTZ, is_list, is_number, is_pandas_type
+from pgknn.tables.arrow.types import (
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    UNITS_PER_SECOND,
+    is_list,
+    is_number,
+    is_pandas_type,
+)
 from pgknn.tables.parsing.intervals import interval_text
 from pgknn.tables.parsing.text import trim_cells
 from pgknn.tables.parsing.vectors import matrix_to_lists
@@ -159,7 +166,7 @@ def _simplify(raw: RawColumn) -> RawColumn:
         raw.refuse(pc.or_(pc.less(year, 1), pc.greater(year, 9999)), "is outside the years 1 to 9999.")
         return raw.with_values(values.cast(to, safe=False))
     if types.is_duration(arrow):
-        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[arrow.unit]
+        per_second = UNITS_PER_SECOND[arrow.unit]
         return raw.with_values(pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), per_second))
     if is_list(arrow) and types.is_decimal(arrow.value_type):
         return raw.with_values(map_blocks(_lists_by_digits, values))
