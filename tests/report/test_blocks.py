@@ -6,8 +6,10 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from pgknn.report import notebook, terminal
-from pgknn.report.blocks import Curve, Highlight, KeyValues, Line, Table
+from pgknn.report import notebook, reasons, terminal
+from pgknn.report.blocks import Highlight, KeyValues, Line, Table, ValidationCurve
+from pgknn.report.neighborhood import Neighborhood
+from pgknn.report.neighborhood_picture import draw
 
 HOSTILE = "[bold]<b>x</b>\x1b[2J\u202e:fire:"
 SPELLED = r"[bold]<b>x</b>\x1b[2J\u202e:fire:"
@@ -56,7 +58,16 @@ def test_a_wide_table_is_cut_into_pieces_that_keep_whole_cells_and_their_key():
 
 
 def test_a_flat_training_curve_leaves_the_whole_height_to_validation():
-    curve = Curve("error", [1, 2, 3], [0.30, 0.29, 0.31], [0, 0, 0], [0, 0, 0], chosen=2)
+    curve = ValidationCurve("error", [1, 2, 3], [0.30, 0.29, 0.31], [0, 0, 0], [0, 0, 0], chosen=2)
     *_, lowest, _, _, legend = text_of(curve).splitlines()
     assert "◆" in lowest
     assert "training: 0 at every K" in legend
+
+
+def test_a_change_that_rounds_to_zero_has_no_sign():
+    near = Neighborhood("classification", "c", {}, {}, {}, "a", {}, {}, 0, [], [], None, "")
+    changes = {"x": -0.5, "y": 0.25, "z": -1e-5, "w": 1e-5}
+    answers = {name: reasons.AnswerWithout("a", change) for name, change in changes.items()}
+    picture = draw("", near, [reasons.bars(near.task, answers)])
+    assert [row[-1].text for row in reasons.table(near, answers).rows] == ["-50.0%", "+25.0%", "0.0%", "0.0%"]
+    assert [each.get_text() for each in picture.axes[-1].texts] == ["\u221250.0%", "+25.0%", "0.0%", "0.0%"]

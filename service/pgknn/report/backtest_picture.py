@@ -19,7 +19,7 @@ LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
 def draw(title: str, target: str, confidence: float, series: ReplayedSeries) -> Picture:
     picture = Picture.of_size(10.5, 7)
-    picture.suptitle(plain_text(title, 110), x=0.01, horizontalalignment="left")
+    picture.add_title(plain_text(title, 110))
     grid = picture.add_gridspec(3, 2, width_ratios=[2.2, 1])
     history, windows, errors, coverage = map(
         picture.add_subplot, (grid[0, :], grid[1:, 0], grid[1, 1], grid[2, 1])

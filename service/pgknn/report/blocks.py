@@ -72,8 +72,8 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Curve:
-    """A validation curve: training and validation scores against k."""
+class ValidationCurve:
+    """Training and validation scores against k."""
 
     measure: str
     ks: Sequence[int]
@@ -89,7 +89,7 @@ class Curve:
         return self.ks[-1] >= 20 * self.ks[0] and self.ks[len(self.ks) // 2] < self.ks[-1] / 3
 
 
-Block = Line | KeyValues | Table | Curve
+Block = Line | KeyValues | Table | ValidationCurve
 
 
 def note_lines(notes: Sequence[str]) -> list[Line]:

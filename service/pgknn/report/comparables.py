@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from pgknn.report.blocks import Amount, Table
-from pgknn.report.formatting import decimals, format_value, pluralize
+from pgknn.report.formatting import decimals, format_number, format_value, pluralize
 from pgknn.report.neighborhood import Neighborhood, NeighborRow
 from pgknn.search.ties import TIE
 
@@ -67,9 +67,7 @@ def amount_decimals(near: Neighborhood) -> int:
     return decimals(max(map(abs, amounts)), DIGITS)
 
 
-def grid(
-    near: Neighborhood, shown: int, query: Mapping[str, Any], columns: Mapping[str, Sequence[str]]
-) -> Table:
+def grid(near: Neighborhood, shown: int) -> Table:
     """A column for each of the first `shown` voters, one for the others, and one for all of them.
 
     To stay in one piece it gives up voters' columns, and the features' values, which the voting rows repeat.
@@ -77,17 +75,14 @@ def grid(
     shown = len(near.voters) if len(near.voters) <= MAX_COMPARABLES + 1 else min(shown, MAX_COMPARABLES)
     fewer = [count for count in range(shown - 1, 0, -1) if count != len(near.voters) - 1]
     narrower = [
-        *(_grid(near, count, query, columns) for count in fewer if count >= FEWEST_WITH_VALUES),
-        *(_grid(near, count, None, columns) for count in (shown, *fewer)),
+        *(_grid(near, count, with_values=True) for count in fewer if count >= FEWEST_WITH_VALUES),
+        *(_grid(near, count, with_values=False) for count in (shown, *fewer)),
     ]
-    return replace(_grid(near, shown, query, columns), narrower=narrower)
+    return replace(_grid(near, shown, with_values=True), narrower=narrower)
 
 
-def _grid(
-    near: Neighborhood, shown: int, query: Mapping[str, Any] | None, columns: Mapping[str, Sequence[str]]
-) -> Table:
-    """With no `query`, it has only the amounts."""
-    voters = near.voters
+def _grid(near: Neighborhood, shown: int, *, with_values: bool) -> Table:
+    voters, columns = near.voters, near.columns
     comparables = [Comparable.mean(row.id, [row]) for row in voters[:shown]]
     if rest := voters[shown:]:
         comparables.append(Comparable.mean(f"{len(rest):,} more", rest))
@@ -104,7 +99,7 @@ def _grid(
     if not ranked:  # the role may not read the metric's terms
         others = ["adjustment"]
 
-    digits, valued = amount_decimals(near), [] if query is None else features
+    digits, valued = amount_decimals(near), features if with_values else []
     values = [[_value(row.values, columns[name]) for name in valued] for row in voters[:shown]]
     cells = [
         _cells(each, features, bool(others), digits, own)
@@ -113,9 +108,9 @@ def _grid(
     cells[-1][-2] = replace(cells[-1][-2], is_result=True)
     names = [near.target, *(", ".join(columns[name]) for name in features), *others, "adjusted", "weight"]
     headings = [each.name for each in comparables]
-    if query is None:
+    if not with_values:
         return Table(["", *headings], list(zip(names, *cells, strict=True)), "Comparables")
-    asked = ["", *(_value(query, columns[name]) for name in features), *[""] * (len(others) + 2)]
+    asked = ["", *(_value(near.query, columns[name]) for name in features), *[""] * (len(others) + 2)]
     rows = list(zip(names, asked, *cells, strict=True))
     return Table(["", "query", *headings], rows, "Comparables", key_columns=2)
 
@@ -124,17 +119,18 @@ def _cells(
     comparable: Comparable, features: Sequence[str], has_others: bool, digits: int, values: Sequence[str]
 ) -> list[Amount]:
     """So that the column adds up as it is printed, one amount takes the others' rounding errors."""
-    adjusted, weight = round(comparable.adjusted, digits), Amount(f"{comparable.weight:.1%}")
+    adjusted, spec = round(comparable.adjusted, digits), f",.{digits}f"
+    totals = [Amount(format_number(adjusted, spec)), Amount(f"{comparable.weight:.1%}")]
     if math.isnan(comparable.target):
-        return [*[Amount("")] * (1 + len(features) + has_others), Amount(f"{adjusted:,.{digits}f}"), weight]
+        return [*[Amount("")] * (1 + len(features) + has_others), *totals]
     target = round(comparable.target, digits)
     parts = [round(comparable.adjustments[name], digits) for name in features] + [0] * has_others
-    taker = -1 if has_others else parts.index(max(parts, key=abs))
-    parts[taker] = round(parts[taker] + adjusted - target - sum(parts), digits)
-    steps = [f"{part:+,.{digits}f}" if part else "0" for part in parts]
+    balancing = -1 if has_others else parts.index(max(parts, key=abs))
+    parts[balancing] = round(parts[balancing] + adjusted - target - sum(parts), digits)
+    steps = [f"{part:+{spec}}" if part else "0" for part in parts]
     width = max(map(len, steps))
     amounts = [Amount(step.rjust(width), value) for step, value in zip_longest(steps, values, fillvalue="")]
-    return [Amount(f"{target:,.{digits}f}"), *amounts, Amount(f"{adjusted:,.{digits}f}"), weight]
+    return [Amount(format_number(target, spec)), *amounts, *totals]
 
 
 def _value(values: Mapping[str, Any], columns: Sequence[str]) -> str:

@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from pgknn.report.blocks import Curve
+from pgknn.report.blocks import ValidationCurve
 from pgknn.report.figure import DARK, PALETTE, Picture, despine, plain_text
 from pgknn.report.formatting import rounded
 
 
-def draw(curve: Curve) -> Picture:
+def draw(curve: ValidationCurve) -> Picture:
     picture = Picture.of_size(7, 4.2)
     axes = picture.subplots()
     ks, scores, std = np.array(curve.ks), np.array(curve.validation), np.array(curve.std)
@@ -41,6 +41,6 @@ def draw(curve: Curve) -> Picture:
     axes.set(xlabel="K, the number of neighbours", ylabel=plain_text(curve.measure))
     axes.set_title(plain_text(curve.title, 200), loc="left", fontsize="medium", wrap=True)
     axes.grid(axis="y", alpha=0.25)
-    picture.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    picture.add_legend(columns=4)
     despine(axes)
     return picture

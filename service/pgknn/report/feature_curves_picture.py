@@ -31,7 +31,7 @@ def draw(title: str, target: str, curves: Sequence[FeatureCurve]) -> Picture:
     rows = math.ceil(len(curves) / COLUMNS)
     columns = math.ceil(len(curves) / rows)
     picture = Picture.of_size(max(1 + 2.8 * columns, 7), 1 + rows * (1.3 + 1.3 * len(layers)))
-    picture.suptitle(plain_text(title, 100), x=0.01, horizontalalignment="left")
+    picture.add_title(plain_text(title, 100))
     grid = picture.add_gridspec(rows * len(layers), columns, height_ratios=[3, 2][: len(layers)] * rows)
     for layer, is_adjustment in enumerate(layers):
         name = f"adjustment to\n{plain_text(target, 20)}" if is_adjustment else "distance"
@@ -55,9 +55,7 @@ def draw(title: str, target: str, curves: Sequence[FeatureCurve]) -> Picture:
     entries = {"the typical value, from which the others are measured": Line2D([], [], **TYPICAL)}
     if any(curve.shape == "line" and curve.values[-1] is None for curve in curves):
         entries["a missing value"] = Line2D([], [], **MISSING)
-    picture.legend(
-        entries.values(), entries, loc="outside lower center", ncols=2, frameon=False, fontsize="small"
-    )
+    picture.add_legend(entries.values(), entries, columns=2)
     return picture
 
 

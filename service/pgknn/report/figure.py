@@ -59,7 +59,15 @@ class Picture(Figure):
                 raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
         return self
 
-    def settle(self) -> None:
+    def add_title(self, text: str, **style: Any) -> None:
+        """At the top left. `text` has been through `plain_text`."""
+        self.suptitle(text, x=0.01, horizontalalignment="left", **style)
+
+    def add_legend(self, *entries: Any, columns: int) -> None:
+        """Under the panels. By default it has their labelled lines."""
+        self.legend(*entries, loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
+
+    def freeze_layout(self) -> None:
         """Work the layout out and keep it, so that labels can be placed by where things lie on the page."""
         self.draw_without_rendering()
         self.set_layout_engine("none")

@@ -33,6 +33,12 @@ def rounded(value: float, digits: int = 4) -> float:
     return float(f"{value:.{digits}g}" if abs(value) < 10**digits else f"{value:.0f}")
 
 
+def format_number(value: float, spec: str) -> str:
+    """As `format`, but a number that rounds to zero has no sign."""
+    text = format(value, spec)
+    return text if text.strip("+-0.,%") else text.lstrip("+-")
+
+
 def amount_format(largest: float, digits: int) -> str:
     """The format in which numbers up to `largest` have the same decimals, and it has `digits` figures."""
     return f",.{decimals(largest, digits)}f"

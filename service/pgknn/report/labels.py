@@ -26,7 +26,7 @@ class Label:
 def place_labels(axes: Axes, labels: Sequence[Label], positions: Floats, radii: Floats) -> None:
     """Give each label in turn the nearest free place, and drop one that has none.
 
-    Markers lie at `positions` in data units, with `radii` in points. The layout must be settled.
+    Markers lie at `positions` in data units, with `radii` in points. The layout must be frozen.
     """
     pixels = axes.figure.dpi / 72
     centers, radii = axes.transData.transform(positions) / pixels, np.asarray(radii)

@@ -1,4 +1,4 @@
-"""The data behind `Explanation.plot`."""
+"""The data behind the tables and the picture of an `Explanation`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,8 +47,13 @@ class NeighborRow:
 
 @dataclass(frozen=True)
 class Neighborhood:
+    """One query and the stored rows around it."""
+
     task: str
     target: str | None
+    query: dict[str, Any]  # by column
+    filled: dict[str, Any]  # the values that stood in for its missing ones
+    columns: dict[str, tuple[str, ...]]  # of each feature that was compared
     prediction: Any
     votes: dict[Any, float]
     class_places: dict[Any, int]  # among all of the dataset's classes, which gives each its colour

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
 from pgknn.report.figure import DARK, GRAY, MUTED, PALETTE, Picture, class_style, plain_text
-from pgknn.report.formatting import format_value, rounded
+from pgknn.report.formatting import format_number, format_value, rounded
 from pgknn.report.labels import Label, place_labels
 from pgknn.report.neighborhood import Bars, Neighborhood
 from pgknn.search.points import Floats
 
-MAX_NAMED = 12  # so many voters all show their ids; of more, the nearest NAMED_IN_CROWD do
-NAMED_IN_CROWD = 6
+MAX_NAMED = 12  # so many voters all show their ids; of more, the nearest NAMED_OF_MANY do
+NAMED_OF_MANY = 6
 MAX_COUNTED = 100  # of more voters, no stack is counted
 STACKED = 2.5  # markers nearer than so many points hide one another
 MAX_BARS = 14  # in all panels
@@ -27,7 +27,7 @@ STAR_SIZE = 16
 def draw(title: str, near: Neighborhood, bars: Sequence[Bars]) -> Picture:
     """The neighbourhood, and beside it a panel for each of `bars`."""
     picture = Picture.of_size(11 if bars else 7, 5.8)
-    picture.suptitle(plain_text(title, 90 if bars else 60), x=0.01, horizontalalignment="left")
+    picture.add_title(plain_text(title, 90 if bars else 60))
     halves = picture.add_gridspec(1, 1 + bool(bars), width_ratios=[2, 1][: 1 + bool(bars)])
     axes = picture.add_subplot(halves[0])
     positions = np.array([row.place for row in near.rows], dtype=np.float64).reshape(-1, 2)
@@ -39,7 +39,7 @@ def draw(title: str, near: Neighborhood, bars: Sequence[Bars]) -> Picture:
         panels = halves[1].subgridspec(len(bars) + 2, 1, height_ratios=[spare, *counts, spare])
         for place, (each, count) in enumerate(zip(bars, counts, strict=True), start=1):
             _draw_bars(picture.add_subplot(panels[place]), each, count)
-    picture.settle()
+    picture.freeze_layout()
     radii = np.append(np.sqrt(areas) * 0.6, STAR_SIZE / 2)
     place_labels(axes, _labels(axes, near, positions), np.vstack([positions, [0, 0]]), radii)
     return picture
@@ -56,9 +56,9 @@ def _draw_rows(picture: Picture, axes: Axes, near: Neighborhood, positions: Floa
     rows = near.rows
     voting = np.arange(len(rows)) < len(near.voters)
     heaviest = max((row.weight for row in rows), default=0) or 1
-    ink = 0.6 if len(near.voters) <= MAX_NAMED else 0.35
+    opacity = 0.6 if len(near.voters) <= MAX_NAMED else 0.35
     for row, (x, y) in zip(near.voters[:MAX_COUNTED], positions, strict=False):
-        axes.plot([0, x], [0, y], color=GRAY, linewidth=0.6, alpha=ink * row.weight / heaviest, zorder=1)
+        axes.plot([0, x], [0, y], color=GRAY, linewidth=0.6, alpha=opacity * row.weight / heaviest, zorder=1)
 
     def scatter(selected: Any, **style: Any) -> Any:
         alpha: Any = np.where(voting[selected], 1, 0.35)
@@ -117,7 +117,7 @@ def _labels(axes: Axes, near: Neighborhood, positions: Floats) -> list[Label]:
     is_counted = voters == near.voter_count <= MAX_COUNTED
     labels = []
     for rank, (top, stack) in enumerate(stacks.items()):
-        is_named = voters <= MAX_NAMED or rank < NAMED_IN_CROWD or any(at in stack for at in rival)
+        is_named = voters <= MAX_NAMED or rank < NAMED_OF_MANY or any(at in stack for at in rival)
         if len(stack) > 2 and is_counted and (is_named or len(stack) >= voters / 15):
             text = f"{len(stack)} rows"
         elif len(stack) <= 2 and is_named:
@@ -135,7 +135,7 @@ def _draw_bars(axes: Axes, bars: Bars, count: int) -> None:
     axes.barh(range(count), values, color=GRAY, height=0.62)
     for place, value in enumerate(values):
         axes.annotate(
-            f"{value:{bars.format}}".replace("-", "\N{MINUS SIGN}"),
+            format_number(value, bars.format).replace("-", "\N{MINUS SIGN}"),
             (max(value, 0), place),
             (3, 0),
             textcoords="offset points",
@@ -145,13 +145,6 @@ def _draw_bars(axes: Axes, bars: Bars, count: int) -> None:
     axes.vlines(0, -0.5, count - 0.5, color=MUTED, linewidth=0.8)
     axes.set_yticks(range(count), [plain_text(name, 22) for name in names], fontsize="small")
     axes.set(xlim=(low, high + 0.4 * (high - low)), ylim=(count - 0.1, -0.5), xticks=[])
-    axes.set_title(
-        bars.title,
-        fontsize="small",
-        loc="left",
-        weight="bold",
-        y=1.0,
-        pad=5,
-    )
+    axes.set_title(bars.title, fontsize="small", loc="left", weight="bold", y=1.0, pad=5)
     axes.tick_params(left=False)
     axes.spines[:].set_visible(False)

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from html import escape
 
 from pgknn.imports import importing
-from pgknn.report.blocks import Amount, Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.blocks import (
+    Amount,
+    Block,
+    Highlight,
+    Imputed,
+    KeyValues,
+    Line,
+    Share,
+    Table,
+    ValidationCurve,
+)
 from pgknn.report.formatting import format_value, printable
 
 STYLES = {
@@ -37,7 +47,7 @@ def _block(block: Block) -> str:
             )
         case Table():
             return _titled_table(block)
-        case Curve():
+        case ValidationCurve():
             with importing():
                 from pgknn.report.curve_picture import draw
 

@@ -24,7 +24,7 @@ def draw(by_period: "pd.DataFrame", scoring: str, title: str) -> Picture:
     counts.set_ylabel("rows")
     names = (str(period).partition("/")[0] for period in by_period.index)  # a week by its first day
     name_ticks(counts.xaxis, dict(enumerate(names)), room=70)
-    picture.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
+    picture.add_legend(columns=2)
     despine(scores)
     despine(counts)
     return picture

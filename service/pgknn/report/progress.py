@@ -36,7 +36,7 @@ class ProgressBar:
         self._total += more
 
     def stage(self, more: float) -> Callable[[float], None]:
-        """Add to the total, and return what to tell of the work done."""
+        """Add to the total, and return the function to call as that work is done."""
         self.expect(more)
         return self.advance
 

@@ -61,7 +61,7 @@ def draw(surface: Surface) -> Picture:
     if surface.left_out:
         extent += f", {pluralize(surface.left_out, 'feature')} left out"
     title = f"{plain_text(surface.dataset, 24)}: {plain_text(surface.target, 24)} ({extent})"
-    picture.suptitle(title, x=0.01, horizontalalignment="left", wrap=True)
+    picture.add_title(title, wrap=True)
     if surface.classes is not None:
         picture.add_class_legend(surface.classes, surface.class_places, surface.target)
     elif len(surface.axes) == 2:

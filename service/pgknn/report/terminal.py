@@ -11,7 +11,17 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pgknn.report.blocks import Amount, Block, Curve, Highlight, Imputed, KeyValues, Line, Share, Table
+from pgknn.report.blocks import (
+    Amount,
+    Block,
+    Highlight,
+    Imputed,
+    KeyValues,
+    Line,
+    Share,
+    Table,
+    ValidationCurve,
+)
 from pgknn.report.formatting import format_value, printable
 
 STYLES = {"title": "bold", "plain": "", "muted": "dim", "note": "yellow"}
@@ -54,7 +64,7 @@ def _block(block: Block) -> RenderableType:
             return grid
         case Table():
             return _FittedTable(block)
-        case Curve():
+        case ValidationCurve():
             from pgknn.report.terminal_chart import Chart
 
             return Chart(block)

@@ -6,8 +6,8 @@ import numpy as np
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from pgknn.report.blocks import Curve
-from pgknn.report.formatting import format_value, printable, rounded
+from pgknn.report.blocks import ValidationCurve
+from pgknn.report.formatting import format_number, format_value, printable, rounded
 
 HEIGHT = 11
 MAX_WIDTH = 100
@@ -18,7 +18,7 @@ TRAINING, VALIDATION, CHOSEN, BLANK = ("·", "yellow"), ("●", "cyan"), ("◆",
 class Chart:
     """A Rich renderable."""
 
-    curve: Curve
+    curve: ValidationCurve
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         curve = self.curve
@@ -62,10 +62,10 @@ def _labels(levels: list[float]) -> list[str]:
     """With as many decimals as tell one level from the next."""
     step = levels[0] - levels[1] if len(levels) > 1 else 0.001
     decimals = max(0, 1 - int(np.floor(np.log10(2 * step))))
-    return [f"{level:.{decimals}f}" if decimals < 8 else f"{level:.3g}" for level in levels]
+    return [format_number(level, f".{decimals}f" if decimals < 8 else ".3g") for level in levels]
 
 
-def _tick_priority(curve: Curve, best: int) -> list[int]:
+def _tick_priority(curve: ValidationCurve, best: int) -> list[int]:
     """Indices into `curve.ks`, in the order in which they get a tick."""
     by_roundness = sorted(
         range(len(curve.ks)), key=lambda each: (curve.ks[each] % 10 > 0, curve.ks[each] % 5 > 0)

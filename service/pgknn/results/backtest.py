@@ -201,10 +201,8 @@ class Backtest(Result):
         return f"{format_value(self.dataset, 24)}: backtest of {format_value(self.target, 24)}, {ahead} ahead"
 
     def _blocks(self) -> list[Block]:
-        overall, records = (
-            self.scores,
-            [self._series_record(each) for each in self._series[:MAX_LISTED_SERIES]],
-        )
+        overall = self.scores
+        records = [self._series_record(each) for each in self._series[:MAX_LISTED_SERIES]]
         summary = {
             "origins": sum(len(each.replay.origins) for each in self._series),
             "rmse": f"{rounded(overall['rmse']):g} (seasonal naive: {rounded(overall['naive_rmse']):g})",

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from pgknn.errors import InputError
 from pgknn.features.schema import Task
 from pgknn.imports import importing
-from pgknn.report import comparables
-from pgknn.report.blocks import Amount, Block, Highlight, Imputed, Line, Share, Table, note_lines
+from pgknn.report import comparables, reasons, voter_table
+from pgknn.report.blocks import Block, Line, Share, Table, note_lines
 from pgknn.report.formatting import (
     amount_format,
     format_list,
     format_settings,
     format_value,
-    pluralize,
     rounded,
 )
 from pgknn.report.neighborhood import Bars, Neighborhood, NeighborRow
@@ -29,13 +27,7 @@ if TYPE_CHECKING:
 
     from pgknn.report.figure import Destination
 
-MAX_ROWS = 25
-MAX_HEAVIEST = 10  # under softmax weights, the rows shown one by one, unless fewer carry `HEAVY_SHARE`
-HEAVY_SHARE = 0.95
-MAX_FEATURES = 12
-MAX_REASONS = 8
 MAX_LABELS = 10
-VALUE_DIGITS = 7
 DISPLAYED_SETTINGS = ("k", "metric", "p", "weights", "scaling", "class_weight")
 
 
@@ -208,13 +200,16 @@ class Explanation(Result):
         return vars(self) | {"_without": self.without}
 
     def _known_answers(self) -> dict[str, AnswerWithout] | None:
-        """Displaying a result never reads the database."""
+        """`without`, or None if that would read the database, which displaying a result never does."""
         return None if callable(self._without) else self._without
 
     def _neighborhood(self) -> Neighborhood:
         return Neighborhood(
             task=self.task,
             target=self.target,
+            query=self.query,
+            filled=self.filled,
+            columns=self._columns,
             prediction=self.prediction,
             votes=self.votes,
             class_places=self._class_places,
@@ -242,38 +237,28 @@ class Explanation(Result):
             return f"Compared only on {names}; {len(self.left_out):,} features are left out."
         return f"Left out: {format_list(self.left_out, limit)}." if self.left_out else ""
 
-    def _titled(self, by_feature: Mapping[str, Any]) -> dict[str, Any]:
-        """A location goes by both of its columns."""
+    def _by_column_names(self, by_feature: Mapping[str, Any]) -> dict[str, Any]:
+        """With each feature named by all of its columns, of which a location has two."""
         return {", ".join(self._columns[name]): each for name, each in by_feature.items()}
 
-    def _telling_shares(self) -> dict[str, float]:
+    def _shown_shares(self) -> dict[str, float]:
         """`feature_shares`, or none if there is only one feature or no distance to share."""
         shares = self.feature_shares
-        return self._titled(shares) if len(shares) > 1 and any(shares.values()) else {}
+        return self._by_column_names(shares) if len(shares) > 1 and any(shares.values()) else {}
 
-    def _telling_answers(self) -> dict[str, AnswerWithout]:
+    def _changed_answers(self) -> dict[str, AnswerWithout]:
         """Those that differ from the answer with all features."""
         known = (self._known_answers() or {}).items()
-        return self._titled({name: answer for name, answer in known if answer.change})
-
-    def _change_name_and_format(self) -> tuple[str, str]:
-        if self.task == "regression":
-            return "change in prediction", "+" + amount_format(max(self.reasons.values()), 3)
-        if self.task == "search":
-            return "rows replaced", ".0%"
-        is_slight = max(self.reasons.values()) < 0.01
-        return "change in winning vote", "+.2%" if is_slight else "+.1%"
+        return self._by_column_names({name: answer for name, answer in known if answer.change})
 
     def _bars(self) -> list[Bars]:
         bars = []
-        if answers := self._telling_answers():
-            name, format = self._change_name_and_format()
-            changes = {feature: answer.change for feature, answer in answers.items()}
-            bars.append(Bars(f"{name.capitalize()}\nwithout each feature", changes, format))
+        if answers := self._changed_answers():
+            bars.append(reasons.bars(self.task, answers))
         if means := comparables.mean_adjustments(self.neighbors):
             format = "+" + amount_format(max(map(abs, means.values())), 3)
-            bars.append(Bars("Mean adjustment", self._titled(means), format))
-        elif shares := self._telling_shares():
+            bars.append(Bars("Mean adjustment", self._by_column_names(means), format))
+        elif shares := self._shown_shares():
             bars.append(Bars("Share of the distance", shares, ".0%"))
         return bars
 
@@ -288,93 +273,23 @@ class Explanation(Result):
         if self.votes:
             blocks.append(_share_table("Vote", self.target, self.votes, MAX_LABELS))
         if self.neighbors:
-            blocks += self._reason_blocks()
+            near = self._neighborhood()
+            shown = voter_table.shown_count(self.neighbors, self.settings["weights"])
+            if len(self._columns) > 1:
+                blocks.append(self._reason_block(near))
             if self.neighbors[0].adjusted is not None:
-                blocks.append(
-                    comparables.grid(self._neighborhood(), self._shown(), self.query, self._columns)
-                )
-            blocks += self._neighbor_blocks()
-        if shares := self._telling_shares():
-            blocks.append(_share_table("Share of the distance", "feature", shares, MAX_FEATURES))
+                blocks.append(comparables.grid(near, shown))
+            blocks += voter_table.blocks(near, shown, self.feature_shares)
+        if shares := self._shown_shares():
+            blocks.append(_share_table("Share of the distance", "feature", shares, voter_table.MAX_FEATURES))
         return [*blocks, *note_lines(self.notes)]
 
-    def _reason_blocks(self) -> list[Block]:
-        if len(self._columns) < 2:
-            return []
+    def _reason_block(self, near: Neighborhood) -> Block:
         if self._known_answers() is None:
-            return [
-                Line("Reasons take a search for each feature: read .reasons, or pass --reasons.", "muted")
-            ]
-        if not (answers := self._telling_answers()):
-            return [Line("Leaving out any one feature does not move the answer.", "muted")]
-        name, format = self._change_name_and_format()
-
-        def cells(answer: AnswerWithout) -> list[object]:
-            prediction = answer.prediction
-            if self.task == "regression":
-                prediction = Amount(f"{prediction:{amount_format(abs(self.prediction), 5)}}")
-            elif prediction != self.prediction:
-                prediction = Highlight(prediction)
-            return [*[prediction] * (self.target is not None), Amount(f"{answer.change:{format}}")]
-
-        rows = [[feature, *cells(answer)] for feature, answer in list(answers.items())[:MAX_REASONS]]
-        header = ["without", *[self.target] * (self.target is not None), name]
-        return [Table(header, rows, "Reasons", len(answers))]
-
-    def _shown(self) -> int:
-        """How many voters are displayed one by one."""
-        if self.settings["weights"] != "softmax" or len(self.neighbors) <= MAX_HEAVIEST:
-            return min(len(self.neighbors), MAX_ROWS)
-        light = sum(total < HEAVY_SHARE for total in accumulate(row.weight for row in self.neighbors))
-        return min(light + 1, MAX_HEAVIEST)
-
-    def _neighbor_blocks(self) -> list[Block]:
-        ranked = [name for feature in self.feature_shares or self._columns for name in self._columns[feature]]
-        features = ranked[:MAX_FEATURES]
-        voting = self.target is not None
-        listed = self.neighbors[: self._shown()]
-        appended = [self.rival] if self.rival and self.rival not in listed else []
-
-        def target(row: NeighborRow) -> object:
-            if row.adjusted is not None:  # as in the grid
-                return Amount(f"{row.target:,.{comparables.amount_decimals(self._neighborhood())}f}")
-            return _short(row.target) if self.task == "regression" else row.target
-
-        def cells(row: NeighborRow) -> list[object]:
-            vote = [target(row), round(rounded(row.weight, 3), 5)] if voting else []
-            return [row.id, rounded(row.distance), *vote, *_feature_cells(features, row.values, row.filled)]
-
-        header = ["id", "distance", *((self.target, "vote") if voting else ()), *features]
-        blanks = [""] * (3 if voting else 1)
-        query = [Highlight("query"), *blanks, *_feature_cells(features, self.query, self.filled)]
-        footnotes = []
-        if len(listed) < self.voter_count:
-            rest = max(1 - math.fsum(row.weight for row in listed), 0)
-            footnotes.append(
-                f"These are the nearest {len(listed)} of {pluralize(self.voter_count, 'row')}."
-                + f" The others have {rest:.1%} of the vote." * voting
-            )
-        if len(features) < len(ranked) and self.feature_shares:
-            footnotes.append(f"Of {len(ranked):,} features, these {len(features)} add most to the distance.")
-        if set(features) & set(self.filled).union(*(row.filled for row in listed + appended)):
-            footnotes.append("* was missing, and is filled in with the stored rows' typical value.")
-        if rival := self.rival:
-            id, label, distance = map(format_value, (rival.id, rival.target, rounded(rival.distance)))
-            footnotes.append(
-                f"The nearest row with another label is {id} ({label}), "
-                f"at distance {distance}{', listed last' if appended else ''}."
-            )
-        title = "Voting rows" if voting else "Nearest rows"
-        table = Table(header, [query, *map(cells, listed + appended)], title)
-        return [table, *(Line(footnote, "muted") for footnote in footnotes)]
-
-
-def _feature_cells(features: list[str], values: Mapping[str, Any], filled: Mapping[str, Any]) -> list[object]:
-    return [Imputed(_short(filled[name])) if name in filled else _short(values[name]) for name in features]
-
-
-def _short(value: object) -> object:
-    return rounded(value, VALUE_DIGITS) if isinstance(value, float) else value
+            return Line("Reasons take a search for each feature: read .reasons, or pass --reasons.", "muted")
+        if not (answers := self._changed_answers()):
+            return Line("Leaving out any one feature does not move the answer.", "muted")
+        return reasons.table(near, answers)
 
 
 def _share_table(title: str, heading: str | None, shares: Mapping[Any, float], limit: int) -> Table:

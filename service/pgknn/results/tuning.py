@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pgknn.choices import ScoringName
 from pgknn.imports import importing
 from pgknn.predict.scores import Scoring
-from pgknn.report.blocks import Block, Curve, Highlight, KeyValues, Line, Table, note_lines
+from pgknn.report.blocks import Block, Highlight, KeyValues, Line, Table, ValidationCurve, note_lines
 from pgknn.report.formatting import format_settings, format_value, pluralize, rounded
 from pgknn.results.base import Result
 from pgknn.tuning.trials import Trial
@@ -207,11 +207,11 @@ class TuneResult(Result):
             groups.setdefault(_settings_except_k(trial), []).append(trial)
         return [sorted(group, key=lambda trial: trial.settings["k"]) for group in groups.values()]
 
-    def _curve(self) -> Curve:
+    def _curve(self) -> ValidationCurve:
         """Accuracy is drawn as an error rate, as textbooks do."""
         trials = self._sweeps()[0]
         offset, sign = (1, -1) if self.scoring in ERROR_RATES else (0, 1)
-        return Curve(
+        return ValidationCurve(
             measure=ERROR_RATES.get(self.scoring, self.scoring),
             ks=[trial.settings["k"] for trial in trials],
             validation=[offset + sign * trial.score for trial in trials],
