@@ -15,9 +15,10 @@ from pgknn.features.time_order import TimeOrder
 from pgknn.tables import resolve_name
 from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart
-from pgknn.tuning.plan import RowKeys, make_plan
+from pgknn.tuning.plan import make_plan
 from pgknn.tuning.request import check_enough_rows, check_request
 from pgknn.tuning.rounds import next_round
+from pgknn.tuning.row_keys import RowKeys
 
 FEATURES = ["a", "b", "c"]
 

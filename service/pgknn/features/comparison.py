@@ -95,10 +95,8 @@ class Comparison:
             assert isinstance(queries, pa.Table)
             return np.array(queries[LEFT_OUT].to_pylist(), np.bool_)
         if not self.is_narrowed:
-            if isinstance(queries, Points) and not (
-                self.layout.categories or self.layout.texts
-            ):  # quick to tell
-                if not np.isnan(queries.numbers).any():
+            if isinstance(queries, Points) and not (self.layout.categories or self.layout.texts):
+                if not np.isnan(queries.numbers).any():  # quicker than finding the gaps
                     return None
             elif not self.seldom_missing:
                 return None

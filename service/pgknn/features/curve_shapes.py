@@ -7,6 +7,7 @@ import numpy as np
 
 from pgknn.features.scaling import ROUNDING
 from pgknn.features.schema import Column
+from pgknn.features.spheres import SECONDS_A_DAY
 from pgknn.search.points import Floats
 
 FENCE = 4.0
@@ -14,14 +15,13 @@ CLIP = 3.0  # z-scores are softly clipped to this
 RANK_SHARE = 0.5  # of the trend, the rest being the z-score
 TAIL_SHARE = 0.7  # of the knots' spacing that follows a cosine, and so narrows toward the ends
 RAMP_GAIN = 0.6
-SECONDS_A_DAY = 86_400.0
 CYCLES = {1.0: 24, 7.0: 21, 365.2425: 24}
 """The days in a day, a week and a year, and the segments of each one's curve."""
 MIN_CYCLES = 1.5  # that the rows must span, or the cycle is only the date again
 
 
 class Shapes(NamedTuple):
-    """One curve's."""
+    """The shapes of one curve."""
 
     knots: Floats
     period: float | None

@@ -37,9 +37,7 @@ class DatasetInfo:
     statistics: Statistics
     fit_id: int  # rises with each refit
     is_fit_outdated: bool  # the stored one no longer holds, so these statistics were taken just now
-    has_private_fit: (
-        bool  # this role may use the dataset's fit only through SQL, and these statistics are of its rows
-    )
+    has_private_fit: bool  # this role may use the fit only through SQL, so these statistics are of its rows
     fitted_rows: int  # those that the statistics were taken from
     source: str | None  # the query that the rows were copied from
     notes: tuple[str, ...]  # on what was inferred about the columns

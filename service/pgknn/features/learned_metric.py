@@ -92,9 +92,7 @@ class CategoryTerm:
     is_apart: bool = False  # the values are not centred, but offset from the zeros of a new category
 
     def to_json(self) -> dict[str, Any]:
-        return {"categories": list(self.categories), "values": self.values.tolist()} | _if_set(
-            self, "is_apart"
-        )
+        return {"categories": list(self.categories)} | _listed(self, "values") | _if_set(self, "is_apart")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +111,7 @@ Term = NumberTerm | CategoryTerm | VectorTerm
 
 @dataclass(frozen=True, eq=False)
 class LearnedMetric:
-    """Numbers only. Two are equal if their numbers are."""
+    """The terms as they are stored, apart from any layout. Two metrics with the same numbers are equal."""
 
     dims: int
     adjusts: bool  # each term has a last output beyond `dims`, which is its part of g
@@ -230,10 +228,8 @@ class Embedding:
             found |= ~self.term(feature, points).any(axis=1)
         for curve in term.curves if isinstance(term, NumberTerm) else ():
             if curve.far_knots:
-                x, knots = (
-                    points.numbers[:, self.layout.axes[feature].start + curve.axis],
-                    curve.as_fitted().knots,
-                )
+                x = points.numbers[:, self.layout.axes[feature].start + curve.axis]
+                knots = curve.as_fitted().knots
                 found |= (x < knots[0]) | (x > knots[-1])
         return found
 

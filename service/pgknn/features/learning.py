@@ -14,11 +14,17 @@ from numpy.typing import NDArray
 from pgknn.features import nca
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
-from pgknn.features.sampling import MAX_ROWS as MAX_ROWS
-from pgknn.features.sampling import MIN_ROWS, most_barred, sample_rows, sorted_by_name, time_periods
+from pgknn.features.sampling import (
+    MIN_ROWS,
+    Sample,
+    draw_sample,
+    most_rows_too_close,
+    sorted_by_name,
+    time_periods,
+)
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Scaling, Settings
-from pgknn.features.space import Space, axis_weights, fit_space
+from pgknn.features.space import Space, axis_weights, fit_space, given_weights
 from pgknn.search import threads
 from pgknn.search.index import Index
 from pgknn.search.partitions import NO_PARTITION, PartitionedIndex
@@ -61,23 +67,17 @@ def learn_weights(
     `times`, neighbours come from other periods: or the weights would only learn to find the hour before.
     `statistics`, by scaling, stand in for the rows' own. Neighbours come from a row's own partition.
     """
-    times = None if times is None else times[~np.isnan(rows.targets)]
-    partitions = None if partitions is None else partitions[~np.isnan(rows.targets)]
-    start = settings.feature_weights if isinstance(settings.feature_weights, dict) else None
-    settings, rows = replace(settings, feature_weights=start), rows.labelled()
-    by_name = sorted_by_name(layout)
-    weights = axis_weights(by_name, settings)
-    if can_learn(layout, len(rows)) and np.ptp(rows.targets) > 0:
-        rows = sample_rows(layout, by_name, rows, partitions, seed)
+    settings, by_name = replace(settings, feature_weights=given_weights(settings)), sorted_by_name(layout)
+    weights, targets = axis_weights(by_name, settings), rows.targets[~np.isnan(rows.targets)]
+    if can_learn(layout, len(targets)) and np.ptp(targets) > 0:
+        sample = draw_sample(layout, rows, times, partitions, seed)
         # Learning moves weights only so far, so unscaled columns are first brought to one size.
         scaling: Scaling = "auto" if settings.scaling == "none" else settings.scaling
-        fitted = statistics[scaling] if statistics else by_name.summarise(rows.points, scaling)
+        fitted = statistics[scaling] if statistics else by_name.summarise(sample.rows.points, scaling)
         space = fit_space(by_name, fitted, replace(settings, scaling=scaling))
         if scaling != settings.scaling:
-            weights = _factors(space)
-        periods = None if times is None else time_periods(times[rows.ids])
-        partitions = None if partitions is None else partitions[rows.ids]
-        weights *= _learn(space, rows, has_classes, periods, partitions, check_cancelled)
+            weights = _factors(space.metric)
+        weights *= _learn(space, sample, has_classes, check_cancelled)
     weights /= weights.max(initial=0) or 1
     rounded: Weights = {}
     for column in layout.features:
@@ -86,23 +86,18 @@ def learn_weights(
     return rounded
 
 
-def _learn(
-    space: Space,
-    rows: EncodedRows,
-    has_classes: bool,
-    periods: Integers | None,
-    partitions: Integers | None,
-    check_cancelled: Callable[[], None],
-) -> Floats:
+def _learn(space: Space, sample: Sample, has_classes: bool, check_cancelled: Callable[[], None]) -> Floats:
     """What to multiply each axis's weight by."""
+    rows, times, partitions = sample
+    periods = None if times is None else time_periods(times)
     points, starts, width = space.fill(rows.points), _first_axes(space.layout), space.layout.width
-    factors, widths = _factors(space), np.diff(starts, append=width)
+    factors, widths = _factors(space.metric), np.diff(starts, append=width)
     used = np.add.reduceat(factors, starts) > 0
     if not used.any():
         return np.ones(width)
     factors /= factors.max()
-    barred = 1 if periods is None else most_barred(periods)
-    neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - barred)
+    excluded = 1 if periods is None else most_rows_too_close(periods)
+    neighbors = min(NEIGHBORS * (2 if len(rows) < SMALL_DATASET else 1), len(rows) - excluded)
     affordable = min(MAX_TERMS / (neighbors * len(starts)), SEARCH_BUDGET / (len(rows) * width))
     targets = (
         rows.targets if has_classes else (rows.targets - rows.targets.mean()) / (rows.targets.std() or 1)
@@ -185,8 +180,9 @@ def _rows_in_partitions(
     return queries[sizes >= width], neighbor_rows[sizes >= width, :width]
 
 
-def _factors(space: Space) -> Floats:
-    return np.concatenate([space.metric.factors, space.metric.penalties])
+def _factors(metric: Metric) -> Floats:
+    """What each axis's difference is multiplied by."""
+    return np.concatenate([metric.factors, metric.penalties])
 
 
 def _differentiable_metric(space: Space, factors: Floats, power: int) -> Metric:
@@ -206,14 +202,12 @@ def _distance_terms(
 ) -> NDArray[np.float32]:
     """What each weight multiplies in the distance from row `queries[i]` to each of `neighbor_rows[i]`."""
     terms = np.empty((len(neighbor_rows), np.count_nonzero(used), neighbor_rows.shape[1]), np.float32)
-    factors = np.concatenate([metric.factors, metric.penalties])
+    factors = _factors(metric)
 
     def fill(span: slice) -> None:
         own, others = points[queries[span]], points[neighbor_rows[span]]
-        numbers, vectors = (
-            others.numbers - own.numbers[:, None],
-            others.vectors - own.vectors[:, None].astype(float),
-        )
+        numbers = others.numbers - own.numbers[:, None]
+        vectors = others.vectors - own.vectors[:, None].astype(float)
         differences = np.concatenate([abs(numbers), abs(vectors), others.codes != own.codes[:, None]], axis=2)
         differences = (np.sign(differences) if metric.name == "hamming" else differences) * factors
         # The vote ignores each row's scale, so bringing it to 1 loses nothing and keeps float32 in range.

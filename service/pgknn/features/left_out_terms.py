@@ -1,7 +1,7 @@
 """The few rows that can be nearest to one query in a learned space, whichever of some terms are left out.
 
-Leaving out a term changes no distance by more than the term's *reach*: how far it can lie from the query's.
-Most terms of a wide table reach little, so only the rows that are near on all features need a second look.
+Leaving out a term changes no distance by more than that term can lie from the query's. In a wide table that
+bound is small for most terms, so only the rows that are near on all features need a second look.
 """
 
 from itertools import compress
@@ -36,9 +36,9 @@ def candidates(
     k, is_kept = min(k, len(order)) - 1, np.zeros(len(order), np.bool_)
     for flags in left_out & is_compared:
         dropped = list(compress(names, flags))
-        reach = sum(_reach(embedding, name, query, *ranges) for name in dropped)
+        bound = sum(_bound(embedding, name, query, *ranges) for name in dropped)
         slack = SLACK * (1 + _lengths(center)[0])
-        near = slice(distances.searchsorted((distances[k] + 2 * reach) * (1 + SLACK) + slack, "right"))
+        near = slice(distances.searchsorted((distances[k] + 2 * bound) * (1 + SLACK) + slack, "right"))
         remaining = differences[near]
         for name in dropped:
             remaining = remaining - (embedding.term(name, rows[near]) - embedding.term(name, query))[:, :dims]
@@ -47,21 +47,21 @@ def candidates(
     return np.sort(order[is_kept])
 
 
-def _reach(embedding: Embedding, feature: str, query: Points, lows: Floats, highs: Floats) -> float:
+def _bound(embedding: Embedding, feature: str, query: Points, lows: Floats, highs: Floats) -> float:
     """No row whose numbers lie from `lows` to `highs` has a term that is further from the query's."""
     term, dims = embedding.metric.terms.get(feature), embedding.metric.dims
     if isinstance(term, VectorTerm):
         return np.inf
     if isinstance(term, CategoryTerm):
         return float(_lengths((embedding.lookups[feature] - embedding.term(feature, query))[:, :dims]).max())
-    reach = 0.0
+    bound = 0.0
     for curve in term.curves if isinstance(term, NumberTerm) else ():
         axis = embedding.layout.axes[feature].start + curve.axis
         # A line's furthest point is one of its ends.
         ends = curve.knots if curve.period else curve.knots.clip(lows[axis], highs[axis])
         values = curve(np.append(ends, [np.nan, query.numbers[0, axis]]))[:, :dims]
-        reach += float(_lengths(values - values[-1]).max())
-    return reach
+        bound += float(_lengths(values - values[-1]).max())
+    return bound
 
 
 def _lengths(vectors: Floats) -> Floats:

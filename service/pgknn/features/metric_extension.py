@@ -16,9 +16,8 @@ from pgknn.features.learned_metric import CategoryTerm, Curve, Embedding, Learne
 from pgknn.search.points import Floats, Points
 
 MIN_SIZE = 0.5  # of a feature's spread in distance, or in g over the residual error, for it to matter
+# Even a useless feature keeps some spread in distance, so below SURE_SIZE one needs MIN_SHARE of the widest.
 MIN_SHARE, SURE_SIZE = 1 / 3, 1.0
-"""Features that tell nothing keep some spread in distance, so one below the latter needs this share of the
-widest."""
 FAR_KNOTS, FAR_RISES = np.array([2.0, 16.0]), np.array([2.0, 8.0])
 """In fitted ranges beyond an end. The slope eases and then stops, since searches round to float32."""
 MIN_DEVIATION = 0.1  # of a number, in fitted ranges: a long tail is seldom as steep as the bulk
@@ -68,7 +67,7 @@ def extended(embedding: Embedding, points: Points, residual: float, max_dims: in
 
 
 def _parts(embedding: Embedding, points: Points) -> Iterator[_Part]:
-    """Those that could be extended."""
+    """The curves and lookups that could be extended."""
     metric = embedding.metric
 
     def spreads(outputs: Floats) -> tuple[float, float]:

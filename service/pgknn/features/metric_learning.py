@@ -23,9 +23,9 @@ from pgknn.features.metric_extension import extended
 from pgknn.features.metric_fit import Fit
 from pgknn.features.metric_kernels import Singles
 from pgknn.features.metric_objective import FACTORS, Objective
-from pgknn.features.sampling import MIN_ROWS, sample_rows, sorted_by_name, time_periods
+from pgknn.features.sampling import MIN_ROWS, draw_sample, sorted_by_name, time_periods
 from pgknn.features.settings import Settings
-from pgknn.features.space import axis_weights
+from pgknn.features.space import axis_weights, given_weights
 from pgknn.search import threads
 from pgknn.search.points import Floats, Integers
 from pgknn.search.sketches import BLOCK
@@ -41,11 +41,6 @@ LAST_STEPS = 0.3  # as a share of those before
 MEASURED_ROWS = 2_000
 RESIDUAL_ROWS, MIN_RESIDUAL = 300, 0.02  # the latter in standard deviations of the target
 MIN_SPREAD = 0.01  # of a dimension that is kept; a distance of 1 changes a vote by a factor of e
-
-
-def can_learn_metric(rows: int) -> bool:
-    """Whether this many rows with a target are enough."""
-    return rows >= MIN_ROWS
 
 
 def learn_metric(
@@ -68,19 +63,15 @@ def learn_metric(
     come from other periods, and with `partitions` from a row's own. `class_weights` are by class number.
     `progress` is told the share that is done, from 0 to 1.
     """
-    labelled = ~np.isnan(rows.targets)
-    if not can_learn_metric(count := int(labelled.sum())):
+    if (count := np.count_nonzero(~np.isnan(rows.targets))) < MIN_ROWS:
         raise InputError(
             f"A metric is learned from at least {MIN_ROWS} rows with a target, and there are only {count}. "
             "Add rows, or choose another metric, such as 'euclidean'."
         )
     by_name = sorted_by_name(layout)
-    given = settings.feature_weights if isinstance(settings.feature_weights, dict) else None
-    weights = axis_weights(by_name, replace(settings, feature_weights=given))
+    weights = axis_weights(by_name, replace(settings, feature_weights=given_weights(settings)))
     used = {name for name, axes in by_name.axes.items() if weights[axes].any()}
-    partitions = None if partitions is None else partitions[labelled]
-    sample = sample_rows(layout, by_name, rows.labelled(), partitions, seed)
-    times = None if times is None else times[labelled][sample.ids]
+    sample, times, partitions = draw_sample(layout, rows, times, partitions, seed)
     targets, spread, masses = sample.targets.astype(np.float64), 1.0, np.ones(len(sample))
     if not has_classes:
         targets = winsorised(targets)
@@ -104,7 +95,7 @@ def learn_metric(
                 (masses / masses.mean()).astype(np.float32),
                 np.zeros(len(sample), np.int64)
                 if partitions is None
-                else np.unique(partitions[sample.ids], return_inverse=True)[1],
+                else np.unique(partitions, return_inverse=True)[1],
                 None if times is None else time_periods(times),
             )
             fits = _train(objective, times, seed, report)
@@ -163,10 +154,8 @@ def _train(
 
 def _splits(rows: int, times: NDArray[Any] | None) -> list[tuple[Integers, Integers]]:
     """The rows that each fit learns from, and those that it holds out: in time order, the latest."""
-    held_out, fits = (
-        min(int(HELD_OUT_SHARE * rows), MAX_HELD_OUT),
-        min(max(ROWS_OF_FITS // rows, 1), MAX_FITS),
-    )
+    held_out = min(int(HELD_OUT_SHARE * rows), MAX_HELD_OUT)
+    fits = min(max(ROWS_OF_FITS // rows, 1), MAX_FITS)
     if times is not None:
         order = times.argsort(kind="stable")
         return [(order[:-held_out], order[-held_out:])] * fits
@@ -184,9 +173,8 @@ def _residual(objective: Objective, coefficients: Singles) -> float:
 
 def _vectors(objective: Objective, coefficients: Singles, dims: int) -> Singles:
     """Those of some rows, centred."""
-    vectors = objective.basis.map(coefficients, np.arange(min(len(objective.targets), MEASURED_ROWS)))[
-        :, :dims
-    ]
+    rows = np.arange(min(len(objective.targets), MEASURED_ROWS))
+    vectors = objective.basis.map(coefficients, rows)[:, :dims]
     return np.asarray(vectors - vectors.mean(axis=0))
 
 

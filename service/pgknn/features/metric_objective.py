@@ -99,10 +99,8 @@ def _nearest(
     count, numbers = min(NEIGHBORS, len(vectors)), np.arange(len(vectors), dtype=np.int32)
     rows = np.vstack([-2 * vectors.T, np.ones_like(vectors[:, 0]), (vectors**2).sum(axis=1)])
     queries = np.column_stack([queries, (queries**2).sum(axis=1), np.ones_like(queries[:, 0])])
-    found, is_partitioned = (
-        np.empty((len(queries), count), np.int32),
-        partitions.any() or query_partitions.any(),
-    )
+    found = np.empty((len(queries), count), np.int32)
+    is_partitioned = partitions.any() or query_partitions.any()
     for span in threads.spans(len(queries), QUERIES_AT_ONCE):
         squares = queries[span] @ rows
         if is_partitioned:

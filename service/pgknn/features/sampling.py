@@ -1,6 +1,6 @@
 """The rows that feature weights and metrics are learned from, and their periods of time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +22,20 @@ def sorted_by_name(layout: Layout) -> Layout:
     return Layout(tuple(sorted(layout.features, key=lambda column: column.name)))
 
 
-def sample_rows(
-    layout: Layout, by_name: Layout, rows: EncodedRows, partitions: Integers | None, seed: int
-) -> EncodedRows:
-    """Up to MAX_ROWS rows, laid out as `by_name`, in a random order that depends on their values alone."""
+class Sample(NamedTuple):
+    rows: EncodedRows
+    times: NDArray[Any] | None
+    partitions: Integers | None
+
+
+def draw_sample(
+    layout: Layout, rows: EncodedRows, times: NDArray[Any] | None, partitions: Integers | None, seed: int
+) -> Sample:
+    """Up to MAX_ROWS of the rows that have a target, in a random order that depends on their values alone.
+
+    Their axes are those of `sorted_by_name(layout)`.
+    """
+    by_name, labelled, rows = sorted_by_name(layout), np.flatnonzero(~np.isnan(rows.targets)), rows.labelled()
     measured = {column.name: values for column, values in layout.numeric_values(rows.points)}
     first_code = layout.width - len(layout.categories)
     codes = [
@@ -39,7 +49,7 @@ def sample_rows(
     order = order[np.random.default_rng(seed).permutation(len(order))]
     if partitions is not None:  # many rows of some partitions, or a row would have few neighbours left
         turns = np.full(len(order), len(order) ** 2)
-        for _, own in positions_by_partition(partitions[order]):
+        for _, own in positions_by_partition(partitions[labelled[order]]):
             turns[own] = np.arange(len(own)) // PARTITION_ROWS * len(order) + own[0]
         order = order[np.sort(turns.argsort(kind="stable")[:MAX_ROWS])]
     order = order[:MAX_ROWS]
@@ -49,14 +59,16 @@ def sample_rows(
 
     numbers = block([measured[column.name] for column in by_name.numbers], np.float64)
     vectors = block([measured[column.name] for column in by_name.vectors], np.float32)
-    return EncodedRows(order, Points(numbers, vectors, block(codes, np.int32)), rows.targets[order])
+    drawn = EncodedRows(order, Points(numbers, vectors, block(codes, np.int32)), rows.targets[order])
+    return Sample(drawn, *(None if each is None else each[labelled[order]] for each in (times, partitions)))
 
 
 def time_periods(times: NDArray[Any]) -> Integers | None:
     """Each row's period, of about as many rows as the others. None if times are too few for that."""
     periods = np.searchsorted(np.sort(times), times) * PERIODS // len(times)
-    return periods if most_barred(periods) <= len(times) / 2 else None
+    return periods if most_rows_too_close(periods) <= len(times) / 2 else None
 
 
-def most_barred(periods: Integers) -> int:
+def most_rows_too_close(periods: Integers) -> int:
+    """The most rows in three successive periods: those that a row may not have as neighbours."""
     return int(np.convolve(np.bincount(periods), [1, 1, 1]).max())

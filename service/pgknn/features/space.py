@@ -199,6 +199,11 @@ def fill_values(layout: Layout, statistics: Statistics) -> Floats:
     return np.concatenate([[], *(each.fill(statistics.get(each.name, {})) for each in layout.numbers)])
 
 
+def given_weights(settings: Settings) -> dict[str, float | list[float]] | None:
+    """`settings.feature_weights` if they are numbers, and None if they are still to be learned."""
+    return settings.feature_weights if isinstance(settings.feature_weights, dict) else None
+
+
 def axis_weights(layout: Layout, settings: Settings) -> Floats:
     """`settings.feature_weights`, spread over the axes. Refuses weights that fit no feature."""
     assert not isinstance(settings.feature_weights, str)

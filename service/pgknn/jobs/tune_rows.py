@@ -22,8 +22,8 @@ from pgknn.store import partitions, predicates, rows, times
 from pgknn.store.partitions import Key
 from pgknn.store.predicates import EVERY_ROW, Predicate
 from pgknn.store.server import Connection
-from pgknn.tuning.plan import RowKeys
 from pgknn.tuning.request import TuneRequest, is_calendar_time
+from pgknn.tuning.row_keys import RowKeys
 from pgknn.tuning.splits import NO_FOLD
 
 LEAST_LIMIT = 32 << 20  # a lower one would save little of a process's memory, and leave too few rows

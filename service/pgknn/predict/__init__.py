@@ -1,1 +1,1 @@
-"""Neighbours into answers: voting, conformal prediction, scores, outliers and audits. No I/O."""
+"""Neighbours into answers: voting, conformal prediction, scores, audits and forecasts. No I/O."""

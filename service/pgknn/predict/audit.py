@@ -21,9 +21,7 @@ from pgknn.search.results import Voters
 LABEL_NEIGHBORS = 200
 VALUE_NEIGHBORS = 12
 OUTLIER_NEIGHBORS = 5
-SMOOTHING = (
-    1e-3  # added to both shares, so that labels which no neighbour has still rank by their rival's lead
-)
+SMOOTHING = 1e-3  # added to both shares, so that labels which no neighbour has rank by their rival's lead
 SPREADS_ALLOWED = 3.5  # a value this many spreads from its neighbours' median scores 0.5
 
 
@@ -188,7 +186,9 @@ class PartitionedAuditor:
             if (span := self._span(number)).stop - span.start > 1:
                 auditor, classes = self._auditor(number)
                 own = auditor.neighbor_stats(rows[asked] - span.start)
-                for name, values in vars(replace(own, suggested=_stands_for(own.suggested, classes))).items():
+                for name, values in vars(
+                    replace(own, suggested=_original_classes(own.suggested, classes))
+                ).items():
                     getattr(stats, name)[asked] = values
         return stats
 
@@ -224,7 +224,8 @@ class PartitionedAuditor:
         return self._latest[number]
 
 
-def _stands_for(suggested: Floats, classes: Floats) -> Floats:
+def _original_classes(suggested: Floats, classes: Floats) -> Floats:
+    """A partition's own class numbers as the dataset's. Values, which have no `classes`, stay."""
     if not len(classes):
         return suggested
     return np.asarray(np.append(classes, np.nan)[np.nan_to_num(suggested, nan=-1).astype(np.int64)])

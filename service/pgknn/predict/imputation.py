@@ -47,10 +47,8 @@ def imputed(
             start = np.full(len(turned), _start_of_turn(*extremes(), period))
         turned = start + (turned - start) % period
         turned = np.rint(turned) if is_whole else turned
-        encoder, means = (
-            line,
-            np.where(turned >= start + period * (1 - 1e-12), turned - period, turned)[:, None],
-        )
+        encoder = line
+        means = np.where(turned >= start + period * (1 - 1e-12), turned - period, turned)[:, None]
     columns = encoder.decode_columns(np.rint(means) if is_whole else means)
     return {name: _as_integers(each) if is_whole else each for name, each in columns.items()}
 

@@ -36,18 +36,16 @@ def partition_baseline(
     if not scoring.classes:
         return Votes((np.bincount(known_partitions, known) / np.maximum(rows, 1))[None, partitions])
     local = LocalClasses.of(known_partitions, known)
-    stakes = local.counts * (
+    miss_costs = local.counts * (
         scoring.costs[local.classes] if scoring.name == "cost" and scoring.costs is not None else 1
     )
     starts, stops = (local.partitions.searchsorted(partitions, side) for side in ("left", "right"))
-    answers = local.classes[np.lexsort((-stakes, local.partitions))][None, starts].astype(np.float64)
+    answers = local.classes[np.lexsort((-miss_costs, local.partitions))][None, starts].astype(np.float64)
     if not scoring.needs_shares:
         return Votes(answers)
     if scoring.name == "log_loss":  # it reads only the share of the row's own class
-        cells, asked = (
-            local.partitions * scoring.classes + local.classes,
-            partitions * scoring.classes + truth,
-        )
+        cells = local.partitions * scoring.classes + local.classes
+        asked = partitions * scoring.classes + truth
         pairs = cells.searchsorted(asked).clip(max=len(cells) - 1)
         queries = np.flatnonzero(cells[pairs] == asked)
         pairs = pairs[queries]

@@ -32,11 +32,9 @@ def count_whole_votes(
         queries = every[span]
         sizes = voters.stops[queries] - voters.starts[queries]
         entries, owners = entry_positions(voters.starts[queries], sizes), np.arange(len(sizes)).repeat(sizes)
-        distances, targets, weights = (
-            voters.distances[entries],
-            voters.targets[entries],
-            voters.counts[entries],
-        )
+        distances = voters.distances[entries]
+        targets = voters.targets[entries]
+        weights = voters.counts[entries]
         is_whole[queries] = np.bincount(owners, weights) <= k
         with np.errstate(all="ignore"):
             ends = (voters.distances[each[queries]][owners] for each in (voters.starts, voters.stops - 1))

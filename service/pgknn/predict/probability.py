@@ -16,8 +16,8 @@ def support(share: Floats, soft_share: Floats, rows: Floats) -> Floats:
 def rightness(is_right: NDArray[np.bool_], supports: Floats, tied_rows: Floats) -> Floats:
     """How far each left-out row counts as right, from 0 to 1. `tied_rows` are those of `ClassScores`.
 
-    A crowd of rows that tie all get one vote, less their own. If it is close, each tips it against itself and
-    all are wrong, and a few crowds do not average that out. There each counts as the label's share.
+    Many tied rows all get the same vote, less their own. If it is close, each tips it against itself and all
+    are wrong, and a few such ties do not average that out. There each counts as the label's share.
     """
     shares = np.minimum(supports * (SET_NEIGHBORS + 1) / SET_NEIGHBORS, 1)
     return np.where(tied_rows >= CROWD_SHARE * len(supports), shares, is_right)

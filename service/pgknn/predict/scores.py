@@ -69,9 +69,8 @@ class Scoring:
             assert self.costs is not None
             summed = np.where(votes.answers == truth, 0, self.costs[truth.astype(np.int64)]).sum(axis=1)
         elif self.name == "log_loss":
-            summed = -np.log(np.maximum(_true_class_shares(truth, votes), np.finfo(np.float64).eps)).sum(
-                axis=1
-            )
+            shares = np.maximum(_true_class_shares(truth, votes), np.finfo(np.float64).eps)
+            summed = -np.log(shares).sum(axis=1)
         elif self.name == "roc_auc":
             summed = _roc_auc(truth, votes) * len(truth)
         else:

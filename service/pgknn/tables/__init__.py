@@ -30,8 +30,9 @@ from pgknn.tables.categories.features import (
 )
 from pgknn.tables.categories.labels import match_labels
 from pgknn.tables.declared_kinds import DeclaredKinds
-from pgknn.tables.export.files import write_csv, write_file
+from pgknn.tables.export.files import write_file
 from pgknn.tables.export.frames import to_frame
+from pgknn.tables.export.text_formats import write_csv
 from pgknn.tables.gaps import RowsWithGaps, read_with_gaps
 from pgknn.tables.keys import shown_id, shown_ids
 from pgknn.tables.messages import preview

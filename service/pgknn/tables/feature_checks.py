@@ -12,7 +12,7 @@ def find_target_copies(
 ) -> tuple[str, ...]:
     """The features that repeat a target given as values, and so would give the answer away."""
     copies = tuple(name for name, values in features.items() if _is_copy(values, target))
-    if len(copies) == len(features):  # a line through the origin, which someone is trying out
+    if len(copies) == len(features):  # a toy such as y = x, which would have no feature left
         return ()
     notes += [f"Column {name!r} repeats the target, so it is stored but not used." for name in copies]
     return copies

@@ -43,12 +43,11 @@ def shown_id(id: Any, columns: Sequence[Column]) -> Any:
 
 
 def shown_ids(ids: NDArray[Any], schema: Schema) -> NDArray[Any]:
-    """The same for an array of any shape."""
+    """As `shown_id`, for an array of any shape."""
     if not schema.id_column.parts:
         return ids
-    return np.fromiter((shown_id(each, schema.id_parts) for each in ids.flat), object, ids.size).reshape(
-        ids.shape
-    )
+    shown = (shown_id(each, schema.id_parts) for each in ids.flat)
+    return np.fromiter(shown, object, ids.size).reshape(ids.shape)
 
 
 def key_texts(ids: object, schema: Schema) -> pa.Array:
@@ -90,13 +89,10 @@ def _key_text(key: Any, schema: Schema) -> str:
             key = json.loads(key)
     if isinstance(key, str):
         return key
-    values = (
-        [key.get(name) for name in parts]
-        if isinstance(key, Mapping)
-        else [key]
-        if _is_value(key)
-        else list(key)
-    )
+    if isinstance(key, Mapping):
+        values = [key.get(name) for name in parts]
+    else:
+        values = [key] if _is_value(key) else list(key)
     if len(values) != len(parts) or any(each is None for each in values):
         raise InputError(f"{key!r:.100} is no id. Give a value for each of {schema.id}.")
     texts = list(map(_value_text, values))

@@ -35,9 +35,7 @@ PLACEHOLDER_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class QueryRows:
-    table: (
-        pa.Table
-    )  # `Schema.query_columns`, then the target if the rows are labelled, and any `time_columns`
+    table: pa.Table  # `Schema.query_columns`, then the target if rows are labelled, and any `time_columns`
     kept: pa.Table  # to show beside the answers: the source's id column if it has one, then those in `keep`
     notes: tuple[str, ...] = ()
     texts: dict[str, ArrowColumn] = field(default_factory=dict)  # by feature; `table` has their embeddings

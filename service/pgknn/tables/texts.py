@@ -13,7 +13,7 @@ from pgknn.tables.raw_column import RawColumn
 from pgknn.text import model
 
 EmbeddingProgress = Callable[[int], model.Progress]
-"""Is told how many texts are to be embedded, and returns what to tell of those done."""
+"""Takes the number of texts to embed, and returns the function to call as they are done."""
 
 
 def read_texts(raw: RawColumn) -> ArrowColumn:

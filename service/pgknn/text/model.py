@@ -42,10 +42,8 @@ class SentenceModel:
         graph = next(folder / each for each in files.GRAPHS if (folder / each).is_file())
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-            tokenizer.padding, tokenizer.truncation = (
-                None,
-                tokenizers.Truncation(max_length=_max_tokens(folder)),
-            )
+            tokenizer.padding = None
+            tokenizer.truncation = tokenizers.Truncation(max_length=_max_tokens(folder))
             self._tokenizer = tokenizer.compile()
             self._session = runtime.InferenceSession(str(graph), options, ["CPUExecutionProvider"])
             self._inputs = [each.name for each in self._session.get_inputs()]
@@ -63,7 +61,7 @@ class SentenceModel:
     def embed(self, texts: Sequence[str], progress: Progress = lambda _: None) -> Vectors:
         """A vector for each text: of its first tokens if it is long, and zero if it is blank.
 
-        `progress` is told of texts done.
+        `progress` is called with the number of further texts that are done.
         """
         places: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, text in enumerate(texts):

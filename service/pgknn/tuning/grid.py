@@ -13,6 +13,7 @@ from pgknn.errors import InputError
 from pgknn.features import learning
 from pgknn.features.layout import Layout
 from pgknn.features.settings import CHOICES, DEFAULT_K, LEARNED, LEARNED_K, Settings, k_or_default
+from pgknn.features.space import given_weights
 
 MAX_K = 10_000
 MAX_CANDIDATES = 10_000
@@ -87,7 +88,7 @@ def _check_axis(name: str, values: Any) -> list[Any]:
     if not 0 < len(listed) <= MAX_CANDIDATES:
         raise InputError(f"{name} takes from 1 to {MAX_CANDIDATES:,} values to try.")
     checked = [Settings(k=DEFAULT_K).changed({} if each is None else {name: each})[name] for each in listed]
-    return list({json.dumps(value, sort_keys=True): value for value in checked}.values())
+    return _distinct(checked)
 
 
 def requested_grid(axes: Axes, settings: Settings, max_k: int) -> Grid:
@@ -130,11 +131,11 @@ def default_grid(
     spaces = [] if settings.metric == LEARNED else _spaces({}, settings)
     for metric in metrics:
         spaces += _spaces({"metric": [metric], "scaling": _scalings(layout, metric)}, fixed)
-    own = fixed.feature_weights if isinstance(fixed.feature_weights, dict) else None
-    timeless = (own or {}) | dict.fromkeys(trending, 0.0)
-    if trending and any(np.any(timeless.get(column.name, 1)) for column in layout.features):
-        own = timeless
-        spaces += _spaces({"metric": metrics, "scaling": ["auto"], "feature_weights": [timeless]}, settings)
+    own = given_weights(fixed)
+    without_trends = (own or {}) | dict.fromkeys(trending, 0.0)
+    if trending and any(np.any(without_trends.get(column.name, 1)) for column in layout.features):
+        own = without_trends
+        spaces += _spaces({"metric": metrics, "scaling": ["auto"], "feature_weights": [own]}, settings)
     if learning.can_learn(layout, max_k):
         metric = "manhattan" if "manhattan" in metrics else "euclidean"  # a second would gain next to nothing
         spaces += _spaces({"metric": [metric], "scaling": ["auto"], "feature_weights": [LEARNED]}, settings)
@@ -182,7 +183,6 @@ def _combinations(names: tuple[str, ...], axes: Axes, settings: Settings) -> lis
     return [dict(zip(names, combination, strict=True)) for combination in product(*values)]
 
 
-def _distinct(combinations: list[Combination]) -> list[Combination]:
-    return list(
-        {json.dumps(combination, sort_keys=True): combination for combination in combinations}.values()
-    )
+def _distinct(values: list[Any]) -> list[Any]:
+    """By their JSON, since a dict has no hash."""
+    return list({json.dumps(value, sort_keys=True): value for value in values}.values())

@@ -93,26 +93,19 @@ def _notes_on_choice(plan: TunePlan, candidates: list[Candidate], chosen: Candid
     ks = {each.k for each in candidates if each.space == chosen.space}
     if len(ks) > 1 and chosen.k == max(ks) < max_k and not (skipped or plan.grid.ks_after(chosen.k)):
         yield f"The chosen k, {chosen.k}, is the largest tried. A larger one may do better."
-    if plan.request.select == "brier" and (top := max(each.trial.score for each in candidates)) > (
-        chosen.trial.score + TIE
-    ):
+    top = max(each.trial.score for each in candidates)
+    if plan.request.select == "brier" and top > chosen.trial.score + TIE:
         yield (
             f"The best accuracy, {top:.4g}, leads by no more than chance would, so the Brier score chose. "
             "select='best' takes the most accurate."
         )
-    if (
-        not plan.request.axes
-        and (more := {each.learning for each in candidates} - {0})
-        and not chosen.learning
-    ):
+    if plan.request.axes:
+        return
+    if (more := {each.learning for each in candidates} - {0}) and not chosen.learning:
         tried = " and ".join(LEARNINGS[each] for each in sorted(more))
         yield f"Learned {tried} were tried and not kept: they scored no better."
     weights = plan.grid.initial_weights if chosen.learning else chosen.trial.settings["feature_weights"]
-    if (
-        not plan.request.axes
-        and plan.trending
-        and all((weights or {}).get(name) == 0 for name in plan.trending)
-    ):
+    if plan.trending and all((weights or {}).get(name) == 0 for name in plan.trending):
         listed = ", ".join(map(repr, plan.trending))
         yield f"No weight goes to {listed}, in which later rows lie beyond the earlier ones."
 
@@ -133,12 +126,8 @@ def _notes_on_rows(plan: TunePlan) -> Iterator[str]:
             f"Scores come from a sample of {sampled:,} of the "
             f"{np.count_nonzero(split.folds != NO_FOLD):,} validation rows. sample= sets its size."
         )
-    if (
-        plan.labels is not None
-        and request.splitter is None
-        and not request.order_by
-        and isinstance(request.cv, int)
-    ):
+    is_stratified = request.splitter is None and not request.order_by
+    if plan.labels is not None and is_stratified and isinstance(request.cv, int):
         counts = np.bincount(plan.targets.astype(np.int64))
         if rare := [plan.labels[number] for number in np.flatnonzero(counts < request.cv)]:
             listed = ", ".join(map(repr, rare[:MAX_LISTED])) + (", …" if len(rare) > MAX_LISTED else "")

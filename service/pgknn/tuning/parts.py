@@ -15,12 +15,14 @@ import numpy as np
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.learned_metric import LearnedMetric
 from pgknn.features.learning import Weights, learn_weights
-from pgknn.features.metric_learning import can_learn_metric, learn_metric
+from pgknn.features.metric_learning import learn_metric
+from pgknn.features.sampling import MIN_ROWS
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.predict.scores import MANY_CLASSES
 from pgknn.search.points import Floats, Integers
 from pgknn.tuning.grid import Combination
-from pgknn.tuning.plan import TunePlan, rows_searched
+from pgknn.tuning.plan import TunePlan
+from pgknn.tuning.split_choice import rows_searched
 from pgknn.tuning.sweep import Sweep, vote_cost
 
 SLICE_ROWS = 1_000
@@ -58,11 +60,9 @@ class LearnPart:
         kept = ALL_ROWS if self.fold is None else plan.split.outside(self.fold)
         if self.cross_fit is not None:
             kept = np.flatnonzero(~plan.unseen[self.cross_fit])
-        settings, training, has_classes = (
-            Settings(**plan.grid.spaces[self.space]),
-            rows[kept],
-            bool(plan.labels),
-        )
+        settings = Settings(**plan.grid.spaces[self.space])
+        training = rows[kept]
+        has_classes = bool(plan.labels)
         times, partitions = (None if each is None else each[kept] for each in (plan.times, plan.partitions))
         if settings.metric != LEARNED:
             return learn_weights(
@@ -76,7 +76,7 @@ class LearnPart:
                 statistics=plan.statistics,
                 partitions=partitions,
             )
-        if not can_learn_metric(len(training)):
+        if len(training) < MIN_ROWS:
             return None
         metric = learn_metric(
             plan.layout,
@@ -149,18 +149,15 @@ def score_parts(
     plan: TunePlan, space: int, fold: int, ks: list[int], learned: Learned, workers: int
 ) -> list[ScorePart]:
     """The parts that score one fold: at least one for each of `workers`, if it has that many slices."""
-    rows, classes, vote_settings = (
-        len(plan.split.validation(fold)),
-        plan.scoring.classes,
-        plan.grid.settings(space),
-    )
+    rows = len(plan.split.validation(fold))
+    classes = plan.scoring.classes
+    vote_settings = plan.grid.settings(space)
     tally_size = len(ks) * len(vote_settings) * (classes if 0 < classes <= MANY_CLASSES else 1)
     slice_count = 1
     if plan.scoring.is_additive:
         slice_count = max(min(rows // SLICE_ROWS, MAX_SLICES, MAX_TALLY_SIZE // tally_size), 1)
-    work_per_row = rows_searched(
-        len(plan.targets), plan.partitions
-    ) * plan.layout.width + WORK_PER_VOTE * vote_cost(vote_settings, ks)
+    search_work = rows_searched(len(plan.targets), plan.partitions) * plan.layout.width
+    work_per_row = search_work + WORK_PER_VOTE * vote_cost(vote_settings, ks)
     parts = min(math.ceil(max(workers, rows * work_per_row / WORK_PER_PART)), slice_count)
     return [
         ScorePart(space, fold, ks, learned, slice_count, slices.tolist())

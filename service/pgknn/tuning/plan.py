@@ -1,7 +1,7 @@
 """What a tune decides before it scores anything: which rows take part, their folds, and the grid."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,33 +22,15 @@ from pgknn.predict.partitions import LocalClasses
 from pgknn.predict.scores import MACRO_SCORINGS, Scoring
 from pgknn.predict.voting import weigh_classes
 from pgknn.search.points import Floats, Integers, Points
-from pgknn.tuning import forward, splits
+from pgknn.tuning import forward
 from pgknn.tuning.grid import Grid, default_grid, requested_grid
 from pgknn.tuning.request import TuneRequest, scoring_class_weight
+from pgknn.tuning.row_keys import RowKeys
+from pgknn.tuning.split_choice import make_split, without_unanswered
 from pgknn.tuning.splits import NO_FOLD, Split
 
 MAX_SEARCHES = 50_000
 MAX_BARE_METRICS = 25  # with more folds, a bare tune would spend too long on learning a metric in each
-
-# A bare tune validates only a sample once validated rows x rows x axes would pass the budget.
-BARE_TUNE_BUDGET = 2e11
-BARE_TUNE_SAMPLE_RANGE = (4_000, 30_000)
-
-
-@dataclass(frozen=True)
-class RowKeys:
-    """What a request needs to know of each of the dataset's rows beside its features and target.
-
-    A rank is dense, and NO_FOLD for a null.
-    """
-
-    matches: NDArray[np.bool_] | None = None  # the filter
-    split: Integers | None = None  # the rank in `split_column`
-    times: Integers | None = None  # the rank in `order_by`
-    moments: Floats | None = None  # the seconds that those ranks stand for, if `order_by` has dates
-    partitions: Integers | None = None  # the rank in `partition_by`
-    # For each cross-fit that a learned metric would get, the rows that it is to leave out.
-    cross_fits: list[tuple[Unseen, NDArray[np.bool_]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -123,14 +105,10 @@ def make_plan(
     """
     every_row, labelled = rows, ~np.isnan(rows.targets)
     matches = np.ones(len(rows), np.bool_) if keys.matches is None else keys.matches
-    usable, left_out = (
-        matches & labelled,
-        {repr(info.schema.target): int(np.count_nonzero(matches & ~labelled))},
-    )
+    usable = matches & labelled
+    left_out = {repr(info.schema.target): int(np.count_nonzero(matches & ~labelled))}
     if (every_partition := keys.partitions) is not None:
-        left_out[repr(info.schema.partition_by)] = int(
-            np.count_nonzero(usable & (every_partition == NO_FOLD))
-        )
+        left_out[repr(info.schema.partition_by)] = int((usable & (every_partition == NO_FOLD)).sum())
         usable &= every_partition != NO_FOLD
     times = keys.times
     if times is not None and request.judges_latest and len(np.unique(times[usable & (times != NO_FOLD)])) < 2:
@@ -139,7 +117,7 @@ def make_plan(
         left_out[", ".join(map(repr, request.order_by))] = int(np.count_nonzero(usable & (times == NO_FOLD)))
         usable &= times != NO_FOLD
     rows = rows if usable.all() else rows[usable]
-    keys = _keys_among(replace(keys, times=times), usable)
+    keys = replace(keys, times=times).among(usable)
     class_counts = None
     if classes is not None and request.where is not None:
         present, targets = np.unique(rows.targets.astype(np.int64), return_inverse=True)
@@ -156,10 +134,10 @@ def make_plan(
     strata = np.zeros(len(rows), np.int64) if classes is None else rows.targets.astype(np.int64)
     trending = [] if keys.times is None else forward.trending_features(layout, rows.points, keys.times)
     try:
-        split = _make_split(request, settings, layout, strata, keys)
+        split = make_split(request, settings, layout, strata, keys)
         sampled = np.count_nonzero(split.sampled)
         if keys.partitions is not None:
-            split = _without_unanswered(split, keys.partitions, info.schema.partition_by)
+            split = without_unanswered(split, keys.partitions, info.schema.partition_by)
         grid = _make_grid(request, settings, layout, split, trending)
     except InputError as error:
         raise InputError(f"Cannot tune dataset {info.name!r}. {error}") from None
@@ -190,89 +168,6 @@ def make_plan(
         [marked for _, marked in cross_fits],
     )
     return plan, rows.points
-
-
-def _keys_among(keys: RowKeys, usable: NDArray[np.bool_]) -> RowKeys:
-    """The keys of some rows, with ranks that are dense among those."""
-    split, times, moments = keys.split, keys.times, keys.moments
-    if split is not None:
-        split = np.unique(np.append(split[usable], NO_FOLD), return_inverse=True)[1][:-1] + NO_FOLD
-    if times is not None:
-        present, times = np.unique(times[usable], return_inverse=True)
-        moments = None if moments is None else moments[present]
-    partitions = None if keys.partitions is None else keys.partitions[usable]
-    cross_fits = [(unseen, marked[usable]) for unseen, marked in keys.cross_fits]
-    return RowKeys(None, split, times, moments, partitions, cross_fits)
-
-
-def rows_searched(rows: int, partitions: Integers | None) -> float:
-    """How many of the rows a search for one of them compares, on average."""
-    return rows if partitions is None else float(np.bincount(partitions)[partitions].mean())
-
-
-def _without_unanswered(split: Split, partitions: Integers, column: str | None) -> Split:
-    """The split without the validation rows that would have no neighbour."""
-    sampled = split.sampled.copy()
-    for fold in range(split.count):
-        trained = np.bincount(partitions[split.training(fold)], minlength=partitions.max() + 1)
-        validated = split.validation(fold)
-        sampled[validated] = trained[partitions[validated]] > split.leaves_one_out
-    if not sampled[split.folds != NO_FOLD].any():
-        raise InputError(
-            f"No validation row has a row of its own {column!r} to train on. Split the rows within "
-            "partitions, not by them, or add rows."
-        )
-    return replace(split, sampled=sampled)
-
-
-def _make_split(
-    request: TuneRequest,
-    settings: Settings,
-    layout: Layout,
-    strata: Integers,
-    keys: RowKeys,
-) -> Split:
-    cv, random = request.cv, np.random.default_rng(request.seed)
-    leaves_one_out, first_trained, groups = False, None, None
-    if keys.split is not None and request.splitter == "groups":
-        groups = (
-            keys.split - keys.split.min()
-        )  # rows with no group may belong together, so they stay together
-    if keys.times is not None and not isinstance(cv, str):
-        if request.judges_latest:
-            folds = splits.latest(keys.times, is_partitioned=keys.partitions is not None)
-        else:
-            folds = splits.time_series(keys.times, cv)
-        first_trained = forward.first_trained(folds, keys.times, keys.moments, request.gap)
-        if groups is not None:
-            folds = forward.hold_out_groups(folds, first_trained, groups, random)
-    elif groups is not None:
-        folds, groups = splits.grouped(groups, strata, cv, random), None
-    elif keys.split is not None:
-        folds = splits.predefined(keys.split, "folds")
-    elif isinstance(cv, str):
-        # Learning once a row would take too long, so each fifth of the rows shares what is learned.
-        weights_tried = request.axes.get("feature_weights", [settings.feature_weights])
-        learns = request.may_learn_metric(settings) or LEARNED in weights_tried
-        fifths = min(splits.DEFAULT_FOLDS, len(strata))
-        folds = splits.stratified(strata, fifths, random) if learns else np.zeros_like(strata)
-        leaves_one_out = True
-    elif keys.partitions is None:
-        folds = splits.stratified(strata, cv, random)
-    else:  # a hold-out never takes a stratum's only row, and within a partition many classes have only one
-        within = (
-            LocalClasses.of(keys.partitions, strata.astype(float)).of_rows
-            if isinstance(cv, int)
-            else keys.partitions
-        )
-        folds = splits.stratified(within, cv, random)
-    if request.may_skip_folds:
-        folds = splits.enough_folds(folds, strata)
-    size = request.sample
-    if size is None and not request.axes:
-        cost = rows_searched(len(folds), keys.partitions) * layout.width
-        size = int(np.clip(BARE_TUNE_BUDGET / cost, *BARE_TUNE_SAMPLE_RANGE))
-    return Split(folds, splits.sample(folds, size, random), first_trained, leaves_one_out, groups)
 
 
 def _make_grid(

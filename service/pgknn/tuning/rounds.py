@@ -59,7 +59,7 @@ def batched(
 
 
 def _choose(plan: TunePlan, candidates: Sequence[Candidate]) -> Candidate:
-    """Its `signed_score` is what the rule went by."""
+    """The candidate that the request's rule picks, with the score that it went by as `signed_score`."""
     if plan.request.select == "brier":
         near = selection.near_best_accuracy(candidates, plan.split.validated)
         candidates = [selection.by_brier(each) for each in near]

@@ -78,9 +78,8 @@ def with_head_start(candidate: Candidate, rows: int, max_k: int) -> Candidate:
     rows. On small tables it predicts new rows better than candidates that validate a little above it.
     """
     settings = candidate.trial.settings
-    if (settings["metric"], settings["weights"]) != (LEARNED, "softmax") or candidate.k < min(
-        LEARNED_K, max_k
-    ):
+    is_trained_vote = (settings["metric"], settings["weights"]) == (LEARNED, "softmax")
+    if not is_trained_vote or candidate.k < min(LEARNED_K, max_k):
         return candidate
     return replace(candidate, brier=candidate.brier * rows / (rows + HEAD_START_ROWS))
 

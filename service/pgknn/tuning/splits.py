@@ -131,14 +131,18 @@ def grouped(groups: Integers, strata: Integers, cv: Cv, random: np.random.Genera
 
 def time_series(times: Integers, cv: int | float) -> Integers:
     """Forward chaining: validate the latest rows in consecutive spans. Rows of one time stay together."""
-    rows, ends = len(times), np.cumsum(np.bincount(times))[:-1]
+    rows, ends = len(times), np.cumsum(np.bincount(times))[:-1]  # in rows, as `starts` are
     if isinstance(cv, float):
         _require(len(ends) + 1, cv, "distinct values to order by")
         starts = np.array([rows - _hold_out_size(rows, cv)])
     else:
         _require(len(ends) + 1, cv, "distinct values to order by", spare=1)
         starts = rows - rows // (cv + 1) * np.arange(cv, 0, -1)
-    return _spans(times, ends, starts)
+    cuts = np.array([_nearest(ends, start) for start in starts])
+    # A time with many rows may draw several cuts: move them apart, so that no fold is empty.
+    steps = np.arange(len(cuts))
+    cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(ends) - len(cuts)) + steps
+    return np.searchsorted(cuts, times, "left") - 1
 
 
 def latest(times: Integers, *, is_partitioned: bool) -> Integers:
@@ -165,15 +169,6 @@ def latest_starts(moments: Floats, *, is_partitioned: bool) -> list[float]:
         if len(ends := ends[(ends > 0) & (ends < rows)]):
             starts.add(float(moments[ends[_nearest(ends, start)]]))
     return sorted(starts)
-
-
-def _spans(times: Integers, ends: Integers, starts: NDArray[Any]) -> Integers:
-    """A fold from about each of `starts`. Both they and the `ends` of the times count rows."""
-    cuts = np.array([_nearest(ends, start) for start in starts])
-    # A time with many rows may draw several cuts: move them apart, so that no fold is empty.
-    steps = np.arange(len(cuts))
-    cuts = np.minimum(np.maximum.accumulate(cuts - steps), len(ends) - len(cuts)) + steps
-    return np.searchsorted(cuts, times, "left") - 1
 
 
 def predefined(keys: Integers, what: str) -> Integers:

@@ -11,7 +11,7 @@ from pgknn.predict.forecasting.averages import known_mean, smoothed
 from pgknn.predict.forecasting.levels import LEVEL_CHOICES, blended_level, levels
 from pgknn.predict.forecasting.seasons import HALF_LIVES, Decomposition, Season, SeasonChoice, season_choices
 from pgknn.predict.forecasting.validation import Fold, independent_errors, loss, outcomes, weights_of
-from pgknn.predict.forecasting.windows import Neighbors, WindowChoice, Windows
+from pgknn.predict.forecasting.windows import NearestWindows, WindowChoice, Windows
 from pgknn.search.points import Floats, Integers
 
 KS = (3, 8, 20, 50, 120)
@@ -24,7 +24,7 @@ SHOWN_WINDOWS = 5
 SEASON_EVIDENCE = 1.0
 LEVEL_EVIDENCE = 1.0
 WINDOW_EVIDENCE = 1.5
-WINDOW_DOUBT = 10  # with so many independent errors, each counts half: few windows mostly win by luck
+WINDOW_SHRINKAGE = 10  # with so many independent errors, each counts half: few windows mostly win by luck
 
 # The weights before any evidence. A choice that is not named has 1, and K counts in proportion to its size.
 NO_SEASON_PRIOR = 0.3
@@ -43,7 +43,6 @@ class Choice(NamedTuple):
     window: int
     is_relative: bool
     k: int
-    window_share: float  # the weight of all the windows' votes; the level alone has the rest
 
 
 class Similar(NamedTuple):
@@ -129,9 +128,8 @@ class Model:
         for choice in self._season_choices:
             forecasts = np.concatenate([self._by_season(choice, fold) for fold in self._folds], axis=2)
             errors = forecasts - self._truth
-            losses.append(
-                loss(errors - known_mean(errors, 2)[:, :, None]).min(0)
-            )  # a trend's part is removed
+            errors -= known_mean(errors, 2)[:, :, None]  # their mean is the trend's doing, not the season's
+            losses.append(loss(errors).min(0))
         is_positive = ~(self._history <= 0).any(1)
         allowed = np.array([is_positive | (not each.is_multiplicative) for each in self._season_choices])
         priors = np.array([[MULTIPLICATIVE_PRIOR**each.is_multiplicative] for each in self._season_choices])
@@ -168,16 +166,11 @@ class Model:
             forecasts.append(self._candidates(windows, fold.origins, self._steps)[0])
             units.append(self._error_unit(windows, fold.origins, self._steps))
         errors = np.concatenate(forecasts, axis=2) - self._truth
-        priors = np.array(
-            [
-                k * (1 if each.is_relative else ABSOLUTE_PRIOR)
-                for each in self._window_choices
-                for k in self._ks
-            ]
-        )
+        by_window = [1 if each.is_relative else ABSOLUTE_PRIOR for each in self._window_choices]
+        priors = np.outer(by_window, self._ks).ravel()
         priors = np.append(priors / priors.sum(), LEVEL_ALONE_PRIOR)[:, None]
         count = self._independent.mean(1)
-        weights = weights_of(loss(errors), WINDOW_EVIDENCE * count**2 / (count + WINDOW_DOUBT), priors)
+        weights = weights_of(loss(errors), WINDOW_EVIDENCE * count**2 / (count + WINDOW_SHRINKAGE), priors)
         return weights, (errors * weights[..., None, None]).sum(0) / np.concatenate(units, axis=1)
 
     def _windows(self, cut: int) -> Windows:
@@ -187,7 +180,7 @@ class Model:
 
     def _candidates(
         self, windows: Windows, origins: Integers, steps: Integers
-    ) -> tuple[Floats, list[Neighbors]]:
+    ) -> tuple[Floats, list[NearestWindows]]:
         """The forecasts of each window and K, and last of the level alone, and each window's neighbours."""
         found = [windows.nearest(each, origins, self._ks[-1]) for each in self._window_choices]
         votes = [
@@ -207,9 +200,8 @@ class Model:
         noise = known_mean(np.diff(self._seasons[self._seen].removed(self._values)[:, : self._seen]) ** 2) / 2
         strengths = {}
         for period in choices[min(1, len(choices) - 1)].periods:
-            cycle = decomposition.season(SeasonChoice((period,), False, HALF_LIVES[-1])).offsets[
-                :, : self._seen
-            ]
+            season = decomposition.season(SeasonChoice((period,), False, HALF_LIVES[-1]))
+            cycle = season.offsets[:, : self._seen]
             weight = self._season_weights[[period in each.periods for each in choices]].sum(0)
             is_clear = cycle.var(1) > noise * np.clip(2 * period / self._seen, 0.05, 0.3)
             strengths[period] = np.where((weight > 0.5) & is_clear, cycle.var(1), 0)
@@ -227,19 +219,17 @@ class Model:
                     self._window_choices[window].length,
                     self._window_choices[window].is_relative,
                     self._ks[k],
-                    1 - float(self._weights[-1, series]),
                 )
             )
         return found
 
     def _similar(
-        self, series: int, choice: Choice, windows: Windows, found: Sequence[Neighbors], origin: int
+        self, series: int, choice: Choice, windows: Windows, found: Sequence[NearestWindows], origin: int
     ) -> Similar:
         nearest = found[self._window_choices.index(WindowChoice(choice.window, choice.is_relative))]
         shown: list[int] = []
-        for end in nearest.ends[series, -1, : choice.k][
-            np.isfinite(nearest.distances[series, -1, : choice.k])
-        ].tolist():
+        is_found = np.isfinite(nearest.distances[series, -1, : choice.k])
+        for end in nearest.ends[series, -1, : choice.k][is_found].tolist():
             if len(shown) < SHOWN_WINDOWS and all(abs(end - other) >= choice.window for other in shown):
                 shown.append(end)
         ends = np.array(shown, np.int64)

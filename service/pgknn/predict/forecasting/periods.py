@@ -58,8 +58,8 @@ def _confirmed(rest: Floats, lag: int) -> float | None:
     size = 16 * len(white)
     power = abs(np.fft.rfft(white, size)) ** 2 / max(float((white**2).sum()), TINY)
     harmonics = np.arange(1, min(lag // 2, HARMONICS) + 1)
-    reach = max(0.5, 0.08 * lag)
-    places = np.arange(int(size / (lag + reach)), int(size / max(lag - reach, 2)) + 1, 1 / HARMONICS)
+    tolerance = max(0.5, 0.08 * lag)
+    places = np.arange(int(size / (lag + tolerance)), int(size / max(lag - tolerance, 2)) + 1, 1 / HARMONICS)
 
     def strength(periods: Floats) -> Floats:
         at = np.rint(size / periods[:, None] * harmonics).astype(np.int64)

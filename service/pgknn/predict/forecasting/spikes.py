@@ -10,7 +10,7 @@ from pgknn.search.points import Floats, Integers
 
 LEAST_VALUES = 20
 LEAST_CYCLES = 5
-REACH = 3  # of the running median, on each side. A longer run is a change of level.
+HALF_WIDTH = 3  # of the running median. A longer run is a change of level.
 RARITY = 100  # one value may be wild, and one more in so many. More are the series' nature.
 WILDNESS = 4  # times the largest deviation among the rest
 
@@ -29,9 +29,9 @@ def without_spikes(values: Floats, periods: Sequence[float]) -> Floats:
     if not is_wild.any() or not known[~is_wild].any():  # among zeros, rare values are all that there is
         return values
     is_wild[is_wild] = ~_recur(places[is_wild], periods)
-    tamed, rest = values.copy(), known[~is_wild]
-    tamed[places[is_wild]] = usual[is_wild].clip(rest.min(), rest.max())
-    return tamed
+    replaced, rest = values.copy(), known[~is_wild]
+    replaced[places[is_wild]] = usual[is_wild].clip(rest.min(), rest.max())
+    return replaced
 
 
 def _usual(known: Floats, places: Integers, periods: Sequence[float]) -> Floats:
@@ -48,13 +48,15 @@ def _usual(known: Floats, places: Integers, periods: Sequence[float]) -> Floats:
 
 
 def _running_median(values: Floats) -> Floats:
-    return np.sort(sliding_window_view(np.pad(values, REACH, "reflect"), 2 * REACH + 1))[:, REACH]
+    return np.sort(sliding_window_view(np.pad(values, HALF_WIDTH, "reflect"), 2 * HALF_WIDTH + 1))[
+        :, HALF_WIDTH
+    ]
 
 
 def _recur(places: Integers, periods: Sequence[float]) -> NDArray[np.bool_]:
     """Whether each has another a season away, as a holiday does, or is one of three evenly spaced."""
     gaps = np.diff(places)
-    even = gaps[1:][(gaps[1:] == gaps[:-1]) & (gaps[1:] > REACH)]
+    even = gaps[1:][(gaps[1:] == gaps[:-1]) & (gaps[1:] > HALF_WIDTH)]
     apart = abs(places[:, None] - places)
     found = np.zeros(len(places), bool)
     for period in {*periods, *even.tolist()}:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from pgknn.features.settings import Settings
+from pgknn.features.space import Placed, euclidean
 from pgknn.predict.forecasting.averages import carried_forward, known_mean, ratio, running_sums
 from pgknn.predict.forecasting.levels import Level
 from pgknn.predict.neighbor_lists import entry_positions
 from pgknn.predict.voting import REGRESSION, vote
 from pgknn.search.partitions import NO_PARTITION, PartitionedIndex
-from pgknn.search.points import Floats, Integers, Metric, Points
+from pgknn.search.points import Floats, Integers, Points
 from pgknn.search.results import Voters
 
 SPANS = 6  # a window is compared by its means over this many, which grow longer into the past
 # Beside the spread of the windows, which is 1:
 PHASE_WEIGHT = 0.3  # of a place in the season
 AGE_WEIGHT = 0.7  # of the whole history's length
-GAP_COUNT = 1e-6  # a window with a gap at some step has next to no say there
+GAP_COUNT = 1e-6  # a window with a gap at some step has next to no weight there
 
 _EQUAL_VOTES = Settings(weights="uniform", ties="first")
 
@@ -29,7 +30,7 @@ class WindowChoice(NamedTuple):
     is_relative: bool  # to its level, and what followed it to its level's trend
 
 
-class Neighbors(NamedTuple):
+class NearestWindows(NamedTuple):
     """As (series, origins, k), nearest first. Past the last that was found, a distance is infinite."""
 
     ends: Integers  # the place of each window's last value
@@ -38,7 +39,7 @@ class Neighbors(NamedTuple):
 
 @dataclass(frozen=True)
 class Windows:
-    """Those of seasonally adjusted `values`. Only what lies before `cut` is searched, and votes."""
+    """The windows of seasonally adjusted `values`. Only what lies before `cut` is searched, and votes."""
 
     values: Floats
     level: Level
@@ -51,16 +52,15 @@ class Windows:
         """How many are searched. The latest have too little after them."""
         return self.cut - max(min(self.horizon, self.cut // 4), 1)
 
-    def nearest(self, choice: WindowChoice, origins: Integers, k: int) -> Neighbors:
+    def nearest(self, choice: WindowChoice, origins: Integers, k: int) -> NearestWindows:
         series, count = len(self.values), self.count
         axes = self._axes(choice, np.concatenate([np.arange(count), origins - 1]))
-        width = axes.shape[2]
         numbers = np.arange(series)
         is_usable = ~np.isnan(self.values[:, :count])
         is_usable[:, : min(choice.length - 1, count // 4)] = False  # mostly padding
         index = PartitionedIndex(
             _points(axes[:, :count]),
-            Metric("euclidean", 2, np.zeros(width), np.ones(width), np.empty(0)),
+            euclidean(axes.shape[2]),
             np.where(is_usable, numbers[:, None], NO_PARTITION).ravel(),
         )
         found = index.nearest(_points(axes[:, count:]), numbers.repeat(len(origins)), k)
@@ -68,10 +68,15 @@ class Windows:
         ends, distances = np.zeros(shape, np.int64), np.full(shape, np.inf)
         entries = entry_positions(k * np.arange(len(found.starts)), found.stops - found.starts)
         ends.ravel()[entries], distances.ravel()[entries] = found.rows % count, found.distances
-        return Neighbors(ends, distances)
+        return NearestWindows(ends, distances)
 
     def votes(
-        self, choice: WindowChoice, found: Neighbors, origins: Integers, steps: Integers, ks: Sequence[int]
+        self,
+        choice: WindowChoice,
+        found: NearestWindows,
+        origins: Integers,
+        steps: Integers,
+        ks: Sequence[int],
     ) -> Floats:
         """The forecasts of each k, as (ks, series, origins, steps)."""
         series, _, k = found.ends.shape
@@ -112,5 +117,4 @@ class Windows:
 
 
 def _points(axes: Floats) -> Points:
-    numbers = np.ascontiguousarray(axes.reshape(-1, axes.shape[2]))
-    return Points(numbers, np.empty((len(numbers), 0), np.float32), np.empty((len(numbers), 0), np.int32))
+    return Placed.at(np.ascontiguousarray(axes.reshape(-1, axes.shape[2])), None).points

@@ -38,7 +38,6 @@ loses nothing: "category" and "label" were declared to be categorical, and "stor
 
 _SAMPLE_SIZE = 2_000
 _FEW_DISTINCT = 10
-_NAME_OF_LISTS = f"(?i){LIST_NAME_PATTERN}"
 
 
 def infer_values(raw: RawColumn, role: Role, *, chosen: bool = False) -> ArrowColumn:
@@ -81,7 +80,7 @@ def _are_integer_lists(raw: RawColumn) -> bool:
         lengths = map_blocks(pc.count_substring_regex, values, r"\d+")
     else:
         return False
-    return bool(count_valid(lengths.unique()) > (0 if re.search(_NAME_OF_LISTS, raw.name) else 1))
+    return bool(count_valid(lengths.unique()) > (0 if re.search(LIST_NAME_PATTERN, raw.name, re.I) else 1))
 
 
 def _finish(raw: RawColumn, values: ArrowColumn, role: Role) -> ArrowColumn:

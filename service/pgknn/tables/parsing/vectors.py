@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pgknn.errors import InputError
 from pgknn.features import limits
+from pgknn.features.scaling import ROUNDING
 from pgknn.tables.arrow.blocks import (
     ArrowColumn,
     as_array,
@@ -211,7 +212,7 @@ def _error_is_large(matrices: Iterable[NDArray[Any]], rows: int) -> bool:
         error = np.maximum(error, _rounding_error(matrix).max(axis=0))
         low, high = np.minimum(low, matrix.min(axis=0)), np.maximum(high, matrix.max(axis=0))
     ranges = high - low
-    varies = ranges > 1e-14 * np.maximum(-low, high)
+    varies = ranges > ROUNDING * np.maximum(-low, high)
     widest = ranges.max()
     is_large = error > limits.FLOAT32_ERROR_OF_WIDEST * widest
     if rows >= limits.FLOAT32_MIN_ROWS:
