@@ -47,11 +47,11 @@ class Fitted:
         rows = EncodedRows(np.arange(len(targets)), self.points, targets.astype(float))[:training]
         has_classes, settings = targets.dtype.kind != "f", Settings(feature_weights=weights)
         self.metric = learn_metric(layout, rows, has_classes, settings, codebook=codebook, **options)
-        self.embedding = self.metric.bind(layout, codebook)
+        self.metric_map = self.metric.bind(layout, codebook)
 
     def error(self, features=None):
         """The RMSE or error rate of the other rows."""
-        (vectors, g), known = self.embedding(self.points, features), self.training
+        (vectors, g), known = self.metric_map(self.points, features), self.training
         weights = softmax(-cdist(vectors[known:], vectors[:known]), axis=1)
         if g is None:
             shares = weights @ (self.targets[:known, None] == np.arange(self.targets.max() + 1))
@@ -60,7 +60,7 @@ class Fitted:
 
     def spread(self, feature):
         """How far a feature moves rows apart."""
-        return np.sqrt(self.embedding.term(feature, self.points)[:, : self.metric.dims].var(axis=0).sum())
+        return np.sqrt(self.metric_map.term(feature, self.points)[:, : self.metric.dims].var(axis=0).sum())
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_terms_are_centred_and_survive_json(random):
     columns, targets = mixed(random)
     fitted = Fitted(columns | {"v": 5 + random.normal(size=(ROWS, 3))}, targets)
     for feature in fitted.metric.terms:
-        centre = fitted.embedding.term(feature, fitted.points[:TRAINING]).mean(axis=0)
+        centre = fitted.metric_map.term(feature, fitted.points[:TRAINING]).mean(axis=0)
         assert np.count_nonzero(abs(centre) > 1e-3) == (feature == "kind")  # which lies apart from new kinds
     assert LearnedMetric.from_json(json.loads(json.dumps(fitted.metric.to_json()))) == fitted.metric
 
@@ -130,19 +130,19 @@ def test_only_features_that_matter_move_beyond_what_was_seen_and_g_never_does(ra
     columns["x"][-4:] = columns["noise"][-4:] = [-1e4, -1e100, 1e4, 1e100]
     columns["kind"][-4:], columns["tag"][-4:] = "d", date(2021, 1, 1)
     fitted = Fitted(columns, targets)
-    embedding, wild = fitted.embedding, fitted.points[ROWS - 4 :]
-    assert {name for name in columns if embedding.are_new(name, wild).all()} == {"x", "kind"}
-    assert not any(embedding.are_new(name, fitted.points[:TRAINING]).any() for name in columns)
-    assert (embedding.term("noise", wild) == embedding.as_fitted().term("noise", wild)).all()
-    assert (embedding(wild).g == embedding.as_fitted()(wild).g).all()
-    assert abs(embedding(wild).vectors).max() < 1e4
+    metric_map, wild = fitted.metric_map, fitted.points[ROWS - 4 :]
+    assert {name for name in columns if metric_map.are_new(name, wild).all()} == {"x", "kind"}
+    assert not any(metric_map.are_new(name, fitted.points[:TRAINING]).any() for name in columns)
+    assert (metric_map.term("noise", wild) == metric_map.as_fitted().term("noise", wild)).all()
+    assert (metric_map(wild).g == metric_map.as_fitted()(wild).g).all()
+    assert abs(metric_map(wild).vectors).max() < 1e4
 
 
 def test_a_category_with_many_rare_values_keeps_new_ones_at_its_centre(random):
     columns, targets = mixed(random)
     columns["kind"] = np.where(random.random(ROWS) < 0.05, np.arange(ROWS).astype(str), columns["kind"])
     fitted = Fitted(columns, targets)
-    assert fitted.embedding.term("kind", fitted.points[:TRAINING]).mean(axis=0) == pytest.approx(0, abs=0.1)
+    assert fitted.metric_map.term("kind", fitted.points[:TRAINING]).mean(axis=0) == pytest.approx(0, abs=0.1)
 
 
 def test_the_metric_depends_on_the_seed_and_not_on_the_order_of_rows_or_columns(random):

@@ -13,7 +13,7 @@ from pgknn.errors import InputError, unknown
 from pgknn.estimators.learned import LearnedMap
 from pgknn.estimators.matrix import MatrixIndex
 from pgknn.estimators.validation import checked_rows
-from pgknn.features.learned_metric import Embedded
+from pgknn.features.learned_metric import MappedRows
 from pgknn.imports import importing
 from pgknn.search.points import Floats, Integers
 from pgknn.search.results import Ranking
@@ -76,15 +76,15 @@ class NeighborsBase(BaseEstimator):  # type: ignore[misc]
         if self.algorithm not in ALGORITHMS:
             raise unknown("algorithm", self.algorithm, ALGORITHMS)
 
-    def _queries(self, X: ArrayLike | None) -> Embedded | None:
+    def _queries(self, X: ArrayLike | None) -> MappedRows | None:
         """As `_matrix` takes them."""
         check_is_fitted(self, "n_samples_fit_")
         if X is None:
             return None
         rows = checked_rows(self, X, fitting=False)
-        return self._learned(rows) if self._learned else Embedded(rows, None)
+        return self._learned(rows) if self._learned else MappedRows(rows, None)
 
-    def _nearest(self, queries: Embedded | None, k: int) -> Iterator[Ranking]:
+    def _nearest(self, queries: MappedRows | None, k: int) -> Iterator[Ranking]:
         _check_count("n_neighbors", k)
         if k > self.n_samples_fit_ - (queries is None):
             raise InputError(

@@ -11,7 +11,7 @@ from pgknn.errors import InputError
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows
 from pgknn.features.layout import Layout
-from pgknn.features.learned_metric import Embedded, Embedding, LearnedMetric
+from pgknn.features.learned_metric import LearnedMetric, MappedRows, MetricMap
 from pgknn.features.schema import Column
 from pgknn.features.settings import Settings
 from pgknn.search.points import Floats, Points
@@ -39,8 +39,8 @@ class LearnedMap:
         )
         return cls(metric, width, is_vector)
 
-    def __call__(self, rows: NDArray[Any]) -> Embedded:
-        return self._embedding(_points(rows, self.is_vector))
+    def __call__(self, rows: NDArray[Any]) -> MappedRows:
+        return self._metric_map(_points(rows, self.is_vector))
 
     def to_state(self) -> dict[str, Any]:
         """Plain values. Users store these, so the keys must stay."""
@@ -51,7 +51,7 @@ class LearnedMap:
         return cls(LearnedMetric.from_json(state["metric"]), state["width"], state["is_vector"])
 
     @cached_property
-    def _embedding(self) -> Embedding:
+    def _metric_map(self) -> MetricMap:
         return self.metric.bind(_layout(self.width, self.is_vector), Codebook())
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgknn.features.codebook import Codebook
-from pgknn.features.learned_metric import Embedding
+from pgknn.features.learned_metric import MetricMap
 from pgknn.features.space import Space
 from pgknn.search.points import Floats, Metric, Points
 
@@ -25,7 +25,7 @@ def differences(
 ) -> Differences:
     """The points are as they were encoded, with NaN for a missing number."""
     if space.learned:
-        return _learned_differences(space.embedding(codebook), query, rows, features)
+        return _learned_differences(space.metric_map(codebook), query, rows, features)
     metric, axes = space.metric, space.layout.axes
     owners = np.zeros((space.layout.width, len(features)))
     for place, name in enumerate(features):
@@ -39,14 +39,14 @@ def differences(
 
 
 def _learned_differences(
-    embedding: Embedding, query: Points, rows: Points, features: Sequence[str]
+    metric_map: MetricMap, query: Points, rows: Points, features: Sequence[str]
 ) -> Differences:
     """Terms are not at right angles, so a feature's share is that of its own term's squared length."""
-    metric = embedding.metric
+    metric = metric_map.metric
     offsets = np.zeros((len(rows), metric.dims))
     parts, adjustments = np.zeros((2, len(rows), len(features)))
     for place, name in enumerate(features):
-        apart = embedding.term(name, query) - embedding.term(name, rows)
+        apart = metric_map.term(name, query) - metric_map.term(name, rows)
         offsets -= apart[:, : metric.dims]
         parts[:, place], adjustments[:, place] = (apart[:, : metric.dims] ** 2).sum(axis=1), apart[:, -1]
     return Differences(offsets, _divided(parts, parts.sum(axis=1)), adjustments if metric.adjusts else None)

@@ -122,7 +122,7 @@ class LearnedMetric:
     def outputs(self) -> int:
         return self.dims + self.adjusts
 
-    def bind(self, layout: Layout, codebook: Codebook) -> "Embedding":
+    def bind(self, layout: Layout, codebook: Codebook) -> "MetricMap":
         """The map for points that `layout` encodes with `codebook`.
 
         This adds the metric's categories to the codebook, so bind before encoding queries: a category that
@@ -135,7 +135,7 @@ class LearnedMetric:
                 codes = codebook.encode(encoder.name, categories, learn=True)
                 lookups[encoder.name] = np.zeros((max(codes, default=-1) + 2, self.outputs))
                 lookups[encoder.name][codes] = term.values
-        return Embedding(self, layout, lookups)
+        return MetricMap(self, layout, lookups)
 
     def to_json(self) -> dict[str, Any]:
         terms = {name: term.to_json() for name, term in self.terms.items()}
@@ -158,7 +158,7 @@ class LearnedMetric:
         return json.dumps(self.to_json(), sort_keys=True)
 
 
-class Embedded(NamedTuple):
+class MappedRows(NamedTuple):
     """Rows in the learned space."""
 
     vectors: NDArray[Any]  # (rows, dims)
@@ -166,7 +166,7 @@ class Embedded(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
+class MetricMap:
     """A learned metric bound to a layout and its category codes. In its points a missing number is NaN."""
 
     metric: LearnedMetric
@@ -175,7 +175,7 @@ class Embedding:
 
     def __call__(
         self, points: Points, features: Collection[str] | None = None, dtype: type = np.float64
-    ) -> Embedded:
+    ) -> MappedRows:
         """The sum of the terms of `features`, by default all. It is taken in float64, in blocks of rows."""
         names = [name for name in self.layout.axes if features is None or name in features]
         dims = self.metric.dims
@@ -192,7 +192,7 @@ class Embedding:
                 g[span] = total[:, dims]
 
         threads.map(fill, threads.spans(len(points), VALUES_AT_ONCE // self.metric.outputs))
-        return Embedded(vectors, g)
+        return MappedRows(vectors, g)
 
     def term(self, feature: str, points: Points) -> Floats:
         """One feature's term as (rows, outputs). If the metric adjusts, the last column is its part of g."""
@@ -211,7 +211,7 @@ class Embedding:
             total += curve(points.numbers[:, first + curve.axis])
         return total
 
-    def as_fitted(self) -> "Embedding":
+    def as_fitted(self) -> "MetricMap":
         """With curves that are flat beyond what was learned, so that one wild row cannot dwarf the rest."""
         terms = {
             name: NumberTerm(tuple(map(Curve.as_fitted, term.curves)))

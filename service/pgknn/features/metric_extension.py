@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgknn.features.learned_metric import CategoryTerm, Curve, Embedding, LearnedMetric, NumberTerm, Term
+from pgknn.features.learned_metric import CategoryTerm, Curve, LearnedMetric, MetricMap, NumberTerm, Term
 from pgknn.search.points import Floats, Points
 
 MIN_SIZE = 0.5  # of a feature's spread in distance, or in g over the residual error, for it to matter
@@ -35,12 +35,12 @@ class _Part(NamedTuple):
     deviation: float = 0.0  # of a curve's number, in fitted ranges
 
 
-def extended(embedding: Embedding, points: Points, residual: float, max_dims: int) -> LearnedMetric:
-    """The metric of `embedding`, which was fitted on `points` and predicts them to within `residual`.
+def extended(metric_map: MetricMap, points: Points, residual: float, max_dims: int) -> LearnedMetric:
+    """The metric of `metric_map`, which was fitted on `points` and predicts them to within `residual`.
 
     A step that would move g by `residual` counts as a distance of 1, since g no longer adjusts for it.
     """
-    metric, parts = embedding.metric, list(_parts(embedding, points))
+    metric, parts = metric_map.metric, list(_parts(metric_map, points))
     least = np.clip(MIN_SHARE * max((part.distance for part in parts), default=0), MIN_SIZE, SURE_SIZE)
     sized = [
         (float(np.hypot(part.distance, part.g / residual)), part)
@@ -66,9 +66,9 @@ def extended(embedding: Embedding, points: Points, residual: float, max_dims: in
     return replace(metric, dims=dims, terms=terms)
 
 
-def _parts(embedding: Embedding, points: Points) -> Iterator[_Part]:
+def _parts(metric_map: MetricMap, points: Points) -> Iterator[_Part]:
     """The curves and lookups that could be extended."""
-    metric = embedding.metric
+    metric = metric_map.metric
 
     def spreads(outputs: Floats) -> tuple[float, float]:
         variances = outputs.var(axis=0)
@@ -76,12 +76,12 @@ def _parts(embedding: Embedding, points: Points) -> Iterator[_Part]:
 
     for name, term in metric.terms.items():
         if isinstance(term, CategoryTerm):
-            outputs = embedding.term(name, points)
+            outputs = metric_map.term(name, points)
             if np.mean(~outputs.any(axis=1)) <= MAX_UNKNOWN:
                 yield _Part(name, None, *spreads(outputs))
         elif isinstance(term, NumberTerm):
             for curve in term.curves:
-                x = points.numbers[:, embedding.layout.axes[name].start + curve.axis]
+                x = points.numbers[:, metric_map.layout.axes[name].start + curve.axis]
                 if not curve.period and len(x := x[~np.isnan(x)]):
                     deviation = float(np.interp(x, curve.knots[[0, -1]], [0, 1]).std())
                     yield _Part(name, curve, *spreads(curve(x)), deviation)

@@ -14,7 +14,7 @@ from pgknn.errors import InputError, unknown
 from pgknn.features import spheres
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
-from pgknn.features.learned_metric import Embedding, LearnedMetric
+from pgknn.features.learned_metric import LearnedMetric, MetricMap
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import LEARNED, Settings
 from pgknn.search.points import Floats, Integers, Metric, Points
@@ -58,7 +58,9 @@ class Space:
     weights: Floats | None = None  # of the axes, if leaving features out could leave a lone sphere
     features: frozenset[str] | None = None  # those that it compares, if not all
     columns: tuple[Integers, ...] = ()  # if `metric` has only theirs, which those are in each array of points
-    _embeddings: WeakKeyDictionary[Codebook, Embedding] = field(default_factory=WeakKeyDictionary, repr=False)
+    _metric_maps: WeakKeyDictionary[Codebook, MetricMap] = field(
+        default_factory=WeakKeyDictionary, repr=False
+    )
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Space) and self._identity() == other._identity())
@@ -111,20 +113,20 @@ class Space:
     def encode(self, queries: pa.Table, codebook: Codebook, *, learn: bool = False) -> Points:
         """As `Layout.encode`, but a category that has a learned term gets its code though no row has it."""
         if self.learned:
-            self.embedding(codebook)
+            self.metric_map(codebook)
         return self.layout.encode(queries, codebook, learn=learn)
 
     def place(self, points: Points, codebook: Codebook) -> Placed:
         """Encoded rows or queries, in which a missing number is NaN, ready to search."""
         if self.learned is None:
             return Placed(self.narrowed(self.fill(points)))
-        return Placed.at(*self.embedding(codebook)(points, self.features))
+        return Placed.at(*self.metric_map(codebook)(points, self.features))
 
-    def embedding(self, codebook: Codebook) -> Embedding:
+    def metric_map(self, codebook: Codebook) -> MetricMap:
         """The learned metric, for points in these codes."""
         assert self.learned
-        if (found := self._embeddings.get(codebook)) is None:
-            found = self._embeddings[codebook] = self.learned.bind(self.layout, codebook)
+        if (found := self._metric_maps.get(codebook)) is None:
+            found = self._metric_maps[codebook] = self.learned.bind(self.layout, codebook)
         return found
 
     def measured(self, found: Found) -> Found:

@@ -93,10 +93,10 @@ def _why_stale(session: Session) -> str | None:
     sample = samples.sample_rows(
         session.connection, info, info.layout.columns, has_target(info), IMPORTANCE_ROWS
     )
-    embedding = space.embedding(codebook)
+    metric_map = space.metric_map(codebook)
     points = space.encode(sample, codebook)
     for name in info.layout.axes:
-        if (new := embedding.are_new(name, points)).any() and new.mean() >= STALE_SHARE:
+        if (new := metric_map.are_new(name, points)).any() and new.mean() >= STALE_SHARE:
             return f"About {new.mean():.0%} of the rows have values of {name!r} beyond what the metric saw."
     return None
 
@@ -105,8 +105,8 @@ def _learned_weights(session: Session) -> dict[str, float]:
     """How far each feature moves rows in the learned space: the root mean square of its term."""
     info, space, codebook = session.info, session.space(), Codebook()
     sample = samples.sample_rows(session.connection, info, info.layout.columns, EVERY_ROW, IMPORTANCE_ROWS)
-    points, embedding = space.encode(sample, codebook), space.embedding(codebook).as_fitted()
-    terms = {name: embedding.term(name, points)[:, : embedding.metric.dims] for name in info.layout.axes}
+    points, metric_map = space.encode(sample, codebook), space.metric_map(codebook).as_fitted()
+    terms = {name: metric_map.term(name, points)[:, : metric_map.metric.dims] for name in info.layout.axes}
     return {
         name: float(np.sqrt(term.var(axis=0).sum())) if len(term) else 0.0 for name, term in terms.items()
     }

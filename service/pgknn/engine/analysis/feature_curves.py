@@ -55,11 +55,11 @@ def feature_curves(session: Session) -> FeatureCurves:
         raise InputError(
             f"Dataset {info.name!r} has no row with {target!r} to read curves at. Check `where`."
         )
-    points, embedding = space.encode(table, codebook, learn=True), space.embedding(codebook).as_fitted()
-    metric = embedding.metric
+    points, metric_map = space.encode(table, codebook, learn=True), space.metric_map(codebook).as_fitted()
+    metric = metric_map.metric
     importance, curves = {}, {}
     for encoder in (each for each in info.layout.encoders if each.name in session.comparison.features):
-        term = embedding.term(encoder.name, points)
+        term = metric_map.term(encoder.name, points)
         variances = (term - term[0]).var(axis=0)
         importance[encoder.name] = Importance(
             float(np.sqrt(variances[: metric.dims].sum())),

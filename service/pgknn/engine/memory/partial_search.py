@@ -82,9 +82,9 @@ class PartialSearch:
         if not len(live := np.flatnonzero(~deleted) if len(deleted) else np.arange(len(part.rows))):
             return segment
         rows, k = part.rows[live], request.k + (request.leave_out is not None)
-        embedding, query = self.space.embedding(self.codebook), self.queries[:1]
+        metric_map, query = self.space.metric_map(self.codebook), self.queries[:1]
         kept = left_out_terms.candidates(
-            embedding, rows.points, placed.numbers[live], query, self.left_out, k
+            metric_map, rows.points, placed.numbers[live], query, self.left_out, k
         )
         return Segment(rows[kept], segment.has_classes)
 
@@ -137,7 +137,7 @@ class PartialSearch:
         ] = True
         deleted, targets = np.flatnonzero(is_deleted), np.nan_to_num(rows.targets)
         own = None if request.leave_out is None else rows.find(as_labels(request.leave_out))
-        sums = self.space.learned and term_sums.TermSums(self.space.embedding(self.codebook), rows.points)
+        sums = self.space.learned and term_sums.TermSums(self.space.metric_map(self.codebook), rows.points)
         filled = None if sums else rows.filled(self.space)
         for positions in patterns:
             space, placed = self.space.without(self.left_out[positions[0]]), self._placed.take(positions)
@@ -165,13 +165,13 @@ class PartialSearch:
     def _placed(self) -> Placed:
         """The queries for a scan. Under a learned metric each has only its own features' terms."""
         if self.space.learned:
-            return term_sums.place_each(self.space.embedding(self.codebook), self.queries, self.left_out)
+            return term_sums.place_each(self.space.metric_map(self.codebook), self.queries, self.left_out)
         return self.space.place(self.queries, self.codebook)
 
     @cached_property
     def _block_rows(self) -> int:
         """How many rows are scanned together."""
-        return term_sums.most_rows(self.space.embedding(self.codebook)) if self.space.learned else 1 << 62
+        return term_sums.most_rows(self.space.metric_map(self.codebook)) if self.space.learned else 1 << 62
 
 
 def _finished(

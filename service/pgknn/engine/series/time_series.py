@@ -14,7 +14,7 @@ from pgknn.features.schema import MAX_MAGNITUDE, Column
 from pgknn.features.time_order import TimeOrder
 from pgknn.predict.forecasting import steps
 from pgknn.predict.forecasting.batches import Series
-from pgknn.predict.forecasting.steps import Grid, IrregularTimeError
+from pgknn.predict.forecasting.steps import IrregularTimeError, TimeGrid
 from pgknn.report.formatting import format_list, format_value, pluralize
 from pgknn.search.partitions import positions_by_partition
 from pgknn.search.points import Floats, Integers
@@ -36,7 +36,7 @@ class TimeColumns:
     def is_calendar(self) -> bool:
         return len(self.columns) > 1 or self.columns[0].is_temporal
 
-    def grid(self, stored: Floats) -> tuple[Grid, Integers]:
+    def grid(self, stored: Floats) -> tuple[TimeGrid, Integers]:
         first = self.columns[0]
         if not self.is_calendar:
             return steps.number_grid(stored, whole=first.type == "integer")
@@ -65,7 +65,7 @@ class TimeColumns:
 @dataclass(frozen=True)
 class StoredSeries:
     key: Any  # of its partition, or None
-    grid: Grid
+    grid: TimeGrid
     first_place: int  # on the grid, of the first of the values
     series: Series
 

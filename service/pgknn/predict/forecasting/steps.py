@@ -30,7 +30,7 @@ class IrregularTimeError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grid(ABC):
+class TimeGrid(ABC):
     """Evenly stepped times, of which the series' first is at place 0."""
 
     step: str  # in words
@@ -46,7 +46,7 @@ class Grid(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedGrid(Grid):
+class FixedGrid(TimeGrid):
     """Steps of one length, whatever the local time does."""
 
     first: float
@@ -62,7 +62,7 @@ class FixedGrid(Grid):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DayGrid(Grid):
+class DayGrid(TimeGrid):
     """Every `days`-th of the `weekdays`, at one local time."""
 
     first: np.datetime64
@@ -76,7 +76,7 @@ class DayGrid(Grid):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonthGrid(Grid):
+class MonthGrid(TimeGrid):
     first: np.datetime64
     months: int
     day: int  # from 0. A month that is too short has its last.
@@ -88,7 +88,7 @@ class MonthGrid(Grid):
         return from_local(days.astype(np.float64) * DAY + self.time_of_day, self.zone)
 
 
-def number_grid(times: Floats, *, whole: bool) -> tuple[Grid, Integers]:
+def number_grid(times: Floats, *, whole: bool) -> tuple[TimeGrid, Integers]:
     """The grid of plain numbers, and each one's place on it."""
     first, length, places = _even_steps(times, (1,), whole)
     grid = FixedGrid(step=f"{length:.6g}", periods=(), first=first, length=length)
@@ -102,7 +102,7 @@ def are_digits_of_dates(numbers: Floats) -> bool:
     return bool(is_month.all() and np.ptp(np.diff(numbers)) > 60)
 
 
-def time_grid(times: Floats, *, instants: bool = False, zone: str | None = None) -> tuple[Grid, Integers]:
+def time_grid(times: Floats, *, instants: bool = False, zone: str | None = None) -> tuple[TimeGrid, Integers]:
     """The grid of dates or times, and each one's place on it. `instants` may keep a time of day in a zone."""
     for each in dict.fromkeys([zone, None]):
         if found := _calendar_grid(times, each):
@@ -153,7 +153,7 @@ def _periods(step: float) -> tuple[float, ...]:
     return tuple(cycle / step for cycle in (HOUR, DAY, WEEK, YEAR) if cycle >= 2 * step)[:3]
 
 
-def _calendar_grid(times: Floats, zone: str | None) -> tuple[Grid, Integers] | None:
+def _calendar_grid(times: Floats, zone: str | None) -> tuple[TimeGrid, Integers] | None:
     """None unless all times have one local time of day."""
     numbers, seconds = np.divmod(to_local(times, zone), DAY)
     gaps, time_of_day = np.diff(numbers).astype(np.int64), float(seconds[0])
@@ -188,7 +188,7 @@ def _calendar_grid(times: Floats, zone: str | None) -> tuple[Grid, Integers] | N
 
 def _month_grid(
     days: NDArray[np.datetime64], common_days: int, time_of_day: float, zone: str | None
-) -> tuple[Grid, Integers] | None:
+) -> tuple[TimeGrid, Integers] | None:
     months = days.astype("M8[M]")
     places, within = (months - months[0]).astype(np.int64), (days - months).astype(np.int64)
     if not np.diff(places).all():
@@ -259,7 +259,7 @@ def _even_steps(times: Floats, units: tuple[float, ...], whole: bool) -> tuple[f
     return float(np.sort(times - length * places)[len(times) // 2]), length, places
 
 
-def _checked(grid: FixedGrid, times: Floats, places: Integers) -> tuple[Grid, Integers]:
+def _checked(grid: FixedGrid, times: Floats, places: Integers) -> tuple[TimeGrid, Integers]:
     strays = abs(times - grid.times(places)) / grid.length
     shared = np.flatnonzero(np.diff(places) == 0)
     if len(shared):
