@@ -101,6 +101,21 @@ def test_encoded_vectors_give_the_answers_of_the_plain_scan(db, in_sql, space):
     assert in_postgres.distances == approx(in_memory.distances, rel=1e-12)
 
 
+def test_labels_that_only_their_collation_takes_for_equal_get_votes_of_their_own(db, server, sql, in_sql):
+    sql.execute(f"""
+        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE mail (id int PRIMARY KEY, x float8, y text COLLATE caseless);
+        INSERT INTO mail
+        SELECT n, n, ('{{spam,Spam,SPAM,sPAM,ham,ham,ham}}'::text[])[1 + n % 7]
+        FROM generate_series(1, {ROWS}) n
+    """)
+    db.attach("d", "mail", target="y", features=["x"], k=7)
+    in_sql.upkeep(server)
+    assert in_sql.takes_the_fast_path({"x": 100.2}, voting=True)
+    assert sql.execute("""SELECT knn.predict('d', '{"x": 100.2}')""").fetchone() == ("ham",)
+    assert db["d"].predict({"x": 100.2}).tolist() == ["ham"]
+
+
 @pytest.fixture
 def tickets(db, server, sql, in_sql):
     """An attached table with a composite key and an enum for a partition. Returns a query."""

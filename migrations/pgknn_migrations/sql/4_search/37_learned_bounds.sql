@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION knn._entry_vector(entries float8[], here int, dims in
 RETURN entries[here + 1 : here + dims]::@vector@.vector;
 
 -- SQL for each curve and lookup of a stored row that has a slot, as a vector, and the greatest length that it can have.
-CREATE OR REPLACE FUNCTION knn._float32_terms(map knn._learned_map, space knn._space) RETURNS TABLE (term text, reach float8)
+CREATE OR REPLACE FUNCTION knn._float32_terms(map knn._learned_map, space knn._space) RETURNS TABLE (term text, max_length float8)
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
 DECLARE
     slots int[] := space.learned ->> 'slots';
@@ -35,7 +35,7 @@ BEGIN
             rows := array_append(rows, knn._entry_vector(entries, map.curves[curve][5] + knot * map.outputs, dims));
         END LOOP;
         segment := format('width_bucket(%s, %L::float8[]) + 1', x, knots[2 : cardinality(knots) - 1]);
-        SELECT max(@vector@.vector_norm(each)) INTO reach FROM unnest(rows) each;
+        SELECT max(@vector@.vector_norm(each)) INTO max_length FROM unnest(rows) each;
         SELECT format($f$CASE WHEN %1$s IS NULL THEN %3$L::@vector@.vector ELSE (%4$L::@vector@.vector[])[%2$s] OPERATOR(@vector@.+) (
                              (%5$L::@vector@.vector[])[%2$s] OPERATOR(@vector@.*) array_fill(
                                  least(greatest((%1$s - (%6$L::float8[])[%2$s]) / (%7$L::float8[])[%2$s], 0), 1), '{%8$s}')::@vector@.vector) END$f$,
@@ -47,7 +47,7 @@ BEGIN
 
     FOREACH feature IN ARRAY map.lookups LOOP
         CONTINUE WHEN slots[feature] IS NULL;
-        SELECT jsonb_object_agg(key, place), array_agg(entry ORDER BY place), max(@vector@.vector_norm(entry)) INTO places, rows, reach
+        SELECT jsonb_object_agg(key, place), array_agg(entry ORDER BY place), max(@vector@.vector_norm(entry)) INTO places, rows, max_length
         FROM (SELECT key, knn._entry_vector(entries, value::int, dims) AS entry, row_number() OVER () AS place
               FROM jsonb_each(map.categories) WHERE split_part(key, ':', 1) = feature::text) known;
         CONTINUE WHEN places IS NULL;
@@ -68,7 +68,7 @@ BEGIN
     RETURN (SELECT format($f$(least(coalesce(@vector@.l2_distance(%s%s, %L), 0), 1e18) * %L - %L)$f$,
                           start, string_agg(format($f$ OPERATOR(@vector@.%s) (%s)$f$, operator, term), ''), query,
                           1 - knn._float32_error(dims + count(*)::int),
-                          1e-18 + knn._float32_error(count(*)::int) * (sum(reach) + @vector@.vector_norm(query)))
+                          1e-18 + knn._float32_error(count(*)::int) * (sum(max_length) + @vector@.vector_norm(query)))
             FROM knn._float32_terms(map, space) HAVING count(*) > 0);
 END $$;
 

@@ -26,8 +26,8 @@ BEGIN
     -- A sampled row's nearest other one is about as far as its last neighbour among all the rows.
     EXECUTE format($query$
         WITH assigned AS MATERIALIZED (SELECT vector, $2[cell] AS center, radius FROM (%s) AS assigned),
-        queries AS MATERIALIZED (SELECT query, (SELECT %s FROM assigned ORDER BY 1 OFFSET 1 LIMIT 1) AS reach FROM unnest($3) AS query)
-        SELECT avg((abs(%s - radius) <= reach)::int) FROM queries, assigned
+        queries AS MATERIALIZED (SELECT query, (SELECT %s FROM assigned ORDER BY 1 OFFSET 1 LIMIT 1) AS cutoff FROM unnest($3) AS query)
+        SELECT avg((abs(%s - radius) <= cutoff)::int) FROM queries, assigned
         $query$, assigned, knn._encoded_distance_sql(encoding, 'vector', 'query'), knn._encoded_distance_sql(encoding, 'center', 'query'))
     INTO share USING sample, centers, sample[cardinality(sample) - 15:];
     RETURN CASE WHEN share < 0.33 THEN centers END;

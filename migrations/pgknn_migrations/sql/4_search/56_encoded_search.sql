@@ -3,14 +3,14 @@
 -- SQL for the `ids` of the `size` nearest encoded rows that are not in the `tail`, and their `distances`. `last` is the
 -- distance at which that list was cut, and null if it holds every row. The arguments are SQL. Adding 0 rules out the index.
 --
--- Sorting a row costs as much as measuring it. So the `size` nearest of a few rows give a `reach` first, beyond which none is sorted.
+-- Sorting a row costs as much as measuring it. So the `size` nearest of a few rows give a `cutoff` first, beyond which none is sorted.
 -- Those few are the nearest cells' rows, or else the table's first, which are in no order. `margin` allows for rounding.
 CREATE OR REPLACE FUNCTION knn._shortlist_sql(encoding knn._encodings, space knn._space, query text, partition_key text, voting text,
                                               size text, tail text, centers text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     distance text := knn._encoded_distance_sql(encoding, 'vector', query);
     rows text := format('%s WHERE (has_target OR NOT %s)', knn._encoded_table(encoding.id), voting);
-    reach text := format('reach (reach) AS MATERIALIZED (SELECT coalesce((SELECT %s + 0 FROM (%%s) AS few ORDER BY 1 OFFSET %s - 1 LIMIT 1), ''Infinity''))',
+    cutoff text := format('cutoff (cutoff) AS MATERIALIZED (SELECT coalesce((SELECT %s + 0 FROM (%%s) AS few ORDER BY 1 OFFSET %s - 1 LIMIT 1), ''Infinity''))',
                          distance, size);
     margin text := format('%L::float8', 1 + 8 * knn._float32_error(encoding.width));
     first_steps text;
@@ -20,15 +20,15 @@ BEGIN
     ELSIF encoding.cell_centers IS NOT NULL THEN
         first_steps := format('WITH cells (number, gap) AS MATERIALIZED (SELECT number::int, %s FROM unnest(%s) WITH ORDINALITY AS _ (center, number) '
                               'ORDER BY 2), ', knn._encoded_distance_sql(encoding, 'center', query), centers)
-            || format(reach, format('SELECT vector FROM cells, LATERAL (SELECT vector FROM %s AND cell = number OFFSET 0) AS members LIMIT 16 * %s', rows, size));
+            || format(cutoff, format('SELECT vector FROM cells, LATERAL (SELECT vector FROM %s AND cell = number OFFSET 0) AS members LIMIT 16 * %s', rows, size));
         rows := format($f$
-            (SELECT number, gap / %3$s - reach * %3$s - 1e-18, (gap + reach) * %3$s + 1e-18, reach FROM cells, reach
-             WHERE gap <= ((SELECT gap FROM cells LIMIT 1) + 2 * reach) * %3$s + 1e-18 OFFSET 0) AS near (number, low, high, reach),
-            LATERAL (SELECT id, vector FROM %1$s AND cell = number AND radius BETWEEN low AND high AND %2$s <= reach OFFSET 0) AS members$f$,
+            (SELECT number, gap / %3$s - cutoff * %3$s - 1e-18, (gap + cutoff) * %3$s + 1e-18, cutoff FROM cells, cutoff
+             WHERE gap <= ((SELECT gap FROM cells LIMIT 1) + 2 * cutoff) * %3$s + 1e-18 OFFSET 0) AS near (number, low, high, cutoff),
+            LATERAL (SELECT id, vector FROM %1$s AND cell = number AND radius BETWEEN low AND high AND %2$s <= cutoff OFFSET 0) AS members$f$,
             rows, distance, margin);
     ELSIF encoding.rows >= 256 THEN
-        first_steps := 'WITH ' || format(reach, format('SELECT vector FROM %s LIMIT sqrt(%s * %s::float8)::int', rows, size, 2 ^ floor(log(2, encoding.rows))));
-        rows := format('%s AND %s <= (SELECT reach FROM reach)', rows, distance);
+        first_steps := 'WITH ' || format(cutoff, format('SELECT vector FROM %s LIMIT sqrt(%s * %s::float8)::int', rows, size, 2 ^ floor(log(2, encoding.rows))));
+        rows := format('%s AND %s <= (SELECT cutoff FROM cutoff)', rows, distance);
     END IF;
     RETURN format($f$%1$s
         SELECT array_agg(id) FILTER (WHERE id <> ALL (%5$s)) AS ids, array_agg(distance) FILTER (WHERE id <> ALL (%5$s)) AS distances,

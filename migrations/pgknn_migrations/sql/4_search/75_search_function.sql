@@ -90,7 +90,7 @@ BEGIN
         format(measure, knn._target_sql(space, false), knn._data_sql(description -> 'columns'), 'true'),
         format('%L::oid', description ->> 'relation'),
         format('SELECT ARRAY(SELECT %s::text FROM %s WHERE %s AND (', id, space.relation, knn._id_test(space.relation::regclass, space.id, '$1')),
-        format('SELECT knn._plurality(array_agg(%s)) FROM %s WHERE %s', knn._target_sql(space, false), space.relation,
+        format('SELECT knn._plurality(array_agg(%s COLLATE "C")) FROM %s WHERE %s', knn._target_sql(space, false), space.relation,
                knn._id_test(space.relation::regclass, space.id, '_knn.ids'))));
 END $create$;
 

@@ -8,7 +8,7 @@ RETURN rows >= 25000 OR rows >= 5000 AND rows * axes >= 2000000;
 -- in place, so that is copied only while planning would be much of a search. A learned metric gains at any size.
 CREATE OR REPLACE FUNCTION knn._gains_by_encoding(ds knn._datasets) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    rows bigint := (SELECT coalesce(total, fit.rows) FROM knn._current_fit(ds.uuid) fit);
+    rows bigint := (knn._current_fit(ds.uuid)).total;
 BEGIN
     IF ((rows >= 400 OR ds.description ? 'learned_metric')
         AND ds.description -> 'features' <> '[]' AND has_schema_privilege(knn._owner_of(ds.relation), 'knn_data', 'CREATE')) IS NOT TRUE THEN

@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION knn._encode_now(dataset text, only_small boolean) RET
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     ds knn._datasets := knn._lock_dataset(dataset);
-    rows bigint := (SELECT coalesce(total, fit.rows) FROM knn._current_fit(ds.uuid) fit);
+    rows bigint := (knn._current_fit(ds.uuid)).total;
     is_learned boolean := ds.description ? 'learned_metric';
     description jsonb;
     design knn._encodings;
