@@ -56,7 +56,7 @@ DECLARE
     gain float8;
 BEGIN
     -- A step is the change in the time's rank from one stored row to the next.
-    EXECUTE format('SELECT count(*) AS rows, count(t) AS timed, count(DISTINCT t) AS moments, abs(corr(rank, place)) AS correlation,
+    EXECUTE format('SELECT count(*) AS rows, count(t) AS timed, count(DISTINCT t) AS distinct_times, abs(corr(rank, place)) AS correlation,
                         count(*) FILTER (WHERE step <> 0) AS steps, abs(sum(sign(step))) AS one_way,
                         count(*) FILTER (WHERE step <> 0 AND abs(step) < 0.02) AS short_steps,
                         percentile_disc(0.95) WITHIN GROUP (ORDER BY t) - percentile_disc(0.05) WITHIN GROUP (ORDER BY t) AS seconds
@@ -65,7 +65,7 @@ BEGIN
     INTO stored;
     IF stored.rows >= 40 AND stored.timed < 0.8 * stored.rows THEN
         RETURN 'none';
-    ELSIF stored.rows < 40 OR stored.moments < 5 THEN
+    ELSIF stored.rows < 40 OR stored.distinct_times < 5 THEN
         RETURN NULL;
     -- Sorted as a whole, or series by series, or roughly so in long runs.
     ELSIF stored.correlation > 0.8 OR stored.steps >= 30 AND greatest(stored.one_way, stored.short_steps) > 0.6 * stored.steps THEN

@@ -93,7 +93,7 @@ BEGIN
 END $$;
 
 -- Drops a dataset's write function once no trigger uses it. As the schema's owner, since it may be a former owner's.
-CREATE OR REPLACE FUNCTION knn._drop_functions(dataset_id uuid) RETURNS void
+CREATE OR REPLACE FUNCTION knn._drop_write_function(dataset_id uuid) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(knn._write_function_key(dataset_id));
@@ -110,7 +110,7 @@ BEGIN
     LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, ds.relation);
     END LOOP;
-    PERFORM knn._drop_functions(ds.uuid);
+    PERFORM knn._drop_write_function(ds.uuid);
 END $$;
 
 -- Whether the triggers are all there, enabled, and run as the table's owner.
@@ -130,7 +130,7 @@ DECLARE
 BEGIN
     DELETE FROM knn._datasets WHERE name = dataset AND knn._owner_of(relation) IS NULL RETURNING uuid INTO dataset_id;
     IF FOUND THEN
-        PERFORM knn._drop_functions(dataset_id);
+        PERFORM knn._drop_write_function(dataset_id);
     END IF;
     RETURN dataset_id IS NOT NULL;
 END $$;

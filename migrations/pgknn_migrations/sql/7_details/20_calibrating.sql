@@ -8,12 +8,12 @@ DECLARE
 BEGIN
     IF time_columns <> '[]' THEN
         EXECUTE format($query$
-            WITH moments AS MATERIALIZED (
-                SELECT moment, sum(count(*)) OVER (ORDER BY moment) - count(*) AS earlier, (sum(count(*)) OVER ())::float8 AS rows
-                FROM (SELECT %s FROM %s WHERE %s) AS timed (moment) WHERE moment IS NOT NULL GROUP BY moment)
-            SELECT array_agg(DISTINCT moment ORDER BY moment) FROM generate_series(1, 5) AS span, LATERAL (
-                SELECT moment FROM moments WHERE earlier > 0
-                ORDER BY abs(earlier - (rows - least(rows / 2, CASE WHEN $1 THEN greatest(rows / 6, 1000) END) * span / 5)), moment LIMIT 1
+            WITH times AS MATERIALIZED (
+                SELECT t, sum(count(*)) OVER (ORDER BY t) - count(*) AS earlier, (sum(count(*)) OVER ())::float8 AS rows
+                FROM (SELECT %s FROM %s WHERE %s) AS timed (t) WHERE t IS NOT NULL GROUP BY t)
+            SELECT array_agg(DISTINCT t ORDER BY t) FROM generate_series(1, 5) AS span, LATERAL (
+                SELECT t FROM times WHERE earlier > 0
+                ORDER BY abs(earlier - (rows - least(rows / 2, CASE WHEN $1 THEN greatest(rows / 6, 1000) END) * span / 5)), t LIMIT 1
             ) AS nearest
             $query$, knn._time_sql(plan.description, time_columns), (plan.space).relation, (plan.options).predicate)
         INTO starts USING (plan.space).partition_column IS NOT NULL;
@@ -74,7 +74,7 @@ BEGIN
                  WHERE rank <= cardinality(sorted) ORDER BY level);
 END $$;
 
--- As predict/probability.py: how far each left-out row counts as right. In a crowd of tied rows that is the label's share.
+-- As predict/probability.py: how far each left-out row counts as right. Where many rows tie, that is the label's share.
 CREATE OR REPLACE FUNCTION knn._rightness(are_right boolean[], supports float8[], tied_rows float8[]) RETURNS float8[] LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT CASE WHEN tied >= @crowd_share@::float8 * cardinality(supports) THEN least(support * (@set_neighbors@ + 1) / @set_neighbors@, 1)
                          ELSE is_right::int END

@@ -19,4 +19,5 @@ DROP FUNCTION IF EXISTS
     knn._storage(boolean), knn._suggestion(text, text[]), knn._summarise(jsonb, text), knn._switch_triggers(regclass, boolean),
     knn._table_name(text), knn._take(text), knn._take_place(knn._datasets, knn._datasets, boolean),
     knn._task_of_numbers(jsonb, text, bigint), knn._write_query(knn._datasets, text, text),
-    knn._key_behind(regclass), knn._copy_query(text, text, text, text), knn._is_nearly_unique(jsonb, text, bigint);
+    knn._key_behind(regclass), knn._copy_query(text, text, text, text), knn._is_nearly_unique(jsonb, text, bigint),
+    knn._drop_functions(uuid);

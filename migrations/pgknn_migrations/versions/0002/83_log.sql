@@ -33,6 +33,7 @@ DROP POLICY owners ON knn._log;
 CREATE POLICY writers ON knn._log FOR INSERT WITH CHECK (knn._owns_write_function(dataset) OR knn._owns_dataset(dataset));
 CREATE POLICY owners ON knn._log FOR SELECT USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
 CREATE POLICY owners_change ON knn._log FOR UPDATE USING (EXISTS (SELECT FROM knn._datasets WHERE uuid = dataset));
+REVOKE DELETE ON knn._log FROM PUBLIC;  -- knn._prune_log and knn._delete_log run as the schema's owner
 
 -- The log's totals at one moment, so that a reader need only add the later entries.
 CREATE TABLE knn._log_checkpoints (
