@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx  # noqa: PT013
 
-from pgknn import InputError
+from pgknn import ServerError
 
 QUERY = {"grade": "poor", "at": "23:59", "phase": 0.25, "lat": 0, "lon": 180}
 
@@ -55,7 +55,7 @@ def test_kinds_follow_renames_and_changes_of_type(ds, app):
     assert listed(ds, query) == (ids, approx(distances))
 
     app("ALTER TABLE app.trips DROP east; INSERT INTO app.trips (id, north) VALUES (4, 95)")
-    with pytest.raises(InputError, match='no longer has the column "east"'):
+    with pytest.raises(ServerError, match='no longer has the column "east"'):
         listed(ds, query)
     ds.configure(features=["north"])
     assert listed(ds, {"north": 99})[0] == [4, 2, 1, 3]

@@ -98,7 +98,7 @@ def test_calls_name_what_is_lost_and_writes_go_on(db, app, ds, migration, messag
     app(f"ALTER TABLE app.tickets {migration}")
     write(app)
     for call in [lambda: ds.predict(QUERY), db["d"].describe, ds.refit, lambda: ds.configure(k=2)]:
-        with pytest.raises(pgknn.InputError, match=message):
+        with pytest.raises(pgknn.ServerError, match=message):
             call()
     assert message in app.error("55000", "SELECT knn.predict('d', %s)", QUERY)
     app(f"ALTER TABLE app.tickets {mend}")

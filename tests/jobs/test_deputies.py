@@ -88,7 +88,7 @@ def test_a_superusers_worker_tunes_audits_and_indexes_and_leaves_no_role(owner, 
         serve(server)
         assert result(own_server, job)
     assert value(server, "SELECT count(*) FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'") == 1
-    assert deputy_count(server) == 3
+    assert deputy_count(server) == 4  # one for each part that read the dataset
     deputies.drop_idle(server)
     assert deputy_count(server) == 0
 

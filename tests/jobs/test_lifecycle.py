@@ -89,6 +89,14 @@ def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, 
     assert len(gate.starts()) == 3
 
 
+def test_a_table_that_was_changed_by_hand_fails_its_job_at_once(server, numbers):
+    job = jobs.submit(server, numbers, "audit", {})
+    value(server, f"ALTER TABLE knn_data.{numbers} DROP x CASCADE")
+    with pytest.raises(JobError, match='no longer has the column "x"') as raised:
+        run_here(server, job)
+    assert "tried" not in str(raised.value)
+
+
 def test_a_cancelled_job_never_starts(server, numbers, gate):
     job = jobs.submit(server, numbers, "scripted", gate.request())
     jobs.cancel(server, job)

@@ -16,7 +16,7 @@ from pgknn.report.logs import cause, origin
 from pgknn.store import parts, retention
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import Claimant, Lease, Part
-from pgknn.store.server import Server
+from pgknn.store.server import Server, StateError
 
 
 def run_here(server: Server, id: int, progress: waiting.JobProgress | None = None) -> JobState:
@@ -105,5 +105,5 @@ def _record_failure(server: Server, lease: Lease, error: Exception) -> None:
     """Only a fault of the machine is worth another try; anything else would just happen again."""
     name = type(error).__name__
     message = str(error) if isinstance(error, Error) else f"{name}: {error}"
-    is_transient = isinstance(error, ServerError | MemoryError)
+    is_transient = isinstance(error, ServerError | MemoryError) and not isinstance(error, StateError)
     waiting.retry(lambda: parts.fail(server, lease, message, name, retry=is_transient))

@@ -198,7 +198,7 @@ def _period_names(by_period: "pd.DataFrame") -> list[str | float]:
 def _period_table(by_period: "pd.DataFrame", scoring: str, title: str) -> Table:
     latest, shown = by_period.tail(MAX_PERIODS), Share if scoring.endswith("accuracy") else rounded
     rows = [
-        (str(period), count, *((shown(score), rounded(baseline)) if count else (None, None)))
+        (str(period), count, *((shown(score), shown(baseline)) if count else (None, None)))
         for period, (count, score, baseline) in zip(
             _period_names(latest), latest[["rows", scoring, "baseline"]].itertuples(index=False), strict=True
         )

@@ -51,13 +51,17 @@ class _CutOffError(ServerError):
     """Postgres undid the transaction, since it was idle or open for longer than is allowed."""
 
 
+class StateError(ServerError):
+    """pgknn's SQL refused what it found, such as a table that has lost a column. Another try would not help."""
+
+
 class SharedMemoryError(ServerError):
     """The server has no room for what the processes of a parallel statement share."""
 
 
 # By the function that raised it and the SQLSTATE, or else by either, or else by the state's two-letter class.
 ERRORS: dict[str, type[Error]] = {
-    "exec_stmt_raise 55000": InputError,  # pgknn's own, as for a table that has lost a column
+    "exec_stmt_raise 55000": StateError,
     "dsm_impl_posix": SharedMemoryError,
     "25P03": _CutOffError,
     "25P04": _CutOffError,
