@@ -1,14 +1,18 @@
 PYTHON ?= python3
 TEST_PROCESSES ?= 2
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses $(TEST_PROCESSES) --dist loadfile
 
-.PHONY: demo docs test test-lowest test-newest faults lint wheel-check
+.PHONY: demo docs test test-slow test-lowest test-newest faults lint wheel-check
 
 demo: .venv/installed
 	$(BIN)/pgknn demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not faults" --numprocesses $(TEST_PROCESSES) --dist loadfile
+	$(BIN)/pytest -m "not faults and not slow" $(IN_PARALLEL)
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m "slow and not faults" $(IN_PARALLEL)
 
 docs: .venv/installed-dev
 	REWRITE_DOCS=1 $(BIN)/pytest tests/docs/test_pages.py

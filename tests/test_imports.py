@@ -34,6 +34,7 @@ def run(db, url):
     return lambda code: subprocess.check_output([sys.executable, "-c", START + code, url], text=True).strip()
 
 
+@pytest.mark.slow
 def test_a_thread_that_asks_while_another_imports_pandas_is_answered(run):
     code = """
 ds, found = pgknn.connect(sys.argv[1])["line"], []
@@ -47,6 +48,7 @@ print(*found)
     assert run(code) == "b b"
 
 
+@pytest.mark.slow
 def test_the_call_after_ctrl_c_in_an_import_works(run):
     code = """
 ds = interrupted("numpy._core.numeric", lambda: pgknn.connect(sys.argv[1]))["line"]

@@ -12,6 +12,8 @@ import pgknn
 from tests.attach.test_row_security import FEATURES, HIDDEN, QUERIES, tenant, tenant_db  # noqa: F401
 from tests.sql_dataset import SqlDataset
 
+pytestmark = pytest.mark.slow
+
 VALUES = "SELECT knn.predict_value('d', q) FROM jsonb_array_elements(%s::jsonb) q"
 
 

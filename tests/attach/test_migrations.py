@@ -38,6 +38,7 @@ MIGRATIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_the_dataset_answers_as_a_new_copy_after_each_migration(db, app, ds, is_stored):
     for step, migration in enumerate(MIGRATIONS):
@@ -136,6 +137,7 @@ def test_writes_go_on_under_another_owner(app, ds, sessions, url):
     )
 
 
+@pytest.mark.slow
 def test_a_restored_dump_goes_on(stack, url, bare_url, ds):
     dump = subprocess.check_output([stack.program("pg_dump"), url])
     subprocess.check_output(

@@ -68,6 +68,7 @@ def answers(session):
     return session.rows(ANSWERS, QUERIES.to_json(orient="records"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -95,6 +96,7 @@ def test_a_tenant_gets_the_owners_answers(db, app, tenant, tenant_db, options):
     assert answers(tenant) == answers(app)
 
 
+@pytest.mark.slow
 def test_that_holds_with_nothing_stored_and_after_writes(db, app, tenant):
     attach(db)
     assert answers(tenant) == answers(app)
@@ -111,6 +113,7 @@ def test_a_calls_own_settings_keep_the_datasets_scaling(db, tenant_db):
         )
 
 
+@pytest.mark.slow
 def test_a_tenant_gets_the_owners_reasons_and_comparables_but_no_learned_term(db, app, tenant_db):
     app("UPDATE app.tickets SET hours = NULL WHERE tenant = 2 AND id % 2 = 0")  # so a null is a value there
     owned, query = attach(db, "cost", task="regression", metric="learned", k=9), QUERIES[3:4]
@@ -125,6 +128,7 @@ def test_a_tenant_gets_the_owners_reasons_and_comparables_but_no_learned_term(db
         tenant_db["d"].feature_curves()
 
 
+@pytest.mark.slow
 def test_a_hidden_partition_answers_as_an_empty_one(db, tenant, tenant_db):
     attach(db)
     hidden, empty = (tenant_db["d"].predict_details(QUERIES.assign(tenant=key), proba=True) for key in (2, 3))
@@ -133,6 +137,7 @@ def test_a_hidden_partition_answers_as_an_empty_one(db, tenant, tenant_db):
     assert "7770003" in tenant.error("P0002", "SELECT knn.neighbors_of('d', 7770003)")
 
 
+@pytest.mark.slow
 def test_a_new_owner_takes_over_with_refit(url, sessions, db, app, tenant):
     attach(db).predict_details(QUERIES)
     before, heir, admin = answers(tenant), f"{app.role}_heir", sessions(url)
@@ -173,6 +178,7 @@ def readable_text(session):
     return "\n".join(text for (text,) in texts)
 
 
+@pytest.mark.slow
 def test_nothing_of_pgknns_shows_a_hidden_row(stack, url, db, app, tenant, tenant_db):
     owned = attach(db, feature_weights="learned", class_weight={"a": 2, "secret_a": 3})
     with running_worker(url, stack.start_broker()):

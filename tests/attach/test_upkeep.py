@@ -16,6 +16,7 @@ def sql(shared_url, sessions):
     session("SELECT knn.drop('cases'); DROP TABLE public.cases")
 
 
+@pytest.mark.slow
 def test_a_worker_stores_each_migration_and_answers_stay_exact(shared_db, sql):
     sql("""CREATE TABLE public.cases (shop int, n int, x float8, e real[], note text, PRIMARY KEY (shop, n));
            INSERT INTO public.cases SELECT i % 3, i, sin(i), ARRAY[cos(i * i), sin(3 * i)]

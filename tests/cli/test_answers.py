@@ -87,6 +87,7 @@ def test_explain_score_and_evaluate_print_their_results(cli, towels):
     assert cli("evaluate", "towels", "-k", 1, "--json").json["scores"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_learned_regression_shows_its_reasons_comparables_and_curves(cli):
     rows = "".join(f"{x * 1.5},{x * 7 % 5},{2.5 * x}\n" for x in range(40))
     cli("create", "sales", "-", "--target", "y", "--metric", "learned", stdin=f"area,door,y\n{rows}")

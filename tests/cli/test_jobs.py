@@ -76,6 +76,7 @@ def test_index_reports_its_measured_recall(cli, line):
     assert f"{result['recall']:.4f}" in cli("describe", "line").out
 
 
+@pytest.mark.slow
 def test_the_demo_runs_twice_and_spares_a_dataset_with_its_name(cli, db):
     own = db.create(demo.NAME, [{"x": 1}])
     for _ in range(2):
@@ -85,6 +86,7 @@ def test_the_demo_runs_twice_and_spares_a_dataset_with_its_name(cli, db):
     assert own.get([0])["x"].tolist() == [1]
 
 
+@pytest.mark.slow
 def test_the_demo_spares_its_table_once_a_user_has_written_to_it(command, shared_db, monkeypatch):
     monkeypatch.setenv("PGKNN_DATABASE_URL", shared_db.url)
     assert "on a Celery worker" in command("demo").out

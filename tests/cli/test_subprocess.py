@@ -11,6 +11,8 @@ import pytest
 from pgknn.embedded.stack import Stack
 from tests.services import eventually
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "pgknn"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 

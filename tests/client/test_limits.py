@@ -35,6 +35,7 @@ def words(columns):
     return numbers(columns).map(lambda value: f"category {value:.2f} of many")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", [numbers, words])
 def test_a_table_has_up_to_a_thousand_columns(db, table):
     rows = table(998).assign(id=range(6), y=list("ababab"))
@@ -59,6 +60,7 @@ def test_a_vector_has_up_to_sixteen_thousand_dimensions(db):
         db.create("e", points)
 
 
+@pytest.mark.slow
 def test_k_goes_up_to_a_hundred_thousand(db):
     x = np.arange(100_002.0)
     ds = db.create("d", pd.DataFrame({"x": x, "y": x + 0.5}), target="y", index=False, k=100_000)

@@ -60,6 +60,7 @@ def assert_same(model, ds, **settings):
         assert model.score(QUERIES) == pytest.approx(ds.score(QUERIES, scoring="r2", **settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -98,6 +99,7 @@ def test_it_is_cross_validated_in_a_pipeline(db):
         db["d"].to_estimator(where={"shop": 1})
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_file_that_loads_with_no_server(db, command, monkeypatch, tmp_path):  # noqa: F811
     source = "SELECT i AS id, i AS x, i % 2 = 0 AS y, 'private' AS note FROM generate_series(1, 9) i"
     db.create("d", pgknn.Query(source), target="y", features=["x"])

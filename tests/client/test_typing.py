@@ -43,6 +43,7 @@ MISTAKES = [
 ]
 
 
+@pytest.mark.slow
 def test_mypy_accepts_the_manual_and_the_examples_and_catches_each_mistake(tmp_path):
     pytest.importorskip("mypy")
     programs = {"accepted": START + "\n".join(ACCEPTED), "mistakes": START + "\n".join(MISTAKES)}

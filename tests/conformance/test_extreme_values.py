@@ -43,6 +43,7 @@ def test_vectors_beyond_the_range_of_float32_squares_are_ranked_alike(create, ad
             assert ds.ids(query, **settings) == adapter("brute", ds.dataset).ids(query, **settings), settings
 
 
+@pytest.mark.slow
 def test_a_thousand_columns_are_searched_and_returned(db, adapter):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 999))).add_prefix("x")
     dataset, query = db.create("wide", frame), frame.iloc[3].to_dict()

@@ -104,6 +104,7 @@ def test_a_category_keeps_its_term_when_no_row_has_it(db, create):
         assert ds.predict({"size": 3.0, "ward": "north"}, k=1) == approx([140])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(200, 204))
 def test_every_interface_gives_the_references_answers_before_and_after_writes(db, adapter, compiled, seed):
     rows, features, task, queries = random_table(seed, 140)
@@ -178,6 +179,7 @@ def test_radius_searches_and_details_agree_in_memory_and_in_postgres(db, sql, ta
         assert sql.execute(statement, [json.dumps(query)]).fetchone() == approx(tuple(expected))
 
 
+@pytest.mark.slow
 def test_the_command_line_learns_what_python_does(db, adapter, command):
     rows = [{"x": number % 17, "z": number % 5, "y": number % 17 * 1.5} for number in range(60)]
     expected = db.create("from_python", rows, target="y", metric="learned").predict(rows[:3]).tolist()

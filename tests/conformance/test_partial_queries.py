@@ -75,6 +75,7 @@ def test_every_interface_gives_the_references_answers(db, adapter, compiled, see
             assert found == expected[:count], (interface, settings, features)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 3])
 def test_a_learned_metric_drops_the_terms_on_both_sides(db, sql, adapter, compiled, seed):
     rows, kinds, task, queries = random_table(seed)

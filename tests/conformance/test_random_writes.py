@@ -81,6 +81,7 @@ class RandomTable:
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_every_reader_agrees_under_random_writes(db, sql, adapter, monkeypatch, request, seed):
     monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 1)

@@ -15,6 +15,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
+@pytest.mark.slow
 def test_the_credit_example_ends_up_finding_most_bad_loans():
     found = example("credit_risk.py")
     before, after = (found[each].by_class.loc["bad", "recall"] for each in ("before", "after"))
@@ -27,6 +28,7 @@ def test_the_text_example_learns_a_new_intent_from_one_row():
     assert found["after"].tolist() == ["lost card", "closing"]
 
 
+@pytest.mark.slow
 def test_the_ticket_example_delivers_what_it_promises(monkeypatch):
     random = np.random.default_rng(1)
     centers, intents = random.normal(size=(20, 8)), random.integers(20, size=11_000)
@@ -44,6 +46,7 @@ def test_the_ticket_example_delivers_what_it_promises(monkeypatch):
         assert rows["probability"].mean() == pytest.approx(rows["right"].mean(), abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_smoothing_example_recovers_the_seasons():
     found = example("smoothing.py")
     for curve in (found["weekly"], found["fortnight"]):

@@ -17,6 +17,8 @@ import pytest
 import pgknn
 from tests.services import ROOT, eventually
 
+pytestmark = pytest.mark.slow
+
 FEATURES = ["bill_length_mm", "flipper_length_mm"]
 
 

@@ -51,6 +51,7 @@ def pids(stack):
     return {service.name: service.pid for service in stack.status()}
 
 
+@pytest.mark.slow
 def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_stack, tmp_path, monkeypatch):
     stack = make_stack(tmp_path / 'it\'s "$HOME", 100%? é#' / ("x" * 120))
     stack.start_worker()
@@ -78,6 +79,7 @@ def test_everything_starts_and_stops_in_a_closed_home_with_a_long_odd_path(make_
     assert not any(pids(stack).values())
 
 
+@pytest.mark.slow
 def test_first_calls_at_once_make_one_stack(own):
     script = (
         "from pgknn.embedded.stack import Stack; s = Stack(); print(s.start_database(), s.status()[0].pid)"

@@ -138,6 +138,7 @@ def test_it_is_ready_once_a_tune_is_applied(db, sql):
     assert sql.execute("SELECT knn._stored_calibration(knn._describe('d'), 21)").fetchone()[0]["rows"] == 200
 
 
+@pytest.mark.slow
 def test_a_worker_stores_and_renews_it(shared_url):
     name = f"calibrated_{uuid4().hex}"
     rows = "SELECT (knn._stored_calibration(knn._describe(%s), NULL) -> 'rows')::int"

@@ -14,6 +14,7 @@ def wide(rows, seed):
     return pd.DataFrame({"v": list(x), "y": x.sum(axis=1) / 4 + random.normal(size=rows)})
 
 
+@pytest.mark.slow
 def test_scores_and_intervals_from_stored_rows_hold_for_new_ones(db):
     stored, new = wide(240, 0).assign(id=range(240)), wide(2000, 1)
     dataset = db.create("t", stored, target="y", id="id", metric="learned")
@@ -29,6 +30,7 @@ def test_scores_and_intervals_from_stored_rows_hold_for_new_ones(db):
     assert plain.score(metric="learned") == approx(dataset.score())
 
 
+@pytest.mark.slow
 def test_later_rows_are_judged_by_a_metric_that_saw_only_earlier_ones(db):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"at": np.arange(200.0), "x": random.normal(size=200)}).eval("y = x + at / 50")

@@ -120,6 +120,7 @@ def test_new_rows_that_equal_stored_ones_as_often_as_those_do_are_scored_in_sile
     assert ds.score(test) == (ds.predict(test) == test.y).mean()
 
 
+@pytest.mark.slow
 def test_many_classes_are_scored_without_a_matrix_of_rows_by_classes(db, compiled):
     rng, labels = np.random.default_rng(0), np.arange(9000) // 3
     points = rng.normal(size=(3000, 2))[labels] + rng.normal(scale=0.01, size=(9000, 2))

@@ -11,6 +11,8 @@ from pytest import approx  # noqa: PT013
 
 import pgknn
 
+pytestmark = pytest.mark.slow
+
 ODD = r"$\oops{<b>$"
 GRADES = ["poor", "fair", "good"]
 

@@ -101,6 +101,7 @@ def test_similar_windows_forecast_chaos_that_has_no_level_or_season_to_go_by(db)
     assert result.scores["rmse"] < np.std(values) / 3
 
 
+@pytest.mark.slow
 def test_intervals_widen_with_the_step_and_cover_what_they_promise(db):
     walks = np.random.default_rng(0).normal(size=(150, 128)).cumsum(1) + 100
     rows = pd.DataFrame({"walk": np.arange(150).repeat(120), "t": np.tile(np.arange(120), 150)})
@@ -258,6 +259,7 @@ def test_asking_beyond_the_last_date_points_to_forecast(db):
     ds.predict(later)
 
 
+@pytest.mark.slow
 def test_the_command_line_gives_the_same(db, url, command, monkeypatch, tmp_path):  # noqa: F811
     monkeypatch.setenv("PGKNN_DATABASE_URL", url)
     ds = db.create("shops", shops(), target="y", partition_by="shop", replace=True)

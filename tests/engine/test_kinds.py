@@ -210,6 +210,7 @@ def test_a_radius_is_in_kilometres(db, algorithm, partitioned):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [None, ["lat", "lon"]])
 def test_encoded_vectors_and_the_index_give_the_same_distances(db, server, in_sql, features):
     rows = random_frame(2_000)
@@ -226,6 +227,7 @@ def test_encoded_vectors_and_the_index_give_the_same_distances(db, server, in_sq
     assert ds.neighbors(query, algorithm="hnsw").distances[0] == approx(expected)
 
 
+@pytest.mark.slow
 def test_a_learned_metric_takes_each_kind_in_both_languages(db, sql, in_sql):
     frame = random_frame(120)
     frame.loc[:3, "lon"] = frame.loc[2:5, "hour"] = None

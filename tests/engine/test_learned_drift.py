@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
 
+pytestmark = pytest.mark.slow
+
 NOISE = 9
 
 

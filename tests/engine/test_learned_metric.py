@@ -7,6 +7,8 @@ from pytest import approx  # noqa: PT013
 
 import pgknn
 
+pytestmark = pytest.mark.slow
+
 
 def houses(size, seed=0):
     """The price rises with the area and is higher in one ward. The rest is noise."""

@@ -28,6 +28,7 @@ def tightest_limit(ds):
     return high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "dims", "text_ids"), [(6_000, 128, False), (12_000, 2, True)])
 def test_the_limit_holds_through_filters_metrics_and_writes(db, url, rows, dims, text_ids, monkeypatch):
     monkeypatch.setattr("pgknn.search.planner.jit_policy.budget", 0)

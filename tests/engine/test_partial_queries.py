@@ -50,6 +50,7 @@ def test_a_few_facts_give_the_answers_of_a_dataset_of_just_those(db):
         assert_array_equal(found[1], wanted[1])
 
 
+@pytest.mark.slow
 def test_intervals_cover_whatever_the_gaps(db, compiled):
     ds, test = db.create("houses", houses(1000, 0), target="price"), houses(1500, 1)
     many = test.copy()

@@ -79,6 +79,7 @@ def test_instants_follow_the_calendar_of_their_zone(create, rows):
         assert table["rows"][table["rows"] > 0].to_dict() == weeks.value_counts().to_dict()
 
 
+@pytest.mark.slow
 def test_times_may_be_numbers_dates_or_a_year_and_its_parts(create):
     at = ROWS["at"].dt
     frame = ROWS.assign(at=at.date, year=at.year, month=at.month, tenths=at.month / 10)

@@ -102,6 +102,7 @@ def test_a_large_dataset_is_searched_for_reasons_only_when_they_are_read(db, mon
         _ = outdated.reasons
 
 
+@pytest.mark.slow
 def test_comparables_add_up_to_the_prediction_on_every_path(db):
     ds, query = create_houses(db, metric="learned", weights="softmax", k=100), houses().iloc[7].to_dict()
     query |= {"area": 111.5, "noise": None}
@@ -129,6 +130,7 @@ def test_comparables_add_up_to_the_prediction_on_every_path(db):
     assert json.loads(json.dumps(why.to_dict()))["neighbors"][0]["adjusted"] == grid["adjusted"][0]
 
 
+@pytest.mark.slow
 def test_learned_reasons_from_the_rows_within_reach_are_still_partial_queries(db, monkeypatch):
     monkeypatch.setattr(partial_search, "FEW_ROWS", 0)
     rows = houses()
@@ -140,6 +142,7 @@ def test_learned_reasons_from_the_rows_within_reach_are_still_partial_queries(db
         assert_reasons_are_partial_queries(ds, query, ds.explain(query), algorithm="brute")
 
 
+@pytest.mark.slow
 def test_the_printed_grid_adds_up_in_every_column(db, monkeypatch):
     monkeypatch.setenv("COLUMNS", "300")
     why = create_houses(db, metric="learned", weights="softmax", k=100).explain(id=7)
@@ -155,6 +158,7 @@ def test_the_printed_grid_adds_up_in_every_column(db, monkeypatch):
     assert [axes.get_title("left") for axes in why.plot().axes][-1] == "Mean adjustment"
 
 
+@pytest.mark.slow
 def test_tied_voters_that_are_not_listed_are_one_comparable(db):
     ds = create_houses(db, houses(900).assign(agent=1), metric="learned", k=3)
     why = ds.explain({"grade": "good", "agent": 1}, features=["grade"])
@@ -203,6 +207,7 @@ def test_a_partial_query_is_far_by_the_distances_of_its_own_features(db, options
     assert ds.outlier_score(usual)[0] < 0.5
 
 
+@pytest.mark.slow
 def test_a_narrow_grid_is_one_piece_that_ends_in_the_prediction(db, monkeypatch):
     why = create_houses(db, metric="learned", weights="softmax", k=100).explain(id=7)
     for width in (60, 80, 120):

@@ -133,6 +133,7 @@ def test_namibia_is_not_erased_as_a_missing_country(db):
     assert column(db.create("r", io.StringIO("x,country\nNA,NA\n1,ZA\n")), "country") == ["NA", "ZA"]
 
 
+@pytest.mark.slow
 def test_a_file_and_every_frame_of_it_give_the_same_answers(db, sql):
     warnings.simplefilter("ignore", DataWarning)
     rows = pd.read_csv(io.StringIO(HOUSES)).to_json(orient="records")

@@ -143,6 +143,7 @@ def test_sql_and_the_command_line_take_the_same_options(db, days, sql, command, 
     assert db["copy"].describe().time is None
 
 
+@pytest.mark.slow
 def test_a_bare_tune_keeps_its_promise_on_a_series_that_wanders(db):
     random = np.random.default_rng(1)
     hours = pd.date_range("2024-01-01", periods=1500, freq="h")

@@ -44,6 +44,7 @@ def fitted(options, y, *kinds):
     return [kind(**copy.deepcopy(options)).fit(X, y) for kind in kinds]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [KNNClassifier(), KNNRegressor()], ids=str)
 def test_check_estimator_passes(estimator):
     results = check_estimator(estimator, on_skip=None, on_fail=None)
@@ -174,6 +175,7 @@ def run(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_no_database_code_is_imported():
     loaded = set(run("import sys, pgknn.estimators; print(*sys.modules)").stdout.split())
     assert "pgknn.estimators" in loaded

@@ -240,6 +240,7 @@ def test_rows_close_in_time_are_not_neighbours(random):
     )
 
 
+@pytest.mark.slow
 def test_neighbours_come_from_a_rows_own_partition(random):
     rows = 2_500  # more than a step takes
     partitions, x = random.integers(100, size=rows), random.normal(size=rows)

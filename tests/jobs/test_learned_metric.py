@@ -15,6 +15,7 @@ def sales(size):
     return rows.assign(shop=random.integers(2, size=size), price=100 * rows.area + random.normal(size=size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"exclude": ["shop"]}, {"partition_by": "shop"}], ids=["whole", "partitioned"]
 )

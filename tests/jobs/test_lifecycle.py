@@ -82,6 +82,7 @@ def test_an_expired_lease_can_commit_nothing(server, numbers):
     assert jobs.state(server, job).result == {"sums": SUMS}
 
 
+@pytest.mark.slow
 def test_a_server_fault_is_tried_three_times_and_then_reported(server, numbers, gate, monkeypatch):
     monkeypatch.setattr(waiting, "POLL_SECONDS", 0.05)
     with pytest.raises(JobError, match=r"tried 3 times\. k is too large"):

@@ -24,6 +24,7 @@ QUOTING = [
 ]
 
 
+@pytest.mark.slow
 def test_a_worker_tells_of_jobs_and_of_no_secret(stack, url, db, server, owner, tmp_path, monkeypatch):
     monkeypatch.setenv("PGKNN_LOG_LEVEL", "debug")
     log, (owners_server, numbers) = tmp_path / "log", owner

@@ -43,6 +43,7 @@ def test_the_baseline_knows_the_partition(db):
     assert 0.9 < ds.tune(k=[3], scoring="rmse").run().baseline < 1.2
 
 
+@pytest.mark.slow
 def test_a_bare_tune_learns_weights_from_neighbours_in_the_same_partition(db):
     ds = create(db, tenants())
     assert ds.tune().run().best_score > 0.93

@@ -137,6 +137,7 @@ def test_a_missing_number_is_answered_and_an_infinite_one_is_not(db, sql):
     assert answered == [*line.predict({"x": [1, None, None]}), None]
 
 
+@pytest.mark.slow
 def test_a_large_source_is_split_and_read_only_when_the_job_is_queued(tickets, sql, server):
     sql.execute(f"CREATE TABLE many AS {MANY}")
     job = tickets.predict_into("p", "many")
@@ -251,6 +252,7 @@ def test_an_enum_may_be_swapped_while_the_job_waits_but_not_for_a_domain(tickets
         refused.run()
 
 
+@pytest.mark.slow
 def test_a_job_that_waits_for_the_old_table_can_be_cancelled(tickets, sql, url):
     tickets.predict_into("p", OPEN).run()
     job = tickets.predict_into("p", "tickets", replace=True)
@@ -286,6 +288,7 @@ def test_the_command_line_reads_a_query_and_writes_a_table(command, tickets, url
     command("predict", "routing", "rows.csv", "--query", OPEN, status=2)
 
 
+@pytest.mark.slow
 def test_a_superusers_worker_reads_and_writes_with_the_rights_of_the_caller(role, url, sql, worker):
     with ExitStack() as stack:
         owner, caller, colleague = (stack.enter_context(role())[0] for _ in range(3))

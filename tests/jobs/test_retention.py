@@ -23,6 +23,7 @@ def count(sql, table):
     return sql.execute(f"SELECT count(*) FROM knn.{table}").fetchone()[0]
 
 
+@pytest.mark.slow
 def test_old_jobs_go_but_not_those_that_restore_or_an_index_needs(db, birds, sql, server):
     applied = birds.tune(k=[9]).run()
     applied.apply()

@@ -69,6 +69,7 @@ def test_doctor_verifies_the_certificate_and_host_name(url, address, monkeypatch
     assert detail in check.detail
 
 
+@pytest.mark.slow
 def test_a_worker_runs_jobs_through_a_trusted_broker_and_no_other(url, server, address, monkeypatch):
     for variable in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
         monkeypatch.setenv(variable, f"redis://127.0.0.1:{free_port()}/0")
@@ -79,6 +80,7 @@ def test_a_worker_runs_jobs_through_a_trusted_broker_and_no_other(url, server, a
         assert wait(server, job).result == {"sums": SUMS}
 
 
+@pytest.mark.slow
 def test_a_worker_refuses_an_untrusted_broker_and_is_not_healthy(url, address):
     environment = os.environ | {
         "PGKNN_DATABASE_URL": url,

@@ -18,6 +18,7 @@ from tests.tuning.grid_search import assert_equals_grid_search
 from tests.tuning.in_memory import FEATURES, InMemory, notes_of, table, trials_of
 
 
+@pytest.mark.slow
 def test_one_process_and_three_give_identical_trials(db, url, stack):
     dataset = db.create("t", table(rows=6000, classes=0), target="y")
     options = {
@@ -35,6 +36,7 @@ def test_one_process_and_three_give_identical_trials(db, url, stack):
     assert alone < shared
 
 
+@pytest.mark.slow
 def test_writes_during_a_job_change_nothing_in_it(db, server):
     dataset = db.create("t", table(), target="y")
     undisturbed = dataset.tune(k=[1, 5], feature_weights="learned").run()
@@ -63,6 +65,7 @@ def test_a_job_is_listed_and_found_again_by_another_client(db, url):
     assert (job.status, job.wait().best, job.cancel()) == ("done", best, False)
 
 
+@pytest.mark.slow
 def test_cancelling_stops_a_long_part_promptly(db, monkeypatch):
     """Left alone, the part takes minutes. Time is the processor's, which other programs do not stretch."""
     job = db.create("t", table(rows=6000), target="y").tune(k=range(1, 3000), weights="gaussian", cv="loo")

@@ -14,6 +14,7 @@ def loans(rows, seed):
     return pd.DataFrame({"x": x, "y": np.where(x + dice.logistic(size=rows) > 1.2, "bad", "good")})
 
 
+@pytest.mark.slow
 def test_a_bare_tune_lowers_the_stated_cost_and_keeps_it(db):
     ds, test = db.create("loans", loans(600, 0), target="y", class_weight=COST), loans(3000, 1)
     result = ds.tune().run()

@@ -6,6 +6,8 @@ import pytest
 
 import pgknn
 
+pytestmark = pytest.mark.slow
+
 approx = pytest.approx
 
 

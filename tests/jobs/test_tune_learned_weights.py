@@ -9,6 +9,7 @@ import pytest
 from tests.tuning.in_memory import table
 
 
+@pytest.mark.slow
 def test_a_bare_tune_keeps_learned_weights_where_they_gain_and_applies_numbers(db, sql):
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(300, 8))).add_prefix("noise")
     frame = table(rows=300, classes=0).drop(columns="fold").join(noise)
@@ -36,6 +37,7 @@ def test_weights_are_learned_from_the_folds_training_rows_alone(db):
     assert everything.tune(k=5, folds="fold").run().best_score == result.best_score
 
 
+@pytest.mark.slow
 def test_weights_that_configure_learned_are_learned_again_in_a_tune_after_a_write(db):
     dataset = db.create("t", table(), target="y")
     dataset.configure(feature_weights="learned")
@@ -48,6 +50,7 @@ def test_weights_that_configure_learned_are_learned_again_in_a_tune_after_a_writ
     assert dataset.tune(k=5).run().best.get("feature_weights", own) == own
 
 
+@pytest.mark.slow
 def test_weights_that_fitted_noise_do_not_flatter_leave_one_out_or_a_later_tune(db):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 61))).add_prefix("x")
     dataset = db.create("t", frame, target="x60", k=5)
@@ -61,6 +64,7 @@ def relearns(dataset):
     return set(dataset.tune(k=5, cv=2).run().trials["feature_weights"].map(str)) == {"learned"}
 
 
+@pytest.mark.slow
 def test_a_tunes_weights_count_as_learned_when_they_are_copied_by_hand(db, sql):
     dataset = db.create("t", table(), target="y")
     weights = dataset.tune(k=5, cv=2, feature_weights="learned").run().best["feature_weights"]

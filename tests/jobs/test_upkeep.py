@@ -21,6 +21,7 @@ def stored_rows(sql, dataset):
     return sql.execute(query, [dataset]).fetchone()[0]
 
 
+@pytest.mark.slow
 def test_a_worker_refits_and_prunes_unasked_and_lists_no_job(shared_url, shared_db):
     with psycopg.connect(shared_url, autocommit=True) as sql:
         sql.execute(f"{TABLE.format('kept')}; SELECT knn.attach('kept', 'kept', features => '{{x,z}}')")

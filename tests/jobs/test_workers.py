@@ -16,6 +16,7 @@ def submit(server, request):
     return jobs.submit(server, add_numbers(server), "scripted", request)
 
 
+@pytest.mark.slow
 def test_rounds_of_parts_come_back_in_planning_order_and_leave_nothing_behind(served):
     seen = []
     job = submit(served, {"rounds": 3, "padding": 1_200_000})  # three chunks
@@ -26,6 +27,7 @@ def test_rounds_of_parts_come_back_in_planning_order_and_leave_nothing_behind(se
     assert leftovers(served, job) == 0
 
 
+@pytest.mark.slow
 def test_notifications_alone_wake_the_worker_and_the_client(stack, url, server, monkeypatch):
     monkeypatch.setenv("TEST_POLL_SECONDS", "3600")
     monkeypatch.setattr(waiting, "POLL_SECONDS", 3600)
@@ -61,6 +63,7 @@ def test_a_job_of_unknown_kind_fails_without_importing_anything(served):
         wait(served, jobs.submit(served, add_numbers(served), "runner", {}))
 
 
+@pytest.mark.slow
 def test_cancelling_stops_a_statement_under_way(served):
     job = submit(served, {"statement": "SELECT pg_sleep(600)"})
     sleeping = """

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import pgknn.search
 from pgknn.estimators import KNNRegressor
@@ -48,6 +49,7 @@ print(index.nearest(points[7:8], 2).rows, index.voters(points[7:8], 1).targets, 
     assert printed(python(code)) == "[7 6] [7.] False"
 
 
+@pytest.mark.slow
 def test_a_first_large_call_compiles_nothing_and_one_that_must_says_so_once(tmp_path):
     (tmp_path / "file").touch()  # so no cache can be written, and no process is left compiling
     code = """
@@ -101,6 +103,7 @@ def test_warming_compiles_the_very_kernels_that_learning_calls():
     assert [len(kernel.dispatcher.signatures) for kernel in kernels] == [1] * 4
 
 
+@pytest.mark.slow
 def test_the_cache_outlasts_a_race_and_an_unwritable_package_but_not_an_edit_to_a_callee(tmp_path):
     shutil.copytree(
         Path(pgknn.__file__).parent, tmp_path / "pgknn", ignore=shutil.ignore_patterns("__pycache__")

@@ -66,6 +66,7 @@ def run_workload(url, folder):
         return [*seen, labels.delete(where=BOUNDS)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pgknn.DataWarning")
 def test_unusual_session_settings_change_no_result(url, bare_url, tmp_path):
     with psycopg.connect(bare_url, autocommit=True) as sql:

@@ -13,6 +13,7 @@ def long_rows(db, sql, rows, length):
     return db["d"]
 
 
+@pytest.mark.slow
 def test_rows_that_take_several_replies_come_whole_and_in_order(db, sql, tmp_path):
     dataset = long_rows(db, sql, 600, 80_000)
     bodies = {id: f"{id}{'x' * 80_000}" for id in range(1, 601)} | {3: None}

@@ -82,6 +82,7 @@ def test_checking_does_not_import_alembic(url):
     subprocess.run([sys.executable, "-c", code, url], check=True)
 
 
+@pytest.mark.slow
 def test_a_restored_dump_answers_the_same_and_is_another_version(stack, url, bare_url, sessions):
     old = sessions(url)
     old.create(SOURCE, target="y")

@@ -17,6 +17,7 @@ TICKETS = """CREATE TABLE tickets AS
 OPTIONS = {"target": "y", "features": ["x", "z"]}
 
 
+@pytest.mark.slow
 def test_the_schema_is_as_before_and_can_be_installed_again(stack, bare_url):
     def dump():
         text = subprocess.check_output([stack.program("pg_dump"), "--schema-only", bare_url], text=True)
@@ -69,6 +70,7 @@ def test_it_names_each_object_of_the_users_that_would_go(db, sql):
     assert len(ds) == 300
 
 
+@pytest.mark.slow
 def test_running_clients_and_workers_say_so_and_install_nothing(db, url, sql, stack, tmp_path):
     sql.execute(TICKETS)
     ds, rows = db.attach("d", "tickets", **OPTIONS), [[0.5, 0.5]] * 3

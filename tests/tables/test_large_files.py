@@ -98,6 +98,7 @@ def test_a_temporary_folder_with_no_room_is_named(piped, tmp_path, small_blocks)
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
+@pytest.mark.slow
 def test_messy_csv_reads_alike_wherever_blocks_end():
     generator = random.Random(0)
     kinds = [
@@ -124,6 +125,7 @@ def test_quoted_cells_come_back_as_written_wherever_blocks_end(separator):
         assert values(outcome(read, content, block_bytes), "x") == cells
 
 
+@pytest.mark.slow
 def test_json_lines_read_alike_wherever_blocks_end():
     generator = random.Random(0)
     schema = schema_of("id,a,b\n1,1.5,x\n")

@@ -58,6 +58,7 @@ def ds(url, app):
         )  # fmt: skip
 
 
+@pytest.mark.slow
 def test_an_embedding_is_as_private_as_its_row(url, app, role, ds):
     tenant = role("GRANT USAGE ON SCHEMA app TO {0}; GRANT SELECT, INSERT ON app.tickets TO {0}")
     stranger, table = role("GRANT USAGE ON SCHEMA app TO {0}"), app(TABLE)
@@ -77,6 +78,7 @@ def test_an_embedding_is_as_private_as_its_row(url, app, role, ds):
     assert [each(f"SELECT count(*) FROM {table}") for each in (app, tenant)] == [8, 3]
 
 
+@pytest.mark.slow
 def test_the_table_stays_the_applications_through_writes_and_migrations(url, app, ds):
     rows = "SELECT xmin, * FROM app.tickets ORDER BY tenant, number"
     assert ds.predict([ASKED, ASKED | {"tenant": 2}]).tolist() == [11, 21]
@@ -104,6 +106,7 @@ def test_a_table_that_no_job_could_read_is_refused(app):
     assert app(TABLE) is None
 
 
+@pytest.mark.slow
 def test_workers_embed_what_sql_creates_and_writes_and_then_learn_the_metric(shared_url, shared_db, sessions):
     sql = sessions(shared_url)
     sql("""CREATE TABLE letters AS

@@ -195,6 +195,7 @@ def test_beside_other_features_a_text_weighs_as_a_vector_column_does(db, message
     assert texts.describe().unmeasurable == 0
 
 
+@pytest.mark.slow
 def test_tuning_learning_details_and_predict_into(db, sql, messages):
     rows = pd.concat(messages.assign(body=messages["body"] + end) for end in (".", "!", ", sadly", " again"))
     rows = rows.reset_index(drop=True).assign(noise=np.random.default_rng(0).normal(size=36))

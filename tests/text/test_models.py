@@ -12,6 +12,8 @@ from tests.command_line import command as command
 from tests.module_database import *  # noqa: F403
 from tests.services import client_process
 
+pytestmark = pytest.mark.slow
+
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
 TEXTS = ["This is an example sentence", "Each sentence is converted", "", "naïve 日本語 😀", "word " * 40]
 

@@ -32,6 +32,7 @@ def test_one_se_takes_the_largest_k_within_a_standard_error():
     assert top["k"] < result.best["k"] == near["k"].max() < 59
 
 
+@pytest.mark.slow
 def test_a_bare_tune_widens_k_while_the_best_lies_at_the_edge():
     random = np.random.default_rng(0)
     x = random.uniform(size=1500)

@@ -2,9 +2,11 @@ import pickle
 import subprocess
 import sys
 
+import pytest
 from numpy.testing import assert_array_equal
 
 
+@pytest.mark.slow
 def test_estimators_pickled_by_the_release_load_and_give_the_same_answers(released_environment):
     command = [sys.executable, "-m", "tests.upgrade.released_estimators"]
     stored = subprocess.check_output(command, env=released_environment)

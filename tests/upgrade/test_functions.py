@@ -59,6 +59,7 @@ def test_sql_holds_only_what_can_be_applied_again_and_revisions_no_cascade():
         assert not re.search(r"(?<!ON DELETE )CASCADE", path.read_text()), path
 
 
+@pytest.mark.slow
 def test_a_function_edited_in_place_is_applied_under_a_running_client(url, db, sql, later):
     ds = db.create("plants", plants(50), target="kind")
     before = answers(ds)

@@ -13,6 +13,8 @@ from tests.plants import QUERIES, plants, sql_answers
 from tests.sql_dataset import SqlDataset
 from tests.upgrade.databases import catalog, stored, upgrade
 
+pytestmark = pytest.mark.slow
+
 
 def test_rows_answers_indexes_jobs_and_grants_are_as_they_were(old_url, old, released):
     before = stored(old)

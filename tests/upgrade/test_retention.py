@@ -1,10 +1,12 @@
 """Release 0.1 kept jobs for ever, so an upgrade prunes none of its own accord."""
 
 import psycopg
+import pytest
 
 import pgknn
 
 
+@pytest.mark.slow
 def test_old_jobs_stay_until_a_retention_is_chosen(old_url):
     pgknn.migrate(old_url)
     with psycopg.connect(old_url, autocommit=True) as sql:

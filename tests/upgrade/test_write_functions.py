@@ -5,6 +5,7 @@ import sys
 import uuid
 from contextlib import closing
 
+import pytest
 from psycopg.conninfo import make_conninfo
 
 from pgknn.store.migrate import migrate
@@ -17,6 +18,7 @@ FUNCTIONS = """
 """
 
 
+@pytest.mark.slow
 def test_a_schema_owner_who_is_no_superuser_renews_only_its_own(bare_url, sessions, released_environment):
     keeper, other = (f"role_{uuid.uuid4().hex[:8]}" for _ in range(2))
     admin = sessions(bare_url)

@@ -52,7 +52,7 @@ class _CutOffError(ServerError):
 
 
 class StateError(ServerError):
-    """pgknn's SQL refused what it found, such as a table that has lost a column. Another try would not help."""
+    """pgknn's SQL refused what it found, such as a table that has lost a column. A retry cannot help."""
 
 
 class SharedMemoryError(ServerError):

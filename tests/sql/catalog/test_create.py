@@ -193,6 +193,7 @@ def test_long_column_names_that_start_alike_are_stored_apart(owner):
     assert [made["fit"]["statistics"][name]["mean"] for name in names] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_thousand_columns_are_taken_and_more_refused(owner):
     wide = ", ".join(f"{number}::float8 AS c{number}" for number in range(1000))
     assert "1,000" in owner.create_error(f"SELECT {wide}, 1 AS more", state="54000")

@@ -82,6 +82,7 @@ def test_an_attached_table_may_hold_what_a_copy_refuses(db, sql):
     assert (len(ds.get([id])["note"].iloc[0]), ds.describe().unmeasurable) == (3_000_000, 1)
 
 
+@pytest.mark.slow
 def test_the_widest_table_is_read_back_from_its_export(db, sql, tmp_path):
     columns = ", ".join(f"n + {place} AS c{place}" for place in range(1000))
     create = "SELECT knn.create('d', 'SELECT {} FROM generate_series(1, 2) n', features => '{{c0}}')"

@@ -75,6 +75,7 @@ def test_sql_reads_and_writes(moved, sql):
     assert value(sql, f"SELECT count(*) FROM {MOVED} WHERE z IS NULL") == 40
 
 
+@pytest.mark.slow
 def test_jobs_and_the_index_follow_the_table(ds, server, sql):
     ds.configure(algorithm="hnsw")
     ds.create_index().run()

@@ -74,6 +74,7 @@ def test_beside_one_that_does_not_fit_an_index_is_built_on_a_copy(db, server, sq
     assert hnsw_indexes(sql) == [(False, False), (True, True)]
 
 
+@pytest.mark.slow
 def test_it_is_measured_unasked_and_the_application_may_drop_it(db, server, sql, in_sql):
     create_table(sql, "vector(8)", '("Text" vector_cosine_ops)', rows=1100)
     ds = attach(db)

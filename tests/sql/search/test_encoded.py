@@ -244,6 +244,7 @@ def test_a_small_dataset_or_one_that_wants_no_index_gets_no_copy(db, server, sql
     assert not encoded_objects(sql)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_cells_spare_most_rows_and_change_no_answer(sql, in_sql, metric):
     """With no worker: `knn.create` encodes the rows, and `knn.refit` those written since."""
@@ -275,6 +276,7 @@ def test_cells_spare_most_rows_and_change_no_answer(sql, in_sql, metric):
     assert in_sql.predict(queries[3], k=1) == "new"
 
 
+@pytest.mark.slow
 def test_every_kind_of_call_and_query_gets_the_plain_scans_answer(db, sql, in_sql):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"a": random.normal(size=500), "b": np.float32(random.normal(size=500))})

@@ -52,6 +52,7 @@ def test_an_index_no_faster_than_the_scan_is_used_only_on_demand(db, server, in_
     assert not in_sql.neighbors([0, 0], algorithm="hnsw")[0]["exact"]
 
 
+@pytest.mark.slow
 def test_an_index_that_misses_its_target_is_dropped_with_the_reason(db, server, sql, in_sql):
     # The key is the vector's bits, and here the ones that count are drowned by some that weigh nothing.
     points = np.float32(np.random.default_rng(0).random((1500, 12)) < 0.5)
@@ -135,6 +136,7 @@ def test_asking_again_builds_anew_and_the_old_index_answers_meanwhile(db, server
     assert not in_sql.neighbors([0, 0])[0]["exact"]
 
 
+@pytest.mark.slow
 def test_the_ef_search_chosen_meets_the_target_on_new_queries_filtered_or_not(db, server, in_sql):
     points = np.float32(np.random.default_rng(0).normal(size=(2300, 40)))
     ds = db.create("d", points[:2000], target=points[:2000, 0] > 0)
@@ -180,6 +182,7 @@ def test_dropping_replacing_and_retyping_leave_nothing(db, server, sql, in_sql):
     assert index_objects(sql) == []
 
 
+@pytest.mark.slow
 def test_a_cancelled_build_leaves_nothing_and_blocks_no_write_or_ddl(db, server, sql, url):
     ds = db.create("d", table(30), target="y")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")
@@ -203,6 +206,7 @@ def test_two_jobs_at_once_leave_one_index(db, server, sql):
     assert len({name for name in index_objects(sql) if "hnsw" in name}) == 1
 
 
+@pytest.mark.slow
 def test_a_dataset_can_be_dropped_during_a_build(db, server, sql, url):
     db.create("d", table(30), target="y")
     ((job,),) = sql.execute("SELECT knn.create_index('d')")

@@ -45,6 +45,7 @@ def recall(ds, queries, **options):
     return np.mean([np.isin(one, other).mean() for one, other in zip(found, true, strict=True)])
 
 
+@pytest.mark.slow
 def test_a_filter_that_lies_far_from_the_query_keeps_the_recall(ds, in_sql):
     others, own = near(20 + np.arange(60) % 20, 3), near(np.arange(60) % 20, 4)
     assert recall(ds, others, where={"tenant": 0}) >= 0.99
@@ -60,6 +61,7 @@ def test_a_filter_that_many_nearby_rows_match_keeps_the_index(ds, sql, in_sql):
         assert not in_sql.neighbors(near([0], 4)[0].tolist(), filter=filter)[0]["exact"]
 
 
+@pytest.mark.slow
 def test_dead_rows_widen_the_search_until_vacuum_removes_them(ds, url, server, sql, in_sql):
     sql.execute("UPDATE knn._indexes SET ef_search = 40")
     queries = near([0] * 40, 5)

@@ -71,6 +71,7 @@ def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, i
         assert in_sql.rows("neighbors_of", 0, exact=True, algorithm="hnsw")[0]["exact"]
 
 
+@pytest.mark.slow
 def test_a_large_dataset_uses_its_index_and_always_gives_k_rows(db, server, sql, in_sql, monkeypatch):
     monkeypatch.setattr("pgknn.engine.analysis.recall.MIN_SPEED_UP", 0)  # whatever this machine measures
     db.create(
@@ -120,6 +121,7 @@ def test_search_settings_are_restored(db, server, sql, in_sql):
         assert [sql.execute(f"SHOW {name}").fetchone()[0] for name in names] == ["77", "off", "20000", "on"]
 
 
+@pytest.mark.slow
 def test_an_index_refuses_no_write(db, server, sql, in_sql):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=1100) * 1e-3, "c": "a", "v": list(vectors(rng, 2, rows=1100))})

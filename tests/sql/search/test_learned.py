@@ -91,6 +91,7 @@ def assert_agrees(ds, in_sql, where=None, **settings):
             assert list(others) == list(predicted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "partition_by"), [("price", None), ("kind", "shop")])
 def test_every_exact_path_answers_as_python_does(db, server, sql, in_sql, target, partition_by):
     ds = create(db, server, target, partition_by=partition_by)
@@ -151,6 +152,7 @@ def test_rows_that_have_no_encoded_vector_are_bounded_and_none_is_missed(db, ser
     assert_agrees(ds, in_sql, k=7)
 
 
+@pytest.mark.slow
 def test_an_index_finds_the_learned_neighbours(db, server, in_sql):
     ds = create(db, server, "price", rows=1500, k=10)
     ds.configure(algorithm="hnsw")

@@ -16,6 +16,7 @@ def run_jobs(db, sql):
     return [db.job(id).run().learned for (id,) in queued]
 
 
+@pytest.mark.slow
 def test_searches_are_euclidean_and_say_so_until_the_job_has_run(db, sql, in_sql):
     notices = []
     sql.add_notice_handler(lambda notice: notices.append(notice.message_primary))

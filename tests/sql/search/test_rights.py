@@ -70,6 +70,7 @@ def reader(urls, owner):
         yield reader
 
 
+@pytest.mark.slow
 def test_a_reader_searches_and_predicts_in_a_read_only_transaction(owner, reader):
     with reader.scanning_the_index(times=1):  # its first use of pgvector in this session
         assert reader.ids(QUERY, k=2) == [0, 2]
@@ -201,6 +202,7 @@ def test_rows_from_a_role_that_may_not_read_them_are_found_on_the_index(urls, ow
             owner.upkeep(server)
 
 
+@pytest.mark.slow
 def test_an_index_serves_again_once_upkeep_has_checked_a_restore(urls, owner, stack, tmp_path):
     dump = tmp_path / "dump"
     subprocess.run([stack.program("pg_dump"), "-Fc", "-f", dump, urls["admin"]], check=True)

@@ -15,6 +15,7 @@ VALUES = {
 }
 
 
+@pytest.mark.slow
 def test_a_columns_own_values_are_queries(db, sql):
     for type, (first, second) in VALUES.items():
         sql.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, v {type}, y text)")

@@ -40,6 +40,7 @@ def test_export_then_create_gives_the_same_rows_and_types(name, tmp_path):
     assert train(tmp_path / name, target="=name, odd").table == TYPED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_rows", [1, 4])
 def test_any_text_survives_csv(batch_rows, tmp_path):
     generator = random.Random(batch_rows)
