@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 import pgknn
+from pgknn.engine.calls.routing import streamed_tables
+from pgknn.engine.calls.session import open_session
+from pgknn.engine.memory.cache import DatasetCache
 
 
 def table(rows, dims, *, text_ids=False):
@@ -108,3 +111,16 @@ def test_a_client_keeps_no_more_than_half_of_what_its_container_may_use(db, monk
         monkeypatch.setattr("pgknn.machine.memory_limit", lambda container=container: container)
         assert ("in memory" in ds.describe().search) == is_kept
         assert ds.predict(frame[:8]).tolist() == expected
+
+
+def test_rows_are_streamed_in_blocks_that_suit_the_container(db, server, monkeypatch):
+    def block_sizes():
+        with open_session(DatasetCache(server, "d")) as session:
+            return [len(each) for each in streamed_tables(session, session.counts)]
+
+    monkeypatch.setattr("pgknn.store.rows.BATCH_BYTES", 30_000)
+    ds = db.create("d", table(3_000, 32), features="e", memory_limit=500_000)
+    expected = block_sizes()
+    ds.configure(memory_limit="2 GB")
+    monkeypatch.setattr("pgknn.machine.memory_limit", lambda: 1_000_000)
+    assert block_sizes() == expected != [3_000]

@@ -100,6 +100,17 @@ def test_a_tune_takes_a_sample_of_whole_tenants(db, monkeypatch):
     assert any(score == pytest.approx(result.best_score) for score in scores)
 
 
+def test_a_tune_copies_no_more_tenants_than_its_container_holds(db, monkeypatch):
+    monkeypatch.setattr(tune_rows, "LEAST_LIMIT", 0)
+    ds = db["points"]
+    monkeypatch.setattr("pgknn.machine.memory_limit", lambda limit=ds.settings.memory_limit: 2 * limit)
+    ds.configure(memory_limit="2 GB")
+    try:
+        assert ds.tune(k=[5], cv="loo").run().rows == ROWS // TENANTS
+    finally:
+        ds.configure(memory_limit=LIMIT)
+
+
 def test_a_tune_of_some_tenants_is_scaled_as_the_whole_table_is(db, monkeypatch):
     ds, results = db["points"], []
     for least_limit in (400_000, 10**9):

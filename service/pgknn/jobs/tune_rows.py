@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pgknn.engine.calls.session import Session
 from pgknn.engine.fitting.cross_fitting import plan_cross_fits
-from pgknn.engine.memory.budget import estimated_memory
+from pgknn.engine.memory.budget import estimated_memory, memory_allowed
 from pgknn.engine.memory.loading import encode_rows, load_rows, partition_numbers
 from pgknn.errors import InputError
 from pgknn.features.arrays import as_labels, as_numbers, as_targets, classes_in
@@ -83,7 +83,7 @@ def _chosen_partitions(session: Session, seed: int) -> tuple[dict[Key, int] | No
     A row's neighbours are all in its partition, so a sample of whole partitions changes no row's answer.
     """
     connection, info = session.connection, session.info
-    limit = max(session.settings.memory_limit, LEAST_LIMIT)
+    limit = max(memory_allowed(session.settings), LEAST_LIMIT)
     if estimated_memory(info, info.fitted_rows) <= limit:
         return None, []
     among = EVERY_ROW

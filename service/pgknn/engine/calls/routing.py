@@ -11,7 +11,7 @@ from pgknn.engine.calls.partition_path import Partition, PartitionedPath
 from pgknn.engine.calls.searcher import Searcher, require_target
 from pgknn.engine.calls.session import Session
 from pgknn.engine.calls.sparse_batches import is_sparse
-from pgknn.engine.memory.budget import memory_needed
+from pgknn.engine.memory.budget import memory_allowed, memory_needed
 from pgknn.engine.memory.counts import RowCounts, count_rows
 from pgknn.engine.memory.loading import encode_rows
 from pgknn.engine.memory.paths import ArrayPath, PostgresPath, Queries, SearchPath
@@ -180,7 +180,7 @@ def streamed_tables(session: Session, counts: RowCounts, among: Predicate = EVER
     """The searched columns of the rows that match, as many at a time as `memory_limit` lets one search."""
     info = session.info
     # The segment before is still held, and so are the tables that this one is made from.
-    room = min(STREAMED_BYTES, session.settings.memory_limit) / 3
+    room = min(STREAMED_BYTES, memory_allowed(session.settings)) / 3
     most_rows = counts.rows * room / max(memory_needed(info, counts.rows, counts.id_bytes), 1)
     waiting: list[pa.Table] = []
     for table in session.batches(info.searched_columns, among):

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from pgknn.engine.calls.session import Session
-from pgknn.engine.memory.budget import estimated_memory
+from pgknn.engine.memory.budget import estimated_memory, memory_allowed
 from pgknn.engine.memory.paths import Queries
 from pgknn.features.space import space_key
 from pgknn.store import partitions
@@ -16,8 +16,9 @@ SIZED_PARTITIONS = 8  # of a batch's, from which their mean size is taken
 def is_sparse(session: Session, queries: Queries) -> bool:
     """Whether they ask little of more partitions than can be kept, and encoded vectors can answer them."""
     connection, info, settings = session.connection, session.info, session.settings
+    limit = memory_allowed(settings)
     if (
-        estimated_memory(info, info.fitted_rows) <= settings.memory_limit
+        estimated_memory(info, info.fitted_rows) <= limit
         or not isinstance(queries, pa.Table)
         or settings.algorithm != "auto"
         or settings.class_weight == "balanced"
@@ -36,5 +37,5 @@ def is_sparse(session: Session, queries: Queries) -> bool:
     some = keys[:SIZED_PARTITIONS].to_pylist()
     sizes = partitions.sizes(connection, info, partitions.has_key(connection, info, some), unmeasurable=True)
     size = sum(sizes.values()) / len(some)
-    is_kept = estimated_memory(info, int(size * len(keys))) <= settings.memory_limit
+    is_kept = estimated_memory(info, int(size * len(keys))) <= limit
     return not is_kept and len(queries) * (size + QUERY_ROWS) * ROW_COST < size * len(keys)
