@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 
 import pgknn
-from pgknn.store import deputies
+from pgknn.store import deputies, parts
 from pgknn.store.server import Server
 from tests.faults.external_servers import postgres, server_url, session, set_up_app
 
@@ -68,9 +68,20 @@ def front(port):
         front.shutdown()
 
 
+@pytest.fixture
+def lease(port):
+    """Of a part that is running."""
+    url = server_url(port, "owner")
+    with pgknn.connect(url) as db, closing(Server(url)) as server:
+        job = db.create("d", {"x": [1.5, 2.5]}, replace=True).audit()
+        lease = parts.claim(server, parts.Claimant(job=job.id))
+        parts.begin(server, lease, pid=1)
+    return lease
+
+
 @pytest.mark.parametrize(("refuses_hashes", "sent_hash"), [(False, [True]), (True, [True, False])])
 def test_a_deputy_logs_in_as_its_worker_did_and_its_password_is_sent_only_on_demand(
-    port, front, refuses_hashes, sent_hash
+    port, front, lease, refuses_hashes, sent_hash
 ):
     def url(role):
         return server_url(front.server_address[1], role) + "?sslmode=disable&gssencmode=disable"
@@ -80,7 +91,7 @@ def test_a_deputy_logs_in_as_its_worker_did_and_its_password_is_sent_only_on_dem
         pgknn.connect(url("admin"))
     with (
         closing(Server(url(f"admin.{PROJECT}"))) as worker,
-        closing(deputies.create(worker, deputies.Deputy("deputy", "owner"))) as deputy,
+        closing(deputies.create(worker, deputies.Deputy("deputy", "owner"), lease)) as deputy,
         deputy.connection() as connection,
     ):
         found = connection.execute("SELECT session_user, pg_has_role('owner', 'USAGE')").fetchone()

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from pgknn import ServerError
+from pgknn import ServerError, connect
 from pgknn.jobs.runner import run_here, run_parts
 from pgknn.store import deputies, jobs, parts
 from tests.jobs import scripted
@@ -96,8 +96,9 @@ def test_a_superusers_worker_tunes_audits_and_indexes_and_leaves_no_role(owner, 
 def test_a_deputy_lasts_as_long_as_its_lease_whatever_it_is_given(owner, server):
     own_server, dataset = owner
     job = jobs.submit(own_server, dataset, "scripted", {})
-    deputy = parts.begin(server, parts.claim(server, announce(server)), pid=1).deputy
-    with closing(deputies.create(server, deputy)) as confined:
+    lease = parts.claim(server, announce(server))
+    deputy = parts.begin(server, lease, pid=1).deputy
+    with closing(deputies.create(server, deputy, lease)) as confined:
         deputies.drop_idle(server)
         value(confined, "CREATE TABLE keepsake ()")
         jobs.cancel(own_server, job)
@@ -111,9 +112,23 @@ def test_a_deputy_that_cannot_log_in_is_an_error_that_says_what_to_do(owner, ser
     own_server, dataset = owner
     jobs.submit(own_server, dataset, "scripted", {})
     sql.execute(f"REVOKE CONNECT ON DATABASE {sql.info.dbname} FROM PUBLIC")
-    deputy = parts.begin(server, parts.claim(server, announce(server)), pid=1).deputy
+    lease = parts.claim(server, announce(server))
+    deputy = parts.begin(server, lease, pid=1).deputy
     with pytest.raises(ServerError, match=r"(?s)could not log in.*CONNECT.*logs in as the owner"):
-        deputies.create(server, deputy)
+        deputies.create(server, deputy, lease)
+
+
+def test_a_part_that_outlasts_an_uninstall_makes_no_deputy(owner, server, url):
+    own_server, dataset = owner
+    jobs.submit(own_server, dataset, "scripted", {})
+    lease = parts.claim(server, announce(server))
+    deputy = parts.begin(server, lease, pid=1).deputy
+    with connect(url) as operator:
+        operator.drop(dataset)
+        operator.uninstall()
+    with pytest.raises(ServerError, match="uninstalled"):
+        deputies.create(server, deputy, lease)
+    assert value(server, f"SELECT to_regrole('{deputy.name}')") is None
 
 
 def test_a_part_loses_its_lease_when_the_dataset_passes_to_another_owner(server, sql, role, numbers):

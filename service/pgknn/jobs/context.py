@@ -63,7 +63,9 @@ class JobContext:
         """The only way to the dataset: on a worker, it has no more rights than the dataset's owner."""
         if self._dataset_server is None:  # most parts only `load`, and so need no deputy role
             self._dataset_server = (
-                deputies.create(self._queue_server, self._deputy) if self._deputy else self._queue_server
+                deputies.create(self._queue_server, self._deputy, self.lease)
+                if self._deputy
+                else self._queue_server
             )
         return self._dataset_server
 

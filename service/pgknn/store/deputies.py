@@ -8,7 +8,7 @@ import psycopg
 from psycopg import sql
 
 from pgknn.errors import ServerError
-from pgknn.store.server import Connection, Server
+from pgknn.store.server import READ_WRITE, Connection, Server
 
 
 class Deputy(NamedTuple):
@@ -16,11 +16,11 @@ class Deputy(NamedTuple):
     owner: str
 
 
-def create(server: Server, deputy: Deputy) -> Server:
-    """Create the role and log in as it."""
+def create(server: Server, deputy: Deputy, lease: tuple[int, int, str]) -> Server:
+    """Create the role and log in as it. Raises if the `lease` that it is for has ended."""
     password = secrets.token_urlsafe()
     with server.connection() as connection:
-        _create_role(connection, deputy, password)
+        _create_role(server, connection, deputy, lease, password)
         user = deputy.name + _login_suffix(connection)
         as_deputy = server.logged_in(user=user, password=password, dbname=connection.info.dbname)
     try:
@@ -34,17 +34,26 @@ def create(server: Server, deputy: Deputy) -> Server:
         ) from None
 
 
-def _create_role(connection: Connection, deputy: Deputy, password: str) -> None:
+def _create_role(
+    server: Server, connection: Connection, deputy: Deputy, lease: tuple[int, int, str], password: str
+) -> None:
     """A server may log the statement, so it gets a verifier, unless like Neon it asks for the password."""
     name, owner = map(sql.Identifier, deputy)
     statement = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {} IN ROLE {}")
     verifier = connection.pgconn.encrypt_password(password.encode(), b"", b"scram-sha-256").decode()
+
+    def create_with(secret: str) -> None:
+        with server.transaction_on(connection, READ_WRITE):
+            # Or the role could come after an uninstall, when nothing is left to drop it.
+            connection.execute("SELECT knn._hold_lease(%s, %s, %s)", lease)
+            connection.execute(statement.format(name, secret, owner))
+
     try:
-        connection.execute(statement.format(name, verifier, owner))
+        create_with(verifier)
     except psycopg.Error as error:
         if not re.search("plain ?text", error.diag.message_primary or "", re.IGNORECASE):
             raise
-        connection.execute(statement.format(name, password, owner))
+        create_with(password)
 
 
 def _login_suffix(connection: Connection) -> str:
