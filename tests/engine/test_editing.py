@@ -198,8 +198,24 @@ def test_a_dataset_starts_empty_and_grows(db, nothing):
 
 
 def test_a_dataset_that_awaits_its_first_rows_says_so(db):
-    with pytest.raises(pgknn.InputError, match="no rows yet"):
-        db.create("growing", [], target="y").predict({"x": 1})
+    with pytest.warns(pgknn.DataWarning, match="no rows yet to learn feature weights"):
+        ds = db.create("growing", [], target="y", feature_weights="learned")
+    for call in (lambda: ds.predict({"x": 1}), ds.tune, lambda: ds.configure(feature_weights="learned")):
+        with pytest.raises(pgknn.InputError, match="no rows yet"):
+            call()
+
+
+def test_an_empty_dataset_shows_its_settings_and_keeps_every_change_to_them(db, sql):
+    given = {"k": 3, "metric": "manhattan", "ties": "first", "algorithm": "hnsw"}
+    ds = db.create("growing", [], target="kind", **given)
+    assert ds.settings == pgknn.Settings(**given)
+    ds.configure(k=None)
+    sql.execute("SELECT knn.configure('growing', metric => 'euclidean')")
+    ds.drop_index()
+    before = ds.settings
+    ds.upsert({"x": np.arange(25_000) / 2, "kind": ["a", "b"] * 12_500})
+    assert ds.settings == before == pgknn.Settings(k=5, ties="first")
+    assert db.jobs().empty
 
 
 def test_a_query_is_copied_and_refreshed(db, sql):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from pgknn.engine.analysis.leakage import leakage_notes
+from pgknn.engine.calls.searcher import require_columns
 from pgknn.engine.calls.session import CallOptions, Session, open_session
 from pgknn.engine.memory.cache import DatasetCache
 from pgknn.engine.trust.calibration import renew_if_quick
@@ -117,6 +118,7 @@ def _calibrated_after(
 
 def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:
     """Class weights come back with their labels spelled as the stored ones are."""
+    require_columns(session.info)
     request = check_request(session.info, session.time_order, options, resolve_name)
     voting = session.with_filter(request.where).voting
     labelled = rows.count(session.connection, session.info, voting, most=ENOUGH_ROWS)

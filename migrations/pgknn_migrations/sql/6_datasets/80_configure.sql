@@ -93,9 +93,9 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM (SELECT revised #> '{settings,feature_weights}', ds.description -> 'options' ? 'learned') AS _ (weights, was_learned)
 $$;
 
--- Takes settings, `features`, `exclude`, `time` and the id of a stored `learned_metric`. A JSON null brings back the default. `note` tells the user
--- if a column that was not named became a feature. `learned` marks
--- feature weights that came from the rows, which tuning must then learn again in each fold.
+-- Takes settings, `features`, `exclude`, `time` and the id of a stored `learned_metric`. A JSON null brings back the default.
+-- `note` tells the user if a column that was not named became a feature. `learned` marks feature weights that came from the rows,
+-- which tuning must then learn again in each fold.
 CREATE OR REPLACE FUNCTION knn._configure(name text, changes jsonb, learned boolean DEFAULT false,
                                           OUT description jsonb, OUT note text)
 LANGUAGE plpgsql SET jit = off AS $$
@@ -116,6 +116,10 @@ BEGIN
         revised := knn._change_features(revised, changes - '{time,learned_metric}'::text[] - ARRAY(SELECT jsonb_object_keys(settings)));
     END IF;
     revised.description := knn._change_settings(revised.description - 'first_names', settings);
+    IF revised.description -> 'options' ? 'pending' THEN  -- its first rows make the dataset anew, from these
+        revised.description := jsonb_set(revised.description, '{options,pending,settings}',
+                                         knn._without_nulls((revised.description #> '{options,pending,settings}') || settings));
+    END IF;
     revised.description := knn._mark_learned_weights(ds, revised.description, settings ? 'feature_weights', learned);
     IF changes ? 'learned_metric' THEN
         revised.description := knn._with_metric(revised.description, ds.uuid, changes ->> 'learned_metric');

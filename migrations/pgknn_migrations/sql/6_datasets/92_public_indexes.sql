@@ -21,9 +21,9 @@ BEGIN
     PERFORM knn._drop_indexes(dataset);
     PERFORM knn.cancel(j.id) FROM knn._jobs j WHERE j.dataset = owned.uuid AND kind = 'index' AND status IN ('queued', 'running');
     DELETE FROM knn._indexes i WHERE i.dataset = owned.uuid;
-    revised.description := jsonb_set(owned.description, '{options,index}', 'false');
+    revised.description := jsonb_set(jsonb_set(owned.description, '{options,index}', 'false'), '{options,pending,index}', 'false');
     IF owned.description #>> '{settings,algorithm}' = 'hnsw' THEN
-        revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"');
+        revised.description := jsonb_set(revised.description, '{settings,algorithm}', '"auto"') #- '{options,pending,settings,algorithm}';
     END IF;
     PERFORM knn._update_catalog(owned, revised), knn._encode_now(dataset, only_small => true);
 END $$;

@@ -183,10 +183,15 @@ def labels_at(classes: pa.Array, numbers: Floats) -> NDArray[Any]:
     return np.asarray(labels[numbers.astype(np.int64)])
 
 
-def require_target(info: DatasetInfo) -> str:
-    """The target's name. Raises if there is none to predict."""
+def require_columns(info: DatasetInfo) -> None:
+    """Raise for a dataset whose columns its first rows have yet to decide."""
     if info.deferred_options is not None:
         raise InputError(f"Dataset {info.name!r} has no rows yet. Add some with upsert.")
+
+
+def require_target(info: DatasetInfo) -> str:
+    """The target's name. Raises if there is none to predict."""
+    require_columns(info)
     if info.schema.target is None:
         raise InputError(
             f"Dataset {info.name!r} has no target and only lists neighbours. Create it with target=."

@@ -49,9 +49,18 @@ def learn_feature_weights(
     connection: Connection, info: DatasetInfo, settings: Settings
 ) -> dict[str, float | list[float]]:
     """A weight for each feature. Beside a learned metric, which needs none, they are for euclidean."""
+    if info.deferred_options is not None:
+        raise InputError(no_rows_to_weigh(info.name))
     if info.schema.target is None:
         raise InputError(f"Feature weights are learned from a target, and dataset {info.name!r} has none.")
     return fit_feature_weights(info, _sample(connection, info), settings)
+
+
+def no_rows_to_weigh(name: str) -> str:
+    return (
+        f"Dataset {name!r} has no rows yet to learn feature weights from. "
+        "Add some with upsert, and then call configure(feature_weights='learned')."
+    )
 
 
 def fit_feature_weights(
@@ -145,10 +154,8 @@ def store_if_wanted(connection: Connection, info: DatasetInfo, fitted: CrossFitt
 
     catalog.call(connection, "_lock_dataset", info.name)
     now = catalog.describe(connection, info.name)
-    if now.text_model and embeddings.are_awaited(
-        connection, info.name
-    ):  # it was learned from a part of the rows
-        return False
+    if now.text_model and embeddings.are_awaited(connection, info.name):
+        return False  # it was learned from a part of the rows
     if is_wanted := now.settings.metric == LEARNED and basis(now) == basis(info):
         catalog.configure(
             connection, info.name, {"learned_metric": cross_fits.save(connection, info, fitted)}

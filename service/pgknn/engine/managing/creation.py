@@ -11,7 +11,12 @@ import pyarrow as pa
 from pgknn.engine.analysis.description import tie_notes
 from pgknn.engine.calls.sql_sources import Query
 from pgknn.engine.fitting.first_fit import summarize_rows, with_kinds
-from pgknn.engine.fitting.learning import check_learnable, learn_cross_fitted, learn_feature_weights
+from pgknn.engine.fitting.learning import (
+    check_learnable,
+    learn_cross_fitted,
+    learn_feature_weights,
+    no_rows_to_weigh,
+)
 from pgknn.engine.memory.cache import Memo
 from pgknn.errors import InputError, warn
 from pgknn.features.info import DatasetInfo
@@ -92,6 +97,8 @@ def create(
                 _finish_settings(connection, info, settings, learned)
             elif info.settings.metric == LEARNED:
                 _check_learnable_once_embedded(connection, info)
+        elif settings.get("feature_weights") == LEARNED:
+            warn([no_rows_to_weigh(name)])
         return info
 
     if server.write(store, computes=True).text_model:
@@ -166,9 +173,8 @@ def _create_placeholder(connection: Connection, name: str, options: CreateOption
         notes=(),
     )
     staged = writes.stage(connection, only_ids)
-    return catalog.create_from_staged(
-        connection, name, staged, {"replace": options.replace, "pending": pending}
-    )
+    own = {"replace": options.replace, "settings": options.settings, "pending": pending}
+    return catalog.create_from_staged(connection, name, staged, own)
 
 
 def configure(server: Server, name: str, changes: Mapping[str, Any], embed: Embed) -> None:

@@ -240,6 +240,7 @@ def _create_from_first_rows(
     connection: Connection, info: DatasetInfo, options: creation.CreateOptions, request: UpsertRequest
 ) -> NDArray[Any]:
     name = info.name
+    # In a dataset of release 0.1, `configure` left the options as they were.
     configured = {each: value for each, value in info.settings.items() if value != DEFAULTS[each]}
     roles = {"target": request.target, "id": request.id}
     given = {role: value for role, value in roles.items() if value is not None}

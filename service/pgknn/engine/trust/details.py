@@ -14,7 +14,7 @@ from pgknn.engine.calls import fast_path
 from pgknn.engine.calls.eligible_rows import eligible_labels
 from pgknn.engine.calls.queries import QueryInput
 from pgknn.engine.calls.routing import searcher_for
-from pgknn.engine.calls.searcher import Searcher, labels_at, require_classes, require_target
+from pgknn.engine.calls.searcher import Searcher, labels_at, require_classes, require_columns, require_target
 from pgknn.engine.calls.session import CallOptions, Session, open_session
 from pgknn.engine.memory.cache import DatasetCache
 from pgknn.engine.memory.paths import Queries
@@ -141,8 +141,7 @@ def details_in(session: Session, queries: pa.Table, request: DetailOptions) -> D
 
 
 def outlier_scores_in(session: Session, queries: pa.Table) -> Floats:
-    if session.info.deferred_options is not None:
-        require_target(session.info)  # says that it has no rows yet
+    require_columns(session.info)
     if session.info.has_private_fit:
         found = search.details(session.connection, session.info_for_call(), queries, session.where, None)
         return as_numbers(found["outlier_score"])
