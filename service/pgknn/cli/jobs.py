@@ -102,7 +102,7 @@ def index(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].create_index(recall=recall)
-        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
+        _report(job, detach, run, as_json)
 
 
 def embed(name: Name, detach: Detach = False, run: Run = False, as_json: Json = False) -> None:
@@ -110,7 +110,7 @@ def embed(name: Name, detach: Detach = False, run: Run = False, as_json: Json = 
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].embed()
-        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
+        _report(job, detach, run, as_json)
 
 
 def audit(
@@ -129,7 +129,7 @@ def audit(
     _check_detach(detach, run=run)
     with _connect(run) as database:
         job = database[name].audit(min_score, limit)
-        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
+        _report(job, detach, run, as_json)
 
 
 @with_settings(features=True)
@@ -159,7 +159,7 @@ def predict_into(
     options = {"replace": replace, "id": parse_list(id), "where": parse_where(where), **settings}
     with _connect(run) as database:
         job = database[name].predict_into(table, source or query or "", confidence, proba, **options)
-        _print_queued(job, as_json) if detach else output.report(_result(job, run), as_json)
+        _report(job, detach, run, as_json)
 
 
 @app.callback()
@@ -234,6 +234,13 @@ def _connect(run: bool) -> "pgknn.Database":
 def _print_queued(job: "pgknn.Job[Any]", as_json: bool) -> None:
     output.json_value({"id": job.id}) if as_json else output.line(str(job.id))
     output.message(f"Queued. `pgknn jobs watch {job.id}` shows the result.")
+
+
+def _report(job: "pgknn.Job[Any]", detach: bool, run: bool, as_json: bool) -> None:
+    if detach:
+        _print_queued(job, as_json)
+    else:
+        output.report(_result(job, run), as_json)
 
 
 def _result(job: "pgknn.Job[Any]", run: bool) -> Any:

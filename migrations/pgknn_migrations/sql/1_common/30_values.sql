@@ -150,7 +150,7 @@ BEGIN
         RETURN CASE col ->> 'type' WHEN 'date' THEN parsed::date - date '1970-01-01'
                                    WHEN 'timestamp' THEN date_part('epoch', parsed::timestamp)
                                    ELSE date_part('epoch', parsed::timestamptz) END;
-    ELSIF abs(parsed::numeric) > 1e100 THEN
+    ELSIF abs(parsed::numeric) > @max_magnitude@ THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('Feature %L of dataset %L cannot be %s', col ->> 'name', dataset, left(parsed, 120)),
             HINT = 'Give a value between -@max_magnitude@ and @max_magnitude@.';

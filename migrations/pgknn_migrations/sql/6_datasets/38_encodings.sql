@@ -141,8 +141,8 @@ BEGIN
     UPDATE knn._encodings SET cell_centers = encoding.cell_centers WHERE id = encoding.id;
     keys := CASE WHEN space.partition_column IS NOT NULL THEN 'partition' WHEN encoding.cell_centers IS NOT NULL THEN 'cell, radius' END;
     EXECUTE format($f$CREATE TABLE %s (vector @vector@.vector(%s), has_target boolean, id text COLLATE "C", partition text COLLATE "C",
-                                       learned float8[], cell int, radius float8) WITH (toast_tuple_target = 8160)$f$,
-                   knn._encoded_table(encoding.id), encoding.width);
+                                       learned float8[], cell int, radius float8) %s$f$,
+                   knn._encoded_table(encoding.id), encoding.width, knn._storage_options(has_vectors => true));
     -- An index job's rows stay shuffled, since a graph that is built cell by cell needs a far wider search.
     EXECUTE format('INSERT INTO %s %s ORDER BY %s', knn._encoded_table(encoding.id), knn._encoded_rows_sql(space, encoding, space.relation, 'true'),
                    CASE WHEN keys IS NULL OR keys <> 'partition' AND EXISTS (SELECT FROM knn._jobs WHERE id = design.job AND kind = 'index')

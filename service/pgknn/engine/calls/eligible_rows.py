@@ -11,7 +11,7 @@ from pgknn.engine.calls.partition_path import PartitionedPath
 from pgknn.engine.calls.searcher import Searcher, require_target
 from pgknn.engine.memory.counts import count_classes
 from pgknn.engine.memory.partition_rows import positions_by_key
-from pgknn.engine.memory.paths import ArrayPath, PostgresPath, Queries, SearchPath
+from pgknn.engine.memory.paths import ArrayPath, PostgresPath, Queries, SearchPath, take_queries
 from pgknn.engine.memory.segment import Segment
 from pgknn.features.arrays import as_labels
 from pgknn.features.codebook import Codebook
@@ -47,7 +47,7 @@ def look_up_categories(
     for positions, path in _paths(searcher, queries):
         asked, left_out = queries, leave_out
         if len(positions) < len(queries):
-            asked = queries[positions] if isinstance(queries, Points) else queries.take(positions)
+            asked = take_queries(queries, positions)
             left_out = None if leave_out is None else leave_out.take(positions)
         if isinstance(path, PostgresPath):
             codebook = Codebook()

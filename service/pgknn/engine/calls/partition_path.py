@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pgknn.engine.memory.cached_rows import CachedRows
 from pgknn.engine.memory.counts import RowCounts
 from pgknn.engine.memory.partition_rows import positions_by_key
-from pgknn.engine.memory.paths import ArrayPath, FoundVoters, Queries, SearchPath
+from pgknn.engine.memory.paths import ArrayPath, FoundVoters, Queries, SearchPath, take_queries
 from pgknn.engine.memory.segment import IndexedRows, Segment
 from pgknn.features.arrays import as_labels, as_targets
 from pgknn.features.comparison import Comparison
@@ -286,7 +286,7 @@ def _take(values: Any, positions: Integers) -> Any:
     """Of queries or ids, if there are any."""
     if values is None or len(values) == len(positions):
         return values
-    return values[positions] if isinstance(values, Points) else values.take(positions)
+    return take_queries(values, positions)
 
 
 def _joined(arrays: list[Integers]) -> Integers:

@@ -29,6 +29,10 @@ Queries: TypeAlias = pa.Table | Points
 """The features of some queries. Only the fast path gives them as points, in the cached rows' codes."""
 
 
+def take_queries(queries: Queries, positions: Integers) -> Queries:
+    return queries[positions] if isinstance(queries, Points) else queries.take(positions)
+
+
 class FoundVoters(NamedTuple):
     voters: Voters
     classes: pa.Array | None  # what their class numbers stand for

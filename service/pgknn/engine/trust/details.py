@@ -17,7 +17,7 @@ from pgknn.engine.calls.routing import searcher_for
 from pgknn.engine.calls.searcher import Searcher, labels_at, require_classes, require_columns, require_target
 from pgknn.engine.calls.session import CallOptions, Session, open_session
 from pgknn.engine.memory.cache import DatasetCache
-from pgknn.engine.memory.paths import Queries
+from pgknn.engine.memory.paths import Queries, take_queries
 from pgknn.engine.trust.calibration import DEFAULT_CONFIDENCE, check_confidence
 from pgknn.engine.trust.frames import frame_of
 from pgknn.engine.trust.outliers import nearest_distances, new_values
@@ -225,10 +225,7 @@ def _by_group(
     """The work on each group, and unless there is just one, each query's place among them all."""
     if len(groups) == 1:
         return [work(queries, groups[0].calibration)], None
-    found = [
-        work(queries.take(own) if isinstance(queries, pa.Table) else queries[np.asarray(own)], each)
-        for own, each in groups
-    ]
+    found = [work(take_queries(queries, np.asarray(own)), each) for own, each in groups]
     return found, np.concatenate([np.asarray(own) for own, _ in groups]).argsort()
 
 

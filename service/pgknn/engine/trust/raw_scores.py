@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pgknn.engine.calls.searcher import BlockVotes, Searcher
-from pgknn.engine.memory.paths import PostgresPath, Queries
+from pgknn.engine.memory.paths import PostgresPath, Queries, take_queries
 from pgknn.features.arrays import as_targets, classes_in
 from pgknn.features.settings import LEARNED
 from pgknn.predict import conformal
@@ -94,7 +94,7 @@ def score_values(searcher: Searcher, queries: Queries, leave_out: pa.Array | Non
         voters = lists.as_sharing_voters(k) if settings.ties == "share" else lists.as_voters()
         answers = vote(voters, [k], settings, REGRESSION).answers[0]
         if len(again := np.flatnonzero(_is_cut_short(lists, k, search_k) | _is_approximate(searcher))):
-            asked = queries[block].take(again) if isinstance(queries, pa.Table) else queries[block][again]
+            asked = take_queries(queries[block], again)
             voted = searcher.vote(asked, [k], leave_out=None if left_out is None else left_out.take(again))
             answers[again] = np.concatenate([each.votes.answers[0] for each in voted])
         scores[:, block] = lists.least_distances(), answers, *conformal.spread_and_least(lists, answers)
