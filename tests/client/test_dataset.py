@@ -178,3 +178,8 @@ def test_a_warm_client_fills_a_missing_number_with_the_median(db):
     for _ in ("cold", "warm"):
         found = ds.neighbors(pd.DataFrame({"x": [np.nan]}))
         assert (found.ids.tolist(), found.distances.tolist()) == ([[1, 3]], [[0, 0]])
+
+
+def test_the_list_of_jobs_has_its_columns_before_pgknn_is_set_up(db, bare_url):
+    with pgknn.connect(bare_url) as bare:
+        assert list(bare.jobs()) == list(db.jobs())

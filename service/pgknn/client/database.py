@@ -358,9 +358,7 @@ class Database:
         with importing():
             import pandas as pd
 
-        if not self._datasets.is_set_up():
-            return pd.DataFrame(columns=["id"])
-        states = queue.listing(self._datasets.server, dataset)
+        states = queue.listing(self._datasets.server, dataset) if self._datasets.is_set_up() else []
         return pd.DataFrame([vars(state) for state in states], columns=JOB_COLUMNS.split())
 
     def retention(self, days: float | None = None) -> float:
