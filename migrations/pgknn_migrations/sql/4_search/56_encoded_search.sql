@@ -10,8 +10,7 @@ CREATE OR REPLACE FUNCTION knn._shortlist_sql(encoding knn._encodings, space knn
 DECLARE
     distance text := knn._encoded_distance_sql(encoding, 'vector', query);
     rows text := format('%s WHERE (has_target OR NOT %s)', knn._encoded_table(encoding.id), voting);
-    cutoff text := format('cutoff (cutoff) AS MATERIALIZED (SELECT coalesce((SELECT %s + 0 FROM (%%s) AS few ORDER BY 1 OFFSET %s - 1 LIMIT 1), ''Infinity''))',
-                         distance, size);
+    cutoff text := format('coalesce((SELECT %s + 0 FROM (%%s) AS few ORDER BY 1 OFFSET %s - 1 LIMIT 1), ''Infinity'')', distance, size);
     margin text := format('%L::float8', 1 + 8 * knn._float32_error(encoding.width));
     first_steps text;
 BEGIN
@@ -19,20 +18,20 @@ BEGIN
         rows := format('%s AND partition = %s', rows, partition_key);
     ELSIF encoding.cell_centers IS NOT NULL THEN
         first_steps := format('WITH cells (number, gap) AS MATERIALIZED (SELECT number::int, %s FROM unnest(%s) WITH ORDINALITY AS _ (center, number) '
-                              'ORDER BY 2), ', knn._encoded_distance_sql(encoding, 'center', query), centers)
-            || format(cutoff, format('SELECT vector FROM cells, LATERAL (SELECT vector FROM %s AND cell = number OFFSET 0) AS members LIMIT 16 * %s', rows, size));
+                              'ORDER BY 2), cutoff (cutoff) AS MATERIALIZED (SELECT %s)', knn._encoded_distance_sql(encoding, 'center', query), centers,
+            format(cutoff, format('SELECT vector FROM cells, LATERAL (SELECT vector FROM %s AND cell = number OFFSET 0) AS members LIMIT 16 * %s', rows, size)));
         rows := format($f$
             (SELECT number, gap / %3$s - cutoff * %3$s - 1e-18, (gap + cutoff) * %3$s + 1e-18, cutoff FROM cells, cutoff
              WHERE gap <= ((SELECT gap FROM cells LIMIT 1) + 2 * cutoff) * %3$s + 1e-18 OFFSET 0) AS near (number, low, high, cutoff),
             LATERAL (SELECT id, vector FROM %1$s AND cell = number AND radius BETWEEN low AND high AND %2$s <= cutoff OFFSET 0) AS members$f$,
             rows, distance, margin);
     ELSIF encoding.rows >= 256 THEN
-        first_steps := 'WITH ' || format(cutoff, format('SELECT vector FROM %s LIMIT sqrt(%s * %s::float8)::int', rows, size, 2 ^ floor(log(2, encoding.rows))));
-        rows := format('%s AND %s <= (SELECT cutoff FROM cutoff)', rows, distance);
+        cutoff := format(cutoff, format('SELECT vector FROM %s LIMIT sqrt(%s * %s::float8)::int', rows, size, 2 ^ floor(log(2, encoding.rows))));
+        rows := format('%s AND %s <= %s', rows, distance, cutoff);
     END IF;
     RETURN format($f$%1$s
         SELECT array_agg(id) FILTER (WHERE id <> ALL (%5$s)) AS ids, array_agg(distance) FILTER (WHERE id <> ALL (%5$s)) AS distances,
-               CASE WHEN count(*) = %4$s THEN max(distance) END AS last
+               (array_agg(distance))[%4$s] AS last
         FROM (SELECT id, %2$s + 0 AS distance FROM %3$s ORDER BY 2 LIMIT %4$s) AS shortlist$f$, first_steps, distance, rows, size, tail);
 END $$;
 

@@ -32,8 +32,8 @@ BEGIN
     END IF;
     IF index.id IS NOT NULL THEN
         on_index := format(
-            'SELECT array_agg(id), array_agg(distance), CASE WHEN count(*) = size THEN max(distance) END INTO ids, distances, last '
-            'FROM (%s LIMIT size) AS picked; IF last IS NULL THEN RETURN NULL; END IF',
+            'SELECT array_agg(id), array_agg(distance) INTO ids, distances FROM (%s LIMIT size) AS picked; '
+            'last := distances[size]; IF last IS NULL THEN RETURN NULL; END IF',
             knn._index_order_sql(space, index, 'query', '(has_target OR NOT voting) AND id <> ALL (tail)'));
         IF float32 IS NOT NULL AND index.type = 'vector' THEN  -- which spares reading the vector again
             float32 := format('coalesce(_knn.distances[array_position(_knn.ids, %s::text COLLATE "C")]%s, %s)',
@@ -75,7 +75,7 @@ BEGIN
             most := coalesce(width_bucket(distances[k] * %4$s + 3 * slack, distances), cardinality(ids), 0);
             last := coalesce(distances[most + 1], last);
             ids := ids[:most];
-            IF counts AND most = k AND distances[k] < 1e14 THEN leader := (%9$s); END IF;
+            IF counts AND most = k AND distances[k] < 1e14 THEN %9$s INTO leader; END IF;
             most := most + max_tail;
             IF leader IS NOT NULL THEN candidates := ARRAY[ROW(NULL, NULL, NULL, leader, NULL, NULL, NULL, k)::knn._candidate_row];
             ELSIF voting THEN %5$s; ELSE %6$s; END IF;
@@ -90,7 +90,7 @@ BEGIN
         format(measure, knn._target_sql(space, false), knn._data_sql(description -> 'columns'), 'true'),
         format('%L::oid', description ->> 'relation'),
         format('SELECT ARRAY(SELECT %s::text FROM %s WHERE %s AND (', id, space.relation, knn._id_test(space.relation::regclass, space.id, '$1')),
-        format('SELECT knn._plurality(array_agg(%s COLLATE "C")) FROM %s WHERE %s', knn._target_sql(space, false), space.relation,
+        format('SELECT knn._plurality(ARRAY(SELECT %s COLLATE "C" FROM %s WHERE %s))', knn._target_sql(space, false), space.relation,
                knn._id_test(space.relation::regclass, space.id, '_knn.ids'))));
 END $create$;
 
@@ -117,7 +117,7 @@ BEGIN
     EXECUTE 'SELECT ' || knn._search_function(encoding.id) || '($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)'
     INTO candidates USING point.numbers, point.vectors, point.categories, axes, space.centers, factors, space.fills, vector,
                           point.partition_key, options.tail, max_tail, options.k, size, slack, options.voting, on_index, predicate,
-                          encoding.cell_centers, counts;
+                          CASE WHEN NOT on_index THEN encoding.cell_centers END, counts;
     RETURN candidates;
 END $$;
 
