@@ -300,6 +300,55 @@ def test_every_kind_of_call_and_query_gets_the_plain_scans_answer(db, sql, in_sq
     assert sql.execute(calls, {"s": None}).fetchall() == sql.execute(calls, {"s": SCAN}).fetchall()
 
 
+@pytest.fixture
+def paints(db, sql):
+    """Returns a call that lists a query's label and neighbours."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            "colour": np.repeat(["Red", "Green", "Teal"], [700, ROWS - 720, 20]),
+            "coats": random.choice([1, 2], ROWS),
+            "x": np.float32(random.normal(size=ROWS)),
+        }
+    )
+    db.create("d", rows.assign(y=rows["colour"]), target="y", categorical=["coats"], k=3)
+    calls = """
+        SELECT knn.predict('d', %(q)s::jsonb, settings => %(s)s),
+            ARRAY(SELECT (id, round(distance::numeric, 9))
+                  FROM knn.neighbors('d', %(q)s::jsonb, settings => %(s)s))
+    """
+    return lambda query, settings=None: sql.execute(calls, {"q": json.dumps(query), "s": settings}).fetchone()
+
+
+def test_a_near_row_vouches_for_the_spelling_of_a_querys_categories(sql, paints):
+    scans = "SELECT pg_stat_get_xact_numscans('knn_data.d'::regclass)"
+    with sql.transaction():
+        before = sql.execute(scans).fetchone()
+        assert paints({"colour": "Green", "coats": 2, "x": 0.1})[0] == "Green"
+        assert sql.execute(scans).fetchone() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"x": 9}, {"colour": " green"}, {"colour": "Blue"}, {"colour": None}, {"coats": "2.0"}, {"x": "1"}],
+    ids=str,
+)
+def test_numbers_and_categories_are_read_as_the_plain_scan_reads_them(paints, change):
+    query = {"colour": "Green", "coats": 2, "x": 0.1} | change
+    assert paints(query) == paints(query, SCAN)
+
+
+def test_a_category_that_was_respelled_since_it_was_encoded_is_matched(server, sql, in_sql, paints):
+    query = {"colour": "Teal", "coats": 2, "x": 0.1}
+    expected = paints(query)
+    sql.execute("UPDATE knn_data.d SET colour = 'teal' WHERE colour = 'Teal'")
+    assert in_sql.takes_the_fast_path(query)
+    assert paints(query) == expected
+    in_sql.upkeep(server)
+    assert in_sql.takes_the_fast_path(query)
+    assert paints(query) == expected
+
+
 def test_a_partitions_search_reads_no_row_written_to_another(db, sql, in_sql):
     db.create("d", {"x": np.arange(ROWS) / 7, "shop": np.arange(ROWS) % 4}, partition_by="shop")
     sql.execute("INSERT INTO knn_data.d (x, shop) SELECT n / 100.0, 1 FROM generate_series(1, 90) n")

@@ -10,7 +10,7 @@ RETURN 'knn_data.' || knn._internal_name('search', encoding);
 -- It picks the nearest encoded rows, and of those and the tail keeps the ones that pass any `predicate`. It measures those that
 -- may be among the k nearest, and returns them sorted, each with the least encoded distance of the rest as its `lower_bound`.
 -- With `counts`, where the encoded distances leave no doubt which are the k nearest and one label leads among them, it measures
--- nothing, and returns them as one group with that label and no distance.
+-- nothing, and returns them as one group with that label and no distance, whose `lower_bound` is their least encoded one.
 CREATE OR REPLACE FUNCTION knn._search_function_sql(description jsonb, encoding knn._encodings, index knn._indexes) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $create$
 DECLARE
@@ -77,7 +77,7 @@ BEGIN
             ids := ids[:most];
             IF counts AND most = k AND distances[k] < 1e14 THEN %9$s INTO leader; END IF;
             most := most + max_tail;
-            IF leader IS NOT NULL THEN candidates := ARRAY[ROW(NULL, NULL, NULL, leader, NULL, NULL, NULL, k)::knn._candidate_row];
+            IF leader IS NOT NULL THEN candidates := ARRAY[ROW(NULL, NULL, NULL, leader, NULL, distances[1], NULL, k)::knn._candidate_row];
             ELSIF voting THEN %5$s; ELSE %6$s; END IF;
             RETURN CASE WHEN cardinality(candidates) < most AND to_regclass(%1$L) = %7$s THEN candidates END;
         END; END$body$,

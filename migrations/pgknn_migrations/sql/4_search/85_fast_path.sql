@@ -12,18 +12,21 @@ WHERE NOT r.secured;
 GRANT SELECT ON knn._readable_fast_paths TO PUBLIC;
 
 -- The plan to store. Most calls read only its brief parts, which unlike the whole do not grow with every column's description.
+-- Where knn._plain_point can read the queries, the only features that they describe are the categories.
 CREATE OR REPLACE FUNCTION knn._fast_path_for(description jsonb, space knn._space, encoding uuid, index bigint) RETURNS knn._fast_paths
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     path knn._fast_paths;
     brief knn._space := space;
+    categories jsonb[] := ARRAY(SELECT col FROM unnest(space.features) AS col WHERE col ->> 'kind' = 'category');
+    others jsonb[] := ARRAY(SELECT col FROM unnest(space.features) AS col WHERE col ->> 'kind' <> 'category');
 BEGIN
-    SELECT array_agg(col ->> 'name' ORDER BY axis), coalesce(array_agg(axis) FILTER (WHERE col ->> 'base_type' = 'float4'), '{}')
-    INTO path.number_names, path.real_numbers FROM unnest(space.features) WITH ORDINALITY AS feature (col, axis)
-    HAVING every(col ->> 'kind' = 'number' AND col ->> 'type' IN ('float', 'integer') AND NOT col ? 'parameters');
+    SELECT coalesce(array_agg(col ->> 'name' ORDER BY axis), '{}'), coalesce(array_agg(axis) FILTER (WHERE col ->> 'base_type' = 'float4'), '{}')
+    INTO path.number_names, path.real_numbers FROM unnest(others) WITH ORDINALITY AS feature (col, axis)
+    HAVING every(col ->> 'kind' = 'number' AND col ->> 'type' IN ('float', 'integer') AND NOT col ? 'parameters') IS NOT FALSE;
     brief.unfilled := NULL;
     brief.numbers := space.numbers[:1];
-    brief.features := CASE WHEN path.number_names IS NULL THEN space.features END;
+    brief.features := CASE WHEN path.number_names IS NULL THEN space.features ELSE categories END;
     brief.centers := CASE WHEN space.metric = 'cosine' THEN space.centers END;
     RETURN ROW(encoding, (description ->> 'revision')::bigint, index,
                jsonb_build_object('settings', description -> 'settings', 'task', description -> 'task',
@@ -107,27 +110,33 @@ BEGIN
 END $$;
 
 -- The point of a query that has an ordinary number under each of these names, or in each place, or else null. It is several times
--- quicker than knn._query_point. `reals` are the places of those that are stored as `real`.
-CREATE OR REPLACE FUNCTION knn._point_of_numbers(space knn._space, names text[], reals int[], query anyelement) RETURNS knn._point
+-- quicker than knn._query_point. `reals` are the places of those that are stored as `real`. The features of this brief space are
+-- the categories, which stay spelled as given.
+CREATE OR REPLACE FUNCTION knn._plain_point(space knn._space, names text[], reals int[], query anyelement) RETURNS knn._point
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     given jsonb;
     numbers float8[] := '{}';
+    categories text[] := '{}';
     name text;
     axis int;
+    col jsonb;
 BEGIN
     IF pg_typeof(query) = 'jsonb'::regtype THEN
         given := query;
     ELSIF pg_typeof(query) = 'text'::regtype THEN
         given := query::jsonb;
     ELSE
-        given := CASE WHEN space.partition_column IS NULL THEN to_jsonb(query) ELSE knn._as_json(query) END;
+        given := CASE WHEN space.partition_column IS NULL AND space.features = '{}' THEN to_jsonb(query) ELSE knn._as_json(query) END;
     END IF;
     IF jsonb_typeof(given) = 'object' THEN
         FOREACH name IN ARRAY names LOOP
             numbers := array_append(numbers, (given -> name)::float8);
         END LOOP;
-    ELSIF jsonb_array_length(given) = cardinality(names) THEN
+        FOREACH col IN ARRAY space.features LOOP
+            categories := array_append(categories, knn._query_category(space.dataset, col, given -> (col ->> 'name')));
+        END LOOP;
+    ELSIF jsonb_array_length(given) = cardinality(names) AND space.features = '{}' THEN
         numbers := ARRAY(SELECT value::float8 FROM jsonb_array_elements(given));
     ELSE
         RETURN NULL;
@@ -135,9 +144,27 @@ BEGIN
     FOREACH axis IN ARRAY reals LOOP
         numbers[axis] := knn._round_as_stored('{"base_type": "float4"}', numbers[axis]);
     END LOOP;
-    RETURN CASE WHEN 1e38::float8 > ALL (numbers) AND -1e38::float8 < ALL (numbers) THEN ROW(numbers, '{}', '{}',
+    RETURN CASE WHEN 1e38::float8 > ALL (numbers) AND -1e38::float8 < ALL (numbers) THEN ROW(numbers, '{}', categories,
         CASE WHEN space.partition_column IS NOT NULL THEN knn._partition_key(space.dataset, space.partition_column, given) END)::knn._point END;
 END $$;
+
+-- Whether each of these categories has an axis of its own, and so was stored in that spelling when the encoding was designed.
+CREATE OR REPLACE FUNCTION knn._has_own_axes(codes bigint[], categories text[]) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    FOR n IN 1 .. cardinality(categories) LOOP
+        IF array_position(codes, knn._category_code(categories[n], n)) IS NULL THEN
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
+-- Whether a point's categories are spelled as stored ones. Mostly it takes no look at the table: some row is no further than
+-- `nearest`, and one with another value of any of them would be.
+CREATE OR REPLACE FUNCTION knn._is_spelled_as_stored(space knn._space, point knn._point, nearest float8) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE WHEN space.metric NOT IN ('cosine', 'learned') AND knn._lookahead(nearest) < ALL (space.factors[cardinality(point.numbers) + 1:]) THEN true
+            ELSE knn._with_stored_spellings(space, space.features, point.categories) = point.categories END;
 
 -- How many encoded rows to pick for each that is to pass the options' filter. Null where so few pass that the general path is
 -- quicker, as it is if one of the table's own indexes finds them. A partition is soon read, so it is not sampled.
@@ -168,6 +195,8 @@ DECLARE
     slack float8;
     size int;
     counts boolean;
+    trusts_spelling boolean;
+    nearest float8;
     candidates knn._candidate_row[];
 BEGIN
     SELECT p.relation, p.encoding, p.index, brief_description AS description, brief_space, number_names, real_numbers INTO path
@@ -189,7 +218,13 @@ BEGIN
         IF path.number_names IS NULL THEN
             point := knn._query_point(space, query);
         ELSE
-            point := knn._point_of_numbers(space, path.number_names, path.real_numbers, query);
+            point := knn._plain_point(space, path.number_names, path.real_numbers, query);
+            IF point.categories <> '{}' AND space.partition_column IS NULL THEN
+                trusts_spelling := knn._has_own_axes(encoding.codes, point.categories);  -- until the search can tell
+                IF NOT trusts_spelling THEN
+                    point.categories := knn._with_stored_spellings(space, space.features, point.categories);
+                END IF;
+            END IF;
         END IF;
         options := ROW(coalesce(k, knn._k_or_default(settings)), NULL, NULL, NULL, NULL, false, false, voting AND settings ->> 'ties' = 'share',
                        voting AND path.description ->> 'task' = 'regression', voting, encoding,
@@ -221,7 +256,7 @@ BEGIN
             candidates := knn._generated_search(space, point, options, predicate, vector, size, slack, false, counts);
             IF candidates[1].count = options.k AND candidates[1].distance IS NULL THEN
                 neighbors := candidates;
-                RETURN;
+                EXIT;
             END IF;
             -- With no bound it has measured every row. Only a partition may have fewer than k.
             EXIT WHEN candidates IS NULL OR CASE WHEN candidates[1].lower_bound IS NULL
@@ -232,11 +267,15 @@ BEGIN
     ELSE
         candidates := knn._generated_index_search(space, point, options, predicate, index, vector, slack);
     END IF;
-    IF candidates IS NOT NULL THEN
+    IF candidates IS NOT NULL AND neighbors IS NULL THEN
         neighbors := knn._select_neighbors(candidates, options);
         IF space.radius IS NOT NULL THEN
             neighbors := knn._as_arcs(neighbors, space.radius);
         END IF;
+    END IF;
+    IF trusts_spelling AND neighbors IS NOT NULL THEN
+        nearest := coalesce(neighbors[1].distance, (neighbors[1].lower_bound * (1 + knn._float32_error(encoding.width)) + slack) * encoding.scale);
+        neighbors := CASE WHEN knn._is_spelled_as_stored(space, point, nearest) THEN neighbors END;
     END IF;
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
     neighbors := NULL;
