@@ -218,6 +218,15 @@ def test_an_empty_dataset_shows_its_settings_and_keeps_every_change_to_them(db, 
     assert db.jobs().empty
 
 
+@pytest.mark.parametrize("given", [{"metric": "learned"}, {"feature_weights": {"x": 2}}])
+def test_an_empty_dataset_answers_whatever_settings_wait_for_its_features(db, given):
+    ds = db.create("growing", [], target="y", **given)
+    described = ds.describe()
+    assert {name: described.settings[name] for name in given} == given
+    assert {name: ds.settings[name] for name in given} == given
+    assert (described.notes, len(ds.duplicates()), ds.neighbors({"x": 1}).ids.size) == ([], 0, 0)
+
+
 def test_a_query_is_copied_and_refreshed(db, sql):
     sql.execute("CREATE TABLE people (id uuid, age numeric, code varchar(2), gone boolean)")
     add = "INSERT INTO people VALUES (gen_random_uuid(), %s, 'ab', %s)"

@@ -83,7 +83,7 @@ class DatasetBase:
         (5, 'euclidean')
         """
         with open_session(self._cache) as session:
-            settings = session.settings
+            settings = session.info.settings
         return settings.changed({"k": k_or_default(settings)})
 
     @property

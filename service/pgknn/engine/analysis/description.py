@@ -37,7 +37,7 @@ def describe(session: Session) -> Description:
         time=order.columns[0] if len(order.columns) == 1 else list(order.columns) or None,
         records=_column_records(session),
         classes=dict(zip(labels, counts.by_class.tolist(), strict=False)),
-        settings={**session.settings, "k": k_or_default(session.settings)},
+        settings={**info.settings, "k": k_or_default(info.settings)},
         fitted_rows=info.fitted_rows,
         search=_search_summary(session),
         index=indexes.status(session.connection, info.name),
@@ -74,8 +74,7 @@ def tie_notes(connection: Connection, info: DatasetInfo) -> list[str]:
 
 
 def _metric_notes(session: Session) -> list[str]:
-    info = session.info
-    if info.settings.metric == LEARNED and not session.metric.is_stored:
+    if session.settings.metric == LEARNED and not session.metric.is_stored:
         return ["The metric is yet to be learned. configure(metric='learned') does that now."]
     if session.settings.metric == LEARNED and (reason := _why_stale(session)):
         return [f"{reason} configure(metric='learned') learns it again."]

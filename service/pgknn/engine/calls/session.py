@@ -90,6 +90,8 @@ def _resolve_settings(connection: Connection, version: CachedVersion, options: C
     """Check the call's class weights against the stored labels, and learn feature weights if it asks."""
     info, memo = version.info, version.memo
     settings = info.settings.changed(options.settings)
+    if info.deferred_options is not None:  # it has no features yet to weigh, and no rows to learn from
+        return replace(settings, feature_weights=None, metric="euclidean")
     resolved: dict[str, Any] = {}
     if (
         settings.metric == info.settings.metric == LEARNED
