@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import pgknn
 from pgknn.jobs import runner
+from pgknn.store import parts
 from pgknn.tuning import sweep
 from tests.services import running_worker
 from tests.tuning.grid_search import assert_equals_grid_search
@@ -235,3 +236,12 @@ def test_a_bare_tune_copes_with_odd_tables(db, rows):
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["best"] == result.best
     result.apply()
     assert len(dataset.predict(rows)) == len(rows)
+
+
+def test_a_tune_that_has_copied_its_rows_outlasts_the_loss_of_a_column(db, sql, server):
+    sql.execute("""CREATE TABLE t AS SELECT n AS id, sin(n) AS x, cos(n) AS z, n > 30 AS y
+                   FROM generate_series(1, 60) n; ALTER TABLE t ADD PRIMARY KEY (id)""")
+    job = db.attach("t", "t", target="y").tune(k=[1, 3])
+    claimant, drop = parts.Claimant(job=job.id), "ALTER TABLE t DROP IF EXISTS z"
+    runner.run_parts(server, parts.claim(server, claimant), claimant, after_part=lambda: sql.execute(drop))
+    assert job.wait().rows == 60

@@ -85,7 +85,7 @@ def _make_table(database: "pgknn.Database", application: "psycopg.Connection[Row
     for number in range(1, MAX_NAMES + 1):
         name = NAME if number == 1 else f"{NAME}_{number}"
         if application.execute("SELECT WHERE to_regclass(%s) IS NOT NULL", [name]).rowcount:
-            with suppress(psycopg.ProgrammingError, pgknn.InputError, pgknn.RightsError):  # not the demo's
+            with suppress(psycopg.ProgrammingError, pgknn.Error):  # not the demo's
                 stored = application.execute(f"SELECT * FROM {name} ORDER BY bird LIMIT 1000").fetchall()
                 attached = database[name].describe().attached if name in database else name
                 if stored == birds and str(attached).rpartition(".")[2] == name:

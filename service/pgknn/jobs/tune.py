@@ -25,7 +25,7 @@ from pgknn.search.points import Points
 from pgknn.store import catalog, cross_fits, jobs, rows
 from pgknn.store.jobs import JobState
 from pgknn.store.parts import PartSpec
-from pgknn.store.server import Server
+from pgknn.store.server import Server, StateError
 from pgknn.tables import resolve_name
 from pgknn.tuning.grid import MAX_K, Grid
 from pgknn.tuning.outcome import TuneOutcome
@@ -160,7 +160,8 @@ def _save_plan(job: JobContext) -> None:
 def _leakage_notes(job: JobContext) -> list[str]:
     """They take several passes over the table, which is why they are a part of their own."""
     plan = _load_plan(job)
-    with suppress(InputError), job.open_session(CallOptions(where=plan.request.where)) as session:
+    options = CallOptions(where=plan.request.where)
+    with suppress(InputError, StateError), job.open_session(options) as session:
         if session.schema == plan.info.schema:  # the copied rows can be scored whatever became of the dataset
             return leakage_notes(session, narrowed(plan.info, plan.request).schema.features)
     return []
