@@ -14,7 +14,7 @@ import psutil
 import psycopg
 import pytest
 
-from pgknn import ServerError
+from pgknn import ServerError, connect
 from pgknn.embedded.daemon import MAX_LOG_BYTES
 from pgknn.embedded.doctor import examine
 from pgknn.embedded.stack import Stack
@@ -199,3 +199,12 @@ def test_a_running_servers_log_is_rotated(stack):
     assert log.with_suffix(".log.old").stat().st_size > MAX_LOG_BYTES
     assert "after_the_rotation" in log.read_text()
     assert log.stat().st_size < 100_000
+
+
+@pytest.mark.faults
+def test_an_upsert_that_queues_an_index_job_starts_the_worker(own, monkeypatch):
+    monkeypatch.setenv("PGKNN_HOME", str(own.home))
+    with connect() as db:
+        ds = db.create("d", [])
+        ds.upsert({"x": [n / 2 for n in range(25_000)]})
+        assert (db.jobs()["kind"].tolist(), bool(own.worker.pid())) == (["index"], True)

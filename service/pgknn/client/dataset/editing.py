@@ -19,6 +19,8 @@ from pgknn.tables import to_frame
 if TYPE_CHECKING:
     import pandas as pd
 
+LARGE_WRITE = 5_000  # rows: so many may queue an index job, and asking if they did adds little
+
 
 class EditingMethods(DatasetBase):
     def upsert(
@@ -62,7 +64,10 @@ class EditingMethods(DatasetBase):
         """
         load_pandas()
         request = editing.UpsertRequest(rows, target, id, header, blanks)
-        return editing.upsert(self._cache, request, self._jobs.embedder(self.name))
+        ids = editing.upsert(self._cache, request, self._jobs.embedder(self.name))
+        if len(ids) >= LARGE_WRITE:
+            self._jobs.ensure_worker(self.name)
+        return ids
 
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete rows by id or by filter.
