@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 from pgknn.errors import InputError
 from pgknn.search import planner, sketch_index, threads
@@ -104,3 +105,13 @@ def test_an_interrupted_call_stops_its_threads(monkeypatch):
             signal.signal(signal.SIGINT, previous)
     assert leaf_visits == [0, 0]
     assert index.nearest(points[:3], 1).rows.tolist() == [0, 1, 2]
+
+
+def test_blas_is_serial_on_one_thread_after_another_has_limited_it():
+    def limits(_=None):
+        with threads.serial_blas():
+            return min(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+
+    before = threadpool_info()
+    assert [limits(), *threads.map(limits, range(4))] == [1] * 5
+    assert threadpool_info() == before

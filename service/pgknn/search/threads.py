@@ -76,13 +76,29 @@ def spans(total: int, size: int) -> list[slice]:
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep numpy's matrix products from starting threads of their own beside the pool's."""
-    with _blas_lock:
+    with _controlling_blas():
         _blas_limits.append(_blas().limit(limits=1))
     try:
         yield
     finally:
-        with _blas_lock:  # last in, first out, whichever thread leaves: the last restores what the user had
+        # Last in, first out, whichever thread leaves: the last restores what the user had.
+        with _controlling_blas():
             _blas_limits.pop().restore_original_limits()
+
+
+@contextmanager
+def _controlling_blas() -> Iterator[None]:
+    """Newer threadpoolctl heeds only the thread that first set OpenBLAS's limit, until that is cleared."""
+
+    def clear() -> None:
+        for library in _blas().lib_controllers:
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread(force=True)
+
+    with _blas_lock:
+        clear()
+        yield
+        clear()
 
 
 @cache
