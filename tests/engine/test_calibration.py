@@ -139,6 +139,26 @@ def test_it_is_ready_once_a_tune_is_applied(db, sql):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "grid", [{"k": [21]}, {"k": [21], "metric": "learned"}, {"feature_weights": "learned"}]
+)
+def test_apply_and_restore_commit_it_with_their_settings(db, sql, grid):
+    ds = db.create("d", blobs(200, 0), target="label")
+    result, documents = ds.tune(**grid).run(), []
+    together = (
+        "SELECT j.xmin = c.xmin FROM knn._jobs j JOIN knn._calibrations c USING (dataset) WHERE j.id = %s"
+    )
+    for change in (result.apply, result.restore, result.apply):
+        change()
+        documents.append(stored(sql))
+        assert sql.execute(together, [result.job]).fetchone() == (True,)
+    sql.execute("DELETE FROM knn._calibrations")
+    with pgknn.connect(db.url) as other:
+        other["d"].predict_details(blobs(4, 1))
+    assert stored(sql) == documents[0] == documents[2] != documents[1]
+
+
+@pytest.mark.slow
 def test_a_worker_stores_and_renews_it(shared_url):
     name = f"calibrated_{uuid4().hex}"
     rows = "SELECT (knn._stored_calibration(knn._describe(%s), NULL) -> 'rows')::int"

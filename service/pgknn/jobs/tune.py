@@ -1,18 +1,18 @@
 """The tune job: it copies the rows, then runs the rounds that `pgknn.tuning` plans."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pgknn.engine.analysis.leakage import leakage_notes
 from pgknn.engine.calls.searcher import require_columns
 from pgknn.engine.calls.session import CallOptions, Session, open_session
 from pgknn.engine.memory.cache import DatasetCache
-from pgknn.engine.trust.calibration import renew_if_quick
-from pgknn.errors import InputError
+from pgknn.engine.trust.calibration import measured_ahead
+from pgknn.errors import Error, InputError
 from pgknn.features.arrays import as_labels
 from pgknn.features.scaling import Statistics
 from pgknn.features.settings import Scaling
@@ -103,17 +103,18 @@ def result(server: Server, job: JobState) -> TuneResult:
         baseline=_nan_if_null(stored["baseline"]),
         skipped=stored["skipped"],
         notes=stored["notes"],
-        _apply=partial(_calibrated_after, jobs.apply, server, job),
-        _restore=partial(_calibrated_after, jobs.restore, server, job),
+        _apply=partial(_change_settings, "apply", server, job),
+        _restore=partial(_change_settings, "restore", server, job),
     )
 
 
-def _calibrated_after(
-    change: Callable[[Server, int], dict[str, Any]], server: Server, job: JobState
-) -> dict[str, Any]:
-    settings = change(server, job.id)
-    renew_if_quick(DatasetCache(server, job.dataset))
-    return settings
+def _change_settings(function: Literal["apply", "restore"], server: Server, job: JobState) -> dict[str, Any]:
+    calibration = None
+    with suppress(Error):  # the change itself tells of any that matters
+        calibration = measured_ahead(
+            DatasetCache(server, job.dataset), jobs.dataset_after(server, function, job)
+        )
+    return (jobs.apply if function == "apply" else jobs.restore)(server, job.id, calibration)
 
 
 def _checked_request(session: Session, options: Mapping[str, Any]) -> TuneRequest:

@@ -68,8 +68,13 @@ def store(server: Server, measured: StoredCalibration) -> None:
     """Raises rather than wait for a change to the dataset that is under way."""
     with server.transaction() as connection:
         connection.execute("SET LOCAL lock_timeout = '100ms'")
-        query = "SELECT knn._store_calibration(jsonb_populate_record(NULL::knn._calibrations, %s))"
-        connection.execute(query, [Jsonb(asdict(measured))])
+        store_on(connection, measured)
+
+
+def store_on(connection: Connection, measured: StoredCalibration) -> None:
+    """Does nothing unless it is for the settings that the dataset has."""
+    query = "SELECT knn._store_calibration(jsonb_populate_record(NULL::knn._calibrations, %s))"
+    connection.execute(query, [Jsonb(asdict(measured))])
 
 
 def read_partial_state(

@@ -3,12 +3,15 @@
 import json
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pgknn import errors
 from pgknn.choices import JobStatus
 from pgknn.errors import InputError, JobError
-from pgknn.store.server import READ_ONLY, Server
+from pgknn.features.info import DatasetInfo
+from pgknn.store import calibrations, catalog
+from pgknn.store.calibrations import StoredCalibration
+from pgknn.store.server import READ_ONLY, Connection, Server
 
 ACTIVE = ("queued", "running")
 
@@ -89,14 +92,36 @@ def cancel(server: Server, id: int) -> bool:
     return bool(_write(server, "SELECT knn.cancel(%s)", id))
 
 
-def apply(server: Server, id: int) -> dict[str, Any]:
+def apply(server: Server, id: int, calibration: StoredCalibration | None = None) -> dict[str, Any]:
     """Give the dataset the settings that the job chose, and return them."""
-    return dict(_write(server, "SELECT knn.apply(%s)", id))
+    return _change_settings(server, "apply", id, calibration)
 
 
-def restore(server: Server, id: int) -> dict[str, Any]:
+def restore(server: Server, id: int, calibration: StoredCalibration | None = None) -> dict[str, Any]:
     """Give the dataset back the settings that `apply` replaced, and return them."""
-    return dict(_write(server, "SELECT knn.restore(%s)", id))
+    return _change_settings(server, "restore", id, calibration)
+
+
+def _change_settings(
+    server: Server, function: str, id: int, calibration: StoredCalibration | None
+) -> dict[str, Any]:
+    def change(connection: Connection) -> dict[str, Any]:
+        settings = dict(catalog.call(connection, function, id))
+        if calibration:
+            calibrations.store_on(connection, calibration)
+        return settings
+
+    return server.write(change)
+
+
+def dataset_after(server: Server, function: Literal["apply", "restore"], job: JobState) -> DatasetInfo:
+    """The job's dataset as that call would leave it. Nothing is changed."""
+    with server.transaction() as connection:
+        connection.execute("SAVEPOINT unchanged")
+        catalog.call(connection, function, job.id)
+        info = catalog.describe(connection, job.dataset)
+        connection.execute("ROLLBACK TO unchanged")
+    return info
 
 
 def trials(server: Server, id: int) -> list[dict[str, Any]]:

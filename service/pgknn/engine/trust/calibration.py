@@ -11,12 +11,13 @@ from pgknn.engine.memory.cache import CachedVersion, DatasetCache
 from pgknn.engine.trust.measuring import measure, measure_on
 from pgknn.engine.trust.validation import held_out
 from pgknn.errors import Error, InputError
+from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import check, k_or_default
 from pgknn.predict.calibration import Calibration
 from pgknn.predict.conformal import rows_needed
 from pgknn.predict.constants import CALIBRATION_ROWS
 from pgknn.store import calibrations
-from pgknn.store.calibrations import StoredCalibration
+from pgknn.store.calibrations import CalibrationState, StoredCalibration
 
 DEFAULT_CONFIDENCE = 0.9
 MOST_CONFIDENCE = 0.9999
@@ -57,9 +58,7 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
     version.calibration = state = state.keeping(version.calibration)
     if found := state.usable():
         return found
-    document = measure(session, CALIBRATION_ROWS)
-    rows = max(session.info.fitted_rows, document.rows)  # the fit may be from before they came
-    measured = StoredCalibration(state.dataset, state.key, state.changes, rows, document)
+    measured = _measured(session, state)
     session.version.calibration = replace(state, stored=measured)
 
     def store() -> None:
@@ -68,7 +67,13 @@ def calibration_for(session: Session, confidence: float = DEFAULT_CONFIDENCE) ->
 
     if state.may_store:
         session.afterwards.append(store)
-    return document
+    return measured.document
+
+
+def _measured(session: Session, state: CalibrationState) -> StoredCalibration:
+    document = measure(session, CALIBRATION_ROWS)
+    rows = max(session.info.fitted_rows, document.rows)  # the fit may be from before they came
+    return StoredCalibration(state.dataset, state.key, state.changes, rows, document)
 
 
 def rough_calibration_for(session: Session) -> Calibration:
@@ -89,11 +94,19 @@ def rough_calibration_for(session: Session) -> Calibration:
     return _own(quick, "rough calibration", size)
 
 
-def renew_if_quick(cache: DatasetCache) -> None:
-    """After a change of settings, so that SQL finds the calibration ready. A worker does the rest."""
-    with suppress(Error), open_session(cache) as session:
-        if (state := session.version.calibration) and state.may_store and is_quick(session):
-            calibration_for(session)
+def measured_ahead(cache: DatasetCache, info: DatasetInfo) -> StoredCalibration | None:
+    """For the dataset as `info` will have it, if that is quick. Otherwise a worker measures it afterwards.
+
+    It is committed with the settings, so that no reader has to measure one of its own in between.
+    """
+    with open_session(cache) as present:
+        session = replace(
+            present, version=CachedVersion(info, present.version.checked), settings=info.settings
+        )
+        state = CalibrationState.of(info.calibration)
+        if state is None or not state.may_store or state.usable() or not is_quick(session):
+            return None
+        return _measured(session, state)
 
 
 def is_quick(session: Session) -> bool:
