@@ -117,3 +117,19 @@ def test_the_command_gives_json_and_a_picture(create, db, command, monkeypatch, 
     assert rmse["2024-04"] is None
     assert rmse["2024-08"] < 0.5 < 4.5 < rmse["2024-09"]
     assert (tmp_path / "drift.png").stat().st_size > 10_000
+
+
+def test_a_stray_early_date_is_no_past_to_predict_from(create):
+    stray = ROWS.assign(at=ROWS["at"].mask(ROWS.index == 50, pd.Timestamp("1970-01-01")))
+    assert str(create(stray, time="at").evaluate(period="month").by_period.index[0]) == "2024-02"
+
+
+def test_rows_of_one_period_are_refused(create):
+    with pytest.raises(InputError, match="shorter period"):
+        create(ROWS, time="at").evaluate(period="year")
+
+
+def test_stored_rows_that_are_given_are_said_to_see_the_future(create):
+    ds = create(ROWS, time="at")
+    notes = [" ".join(ds.evaluate(rows, period="month").notes) for rows in (ROWS, None)]
+    assert ["Later rows voted" in each for each in notes] == [True, False]

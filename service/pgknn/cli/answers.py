@@ -199,7 +199,7 @@ def evaluate(
 ) -> None:
     """Show all scores, a baseline, and the confusion or residuals.
 
-    With no FILE, each stored row is predicted from the others.
+    With no FILE, each stored row is predicted from the others, or in a time order from earlier ones.
     """
     rows = given_rows(file, query)
     row_filter = parse_where(where)

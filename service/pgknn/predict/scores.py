@@ -139,7 +139,8 @@ def score_notes(scoring: Scoring, score: float, baseline: float, recall: Mapping
     if missed := sorted((share, label_text(label)) for label, share in recall.items() if share < 0.5):
         listed = ", ".join(f"{label!r} ({share:.0%} found)" for share, label in missed[:5])
         more = f" and {len(missed) - 5} more classes" if len(missed) > 5 else ""
-        remedy = " class_weight='balanced' trades accuracy for recall." if scoring.name != "cost" else ""
+        can_trade = scoring.name != "cost" and len(missed) < len(recall)
+        remedy = " class_weight='balanced' trades accuracy for recall." if can_trade else ""
         notes.append(f"Most rows of {listed}{more} are missed.{remedy}")
     return notes
 

@@ -16,7 +16,7 @@ def draw(by_period: "pd.DataFrame", scoring: str, title: str) -> Picture:
     scores, counts = picture.subplots(2, sharex=True, height_ratios=(4, 1))
     places = np.arange(len(by_period))
     scores.plot(places, by_period[scoring], marker="o", markersize=3, color=PALETTE[0], label="k-NN")
-    scores.plot(places, by_period["baseline"], "--", color=GRAY, label="baseline")
+    scores.plot(places, by_period["baseline"], "--_", color=GRAY, label="baseline")
     scores.set_ylabel(scoring)
     scores.set_title(plain_text(title, 200), loc="left", fontsize="medium", wrap=True)
     scores.grid(axis="y", alpha=0.25)

@@ -27,6 +27,7 @@ from pgknn.engine.memory.loading import partition_numbers
 from pgknn.engine.trust.validation import by_cross_fit, held_out, span_starts
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
+from pgknn.features.settings import k_or_default
 from pgknn.predict.partitions import partition_baseline
 from pgknn.predict.scores import SCORINGS, Scoring, score_notes, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
@@ -129,6 +130,13 @@ def evaluate(session: Session, source: QueryInput | None, by: PeriodOptions) -> 
     ]
     if 0 < (stored := predictions.left_out) < len(truth):
         notes.append(f"{stored:,} of the rows are stored, and each was left out of its own vote.")
+    if given is not None and stored and session.time_order:
+        notes.append("Later rows voted for stored ones too. Give no rows, and only earlier ones will.")
+    if scores.get("log_loss", 0) > baseline.get("log_loss", 0):
+        notes.append(
+            "log_loss judges the vote's raw shares, and punishes a share of 0 hard. "
+            "predict_details gives calibrated probabilities."
+        )
     if periods:
         numbers = periods.numbers(predictions.times)
         tables["by_period"] = _period_table(
@@ -283,7 +291,7 @@ def _stored_questions(
     if periods:
         ids, moments = stored_times(session, periods.order)
         if len(ids) and periods.order.columns == session.time_order.columns:
-            starts = periods.span_starts(moments)
+            starts = periods.span_starts(moments, k_or_default(session.settings))
     for block in held_out(session, starts=starts):
         times = moments[pc.index_in(block.ids, value_set=ids)] if periods else np.full(len(block), np.nan)
         truth = as_targets(block.targets, classes)

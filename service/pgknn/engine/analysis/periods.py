@@ -85,13 +85,18 @@ class Periods:
             )
         return np.arange(found[0], found[-1] + 1) if found[-1] - found[0] < MOST_PERIODS else found
 
-    def span_starts(self, moments: Floats) -> list[float]:
-        """The first time of each period but the earliest. If there are many, neighbours share a span."""
+    def span_starts(self, moments: Floats, least: int) -> list[float]:
+        """The first time of each period with `least` rows before it. If those are many, some share a span."""
         moments = np.sort(moments)
         self.listed(numbers := self.numbers(moments))
         known = numbers != NO_PERIOD
-        starts = moments[known][np.unique(numbers[known], return_index=True)[1][1:]]
-        return [float(each) for each in starts[:: max(1, math.ceil(len(starts) / MOST_SPANS))]]
+        earlier = np.unique(numbers[known], return_index=True)[1]
+        if not len(starts := moments[known][earlier[earlier >= least]]):
+            raise InputError(
+                f"By {self}, no period has {least:,} rows before it to be predicted from. "
+                "Choose a shorter period."
+            )
+        return [float(each) for each in starts[:: math.ceil(len(starts) / MOST_SPANS)]]
 
 
 def periods_for(session: Session, options: PeriodOptions) -> Periods | None:
