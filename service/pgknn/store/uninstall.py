@@ -15,6 +15,7 @@ MOST_NAMED = 20
 
 # What DROP SCHEMA ... CASCADE would take that is not pgknn's. A part of an object, such as its index, trigger
 # or row type, depends on it automatically or internally. Every public function has a comment.
+# Postgres tracks no call in a quoted body, so triggers are found by their text: they would fail every write.
 DEPENDENTS = """
     WITH RECURSIVE own (class, id) AS (
         SELECT tableoid, oid FROM pg_class
@@ -40,6 +41,9 @@ DEPENDENTS = """
         (refclassid, refobjid) IN (TABLE own)
         OR refclassid = 'pg_namespace'::regclass
             AND refobjid IN ('knn'::regnamespace, 'knn_data'::regnamespace))
+    UNION SELECT concat_ws(' ', found.type, found.identity)
+    FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid, pg_identify_object(t.tableoid, t.oid, 0) found
+    WHERE (t.tableoid, t.oid) NOT IN (TABLE own) AND prosrc ~* '\\mknn"?\\."?\\w+"?\\s*\\('
     ORDER BY 1
 """
 
