@@ -36,7 +36,8 @@ def log_end(state: JobState) -> None:
     began = state.started_at or state.finished_at
     times = (state.finished_at - began).total_seconds(), (began - state.created_at).total_seconds()
     if state.status == "failed":
-        message = "failed after %.2f s, and %.2f s in the queue, with %s. Its row has the whole error."
+        message = "failed after %.2f s, and %.2f s in the queue, with %s."
+        message += " Its row has the whole error." * (state.kind != "upkeep")  # which knn.jobs does not list
         job.write(logging.ERROR, message, *times, printable(str(state.error_class)))
     else:
         ending = "finished in" if state.status == "done" else "was cancelled after"

@@ -40,7 +40,7 @@ CREATE TABLE knn._fast_paths (
     index bigint,                      -- the one in use
     brief_description jsonb NOT NULL,  -- this and the next have only what the generated function's search reads
     brief_space knn._space NOT NULL,
-    number_names text[],               -- of the features, if all are plain numbers
+    number_names text[],               -- of the number features, if all are plain and the others are categories
     real_numbers int[],                -- the places among them of those that are stored as `real`
     description jsonb NOT NULL,
     space knn._space NOT NULL
