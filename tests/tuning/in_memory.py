@@ -1,6 +1,7 @@
 """A tune of a frame of numbers, run as the job runs it but with no database, and a frame to run it on."""
 
 from dataclasses import fields
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from pgknn.tuning.outcome import TuneOutcome
 from pgknn.tuning.parts import LearnPart
 from pgknn.tuning.plan import make_plan
 from pgknn.tuning.request import check_enough_rows, check_request
-from pgknn.tuning.rounds import next_round
+from pgknn.tuning.rounds import batched, next_round
 from pgknn.tuning.row_keys import RowKeys
 
 FEATURES = ["a", "b", "c"]
@@ -55,7 +56,7 @@ class InMemory:
         plan, points = self.plan(self.request(**options))
         learned, scored = {}, []
         while not isinstance(step := next_round(plan, learned, scored, workers), TuneOutcome):
-            for part in step:
+            for part in chain.from_iterable(batched(plan, step, workers)):
                 result = part.run(plan, plan.rows(points), lambda: None)
                 if isinstance(part, LearnPart):
                     learned[part] = result

@@ -58,6 +58,13 @@ def test_scaling_is_fitted_inside_the_fold():
     assert dataset.tune(k=1, scaling="minmax", folds="fold").best_score == 1
 
 
+def test_folds_keep_their_order_however_parts_are_dealt_out():
+    dataset = InMemory(table(classes=0))
+    options = {"k": range(1, 30), "metric": ["euclidean", "manhattan", "chebyshev"], "select": "one_se"}
+    alone, shared = (dataset.tune(workers=workers, **options) for workers in (1, 5))
+    assert (alone.trials, alone.best) == (shared.trials, shared.best)
+
+
 def test_trials_are_the_same_to_the_last_bit_for_any_number_of_workers(monkeypatch):
     monkeypatch.setattr(parts, "SLICE_ROWS", 10)
     dataset, options = InMemory(table(classes=0)), {"k": [1, 8], "weights": "distance", "cv": 2}

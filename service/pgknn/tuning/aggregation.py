@@ -21,7 +21,8 @@ def score_candidates(plan: TunePlan, scored: Sequence[ScoredPart]) -> list[Candi
     """In the order of the grid: by space, then vote settings, then k."""
     sweeps: defaultdict[tuple[int, tuple[int, ...]], defaultdict[int, list[SliceTallies]]]
     sweeps = defaultdict(lambda: defaultdict(list))
-    for part, tallies in scored:
+    # Batches deal parts out, and selection compares candidates fold by fold.
+    for part, tallies in sorted(scored, key=lambda each: (each[0].fold, each[0].slices)):
         sweeps[part.space, tuple(part.ks)][part.fold] += tallies
     by_position = {
         (space, vote, candidate.k): candidate
