@@ -15,7 +15,7 @@ from pgknn.search.bounds import cutoff
 from pgknn.search.candidates import Candidates, Overflow, SearchRequest, add_candidate
 from pgknn.search.distances import KernelMetric, KernelPoints
 from pgknn.search.jit import inline, nonnegative
-from pgknn.search.pair_distance import pair_distance, prefetch_row, prefetch_whole_row
+from pgknn.search.pair_distance import pair_distance, prefetch_row
 from pgknn.search.points import Integers, Positions
 from pgknn.search.sketches import BLOCK, Float32s, QueryBatch, SketchLayout
 from pgknn.search.sorting import quickselect
@@ -38,7 +38,7 @@ class Pending(NamedTuple):
 
 def new_pending(n_queries: int, k: int, n_points: int) -> Pending:
     """With room for the many points that loose bounds or ties leave within a cutoff."""
-    shape = n_queries, min(6 * k + 2048, 2 * n_points + 4 * BLOCK) + 16
+    shape = n_queries, min(20 * k + 2048, 2 * n_points + 4 * BLOCK) + 16
     sizes = np.empty((2, n_queries), np.int64)
     return Pending(np.empty(shape, np.float32), np.empty(shape, np.int32), sizes[0], sizes[1])
 
@@ -70,13 +70,12 @@ def estimate_cutoff(
         quickselect(bounds, points, 0, size, rank)
         n_probes = 1 if rank > 4 * request.k * seen else N_PROBES  # early on, the rank leaves a wide margin
         first_probe, ranked, shortfall = max(rank - n_probes, 0), 0.0, 0.0
-        for place in range(first_probe, rank):
-            prefetch_whole_row(rows, points[place])
         for place in range(rank):
             ranked = max(ranked, bounds[place])
         for place in range(first_probe, rank):
             position, point = nonnegative(batch.positions[query]), nonnegative(points[place])
-            distance = pair_distance(metric, request.queries, position, rows, point)
+            ahead = nonnegative(points[min(place + 1, rank - 1)])
+            distance = pair_distance(metric, request.queries, position, rows, point, ahead)
             shortfall = max(
                 shortfall, cutoff(metric.kind, layout, distance, batch.slacks[query]) - bounds[place]
             )
@@ -110,9 +109,8 @@ def measure_pending(
         quickselect(bounds, points, start, size, stop)
         for place in range(start, stop):
             prefetch_row(rows, points[min(place + 12, stop - 1)])
-            prefetch_whole_row(rows, points[min(place + 3, stop - 1)])
-            point = nonnegative(points[place])
-            distance = pair_distance(metric, request.queries, position, rows, point)
+            point, ahead = nonnegative(points[place]), nonnegative(points[min(place + 2, stop - 1)])
+            distance = pair_distance(metric, request.queries, position, rows, point, ahead)
             radius = add_candidate(candidates, overflow, query, request.groups, k, radius, point, distance)
             furthest = max(furthest, distance)
         if stop == k:

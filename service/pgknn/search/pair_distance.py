@@ -40,22 +40,25 @@ def prefetch_whole_row(rows: KernelPoints, row: int) -> None:
 
 @inline
 def pair_distance(
-    metric: KernelMetric, queries: KernelPoints, query: int, rows: KernelPoints, row: int
+    metric: KernelMetric, queries: KernelPoints, query: int, rows: KernelPoints, row: int, ahead: int
 ) -> float:
-    """Equals `distances.distances_between` to the last bit: the same terms, added in the same order."""
+    """Equals `distances.distances_between` to the last bit: the same terms, added in the same order.
+
+    It prefetches the row `ahead` as it goes, so that waiting for a wide row overlaps with the arithmetic.
+    """
     kind = metric.kind
     if kind == EUCLIDEAN:  # a constant kind compiles to code free of the other kinds' branches
-        total = _reduce_terms(EUCLIDEAN, metric, queries, query, rows, row)
+        total = _reduce_terms(EUCLIDEAN, metric, queries, query, rows, row, ahead)
         if MIN_SAFE_SUM <= total <= MAX_SAFE_SUM:
             return float(np.sqrt(total))
     if kind == COSINE:
         if queries.inverse_norms[query] == 0 or rows.inverse_norms[row] == 0:
             return 1.0
-        total = _reduce_terms(COSINE, metric, queries, query, rows, row)
+        total = _reduce_terms(COSINE, metric, queries, query, rows, row, ahead)
         return total / 2 if total / 2 >= COSINE_ZERO else 0.0
     if kind in (EUCLIDEAN, MINKOWSKI):  # find the largest gap, to rescale by it below
         kind = CHEBYSHEV
-    total = _reduce_terms(kind, metric, queries, query, rows, row)
+    total = _reduce_terms(kind, metric, queries, query, rows, row, ahead)
     if kind == metric.kind or not 0 < total < np.inf:
         return total
 
@@ -76,13 +79,21 @@ def pair_distance(
 
 @inline
 def _reduce_terms(
-    kind: int, metric: KernelMetric, queries: KernelPoints, query: int, rows: KernelPoints, row: int
+    kind: int,
+    metric: KernelMetric,
+    queries: KernelPoints,
+    query: int,
+    rows: KernelPoints,
+    row: int,
+    ahead: int,
 ) -> float:
     """The sum of all terms, or for chebyshev the largest."""
     inverse_norms = (queries.inverse_norms[query], rows.inverse_norms[row]) if kind == COSINE else (0.0, 0.0)
-    total = _add_terms(kind, metric, 0, queries.numbers, query, rows.numbers, row, inverse_norms, 0.0)
+    total = _add_terms(kind, metric, 0, queries.numbers, query, rows.numbers, row, ahead, inverse_norms, 0.0)
     offset = rows.numbers.shape[1]
-    total = _add_terms(kind, metric, offset, queries.vectors, query, rows.vectors, row, inverse_norms, total)
+    total = _add_terms(
+        kind, metric, offset, queries.vectors, query, rows.vectors, row, ahead, inverse_norms, total
+    )
     for column in range(rows.codes.shape[1]):
         differs = 1.0 if queries.codes[query, column] != rows.codes[row, column] else 0.0
         term = category_term(kind, differs, metric.penalties[column], inverse_norms[0], inverse_norms[1])
@@ -99,6 +110,7 @@ def _add_terms(
     query: int,
     rows: NDArray[Any],
     row: int,
+    ahead: int,
     inverse_norms: tuple[float, float],
     total: float,
 ) -> float:
@@ -108,6 +120,7 @@ def _add_terms(
     if vectorized:
         totals = zeros(np.float64, F64_LANES)
         for column in range(0, vectorized, F64_LANES):
+            prefetch(rows, ahead * width + column)
             a, b = load_f64(queries, query * width + column), load_f64(rows, row * width + column)
             centers = load_f64(metric.centers, offset + column)
             factors = load_f64(metric.factors, offset + column)

@@ -60,7 +60,7 @@ def scan_partition(
         for row in range(len(rows.numbers)):
             if cutoff < _bound(is_cosine, factors, queries, query, rows, row) < MAX_BOUND:
                 continue
-            distance = pair_distance(metric, queries, query, rows, row)
+            distance = pair_distance(metric, queries, query, rows, row, row)
             if within_lookahead(radius, distance) and not (len(deleted) and deleted[row]):
                 point = first_point + row
                 radius = add_candidate(candidates, overflow, own, groups, k, radius, point, distance)

@@ -121,14 +121,14 @@ def _rerank_one(
         size -= 1
     for place in range(size):
         point = points[place] = _unpack(entries[place])[1]
-        distances[place] = pair_distance(metric, request.queries, position, rows, point)
+        distances[place] = pair_distance(metric, request.queries, position, rows, point, point)
     sort_pairs(distances, points, size)
     candidates.sizes[query], radius = size, distances[k - 1] if size == k else np.inf
 
     limit = np.float32(cutoff(metric.kind, layout, radius, slack))
     while size < len(entries) and entries[size] < np.inf and _unpack(entries[size])[0] <= limit:
         point = _unpack(entries[size])[1]
-        distance = pair_distance(metric, request.queries, position, rows, point)
+        distance = pair_distance(metric, request.queries, position, rows, point, point)
         radius = add_candidate(candidates, overflow, query, request.groups, k, radius, point, distance)
         size += 1
     batch.radii[query] = radius

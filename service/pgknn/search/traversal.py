@@ -348,9 +348,8 @@ def _refine_leaf(
             unmeasured, wanted = unmeasured & ~(1 << lane), wanted & ~(1 << lane)
         position = nonnegative(batch.positions[query])
         for i in range(count):
-            stack.distances[i] = pair_distance(
-                metric, request.queries, position, rows, nonnegative(stack.points[i])
-            )
+            point, ahead = nonnegative(stack.points[i]), nonnegative(stack.points[min(i + 1, count - 1)])
+            stack.distances[i] = pair_distance(metric, request.queries, position, rows, point, ahead)
         for i in range(count):
             point, distance = nonnegative(stack.points[i]), stack.distances[i]
             radius = add_candidate(candidates, overflow, query, groups, k, radius, point, distance)
