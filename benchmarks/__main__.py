@@ -1,6 +1,7 @@
 """Measure pgknn beside its peers: `python -m benchmarks --data FOLDER [SUITE ...]`."""
 
 import argparse
+import compileall
 import os
 import tempfile
 import warnings
@@ -45,6 +46,7 @@ parser.add_argument("--matching", default="", help="only the workloads whose nam
 options = parser.parse_args()
 
 warnings.simplefilter("ignore", pgknn.DataWarning)
+compileall.compile_dir(Path(pgknn.__file__).parent, quiet=1)  # as installing a wheel does
 for module in jit_policy.ALL_KERNELS:  # the startup suite times the calls that find none compiled
     jit_policy.compile_now(module)
 with tempfile.TemporaryDirectory(prefix="pgknn-benchmarks-") as home:

@@ -21,6 +21,7 @@ import sys, numpy, pgknn
 pgknn.connect()[sys.argv[1]].predict(numpy.load(sys.argv[2]))
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
+LOAD_KERNELS = "from pgknn.search import jit_policy; jit_policy.load_or_compile_all()"
 
 
 def python(db: pgknn.Database, *arguments: str | Path, **variables: str) -> str:
@@ -74,10 +75,8 @@ def memory(db: pgknn.Database, name: str, points: np.ndarray, labels: np.ndarray
     peaks = []
     for rows in (len(points) // 20, len(points)):
         fresh(db, "fresh", points[:rows], target=labels[:rows])
-        # The lesser of two runs, since the first may compile.
-        peaks.append(
-            min(int(python(db, "-c", PREDICT, "fresh", scratch / "queries.npy")) for _ in range(2)) * 1024
-        )
+        # Kernels count in the base, though the smaller search might do without them.
+        peaks.append(int(python(db, "-c", LOAD_KERNELS + PREDICT, "fresh", scratch / "queries.npy")) * 1024)
     above = (peaks[1] - peaks[0]) / 0.95
     megabytes = (f"{each / 1e6:.0f} MB" for each in (points.nbytes, peaks[1] - above, peaks[1]))
     return [name, f"**{above / points.nbytes:.1f}x**", *megabytes]
