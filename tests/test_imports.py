@@ -61,7 +61,7 @@ print(*interrupted("pandas.core.frame", lambda: ds.predict({"x": 3, "shop": 2}))
 def test_the_call_after_ctrl_c_in_importing_numba_scipy_or_matplotlib_works(run):
     code = """
 ds, many = pgknn.connect(sys.argv[1])["line"], {"x": [3] * 100_000, "shop": [2] * 100_000}
-print(interrupted("numba.core.types.npytypes", lambda: ds.predict(many)[-1]))
+print(interrupted("numba.core.types.npytypes", lambda: ds.predict(many, k=50)[-1]))
 print(*interrupted("scipy.optimize._minimize", lambda: ds.predict(ds.get([3]), feature_weights="learned")))
 print(interrupted("matplotlib.ticker", lambda: len(ds.plot().axes) > 0))
 """

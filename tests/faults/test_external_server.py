@@ -8,6 +8,7 @@ import sys
 import traceback
 from contextlib import ExitStack
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -56,7 +57,7 @@ def test_an_owner_creates_writes_predicts_tunes_and_indexes(stack, port, externa
             each.delete([3])
         assert answers(external) == answers(external, algorithm="scan") == answers(ds)
         tuned, here = external.tune(k=[1, 7, 15]).wait(), ds.tune(k=[1, 7, 15]).run()
-        assert tuned.trials.equals(here.trials)
+        pd.testing.assert_frame_equal(tuned.trials, here.trials, check_exact=True)
         assert tuned.apply() == here.apply()
         predictions = ds.predict(QUERIES).tolist()
         assert [(label, exact) for label, _, exact in sql_answers(sql)] == [

@@ -126,7 +126,7 @@ def test_a_worker_keeps_up_an_attached_table_with_text_and_a_dataset_made_in_sql
         ask("UPDATE notes SET body = 'the parcel is late', team = 'post' WHERE id = 2")
         notes.embed().wait()
         assert notes.predict({"body": "where is my parcel?"}).tolist() == ["post"]
-        eventually(lambda: ask("SELECT FROM knn._encodings WHERE in_service"))
+        eventually(lambda: ask("SELECT id FROM knn._encodings WHERE in_service"))
         ask("UPDATE line SET y = 'low' WHERE id < 20; DELETE FROM line WHERE id = 30")
         ask("SELECT knn.refresh('copied'); SELECT knn.calibrate('copied')")
         assert ask("""SELECT knn.predict('copied', '{"x": 1}')""") == [("low",)]
