@@ -17,8 +17,10 @@ import pgknn
 from benchmarks import scale_tenants
 from benchmarks.startup import python
 from benchmarks.timing import Call, duration, fresh, print_table, timed
+from benchmarks.workers import await_upkeep
 
 QUERIES = 1_000
+WARM_UP_ROWS = 6_000  # enough to start the worker and load every kernel
 
 
 def mixed(rows: int, seed: int) -> pd.DataFrame:
@@ -45,6 +47,8 @@ def actions(
 ) -> Iterator[tuple[str, Call]]:
     """In order: each may rely on those before it."""
     yield "`create`", lambda: fresh(db, "scaled", table, target="y")
+    with psycopg.connect(db.url, autocommit=True) as connection:
+        yield "upkeep: calibrate", lambda: await_upkeep(connection)  # or it would take a core from the rest
     ds, row, features = db["scaled"], queries[:1], queries.drop(columns="y")
     yield "first `predict`, 1,000 rows", lambda: ds.predict(queries)
     yield "`predict`, 1,000 rows", lambda: ds.predict(queries)
@@ -63,7 +67,7 @@ def actions(
     )
     yield "`upsert` 1,000 rows, then `predict` one", lambda: (ds.upsert(queries), ds.predict(row))
     yield "`delete` 1,000 rows, then `predict` one", lambda: (ds.delete(range(QUERIES)), ds.predict(row))
-    yield "`predict` over `memory_limit`, 1,000 rows", lambda: ds.predict(queries, memory_limit="30 MB")
+    yield "`predict` over `memory_limit`, 1,000 rows", lambda: ds.predict(queries, memory_limit="3 MB")
     yield "`describe`", ds.describe
     yield "`refit`", ds.refit
     yield "`export` to Parquet", lambda: ds.export(scratch / "rows.parquet")
@@ -105,12 +109,15 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
             continue
         sizes = (1_000 + QUERIES, most // 10, most)
         seconds: dict[str, list[float]] = {}
-        for rows in sizes:
+        for rows in (WARM_UP_ROWS, *sizes):
             with tempfile.TemporaryDirectory() as scratch:
                 for action, call in actions(db, make(rows, 1), make(QUERIES, 2), Path(scratch)):
                     seconds.setdefault(action, []).append(timed(call)[0])
         print_table(
             [name, *(f"{rows:,} rows" for rows in sizes), "growth"],
-            ([action, *map(duration, each), f"{each[2] / each[1]:.1f}x"] for action, each in seconds.items()),
+            (
+                [action, *map(duration, each[1:]), f"{each[3] / each[2]:.1f}x"]
+                for action, each in seconds.items()
+            ),
         )
     scale_tenants.run(db, matching)

@@ -42,7 +42,7 @@ def await_upkeep(connection: psycopg.Connection) -> None:
 @contextmanager
 def single_core_workers(url: str, count: int) -> Iterator[list[psutil.Process]]:
     variables = {"PGKNN_DATABASE_URL": url, "PGKNN_BROKER_URL": Stack().broker_url, "PGKNN_THREADS": "1"}
-    variables["PYTHONWARNINGS"] = "ignore"  # Celery's about root would break up the table
+    variables |= {"PYTHONWARNINGS": "ignore", "PGKNN_LOG_LEVEL": "error"}  # logs would break up the table
     command = [sys.executable, "-m", "pgknn_workers", "--concurrency", "1"]
     workers = [
         psutil.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL) for _ in range(count)
