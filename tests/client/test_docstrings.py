@@ -57,6 +57,7 @@ def test_no_public_member_lacks_an_example():
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
+@pytest.mark.slow
 def test_the_example_runs_and_leaves_the_penguins_as_they_were(set_up, name):
     run_examples(name, DOCUMENTED[name], set_up)
     assert (len(set_up["penguins"]), set_up["penguins"].settings) == (344, pgknn.Settings(k=5))

@@ -71,6 +71,7 @@ def assert_same(model, ds, **settings):
     ],
     ids=["weighted", "partitioned", "learned", "search"],
 )
+@pytest.mark.slow
 def test_it_answers_as_the_dataset_and_a_refit_as_a_dataset_of_those_rows(db, options):
     ds = db.create("d", ROWS, features=FEATURES, **KINDS, **options)
     model = pickle.loads(pickle.dumps(ds.to_estimator()))

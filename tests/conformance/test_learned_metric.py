@@ -106,6 +106,7 @@ def test_a_category_keeps_its_term_when_no_row_has_it(db, create):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(200, 204))
+@pytest.mark.slow
 def test_every_interface_gives_the_references_answers_before_and_after_writes(db, adapter, compiled, seed):
     rows, features, task, queries = random_table(seed, 140)
     queries.insert(1, {name: rows[0][name] for name in features})

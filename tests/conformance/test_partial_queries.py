@@ -55,6 +55,7 @@ def expected_answers(reference, queries, features, keep):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_every_interface_gives_the_references_answers(db, adapter, compiled, seed):
     rows, kinds, task, queries = random_table(seed)
     dataset = db.create("random", rows, target="y", task=task, features=list(kinds), replace=True)

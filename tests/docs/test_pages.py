@@ -24,6 +24,7 @@ def name_of(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page.read_text())], ids=name_of)
+@pytest.mark.slow
 def test_a_pages_examples_print_what_it_shows(page, readers_database, stack):
     text = page.read_text()
     reader = Reader(page, [stack.program("psql"), readers_database])

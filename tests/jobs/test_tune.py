@@ -229,6 +229,7 @@ def test_rows_with_no_target_are_left_out_even_of_the_statistics(db):
         [{"v": [n, n % 3, 1], "y": n % 3 == 0} for n in range(40)],
     ],
 )
+@pytest.mark.slow
 def test_a_bare_tune_copes_with_odd_tables(db, rows):
     dataset = db.create("t", rows, target="y", task="regression" if isinstance(rows[0]["y"], float) else None)
     result = dataset.tune().run()

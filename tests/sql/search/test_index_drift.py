@@ -60,6 +60,7 @@ def indexed(server, sql):
     ],
     ids=["refresh", "truncate", "update", "delete", "churn", "growth", "triggers off"],
 )
+@pytest.mark.slow
 def test_an_index_whose_rows_have_turned_over_is_stale_until_rebuilt(
     db, server, sql, in_sql, indexed, writes
 ):

@@ -54,6 +54,7 @@ SPACES = {
 
 
 @pytest.mark.parametrize("space", SPACES)
+@pytest.mark.slow
 def test_every_kind_of_space_is_indexed_and_the_index_is_used(db, server, sql, in_sql, space):
     draw, settings = SPACES[space]
     ds = db.create("d", draw(np.random.default_rng(0)), **settings)
