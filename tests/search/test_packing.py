@@ -10,7 +10,7 @@ from pgknn.search.index import Index
 from pgknn.search.packed_bounds import HAS_INT8
 from pgknn.search.planner import Planner
 from pgknn.search.sketch_index import scattered
-from pgknn.search.sketches import BITS, INT8, INT16
+from pgknn.search.sketches import BITS, INT8, INT16, Int8Tolerance, int8_allowance
 from tests.search.oracle import check, check_every_path, metric_for, points_of
 from tests.search.test_sketches import HARD_CASES
 
@@ -52,13 +52,36 @@ INT8_CASES = HARD_CASES | {
 def test_int8_loses_no_neighbor_however_badly_it_suits(monkeypatch, name, case):
     rng = np.random.default_rng(len(case))
     monkeypatch.setattr(sketcher, "MIN_INT8_POINTS", 0)
-    for width, n_codes, tolerance in [(17, 0, 0.05), (50, 1, 1e-3), (203, 0, 0.006)]:
+    for width, n_codes, share, cosine in [(17, 0, 0.05, 1.0), (50, 1, 1e-3, 0.6), (203, 0, 0.006, 0.0)]:
+        tolerance = Int8Tolerance(share, cosine)
         monkeypatch.setattr(sketcher, "int8_tolerance", lambda *_, chosen=tolerance: chosen)
         values = INT8_CASES[case](rng, rng.normal(size=(250, width)))
         everything = points_of(vectors=values, codes=rng.integers(2, size=(250, n_codes)))
         points, metric = everything[QUERIES:], metric_for(everything, name)
         assert packing_of(points, metric) == INT8
         check_every_path(points, metric, everything[:QUERIES], 4)
+
+
+def int8_bound(tolerance, x, q, u, v):
+    """On the squared distance from x to q, once rounding has added u and v."""
+    allowances = sum(int8_allowance(tolerance, a @ a, (a + e) @ (a + e), e @ e) for a, e in [(x, u), (q, v)])
+    return (((x + u - q - v) ** 2).sum() - allowances) / tolerance.squared_gain
+
+
+@pytest.mark.parametrize("cosine", [0.0, 0.15, 0.7, 0.99])
+def test_the_int8_allowance_just_covers_the_worst_rounding(cosine):
+    x, q = np.array([1.0, 0.0]), np.array([cosine, (1 - cosine**2) ** 0.5])
+    u, v = -0.01 * (q - cosine * x), -0.01 * (x - cosine * q)
+    squared = 2 - 2 * cosine
+    assert squared * (1 - 1e-3) < int8_bound(Int8Tolerance(0.01, cosine), x, q, u, v) <= squared
+
+
+def test_any_int8_tolerance_gives_a_lower_bound():
+    rng = np.random.default_rng(0)
+    for _ in range(3000):
+        x, q, u, v = rng.normal(size=(4, 2)) * 10 ** rng.uniform(-2, 0, (4, 1))
+        tolerance = Int8Tolerance(10 ** rng.uniform(-3, 0), rng.random())
+        assert int8_bound(tolerance, x, q, u, v) <= (x - q) @ (x - q)
 
 
 @needs_int8

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgknn.search.points import Floats
+from pgknn.search.sketches import Int8Tolerance, int8_allowance
 
 FLOAT_AXES = 16
 """Rows up to this wide keep every axis as a float. Under L2, the axes past this many are quantized."""
@@ -86,15 +87,15 @@ def principal_axes(sample: Floats, n_points: int, *, or_int8: bool) -> Floats | 
     return np.column_stack((axes[:, :best], np.zeros((width, int(best < width))))).copy(order="C")
 
 
-def int8_tolerance(sample: Floats, error: float) -> float | None:
+def int8_tolerance(sample: Floats, error: float) -> Int8Tolerance | None:
     """For L2: the tolerance that suits int8 with this relative `error`, or None if they are too coarse."""
     squares = np.einsum("ij,ij->i", sample, sample)
     both = squares[:N_PROBES, None] + squares
     distances = np.maximum(both - 2 * sample[:N_PROBES] @ sample.T, 0)
     radii = _nearest_other(distances)
-    tolerance = float(np.median(error * np.sqrt(squares[:N_PROBES] / np.maximum(radii[:, 0], 1e-300))))
-    tolerance = min(max(tolerance, 1e-3), 0.05)
-    bounds = (distances - both * error**2 / tolerance) * (1 - 2 * tolerance)
+    cosine = max(1 - float(np.median(radii[:, 0] / np.maximum(2 * squares[:N_PROBES], 1e-300))), 0.0)
+    tolerance = Int8Tolerance(min(error / math.sqrt(max(1 - cosine**2, 1e-9)), 0.05), cosine)
+    bounds = (distances - int8_allowance(tolerance, both, both, both * error**2)) / tolerance.squared_gain
     return tolerance if _unpruned_share(bounds, radii) < MAX_INT8_UNPRUNED else None
 
 

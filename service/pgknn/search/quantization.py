@@ -1,13 +1,7 @@
 """Rounding coordinates to int16 or int8, with the error allowed for so that bounds stay below distances.
 
 The error of int16 is so small that its worst case goes into the gain and the slack. That of int8 is measured
-for each row, and taken off the squared length that it stores. If rounding moves two vectors at distance d by
-e and f, they end at most d + e + f apart, and by Cauchy-Schwarz, for any *tolerance* t below 1/2,
-
-    (d + e + f)² <= d² / (1 - 2t) + e² / t + f² / t.
-
-So the squared distance between the rounded vectors, less e²/t and f²/t, is at most d² / (1 - 2t), which the
-gain covers. The bound is tightest where t is e / d.
+for each row, and taken off the squared length that it stores, as `Int8Tolerance` tells.
 """
 
 import numpy as np
@@ -17,7 +11,7 @@ from pgknn.search.jit import inline
 from pgknn.search.packed_bounds import INT8_RUN, WIDE_INT8_SUMS
 from pgknn.search.points import Floats
 from pgknn.search.simd import item, load_f64, maximum, reduce_max, reduce_sum, store, zeros
-from pgknn.search.sketches import HEADER, INT8, L1, L2, Float32s, SketchLayout
+from pgknn.search.sketches import HEADER, INT8, L1, L2, Float32s, Int8Tolerance, SketchLayout, int8_allowance
 
 MAX_LENGTH = 32_000
 """Rounded coordinates are scaled to at most this length, so that no dot product overflows an int32."""
@@ -64,10 +58,11 @@ def quantize_int16(values: Floats, words: Float32s, is_query: bool) -> float:
 
 
 @inline
-def quantize_int8(values: Floats, words: Float32s, is_query: bool, tolerance: float) -> None:
+def quantize_int8(values: Floats, words: Float32s, is_query: bool, tolerance: Int8Tolerance) -> None:
     """Write the header and the coordinates of `values`, and a query's starting sums. It spoils `values`."""
     _mix(values)
-    unit, n_words = _int8_unit(values), (len(values) + 3) // 4
+    length, n_words = vector_length(L2, values), (len(values) + 3) // 4
+    unit = max(_int8_unit(values), length / MAX_LENGTH)
     words[HEADER + n_words - 1], squares, inverse = 0, np.int32(0), 1 / unit
     coordinates, shift = words[HEADER:].view(np.int8), 0 if is_query else INT8_LIMIT
     for column in range(len(values)):
@@ -75,7 +70,8 @@ def quantize_int8(values: Floats, words: Float32s, is_query: bool, tolerance: fl
         values[column] -= rounded * unit
         coordinates[column] = np.int32(rounded) + shift
         squares = np.int32(squares + np.int32(rounded) * np.int32(rounded))
-    _write_header(words, is_query, unit, int(squares), vector_length(L2, values) ** 2 / tolerance)
+    allowance = int8_allowance(tolerance, length**2, squares * unit**2, vector_length(L2, values) ** 2)
+    _write_header(words, is_query, unit, int(squares), allowance)
     starts = words[HEADER + n_words :].view(np.int32)
     for run in range(len(starts)):
         first = last = 0
@@ -89,7 +85,7 @@ def quantize_int8(values: Floats, words: Float32s, is_query: bool, tolerance: fl
 def _write_header(words: Float32s, is_query: bool, unit: float, squares: int, allowance: float) -> None:
     """For |x|² + |q|² - 2 x·q. The offset is short by more than float32 can err in that."""
     words[0] = -2 * unit if is_query else unit
-    words[1] = squares * unit**2 * (1 - 2e-6) - allowance * (1 + 2e-6)
+    words[1] = squares * unit**2 * (1 - 2e-6) - allowance - abs(allowance) * 2e-6
 
 
 @inline
@@ -110,7 +106,7 @@ def _mix(values: Floats) -> None:
 
 @inline
 def _int8_unit(values: Floats) -> float:
-    """The finest unit at which no coordinate and no sum overflows."""
+    """The finest unit at which no coordinate and no int16 sum overflows."""
     unit = 1e-30
     for start in range(0, len(values), 4 * INT8_RUN):
         stop = min(start + 4 * INT8_RUN, len(values))
@@ -128,7 +124,7 @@ def _int8_unit(values: Floats) -> float:
         unit = max(unit, largest / INT8_LIMIT)
         if not WIDE_INT8_SUMS:
             unit = max(unit, np.sqrt(max(first, total - first)) / MAX_HALF_RUN_LENGTH)
-    return max(unit, vector_length(L2, values) / MAX_LENGTH)
+    return unit
 
 
 @inline

@@ -4,7 +4,7 @@ Why sketches give lower bounds: every step keeps distances or shortens them, be 
 clamping, projecting, leaving a column out or hashing a category. Only rounding can lengthen one, and it moves
 a sketch by at most `error` times its length. A row within d of a query is no longer than the query plus d, so
 their sketches are at most `d * (1 + error) + 2 * error * length of the query` apart. Those two terms are the
-gain and the slack of `SketchLayout`. `quantization` and `bits` tell why packed words keep that guarantee.
+gain and the slack of `SketchLayout`. `Int8Tolerance` and `bits` tell why packed words keep that guarantee.
 """
 
 from collections.abc import Callable
@@ -44,6 +44,7 @@ from pgknn.search.sketches import (
     L2,
     LINF,
     Float32s,
+    Int8Tolerance,
     SketchLayout,
     empty_blocks,
     fill_blocks,
@@ -60,6 +61,9 @@ UNDERFLOW_SLACK = 1e-14
 MIN_INT8_POINTS = 8192
 """With fewer, a faster scan saves less than measuring the points that int8 cannot rule out."""
 
+NO_TOLERANCE = Int8Tolerance(1.0, 1.0)
+"""For the other packings, since a kernel's arguments always have the same types."""
+
 
 @dataclass(frozen=True)
 class Sketcher:
@@ -71,7 +75,7 @@ class Sketcher:
     scales: Floats  # for each number and vector component; empty under hamming, where all are categories
     basis: Floats | None = None  # the projection; if it drops axes under L2, its last column is zeros
     error: float = 2.0**-23  # the relative rounding error of a sketch
-    tolerance: float = 0.0  # of INT8 words
+    tolerance: Int8Tolerance = NO_TOLERANCE  # of INT8 words
     bits: BitPacker | None = None  # if set, it alone encodes
 
     @staticmethod
@@ -120,7 +124,7 @@ class Sketcher:
         if tolerance is None:
             return None
         error = self.error + float32_error(self.layout.n_floats - width)
-        gain = self.layout.gain * (1 + 2 * error) / np.sqrt(1 - 2 * tolerance)
+        gain = self.layout.gain * (1 + 2 * error) * np.sqrt(tolerance.squared_gain)
         layout = self.layout._replace(n_numeric=0, packing=INT8, n_packed=-(-width // 4), gain=float(gain))
         signs = (-1) ** (np.arange(width) ** 2 * 0.618).astype(np.int64)  # or mixing would gather smooth rows
         return replace(self, layout=layout, scales=self.scales * signs, tolerance=tolerance)
@@ -246,7 +250,7 @@ def _write_sketches(
     kind: int,
     layout: SketchLayout,
     error: float,
-    tolerance: float,
+    tolerance: Int8Tolerance,
     codes: NDArray[np.int32],
     positions: Positions,
     scaled: Floats,

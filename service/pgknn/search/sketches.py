@@ -55,6 +55,33 @@ class SketchLayout(NamedTuple):
         return self.n_floats + (HEADER + self.n_packed if self.n_packed else 0)
 
 
+class Int8Tolerance(NamedTuple):
+    """How INT8 words allow for rounding. Any choice gives a lower bound, and a good one gives a tight one.
+
+    Let rounding add u to a row x, and v to a query q at distance d. That adds u·q + v·x + u·v to their dot
+    product. For any `cosine` c, u·q is c u·x, which the row alone decides, plus u·(q - cx). For any `share`
+    t > 0, twice the latter is at least -|u|²/t - t|q - cx|². The same goes for v·x, and 2 u·v is at least
+    -|u|² - |v|². As |q - cx|² + |x - cq|² = 2c d² + (1 - c)² (|x|² + |q|²), it follows that the squared
+    distance between the rounded vectors, less the `int8_allowance` of each, is at most (1 + 2ct) d².
+
+    It is tightest where c is the cosine between the two, and t is |u| / |q - cx|.
+    """
+
+    share: float
+    cosine: float
+
+    @property
+    def squared_gain(self) -> float:
+        return 1 + 2 * self.cosine * self.share
+
+
+@inline
+def int8_allowance(tolerance: Int8Tolerance, given: Any, rounded: Any, error: Any) -> Any:
+    """From the squared lengths of a vector, of its rounded form, and of their difference."""
+    share, cosine = tolerance
+    return (1 - cosine) * (rounded - given + share * (1 - cosine) * given) + (1 + cosine + 1 / share) * error
+
+
 class QueryBatch(NamedTuple):
     """Sketched queries."""
 
