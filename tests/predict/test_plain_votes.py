@@ -5,7 +5,7 @@ import pytest
 
 from pgknn.features.settings import Settings
 from pgknn.predict.plain_votes import count_whole_votes
-from pgknn.predict.voting import vote
+from pgknn.predict.voting import REGRESSION, vote
 from pgknn.search.results import Voters
 
 
@@ -28,9 +28,19 @@ def test_numpy_counts_as_the_kernel_does(weights, ties, classes):
     )
     counted = np.setdiff1d(np.arange(200), left)
     assert 100 < len(counted) < 200
-    tolerance = 1e-13 if weights in ("gaussian", "softmax") else 0  # numpy has an `exp` of its own
-    np.testing.assert_allclose(answers[counted], right.answers[0, counted], rtol=tolerance)
+    np.testing.assert_array_equal(answers[counted], right.answers[0, counted])
     if classes:
         sparse = right[counted].sparse
         assert labels[labels >= 0].tolist() == sparse.labels.tolist()
-        np.testing.assert_allclose(shares[labels >= 0], sparse.values[0], rtol=tolerance)
+        np.testing.assert_array_equal(shares[labels >= 0], sparse.values[0])
+
+
+@pytest.mark.parametrize("weights", ["gaussian", "softmax"])
+def test_weights_have_the_same_bits_in_numpy_in_python_and_compiled(monkeypatch, weights):
+    rng, starts = np.random.default_rng(0), np.arange(0, 5000, 5)
+    distances = np.sort(rng.exponential(size=(1000, 5))).ravel()
+    voters, answers = Voters(starts, starts + 5, distances, rng.normal(size=5000), np.ones(5000)), []
+    for budget, ks in [(1e12, [5]), (1e12, [5, 5]), (0, [5])]:
+        monkeypatch.setattr("pgknn.predict.voting._jit_policy.budget", budget)
+        answers.append(vote(voters, ks, Settings(weights=weights), REGRESSION).answers[0].tolist())
+    assert answers[0] == answers[1] == answers[2]

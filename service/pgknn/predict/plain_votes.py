@@ -1,5 +1,7 @@
 """The commonest votes in numpy, for calls that would be over before `voting`'s kernel had loaded."""
 
+import math
+
 import numpy as np
 
 from pgknn.features.settings import Settings
@@ -68,6 +70,7 @@ def count_whole_votes(
 def _weights(weighting: str, distances: Floats, nearest: Floats, farthest: Floats) -> Floats:
     if weighting == "distance":
         return np.where(distances > 0, nearest / distances, 1.0)
-    if weighting == "gaussian":
-        return np.where(farthest > 0, np.exp(-2.0 * (distances / farthest) ** 2), 1.0)
-    return np.where(distances > nearest, np.exp(nearest - distances), 1.0)
+    ratios = distances / farthest
+    exponents = np.fmin(-2.0 * ratios * ratios if weighting == "gaussian" else nearest - distances, 0.0)
+    # On some CPUs numpy's own `exp` differs from the kernel's in the last bit.
+    return np.fromiter(map(math.exp, exponents.tolist()), np.float64, len(exponents))

@@ -1,5 +1,6 @@
 """The k-NN vote. This one routine serves prediction, tuning and everything built on them."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -246,9 +247,10 @@ def _count_votes(
                 if weighting == DISTANCE and distance > 0:
                     vote_weight *= nearest / distance  # 1/d rescaled: no overflow, and 0 once a row is at 0
                 elif weighting == GAUSSIAN and kth_distance > 0:
-                    vote_weight *= np.exp(-2.0 * (distance / kth_distance) ** 2)
+                    ratio = distance / kth_distance
+                    vote_weight *= math.exp(-2.0 * ratio * ratio)
                 elif weighting == SOFTMAX and distance > nearest:
-                    vote_weight *= np.exp(nearest - distance)  # exp(-d) rescaled, so that not all underflow
+                    vote_weight *= math.exp(nearest - distance)  # exp(-d) rescaled, so that not all underflow
                 label, value = (int(targets[entry]), distance) if classes else (0, targets[entry])
                 if classes:
                     vote_weight *= class_weights[label]
