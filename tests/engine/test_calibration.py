@@ -158,6 +158,29 @@ def test_apply_and_restore_commit_it_with_their_settings(db, sql, grid):
     assert stored(sql) == documents[0] == documents[2] != documents[1]
 
 
+def test_restore_in_sql_brings_it_back_with_the_settings(db, sql):
+    ds = db.create("d", blobs(200, 0), target="label")
+    ds.predict_details(blobs(4, 1))
+    before, result = stored(sql), ds.tune(k=[21]).run()
+    result.apply()
+    assert stored(sql) != before
+    assert "calibration" not in sql.execute("SELECT knn.restore(%s)", [result.job]).fetchone()[0]
+    assert sql.execute("SELECT knn._stored_calibration(knn._describe('d'), NULL)").fetchone() == (before,)
+
+
+def test_searches_go_on_while_a_transaction_changes_settings_and_calibrates(db, sql, url):
+    db.create("d", fan(500, 0), target="value")
+    encoded = "SELECT relname FROM pg_class WHERE relname ~ '^_knn_encoded_[0-9a-f]+$'"
+    (old,) = sql.execute(encoded).fetchall()
+    sql.execute("SELECT knn.calibrate('d', 100); SET lock_timeout = '50ms'")
+    answer = sql.execute(DETAILS).fetchone()
+    with psycopg.connect(url) as owner:
+        owner.execute("SELECT knn.configure('d', metric => 'manhattan'); SELECT knn.calibrate('d', 100)")
+        assert sql.execute(DETAILS).fetchone() == answer
+    (new,) = sql.execute(encoded).fetchall()
+    assert new != old
+
+
 @pytest.mark.slow
 def test_a_worker_stores_and_renews_it(shared_url):
     name = f"calibrated_{uuid4().hex}"

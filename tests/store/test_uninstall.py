@@ -62,7 +62,7 @@ def test_it_names_each_object_of_the_users_that_would_go(db, sql):
         "table knn_data.mine": "CREATE TABLE knn_data.mine (x int)",
         "table knn._notes": "CREATE TABLE knn._notes (x int)",
         "table column public.hits.hit": "CREATE TABLE hits (hit knn.neighbor)",
-        "trigger route on public.tickets": """
+        "trigger route on public.tickets (its function public.route calls pgknn)": """
             CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN PERFORM knn.predict(''d'', NEW); RETURN NEW; END';
             CREATE TRIGGER route BEFORE INSERT ON tickets FOR EACH ROW EXECUTE FUNCTION route()""",

@@ -41,7 +41,7 @@ DEPENDENTS = """
         (refclassid, refobjid) IN (TABLE own)
         OR refclassid = 'pg_namespace'::regclass
             AND refobjid IN ('knn'::regnamespace, 'knn_data'::regnamespace))
-    UNION SELECT concat_ws(' ', found.type, found.identity)
+    UNION SELECT format('%%s %%s (its function %%s calls pgknn)', found.type, found.identity, tgfoid::regproc)
     FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid, pg_identify_object(t.tableoid, t.oid, 0) found
     WHERE (t.tableoid, t.oid) NOT IN (TABLE own) AND prosrc ~* '\\mknn"?\\."?\\w+"?\\s*\\('
     ORDER BY 1
@@ -83,6 +83,7 @@ def _remove(connection: Connection) -> None:
         connection.execute("SELECT knn.drop(%s)", [name])
     _refuse_dependents(connection)  # the locks may have taken a while
     (prefix,) = _column(connection, "SELECT knn._deputy_prefix()")
+    connection.execute("SET CONSTRAINTS ALL IMMEDIATE")  # no table is dropped while its triggers are pending
     connection.execute("DROP SCHEMA knn, knn_data CASCADE")
     for role in _column(connection, "SELECT rolname FROM pg_roles WHERE starts_with(rolname, %s)", [prefix]):
         connection.execute(sql.SQL("DROP ROLE {}").format(sql.Identifier(role)))

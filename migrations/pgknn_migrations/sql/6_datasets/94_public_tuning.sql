@@ -3,7 +3,7 @@
 -- Settings that were kept beside an enum target's `labels`, with class weights that have followed any rename since.
 CREATE OR REPLACE FUNCTION knn._present_settings(description jsonb, kept jsonb) RETURNS jsonb LANGUAGE sql STABLE STRICT
 RETURN knn._with_current_labels(
-    description || jsonb_build_object('settings', kept - '{labels,learned}'::text[])
+    description || jsonb_build_object('settings', kept - '{labels,learned,calibration}'::text[])
         || jsonb_strip_nulls(jsonb_build_object('labels', kept -> 'labels')),
     (description ->> 'relation')::oid) -> 'settings';
 
@@ -43,7 +43,8 @@ BEGIN
         earlier := earlier || jsonb_build_object('weights', locked.description #> '{settings,weights}');
     END IF;
     earlier := earlier || jsonb_build_object(
-        'labels', locked.description -> 'labels', 'learned', locked.description #> '{options,learned}');
+        'labels', locked.description -> 'labels', 'learned', locked.description #> '{options,learned}',
+        'calibration', (SELECT to_jsonb(c) FROM knn._calibrations c WHERE dataset = (locked.description ->> 'uuid')::uuid));
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
     PERFORM knn._configure(locked.description ->> 'name', locked.chosen);  -- only now, or it would drop the metric to restore
@@ -55,14 +56,16 @@ COMMENT ON FUNCTION knn.apply IS
 CREATE OR REPLACE FUNCTION knn.restore(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     locked record := knn._lock_job(job);
+    kept jsonb := (knn._job(job)).replaced;
 BEGIN
     IF locked.replaced IS NULL THEN
         RAISE 'Job % is not applied, so there is nothing to restore.', job
             USING ERRCODE = '22023', HINT = 'The column applied_at of knn.jobs shows which jobs are.';
     END IF;
-    PERFORM knn._configure(locked.description ->> 'name', locked.replaced,
-                           learned => (knn._job(job)).replaced @> '{"learned": true}');
+    PERFORM knn._configure(locked.description ->> 'name', locked.replaced, learned => kept @> '{"learned": true}');
+    PERFORM knn._store_calibration(jsonb_populate_record(NULL::knn._calibrations, kept -> 'calibration'))
+    WHERE kept -> 'calibration' <> 'null';
     UPDATE knn._jobs SET replaced = NULL, applied_at = NULL WHERE id = job;
     RETURN locked.replaced - 'learned_metric';
 END $$;
-COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, and returns them.';
+COMMENT ON FUNCTION knn.restore IS 'Gives the dataset back the settings that knn.apply replaced, with their calibration, and returns the settings.';

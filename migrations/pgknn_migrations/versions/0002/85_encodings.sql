@@ -60,7 +60,9 @@ ON knn._encodings TO PUBLIC;
 GRANT SELECT, INSERT, DELETE, UPDATE (revision) ON knn._fast_paths TO PUBLIC;
 
 CREATE FUNCTION knn._after_encodings_go() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-CREATE TRIGGER drop_tables AFTER DELETE ON knn._encodings EXECUTE FUNCTION knn._after_encodings_go();
+-- Only at the commit, since until then other sessions search those tables, and would wait for the lock.
+CREATE CONSTRAINT TRIGGER drop_tables AFTER DELETE ON knn._encodings INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION knn._after_encodings_go();
 
 -- An index is on an encoding's table, or else on the dataset's vector column.
 ALTER TABLE knn._indexes ADD encoding uuid, ADD adopted oid;  -- `adopted` is an index that the application made
