@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -50,9 +51,9 @@ def test_the_web_app_answers_concurrent_requests(birds, running):
     rows = pd.read_csv(pgknn.PENGUINS_CSV)[FEATURES].dropna()[::8].to_dict("records")
     expected = [(200, {"species": each}) for each in birds.predict(rows).tolist()]
 
-    def post(path, row):
+    def post(path, row, encode=json.dumps):
         with closing(HTTPConnection(*listener.getsockname(), timeout=120)) as connection:
-            connection.request("POST", path, json.dumps(row))
+            connection.request("POST", path, encode(row))
             response = connection.getresponse()
             return response.status, json.load(response)
 
@@ -64,6 +65,23 @@ def test_the_web_app_answers_concurrent_requests(birds, running):
         for path in ("/python", "/sql"):
             assert list(clients.map(post, [path] * len(rows), rows)) == expected
             assert post(path, {**rows[0], "bill_length_mm": "long"})[0] == 422
+            for body in (b"", b"{bad", b"\xff\xfe\xff", b"null", b'"penguins.csv"', b"[49, 220]"):
+                assert post(path, body, bytes) == (422, {"error": "Send the features as one JSON object."})
+
+
+def test_retuning_applies_nothing_until_the_rows_drift(db, sql):
+    page, names = (ROOT / "docs" / "recipes.md").read_text(), {}
+    exec(re.search(r"^def retune.*?\n\n\n", page, re.DOTALL | re.MULTILINE)[0], names)
+    random = np.random.default_rng(1)
+    rows = pd.DataFrame(random.normal(size=(800, 6)), columns=list("abcdef"))
+    noise = 0.5 * random.normal(size=800)
+    masses = db.create("masses", pgknn.PENGUINS_CSV, target="body_mass_g", task="regression")
+    curves = db.create("curves", rows.assign(y=2 * rows["a"] + rows["b"] ** 2 + noise), target="y")
+    for ds in (masses, curves):
+        ds.tune().run().apply()
+        assert names["retune"](ds) is None
+    sql.execute("UPDATE knn_data.curves SET y = y - 2 * a + 3 * f")
+    assert names["retune"](curves) is not None
 
 
 def test_an_applications_own_celery_runs_its_tasks_and_pgknns_jobs(db, birds, sql, stack, running, tmp_path):
