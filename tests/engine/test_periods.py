@@ -63,7 +63,7 @@ def test_given_rows_are_grouped_by_their_own_times(create):
     report = ds.evaluate(later, period="month")
     right = (later["y"] == np.asarray(ds.predict(later))).groupby(later["at"].dt.to_period("M"))
     assert report.by_period["accuracy"].to_dict() == pytest.approx(right.mean().to_dict())
-    assert any(note.startswith("3 of the rows have no time") for note in report.notes)
+    assert any(note.startswith("3 of the rows have no usable time") for note in report.notes)
     with pytest.raises(InputError, match="'at'"):
         ds.evaluate(later[["x", "y"]], period="month")
 
@@ -117,6 +117,12 @@ def test_the_command_gives_json_and_a_picture(create, db, command, monkeypatch, 
     assert rmse["2024-04"] is None
     assert rmse["2024-08"] < 0.5 < 4.5 < rmse["2024-09"]
     assert (tmp_path / "drift.png").stat().st_size > 10_000
+
+
+def test_a_stray_late_date_crowds_out_no_real_period(create):
+    stray = ROWS.assign(at=ROWS["at"].mask(ROWS.index == 50, pd.Timestamp("2204-03-01")))
+    listed = create(stray, time="at").evaluate(period="month").by_period.index.astype(str).tolist()
+    assert listed == [*(f"2024-{month:02}" for month in range(2, 13)), "2204-03"]
 
 
 def test_a_stray_early_date_is_no_past_to_predict_from(create):

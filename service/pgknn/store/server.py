@@ -198,7 +198,8 @@ class Server:
         parts = (report.message_primary or str(error), report.message_detail, hint)
         message = " ".join(re.sub(r"(?<![.?])$", ".", part.strip()) for part in parts if part)
         kind = next((ERRORS[key] for key in keys if key in ERRORS), ServerError)
-        return kind(f"Postgres ({self!r}): {message}" if issubclass(kind, ServerError) else message)
+        names_server = issubclass(kind, ServerError) and kind is not StateError
+        return kind(f"Postgres ({self!r}): {message}" if names_server else message)
 
     def _open_pool(self) -> None:
         """A pool with no engine, whose dialect would add questions of its own to every start."""

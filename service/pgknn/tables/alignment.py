@@ -148,7 +148,7 @@ def require_columns(table: RawTable, names: Sequence[str], what: str, schema: Sc
             header = _list_names(table.names)
             advice = f"The header has {header}; if that is a row, pass header=False (--no-header)."
         else:
-            advice = "Add it, with nulls where values are unknown."
+            advice = f"Add {'them' if len(missing) > 1 else 'it'}, with nulls where values are unknown."
         raise InputError(
             f"The rows lack the {what} column{'s' * (len(missing) > 1)} {_list_names(missing)}. {advice}"
         )

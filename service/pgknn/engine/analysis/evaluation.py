@@ -134,7 +134,7 @@ def evaluate(session: Session, source: QueryInput | None, by: PeriodOptions) -> 
         notes.append("Later rows voted for stored ones too. Give no rows, and only earlier ones will.")
     if scores.get("log_loss", 0) > baseline.get("log_loss", 0):
         notes.append(
-            "log_loss judges the vote's raw shares, and punishes a share of 0 hard. "
+            "log_loss judges the shares of the vote, and punishes a share of 0 hard. "
             "predict_details gives calibrated probabilities."
         )
     if periods:
@@ -143,7 +143,7 @@ def evaluate(session: Session, source: QueryInput | None, by: PeriodOptions) -> 
             periods, numbers, predictions, scorings, main, guess(scorings[main])
         )
         if timeless := np.count_nonzero(numbers == NO_PERIOD):
-            notes.append(f"{timeless:,} of the rows have no time in {periods.order}, and are in no period.")
+            notes.append(f"{timeless:,} of the rows have no usable time in {periods.order}, so no period.")
         if given is None and not session.time_order:
             notes.append(
                 "Each row's neighbours came from every period, which can hide drift. To predict later rows "

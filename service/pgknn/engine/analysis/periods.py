@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 FREQUENCIES = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 MOST_PERIODS = 5_000
+MOST_EMPTY = 24  # periods in a row that are listed, so that a stray date cannot crowd out the rest
 MOST_SPANS = 60  # each has a search structure of its own
 CALENDAR_SECONDS = (-62_135_510_400, 253_402_128_000)  # the years 1 to 9999, in any zone
 NO_PERIOD = np.iinfo(np.int64).min
@@ -74,7 +76,7 @@ class Periods:
         )
 
     def listed(self, numbers: Integers) -> Integers:
-        """Every period from the first to the last, or if those are too many, only the ones with rows."""
+        """The periods that have rows, and the short gaps between them."""
         found = np.unique(numbers[numbers != NO_PERIOD])
         if not len(found):
             raise InputError(f"No row that is scored has a time in {self.order}, so there are no periods.")
@@ -83,7 +85,8 @@ class Periods:
                 f"By {self}, the rows fall in {len(found):,} periods, and the limit is {MOST_PERIODS:,}. "
                 "Choose a longer period."
             )
-        return np.arange(found[0], found[-1] + 1) if found[-1] - found[0] < MOST_PERIODS else found
+        gaps = [np.arange(a + 1, b) for a, b in pairwise(found) if b - a - 1 <= MOST_EMPTY]
+        return np.sort(np.concatenate([found, *gaps]))
 
     def span_starts(self, moments: Floats, least: int) -> list[float]:
         """The first time of each period with `least` rows before it. If those are many, some share a span."""
