@@ -199,7 +199,7 @@ def _fit_scaling(metric: KernelMetric, rows: KernelPoints, points: Positions) ->
         factors, caps = np.ones(len(factors)), caps * rows.inverse_norms.min()
     elif metric.kind == HAMMING:
         factors, caps = factors[:0], np.concatenate((factors, caps))
-    sample = Sketcher.empty(metric).scaled(rows, _sample(points, 128))
+    sample = Sketcher.empty(metric).scaled(rows, _sample(points, min(16 + len(points) // 32, 128)))
     origin = np.sort(sample, axis=0)[len(sample) // 2].copy()
     with np.errstate(over="ignore"):
         sizes = abs((sample - origin)[:, : len(factors)] * factors).max(axis=1, initial=caps.max(initial=0))
