@@ -126,7 +126,7 @@ def steps(size: Size, connection: psycopg.Connection, url: str) -> Iterator[list
     queries = given.select(["tenant", "e"]).to_pandas()
     write(connection, "large_queries", iter([given]))
     seconds = timed(lambda: write(connection, "large", made_up(size.rows, size.tenants, seed=0)))[0]
-    yield ["the application writes and indexes its table", duration(seconds), "", "", ""]
+    yield ["the application writes and indexes its table", duration(seconds), "", "", "", ""]
     expected = by_hand(connection)
     alone: dict[str, tuple[float, Any]] = {}
 
@@ -134,7 +134,9 @@ def steps(size: Size, connection: psycopg.Connection, url: str) -> Iterator[list
         processes = [each for worker in workers for each in (worker, *worker.children(recursive=True))]
         for each in (client, *processes):
             Path(f"/proc/{each.pid}/clear_refs").write_text("5")  # the peak starts anew
+        psutil.cpu_percent()
         seconds, answer = timed(call)
+        busy = f"{psutil.cpu_percent() / 100 * psutil.cpu_count():.2f}" if seconds > 1 else ""
         if labels and answer[: len(labels)] != labels[: len(answer)]:
             raise AssertionError(f"{name}: the answers are wrong")
         speed_up = ""
@@ -146,7 +148,7 @@ def steps(size: Size, connection: psycopg.Connection, url: str) -> Iterator[list
                 raise AssertionError(f"{name}: one worker and two give different answers")
         peaks = (f"{peak_bytes(each) / 1e6:.0f} MB" for each in ([client], processes))
         count = "" if name not in alone else ", one worker" if len(workers) == 1 else ", two workers"
-        return [name + count, duration(seconds), speed_up, *peaks]
+        return [name + count, duration(seconds), speed_up, busy, *peaks]
 
     def written() -> list[int]:
         call(predict_into, url)
@@ -178,10 +180,8 @@ def run(db: pgknn.Database, folder: Path, repeats: int, matching: str) -> None:
         return
     began, url = time.perf_counter(), own_servers()
     name = f"{size.rows:,} x {WIDTH} ({size.rows * WIDTH * 4 / 1e6:,.0f} MB), {size.tenants:,} tenants"
+    header = ["time", "speed-up", "cores busy", "client", "largest worker"]
     with psycopg.connect(url, autocommit=True) as connection:
-        print_table(
-            [f"{name}, a limit of {size.memory_limit}", "time", "speed-up", "client", "largest worker"],
-            steps(size, connection, url),
-        )
+        print_table([f"{name}, a limit of {size.memory_limit}", *header], steps(size, connection, url))
         connection.execute("SELECT knn.drop('large'); DROP TABLE large, large_queries, large_answers")
     print(f"The whole run took {duration(time.perf_counter() - began)}.")

@@ -82,6 +82,17 @@ def test_a_row_of_each_tenant_is_answered_in_postgres(db, queries, fetched, monk
     pd.testing.assert_frame_equal(found, ds.predict_details(few, proba=True, algorithm="brute"), atol=1e-9)
 
 
+def test_more_rows_of_each_are_too_where_tenants_are_interleaved(db, sql, queries, fetched, monkeypatch):
+    monkeypatch.setattr(sparse_batches, "QUERY_ROWS", 0)
+    ds, some = db["points"], queries[: 12 * TENANTS]
+    sql.execute("ANALYZE points")
+    np.testing.assert_equal(ds.predict(some), some["y"].to_numpy())
+    assert not any(fetched)
+    sql.execute("CLUSTER points USING points_tenant_idx; ANALYZE points")
+    np.testing.assert_equal(ds.predict(some), some["y"].to_numpy())
+    assert any(fetched)
+
+
 def test_the_parts_of_predict_into_share_the_tenants_out(db, sql, queries, fetched, monkeypatch):
     monkeypatch.setattr(predict_into, "MOST_ROWS_PER_PART", 100)
     db["points"].predict_into("answers", "queries").run()

@@ -58,6 +58,14 @@ def are_encoded(connection: Connection, info: DatasetInfo) -> bool:
     return bool(found.fetchall()[0][0])
 
 
+def are_interleaved(connection: Connection, info: DatasetInfo) -> bool:
+    """Whether Postgres's statistics show that the table is far from the order of its partitions."""
+    query = """
+        SELECT FROM pg_stats WHERE (schemaname, tablename, attname) = (%s, %s, %s) AND abs(correlation) < 0.5
+    """
+    return bool(connection.execute(query, [*info.relation, key_column(info).stored]).rowcount)
+
+
 def seldom_missing(connection: Connection, info: DatasetInfo, features: Sequence[str]) -> list[str]:
     """Those that a null leaves out, for a role that may not read the statistics which tell."""
     ((function,),) = connection.execute("SELECT knn._owner_function(%s::uuid)::text", [info.uuid]).fetchall()
