@@ -1,6 +1,8 @@
 """Exact search through `ds.neighbors` and `ds.predict`, beside every peer that offers the metric."""
 
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -15,6 +17,7 @@ from scipy.spatial import KDTree
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 import pgknn
 from benchmarks import data
@@ -119,12 +122,27 @@ def peers(work: Workload) -> dict[str, Call]:
     if rows.shape[1] > TREE_WIDTH:
         if p == 2 and k == K and rows.shape[1] <= MAX_FAST_SCAN_WIDTH:
             found |= fast_scan(flat, rows, queries, k)
+        if p == 2 and rows.shape[1] > MAX_FAST_SCAN_WIDTH:
+            found["numpy"] = partial(by_products, rows, (rows * rows).sum(axis=1), queries, k)
         return found | {"faiss": lambda: np.maximum(flat.search(queries, k)[0], 0) ** (1 / p)}
     scipy_tree, py_tree = KDTree(rows), PyKDTree(rows)
     return found | {
         "SciPy": lambda: scipy_tree.query(queries, k, workers=-1)[0],
         "pykdtree": lambda: py_tree.query(queries, k)[0],
     }
+
+
+def by_products(rows: np.ndarray, squares: np.ndarray, queries: np.ndarray, k: int) -> np.ndarray:
+    """A matrix product and a partition for each block of queries, on every core."""
+
+    def search(block: np.ndarray) -> np.ndarray:
+        scores = -2 * block @ rows.T
+        scores += squares
+        nearest = np.take_along_axis(scores, np.argpartition(scores, k)[:, :k], axis=1)
+        return np.sort(nearest + (block * block).sum(axis=1, keepdims=True)).clip(0) ** 0.5
+
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.concatenate(list(pool.map(search, np.array_split(queries, -(-len(queries) // 250)))))
 
 
 def fast_scan(flat: faiss.IndexFlat, rows: np.ndarray, queries: np.ndarray, k: int) -> dict[str, Call]:
