@@ -57,6 +57,15 @@ def test_the_catalog_is_that_of_a_new_install(stack, old_url, old, url):
     assert catalog(stack, old_url) == catalog(stack, url)
 
 
+def test_a_publication_of_all_tables_does_not_stop_it(stack, old_url, old, url):
+    rows = stored(old)[0]
+    old.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    upgrade(old_url)
+    assert stored(old)[0] == rows
+    old.execute("SELECT knn.drop('leaves')")
+    assert catalog(stack, old_url) == catalog(stack, url)
+
+
 def test_the_printed_script_upgrades_too(stack, old_url, old, url):
     with closing(Server(old_url)) as server:
         psql = [stack.program("psql"), "-X", "-v", "ON_ERROR_STOP=1", old_url]
