@@ -66,6 +66,21 @@ def some_ids(app, table):
     return app(f"SELECT array_agg(n.id) FROM {table} t, knn.neighbors('d', t, k => 5) n WHERE twice = 20")
 
 
+@pytest.mark.parametrize("features", [None, ["mood", "hours", "embedding"]])
+def test_a_dropped_feature_can_be_excluded(app, ds, features):
+    if features:
+        ds.configure(features=features, feature_weights={"hours": 2})
+    app("ALTER TABLE app.tickets DROP hours")
+    with pytest.raises(pgknn.ServerError, match=r"^The table of .* exclude it"):
+        ds.predict(QUERY)
+    ds.configure(exclude=["hours"])
+    assert ds.features == ["mood", "embedding"]
+    assert ds.predict(QUERY).item() == 30
+    ds.configure(features=["embedding"])
+    with pytest.raises(pgknn.InputError, match="Unknown column to exclude"):
+        ds.configure(exclude=["hours"])
+
+
 def test_an_unused_column_comes_and_goes(app, ds):
     app("ALTER TABLE app.tickets ADD due date DEFAULT '2024-01-02', DROP tags, ALTER extra TYPE text")
     assert list(ds.get(1)) == ["id", "team_id", "mood", "hours", "embedding", "extra", "twice", "due"]

@@ -193,7 +193,7 @@ BEGIN
             MESSAGE = format('The table of dataset "%s" %s.', description ->> 'name', problem.value),
             HINT = CASE WHEN problem.key = '' THEN 'Give it a primary key again, or drop the dataset.'
                         WHEN description -> 'features' ? problem.key
-                        THEN 'Bring the column back, configure features with a list of those that remain, or attach the table again with replace.'
+                        THEN 'Bring the column back, configure the dataset to exclude it, or attach the table again with replace.'
                         WHEN description #> '{time,columns}' ? problem.key
                         THEN 'Bring the column back, or configure the dataset with another time, or with false for none.'
                         ELSE 'Bring the column back, or attach the table again with replace.' END;

@@ -51,6 +51,9 @@ DECLARE
     unforced regclass := knn._unforce_row_security(ds.relation);
     unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
                     - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
+    -- Features that the table has lost: excluding one only lets go of it.
+    lost text[] := ARRAY(SELECT unnest(knn._names(changes -> 'exclude')) INTERSECT SELECT unnest(knn._names(ds.description -> 'features'))
+                         EXCEPT SELECT unnest(knn._column_names(ds.description -> 'columns')));
     chosen record;
 BEGIN
     IF options ? 'pending' THEN
@@ -65,8 +68,8 @@ BEGIN
             ds.description := ds.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
         END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
-            to_jsonb(knn._names(options -> 'exclude')) - coalesce(knn._names(changes -> 'features'), '{}'));
-        ds.description := jsonb_set(ds.description, '{options}', knn._without_nulls(options));
+            to_jsonb(knn._names(options -> 'exclude')) - lost - coalesce(knn._names(changes -> 'features'), '{}'));
+        ds.description := ds.description || jsonb_build_object('options', knn._without_nulls(options), 'features', (ds.description -> 'features') - lost);
         chosen := knn._choose_features(ds.description, knn._qualified_name(ds.relation), rows => NULL,
                                        held_back => knn._names(unused), earlier_notes => NULL);
         ds.description := knn._with_whole_features(jsonb_set(ds.description, '{features}', to_jsonb(chosen.features)));
