@@ -6,6 +6,7 @@ import pytest
 from pgknn.features.settings import Settings
 from pgknn.predict.plain_votes import count_whole_votes
 from pgknn.predict.voting import REGRESSION, vote
+from pgknn.search.jit_policy import JitPolicy
 from pgknn.search.results import Voters
 
 
@@ -40,7 +41,7 @@ def test_weights_have_the_same_bits_in_numpy_in_python_and_compiled(monkeypatch,
     rng, starts = np.random.default_rng(0), np.arange(0, 5000, 5)
     distances = np.sort(rng.exponential(size=(1000, 5))).ravel()
     voters, answers = Voters(starts, starts + 5, distances, rng.normal(size=5000), np.ones(5000)), []
-    for budget, ks in [(1e12, [5]), (1e12, [5, 5]), (0, [5])]:
-        monkeypatch.setattr("pgknn.predict.voting._jit_policy.budget", budget)
+    for in_python, ks in [(True, [5]), (True, [5, 5]), (False, [5])]:
+        monkeypatch.setattr(JitPolicy, "use_python", lambda *_, chosen=in_python: chosen)
         answers.append(vote(voters, ks, Settings(weights=weights), REGRESSION).answers[0].tolist())
     assert answers[0] == answers[1] == answers[2]
