@@ -184,7 +184,7 @@ def test_json_keeps_long_integers_dates_and_zones():
         ("a,b\n1,x\0y\n", "NUL byte on line 2"),
         ("a,b\n1,café\n".encode("latin-1"), "not UTF-8 text: line 2"),
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged"),  # or the time would be in its id
         (b"PK\x03\x04junk", "not a readable workbook"),
         ('{"a": 1}\n{"a": \n{"a": 3}\n', "not valid JSON Lines"),
         ('{"a": {"p": 1}, "b": {"p": 2}}', "'a', may name columns or rows.*orient='records'"),
