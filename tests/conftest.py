@@ -1,5 +1,7 @@
 """Real Postgres, Redis and Celery workers, in a home for each test process. Each starts on first use."""
 
+import compileall
+import gc
 import os
 import shutil
 import signal
@@ -28,10 +30,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes():
-    """Fill the kernel cache before the test processes start, or each would compile for itself."""
+    """Fill the caches of bytecode and kernels before the test processes start, or each would compile anew."""
+    compileall.compile_dir(Path(pgknn.__file__).parent, quiet=1)
     missing = [module for module in jit_policy.ALL_KERNELS if not is_compiled(module)]
     for process in [subprocess.Popen([sys.executable, "-m", jit_policy.__name__, each]) for each in missing]:
         process.wait()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the modules and tests
 
 
 @pytest.fixture(scope="session", autouse=True)

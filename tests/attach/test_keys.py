@@ -33,6 +33,7 @@ def attach(db, app, key):
 
 
 @pytest.mark.parametrize("key", KEYS)
+@pytest.mark.slow
 def test_every_call_agrees_on_the_id(db, app, key):
     ds, ids, names = attach(db, app, key)
     for algorithm in ("brute", "scan"):

@@ -34,6 +34,7 @@ def test_weights_cope_with_distances_of_very_different_size(create):
 
 
 @pytest.mark.parametrize("size", [1e-40, 1e-23, 1e20, 1e37])
+@pytest.mark.slow
 def test_vectors_beyond_the_range_of_float32_squares_are_ranked_alike(create, adapter, size):
     points = np.float32(np.random.default_rng(0).integers(-9, 9, size=(40, 3)) * size)
     ds, query = create({"v": list(points)}), {"v": points[0].tolist()}

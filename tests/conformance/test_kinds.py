@@ -56,6 +56,7 @@ def random_row(rng):
 
 
 @pytest.mark.parametrize("names", TABLES, ids="+".join)
+@pytest.mark.slow
 def test_every_interface_gives_the_references_answers(db, adapter, compiled, names):
     rng = random.Random(len(names) + TABLES.index(names))
     features, task = {name: KINDS[name] for name in names}, rng.choice(["classification", "regression"])

@@ -38,6 +38,7 @@ QUERIES = [
 @pytest.mark.parametrize(
     "options", [{}, {"k": 30, "ties": "first"}, {"where": {"color": "blue"}, "weights": "distance"}]
 )
+@pytest.mark.slow
 def test_a_batch_across_partitions_gets_what_a_filter_on_each_would_give(create, db, adapter, task, options):
     rows = tickets(task)
     ds = create(rows, target="y", partition_by="tenant")

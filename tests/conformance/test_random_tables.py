@@ -27,7 +27,9 @@ def filters(rows):
     ]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(each, marks=pytest.mark.slow) for each in range(6, 24))]
+)
 def test_every_interface_gives_the_references_answers(db, adapter, compiled, seed):
     size = 130 if seed % 3 else 40  # 130 is more than the first pass of a scan in SQL keeps
     rows, features, task, queries = random_table(seed, size)

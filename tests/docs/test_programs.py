@@ -22,6 +22,7 @@ def test_the_credit_example_ends_up_finding_most_bad_loans():
     assert before < 0.5 < after
 
 
+@pytest.mark.slow
 def test_the_text_example_learns_a_new_intent_from_one_row():
     found = example("text_classification.py")
     assert "closing" not in found["before"]

@@ -48,6 +48,7 @@ def test_later_rows_are_judged_by_a_metric_that_saw_only_earlier_ones(db):
     ("has_classes", "options"),
     [(True, {}), (False, {"partition_by": "half"}), (False, {"time": "at"}), (False, {"rows": 40})],
 )
+@pytest.mark.slow
 def test_sql_measures_the_same_calibration_as_python(db, sql, has_classes, options):
     random, rows = np.random.default_rng(0), options.pop("rows", 100)
     frame = pd.DataFrame({"x": random.normal(size=rows), "c": random.choice(list("abc"), rows)})

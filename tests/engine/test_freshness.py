@@ -22,6 +22,7 @@ def line(db):
 
 
 @pytest.mark.parametrize(("seed", "task"), [*enumerate(["classification", "regression"] * 2)])
+@pytest.mark.slow
 def test_a_patched_cache_answers_as_a_fresh_scan_does(db, seed, task):
     rng = random.Random(seed)
     name = str if seed >= 2 else int

@@ -138,6 +138,7 @@ def test_lists_of_unequal_length_are_padded(db):
     [("2GB", 300, 3, "id"), ("60kB", 300, 3, "t, id"), ("2GB", 4000, 200, "id")],
     ids=["all kept", "some kept", "large partitions"],
 )
+@pytest.mark.slow
 def test_a_warm_client_follows_random_writes_as_postgres_does(
     db, sql, compiled, memory_limit, rows, width, key
 ):

@@ -31,6 +31,7 @@ def test_an_audit_judges_adjusted_values_and_sees_outliers_that_the_metric_flatt
     assert first.suggested["suspect_label"] == approx(true, abs=15)
 
 
+@pytest.mark.slow
 def test_predict_into_writes_what_predict_details_gives(shared_db, shared_url, sessions):
     rows = sales(150).drop(columns="shop")
     ds = shared_db.create("learned_into", rows, target="price", metric="learned", replace=True)

@@ -36,6 +36,7 @@ def test_notifications_alone_wake_the_worker_and_the_client(stack, url, server, 
             assert wait(server, submit(server, {})).result == {"sums": SUMS}
 
 
+@pytest.mark.slow
 def test_a_short_job_passes_one_whose_parts_fill_the_worker(served, gate):
     long = submit(served, gate.request())
     eventually(lambda: len(gate.starts()) == 2)

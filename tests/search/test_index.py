@@ -49,6 +49,7 @@ def rows_of(ranking):
 
 
 @pytest.mark.parametrize("k", [1, 33, 300, 1500])
+@pytest.mark.slow
 def test_many_queries_keep_their_order_through_packets_and_threads(k):
     rng = np.random.default_rng(k)
     points, queries = (

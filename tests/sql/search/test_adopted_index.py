@@ -44,6 +44,7 @@ def hnsw_indexes(sql):
     ],
     ids=["column", "partial", "cast", "halfvec", "partitioned"],
 )
+@pytest.mark.slow
 def test_a_fitting_index_is_measured_and_used(db, server, sql, in_sql, column, index, options):
     create_table(sql, column, index)
     ds = attach(db, algorithm="hnsw", **options)

@@ -189,6 +189,7 @@ def test_writes_are_seen_before_they_commit_and_before_they_are_folded_in(url, s
     ],
     ids=["large write", "truncate", "rewrite", "new column", "renamed label", "swapped enum", "metric"],
 )
+@pytest.mark.slow
 def test_the_plain_scan_answers_until_upkeep_has_caught_up(server, sql, in_sql, tickets, change):
     assert in_sql.takes_the_fast_path(tickets)
     sql.execute(change)

@@ -55,6 +55,7 @@ def test_a_filter_that_lies_far_from_the_query_keeps_the_recall(ds, in_sql):
         assert [row.id for row in found] == [row.id for row in true]
 
 
+@pytest.mark.slow
 def test_a_filter_that_many_nearby_rows_match_keeps_the_index(ds, sql, in_sql):
     sql.execute("UPDATE knn._indexes SET ef_search = 40")  # the one measured varies with the graph
     for filter in ({"tenant": 0}, {"share": {"<": 0.5}}):
