@@ -72,15 +72,16 @@ def test_the_web_app_answers_concurrent_requests(birds, running):
 def test_retuning_applies_nothing_until_the_rows_drift(db, sql):
     page, names = (ROOT / "docs" / "recipes.md").read_text(), {}
     exec(re.search(r"^def retune.*?\n\n\n", page, re.DOTALL | re.MULTILINE)[0], names)
-    random = np.random.default_rng(1)
-    rows = pd.DataFrame(random.normal(size=(800, 6)), columns=list("abcdef"))
-    noise = 0.5 * random.normal(size=800)
+    random = np.random.default_rng(13)  # where the tune's best score is over a standard error too good
+    rows = pd.DataFrame(random.normal(size=(500, 5)), columns=list("abcde"))
+    noise = 1.2 * random.normal(size=500) - 1
     masses = db.create("masses", pgknn.PENGUINS_CSV, target="body_mass_g", task="regression")
     curves = db.create("curves", rows.assign(y=2 * rows["a"] + rows["b"] ** 2 + noise), target="y")
     for ds in (masses, curves):
         ds.tune().run().apply()
         assert names["retune"](ds) is None
-    sql.execute("UPDATE knn_data.curves SET y = y - 2 * a + 3 * f")
+    assert sql.execute("SELECT count(applied_at) FROM knn.jobs").fetchone() == (2,)
+    sql.execute("UPDATE knn_data.curves SET y = y - 2 * a + 3 * e")
     assert names["retune"](curves) is not None
 
 
