@@ -122,7 +122,7 @@ def test_the_command_gives_json_and_a_picture(create, db, command, monkeypatch, 
 def test_a_stray_late_date_crowds_out_no_real_period(create):
     stray = ROWS.assign(at=ROWS["at"].mask(ROWS.index == 50, pd.Timestamp("2204-03-01")))
     listed = create(stray, time="at").evaluate(period="month").by_period.index.astype(str).tolist()
-    assert listed == [*(f"2024-{month:02}" for month in range(2, 13)), "2204-03"]
+    assert listed == [*(f"2024-{month:02}" for month in range(2, 13)), "2025-01", "2204-03"]
 
 
 def test_a_stray_early_date_is_no_past_to_predict_from(create):

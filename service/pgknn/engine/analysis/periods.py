@@ -76,7 +76,7 @@ class Periods:
         )
 
     def listed(self, numbers: Integers) -> Integers:
-        """The periods that have rows, and the short gaps between them."""
+        """The periods that have rows, and the gaps between them. A long gap has only its first."""
         found = np.unique(numbers[numbers != NO_PERIOD])
         if not len(found):
             raise InputError(f"No row that is scored has a time in {self.order}, so there are no periods.")
@@ -85,7 +85,7 @@ class Periods:
                 f"By {self}, the rows fall in {len(found):,} periods, and the limit is {MOST_PERIODS:,}. "
                 "Choose a longer period."
             )
-        gaps = [np.arange(a + 1, b) for a, b in pairwise(found) if b - a - 1 <= MOST_EMPTY]
+        gaps = [np.arange(a + 1, b if b - a - 1 <= MOST_EMPTY else a + 2) for a, b in pairwise(found)]
         return np.sort(np.concatenate([found, *gaps]))
 
     def span_starts(self, moments: Floats, least: int) -> list[float]:
