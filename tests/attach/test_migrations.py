@@ -81,6 +81,17 @@ def test_a_dropped_feature_can_be_excluded(app, ds, features):
         ds.configure(exclude=["hours"])
 
 
+def test_excluding_dropped_features_keeps_the_earlier_exclude(db, app):
+    app("CREATE TABLE app.t (id int PRIMARY KEY, a int, b int, c int, leak int, y text)")
+    app("INSERT INTO app.t SELECT i, i % 5, i % 7, i % 3, i % 2, i % 2 FROM generate_series(1, 30) i")
+    ds = db.attach("e", "app.t", target="y", exclude=["leak"])
+    app("ALTER TABLE app.t DROP b, DROP c")
+    with pytest.raises(pgknn.ServerError, match='no longer has the column "b"'):
+        ds.configure(exclude=["c"])
+    ds.configure(exclude=["b", "c"])
+    assert ds.features == ["a"]
+
+
 def test_an_unused_column_comes_and_goes(app, ds):
     app("ALTER TABLE app.tickets ADD due date DEFAULT '2024-01-02', DROP tags, ALTER extra TYPE text")
     assert list(ds.get(1)) == ["id", "team_id", "mood", "hours", "embedding", "extra", "twice", "due"]

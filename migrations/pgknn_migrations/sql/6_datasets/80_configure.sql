@@ -51,7 +51,7 @@ DECLARE
     unforced regclass := knn._unforce_row_security(ds.relation);
     unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
                     - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
-    -- Features that the table has lost: excluding one only lets go of it.
+    -- Features that the table has lost. Excluding only those lets go of them, and keeps the earlier exclude.
     lost text[] := ARRAY(SELECT unnest(knn._names(changes -> 'exclude')) INTERSECT SELECT unnest(knn._names(ds.description -> 'features'))
                          EXCEPT SELECT unnest(knn._column_names(ds.description -> 'columns')));
     chosen record;
@@ -60,7 +60,12 @@ BEGIN
         ds.description := jsonb_set(ds.description, '{options,pending}', (options -> 'pending') || changes);
     ELSE
         PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
-        IF changes ? 'features' THEN  -- chosen afresh, from all the columns
+        IF NOT changes ? 'features' AND knn._names(changes -> 'exclude') <> '{}' THEN
+            PERFORM knn._check_columns(jsonb_set(ds.description, '{features}', (ds.description -> 'features') - knn._names(changes -> 'exclude')));
+            IF knn._names(changes -> 'exclude') <@ lost THEN
+                options := ds.description -> 'options';
+            END IF;
+        ELSIF changes ? 'features' THEN  -- chosen afresh, from all the columns
             unused := 'null';
             IF NOT ds.owns_table THEN
                 ds.description := knn._before_choosing_again(ds, options - 'exclude');
