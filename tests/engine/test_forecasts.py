@@ -271,3 +271,11 @@ def test_the_command_line_gives_the_same(db, url, command, monkeypatch, tmp_path
     assert [each["season"] for each in found["by_series"]] == [7, 7, 7]
     assert "shop s2" in (tmp_path / "b.svg").read_text()
     assert [row["step"] for row in command("backtest", "shops", 3).rows] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("offset", [0, 0.1, -7.3, 1e6])
+def test_rounding_puts_no_value_of_an_exact_cycle_outside_its_interval(db, offset):
+    rows = {"t": range(60), "y": [each + offset for each in (2.5, 4.0, 9.0, 3.0)] * 15}
+    scores = db.create("cycle", rows, target="y", time="t", replace=True).backtest(3).scores
+    assert scores["coverage"] == 1
+    assert scores["width"] < 1e-3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgknn.predict.forecasting import intervals, validation
-from pgknn.predict.forecasting.averages import known_mean, smoothed
+from pgknn.predict.forecasting.averages import TINY, known_mean, smoothed
 from pgknn.predict.forecasting.levels import LEVEL_CHOICES, blended_level, levels
 from pgknn.predict.forecasting.seasons import HALF_LIVES, Decomposition, Season, SeasonChoice, season_choices
 from pgknn.predict.forecasting.validation import Fold, independent_errors, loss, outcomes, weights_of
@@ -107,7 +107,9 @@ class Model:
         candidates, found = self._candidates(windows, origins, steps)
         prediction = (candidates * self._weights[..., None, None]).sum(0)
         margins = intervals.margins(self._errors, self._independent, self._steps, self._horizon, confidence)
-        margins = margins[:, None] * self._error_unit(windows, origins, steps)
+        margins = (
+            margins[:, None] * self._error_unit(windows, origins, steps) + TINY**0.5
+        )  # rounding is no miss
         floor = np.where((self._history < 0).any(1), -np.inf, 0)[:, None, None]
         prediction = np.maximum(prediction, floor)
         columns = np.array([prediction, np.maximum(prediction - margins, floor), prediction + margins])
