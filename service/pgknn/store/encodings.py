@@ -74,3 +74,4 @@ def drop_unfinished(server: Server, job: int) -> None:
     """Drop what a job has made and not put in service."""
     with server.transaction() as connection:
         connection.execute("DELETE FROM knn._encodings WHERE job = %s AND NOT in_service", [job])
+        call(connection, "_drop_retired_encodings")  # the job may have held one whose record has gone

@@ -53,7 +53,7 @@ BEGIN
         END IF;
     END LOOP;
     DELETE FROM knn._encodings e WHERE e.dataset = source.uuid;
-    PERFORM knn._drop_retired_encodings() WHERE FOUND;  -- now, so that the same transaction can drop their owner
+    PERFORM knn._drop_retired_encodings();  -- now, so that the same transaction can drop their owner
 END $$;
 
 -- A job clears up after itself, and so does its next attempt. This is for one that died and gets no other.
