@@ -107,9 +107,8 @@ class Model:
         candidates, found = self._candidates(windows, origins, steps)
         prediction = (candidates * self._weights[..., None, None]).sum(0)
         margins = intervals.margins(self._errors, self._independent, self._steps, self._horizon, confidence)
-        margins = (
-            margins[:, None] * self._error_unit(windows, origins, steps) + TINY**0.5
-        )  # rounding is no miss
+        margins = margins[:, None] * self._error_unit(windows, origins, steps)
+        margins += TINY**0.5  # so that rounding is no miss
         floor = np.where((self._history < 0).any(1), -np.inf, 0)[:, None, None]
         prediction = np.maximum(prediction, floor)
         columns = np.array([prediction, np.maximum(prediction - margins, floor), prediction + margins])
