@@ -121,6 +121,7 @@ def test_weights_follow_a_renamed_feature(app, ds):
         ("DROP id CASCADE", "lost its primary key", "ADD n serial PRIMARY KEY"),
     ],
 )
+@pytest.mark.slow
 def test_calls_name_what_is_lost_and_writes_go_on(db, app, ds, migration, message, mend):
     app(f"ALTER TABLE app.tickets {migration}")
     write(app)

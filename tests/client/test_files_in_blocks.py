@@ -41,6 +41,7 @@ def file(request, frame, tmp_path, small_blocks):
     return path
 
 
+@pytest.mark.slow
 def test_a_file_in_blocks_gives_the_rows_and_statistics_of_its_frame(db, sql, frame, file):
     streamed, held = (
         db.create(name, rows, target="y", scaling="robust") for name, rows in [("s", file), ("h", frame)]

@@ -29,6 +29,7 @@ def connection(module_db):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_the_id_is_the_same(connection, seed):
     draw = random.Random(seed)
     columns = {name: draw.choice(VALUES) for name in draw.sample(NAMES, draw.randint(1, 3))}

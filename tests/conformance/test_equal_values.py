@@ -43,6 +43,7 @@ def test_both_zeros_are_one_label(create):
         *((type, "spam", "Spam", "ham") for type in CASELESS),
     ],
 )
+@pytest.mark.slow
 def test_equal_values_are_one_label_and_one_category(create, type, one, same, other):
     values = ", ".join(f"({x}, '{value}')" for x, value in enumerate([one, same, one, other, other]))
     source = f"SELECT x, v::{type} AS c, v::{type} AS y FROM (VALUES {values}) given (x, v)"

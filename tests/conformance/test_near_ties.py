@@ -24,6 +24,7 @@ def test_a_near_tie_has_one_answer_after_a_write(create, db):
 
 @also_on_estimators
 @pytest.mark.parametrize("step", [1, 0.01])
+@pytest.mark.slow
 def test_rows_whose_ties_chain_are_listed_by_their_own_distances(create, step):
     t = 1.7e9 + step * np.arange(1000.0)[::-1]
     ds = create({"t": t, "y": t}, target="y", task="regression", scaling="none")

@@ -84,6 +84,7 @@ def test_the_probability_is_the_share_that_is_right(db, settings):
         (lambda *given: fan(*given).assign(day=np.arange(given[0]) // 7), {"target": "value", "time": "day"}),
     ],
 )
+@pytest.mark.slow
 def test_sql_calibrates_by_itself_as_python_does(db, sql, rows, options):
     ds, test = db.create("d", rows(120, 0), **options), rows(12, 1).round(6)
     levels = (0.5, 0.9, 0.975)

@@ -47,6 +47,7 @@ UUIDS = [uuid.UUID(int=0xABCDEF * n) for n in (1, 2, 3)]
     ],
 )
 @pytest.mark.parametrize("is_attached", [False, True])
+@pytest.mark.slow
 def test_keys_are_compared_exactly_and_alike_in_both_languages(db, sql, type, stored, asked, is_attached):
     sql.execute("""
         CREATE COLLATION IF NOT EXISTS loose
@@ -259,6 +260,7 @@ def test_a_refused_filter_quotes_no_row_of_another_partition(db):
 
 @pytest.mark.parametrize("options", [{}, {"ties": "first"}, {"where": {"c": ["a", "b"]}}], ids=str)
 @pytest.mark.parametrize("target", ["label", "value"])
+@pytest.mark.slow
 def test_partial_queries_over_many_small_partitions_are_answered_as_each_alone(db, target, options):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(400, 3)), columns=["x", "z", "value"])

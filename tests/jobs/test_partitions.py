@@ -24,6 +24,7 @@ def create(db, rows, **options):
 
 @pytest.mark.parametrize("options", [{}, {"class_weight": "balanced"}, {"ties": "first"}])
 @pytest.mark.parametrize("scoring", ["accuracy", "log_loss", "roc_auc"])
+@pytest.mark.slow
 def test_leave_one_out_scores_as_evaluate_does_for_any_k(db, options, scoring):
     ds = create(db, tenants(), **options)
     result = ds.tune(k=[3, 200], cv="loo", scoring=scoring).run()

@@ -29,6 +29,7 @@ def altered(points, rng, trait):
 
 @pytest.mark.parametrize(("name", "p"), METRICS)
 @pytest.mark.parametrize("trait", ["plain", "far clusters", "chains", "zeros", 1e-22, 1e-170, 1e19, 1e150])
+@pytest.mark.slow
 def test_numpy_and_the_kernels_agree_to_the_bit(monkeypatch, name, p, trait):
     for constant, value in {"TILE": 4096, "SLAB_POINTS": 16, "MAX_PAIRS": 2048, "MAX_EXACT_TERMS": 0}.items():
         monkeypatch.setattr(numpy_search, constant, value)

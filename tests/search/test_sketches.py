@@ -56,6 +56,7 @@ HARD_CASES = {
 
 @pytest.mark.parametrize("case", HARD_CASES)
 @pytest.mark.parametrize(("name", "p"), [each for each in METRICS if each[0] != "hamming"])
+@pytest.mark.slow
 def test_no_neighbor_is_lost(name, p, case):
     rng = np.random.default_rng(len(case))
     for width, block in [(3, "numbers"), (8, "numbers"), (70, "vectors")]:
@@ -68,6 +69,7 @@ def test_no_neighbor_is_lost(name, p, case):
     ("size", "factor"), [(1e99, 1), (1e99, 1e100), (1e-200, 1), (1e-99, 1e-99), (1e99, 1e-99)]
 )
 @pytest.mark.parametrize(("name", "p"), METRICS)
+@pytest.mark.slow
 def test_extreme_magnitudes_neither_overflow_nor_vanish(name, p, size, factor):
     rng = np.random.default_rng(1)
     for width in (2, 20):

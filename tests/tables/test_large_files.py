@@ -201,6 +201,7 @@ def test_columns_of_numbers_stand_for_a_vector_in_blocks():
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "npy"])
+@pytest.mark.slow
 def test_a_wide_file_is_never_held_whole(form, tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
     matrix = np.random.default_rng(0).random((40_000, 64), np.float32)

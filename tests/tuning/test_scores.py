@@ -12,6 +12,7 @@ from tests.tuning.in_memory import FEATURES, InMemory, table, trials_of
 
 
 @pytest.mark.parametrize("scoring", THEIR_SCORING)
+@pytest.mark.slow
 def test_every_score_equals_grid_search_over_a_scaler_pipeline(scoring):
     is_regression = scoring in ("rmse", "mae", "r2")
     frame = table(classes=0 if is_regression else 3)

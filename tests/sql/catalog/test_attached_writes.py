@@ -34,6 +34,7 @@ def totals(session):
     [(5, {}), (1100, {}), (5, {"target": None, "task": None, "features": ["y"], "partition_by": "note"})],
     ids=["small", "with a constant", "no target or number"],
 )
+@pytest.mark.slow
 def test_a_write_builds_no_sql_and_takes_one_transaction_id(owner, admin, rows, options, statement):
     attach(owner, rows, **options)
     owner("SELECT knn.configure('d', k => 3); SELECT setval('t_id_seq', 5000)")
@@ -202,6 +203,7 @@ def test_updates_of_other_columns_are_never_a_reason_to_read_rows_again(owner):
         (1100, f"TRUNCATE t; {INSERT.format(2)}", True),
     ],
 )
+@pytest.mark.slow
 def test_readers_take_the_statistics_that_writers_have_outdated(owner, rows, write, is_outdated):
     before = attach(owner, rows)["fit"]
     owner(write)
