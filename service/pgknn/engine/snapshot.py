@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from pgknn.caching import cached_property
 from pgknn.engine.calls.partition_path import path_over
 from pgknn.engine.calls.queries import QueryInput
 from pgknn.engine.calls.routing import IN_POSTGRES

@@ -1,12 +1,12 @@
 """`metric="learned"` for the rows of a plain matrix."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.errors import InputError
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoded import EncodedRows

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.features.limits import LEAST_SPARSE_GAPS, MOST_MISSING_SHARE

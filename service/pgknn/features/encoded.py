@@ -1,7 +1,6 @@
 """Stored rows as arrays of ids, points and targets."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features.codebook import Codebook
 from pgknn.features.space import Placed, Space
 from pgknn.search.points import Floats, Integers, Points

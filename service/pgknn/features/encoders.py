@@ -6,7 +6,7 @@ Search, voting and tuning know only those axes. A new kind of feature is a subcl
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features import spheres
 from pgknn.features.arrays import as_numbers
 from pgknn.features.codebook import Codebook

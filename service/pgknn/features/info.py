@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgknn.caching import cached_property
 from pgknn.features.comparison import Comparison
 from pgknn.features.layout import Layout
 from pgknn.features.learned_metric import LearnedMetric

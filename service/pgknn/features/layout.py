@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features.codebook import Codebook
 from pgknn.features.encoders import ENCODERS, CategoryEncoder, Encoder, NumericEncoder, TextEncoder
 from pgknn.features.scaling import Statistics

@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features.codebook import Codebook
 from pgknn.features.layout import Layout
 from pgknn.features.schema import Column

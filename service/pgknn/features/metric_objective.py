@@ -1,10 +1,10 @@
 """What metric learning minimises: the error of a softmax vote, in training and on held-out rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from pgknn.caching import cached_property
 from pgknn.features import metric_kernels
 from pgknn.features.metric_basis import Basis
 from pgknn.features.metric_kernels import FAR, Singles

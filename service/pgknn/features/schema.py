@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, TypedDict
+
+from pgknn.caching import cached_property
 
 Type = Literal["integer", "float", "boolean", "text", "date", "timestamp", "timestamptz", "vector"]
 PredictionTask = Literal["classification", "regression"]

@@ -1,11 +1,11 @@
 """Rows in a learned space under many different sets of features, without working each term out each time."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.features.learned_metric import MetricMap
 from pgknn.features.space import Placed
 from pgknn.search.points import Floats, Points

@@ -4,10 +4,10 @@ Every score runs from 0 to 1, and passes 0.5 where a row becomes doubtful.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from pgknn.caching import cached_property
 from pgknn.features.settings import Settings, Ties
 from pgknn.features.space import Placed, euclidean
 from pgknn.predict.outliers import outlier_threshold

@@ -1,11 +1,11 @@
 """The result of an audit job."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from pgknn.caching import cached_property
 from pgknn.features.schema import Task
 from pgknn.report.blocks import Block, Line, Table, note_lines
 from pgknn.report.formatting import pluralize

@@ -1,12 +1,12 @@
 """The result of `Dataset.backtest`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from pgknn.caching import cached_property
 from pgknn.errors import unknown
 from pgknn.imports import importing
 from pgknn.predict.forecasting.scores import scores

@@ -1,11 +1,11 @@
 """The result of `Dataset.evaluate`."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pgknn.caching import cached_property
 from pgknn.errors import InputError
 from pgknn.features.schema import Task
 from pgknn.imports import importing

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pgknn.caching import cached_property
 from pgknn.choices import ScoringName
 from pgknn.imports import importing
 from pgknn.predict.scores import Scoring

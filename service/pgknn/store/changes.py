@@ -4,7 +4,7 @@ import json
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 from psycopg.types.json import Jsonb
 
+from pgknn.caching import cached_property
 from pgknn.features.info import DatasetInfo
 from pgknn.features.schema import Column
 from pgknn.store import aggregates, prepared

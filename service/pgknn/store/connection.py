@@ -5,7 +5,6 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cached_property
 from threading import RLock
 from typing import Any, Self, TypeVar
 
@@ -13,6 +12,8 @@ import psycopg
 from psycopg import waiting
 from psycopg.abc import PQGen
 from psycopg.conninfo import make_conninfo
+
+from pgknn.caching import cached_property
 
 T = TypeVar("T")
 

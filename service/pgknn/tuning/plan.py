@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.errors import InputError
 from pgknn.features.codebook import Codebook
 from pgknn.features.cross_fits import Unseen

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.errors import InputError
 from pgknn.search.points import Floats, Integers
 

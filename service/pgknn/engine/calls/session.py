@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from pgknn.caching import cached_property
 from pgknn.engine.calls.searcher import require_classes, require_target
 from pgknn.engine.fitting.call_metric import CallMetric
 from pgknn.engine.fitting.learning import learn_feature_weights, offer_metric

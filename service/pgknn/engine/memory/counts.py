@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgknn.caching import cached_property
 from pgknn.features.arrays import as_labels, classes_in
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import Settings

@@ -6,13 +6,13 @@ own. For a rare one every row is measured, which needs nothing built.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from pgknn.caching import cached_property
 from pgknn.engine.memory.segment import IndexedRows, Segment
 from pgknn.features import left_out_terms, spheres, term_sums
 from pgknn.features.arrays import as_labels

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgknn.caching import cached_property
 from pgknn.errors import InputError
 from pgknn.features.schema import Schema
 from pgknn.tables.arrow.blocks import ArrowColumn, as_array, is_spilled, spill_like
