@@ -70,7 +70,11 @@ def count_whole_votes(
 def _weights(weighting: str, distances: Floats, nearest: Floats, farthest: Floats) -> Floats:
     if weighting == "distance":
         return np.where(distances > 0, nearest / distances, 1.0)
-    ratios = distances / farthest
-    exponents = np.fmin(-2.0 * ratios * ratios if weighting == "gaussian" else nearest - distances, 0.0)
+    if weighting == "gaussian":
+        ratios = distances / farthest
+        exponents = -2.0 * ratios * ratios
+    else:
+        exponents = nearest - distances
+    exponents = np.fmin(exponents, 0.0)  # NaN too, as from 0 / 0, gives a whole vote
     # On some CPUs numpy's own `exp` differs from the kernel's in the last bit.
     return np.fromiter(map(math.exp, exponents.tolist()), np.float64, len(exponents))

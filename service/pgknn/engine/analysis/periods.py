@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FREQUENCIES = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 MOST_PERIODS = 5_000
-MOST_EMPTY = 24  # periods in a row that are listed, so that a stray date cannot crowd out the rest
+MOST_EMPTY_PERIODS = 24  # that are listed in a row, so that a stray date cannot crowd out the rest
 MOST_SPANS = 60  # each has a search structure of its own
 CALENDAR_SECONDS = (-62_135_510_400, 253_402_128_000)  # the years 1 to 9999, in any zone
 NO_PERIOD = np.iinfo(np.int64).min
@@ -85,7 +85,7 @@ class Periods:
                 f"By {self}, the rows fall in {len(found):,} periods, and the limit is {MOST_PERIODS:,}. "
                 "Choose a longer period."
             )
-        gaps = [np.arange(a + 1, b if b - a - 1 <= MOST_EMPTY else a + 2) for a, b in pairwise(found)]
+        gaps = [np.arange(a + 1, b if b - a - 1 <= MOST_EMPTY_PERIODS else a + 2) for a, b in pairwise(found)]
         return np.sort(np.concatenate([found, *gaps]))
 
     def span_starts(self, moments: Floats, least: int) -> list[float]:

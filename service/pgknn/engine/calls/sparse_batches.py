@@ -9,7 +9,7 @@ from pgknn.features.space import space_key
 from pgknn.store import partitions
 
 ROW_COST = 1 / 8  # of measuring an encoded row in Postgres, against fetching the row
-SCATTERED_ROW_COST = 1 / 18  # the same where partitions are interleaved, and a fetch reads a page a row
+INTERLEAVED_ROW_COST = 1 / 18  # the same where partitions are interleaved, and a fetch reads a page a row
 QUERY_ROWS = 3_000  # a search there costs as much as so many more rows
 SIZED_PARTITIONS = 8  # of a batch's, from which their mean size is taken
 
@@ -31,9 +31,9 @@ def is_sparse(session: Session, queries: Queries) -> bool:
     keys = queries[partitions.key_column(info).name].drop_null().unique()
     left_out = session.comparison.patterns(queries)
     partial = 0 if left_out is None else left_out.any(axis=1).sum()  # each costs a fetch of its partition
-    if len(keys) < 2 or len(queries) * SCATTERED_ROW_COST + partial >= len(keys):
+    if len(keys) < 2 or len(queries) * INTERLEAVED_ROW_COST + partial >= len(keys):
         return False
-    row_cost = SCATTERED_ROW_COST if partitions.are_interleaved(connection, info) else ROW_COST
+    row_cost = INTERLEAVED_ROW_COST if partitions.are_interleaved(connection, info) else ROW_COST
     if len(queries) * row_cost + partial >= len(keys) or not partitions.are_encoded(connection, info):
         return False
     some = keys[:SIZED_PARTITIONS].to_pylist()
