@@ -10,6 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
+import psycopg
 import pytest
 import redis
 from celery import Celery
@@ -25,7 +27,7 @@ from pgknn.store.server import Server
 from pgknn_workers.app import app
 from pgknn_workers.tasks import TASK
 from tests.jobs.helpers import add_numbers, leftovers, scripted_worker, value
-from tests.services import client_process, database, eventually, free_port, skip_syncing, stopped
+from tests.services import backends, client_process, database, eventually, free_port, skip_syncing, stopped
 
 pytestmark = pytest.mark.faults
 
@@ -113,6 +115,21 @@ def test_a_worker_that_is_stopped_hands_its_parts_back_at_once(run, worker):
     run.gate.open()
     run_here(run.server, run.id)
     run.ends_undisturbed()
+
+
+def test_another_worker_resumes_after_one_freezes_with_the_job_locked(stack, url, sql, gate, server):
+    job = jobs.submit(server, add_numbers(server), "scripted", gate.request(parts=1))
+    with scripted_worker(url, stack.start_broker()) as frozen, psycopg.connect(url) as holder:
+        eventually(gate.starts)
+        holder.execute("SELECT FROM knn._jobs WHERE id = %s FOR NO KEY UPDATE", [job])
+        gate.open()
+        eventually(lambda: backends(sql, "wait_event_type = 'Lock' AND query ~ '_commit_part'"))
+        with stopped(frozen.pid, *(child.pid for child in psutil.Process(frozen.pid).children())):
+            holder.rollback()  # the statement ends, and no COMMIT follows
+            with scripted_worker(url, stack.broker_url):
+                assert wait(server, job, timeout=90).result == {"sums": [sum(range(100))]}
+    assert [part for part, _ in gate.starts()] == [0, 0]
+    assert leftovers(server, job) == 0
 
 
 def test_a_message_lost_when_redis_is_flushed_is_sent_again(stack, run, worker):

@@ -17,7 +17,7 @@ from pgknn.features.schema import Column, Schema, Traits
 from pgknn.features.settings import Scaling, Settings
 from pgknn.store import metrics
 from pgknn.store.migrate import Version
-from pgknn.store.server import UNLOCK_IF_IDLE, Connection
+from pgknn.store.server import Connection
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,6 @@ def create_from_query(connection: Connection, name: str, query: str, options: di
 
 
 def attach(connection: Connection, name: str, table: str, options: dict[str, Any]) -> DatasetInfo:
-    connection.execute(UNLOCK_IF_IDLE)
     return from_json(call(connection, "_attach", name, table, options))
 
 
@@ -267,7 +266,6 @@ def refresh(connection: Connection, name: str, *, discard: bool) -> None:
 
 
 def drop(connection: Connection, name: str) -> None:
-    connection.execute(UNLOCK_IF_IDLE)
     call(connection, "drop", name)
 
 

@@ -14,7 +14,7 @@ from psycopg import sql
 
 from pgknn.errors import RightsError, ServerError
 from pgknn.store.constants import sql_constants
-from pgknn.store.server import UNLOCK_IF_IDLE, Connection, Server
+from pgknn.store.server import LONG_WRITE, UNLOCK_IF_IDLE, Connection, Server
 from pgknn_migrations import OLDEST_CLIENT, REVISION, files
 
 PREAMBLE = """SET LOCAL search_path = pg_catalog, pg_temp;
@@ -138,7 +138,7 @@ def _functions(vector: str) -> str:
 def _install(server: Server, *, upgrade: bool) -> bool:
     try:
         # Read committed, so that whoever waited for the lock sees what its holder did.
-        with server.transaction() as connection:
+        with server.transaction(LONG_WRITE) as connection:
             connection.execute(PREAMBLE)
             stored = _stored_version(connection)
             if stored and not (upgrade and stored.is_outdated):

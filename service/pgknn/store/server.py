@@ -33,11 +33,14 @@ DEFAULT_OPTIONS = {
     "application_name": "pgknn",
 }
 
-# For a transaction that holds an application's table: if its client freezes, the server ends it.
-UNLOCK_IF_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# A client that freezes, or loses its network, would keep its locks for hours. A stricter limit stays.
+UNLOCK_IF_IDLE = """SELECT set_config('idle_in_transaction_session_timeout', '10s', true)
+    WHERE current_setting('idle_in_transaction_session_timeout')::interval NOT BETWEEN '1ms' AND '10s'"""
 
+# What follows BEGIN. A long write is one in which the client may compute, or convert rows, for any time.
 READ_ONLY = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
-READ_WRITE = "ISOLATION LEVEL READ COMMITTED"
+LONG_WRITE = "ISOLATION LEVEL READ COMMITTED"
+READ_WRITE = f"{LONG_WRITE}; {UNLOCK_IF_IDLE}"
 MOST_TRIES = 10
 OWN_SCHEMA = r'"knn"|"knn\.(_\w+|jobs|workers|datasets)"'  # as Postgres names what it cannot find
 MOST_CUT_OFFS = 2
@@ -79,7 +82,7 @@ ERRORS: dict[str, type[Error]] = {
 # Likewise, since the message is in the server's language.
 ADVICE = {
     "dsm_impl_posix": "Give the server a larger /dev/shm, as with Docker's --shm-size=1g.",
-    "25P03": "Raise idle_in_transaction_session_timeout for this role, or do less in one call.",
+    "25P03": "Try again, do less in one call, or raise idle_in_transaction_session_timeout for this role.",
     "25P04": "Raise transaction_timeout for this role, or do less in one call.",
     "53100": "Free some space on the server's disk, then try again.",
     "RelationGetBufferForTuple": "Keep fewer text columns: each takes up to 24 bytes of a row.",
@@ -173,18 +176,19 @@ class Server:
     def write(self, work: Callable[[Connection], T], *, computes: bool = False) -> T:
         """Run `work` in a transaction, and again if Postgres undoes it to end a deadlock.
 
-        Work that `computes` for long must keep its results: it is also run again after a transaction timeout.
+        Work that `computes` is a long write. It is also run again after a timeout of the server's own, so it
+        should keep what it has computed.
         """
-        retries_left = MOST_CUT_OFFS if computes else 0
+        mode, retries_left = (LONG_WRITE, MOST_CUT_OFFS) if computes else (READ_WRITE, 0)
         for _ in range(MOST_TRIES - 1):
             try:
-                with suppress(_DeadlockError), self.transaction() as connection:
+                with suppress(_DeadlockError), self.transaction(mode) as connection:
                     return work(connection)
                 log.info("Repeating a write that Postgres undid to end a deadlock.")
             except _CutOffError:
                 if (retries_left := retries_left - 1) < 0:
                     raise
-        with self.transaction() as connection:
+        with self.transaction(mode) as connection:
             return work(connection)
 
     def translate(self, error: psycopg.Error) -> Error:

@@ -21,7 +21,7 @@ from pgknn.features.arrays import as_labels
 from pgknn.features.info import DatasetInfo
 from pgknn.features.settings import DEFAULTS
 from pgknn.store import catalog, locks, predicates, rows, writes
-from pgknn.store.server import READ_ONLY, Connection, Server
+from pgknn.store.server import LONG_WRITE, READ_ONLY, Connection, Server
 from pgknn.tables import (
     Writes,
     as_array,
@@ -61,7 +61,7 @@ def upsert(cache: DatasetCache, request: UpsertRequest, embed: creation.Embed) -
             with server.transaction(READ_ONLY) as connection:
                 request = replace(request, rows=fetch_rows(connection, info.schema, request.rows))
         if deferred := info.deferred_options:
-            with server.transaction() as connection:
+            with server.transaction(LONG_WRITE) as connection:
                 if not (locked := _lock_and_describe(connection, info, altering=True)):
                     continue
                 first = _create_from_first_rows(
@@ -204,7 +204,7 @@ def delete(server: Server, name: str, ids: Any, where: dict[str, Any] | None) ->
             )
         return deleted
 
-    return server.write(remove)
+    return server.write(remove, computes=True)
 
 
 def _refuse_misspelled(

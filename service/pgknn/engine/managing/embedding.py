@@ -58,7 +58,7 @@ def write_rows(
     it. Those of a writer who does not own the dataset wait for a worker.
     """
     if not (record := info.text_model) or not embeddings.may_store(server, info.name):
-        return server.write(write)
+        return server.write(write, computes=True)
     if "sha256" not in record:
         model.identify(record["name"])  # or nothing is written
     elif len(given) <= ROWS_AT_ONCE:
@@ -66,7 +66,7 @@ def write_rows(
         return server.write(work, computes=True)
     elif any(each.name in given.column_names for each in info.schema.text_features):
         model.recorded(record)  # or nothing is written
-    if (ids := server.write(write)) is not None:
+    if (ids := server.write(write, computes=True)) is not None:
         embed()
     return ids
 
