@@ -46,6 +46,7 @@ def test_a_worker_tells_of_jobs_and_of_no_secret(stack, url, db, server, owner, 
     for told in ("started.", "ran part 0 in", "finished in"):
         assert f"(tune of {FORGER!r}) {told}" in text
     assert "SQLSTATE 23505" in text
+    assert "SecurityWarning" not in text
     assert re.search(r"ZeroDivisionError in part 1, at scripted.py:\d+ obey", text)
     assert not re.search("value-of-a-row|k is too large|secret|SCRAM|Adelie", text)
     assert [
@@ -67,17 +68,19 @@ def test_another_librarys_record_loses_passwords_and_error_messages():
     program = """
 import logging, warnings
 from pgknn.report import logs
-logs.log_everything_to_stderr("DEBUG", ["hunter2"])
+logs.log_everything_to_stderr("DEBUG", ["hunter2"], {FutureWarning: "Upgrade 100% of it."})
 logging.captureWarnings(True)  # as Celery does
 logging.getLogger("celery").debug("args=('row-value')")
 warnings.warn("row-" + "value")
+warnings.warn("row-" + "value", FutureWarning)
 try:
     raise KeyError("row-value")
 except KeyError as error:
     logging.getLogger("celery").error("AUTH hunter2:\\n%r", error, exc_info=True)
 """
     text = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert [bool(re.fullmatch(LINE, line)) for line in text.splitlines()] == [True, True]
+    assert [bool(re.fullmatch(LINE, line)) for line in text.splitlines()] == [True, True, True]
+    assert re.search(r"UserWarning at <string>:\d+\n.* Upgrade 100% of it", text)
     assert "KeyError" in text
     assert not re.search("hunter2|row-value", text)
 

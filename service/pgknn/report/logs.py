@@ -8,7 +8,7 @@ import os
 import re
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pgknn.errors import unknown
@@ -55,15 +55,22 @@ def log_to_stderr(level: str) -> None:
     library_log.handlers = [_handler(())]
 
 
-def log_everything_to_stderr(level: str, secrets: Iterable[str]) -> None:
-    """For a worker: other libraries' records too, from WARNING up, since below it they quote their data."""
+def log_everything_to_stderr(
+    level: str, secrets: Iterable[str], meanings: Mapping[type[Warning], str]
+) -> None:
+    """For a worker: other libraries' records too, from WARNING up, since below it they quote their data.
+
+    So may a warning. It is logged as what `meanings` says of its class, or else by its class and place.
+    """
+
+    def log_warning(_: object, category: type[Warning], filename: str, lineno: int, *rest: object) -> None:
+        library_log.warning(meanings.get(category, f"{category.__name__} at {Path(filename).name}:{lineno}"))
+
     library_log.setLevel(level)
     threshold = max(logging.WARNING, library_log.level)
     logging.basicConfig(level=threshold, handlers=[_handler(secrets)], force=True)
     logging.captureWarnings(True)  # first, or Celery's call would undo the next line
-    warnings.showwarning = lambda _, category, filename, lineno, *rest: library_log.warning(
-        "%s at %s:%d", category.__name__, Path(filename).name, lineno
-    )
+    warnings.showwarning = log_warning  # type: ignore[assignment]
 
 
 def _handler(secrets: Iterable[str]) -> logging.Handler:
