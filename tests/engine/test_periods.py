@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import psycopg
 import pytest
 
 import pgknn
@@ -128,6 +129,29 @@ def test_a_stray_late_date_crowds_out_no_real_period(create):
 def test_a_stray_early_date_is_no_past_to_predict_from(create):
     stray = ROWS.assign(at=ROWS["at"].mask(ROWS.index == 50, pd.Timestamp("1970-01-01")))
     assert str(create(stray, time="at").evaluate(period="month").by_period.index[0]) == "2024-02"
+
+
+def test_stored_rows_in_no_period_are_counted_and_change_no_score(create, db):
+    ds = create(ROWS, time="at")
+    before = ds.evaluate(period="month")
+    with psycopg.connect(db.url) as sql:
+        sql.execute("""
+            INSERT INTO knn_data.d (at, x, y) SELECT at, 1, 'down'
+            FROM unnest('{NULL, infinity, 9999-12-31}'::timestamp[]) at, generate_series(1, 10)
+        """)
+    after = ds.evaluate(period="month")
+    assert (after.rows, after.scores["accuracy"]) == (before.rows, before.scores["accuracy"])
+    assert set(after.notes) - set(before.notes) == {
+        "30 of the stored rows have no usable time in 'at', and are not scored."
+    }
+
+
+def test_a_score_of_one_stray_row_says_so(create):
+    stray = ROWS.assign(at=ROWS["at"].mask(ROWS.index == 50, pd.Timestamp("2204-03-01")))
+    ds = create(stray, time="at")
+    notes = [" ".join(ds.evaluate(period=period).notes) for period in ("year", "month")]
+    assert f"only 1 of {len(ROWS):,} rows" in notes[0]
+    assert "not scored" not in notes[1]
 
 
 def test_rows_of_one_period_are_refused(create):

@@ -15,6 +15,7 @@ from pgknn.engine.analysis.periods import (
     NO_PERIOD,
     PeriodOptions,
     Periods,
+    StoredTimes,
     given_times,
     periods_for,
     stored_times,
@@ -27,7 +28,6 @@ from pgknn.engine.memory.loading import partition_numbers
 from pgknn.engine.trust.validation import by_cross_fit, held_out, span_starts
 from pgknn.errors import InputError, warn
 from pgknn.features.arrays import as_labels, as_targets, classes_in
-from pgknn.features.settings import k_or_default
 from pgknn.predict.partitions import partition_baseline
 from pgknn.predict.scores import SCORINGS, Scoring, score_notes, scoring_name
 from pgknn.predict.voting import Votes, weigh_classes
@@ -66,7 +66,7 @@ class _Predictions:
     keys: list[pa.Array]  # of their partitions, block by block
     left_out: int  # how many are stored rows that were left out of their own vote
     classes: pa.Array | None  # those that match the filter, then any that only the truth has
-    notes: list[str]  # on rows that voted for themselves, or had no neighbour
+    notes: list[str]  # on rows that voted for themselves, or are not scored
     scorings: list[str]  # those asked for that the votes can give
 
     def scoring(self, session: Session, name: str) -> Scoring:
@@ -143,7 +143,10 @@ def evaluate(session: Session, source: QueryInput | None, by: PeriodOptions) -> 
             periods, numbers, predictions, scorings, main, guess(scorings[main])
         )
         if timeless := np.count_nonzero(numbers == NO_PERIOD):
-            notes.append(f"{timeless:,} of the rows have no usable time in {periods.order}, so no period.")
+            notes.append(
+                f"{timeless:,} of the rows have no usable time in {periods.order}, "
+                "and count only in the overall scores."
+            )
         if given is None and not session.time_order:
             notes.append(
                 "Each row's neighbours came from every period, which can hide drift. To predict later rows "
@@ -230,8 +233,9 @@ def _predict_labeled(
     """Vote on labelled rows, keeping of the shares only what `scorings` read."""
     target, name = require_target(session.info), session.info.name
     classes = session.matching_classes()[0] if session.schema.task == "classification" else None
+    stored = stored_times(session, periods) if periods and given is None else None
     if given is None:
-        asked = _stored_questions(session, classes, periods)
+        asked = _stored_questions(session, classes, stored)
     else:
         labeled, classes, stored_ids = _labeled_rows(session, given, classes)
         asked = _given_questions(session, labeled, classes, stored_ids, periods)
@@ -267,7 +271,7 @@ def _predict_labeled(
     if not len(truth := np.concatenate(truths)):
         check = "Add rows." if session.where is None else "Check `where`."
         raise InputError(f"No row of dataset {name!r} could vote, so there is nothing to score. {check}")
-    notes = overlap.notes(session, duplicates, len(truth) - left_out)
+    notes = [*overlap.notes(session, duplicates, len(truth) - left_out), *(stored.notes if stored else ())]
     if unanswered := seen - len(truth):
         notes.append(f"{unanswered:,} of the rows had no neighbour in their partition, and are not scored.")
     return _Predictions(
@@ -284,16 +288,11 @@ def _predict_labeled(
 
 
 def _stored_questions(
-    session: Session, classes: pa.Array | None, periods: Periods | None
+    session: Session, classes: pa.Array | None, stored: StoredTimes | None
 ) -> Iterator[_Questions]:
-    """Periods of the dataset's own time order are each predicted from those before."""
-    done, starts = 0, None
-    if periods:
-        ids, moments = stored_times(session, periods.order)
-        if len(ids) and periods.order.columns == session.time_order.columns:
-            starts = periods.span_starts(moments, k_or_default(session.settings))
-    for block in held_out(session, starts=starts):
-        times = moments[pc.index_in(block.ids, value_set=ids)] if periods else np.full(len(block), np.nan)
+    done = 0
+    for block in held_out(session, starts=stored.starts, until=stored.until) if stored else held_out(session):
+        times = stored.of(block.ids) if stored else np.full(len(block), np.nan)
         truth = as_targets(block.targets, classes)
         done += len(block)
         yield _Questions(block.searcher, block.queries, block.leave_out, truth, times, block.places, done)

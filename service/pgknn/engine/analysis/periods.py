@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from pgknn.engine.calls.session import Session
 from pgknn.errors import InputError, unknown
 from pgknn.features.arrays import as_numbers
+from pgknn.features.settings import k_or_default
 from pgknn.features.time_order import TimeOrder
 from pgknn.search.points import Floats, Integers
 from pgknn.store import times
@@ -140,11 +141,37 @@ def periods_for(session: Session, options: PeriodOptions) -> Periods | None:
     return Periods(order, length, options.time_zone or column.traits.get("zone", "UTC"))
 
 
-def stored_times(session: Session, order: TimeOrder) -> tuple[pa.ChunkedArray, Floats]:
-    """The ids of the rows that vote, and their times."""
-    beside = [session.schema.id_column]
-    ids, moments = times.read(session.connection, session.info, order, session.voting, beside).columns
-    return ids, as_numbers(moments)
+@dataclass(frozen=True)
+class StoredTimes:
+    """The rows that vote. In the dataset's own time order, each period is predicted from those before."""
+
+    ids: pa.ChunkedArray
+    moments: Floats
+    starts: list[float] | None = None  # of the spans that are judged, in that order
+    until: float | None = None  # the first time that lies beyond every period
+    notes: tuple[str, ...] = ()  # on rows that are not judged
+
+    def of(self, ids: pa.Array) -> Floats:
+        return self.moments[np.asarray(pc.index_in(ids, value_set=self.ids), np.int64)]
+
+
+def stored_times(session: Session, periods: Periods) -> StoredTimes:
+    beside, order = [session.schema.id_column], periods.order
+    ids, column = times.read(session.connection, session.info, order, session.voting, beside).columns
+    moments = as_numbers(column)
+    if not len(ids) or order.columns != session.time_order.columns:
+        return StoredTimes(ids, moments)
+    starts = periods.span_starts(moments, k_or_default(session.settings))
+    is_timeless, is_later = periods.numbers(moments) == NO_PERIOD, moments >= starts[0]
+    beyond, notes = moments[is_timeless & is_later], []
+    if timeless := np.count_nonzero(is_timeless):
+        notes.append(f"{timeless:,} of the stored rows have no usable time in {order}, and are not scored.")
+    if 2 * (judged := np.count_nonzero(is_later & ~is_timeless)) < (timed := len(ids) - timeless):
+        notes.append(
+            f"The periods that have a past to be predicted from hold only {judged:,} of {timed:,} rows, and "
+            "the others are not scored. Choose a shorter period."
+        )
+    return StoredTimes(ids, moments, starts, float(beyond.min()) if len(beyond) else None, tuple(notes))
 
 
 def given_times(rows: pa.Table, order: TimeOrder) -> Floats:

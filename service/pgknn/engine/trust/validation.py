@@ -41,18 +41,18 @@ class HeldOut:
 
 
 def held_out(
-    session: Session, size: int | None = None, starts: list[float] | None = None
+    session: Session, size: int | None = None, starts: list[float] | None = None, until: float | None = None
 ) -> Iterator[HeldOut]:
     """Rows that have a target and match the filter: all, or about `size` that are the same for every client.
 
     With a time order they are the latest rows, in a block for each span of time, and their neighbours come
     from before the span. Otherwise they are as `left_out` gives them. No block is empty, but a query may have
     no neighbour: a lone row, or the first of its partition. A dataset with no target gives any of its rows.
-    `starts` takes the place of `span_starts`.
+    `starts` takes the place of `span_starts`, and the last span stops before the time `until`.
     """
     voting = session.schema.target is not None
     starts, done = starts or span_starts(session), 0
-    for start, stop in pairwise([*starts, None]) if starts else [(None, None)]:
+    for start, stop in pairwise([*starts, until]) if starts else [(None, None)]:
         judged = _during(session, start, stop) if starts else session
         table = _read(judged, size and -(-size // max(len(starts), 1)), voting=voting)
         known = _during(session, None, start) if starts else session
