@@ -81,15 +81,38 @@ def test_a_dropped_feature_can_be_excluded(app, ds, features):
         ds.configure(exclude=["hours"])
 
 
-def test_excluding_dropped_features_keeps_the_earlier_exclude(db, app):
-    app("CREATE TABLE app.t (id int PRIMARY KEY, a int, b int, c int, leak int, y text)")
-    app("INSERT INTO app.t SELECT i, i % 5, i % 7, i % 3, i % 2, i % 2 FROM generate_series(1, 30) i")
-    ds = db.attach("e", "app.t", target="y", exclude=["leak"])
-    app("ALTER TABLE app.t DROP b, DROP c")
-    with pytest.raises(pgknn.ServerError, match='no longer has the column "b"'):
+@pytest.fixture
+def leaky(db, app):
+    app("CREATE TABLE app.t (id int PRIMARY KEY, a int, b int, c int, d int, leak int, y text)")
+    app("INSERT INTO app.t SELECT i, i % 5, i % 7, i % 3, i % 4, i % 2, i % 2 FROM generate_series(1, 30) i")
+    return lambda **options: db.attach("e", "app.t", target="y", **options)
+
+
+@pytest.mark.parametrize("options", [{"exclude": ["leak"]}, {"features": ["a", "b", "c", "d"]}])
+@pytest.mark.parametrize("change", ["DROP b", "ALTER b TYPE text", "ALTER b TYPE jsonb USING to_jsonb(b)"])
+def test_excluding_broken_features_keeps_other_columns_out(app, leaky, options, change):
+    ds = leaky(**options)
+    app(f"ALTER TABLE app.t {change}, DROP c")
+    with pytest.raises(pgknn.ServerError, match=r'column "b".*, and no longer has the column "c"'):
+        ds.predict({"a": 1, "d": 1})
+    with pytest.raises(pgknn.ServerError, match='the column "b"'):
         ds.configure(exclude=["c"])
-    ds.configure(exclude=["b", "c"])
+    ds.configure(exclude=["b", "c", "d"])
     assert ds.features == ["a"]
+    assert ds.neighbors({"a": 1}, k=6).distances.max() == 0
+
+
+@pytest.mark.parametrize("verb", ["apply", "restore"])
+def test_a_tune_that_names_a_renamed_column_is_refused_with_its_settings(app, leaky, verb):
+    ds = leaky(exclude=["leak"], k=3, feature_weights={"b": 0})
+    result = ds.tune(k=7, feature_weights=[{"b": 2}], cv=2).run()
+    if verb == "restore":
+        result.apply()
+    app("ALTER TABLE app.t RENAME b TO e")
+    before, k = ds.settings, 7 if verb == "apply" else 3
+    with pytest.raises(pgknn.InputError, match=rf'kept with job {result.job} .* feature "b".*"k": {k}'):
+        getattr(result, verb)()
+    assert ds.settings == before
 
 
 def test_an_unused_column_comes_and_goes(app, ds):

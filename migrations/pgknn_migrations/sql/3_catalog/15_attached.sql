@@ -188,15 +188,18 @@ CREATE OR REPLACE FUNCTION knn._check_columns(description jsonb) RETURNS void LA
 DECLARE
     problem record;
 BEGIN
-    FOR problem IN SELECT * FROM jsonb_each_text(description -> 'problems') WHERE key = '' OR key = ANY (knn._used_columns(description)) LOOP
+    FOR problem IN
+        SELECT key, string_agg(value, ', and ') OVER () AS every
+        FROM jsonb_each_text(description -> 'problems') WHERE key = '' OR key = ANY (knn._used_columns(description))
+    LOOP
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('The table of dataset "%s" %s.', description ->> 'name', problem.value),
+            MESSAGE = format('The table of dataset "%s" %s.', description ->> 'name', problem.every),
             HINT = CASE WHEN problem.key = '' THEN 'Give it a primary key again, or drop the dataset.'
                         WHEN description -> 'features' ? problem.key
-                        THEN 'Bring the column back, configure the dataset to exclude it, or attach the table again with replace.'
+                        THEN 'Bring the column back, configure the dataset to exclude it, or attach the table again with replace and all your options.'
                         WHEN description #> '{time,columns}' ? problem.key
                         THEN 'Bring the column back, or configure the dataset with another time, or with false for none.'
-                        ELSE 'Bring the column back, or attach the table again with replace.' END;
+                        ELSE 'Bring the column back, or attach the table again with replace and all your options.' END;
     END LOOP;
 END $$;
 

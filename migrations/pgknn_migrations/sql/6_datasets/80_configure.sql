@@ -51,19 +51,22 @@ DECLARE
     unforced regclass := knn._unforce_row_security(ds.relation);
     unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
                     - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
-    -- Features that the table has lost. Excluding only those lets go of them, and keeps the earlier exclude.
-    lost text[] := ARRAY(SELECT unnest(knn._names(changes -> 'exclude')) INTERSECT SELECT unnest(knn._names(ds.description -> 'features'))
-                         EXCEPT SELECT unnest(knn._column_names(ds.description -> 'columns')));
+    excluded text[] := knn._names(changes -> 'exclude');
+    -- Features that DDL has dropped or retyped. An exclude that names one is a repair, and adds to the earlier one.
+    broken text[] := ARRAY(SELECT name FROM unnest(excluded) name
+                           WHERE ds.description -> 'features' ? name AND ds.description -> 'problems' ? name);
+    dropped text[] := knn._names(to_jsonb(broken) - knn._column_names(ds.description -> 'columns'));
     chosen record;
 BEGIN
     IF options ? 'pending' THEN
         ds.description := jsonb_set(ds.description, '{options,pending}', (options -> 'pending') || changes);
     ELSE
-        PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), knn._names(changes -> 'exclude'));
-        IF NOT changes ? 'features' AND knn._names(changes -> 'exclude') <> '{}' THEN
-            PERFORM knn._check_columns(jsonb_set(ds.description, '{features}', (ds.description -> 'features') - knn._names(changes -> 'exclude')));
-            IF knn._names(changes -> 'exclude') <@ lost THEN
-                options := ds.description -> 'options';
+        PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), excluded);
+        IF NOT changes ? 'features' AND excluded <> '{}' THEN
+            PERFORM knn._check_columns(jsonb_set(ds.description, '{features}', (ds.description -> 'features') - excluded));
+            IF broken <> '{}' THEN
+                options := options || jsonb_build_object('features', to_jsonb(knn._names(options -> 'features')) - broken, 'exclude',
+                    knn._names(to_jsonb(knn._names(ds.description #> '{options,exclude}')) - excluded) || excluded);
             END IF;
         ELSIF changes ? 'features' THEN  -- chosen afresh, from all the columns
             unused := 'null';
@@ -73,8 +76,8 @@ BEGIN
             ds.description := ds.description || CASE changes -> 'features' WHEN 'null' THEN jsonb '{"features": []}' ELSE '{}' END;
         END IF;
         options := options || jsonb_build_object('features', knn._names(options -> 'features'), 'exclude',
-            to_jsonb(knn._names(options -> 'exclude')) - lost - coalesce(knn._names(changes -> 'features'), '{}'));
-        ds.description := ds.description || jsonb_build_object('options', knn._without_nulls(options), 'features', (ds.description -> 'features') - lost);
+            to_jsonb(knn._names(options -> 'exclude')) - dropped - coalesce(knn._names(changes -> 'features'), '{}'));
+        ds.description := ds.description || jsonb_build_object('options', knn._without_nulls(options), 'features', (ds.description -> 'features') - broken);
         chosen := knn._choose_features(ds.description, knn._qualified_name(ds.relation), rows => NULL,
                                        held_back => knn._names(unused), earlier_notes => NULL);
         ds.description := knn._with_whole_features(jsonb_set(ds.description, '{features}', to_jsonb(chosen.features)));

@@ -19,6 +19,19 @@ BEGIN
     INTO chosen, replaced FROM knn._jobs j WHERE j.id = job FOR NO KEY UPDATE;
 END $$;
 
+-- A job's settings may name a column that has since been dropped, renamed or excluded. The user gave none of them, so a
+-- refusal says where they are from.
+CREATE OR REPLACE FUNCTION knn._configure_from_job(job bigint, dataset text, settings jsonb, learned boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM knn._configure(dataset, settings, learned);
+EXCEPTION WHEN invalid_parameter_value THEN
+    RAISE invalid_parameter_value USING
+        MESSAGE = format('The settings kept with job %s do not suit dataset "%s" as it is now, so nothing has changed.', job, dataset),
+        DETAIL = SQLERRM,
+        HINT = format('Tune again, or configure those that do: %s', left((settings - 'learned_metric')::text, 500));
+END $$;
+
 CREATE OR REPLACE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     locked record := knn._lock_job(job);
@@ -47,7 +60,7 @@ BEGIN
         'calibration', (SELECT to_jsonb(c) FROM knn._calibrations c WHERE dataset = (locked.description ->> 'uuid')::uuid));
     -- Applying twice must not make the job's own settings the ones to restore.
     UPDATE knn._jobs SET replaced = coalesce(replaced, earlier), applied_at = clock_timestamp() WHERE id = job;
-    PERFORM knn._configure(locked.description ->> 'name', locked.chosen);  -- only now, or it would drop the metric to restore
+    PERFORM knn._configure_from_job(job, locked.description ->> 'name', locked.chosen);  -- only now, or it would drop the metric to restore
     RETURN locked.chosen - 'learned_metric';
 END $$;
 COMMENT ON FUNCTION knn.apply IS
@@ -62,7 +75,7 @@ BEGIN
         RAISE 'Job % is not applied, so there is nothing to restore.', job
             USING ERRCODE = '22023', HINT = 'The column applied_at of knn.jobs shows which jobs are.';
     END IF;
-    PERFORM knn._configure(locked.description ->> 'name', locked.replaced, learned => kept @> '{"learned": true}');
+    PERFORM knn._configure_from_job(job, locked.description ->> 'name', locked.replaced, learned => kept @> '{"learned": true}');
     PERFORM knn._store_calibration(jsonb_populate_record(NULL::knn._calibrations, kept -> 'calibration'))
     WHERE kept -> 'calibration' <> 'null';
     UPDATE knn._jobs SET replaced = NULL, applied_at = NULL WHERE id = job;
