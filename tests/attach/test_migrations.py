@@ -71,7 +71,7 @@ def test_a_dropped_feature_can_be_excluded(app, ds, features):
     if features:
         ds.configure(features=features, feature_weights={"hours": 2})
     app("ALTER TABLE app.tickets DROP hours")
-    with pytest.raises(pgknn.ServerError, match=r"^The table of .* exclude it"):
+    with pytest.raises(pgknn.ServerError, match=r"^The table of .* exclude \"hours\""):
         ds.predict(QUERY)
     ds.configure(exclude=["hours"])
     assert ds.features == ["mood", "embedding"]
@@ -95,11 +95,26 @@ def test_excluding_broken_features_keeps_other_columns_out(app, leaky, options, 
     app(f"ALTER TABLE app.t {change}, DROP c")
     with pytest.raises(pgknn.ServerError, match=r'column "b".*, and no longer has the column "c"'):
         ds.predict({"a": 1, "d": 1})
-    with pytest.raises(pgknn.ServerError, match='the column "b"'):
+    advice = ", ".join(f'"{name}"' for name in ["b", "c", *options.get("exclude", [])])
+    with pytest.raises(pgknn.ServerError, match=f"exclude {advice}, or attach"):
         ds.configure(exclude=["c"])
     ds.configure(exclude=["b", "c", "d"])
     assert ds.features == ["a"]
     assert ds.neighbors({"a": 1}, k=6).distances.max() == 0
+
+
+@pytest.mark.parametrize("named", ["lat", "lon"])
+@pytest.mark.parametrize(("goes", "stays"), [("lat", "lon"), ("lon", "lat")])
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_the_half_of_a_location_that_stays_keeps_its_weight(db, app, named, goes, stays, is_dropped):
+    app("CREATE TABLE app.t (id int PRIMARY KEY, a int, lat float8, lon float8)")
+    app("INSERT INTO app.t SELECT i, i % 5, i * 1.1, i % 7 * 2.3 FROM generate_series(1, 30) i")
+    ds = db.attach("e", "app.t", feature_weights={"a": 2, named: 0})
+    if is_dropped:
+        app(f"ALTER TABLE app.t DROP {goes}")
+    ds.configure(exclude=[goes])
+    assert ds.settings.feature_weights == {"a": 2, stays: 0}
+    assert ds.neighbors({"a": 1, stays: 3.0}, k=6).distances.max() == 0
 
 
 @pytest.mark.parametrize("verb", ["apply", "restore"])

@@ -43,11 +43,21 @@ BEGIN
     PERFORM knn._force_row_security(unforced), knn._queue_index_if_needed(ds.name), knn._queue_upkeep_if_needed(ds.name);
 END $$;
 
+-- The description with weights only for its features. The half of a location that stays has the location's weight.
+CREATE OR REPLACE FUNCTION knn._with_remaining_weights(description jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN jsonb_typeof(weights) = 'object' THEN jsonb_set(description, '{settings,feature_weights}', coalesce((
+        SELECT jsonb_object_agg(feature, weight) FROM unnest(knn._names(description -> 'features')) feature,
+            coalesce(weights -> feature, (
+                SELECT weights -> half FROM knn._all_kinds(description), unnest(knn._names(given)) half
+                WHERE kind = 'location' AND given ? feature AND NOT description -> 'features' ? half LIMIT 1)) weight
+        WHERE weight IS NOT NULL), 'null')) ELSE description END
+    FROM (SELECT description #> '{settings,feature_weights}') AS _ (weights)
+$$;
+
 -- The catalog row with `features` or `exclude` changed. Naming a feature ends its exclusion.
 CREATE OR REPLACE FUNCTION knn._change_features(ds knn._datasets, changes jsonb) RETURNS knn._datasets LANGUAGE plpgsql AS $$
 DECLARE
     options jsonb := (ds.description -> 'options') || changes;
-    weights jsonb := ds.description #> '{settings,feature_weights}';
     unforced regclass := knn._unforce_row_security(ds.relation);
     unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
                     - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
@@ -63,7 +73,10 @@ BEGIN
     ELSE
         PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), excluded);
         IF NOT changes ? 'features' AND excluded <> '{}' THEN
-            PERFORM knn._check_columns(jsonb_set(ds.description, '{features}', (ds.description -> 'features') - excluded));
+            -- If a broken feature is left, the error names them all, since one call must exclude them together.
+            PERFORM knn._check_columns(CASE WHEN ds.description -> 'problems' ?| knn._names(staying) THEN ds.description
+                                            ELSE jsonb_set(ds.description, '{features}', staying) END)
+            FROM (SELECT (ds.description -> 'features') - excluded) AS _ (staying);
             IF broken <> '{}' THEN
                 options := options || jsonb_build_object('features', to_jsonb(knn._names(options -> 'features')) - broken, 'exclude',
                     knn._names(to_jsonb(knn._names(ds.description #> '{options,exclude}')) - excluded) || excluded);
@@ -80,12 +93,9 @@ BEGIN
         ds.description := ds.description || jsonb_build_object('options', knn._without_nulls(options), 'features', (ds.description -> 'features') - broken);
         chosen := knn._choose_features(ds.description, knn._qualified_name(ds.relation), rows => NULL,
                                        held_back => knn._names(unused), earlier_notes => NULL);
-        ds.description := knn._with_whole_features(jsonb_set(ds.description, '{features}', to_jsonb(chosen.features)));
+        ds.description := jsonb_set(ds.description, '{features}', to_jsonb(chosen.features));
+        ds.description := knn._with_whole_features(knn._with_remaining_weights(ds.description));
         ds.provenance := jsonb_set(ds.provenance, '{feature_notes}', to_jsonb(chosen.notes));
-        IF jsonb_typeof(weights) = 'object' THEN
-            ds.description := jsonb_set(ds.description, '{settings,feature_weights}', coalesce(
-                (SELECT jsonb_object_agg(key, value) FROM jsonb_each(weights) WHERE key = ANY (chosen.features)), 'null'));
-        END IF;
     END IF;
     PERFORM knn._force_row_security(unforced);
     RETURN ds;

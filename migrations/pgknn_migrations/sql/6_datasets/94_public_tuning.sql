@@ -29,7 +29,7 @@ EXCEPTION WHEN invalid_parameter_value THEN
     RAISE invalid_parameter_value USING
         MESSAGE = format('The settings kept with job %s do not suit dataset "%s" as it is now, so nothing has changed.', job, dataset),
         DETAIL = SQLERRM,
-        HINT = format('Tune again, or configure those that do: %s', left((settings - 'learned_metric')::text, 500));
+        HINT = format('Tune again, or correct them and pass them to configure: %s', left((settings - 'learned_metric')::text, 500));
 END $$;
 
 CREATE OR REPLACE FUNCTION knn.apply(job bigint) RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
