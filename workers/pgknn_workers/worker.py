@@ -21,7 +21,7 @@ from pgknn_workers.app import FixedRetryConsumer, app
 from pgknn_workers.tasks import register
 
 MAX_PROCESSES = 4  # by default: each holds a copy of a job's data, while threads share one
-PRIVILEGED = "This worker runs as root, or in a group that is unknown or may become root. It need not."
+ROOT_WARNING = "This worker runs as root, or in a group that is unknown or may become root. It need not."
 
 
 def share_cores(cores: int, concurrency: int | None) -> tuple[int, int]:
@@ -50,7 +50,7 @@ def serve(concurrency: int | None) -> int:
     secrets = [*redact_url(os.environ["PGKNN_DATABASE_URL"])[1].values(), os.environ.get("PGPASSWORD", "")]
     password = urlsplit(os.environ["PGKNN_BROKER_URL"]).password or ""
     secrets += [password, unquote(password)]
-    logs.log_everything_to_stderr(logs.chosen_level() or "INFO", secrets, {SecurityWarning: PRIVILEGED})
+    logs.log_everything_to_stderr(logs.chosen_level() or "INFO", secrets, {SecurityWarning: ROOT_WARNING})
     signals.setup_logging.connect(lambda **_: None, weak=False)  # which tells Celery to leave logging alone
     home = os.environ.get(WORKER_HOME)
     register(app, concurrency=processes, on_heartbeat=Stack(home).rotate_logs if home else lambda: None)

@@ -189,15 +189,16 @@ DECLARE
     problem record;
 BEGIN
     FOR problem IN
-        SELECT key, string_agg(value, ', and ') OVER () AS every, array_agg(key) FILTER (WHERE description -> 'features' ? key) OVER () AS features
+        SELECT key, string_agg(value, ', and ') OVER () AS all_problems,
+            array_agg(key) FILTER (WHERE description -> 'features' ? key) OVER () AS broken_features
         FROM jsonb_each_text(description -> 'problems') WHERE key = '' OR key = ANY (knn._used_columns(description))
     LOOP
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('The table of dataset "%s" %s.', description ->> 'name', problem.every),
+            MESSAGE = format('The table of dataset "%s" %s.', description ->> 'name', problem.all_problems),
             HINT = CASE WHEN problem.key = '' THEN 'Give it a primary key again, or drop the dataset.'
                         WHEN description -> 'features' ? problem.key
                         THEN format('Bring the column back, configure the dataset to exclude %s, or attach the table again with replace and all your options.',
-                                    knn._quoted_list(problem.features || knn._names(description #> '{options,exclude}')))
+                                    knn._quoted_list(problem.broken_features || knn._names(description #> '{options,exclude}')))
                         WHEN description #> '{time,columns}' ? problem.key
                         THEN 'Bring the column back, or configure the dataset with another time, or with false for none.'
                         ELSE 'Bring the column back, or attach the table again with replace and all your options.' END;

@@ -62,6 +62,7 @@ DECLARE
     unused jsonb := to_jsonb(knn._column_names(ds.description -> 'columns')) - knn._names(ds.description -> 'features')
                     - coalesce(knn._names(ds.description #> '{options,exclude}'), '{}');
     excluded text[] := knn._names(changes -> 'exclude');
+    remaining jsonb := (ds.description -> 'features') - excluded;
     -- Features that DDL has dropped or retyped. An exclude that names one is a repair, and adds to the earlier one.
     broken text[] := ARRAY(SELECT name FROM unnest(excluded) name
                            WHERE ds.description -> 'features' ? name AND ds.description -> 'problems' ? name);
@@ -74,9 +75,8 @@ BEGIN
         PERFORM knn._check_disjoint(ds.name, knn._names(changes -> 'features'), excluded);
         IF NOT changes ? 'features' AND excluded <> '{}' THEN
             -- If a broken feature is left, the error names them all, since one call must exclude them together.
-            PERFORM knn._check_columns(CASE WHEN ds.description -> 'problems' ?| knn._names(staying) THEN ds.description
-                                            ELSE jsonb_set(ds.description, '{features}', staying) END)
-            FROM (SELECT (ds.description -> 'features') - excluded) AS _ (staying);
+            PERFORM knn._check_columns(CASE WHEN ds.description -> 'problems' ?| knn._names(remaining) THEN ds.description
+                                            ELSE jsonb_set(ds.description, '{features}', remaining) END);
             IF broken <> '{}' THEN
                 options := options || jsonb_build_object('features', to_jsonb(knn._names(options -> 'features')) - broken, 'exclude',
                     knn._names(to_jsonb(knn._names(ds.description #> '{options,exclude}')) - excluded) || excluded);

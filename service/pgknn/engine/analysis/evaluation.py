@@ -292,7 +292,7 @@ def _stored_questions(
 ) -> Iterator[_Questions]:
     done = 0
     for block in held_out(session, starts=stored.starts, until=stored.until) if stored else held_out(session):
-        times = stored.of(block.ids) if stored else np.full(len(block), np.nan)
+        times = stored.moments_of(block.ids) if stored else np.full(len(block), np.nan)
         truth = as_targets(block.targets, classes)
         done += len(block)
         yield _Questions(block.searcher, block.queries, block.leave_out, truth, times, block.places, done)

@@ -89,10 +89,11 @@ class Periods:
         gaps = [np.arange(a + 1, b if b - a - 1 <= MOST_EMPTY_PERIODS else a + 2) for a, b in pairwise(found)]
         return np.sort(np.concatenate([found, *gaps]))
 
-    def span_starts(self, moments: Floats, least: int) -> list[float]:
+    def span_starts(self, moments: Floats, numbers: Integers, least: int) -> list[float]:
         """The first time of each period with `least` rows before it. If those are many, some share a span."""
-        moments = np.sort(moments)
-        self.listed(numbers := self.numbers(moments))
+        self.listed(numbers)  # which refuses none, or too many
+        in_order = np.argsort(moments)
+        moments, numbers = moments[in_order], numbers[in_order]
         known = numbers != NO_PERIOD
         earlier = np.unique(numbers[known], return_index=True)[1]
         if not len(starts := moments[known][earlier[earlier >= least]]):
@@ -151,7 +152,7 @@ class StoredTimes:
     until: float | None = None  # the first time that lies beyond every period
     notes: tuple[str, ...] = ()  # on rows that are not judged
 
-    def of(self, ids: pa.Array) -> Floats:
+    def moments_of(self, ids: pa.Array) -> Floats:
         return self.moments[np.asarray(pc.index_in(ids, value_set=self.ids), np.int64)]
 
 
@@ -161,8 +162,9 @@ def stored_times(session: Session, periods: Periods) -> StoredTimes:
     moments = as_numbers(column)
     if not len(ids) or order.columns != session.time_order.columns:
         return StoredTimes(ids, moments)
-    starts = periods.span_starts(moments, k_or_default(session.settings))
-    is_timeless, is_later = periods.numbers(moments) == NO_PERIOD, moments >= starts[0]
+    numbers = periods.numbers(moments)
+    starts = periods.span_starts(moments, numbers, k_or_default(session.settings))
+    is_timeless, is_later = numbers == NO_PERIOD, moments >= starts[0]
     beyond, notes = moments[is_timeless & is_later], []
     if timeless := np.count_nonzero(is_timeless):
         notes.append(f"{timeless:,} of the stored rows have no usable time in {order}, and are not scored.")
